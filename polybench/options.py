@@ -1,0 +1,88 @@
+"""The command line of `python -m polybench`."""
+
+import argparse
+import difflib
+import os
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from . import KERNELS
+from .benchmark import SIZES
+
+TARGETS = ("auto", "cuda", "emulate", "cpu")
+MODES = ("verify", "trace")
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """The options, with defaults filled in and names in their standard spelling. Exits if one is wrong."""
+    parser = _parser()
+    options = parser.parse_intermixed_args(argv)
+    options.kernels = list(dict.fromkeys(options.kernels or KERNELS))
+    if options.target is None:
+        try:
+            options.target = _one_of(TARGETS, "target")(os.environ.get("POLYACC_TARGET") or "auto")
+        except argparse.ArgumentTypeError as error:
+            parser.error(f"POLYACC_TARGET: {error}")
+    if options.output and options.mode == "trace":
+        parser.error("--mode trace measures nothing, so there is nothing for --output to save")
+    return options
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m polybench",
+        description="Run PolyBench under polyacc, check each kernel against numba and compare their times.",
+        epilog=f"kernels: {', '.join(KERNELS)}",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "kernels",
+        nargs="*",
+        type=_one_of(KERNELS, "kernel"),
+        metavar="KERNEL",
+        help="which to run (default: all)",
+    )
+    parser.add_argument(
+        "--size",
+        type=_one_of(SIZES, "size"),
+        default="MEDIUM",
+        help=f"{', '.join(SIZES)} (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--target",
+        type=_one_of(TARGETS, "target"),
+        help=f"{', '.join(TARGETS)} (default: POLYACC_TARGET, or else auto)",
+    )
+    parser.add_argument(
+        "--exact",
+        action="store_true",
+        help="do not reorder or fuse floating-point operations, and expect numba's bits",
+    )
+    parser.add_argument(
+        "--mode",
+        type=_one_of(MODES, "mode"),
+        default="verify",
+        help="verify (the default) checks and times; trace calls each kernel once and does nothing else",
+    )
+    parser.add_argument("--output", type=_json_path, metavar="FILE.json", help="also save the figures")
+    return parser
+
+
+def _one_of(names: Collection[str], noun: str) -> Callable[[str], str]:
+    """An argument type that takes any of `names` in any letter case, and suggests one after a typo."""
+    spellings = {name.lower(): name for name in names}
+
+    def look_up(text: str) -> str:
+        if text.lower() in spellings:
+            return spellings[text.lower()]
+        nearest = difflib.get_close_matches(text.lower(), spellings, n=1)
+        advice = f"did you mean {spellings[nearest[0]]!r}?" if nearest else f"choose from {', '.join(names)}"
+        raise argparse.ArgumentTypeError(f"unknown {noun} {text!r}: {advice}")
+
+    return look_up
+
+
+def _json_path(text: str) -> Path:
+    if not text.lower().endswith(".json"):
+        raise argparse.ArgumentTypeError(f"the figures are saved as JSON, so {text!r} must end in .json")
+    return Path(text)
