@@ -1,0 +1,63 @@
+"""A compiled region, and the conventions between its code and the runtime."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .ppcg.plan import LoopNote, Transfer
+from .scop.interface import Assumption
+from .scop.expr import Expr
+from .scop.interface import Interface
+
+# What `run` returns. A device's host program may also return the status of a failed launch.
+DONE, INTERRUPTED, BROKEN, TRAPPED, NO_MEMORY = 0, -1, -2, -3, -4
+
+
+class Environment:
+    """The words that a device's `run` receives. The kernels' handles and the temporaries' addresses follow."""
+
+    LAUNCH, STREAM, STATUS, FIXED = range(4)
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: str
+    """`cuda`, `emulate` or `cpu`."""
+    exact: bool
+    architecture: int = 90
+
+
+@dataclass(frozen=True, eq=False)
+class KernelInfo:
+    name: str
+    line: int
+    summary: str
+    grid: tuple[Expr, ...]
+    block: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Binary:
+    """`code` is an object file for the host, with the functions `probe` and `run`.
+
+    `probe` answers in this order, a word each: the work as a double, whether each assumption is
+    broken, whether each transfer needs its upload, and the bytes of each temporary.
+    """
+
+    target: Target
+    interface: Interface
+    assumptions: tuple[Assumption, ...]
+    transfers: tuple[Transfer, ...]
+    temporaries: int
+    computed_outputs: tuple[int, ...]
+    """The outputs that kernels write."""
+    may_trap: bool
+    needs_status: bool
+    kernels: tuple[KernelInfo, ...]
+    loops: tuple[LoopNote, ...]
+    code: bytes
+    ptx: str
+    llvm: str
+    """The kernels before optimisation."""
+    listing: str
+    """The schedule and the plan, for people."""

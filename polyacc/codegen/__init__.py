@@ -1,0 +1,1 @@
+"""Plans as LLVM IR, for every target."""

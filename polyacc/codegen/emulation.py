@@ -1,0 +1,127 @@
+"""GPU kernels for the host: the same grids, blocks and barriers, with each thread a coroutine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from ..ppcg.plan import Memory
+from ..scop.expr import BYTES, const
+from .kernel import KernelWriter, unpacked
+from .text import Function, Module
+
+_COORDINATES = [f"i64 %{kind}{axis}" for kind in ("block", "thread") for axis in range(3)]
+_SHAPE = [f"%{kind}{axis}" for kind in ("grid", "block") for axis in range(3)]
+
+
+def write_launcher(module: Module) -> None:
+    """`launch` has the signature of `cuLaunchKernel`. A kernel's handle is the address of its function."""
+    shape = ", ".join(f"i32 {name}" for name in _SHAPE)
+    function = Function(module)
+    function.do(f"call void %kernel({shape}, ptr %arguments)")
+    function.do("ret i32 0")
+    function.define(f"i32 @launch(ptr %kernel, {shape}, i32 %bytes, ptr %stream, ptr %arguments, ptr %extra)")
+
+
+class EmulatedKernelWriter(KernelWriter):
+    """A barrier suspends the thread. The block resumes its threads in turn, until they have all ended."""
+
+    _shared_bytes = 0
+    _exchange = ""
+
+    def coordinate(self, kind: str, axis: int) -> str:
+        if self.synchronises and (kind, axis) == ("thread", 0):
+            self._begin_coroutine()
+        return f"%{kind}{axis}"
+
+    def _begin_coroutine(self) -> None:
+        call = self.function.call
+        self._token = call("token", "llvm.coro.id", "i32 0", "ptr null", "ptr null", "ptr null")
+        memory = call("ptr", "malloc", f"i64 {call('i64', 'llvm.coro.size.i64')}")
+        self._handle = call("ptr", "llvm.coro.begin", f"token {self._token}", f"ptr {memory}")
+
+    def shared(self, memory: Memory) -> str:
+        offset = self._shared_bytes
+        self._shared_bytes += -(-memory.size.value * BYTES[memory.type] // 16) * 16
+        return "ptr " + self.function.at_entry(f"getelementptr i8, ptr %shared, i64 {offset}")
+
+    def barrier(self, final: bool = False) -> None:
+        function = self.function
+        event = function.call("i8", "llvm.coro.suspend", "token none", f"i1 {str(final).lower()}")
+        resumed = function.name("b")
+        function.do(f"switch i8 {event}, label %suspend [i8 0, label %{resumed} i8 1, label %destroy]")
+        function.begin(resumed)
+
+    def fence(self) -> None:
+        pass
+
+    def shuffle(self, type: str, value: str, mask: str) -> str:
+        function = self.function
+        self._exchange = self._exchange or self.shared(Memory("shared", "i64", const(self.kernel.most_threads))).split()[1]
+        function.store_word(f"{type} {value}", self._exchange, "%number")
+        self.barrier()
+        result = function.load_word(type, self._exchange, function.let(f"xor i64 %number, {mask}"))
+        self.barrier()
+        return result
+
+    def define(self, parameters: list[tuple[str, str]]) -> None:
+        function, name = self.function, self.kernel.name
+        listed = ", ".join([*_COORDINATES, "i64 %number", "ptr %shared", *map(" ".join, parameters)])
+        if self.synchronises:
+            self._end_coroutine()
+            function.define(f'internal ptr @"{name}.thread"({listed}) presplitcoroutine')
+        else:
+            function.do("ret ptr null")
+            function.define(f'internal ptr @"{name}.thread"({listed})')
+        self._define_grid(parameters)
+
+    def _end_coroutine(self) -> None:
+        function = self.function
+        self.barrier(final=True)
+        function.do("unreachable")
+        function.begin("destroy")
+        function.call("void", "free", f"ptr {function.call('ptr', 'llvm.coro.free', f'token {self._token}', f'ptr {self._handle}')}")
+        function.jump("suspend")
+        function.begin("suspend")
+        function.call("i1", "llvm.coro.end", f"ptr {self._handle}", "i1 false", "token none")
+        function.do(f"ret ptr {self._handle}")
+
+    def _define_grid(self, parameters: list[tuple[str, str]]) -> None:
+        function, name = Function(self.function.module), self.kernel.name
+        shared = function.at_entry(f"alloca [{self._shared_bytes} x i8], align 16")
+        handles = function.at_entry(f"alloca [{self.kernel.most_threads} x ptr]")
+        arguments = unpacked(function, "%arguments", parameters)
+        shape = [function.let(f"zext i32 {extent} to i64") for extent in _SHAPE]
+        with _each(function, shape[:3]) as (block, _):
+            with _each(function, shape[3:]) as (thread, number):
+                given = [*(f"i64 {value}" for value in (*block, *thread, number)), f"ptr {shared}", *arguments]
+                handle = function.let(f'call ptr @"{name}.thread"({", ".join(given)})')
+                function.store_word(f"ptr {handle}", handles, number)
+            if self.synchronises:
+                _run_block(function, handles, shape[3:])
+        function.do("ret void")
+        function.define(f'void @"{name}"({", ".join(f"i32 {extent}" for extent in _SHAPE)}, ptr %arguments)')
+
+
+@contextmanager
+def _each(function: Function, shape: Sequence[str]) -> Iterator[tuple[list[str], str]]:
+    """Loops over a grid or a block. Gives the coordinates, and the number that counts them with x fastest."""
+    with ExitStack() as loops:
+        position, number = [], "0"
+        for extent in reversed(shape):
+            position.append(loops.enter_context(function.loop("0", extent, hints=['!"llvm.loop.unroll.disable"'])))
+            number = function.let(f"add i64 {function.let(f'mul i64 {number}, {extent}')}, {position[-1]}")
+        yield position[::-1], number
+
+
+def _run_block(function: Function, handles: str, shape: Sequence[str]) -> None:
+    again, ended = function.name("b"), function.name("b")
+    function.jump(again)
+    function.begin(again)
+    function.leave_if(function.call("i1", "llvm.coro.done", f"ptr {function.load_word('ptr', handles, 0)}"), ended)
+    with _each(function, shape) as (_, number):
+        function.call("void", "llvm.coro.resume", f"ptr {function.load_word('ptr', handles, number)}")
+    function.jump(again)
+    function.begin(ended)
+    with _each(function, shape) as (_, number):
+        function.call("void", "llvm.coro.destroy", f"ptr {function.load_word('ptr', handles, number)}")

@@ -1,0 +1,148 @@
+"""The host program: its loops, its launches, and the questions that the runtime asks before it starts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from ..binary import INTERRUPTED, Environment
+from ..ppcg.plan import STATUS, Kernel, Memory, Plan, Step
+from ..scop.expr import BYTES, Expr
+from .kernel import Signature
+from .steps import Steps, in_memory
+from .text import Function, Module
+
+_POLL_EVERY = 32
+
+
+class HostWriter(Steps):
+    """A function whose first parameter is `%frame`, and which returns a status by way of the block `leave`."""
+
+    def __init__(self, module: Module, plan: Plan, signatures: Mapping[Kernel, Signature], memories: Mapping[str, Memory] | None = None) -> None:
+        super().__init__(Function(module), {STATUS: Memory("status", "i32"), **plan.memories, **(memories or {})}, fuse=False)
+        self.plan = plan
+        self._signatures = signatures
+        self._status = self.function.at_entry("alloca i32")
+        self._launches = self.function.at_entry("alloca i32")
+        self.function.do(f"store i32 0, ptr {self._status}")
+        self.function.do(f"store i32 0, ptr {self._launches}")
+
+    def status_address(self) -> str:
+        raise NotImplementedError
+
+    def global_address(self, memory: str) -> str:
+        raise NotImplementedError
+
+    def launch(self, kernel: Kernel, arguments: str) -> None:
+        raise NotImplementedError
+
+    def outside(self, node: Expr) -> str | None:
+        if node.op != "input":
+            return None
+        value = self.function.load_word(in_memory(node.type), "%frame", self.plan.interface.word[node])
+        return self.function.let(f"trunc i8 {value} to i1") if node.type == "i1" else value
+
+    def base(self, memory: str) -> str:
+        found = self.memories[memory]
+        if found.buffer:
+            return "ptr " + self.function.let(f"inttoptr {self.typed(found.buffer.address)} to ptr")
+        return "ptr " + (self.function.word(self.status_address(), found.word) if found.space == "status" else self.global_address(memory))
+
+    def widened(self, value: Expr) -> str:
+        return "i8 " + self.function.let(f"zext {self.typed(value)} to i8") if value.type == "i1" else self.typed(value)
+
+    def fail_if(self, condition: str, status: int | str) -> None:
+        failure, following = self.function.name("b"), self.function.name("b")
+        self.function.branch(condition, failure, following)
+        self.function.begin(failure)
+        self.function.do(f"store i32 {status}, ptr {self._status}")
+        self.function.jump("leave")
+        self.function.begin(following)
+
+    def arrive(self) -> str:
+        """Begin the block `leave`, and return the status."""
+        self.function.jump("leave")
+        self.function.begin("leave")
+        return self.function.let(f"load i32, ptr {self._status}")
+
+    def write_outputs(self) -> None:
+        for word, value in enumerate(self.plan.outputs, self.plan.interface.trap_word + 1):
+            if value:
+                self.function.store_word(self.widened(value), "%frame", word)
+
+    def special(self, step: Step) -> None:
+        assert isinstance(step, Kernel)
+        function, parameters = self.function, self._signatures[step].parameters
+        values, pointers = (function.at_entry(f"alloca [{len(parameters)} x i64]") for _ in range(2))
+        for k, parameter in enumerate(parameters):
+            function.store_word(self.widened(parameter) if isinstance(parameter, Expr) else self.base(parameter), values, k)
+            function.store_word(f"ptr {function.word(values, k)}", pointers, k)
+        self.launch(step, pointers)
+        self._poll()
+
+    def _poll(self) -> None:
+        """Let Python handle a pending Ctrl-C now and then. The exception that it raises stays set."""
+        function = self.function
+        count = function.let(f"add i32 {function.let(f'load i32, ptr {self._launches}')}, 1")
+        function.do(f"store i32 {count}, ptr {self._launches}")
+        with function.when(function.let(f"icmp eq i32 {function.let(f'urem i32 {count}, {_POLL_EVERY}')}, 0")):
+            lock = function.call("i32", "PyGILState_Ensure")
+            raised = function.call("i32", "PyErr_CheckSignals")
+            function.call("void", "PyGILState_Release", f"i32 {lock}")
+            self.fail_if(function.let(f"icmp ne i32 {raised}, 0"), INTERRUPTED)
+
+
+def temporaries(plan: Plan) -> dict[str, Memory]:
+    return {name: memory for name, memory in plan.memories.items() if memory.space == "global"}
+
+
+def byte_size(memory: Memory) -> Expr:
+    return memory.size * BYTES[memory.type]
+
+
+def write_probe(module: Module, plan: Plan) -> None:
+    """`probe(frame, answers)` fills the words that `binary.Answers` describes, and the outputs that need no kernel."""
+    questions: Iterable[Expr] = (
+        plan.work,
+        *(assumption.broken for assumption in plan.assumptions),
+        *(transfer.upload for transfer in plan.transfers),
+        *map(byte_size, temporaries(plan).values()),
+    )
+    writer = HostWriter(module, plan, {})
+    for word, question in enumerate(questions):
+        writer.function.store_word(writer.widened(question), "%answers", word)
+    writer.write_outputs()
+    writer.function.do("ret void")
+    writer.function.define("void @probe(ptr %frame, ptr %answers)")
+
+
+class DeviceHostWriter(HostWriter):
+    """`run(frame, environment)` for a device, whose frame holds device addresses. It releases the GIL."""
+
+    def __init__(self, module: Module, plan: Plan, signatures: Mapping[Kernel, Signature]) -> None:
+        super().__init__(module, plan, signatures)
+        self._words: Sequence[object] = [*range(Environment.FIXED), *plan.kernels, *temporaries(plan)]
+
+    def _environment(self, key: object) -> str:
+        return self.function.load_word("ptr", "%environment", self._words.index(key))
+
+    def status_address(self) -> str:
+        return self._environment(Environment.STATUS)
+
+    def global_address(self, memory: str) -> str:
+        return self._environment(memory)
+
+    def launch(self, kernel: Kernel, arguments: str) -> None:
+        function = self.function
+        shape = ", ".join(f"i32 {function.let(f'trunc {self.typed(extent)} to i32')}" for extent in (*kernel.grid, *kernel.block))
+        launcher, stream, handle = map(self._environment, (Environment.LAUNCH, Environment.STREAM, kernel))
+        status = function.let(f"call i32 {launcher}(ptr {handle}, {shape}, i32 0, ptr {stream}, ptr {arguments}, ptr null)")
+        self.fail_if(function.let(f"icmp ne i32 {status}, 0"), status)
+
+    def write(self) -> None:
+        function = self.function
+        thread = function.call("ptr", "PyEval_SaveThread")
+        self.emit(self.plan.host)
+        status = self.arrive()
+        function.call("void", "PyEval_RestoreThread", f"ptr {thread}")
+        function.do(f"ret i32 {status}")
+        function.define("i32 @run(ptr %frame, ptr %environment)")

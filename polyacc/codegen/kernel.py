@@ -1,0 +1,121 @@
+"""One kernel as an LLVM function. Each target fills in the primitives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..ppcg.plan import BLOCK, STATUS, THREAD, Atomic, Barrier, Fence, Kernel, Memory, Plan, Shuffle, Step, walk_steps
+from ..scop.effects import Store, While, written
+from ..scop.expr import Expr
+from .steps import Steps, in_memory
+from .text import Function, Module
+
+_MOST_PARAMETERS = 400
+"""A launch takes 4 KB of them."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What the host passes, one word each: the address of a memory by its name, or a value."""
+
+    parameters: tuple[str | Expr, ...]
+
+
+class KernelWriter(Steps):
+    """Whatever is the same for all threads is computed by the host, and becomes a parameter."""
+
+    global_pointer = "ptr"
+
+    def __init__(self, module: Module, plan: Plan, kernel: Kernel, fuse: bool) -> None:
+        memories = {STATUS: Memory("status", "i32", volatile=True), **plan.memories, **kernel.memories}
+        super().__init__(Function(module), memories, fuse)
+        self.kernel = kernel
+        self.steps = list(walk_steps(kernel.body))
+        self.synchronises = any(isinstance(step, Barrier | Shuffle) for step in self.steps)
+        self._may_trap = plan.may_trap
+        self._parameters: dict[str | Expr, str] = {}
+        self._bases: dict[str, str] = {}
+
+    def coordinate(self, kind: str, axis: int) -> str:
+        """The `thread` within its block or the `block` within the grid, as an i64."""
+        raise NotImplementedError
+
+    def shared(self, memory: Memory) -> str:
+        raise NotImplementedError
+
+    def barrier(self) -> None:
+        raise NotImplementedError
+
+    def fence(self) -> None:
+        raise NotImplementedError
+
+    def shuffle(self, type: str, value: str, mask: str) -> str:
+        raise NotImplementedError
+
+    def define(self, parameters: list[tuple[str, str]]) -> None:
+        """Finish the function, given each parameter's type with its attributes, and its name."""
+        raise NotImplementedError
+
+    def write(self) -> Signature:
+        function = self.function
+        if self._may_trap:
+            self.trapped = function.at_entry("alloca i1")
+            function.do(f"store i1 false, ptr {self.trapped}")
+        for kind, names in (("thread", THREAD), ("block", BLOCK)):
+            for axis, name in enumerate(names):
+                self.bind(name, self.coordinate(kind, axis))
+        self.emit(self.kernel.body)
+        if self._may_trap:
+            with function.when(function.let(f"load i1, ptr {self.trapped}")):
+                function.do(f"store volatile i32 1, {self.base(STATUS)}")
+        # `noalias` would let LLVM carry a value across a barrier, behind which another thread has changed it.
+        changing = {STATUS} | (self._written() if self.synchronises else set())
+        self.define([
+            (in_memory(key.type) if isinstance(key, Expr) else self.global_pointer + " noalias" * (key not in changing), name)
+            for key, name in self._parameters.items()
+        ])
+        return Signature(tuple(self._parameters))
+
+    def _written(self) -> set[str]:
+        stores = written(step for step in self.steps if isinstance(step, Store | While))
+        return stores | {step.array for step in self.steps if isinstance(step, Atomic)}
+
+    def _parameter(self, key: str | Expr) -> str:
+        return self._parameters.setdefault(key, f"%a{len(self._parameters)}")
+
+    def outside(self, node: Expr) -> str | None:
+        if not all(name[0] == "h" for name in node.free):
+            return None
+        if node.args and ((node.op == "add" and node.args[1].op == "const") or len(self._parameters) > _MOST_PARAMETERS):
+            return None
+        name = self._parameter(node)
+        return self.function.at_entry(f"trunc i8 {name} to i1") if node.type == "i1" else name
+
+    def base(self, memory: str) -> str:
+        if memory not in self._bases:
+            found = self.memories[memory]
+            if found.space == "stack":
+                self._bases[memory] = "ptr " + self.function.at_entry(f"alloca [{found.size.value} x {in_memory(found.type)}]")
+            else:
+                self._bases[memory] = self.shared(found) if found.space == "shared" else f"{self.global_pointer} {self._parameter(memory)}"
+        return self._bases[memory]
+
+    def others_trapped(self) -> str:
+        return self.function.let(f"icmp ne i32 {self.function.let(f'load volatile i32, {self.base(STATUS)}')}, 0")
+
+    def special(self, step: Step) -> None:
+        match step:
+            case Barrier():
+                self.barrier()
+            case Fence():
+                self.fence()
+            case Shuffle():
+                self.bind(step.result, self.shuffle(step.value.type, self.value(step.value), self.value(step.mask)))
+            case _:
+                raise AssertionError(f"a kernel cannot contain {step}")
+
+
+def unpacked(function: Function, arguments: str, parameters: list[tuple[str, str]]) -> list[str]:
+    """Load the arguments from an array of pointers to them, which is how a launch passes them."""
+    types = (type.split()[0] for type, _ in parameters)
+    return [f"{type} {function.let(f'load {type}, ptr ' + function.load_word('ptr', arguments, k))}" for k, type in enumerate(types)]

@@ -1,0 +1,161 @@
+"""The steps of a plan as LLVM instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from ..ppcg.plan import Atomic, If, Let, Loop, Memory, Step
+from ..scop.effects import Guard, Load, Store, Trap, While
+from ..scop.expr import BYTES, TRUE, Expr, all_of
+from .text import Function
+from .values import Values
+
+_HINTS = {"unroll": ['!"llvm.loop.unroll.full"'], "rolled": ['!"llvm.loop.unroll.disable"']}
+_ATOMICS = {"smin": "min", "smax": "max"}
+_POLL_EVERY = 1024
+
+
+def in_memory(type: str) -> str:
+    return "i8" if type == "i1" else type
+
+
+class Steps(Values):
+    """What the host program and the kernels have in common."""
+
+    def __init__(self, function: Function, memories: Mapping[str, Memory], fuse: bool) -> None:
+        super().__init__(function, fuse)
+        self.memories = memories
+        self.trapped: str | None = None
+        """Where the thread notes that it has trapped, if anything can."""
+        self._regroup = False
+
+    def base(self, memory: str) -> str:
+        """The type and the value of a pointer to the start of a memory."""
+        raise NotImplementedError
+
+    def special(self, step: Step) -> None:
+        """A step that only some kinds of function have."""
+        raise NotImplementedError
+
+    def others_trapped(self) -> str:
+        raise NotImplementedError
+
+    def emit(self, steps: Iterable[Step]) -> None:
+        function = self.function
+        for step in steps:
+            match step:
+                case Let():
+                    self.bind(step.name, self.value(step.value))
+                case Load():
+                    self._load(step)
+                case Store():
+                    with self._guarded(self._check(step)):
+                        self._store(step)
+                case Trap():
+                    self._trap(all_of(step.guard))
+                case Atomic():
+                    op, pointer = _ATOMICS.get(step.op, step.op), self._pointer(step)
+                    old = function.let(f"atomicrmw {op} {pointer}, {self.typed(step.value)} monotonic")
+                    if step.result:
+                        self.bind(step.result, old)
+                case While():
+                    self._while(step)
+                case Loop():
+                    self._loop(step)
+                case If():
+                    otherwise = (lambda: self._nested(step.otherwise)) if step.otherwise else None  # noqa: B023
+                    with function.when(self.value(step.condition), otherwise):
+                        self._nested(step.body)
+                case _:
+                    self.special(step)
+
+    def _nested(self, steps: Iterable[Step]) -> None:
+        with self.scope():
+            self.emit(steps)
+
+    @contextmanager
+    def _guarded(self, guard: Guard) -> Iterator[None]:
+        if (condition := all_of(guard)) is TRUE:
+            yield
+        else:
+            with self.function.when(self.value(condition)), self.scope():
+                yield
+
+    def _trap(self, condition: Expr) -> None:
+        before = self.function.let(f"load i1, ptr {self.trapped}")
+        self.function.do(f"store i1 {self.function.let(f'or i1 {before}, {self.value(condition)}')}, ptr {self.trapped}")
+
+    def _check(self, access: Load | Store) -> Guard:
+        """Trap if the access is out of bounds, and return when it is to be made."""
+        if access.in_bounds:
+            self._trap(all_of(access.guard) & ~all_of(access.in_bounds))
+        return access.guard + access.in_bounds
+
+    def _pointer(self, access: Load | Store | Atomic) -> str:
+        base, type = self.base(access.array), in_memory(self.memories[access.array].type)
+        address = self.function.let(f"getelementptr {type}, {base}, {self.typed(*access.subscripts)}")
+        return f"{base.rsplit(' ', 1)[0]} {address}"
+
+    def _access(self, access: Load | Store) -> tuple[str, str, str]:
+        memory = self.memories[access.array]
+        return "volatile " * memory.volatile, in_memory(memory.type), f"{self._pointer(access)}, align {BYTES[memory.type]}"
+
+    def _load(self, load: Load) -> None:
+        function, guard = self.function, self._check(load)
+        condition = all_of(guard)
+        self.value(condition)
+        before = function.block
+        with self._guarded(guard):
+            volatile, type, pointer = self._access(load)
+            value, loaded = function.let(f"load {volatile}{type}, {pointer}"), function.block
+        if condition is not TRUE:
+            value = function.let(f"phi {type} [{value}, %{loaded}], [zeroinitializer, %{before}]")
+        self.bind(load.result, value if type == load.result.type else function.let(f"trunc i8 {value} to i1"))
+
+    def _store(self, store: Store) -> None:
+        value = self.value(store.value, self._regroup and self.memories[store.array].space == "stack")
+        volatile, type, pointer = self._access(store)
+        value = value if type == store.value.type else self.function.let(f"zext i1 {value} to i8")
+        self.function.do(f"store {volatile}{type} {value}, {pointer}")
+
+    def _loop(self, loop: Loop) -> None:
+        bounds = [self.value(bound) for bound in (loop.start, loop.stop, loop.step)]
+        outer, self._regroup = self._regroup, loop.hint == "reassociate"
+        with self.function.loop(*bounds, hints=_HINTS.get(loop.hint, ())) as position, self.scope():  # type: ignore[arg-type, misc]
+            self.bind(loop.index, position)
+            self.emit(loop.body)
+        self._regroup = outer
+
+    def _while(self, loop: While) -> None:
+        function = self.function
+        slots = {carried: function.at_entry(f"alloca {carried.var.type}") for carried in loop.carried}
+        rounds = function.at_entry("alloca i32")
+        for carried, slot in slots.items():
+            function.do(f"store {self.typed(carried.initial)}, ptr {slot}")
+        function.do(f"store i32 0, ptr {rounds}")
+        with self._guarded(loop.guard), self.scope():
+            body, after = function.name("b"), function.name("b")
+            function.jump(body)
+            function.begin(body)
+            for carried, slot in slots.items():
+                self.bind(carried.var, function.let(f"load {carried.var.type}, ptr {slot}"))
+            self.emit(loop.body)
+            for carried, slot in slots.items():
+                function.do(f"store {self.typed(carried.next)}, ptr {slot}")
+            again = self.value(loop.again)
+            if self.trapped:
+                self._leave_if_trapped(rounds, after)
+            function.branch(again, body, after)
+            function.begin(after)
+        for carried, slot in slots.items():
+            self.bind(carried.final, function.let(f"load {carried.var.type}, ptr {slot}"))
+
+    def _leave_if_trapped(self, rounds: str, after: str) -> None:
+        """Past a trap the data is garbage, on which the loop might never end."""
+        function = self.function
+        count = function.let(f"add i32 {function.let(f'load i32, ptr {rounds}')}, 1")
+        function.do(f"store i32 {count}, ptr {rounds}")
+        with function.when(function.let(f"icmp eq i32 {function.let(f'urem i32 {count}, {_POLL_EVERY}')}, 0")):
+            own = function.let(f"load i1, ptr {self.trapped}")
+            function.leave_if(function.let(f"or i1 {own}, {self.others_trapped()}"), after)

@@ -1,0 +1,123 @@
+"""Expressions as LLVM instructions. None of them can trap or give poison."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..scop.expr import CASTS, FLOATS, INVERSE, Expr, bits, postorder
+from ..scop.functions import LIBM
+from .text import Function
+
+
+class Values:
+    """Emits each expression once for each scope. A subclass says where the inputs come from."""
+
+    def __init__(self, function: Function, fuse: bool) -> None:
+        self.function = function
+        self._fuse = fuse
+        self._known: dict[Expr, str] = {}
+
+    def outside(self, node: Expr) -> str | None:
+        """The value of `node`, if it is not computed here."""
+        raise NotImplementedError
+
+    def library_function(self, name: str) -> str:
+        return name
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        outer = self._known
+        self._known = dict(outer)
+        yield
+        self._known = outer
+
+    def bind(self, name: Expr, value: str) -> None:
+        if name in self._known:
+            self._known = {node: known for node, known in self._known.items() if name.value not in node.free}
+        self._known[name] = value
+
+    def typed(self, root: Expr) -> str:
+        return f"{root.type} {self.value(root)}"
+
+    def value(self, root: Expr, regroup: bool = False) -> str:
+        """With `regroup`, the vectoriser may reassociate the outermost operation."""
+        known = self._known
+
+        def is_new(node: Expr) -> bool:
+            if node not in known and (value := _constant(node) if node.op == "const" else self.outside(node)):
+                known[node] = value
+            return node not in known
+
+        for node in postorder([root], is_new):
+            if is_new(node):
+                assert node.args, f"`{node}` has no value here"
+                known[node] = self._compute(node, [known[arg] for arg in node.args], regroup and node is root)
+        return known[root]
+
+    def _compute(self, node: Expr, args: list[str], regroup: bool) -> str:
+        let, op, type, source = self.function.let, node.op, node.type, node.args[0].type
+        if op in INVERSE:
+            return let(f"{'fcmp ' + op[1:] if source in FLOATS else 'icmp ' + op} {source} {args[0]}, {args[1]}")
+        if op in ("fptosi", "fptoui"):
+            return self._to_integer(op, source, args[0], type)
+        if op in CASTS or op == "narrow":
+            return let(f"{'trunc' if op == 'narrow' else op} {source} {args[0]} to {type}")
+        if op in ("sdiv", "srem", "udiv", "urem", "floordiv", "floormod"):
+            return self._divide(node, *args)
+        match op:
+            case "select":
+                return let(f"select i1 {args[0]}, {type} {args[1]}, {type} {args[2]}")
+            case "not":
+                return let(f"xor i1 {args[0]}, true")
+            case "fneg":
+                return let(f"fneg {type} {args[0]}")
+            case "call":
+                return self._call(node, args)
+            case "shl" | "lshr" | "ashr":  # the host's shifts ignore the high bits of the count
+                return let(f"{op} {type} {args[0]}, {let(f'and {type} {args[1]}, {max(bits(type), 2) - 1}')}")
+        flags = " contract" + " reassoc" * regroup if self._fuse and op in ("fadd", "fsub", "fmul") else ""
+        return let(f"{op}{flags} {type} {args[0]}, {args[1]}")
+
+    def _to_integer(self, op: str, source: str, value: str, type: str) -> str:
+        """A narrow result wraps, as it does on the host, where a GPU would saturate."""
+        let = self.function.let
+        op, wide = (op, type) if bits(type) == 64 or (op, type) == ("fptosi", "i32") else ("fptosi", "i64")
+        result = let(f"freeze {wide} {let(f'{op} {source} {value} to {wide}')}")
+        return result if wide == type else let(f"trunc {wide} {result} to {type}")
+
+    def _divide(self, node: Expr, a: str, b: str) -> str:
+        """Dividing by zero gives zero, as in numba when it does not raise. So does the one quotient that overflows."""
+        let, op, type, divisor = self.function.let, node.op, node.type, node.args[1]
+        positive = divisor.op == "const" and divisor.value > 0
+        if positive and op.startswith("floor") and divisor.value.bit_count() == 1:
+            return let(f"ashr {type} {a}, {divisor.value.bit_length() - 1}" if op == "floordiv" else f"and {type} {a}, {divisor.value - 1}")
+        if not positive:
+            bad = let(f"icmp eq {type} {b}, 0")
+            if op[0] != "u":
+                least = let(f"icmp eq {type} {a}, {-(1 << bits(type) - 1)}")
+                overflows = let(f"and i1 {least}, {let(f'icmp eq {type} {b}, -1')}")
+                bad = let(f"or i1 {bad}, {overflows}")
+            a, b = let(f"select i1 {bad}, {type} 0, {type} {a}"), let(f"select i1 {bad}, {type} 1, {type} {b}")
+        if not op.startswith("floor"):
+            return let(f"{op} {type} {a}, {b}")
+        remainder = let(f"srem {type} {a}, {b}")
+        opposed = let(f"icmp slt {type} {let(f'xor {type} {remainder}, {b}')}, 0")
+        rounded_up = let(f"and i1 {opposed}, {let(f'icmp ne {type} {remainder}, 0')}")
+        if op == "floormod":
+            return let(f"add {type} {remainder}, {let(f'select i1 {rounded_up}, {type} {b}, {type} 0')}")
+        return let(f"sub {type} {let(f'sdiv {type} {a}, {b}')}, {let(f'zext i1 {rounded_up} to {type}')}")
+
+    def _call(self, node: Expr, args: list[str]) -> str:
+        typed = [f"{arg.type} {value}" for arg, value in zip(node.args, args, strict=True)]
+        if node.value in LIBM:
+            name = self.library_function(node.value + "f" * (node.type == "float"))
+            return self.function.call(node.type, name, *typed, attributes="nounwind willreturn memory(none)")
+        suffix = f"f{bits(node.type)}" if node.type in FLOATS else node.type
+        return self.function.call(node.type, f"llvm.{node.value}.{suffix}", *typed)
+
+
+def _constant(node: Expr) -> str:
+    if node.type in FLOATS:
+        return f"0x{node.value:016X}"
+    return ("false", "true")[node.value] if node.type == "i1" else str(node.value)

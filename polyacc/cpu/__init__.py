@@ -1,0 +1,1 @@
+"""The host as a target: tiles, vector loops and threads."""

@@ -1,0 +1,117 @@
+"""A region for the host. It works in place, so its `run` also checks the assumptions and can undo a trap."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from importlib.resources import files
+
+from ..binary import BROKEN, INTERRUPTED, NO_MEMORY, TRAPPED
+from ..codegen.host import HostWriter, byte_size, temporaries
+from ..codegen.kernel import KernelWriter, Signature, unpacked
+from ..codegen.text import Function, Module
+from ..ppcg.plan import STATUS, Kernel, Loop, Memory, Plan, Step, load, store
+from ..ppcg.storage import Layout, row_major
+from ..scop.expr import ONE, ZERO, any_of, const, index, product, var
+from ..scop.memory import element_strides
+
+_STARTER_WORD = 8
+
+
+class TaskWriter(KernelWriter):
+    """A kernel as the function `(task, arguments)` that the thread pool calls."""
+
+    def coordinate(self, kind: str, axis: int) -> str:
+        return "%task" if (kind, axis) == ("block", 0) else "0"
+
+    def define(self, parameters: list[tuple[str, str]]) -> None:
+        name, module = self.kernel.name, self.function.module
+        self.function.do("ret void")
+        self.function.define(f'internal void @"{name}.body"({", ".join(["i64 %task", *map(" ".join, parameters)])}) noinline')
+        entry = Function(module)
+        entry.do(f'call void @"{name}.body"({", ".join(["i64 %task", *unpacked(entry, "%arguments", parameters)])})')
+        entry.do("ret void")
+        entry.define(f'internal void @"{name}"(i64 %task, ptr %arguments)')
+
+
+class CpuHostWriter(HostWriter):
+    """`run(frame, pool)`."""
+
+    def __init__(self, module: Module, plan: Plan, signatures: dict[Kernel, Signature]) -> None:
+        written = {transfer.buffer for transfer in plan.transfers if transfer.written and plan.may_trap}
+        self._undone = {name: memory for name, memory in plan.memories.items() if memory.buffer in written}
+        copies = {
+            f"{name}.undo": Memory("global", memory.type, product(memory.buffer.shape) * memory.buffer.parts)
+            for name, memory in self._undone.items()
+            if memory.buffer
+        }
+        super().__init__(module, plan, signatures, copies)
+        module.add(files(__package__).joinpath("pool.ll").read_text())
+        self._heap = {**temporaries(plan), **copies}
+        self._addresses = {name: self.function.at_entry("alloca ptr") for name in self._heap}
+        self._threads = self.function.at_entry("alloca i64")
+
+    def status_address(self) -> str:
+        return self.function.word("%frame", self.plan.interface.trap_word)
+
+    def global_address(self, memory: str) -> str:
+        return self.function.let(f"load ptr, ptr {self._addresses[memory]}")
+
+    def launch(self, kernel: Kernel, arguments: str) -> None:
+        function, tasks = self.function, kernel.grid[0]
+        wanted = self.value(kernel.worth_threads & (tasks > 1))
+        unknown = function.let(f"icmp eq i64 {function.let(f'load i64, ptr {self._threads}')}, 0")
+        with function.when(function.let(f"and i1 {wanted}, {unknown}")):
+            self._start_threads()
+        threads = function.let(f"select i1 {wanted}, i64 {function.let(f'load i64, ptr {self._threads}')}, i64 1")
+        function.do(f'call void @pool.run(ptr %pool, ptr @"{kernel.name}", ptr {arguments}, {self.typed(tasks)}, i64 {threads})')
+
+    def _start_threads(self) -> None:
+        """Ask Python how many threads to use, once in a run and only if a launch is large."""
+        function = self.function
+        lock = function.call("i32", "PyGILState_Ensure")
+        answer = function.call("ptr", "PyObject_CallNoArgs", f"ptr {function.load_word('ptr', '%pool', _STARTER_WORD)}")
+        with function.when(function.let(f"icmp ne ptr {answer}, null")):
+            function.do(f"store i64 {function.call('i64', 'PyLong_AsLongLong', f'ptr {answer}')}, ptr {self._threads}")
+            function.call("void", "Py_DecRef", f"ptr {answer}")
+        function.call("void", "PyGILState_Release", f"i32 {lock}")
+        self.fail_if(function.let(f"icmp eq ptr {answer}, null"), INTERRUPTED)
+
+    def write(self) -> None:
+        function, plan = self.function, self.plan
+        function.do(f"store i64 0, ptr {self._threads}")
+        for address in self._addresses.values():
+            function.do(f"store ptr null, ptr {address}")
+        self.fail_if(self.value(any_of(assumption.broken for assumption in plan.assumptions)), BROKEN)
+        for name, memory in self._heap.items():
+            address = function.call("ptr", "malloc", self.typed(byte_size(memory) + 1))
+            function.do(f"store ptr {address}, ptr {self._addresses[name]}")
+            self.fail_if(function.let(f"icmp eq ptr {address}, null"), NO_MEMORY)
+        function.do(f"store i32 0, {self.base(STATUS)}")
+        self.emit([*self._copies(restore=False), *plan.host])
+        if plan.may_trap:
+            trapped = function.let(f"icmp ne i32 {function.let(f'load i32, {self.base(STATUS)}')}, 0")
+            with function.when(trapped), self.scope():
+                self.emit(self._copies(restore=True))
+            self.fail_if(trapped, TRAPPED)
+        self.write_outputs()
+        status = self.arrive()
+        for name in self._heap:
+            function.call("void", "free", f"ptr {self.global_address(name)}")
+        function.do(f"ret i32 {status}")
+        function.define("i32 @run(ptr %frame, ptr %pool)")
+
+    def _copies(self, restore: bool) -> Iterator[Step]:
+        for name, memory in self._undone.items():
+            buffer = memory.buffer
+            assert buffer
+            if buffer.layout == "A":
+                extents, strides = [*buffer.shape, *[const(2)] * (buffer.parts - 1)], element_strides(buffer)
+            else:
+                extents, strides = [product(buffer.shape) * buffer.parts], [ONE]
+            indices, value = [index(f"u{k}") for k in range(len(extents))], var("kept", memory.type)
+            ends = [(name, Layout(memory, tuple(strides)).offset(indices)), (f"{name}.undo", Layout(memory, row_major(extents)).offset(indices))]
+            source, target = ends[::-1] if restore else ends
+            steps: tuple[Step, ...] = (load(*source, value), store(*target, value))
+            for position, extent in zip(indices[::-1], extents[::-1], strict=True):
+                steps = (Loop(position, ZERO, extent, steps),)
+            yield from steps

@@ -1,0 +1,190 @@
+"""Find the regions of a function: the longest runs of statements that can be modelled."""
+
+from __future__ import annotations
+
+import operator
+import traceback
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+from numba.core import ir, types
+
+from ..pipeline import model
+from ..scop.interface import Variant
+from ..scop.model import Scop
+from ..scop.rejection import Rejection, Unsupported
+from .lowering.function import user_name
+from .lowering.region import Lowered, lower_region
+from .lowering.scalars import Code, is_phantom, is_plain
+from .pieces import Piece, Structure
+
+
+@dataclass(frozen=True)
+class Found:
+    piece: Piece
+    lowered: Lowered
+    scop: Scop
+    outputs: tuple[str, ...]
+    """The plain variables that it defines for later code."""
+    aliases: dict[str, str]
+    """The array variables that it defines for later code, each as another name for one of its inputs."""
+
+    @property
+    def has_loops(self) -> bool:
+        return any(statement.loops for statement in self.scop.statements)
+
+
+@dataclass
+class Finder:
+    function: str
+    code: Code
+    exact: bool
+    keep_scalar_code: bool
+    """Whether to model loop-free code that touches arrays, which lets the arrays stay on a device around it."""
+    regions: list[Found] = field(default_factory=list)
+    rejections: list[Rejection] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.structure = Structure(self.code.blocks, self.code.typemap)
+        self._definitions: dict[str, list[Any]] = defaultdict(list)
+        for block in self.code.blocks.values():
+            for assignment in block.find_insts(ir.Assign):
+                self._definitions[assignment.target.name].append(assignment.value)
+
+    def run(self) -> None:
+        self._search(frozenset(self.code.blocks), min(self.code.blocks), None)
+        self.regions.sort(key=lambda found: found.lowered.source.line)
+
+    def _search(self, within: frozenset[int], first: int, explained: int | None) -> None:
+        """Look among the blocks `within`. The loop with the header `explained` already has its rejection."""
+        covered: set[int] = set()
+        for chain in self.structure.chains(within, first):
+            covered.update(*(piece.blocks for piece in chain))
+            self._take(chain, explained)
+        for header in self.structure.flow.loops:
+            if header in within and header not in covered and header != explained:
+                line = self._line(Piece(header, frozenset([header]), header))
+                self.rejections.append(Rejection(line, "the loop can end early, by `return` or `break`"))
+
+    def _take(self, chain: list[Piece], explained: int | None) -> None:
+        """Make one region of `chain`. Failing that, try before, at and after the piece that is in the way."""
+        todo = [chain]
+        while todo:
+            chain = todo.pop()
+            while chain and not self._touches_arrays(chain[-1]) and not self._has_work(chain[-1]):
+                chain = chain[:-1]
+            if not any(map(self._has_work, chain)) and not (chain and self._is_worth_keeping(chain)):
+                continue
+            try:
+                self.regions.append(self._model(chain))
+                continue
+            except Unsupported as refusal:
+                rejection = Rejection(refusal.line, refusal.reason)
+            except Exception:
+                rejection = Rejection.of_bug(self._line(chain[-1]), traceback.format_exc())
+            if len(chain) == 1:
+                self._descend(chain[0], rejection, explained)
+            else:
+                lines = [{statement.loc.line for statement in self.structure.statements(piece) if _is_own(statement)} for piece in chain]
+                k = next((k for k, found in enumerate(lines) if rejection.line in found), len(chain) // 2)
+                todo += [chain[k + 1 :], chain[k : k + 1], chain[:k]]
+
+    def _descend(self, piece: Piece, rejection: Rejection, explained: int | None) -> None:
+        loops = self.structure.loops(piece)
+        if (loops and loops[0] != explained) or rejection.bug:
+            self.rejections.append(rejection.about(self._line(piece)))
+        if len(piece.blocks) > 1:
+            self._search(piece.blocks, piece.entry, loops[0] if loops else None)
+
+    def _line(self, piece: Piece) -> int:
+        statements = list(self.structure.statements(piece))
+        return int(next(filter(_is_own, statements), statements[0]).loc.line or 0)
+
+    def _types(self, piece: Piece) -> Iterator[tuple[Any, list[Any]]]:
+        for statement in self.structure.statements(piece):
+            yield statement, [self.code.typemap[variable.name] for variable in statement.list_vars()]
+
+    def _touches_arrays(self, piece: Piece) -> bool:
+        return any(
+            isinstance(statement, ir.SetItem | ir.StaticSetItem) or _op(statement) in ("getitem", "static_getitem")
+            for statement, kinds in self._types(piece)
+            if any(isinstance(kind, types.Array) for kind in kinds)
+        )
+
+    def _has_work(self, piece: Piece) -> bool:
+        """Whether it has a loop, or something that may stand for one."""
+        for statement, kinds in self._types(piece):
+            arrays = sum(isinstance(kind, types.Array) for kind in kinds)
+            if isinstance(statement, ir.SetItem | ir.StaticSetItem):
+                index = self.code.calltypes[statement].args[1]
+                subscripts = index if isinstance(index, types.BaseTuple) else [index]
+                if arrays and sum(isinstance(s, types.Integer) for s in subscripts) < self.code.typemap[statement.target.name].ndim:
+                    return True
+            elif _op(statement) in ("arrayexpr", "inplace_binop", "binop") and arrays:
+                return True
+            elif _op(statement) == "call":
+                callee = self.code.typemap[statement.value.func.name]
+                given = [self.code.typemap[arg.name] for arg in statement.value.args] + [getattr(callee, "this", None)]
+                name = getattr(getattr(callee, "typing_key", None), "__name__", "")
+                if any(isinstance(kind, types.Array) for kind in given) and name != "len" and not name.endswith("_like"):
+                    return True
+        return bool(self.structure.loops(piece))
+
+    def _is_worth_keeping(self, chain: list[Piece]) -> bool:
+        return self.keep_scalar_code and any(chain[0].entry in loop for loop in self.structure.flow.loops.values())
+
+    def _model(self, chain: list[Piece]) -> Found:
+        whole = reduce(operator.add, chain)
+        statements = list(self.structure.statements(whole))
+        defined = {s.target.name for s in statements if isinstance(s, ir.Assign)}
+        mentioned = {variable.name for s in statements for variable in s.list_vars()}
+        inputs = sorted(self.structure.live[whole.entry] & mentioned)
+        escaping = sorted(n for n in self.structure.live[whole.exit] & defined if not is_phantom(self.code.typemap[n]))
+        outputs = tuple(name for name in escaping if is_plain(self.code.typemap[name]))
+        aliases = {name: self._origin(name, statements, inputs) for name in escaping if name not in outputs}
+        constants = {
+            name: values[0].value
+            for name in inputs
+            if len(values := self._definitions[name]) == 1
+            and isinstance(values[0], ir.Const | ir.Global | ir.FreeVar)
+            and is_plain(self.code.typemap[name])
+        }
+        line = self._line(next(filter(self._has_work, chain), chain[0]))
+        lowered = lower_region(self.function, line, self.code, whole.entry, set(whole.blocks), inputs, outputs, constants, self.exact)
+        scop = model(lowered.source, Variant(), self.exact)
+        return Found(whole, lowered, scop, outputs, aliases)
+
+    def _origin(self, name: str, statements: list[Any], inputs: list[str]) -> str:
+        """The input that the array variable `name` is a new name for. No other array can leave a region."""
+        todo, seen, origins = [name], set(), set()
+        lines = []
+        while todo:
+            if (current := todo.pop()) in seen:
+                continue
+            seen.add(current)
+            origins |= {current} & set(inputs)
+            for statement in (s for s in statements if isinstance(s, ir.Assign) and s.target.name == current):
+                lines.append(statement.loc.line)
+                if isinstance(statement.value, ir.Var):
+                    todo.append(statement.value.name)
+                elif _op(statement) == "inplace_binop":
+                    todo.append(statement.value.lhs.name)
+                else:
+                    raise Unsupported(f"`{user_name(name) or 'a value'}` is made here and used afterwards", lines[-1])
+        if len(origins) != 1:
+            raise Unsupported(f"`{user_name(name)}` is not always the same array", lines[0])
+        return origins.pop()
+
+
+def _op(statement: Any) -> str | None:
+    return getattr(statement.value, "op", None) if isinstance(statement, ir.Assign) else None
+
+
+def _is_own(statement: Any) -> bool:
+    """Whether its line can be trusted. Jumps and the copies that replace phis borrow theirs."""
+    return not isinstance(statement, ir.Jump) and not (
+        isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Var) and not statement.value.is_temp
+    )

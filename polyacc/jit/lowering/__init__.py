@@ -1,0 +1,5 @@
+"""Lowering a copy of a region to LLVM IR in which loops and array accesses are marker calls.
+
+Scalar arithmetic, casts and checks are numba's own lowering, which is how its semantics carry over.
+Arrays, slices and iterators exist only while lowering, as the Python objects of `values`.
+"""

@@ -1,0 +1,128 @@
+"""numba's own lowering of scalar expressions, detached from the function that it usually serves."""
+
+from __future__ import annotations
+
+import operator
+from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numba.core import ir, lowering, types
+from numba.core.imputils import force_error_model
+from numba.np import npyimpl
+
+from .iteration import Typed
+from .markers import I64, Int, Markers, is_number
+
+_MARKED = {operator.floordiv: "floordiv", operator.mod: "floormod"}
+
+
+@dataclass(frozen=True)
+class Code:
+    """Typed numba IR, and the target context that holds its options."""
+
+    blocks: dict[int, Any]
+    typemap: Any
+    calltypes: Any
+    context: Any
+
+
+def is_plain(type: Any) -> bool:
+    """Whether a value is numbers only, and so lives in LLVM registers as numba would have it."""
+    return all(map(is_plain, type)) if isinstance(type, types.BaseTuple) else is_number(type)
+
+
+def is_phantom(type: Any) -> bool:
+    """Whether the type says all there is to know about a value, as for a module, a function or a dtype."""
+    if isinstance(type, types.BoundFunction | types.FunctionType | types.ExternalFunctionPointer):
+        return False
+    kinds = types.Callable | types.Module | types.DTypeSpec | types.NoneType | types.EllipsisType
+    return isinstance(type, kinds | types.StringLiteral | types.Omitted)
+
+
+class ScalarLowering(lowering.Lower):
+    """A subclass supplies `loadvar`. Plain values hold no references, so none are counted."""
+
+    def __init__(self, markers: Markers, code: Code) -> None:
+        self.markers = markers
+        self.builder = markers.builder
+        self.module = markers.builder.module
+        self.context = code.context
+        self.fndesc = SimpleNamespace(typemap=ChainMap({}, code.typemap), calltypes=code.calltypes)
+        self.loc = ir.unknown_loc
+        self.flags = None
+        self.bound: dict[str, Any] = {}
+        """The variables that are not in memory: constants, and all that is not plain."""
+
+    def incref(self, type: Any, value: Any) -> None:
+        pass
+
+    decref = incref
+
+    def debug_print(self, message: str) -> None:
+        pass
+
+    def return_exception(self, *details: Any, **more: Any) -> None:
+        self.markers.trap()
+
+    def convert(self, value: Any, source: Any, target: Any) -> Any:
+        """numba's cast, extended to the values that exist only while lowering."""
+        if isinstance(value, tuple):
+            items = [self.convert(*item) for item in zip(value, source, target, strict=True)]
+            return self.context.make_tuple(self.builder, target, items) if is_plain(target) else tuple(items)
+        return self.context.cast(self.builder, value, source, target) if is_plain(source) and source != target else value
+
+    def as_int(self, value: Any, type: Any) -> Int:
+        if isinstance(type, types.IntegerLiteral):
+            return self.markers.int(type.literal_value)
+        return self.markers.int(self.convert(value, type, types.int64))
+
+    def lower_binop(self, result: Any, expr: Any, op: Any) -> Any:
+        signature = self.fndesc.calltypes[expr]
+        operands = [(self.loadvar(side.name), self.typeof(side.name)) for side in (expr.lhs, expr.rhs)]
+        value = self._whole(op, signature, operands)
+        return super().lower_binop(result, expr, op) if value is None else self.convert(value, signature.return_type, result)
+
+    def _whole(self, op: Any, signature: Any, operands: Sequence[Typed]) -> Any:
+        """The operators that numba expands into branches or loops, in a form that can be analysed."""
+        if op in _MARKED and signature.return_type == types.int64:
+            left, right = (self.as_int(*operand) for operand in operands)
+            if self.context.error_model.raise_on_fp_zero_division:
+                self.markers.trap_if(right.equals(0))
+            return self.markers.call(_MARKED[op], I64, left.value, right.value)
+        exponent = operands[-1][1]
+        if op is operator.pow and isinstance(exponent, types.IntegerLiteral) and 0 <= exponent.literal_value <= 0x10000:
+            base, power = signature.args
+            if isinstance(base, types.Integer | types.Float) and isinstance(power, types.Integer):
+                value = self.convert(self.convert(*operands[0], base), base, signature.return_type)
+                return self._power(value, exponent.literal_value, signature.return_type)
+        return None
+
+    def _power(self, square: Any, exponent: int, type: Any) -> Any:
+        """The multiplications of numba's loop over the bits of the exponent, in its order."""
+        multiply = self.builder.mul if isinstance(type, types.Integer) else self.builder.fmul
+        result = square.type(1)
+        for bit in range(exponent.bit_length()):
+            result = multiply(result, square) if exponent >> bit & 1 else result
+            square = multiply(square, square)
+        return result
+
+    def apply(self, function: Any, operands: Sequence[Typed]) -> Typed:
+        """An operator or a ufunc on scalars, with NumPy's treatment of errors."""
+        typing = self.context.typing_context
+        callee = typing.resolve_value_type(function)
+        signature = typing.resolve_function_type(callee, tuple(types.unliteral(type) for _, type in operands), {})
+        with force_error_model(self.context, "numpy"):
+            if (value := self._whole(function, signature, operands)) is not None:
+                return value, signature.return_type
+            args = [self.convert(*operand, wanted) for operand, wanted in zip(operands, signature.args, strict=True)]
+            if isinstance(function, np.ufunc):
+                return self.ufunc(function, signature, args), signature.return_type
+            return self.context.get_function(callee, signature)(self.builder, args), signature.return_type
+
+    def ufunc(self, function: np.ufunc, signature: Any, args: Sequence[Any]) -> Any:
+        """One element of a ufunc, without the loop that numba puts around even a scalar."""
+        return npyimpl._ufunc_db_function(function)(self.context, self.builder, signature).generate(*args)

@@ -1,0 +1,257 @@
+"""Arrays while a region is being lowered: views of storage, and expressions not yet evaluated."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .markers import Int, Markers, Storage
+
+TEMPORARY = "temporary"
+
+
+@dataclass(frozen=True)
+class Slice:
+    start: Int | None
+    stop: Int | None
+    step: Int | None
+
+    def clip(self, extent: Int, name: str) -> tuple[Int, Int, Int]:
+        """The first position, the step and the number of positions, on an axis of `name`."""
+        markers = extent.markers
+        step = self.step or markers.int(1)
+        markers.trap_if(step.equals(0))
+        forwards = (step > 0).usually(f"a slice of `{name}` runs backwards")
+        low, high = forwards.choose(0, -1), forwards.choose(extent, extent - 1)
+
+        def bound(value: Int | None, default: Int) -> Int:
+            if value is None:
+                return default
+            value = (value >= 0).usually(f"a slice of `{name}` counts from the end").choose(value, value + extent)
+            value = (value >= low).usually(f"a slice starts before `{name}` does").choose(value, low)
+            return (value <= high).usually(f"a slice runs past the end of `{name}`").choose(value, high)
+
+        start, stop = bound(self.start, forwards.choose(low, high)), bound(self.stop, forwards.choose(high, low))
+        distance, stride = forwards.choose(stop - start, start - stop), forwards.choose(step, step * -1)
+        distance = (distance >= 0).usually(f"a slice of `{name}` ends before it starts").choose(distance, 0)
+        return start, step, distance if stride.constant == 1 else (distance + stride - 1) // stride
+
+
+class Elements(ABC):
+    """Anything that numba types as an array."""
+
+    markers: Markers
+
+    @property
+    @abstractmethod
+    def dtype(self) -> Any: ...
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[Int, ...]: ...
+
+    @property
+    @abstractmethod
+    def sources(self) -> frozenset[str]:
+        """The names of the arrays that reading an element touches."""
+
+    @abstractmethod
+    def read(self, position: Sequence[Int]) -> Any: ...
+
+    @abstractmethod
+    def view(self, name: str = TEMPORARY) -> View:
+        """The elements in memory, evaluated now if they were not yet."""
+
+    @property
+    def size(self) -> Int:
+        size = self.markers.int(1)
+        for extent in self.shape:
+            size *= extent
+        return size
+
+    def copy(self, name: str) -> View:
+        copy = View.allocate(self.markers, name, self.dtype, self.shape)
+        copy.assign(self)
+        return copy
+
+
+@dataclass(frozen=True)
+class Axis:
+    extent: Int
+    of: int | None
+    """The axis of the storage that this one moves along. One that `None` inserted has none."""
+    step: Int
+
+
+@dataclass(frozen=True, eq=False)
+class View(Elements):
+    markers: Markers
+    storage: Storage
+    origin: tuple[Int, ...]
+    axes: tuple[Axis, ...]
+
+    @staticmethod
+    def whole(markers: Markers, storage: Storage, shape: Sequence[Int]) -> View:
+        axes = tuple(Axis(extent, k, markers.int(1)) for k, extent in enumerate(shape))
+        return View(markers, storage, (markers.int(0),) * len(shape), axes)
+
+    @staticmethod
+    def allocate(markers: Markers, name: str, dtype: Any, shape: Sequence[Int]) -> View:
+        return View.whole(markers, markers.allocate(name, dtype, shape), shape)
+
+    @property
+    def name(self) -> str:
+        return self.storage.buffer.name
+
+    @property
+    def dtype(self) -> Any:
+        return self.storage.dtype
+
+    @property
+    def shape(self) -> tuple[Int, ...]:
+        return tuple(axis.extent for axis in self.axes)
+
+    @property
+    def sources(self) -> frozenset[str]:
+        return frozenset([self.name])
+
+    @property
+    def is_row_major(self) -> bool:
+        """Whether the order of the positions is known to be the order of their addresses."""
+        along = [axis.of for axis in self.axes if axis.of is not None]
+        layout = self.storage.buffer.layout
+        forwards = all((axis.step.constant or 0) > 0 for axis in self.axes)
+        return layout != "A" and forwards and along == sorted(along, reverse=layout == "F")
+
+    def view(self, name: str = TEMPORARY) -> View:
+        return self
+
+    def transposed(self) -> View:
+        return replace(self, axes=self.axes[::-1])
+
+    def _moved(self, axes: Sequence[Axis], position: Sequence[Int]) -> tuple[Int, ...]:
+        origin = list(self.origin)
+        for axis, offset in zip(axes, position, strict=True):
+            if axis.of is not None:
+                origin[axis.of] += offset * axis.step
+        return tuple(origin)
+
+    def read(self, position: Sequence[Int]) -> Any:
+        return self.markers.load(self.storage, self._moved(self.axes, position))
+
+    def write(self, position: Sequence[Int], value: Any) -> None:
+        self.markers.store(self.storage, self._moved(self.axes, position), value)
+
+    def row(self, position: Int) -> View:
+        """`self[position]`, for a position that is known to be in range."""
+        return replace(self, origin=self._moved(self.axes[:1], [position]), axes=self.axes[1:])
+
+    def subscript(self, items: Sequence[Any], check_bounds: bool) -> View:
+        """Basic indexing by integers, slices, `None` and `...`. A negative integer wraps at every level."""
+        used = sum(isinstance(item, Int | Slice) for item in items)
+        remaining, axes, moved, offsets = list(self.axes), [], [], []
+        for item in items:
+            if item is None:
+                axes.append(Axis(self.markers.int(1), None, self.markers.int(1)))
+            elif item is Ellipsis:
+                axes += [remaining.pop(0) for _ in range(len(self.axes) - used)]
+            else:
+                moved.append(axis := remaining.pop(0))
+                if isinstance(item, Slice):
+                    item, step, extent = item.clip(axis.extent, self.name)
+                    axes.append(Axis(extent, axis.of, axis.step * step))
+                else:
+                    item = (item >= 0).usually(f"a subscript of `{self.name}` is negative").choose(item, item + axis.extent)
+                    if check_bounds:
+                        self.markers.trap_if((item < 0) | (item >= axis.extent))
+                offsets.append(item)
+        return replace(self, origin=self._moved(moved, offsets), axes=(*axes, *remaining))
+
+    def assign(self, source: Elements) -> None:
+        """`self[...] = source`, as if all of `source` were read before anything is written."""
+        if self.name in source.sources:
+            source = source.copy(TEMPORARY)
+        self.markers.distinct.update(frozenset([self.name, other]) for other in source.sources)
+        source = broadcast_to(source, self.shape)
+        with self.markers.nest(self.shape) as position:
+            value = source.read(position)
+            self.write(position, self.markers.context.cast(self.markers.builder, value, source.dtype, self.dtype))
+
+
+class Lazy(Elements):
+    """An array expression, whose elements are computed in the loops that use them."""
+
+    def __init__(
+        self,
+        markers: Markers,
+        dtype: Any,
+        shape: Sequence[Int],
+        element: Callable[[Sequence[Int]], Any],
+        operands: Sequence[Elements] = (),
+    ) -> None:
+        self.markers = markers
+        self._dtype, self._shape, self._element = dtype, tuple(shape), element
+        self._writes = {name: markers.writes[name] for operand in operands for name in operand.sources}
+        self._all_writes = markers.writes.copy()
+
+    @property
+    def dtype(self) -> Any:
+        return self._dtype
+
+    @property
+    def shape(self) -> tuple[Int, ...]:
+        return self._shape
+
+    @property
+    def sources(self) -> frozenset[str]:
+        return frozenset(self._writes)
+
+    def read(self, position: Sequence[Int]) -> Any:
+        for changed in self.markers.writes - self._all_writes:
+            if changed in self._writes:
+                raise self.markers.unsupported(f"`{changed}` changes before an expression over it is used")
+            self.markers.distinct.update(frozenset([changed, name]) for name in self._writes)
+        return self._element(position)
+
+    def view(self, name: str = TEMPORARY) -> View:
+        return self.copy(name)
+
+
+def constant(markers: Markers, dtype: Any, value: Any, shape: Sequence[Int] = ()) -> Lazy:
+    return Lazy(markers, dtype, shape, lambda _: value)
+
+
+def broadcast_shape(operands: Sequence[Elements]) -> list[Int]:
+    shape: list[Int] = []
+    for operand in sorted(operands, key=lambda operand: -len(operand.shape)):
+        shape = shape or list(operand.shape)
+        for k, extent in enumerate(operand.shape, len(shape) - len(operand.shape)):
+            if extent.constant != 1 and extent is not shape[k]:
+                shape[k] = extent if shape[k].constant == 1 else _keeps(shape[k], extent).choose(shape[k], extent)
+    return shape
+
+
+def _keeps(extent: Int, other: Int) -> Int:
+    """Whether an axis is not stretched when it meets another."""
+    return extent.equals(other).usually("an axis of length 1 is broadcast") | ~extent.equals(1)
+
+
+def broadcast_to(operand: Elements, shape: Sequence[Int]) -> Elements:
+    markers = operand.markers
+    if len(operand.shape) > len(shape):
+        raise markers.unsupported("an array is assigned to one of fewer dimensions")
+    moves = []
+    for extent, target in zip(operand.shape, shape[len(shape) - len(operand.shape) :], strict=True):
+        if extent is target or extent.constant == 1:
+            moves.append(markers.int(int(extent is target)) > 0)
+        else:
+            moves.append(extent.equals(target).usually("an axis of length 1 is broadcast"))
+            markers.trap_if(~moves[-1] & ~extent.equals(1))
+
+    def element(position: Sequence[Int]) -> Any:
+        own = position[len(position) - len(moves) :]
+        return operand.read([moving.choose(k, 0) for moving, k in zip(moves, own, strict=True)])
+
+    return Lazy(markers, operand.dtype, shape, element, [operand])

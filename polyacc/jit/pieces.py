@@ -1,0 +1,166 @@
+"""A function's control flow as chains of source statements, each with one way in and one way out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from numba.core import analysis, ir, ir_utils, types
+
+from ..scop.flow import Flow
+from .lowering.function import raising_blocks, user_name
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One or more consecutive statements. Apart from raising, they always continue at `exit`."""
+
+    entry: int
+    blocks: frozenset[int]
+    exit: int
+
+    def __add__(self, following: Piece) -> Piece:
+        return Piece(self.entry, self.blocks | following.blocks, following.exit)
+
+
+def retarget(block: Any, old: int, new: int) -> None:
+    end = block.terminator
+    if isinstance(end, ir.Jump) and end.target == old:
+        block.body[-1] = ir.Jump(new, end.loc)
+    elif isinstance(end, ir.Branch):
+        labels = (new if label == old else label for label in (end.truebr, end.falsebr))
+        block.body[-1] = ir.Branch(end.cond, *labels, end.loc)
+
+
+def new_label(blocks: dict[int, Any]) -> int:
+    return max(blocks) + 1
+
+
+def liveness(blocks: dict[int, Any]) -> dict[int, set[str]]:
+    """The variables that are live at the start of each block."""
+    uses = analysis.compute_use_defs(blocks)
+    live = {label: set(uses.usemap[label]) for label in blocks}
+    flow, changed = control_flow(blocks), True
+    while changed:
+        changed = False
+        for label in reversed(flow.order):
+            size = len(live[label])
+            for target in flow.successors[label]:
+                live[label] |= live[target] - uses.defmap[label]
+            changed |= len(live[label]) != size
+    return live
+
+
+def control_flow(blocks: dict[int, Any]) -> Flow[int]:
+    return Flow(min(blocks), {label: block.terminator.get_targets() for label, block in blocks.items()})
+
+
+def split_statements(blocks: dict[int, Any], typemap: Any) -> dict[int, Any]:
+    """A copy of the blocks, cut wherever no intermediate value of an expression is pending."""
+    split = merge_blocks({label: block.copy() for label, block in blocks.items()})
+    live = liveness(split)
+    for label in list(split):
+        block = split[label]
+        pending = set().union(*(live[target] for target in block.terminator.get_targets()))
+        is_header = any(block.find_exprs("iternext"))
+        for position in range(len(block.body) - 1, 0, -1):
+            statement = block.body[position]
+            used = [variable.name for variable in statement.list_vars()]
+            if isinstance(statement, ir.Assign):
+                used.remove(statement.target.name)
+                pending.discard(statement.target.name)
+            pending.update(used)
+            if not is_header and not any(_is_intermediate(name, typemap) for name in pending):
+                rest = ir.Block(block.scope, statement.loc)
+                rest.body, block.body = block.body[position:], block.body[:position]
+                block.append(ir.Jump(following := new_label(split), statement.loc))
+                split[following] = rest
+    return split
+
+
+def _is_intermediate(name: str, typemap: Any) -> bool:
+    return not user_name(name) and not isinstance(typemap[name], types.IteratorType)
+
+
+def merge_blocks(blocks: dict[int, Any]) -> dict[int, Any]:
+    """Join the blocks that only follow one another, and number the blocks in the order in which numba is to lower them."""
+    flow = control_flow(blocks)
+    merged = {label: blocks[label] for label in flow.order}
+    for label in flow.order:
+        while label in merged and isinstance(end := merged[label].terminator, ir.Jump):
+            if len(flow.predecessors[end.target]) > 1:
+                break
+            merged[label].body[-1:] = merged.pop(end.target).body
+    numbers = {label: k for k, label in enumerate(merged)}
+    for block in merged.values():
+        if isinstance(end := block.terminator, ir.Jump):
+            block.body[-1] = ir.Jump(numbers[end.target], end.loc)
+        elif isinstance(end, ir.Branch):
+            block.body[-1] = ir.Branch(end.cond, numbers[end.truebr], numbers[end.falsebr], end.loc)
+    ir_utils._the_max_label.update(len(numbers))
+    return {numbers[label]: block for label, block in merged.items()}
+
+
+class Structure:
+    def __init__(self, blocks: dict[int, Any], typemap: Any) -> None:
+        self.blocks = blocks
+        self.flow = control_flow(blocks)
+        self.live = liveness(blocks)
+        self.raising = raising_blocks(blocks)
+        self._typemap = typemap
+
+    def statements(self, piece: Piece) -> Iterator[Any]:
+        for label in sorted(piece.blocks, key=self.flow.rank.__getitem__):
+            yield from self.blocks[label].body
+
+    def loops(self, piece: Piece) -> list[int]:
+        return [header for header in self.flow.loops if header in piece.blocks]
+
+    def chains(self, within: frozenset[int], first: int) -> Iterator[list[Piece]]:
+        """The longest chains of pieces that start after `first` among the blocks `within`."""
+        covered = {first, *self.raising}
+        for label in self.flow.order:
+            chain: list[Piece] = []
+            while label in within and label not in covered and (piece := self._piece(label, within)):
+                if chain and not set(self.flow.predecessors[label]) <= chain[-1].blocks | piece.blocks:
+                    break
+                chain.append(piece)
+                covered |= piece.blocks
+                label = piece.exit
+            if chain:
+                yield chain
+
+    def _is_between_statements(self, label: int, arriving_from: set[int]) -> bool:
+        """No temporary is live there, except the iterators of loops that are already running."""
+        temporaries = [name for name in self.live[label] if not user_name(name)]
+        running = [
+            header
+            for header, loop in self.flow.loops.items()
+            if label in loop and any(self.blocks[header].find_exprs("iternext"))
+            if header != label or not loop.isdisjoint(arriving_from) and header not in arriving_from
+        ]
+        return len(temporaries) <= len(running) and not any(_is_intermediate(n, self._typemap) for n in temporaries)
+
+    def _piece(self, entry: int, within: frozenset[int]) -> Piece | None:
+        """Take in blocks, each loop as a whole, until all ways meet at the start of a statement."""
+        if not self._is_between_statements(entry, set()):
+            return None
+        inside: set[int] = set()
+        taken = entry
+        while True:
+            inside |= self.flow.loops.get(taken, {taken})
+            targets = {t for label in inside for t in self.flow.successors[label]} - inside - self.raising
+            if any(isinstance(self.blocks[label].terminator, ir.Return) for label in inside) or not targets:
+                return None
+            if len(targets) == 1 and self._is_between_statements(only := min(targets), inside):
+                return Piece(entry, frozenset(inside), only)
+            ready = [
+                label
+                for label in targets & within
+                if set(self.flow.predecessors[label]) <= inside | self.flow.loops.get(label, set())
+                and self.flow.rank[label] > self.flow.rank[entry]
+            ]
+            if not ready:
+                return None
+            taken = min(ready, key=self.flow.rank.__getitem__)

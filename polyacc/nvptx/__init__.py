@@ -1,0 +1,1 @@
+"""Kernels for NVIDIA GPUs: primitives, libdevice and PTX."""

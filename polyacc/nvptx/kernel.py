@@ -1,0 +1,51 @@
+"""The primitives of a kernel, as NVPTX has them."""
+
+from ..codegen.kernel import KernelWriter
+from ..codegen.steps import in_memory
+from ..ppcg.plan import Memory
+from ..scop.expr import FLOATS, bits
+
+
+class PtxKernelWriter(KernelWriter):
+    global_pointer = "ptr addrspace(1)"
+
+    def library_function(self, name: str) -> str:
+        return f"__nv_{name}"
+
+    def coordinate(self, kind: str, axis: int) -> str:
+        register = f"llvm.nvvm.read.ptx.sreg.{'tid' if kind == 'thread' else 'ctaid'}.{'xyz'[axis]}"
+        value = self.function.call("i32", register)
+        extent = (self.kernel.block if kind == "thread" else self.kernel.grid)[axis]
+        if extent.op == "const":
+            self.function.call("void", "llvm.assume", f"i1 {self.function.let(f'icmp ult i32 {value}, {extent.value}')}")
+        return self.function.let(f"zext i32 {value} to i64")
+
+    def shared(self, memory: Memory) -> str:
+        name = f"@{self.kernel.name}{self.function.name('_shared')}"
+        type = f"[{memory.size.value} x {in_memory(memory.type)}]"
+        self.function.module.add(f"{name} = internal addrspace(3) global {type} undef, align 16")
+        return f"ptr addrspace(3) {name}"
+
+    def barrier(self) -> None:
+        self.function.call("void", "llvm.nvvm.barrier0")
+
+    def fence(self) -> None:
+        self.function.do('call void asm sideeffect "fence.acq_rel.gpu;", "~{memory}"()')
+
+    def shuffle(self, type: str, value: str, mask: str) -> str:
+        let, integer = self.function.let, f"i{bits(type)}"
+        value = let(f"bitcast {type} {value} to {integer}") if type in FLOATS else value
+        wide = value if integer == "i64" else let(f"zext {integer} {value} to i64")
+        mask, result = let(f"trunc i64 {mask} to i32"), "0"
+        for shift in range(0, bits(type), 32):
+            half = let(f"trunc i64 {let(f'lshr i64 {wide}, {shift}')} to i32")
+            theirs = self.function.call("i32", "llvm.nvvm.shfl.sync.bfly.i32", "i32 -1", f"i32 {half}", f"i32 {mask}", "i32 31")
+            placed = let(f"shl i64 {let(f'zext i32 {theirs} to i64')}, {shift}")
+            result = let(f"or i64 {result}, {placed}")
+        result = result if integer == "i64" else let(f"trunc i64 {result} to {integer}")
+        return let(f"bitcast {integer} {result} to {type}") if type in FLOATS else result
+
+    def define(self, parameters: list[tuple[str, str]]) -> None:
+        self.function.do("ret void")
+        bound = f'"nvvm.maxntid"="{self.kernel.most_threads}"'
+        self.function.define(f"ptx_kernel void @{self.kernel.name}({', '.join(map(' '.join, parameters))}) convergent {bound}")

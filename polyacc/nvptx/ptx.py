@@ -1,0 +1,46 @@
+"""From the kernels' LLVM IR to PTX."""
+
+from functools import cache
+from importlib.util import find_spec
+from os import environ
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from ..codegen import native
+from ..scop.rejection import Unsupported
+
+ARCHITECTURES = (70, 72, 75, 80, 86, 87, 89, 90)
+"""Those that we ask LLVM for. The driver compiles the newest one's PTX for any later chip."""
+
+
+def emit_ptx(text: str, kernels: list[str], architecture: int) -> str:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    known = max(each for each in ARCHITECTURES if each <= architecture)
+    machine = llvm.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(cpu=f"sm_{known}", features="+ptx78", opt=3)
+    module = native.parse(text, machine)
+    if "@__nv_" in text:
+        library = llvm.parse_bitcode(_libdevice())
+        library.triple, library.data_layout = module.triple, module.data_layout
+        module.link_in(library)
+        for function in module.functions:
+            if not function.is_declaration and function.name not in kernels:
+                function.linkage = "internal"
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    native.optimise(module, machine, 3)
+    return str(machine.emit_assembly(module))
+
+
+@cache
+def _libdevice() -> bytes:
+    """From NVIDIA's wheel, or else from an installed toolkit."""
+    wheels = find_spec("nvidia")
+    roots = [*(wheels.submodule_search_locations or () if wheels else ()), environ.get("CUDA_HOME"), "/usr/local/cuda"]
+    for root in map(Path, filter(None, roots)):
+        for path in (*sorted(root.glob("*/nvvm/libdevice/libdevice.10.bc"), reverse=True), root / "nvvm/libdevice/libdevice.10.bc"):
+            if path.exists():
+                return path.read_bytes()
+    raise Unsupported("its mathematical functions need libdevice, which `pip install nvidia-nvvm` provides")

@@ -1,0 +1,65 @@
+"""The stages of the compiler, in order."""
+
+from .binary import Binary, KernelInfo, Target
+from .codegen import native
+from .codegen.emulation import EmulatedKernelWriter, write_launcher
+from .codegen.host import DeviceHostWriter, temporaries, write_probe
+from .codegen.text import Module
+from .cpu.mapping import map_to_cpu
+from .cpu.program import CpuHostWriter, TaskWriter
+from .nvptx.kernel import PtxKernelWriter
+from .nvptx.ptx import emit_ptx
+from .ppcg.freedom import Freedom
+from .ppcg.gpu import map_to_gpu
+from .ppcg.mapping import make_plan
+from .ppcg.plan import Plan
+from .ppcg.printing import format_plan
+from .ppcg.privatize import privatize
+from .ppcg.scheduler import schedule
+from .ppcg.screening import screen
+from .scop.extract import extract
+from .scop.interface import Source, Variant
+from .scop.model import Scop
+
+
+def model(source: Source, variant: Variant, exact: bool) -> Scop:
+    """The quick stages, which decide whether a region is worth trying. Raises `Unsupported`."""
+    freedom = Freedom(exact, atomics=True)
+    return screen(privatize(extract(source, variant), freedom), freedom, variant.doubts)
+
+
+def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool = True) -> Binary:
+    """The slow stages, which the compile worker runs. Raises `Unsupported`."""
+    on_cpu = target.kind == "cpu"
+    scheduled = schedule(scop, Freedom(target.exact, atomics=not on_cpu), keep_scratch_local=on_cpu, use_isl=use_isl)
+    plan = make_plan(scheduled, map_to_cpu if on_cpu else map_to_gpu, first_kernel)
+    return translate(plan, target, format_plan(scheduled, plan))
+
+
+def translate(plan: Plan, target: Target, listing: str) -> Binary:
+    host = Module()
+    kernels = Module() if target.kind == "cuda" else host
+    writer = {"cuda": PtxKernelWriter, "emulate": EmulatedKernelWriter, "cpu": TaskWriter}[target.kind]
+    signatures = {kernel: writer(kernels, plan, kernel, fuse=not target.exact).write() for kernel in plan.kernels}
+    llvm = str(kernels)
+    (CpuHostWriter if target.kind == "cpu" else DeviceHostWriter)(host, plan, signatures).write()
+    write_probe(host, plan)
+    if target.kind == "emulate":
+        write_launcher(host)
+    names = [kernel.name for kernel in plan.kernels]
+    return Binary(
+        target=target,
+        interface=plan.interface,
+        assumptions=plan.assumptions,
+        transfers=plan.transfers,
+        temporaries=len(temporaries(plan)),
+        computed_outputs=tuple(k for k, value in enumerate(plan.outputs) if value is None),
+        may_trap=plan.may_trap,
+        needs_status=plan.may_trap or any(memory.space == "status" for memory in plan.memories.values()),
+        kernels=tuple(KernelInfo(k.name, k.line, k.summary, k.grid, k.block) for k in plan.kernels if k.summary),
+        loops=plan.loops,
+        code=native.host_object(str(host), {"cuda": 1, "emulate": 1, "cpu": 3}[target.kind], target.kind == "cpu"),
+        ptx=emit_ptx(llvm, names, target.architecture) if target.kind == "cuda" else "",
+        llvm=llvm,
+        listing=listing,
+    )

@@ -1,0 +1,1 @@
+"""Scheduling, and mapping onto kernels."""

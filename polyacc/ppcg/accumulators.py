@@ -1,0 +1,171 @@
+"""Partial results of reductions, and how threads, warps and blocks combine them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from ..scop.effects import Load, Trap
+from ..scop.expr import FALSE, TRUE, ZERO, Expr, all_of, const, lift, make, minimum, select
+from ..scop.reductions import Reduction, combine, identity
+from .plan import Atomic, Barrier, Fence, If, Loop, Memory, Shuffle, Step, load, store, when
+from .workspace import Workspace
+
+State = Sequence[Expr]
+WARP = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Accumulator:
+    """One thread's share of a reduction.
+
+    The state of a selection is its values, then the source's loop indices at which they arose (which
+    settles ties as the source would), then whether there were any values at all.
+    """
+
+    space: Workspace
+    reduction: Reduction
+    position: tuple[Expr, ...]
+    present: Expr
+    """Whether any instance contributes. If none does, the cell may not even exist."""
+    cells: tuple[str, ...]
+
+    @staticmethod
+    def new(space: Workspace, reduction: Reduction, position: Sequence[Expr], present: Expr) -> Accumulator:
+        blank = Accumulator(space, reduction, tuple(position), present, ())
+        return replace(blank, cells=tuple(space.stack(part.type) for part in blank._empty))
+
+    @property
+    def _selects(self) -> bool:
+        return self.reduction.op == "select"
+
+    @property
+    def _empty(self) -> State:
+        values = [update.value for update in self.reduction.updates]
+        if not self._selects:
+            return [identity(self.reduction.op, values[0].type)]
+        return [*(const(0, part.type) for part in (*values, *self.position)), FALSE]
+
+    def _merged(self, ours: State, theirs: State) -> State:
+        if not self._selects:
+            return [combine(self.reduction.op, ours[0], theirs[0])]
+        count, later = len(self.reduction.updates), FALSE
+        for mine, other in reversed(list(zip(ours[count:-1], theirs[count:-1], strict=True))):
+            later = (other > mine) | (other.equals(mine) & later)
+        wins = select(later, self.reduction.beats(theirs[0], ours[0]), ~self.reduction.beats(ours[0], theirs[0]))
+        take = theirs[-1] & (~ours[-1] | wins)
+        return [select(take, other, mine) for mine, other in zip(ours, theirs, strict=True)]
+
+    def _read(self, memories: Sequence[str], offset: Expr) -> tuple[list[Step], State]:
+        state = [self.space.var(part.type) for part in self._empty]
+        return [load(memory, offset, part) for memory, part in zip(memories, state, strict=True)], state
+
+    def _write(self, memories: Sequence[str], offset: Expr, state: State) -> list[Step]:
+        return [store(memory, offset, part) for memory, part in zip(memories, state, strict=True)]
+
+    def _absorb(self, other: State) -> list[Step]:
+        loads, state = self._read(self.cells, ZERO)
+        return [*loads, *self._write(self.cells, ZERO, self._merged(state, other))]
+
+    def clear(self) -> list[Step]:
+        return self._write(self.cells, ZERO, self._empty)
+
+    def contribute(self) -> list[Step]:
+        updates = self.reduction.updates
+        state = [update.value for update in updates] + ([*self.position, TRUE] if self._selects else [])
+        return when(all_of(updates[0].guard), self._absorb(state))
+
+    def save(self, memories: Sequence[str], offset: Expr) -> list[Step]:
+        loads, state = self._read(self.cells, ZERO)
+        return [*loads, *self._write(memories, offset, state)]
+
+    def absorb(self, memories: Sequence[str], offset: Expr) -> list[Step]:
+        loads, state = self._read(memories, offset)
+        return [*loads, *self._absorb(state)]
+
+    def memories(self, make_one: Callable[[int, str], str]) -> list[str]:
+        return [make_one(k, part.type) for k, part in enumerate(self._empty)]
+
+    def commit(self) -> list[Step]:
+        """Fold the partial result into the reduction's own cells."""
+        loads, state = self._read(self.cells, ZERO)
+        first = self.reduction.updates[0]
+        old = self.space.var(first.value.type)
+        fetch = Load((), first.line, first.array, first.subscripts, old, first.in_bounds)
+        if not self._selects:
+            update = replace(first, guard=(), value=combine(self.reduction.op, old, state[0]))
+            return when(self.present, [*loads, fetch, update])
+        wins = self.reduction.beats(state[0], old)
+        updates = [replace(u, guard=(), value=value) for u, value in zip(self.reduction.updates, state, strict=False)]
+        return [*loads, *when(state[-1], [*([fetch] if wins is not TRUE else []), *when(wins, updates)])]
+
+    def _butterfly(self, levels: Expr) -> Step:
+        level = self.space.index()
+        loads, state = self._read(self.cells, ZERO)
+        theirs = [self.space.var(part.type) for part in state]
+        mask = make("shl", "i64", const(1), level)
+        shuffles = [Shuffle(other, mine, mask) for mine, other in zip(state, theirs, strict=True)]
+        body = (*loads, *shuffles, *self._write(self.cells, ZERO, self._merged(state, theirs)))
+        return Loop(level, ZERO, levels, body, hint="unroll" if levels.op == "const" else "")
+
+    def gather_neighbours(self, thread: Expr, levels: Expr, most_threads: int) -> list[Step]:
+        """Leave in the first of each `2 ** levels` consecutive threads the result of them all."""
+        scratch = self.memories(lambda k, type: self.space.scratch(k, type, most_threads // WARP))
+        lane, warp = _low_bits(thread, lift(5)), make("lshr", "i64", thread, const(5))
+        warps = make("shl", "i64", const(1), levels - 5)
+        across_warps = [
+            *when(lane.equals(0), self.save(scratch, warp)),
+            Barrier(),
+            *self.clear(),
+            *when(lane < warps, self.absorb(scratch, warp - _low_bits(warp, levels - 5) + lane)),
+            Barrier(),
+            self._butterfly(levels - 5),
+        ]
+        return [self._butterfly(minimum(levels, 5)), *when(levels > 5, across_warps)]
+
+    def gather_strided(self, thread: Expr, stride: Expr, count: Expr, most_threads: int) -> list[Step]:
+        """Leave in each of the first `stride` threads the result of the `count` threads that are `stride` apart."""
+        scratch = self.memories(lambda k, type: self.space.scratch(k, type, most_threads))
+        other = self.space.index()
+        combining = Loop(other, const(1), count, tuple(self.absorb(scratch, thread + other * stride)))
+        return when(count > 1, [*self.save(scratch, thread), Barrier(), *when(thread < stride, [combining]), Barrier()])
+
+
+def _low_bits(value: Expr, count: Expr) -> Expr:
+    return value & (make("shl", "i64", const(1), count) - 1)
+
+
+def atomically(reduction: Reduction) -> list[Step]:
+    """One contribution, made straight to memory."""
+    (update,) = reduction.updates
+    atomic = Atomic(reduction.op, update.array, update.subscripts, update.value)
+    checked = If(all_of(update.in_bounds), (atomic,), (Trap((), update.line),)) if update.in_bounds else atomic
+    return when(all_of(update.guard), [checked])
+
+
+def gather_grid(
+    accumulators: Sequence[Accumulator], thread: Expr, levels: Expr, block: Expr, blocks: Expr, most_threads: int, most_blocks: int
+) -> list[Step]:
+    """Combine the results of all the threads of a launch, in an order that does not vary from run to run.
+
+    Each block stores its result and takes a ticket. The block with the last ticket combines them.
+    """
+    space = accumulators[0].space
+    partials = {
+        accumulator: accumulator.memories(lambda _, type: space.lasting(Memory("global", type, const(most_blocks), volatile=True)))
+        for accumulator in accumulators
+    }
+    ticket, seen, other = space.var("i32"), space.var("i32"), space.index()
+    announcement, leader = space.shared("i32", 1), thread.equals(0)
+    steps: list[Step] = []
+    finishing: list[Step] = [Fence()]
+    for accumulator, memories in partials.items():
+        steps += accumulator.gather_neighbours(thread, levels, most_threads)
+        steps += when(leader, accumulator.save(memories, block))
+        threads = make("shl", "i64", const(1), levels)
+        finishing += [*accumulator.clear(), Loop(other, thread, blocks, tuple(accumulator.absorb(memories, other)), threads)]
+        finishing += [*accumulator.gather_neighbours(thread, levels, most_threads), *when(leader, accumulator.commit())]
+    counter = space.counter()
+    steps += when(leader, [Fence(), Atomic("add", counter, (ZERO,), const(1, "i32"), ticket), Fence(), store(announcement, 0, ticket)])
+    finishing += when(leader, [store(counter, 0, const(0, "i32"))])
+    return [*steps, Barrier(), load(announcement, 0, seen), *when(make("sext", "i64", seen).equals(blocks - 1), finishing)]

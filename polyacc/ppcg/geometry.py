@@ -1,0 +1,42 @@
+"""Shapes of grids and blocks, as functions of the sizes of a launch."""
+
+from collections.abc import Iterable, Sequence
+
+from ..scop.expr import ONE, Expr, const, make, product, total
+from .mapping import Launch
+from .plan import Let, Step
+from .scan import Range
+from .strides import contiguity
+
+MULTIPROCESSORS = 132
+"""What launches are sized to fill. A smaller chip takes more turns over the same blocks."""
+
+MOST_BLOCKS = (2**31 - 1, 65535, 65535)
+
+
+def power_of_two(exponent: Expr) -> Expr:
+    return make("shl", "i64", ONE, exponent)
+
+
+def log2_ceil(value: Expr, most: int) -> Expr:
+    return total(make("zext", "i64", value > const(1 << k)) for k in range(most))
+
+
+def by_contiguity(launch: Launch) -> list[Range]:
+    """The axes, first the one along which neighbouring threads should lie."""
+    arrays = launch.space.scop.arrays
+    names = sorted(reversed(launch.axes), key=lambda name: -contiguity(launch.members, name, arrays))
+    return [launch.axes[name] for name in names]
+
+
+def count_of(axes: Iterable[Range]) -> Expr:
+    return product(axis.extent for axis in axes)
+
+
+def unflatten(flat: Expr, axes: Sequence[Range]) -> list[Step]:
+    """Bind the axes, the first of them fastest, from one number below the product of their extents."""
+    steps: list[Step] = []
+    for axis in axes[:-1]:
+        steps.append(Let(axis.index, axis.start + make("urem", "i64", flat, axis.extent)))
+        flat = make("udiv", "i64", flat, axis.extent)
+    return [*steps, *(Let(axis.index, axis.start + flat) for axis in axes[-1:])]

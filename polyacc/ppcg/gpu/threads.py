@@ -1,0 +1,74 @@
+"""One thread for each point."""
+
+from ...scop.expr import BYTES, ONE, ZERO, Expr, ceil_div, const, maximum, minimum, product, total
+from ..accumulators import gather_grid
+from ..freedom import is_fixed
+from ..mapping import Launch
+from ..nesting import nests_in
+from ..plan import BLOCK, THREAD, Kernel, Loop, Step
+from ..serial import Place, serial
+from ..geometry import MOST_BLOCKS, MULTIPROCESSORS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
+
+_LEVELS = 8
+"""A full block has 2 ** 8 threads."""
+_RESIDENT_BLOCKS = 8 * MULTIPROCESSORS
+_SLAB_BYTES = 1 << 30
+
+
+def map_to_threads(launch: Launch) -> Kernel:
+    """The block's shape follows the extents at each launch, and threads stride over what the grid cannot cover."""
+    space, body, axes = launch.space, launch.body, by_contiguity(launch)
+    groups = [group for group in (axes[:1], axes[1:2], axes[2:]) if group]
+    extents = [count_of(group) for group in groups] + [ONE] * (3 - len(groups))
+    levels = const(_LEVELS if axes else 0)
+    if axes and any(nests_in(body.parts)):  # few long threads do better spread over all the multiprocessors
+        levels = maximum(log2_ceil(product(extents) // (2 * MULTIPROCESSORS), _LEVELS), 5)
+    block = _block_shape(extents, levels)
+    slabs = [name for name in space.private if not space.fits_stack(name)]
+    most = const(_RESIDENT_BLOCKS) if body.shared else None
+    if slabs:
+        per_block = total(product(space.private[name]) * (BYTES[space.scop.arrays[name].type] << _LEVELS) for name in slabs)
+        most = maximum(minimum(const(_SLAB_BYTES) // maximum(per_block, 1), _RESIDENT_BLOCKS), 1)
+    grid = _grid_shape(extents, block, most)
+    thread, number = _flat(THREAD, block), _flat(BLOCK, grid)
+    for name in space.private:
+        if most and name in slabs:
+            threads = product(block)
+            space.put_in_slabs(name, number * threads + thread, product(grid) * threads, most * (1 << _LEVELS), True)
+        else:
+            space.put_on_stack(name)
+
+    reductions = {original: r for member in launch.members for original, r in member.reductions.items()}
+    gathered = [r for r in body.shared if all(is_fixed(update, set(body.time)) for update in reductions[r].updates)]
+    accumulators, place = Place(space, launch.scanner, dict.fromkeys(body.shared)).accumulating(body.parts, gathered)
+    steps: list[Step] = serial(body.parts, place.at(launch.inside(body.axes)))
+    for k, group in enumerate(groups):
+        flat = space.index()
+        start, step = BLOCK[k] * block[k] + THREAD[k], grid[k] * block[k]
+        steps = [Loop(flat, start, extents[k], (*unflatten(flat, group), *steps), step, "" if body.shared and not k else "rolled")]
+    if accumulators:
+        steps = [step for accumulator in accumulators for step in accumulator.clear()] + steps
+        steps += gather_grid(accumulators, thread, levels, number, product(grid), 1 << _LEVELS, _RESIDENT_BLOCKS)
+    summary = "one thread for each point" if axes else "a single thread"
+    summary += ", reduced across the grid" * bool(accumulators) + ", with atomics" * (len(body.shared) > len(gathered))
+    return Kernel(space.name, launch.line, summary, grid, block, 1 << _LEVELS, space.memories, space.finish(steps))
+
+
+def _block_shape(extents: list[Expr], levels: Expr) -> tuple[Expr, Expr, Expr]:
+    """A warp lies along x if it can. The other threads go to y and z as far as those reach, and the rest to x."""
+    spare = levels - minimum(log2_ceil(extents[0], 5), levels)
+    y = minimum(log2_ceil(extents[1], _LEVELS), spare) if extents[1] is not ONE else ZERO
+    z = minimum(log2_ceil(extents[2], 6), spare - y) if extents[2] is not ONE else ZERO
+    return power_of_two(levels - y - z), power_of_two(y), power_of_two(z)
+
+
+def _grid_shape(extents: list[Expr], block: tuple[Expr, ...], most: Expr | None) -> tuple[Expr, Expr, Expr]:
+    grid = []
+    for extent, threads, limit in zip(extents, block, MOST_BLOCKS, strict=True):
+        grid.append(ONE if extent is ONE else minimum(ceil_div(extent, threads), most or limit))
+        most = most and most // grid[-1]
+    return grid[0], grid[1], grid[2]
+
+
+def _flat(position: tuple[Expr, ...], shape: tuple[Expr, ...]) -> Expr:
+    return total(position[k] * product(shape[:k]) for k in range(3) if shape[k] is not ONE)

@@ -1,0 +1,52 @@
+"""The parts of a statement that are the same for a whole row or column of points."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from ..scop.effects import Effect, Load, operands, prune, uses
+from ..scop.expr import Expr, maximal
+from .nesting import Instance
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """A value that can be computed once and kept for all the points that use it, such as `alpha * A[i, k]`."""
+
+    instance: Instance
+    value: Expr
+    loads: tuple[Effect, ...]
+    indices: frozenset[str]
+    """The indices that it depends on."""
+
+
+def dependence_of_loads(body: Sequence[Effect], changing: Collection[str]) -> dict[str, frozenset[str]]:
+    """For the result of each load that may be done early, the indices that it depends on."""
+    found: dict[str, frozenset[str]] = {}
+    defined = {name for effect in body if isinstance(effect, Load) for name in effect.result.free}
+    for effect in body:
+        if isinstance(effect, Load) and not effect.in_bounds and effect.array not in changing:
+            names = uses([effect])
+            if all(name in found or (name[0] in "hpi" and name not in defined) for name in names):
+                found[effect.result.value] = frozenset().union(*(found.get(name, {name}) for name in names))
+    return found
+
+
+def find_operands(instance: Instance, changing: Collection[str], axes: Sequence[str]) -> list[Operand]:
+    """The largest values that come from memory and do not depend on all of `axes`."""
+    loads = dependence_of_loads(instance.body, changing)
+
+    def indices(value: Expr) -> frozenset[str]:
+        return frozenset().union(*(loads.get(name, {name}) for name in value.free))
+
+    def is_operand(value: Expr) -> bool:
+        known = indices(value)
+        return not value.free.isdisjoint(loads) and all(name[0] in "hpi" for name in known) and not known >= set(axes)
+
+    def operand(value: Expr) -> Operand:
+        needed = prune([effect for effect in instance.body if isinstance(effect, Load)], set(value.free))
+        return Operand(instance, value, needed, indices(value))
+
+    consumers = [e for e in instance.body if not (isinstance(e, Load) and is_operand(e.result))]
+    return [operand(value) for value in maximal(operands(consumers), is_operand)]

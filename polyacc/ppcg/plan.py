@@ -1,0 +1,171 @@
+"""A plan: a host program and its kernels, as structured code with nothing polyhedral left in it.
+
+Loads and stores have one subscript, an offset into a `Memory`. A var or an index can be used
+by the steps that follow its definition in the same list, and by all that is nested in them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from ..scop.interface import Assumption
+from ..scop.effects import Effect, Load, Store
+from ..scop.expr import FALSE, ONE, TRUE, Expr, index, lift
+from ..scop.interface import Buffer, Interface
+
+THREAD = tuple(index(f"thread.{axis}") for axis in "xyz")
+BLOCK = tuple(index(f"block.{axis}") for axis in "xyz")
+Triple = tuple[Expr, Expr, Expr]
+
+STATUS = "status"
+"""The memory that holds the end of the frame: the trap flag, the outputs, and then a counter that starts at 0."""
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    space: Literal["argument", "status", "global", "shared", "stack"]
+    """The first three outlive a kernel. `shared` belongs to a block and `stack` to a thread."""
+    type: str
+    size: Expr = ONE
+    buffer: Buffer | None = None
+    word: int = 0
+    """Where in `STATUS` it lies."""
+    volatile: bool = False
+    """Whether other blocks write it while the kernel runs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Let:
+    name: Expr
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    index: Expr
+    start: Expr
+    stop: Expr
+    body: tuple[Step, ...]
+    step: Expr = ONE
+    hint: Literal["", "unroll", "rolled", "reassociate"] = ""
+    """With `reassociate`, the sums and products that run through the loop may be regrouped."""
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    condition: Expr
+    body: tuple[Step, ...]
+    otherwise: tuple[Step, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Atomic:
+    """`array[offset] = op(array[offset], value)` in one piece. `result` gets the old value."""
+
+    op: str
+    array: str
+    subscripts: tuple[Expr, ...]
+    value: Expr
+    result: Expr | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Barrier:
+    """All the threads of the block wait for one another."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fence:
+    """Other blocks see the thread's earlier accesses before its later ones."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shuffle:
+    """`result` is `value` as the thread has it whose place in the warp is ours xor `mask`. The whole block takes part."""
+
+    result: Expr
+    value: Expr
+    mask: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """As a step of the host program, one launch. On the CPU a block is a task for one thread."""
+
+    name: str
+    line: int
+    summary: str
+    grid: Triple
+    block: Triple
+    most_threads: int
+    memories: Mapping[str, Memory]
+    """Those that live no longer than the kernel."""
+    body: tuple[Step, ...]
+    worth_threads: Expr = TRUE
+
+
+Step = Effect | Let | Loop | If | Atomic | Barrier | Fence | Shuffle | Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Transfer:
+    buffer: Buffer
+    upload: Expr
+    """When the device needs the old contents."""
+    written: bool
+
+
+@dataclass(frozen=True, eq=False)
+class LoopNote:
+    """What became of one of the user's loops."""
+
+    line: int
+    name: str
+    kernel: str
+    role: Literal["parallel", "reduction", "host", "sequential"]
+    reason: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    interface: Interface
+    assumptions: tuple[Assumption, ...]
+    transfers: tuple[Transfer, ...]
+    memories: Mapping[str, Memory]
+    host: tuple[Step, ...]
+    outputs: tuple[Expr | None, ...]
+    may_trap: bool
+    work: Expr
+    """Roughly how many statement instances run, as a double."""
+    loops: tuple[LoopNote, ...]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [step for step in walk_steps(self.host) if isinstance(step, Kernel)]
+
+
+def walk_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    """The steps and those nested in their loops and branches, but not in kernels."""
+    for step in steps:
+        yield step
+        if isinstance(step, Loop | If):
+            yield from walk_steps(step.body + (step.otherwise if isinstance(step, If) else ()))
+
+
+def when(condition: Expr, steps: Iterable[Step]) -> list[Step]:
+    body = tuple(steps)
+    return list(body) if condition is TRUE or not body else [] if condition is FALSE else [If(condition, body)]
+
+
+def unrolled(name: Expr, count: int, steps: Iterable[Step]) -> Loop:
+    return Loop(name, lift(0), lift(count), tuple(steps), hint="unroll")
+
+
+def load(memory: str, offset: Expr | int, result: Expr, *guard: Expr) -> Load:
+    return Load(tuple(term for term in guard if term is not TRUE), 0, memory, (lift(offset),), result)
+
+
+def store(memory: str, offset: Expr | int, value: Expr, *guard: Expr) -> Store:
+    return Store(tuple(term for term in guard if term is not TRUE), 0, memory, (lift(offset),), value)

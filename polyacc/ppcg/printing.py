@@ -1,0 +1,49 @@
+"""A schedule and its plan as text, for people."""
+
+from collections.abc import Iterable, Iterator
+
+from ..scop.expr import describe
+from ..scop.printing import format_effects
+from .plan import Atomic, Barrier, Fence, If, Kernel, Let, Loop, Plan, Shuffle, Step
+from .schedule import kernels
+from .scheduler import Schedule
+
+
+def format_plan(schedule: Schedule, plan: Plan) -> str:
+    lines = []
+    names = (kernel.name for kernel in plan.kernels if kernel.summary)
+    for (kernel, _), name in zip(kernels(schedule.nodes), names, strict=False):
+        lines.append(f"{name}:")
+        lines += (f"  {m.statement.name}: launch {m.time}, point {m.point}" for m in kernel.members)
+    lines += ["", "host:", *_format_steps(plan.host, "  ")]
+    for code in plan.kernels:
+        lines += ["", f"{code.name} ({code.summary or 'combines the results of the tasks'}):"]
+        lines += (f"  {memory.space} {name}: {memory.type}[{memory.size}]" for name, memory in code.memories.items())
+        lines += _format_steps(code.body, "  ")
+    return "\n".join(lines)
+
+
+def _format_steps(steps: Iterable[Step], indent: str) -> Iterator[str]:
+    for step in steps:
+        match step:
+            case Let():
+                yield f"{indent}{step.name} = {describe(step.value, 4)}"
+            case Loop():
+                bounds = ", ".join(describe(bound, 3) for bound in (step.start, step.stop, step.step))
+                yield f"{indent}for {step.index} in range({bounds}):{'  # ' * bool(step.hint)}{step.hint}"
+                yield from _format_steps(step.body, indent + "  ")
+            case If():
+                yield f"{indent}if {describe(step.condition, 4)}:"
+                yield from _format_steps(step.body, indent + "  ")
+                yield from [f"{indent}else:"] * bool(step.otherwise)
+                yield from _format_steps(step.otherwise, indent + "  ")
+            case Atomic():
+                yield f"{indent}atomic {step.op}({step.array}{list(step.subscripts)}, {step.value})"
+            case Shuffle():
+                yield f"{indent}{step.result} = shuffle({step.value}, {step.mask})"
+            case Barrier() | Fence():
+                yield indent + type(step).__name__.lower()
+            case Kernel():
+                yield f"{indent}launch {step.name}"
+            case _:
+                yield from format_effects([step], indent)

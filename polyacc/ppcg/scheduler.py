@@ -1,0 +1,141 @@
+"""Choose a schedule for a SCoP.
+
+Each nest is scheduled on its own and neighbours are fused afterwards, so the time grows with the
+number of nests and not with its square. A time loop is kept as it is, for the same reason.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ..scop.dependences import Dependence, among, components, dependences, nests
+from ..scop.model import Scop, Statement
+from .affine_scheduler import schedule_with_isl
+from .freedom import Freedom
+from .fusion import fuse
+from .schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, together, violated
+from .splitting import split_at_pivots
+
+_MOST_FOR_ISL = 24
+"""Statements in a nest. A larger one is only distributed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    scop: Scop
+    freedom: Freedom
+    nodes: tuple[Node, ...]
+    dependences: tuple[Dependence, ...]
+    """All those within a nest, and those between nests that share a kernel."""
+
+
+def schedule(scop: Scop, freedom: Freedom, keep_scratch_local: bool = False, use_isl: bool = True) -> Schedule:
+    """With `keep_scratch_local`, a parallel loop is not distributed if that would expand its scratch arrays."""
+    scheduler = _Scheduler(scop, freedom, keep_scratch_local, use_isl)
+    nodes: list[Node] = []
+    for nest in nests(scop.statements):
+        found = dependences(scop, nest)
+        scheduler.found += found
+        nodes += scheduler.nest(nest, found, 0)
+    nodes = fuse(scop, nodes, scheduler.found)
+    live = {member.statement: kernel for kernel, _ in kernels(nodes) for member in kernel.members}
+    result = Schedule(scop, freedom, tuple(nodes), tuple(among(scheduler.found, live)))
+    for dependence, same_launch in violated(nodes, result.dependences):
+        if not (same_launch or dependence.commutes) or not freedom.relaxes(dependence, live[dependence.source].relaxed_from):
+            raise AssertionError(f"the schedule breaks the dependence {dependence.relation}")
+    return result
+
+
+@dataclass
+class _Scheduler:
+    scop: Scop
+    freedom: Freedom
+    keep_scratch_local: bool
+    use_isl: bool
+    found: list[Dependence] = field(default_factory=list)
+
+    def nest(self, nest: list[Statement], found: list[Dependence], depth: int) -> list[Node]:
+        """Schedule statements that share the loop at `depth`. The loops outside it run on the host."""
+        if nest[0].depth == depth:
+            return [Parallel(tuple(Placed.as_written(s, depth) for s in nest), depth)]
+        binding = [d for d in found if not self.freedom.relaxes(d, depth)]
+        if not any(d.level == depth for d in binding):
+            if not any(d.is_carried for d in binding) and len({s.position[:-1] for s in nest}) == 1:
+                return [self._kernel(nest, binding, depth, depth)]
+            if self.keep_scratch_local and self._has_scratch(nest, depth):
+                return [self._kernel(nest, binding, depth, depth)]
+        elif self._is_time_loop(nest, found, binding, depth):
+            parts = (self.nest(part, among(found, part, depth + 1), depth + 1) for part in nests(nest, depth + 1))
+            return [Sequential(tuple(node for part in parts for node in part))]
+        elif split := self._split(nest, binding, depth):
+            return split
+        for gist in (True, False) if self.use_isl and len(nest) <= _MOST_FOR_ISL else ():
+            nodes = schedule_with_isl(nest, binding, depth, gist)
+            if nodes and all(kernel.rank or not gist for kernel, _ in kernels(nodes) if _has_loops(kernel)):
+                if not any(violated(nodes, binding)):
+                    return nodes
+        return self._distribute(nest, binding, depth, depth)
+
+    def _has_scratch(self, nest: Sequence[Statement], depth: int) -> bool:
+        arrays = (self.scop.arrays[access.array] for statement in nest for access in statement.accesses)
+        return any(array.extents and array.scope > depth for array in arrays)
+
+    def _is_time_loop(self, nest: list[Statement], found: list[Dependence], binding: list[Dependence], depth: int) -> bool:
+        """Whether the next loop inwards is parallel as written, and could not be moved outside this one."""
+        deepest = max(statement.depth for statement in nest)
+        heavy = [statement for statement in nest if statement.depth == deepest]
+        cycle = next(c for c in components(nest, ((d.source, d.sink) for d in binding)) if heavy[0] in c)
+        if deepest == depth + 1 or not all(self.freedom.is_parallel(s, nest, found, depth + 1) for s in heavy):
+            return False
+        if not set(heavy) <= set(cycle):
+            return False
+        if all(any(d.level == depth + 1 for d in among(found, [statement])) for statement in heavy):
+            return False  # only reductions: isl may find a better order
+        inside = among(binding, cycle)
+        return not any(_is_uncrossed(inner, inside) for inner in range(depth + 1, min(s.depth for s in cycle)))
+
+    def _split(self, nest: list[Statement], binding: list[Dependence], depth: int) -> list[Node] | None:
+        """Try index-set splitting, with or without this loop on the host."""
+        if any(self.freedom.is_parallel(nest[0], nest, binding, k) for k in range(depth, nest[0].depth)):
+            return None
+        for outer in (depth, depth + 1):
+            if pieces := split_at_pivots(nest, binding, outer):
+                found = among(dependences(self.scop, pieces), pieces, depth)
+                kept = [d for d in found if not self.freedom.relaxes(d, depth)]
+                nodes = self._distribute(pieces, kept, depth, depth)
+                if any(kernel.rank == nest[0].depth - outer for kernel, _ in kernels(nodes)):
+                    self.found += found
+                    return nodes
+        return None
+
+    def _distribute(self, nest: list[Statement], binding: list[Dependence], depth: int, start: int) -> list[Node]:
+        """Allen and Kennedy's method: keep the loops as written, and split them between cycles of dependences."""
+        nodes: list[Node] = []
+        binding = among(binding, nest, depth)
+        for cycle in components(nest, ((d.source, d.sink) for d in binding)):
+            inside = among(binding, cycle)
+            if not any(d.level == depth for d in inside):
+                nodes.append(self._kernel(cycle, inside, depth, start))
+                continue
+            body = self._distribute(cycle, inside, depth + 1, start)
+            if any(kernel.rank for kernel, _ in kernels(body)):
+                nodes.append(Sequential(tuple(body)))
+            else:
+                nodes.append(Parallel(tuple(Placed.as_written(s, depth) for s in cycle), start))
+        return nodes
+
+    def _kernel(self, nest: Sequence[Statement], binding: list[Dependence], depth: int, start: int) -> Parallel:
+        """A kernel whose points are the shared loops that no dependence crosses."""
+        shared = min(nest[0].shared_loops(statement) for statement in nest)
+        parallel = [k for k in range(depth, shared) if _is_uncrossed(k, binding)]
+        return Parallel(tuple(Placed.as_written(statement, depth, parallel) for statement in nest), start)
+
+
+def _is_uncrossed(depth: int, found: Sequence[Dependence]) -> bool:
+    """Whether the index at `depth` is the same at both ends of every dependence."""
+    return all(d.relation.is_subset(together(loops_of(d.source, [depth]), loops_of(d.sink, [depth]))) for d in found)
+
+
+def _has_loops(kernel: Parallel) -> bool:
+    return any(statement.depth > kernel.depth for statement in kernel.statements)

@@ -1,0 +1,64 @@
+"""Refuse, before any scheduling, the nests that no schedule can make parallel.
+
+Doing so early lets the search for regions go on inside and beside them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..scop.assumptions import keeps_size
+from ..scop.interface import Assumption
+from ..scop.dependences import Dependence, among, dependences, nests, union
+from ..scop.effects import While, walk
+from ..scop.model import Scop, Statement
+from ..scop.rejection import Unsupported
+from .freedom import Freedom
+from .reasons import why_sequential
+
+
+def screen(scop: Scop, freedom: Freedom, doubts: frozenset[str] = frozenset()) -> Scop:
+    """Raise `Unsupported` for such a nest, unless an assumption about a run-time distance frees it."""
+    for nest in nests(scop.statements):
+        heaviest = max(map(_weight, nest))
+        suspects = [s for s in nest if s.loops and _weight(s) == heaviest and _is_beyond_skewing(s)]
+        found = dependences(scop, nest) if suspects else []
+        for statement in suspects:
+            if not any(freedom.is_parallel(statement, nest, found, depth) for depth in range(statement.depth)):
+                carried = [d for d in found if d.level == 0 and not freedom.relaxes(d, 0)]
+                scop = _assume_independent(scop, statement, carried, freedom, doubts)
+                found = among(found, nest, 1)
+    return scop
+
+
+def _weight(statement: Statement) -> int:
+    return statement.depth + _has_opaque_loop(statement)
+
+
+def _has_opaque_loop(statement: Statement) -> bool:
+    return any(isinstance(effect, While) and effect.body for effect in walk(statement.body))
+
+
+def _is_beyond_skewing(statement: Statement) -> bool:
+    """A wavefront needs two loops, and writes that move with them in a known way."""
+    moves = (
+        any(s.free for s in a.effect.subscripts) and all(n.startswith("i") for s in a.effect.subscripts for n in s.free)
+        and a.relation.is_single_valued()
+        for a in statement.accesses
+        if a.writes
+    )
+    return statement.depth == 1 or _has_opaque_loop(statement) or not all(moves)
+
+
+def _assume_independent(
+    scop: Scop, statement: Statement, carried: Sequence[Dependence], freedom: Freedom, doubts: frozenset[str]
+) -> Scop:
+    """`a[i + d] = a[i]` is parallel for the values of `d` that make the two ranges equal or disjoint."""
+    line, reason = statement.loops[0].line, why_sequential(scop, carried, freedom)
+    dependent = union(dependence.relation.params() for dependence in carried)
+    doubt = f"{line}: {reason}"
+    if doubt in doubts or not keeps_size(statement.domain, dependent):
+        raise Unsupported(reason, line)
+    context = dependent.complement()
+    assumption = Assumption(scop.from_isl.condition(dependent), reason, line, doubt)
+    context = context.intersect(scop.context) if scop.context else context
+    return replace(scop, assumptions=(*scop.assumptions, assumption), context=context.coalesce())

@@ -1,0 +1,145 @@
+"""The code of one thread: loops in the order of the source, with cells promoted to registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..scop.affine import both
+from ..scop.effects import Effect, Load, Store, accesses, map_accesses
+from ..scop.expr import FALSE, TRUE, ZERO, Expr, const
+from ..scop.reductions import Reduction, without
+from .accumulators import Accumulator, atomically
+from .nesting import Instance, Nest, Part, instances, points_of
+from .plan import Loop, Step, load, store, when
+from .scan import Scanner
+from .workspace import Workspace
+
+Cell = tuple[str, tuple[Expr, ...]]
+"""An array and subscripts."""
+
+
+@dataclass(frozen=True)
+class Register:
+    memory: str
+    slot: Expr
+    dirty: str | None
+    """A flag for whether it was written, if that depends on data."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in a kernel code is being made."""
+
+    space: Workspace
+    scanner: Scanner
+    apart: Mapping[Reduction, Accumulator | None] = field(default_factory=dict)
+    """The reductions that go to an accumulator here, or else to memory by atomics."""
+    registers: Mapping[Cell, Register] = field(default_factory=dict)
+    reassociate: bool = False
+    """Whether to leave it to the vectoriser to regroup innermost reductions."""
+
+    def at(self, scanner: Scanner) -> Place:
+        return replace(self, scanner=scanner)
+
+    def accumulating(self, parts: Sequence[Part], reductions: Iterable[Reduction]) -> tuple[list[Accumulator], Place]:
+        """New accumulators for `reductions`, and the place where they are used."""
+        wanted, made = set(reductions), {}
+        for instance in instances(parts):
+            for original, reduction in instance.reductions.items():
+                if original in wanted:
+                    position = [value for value in instance.indices if not value.free <= self.scanner.names]
+                    made[original] = Accumulator.new(self.space, reduction, position, self.scanner.guard([instance.points])[0])
+        return list(made.values()), replace(self, apart={**self.apart, **made})
+
+
+def serial(parts: Iterable[Part], place: Place) -> list[Step]:
+    steps: list[Step] = []
+    for part in parts:
+        if isinstance(part, Instance):
+            steps += when(place.scanner.guard([part.points])[0], run(part, place))
+            continue
+        bounds, inside = place.scanner.range(part.name, points_of([part]))
+        before, after, inner = promote(part, place.at(place.scanner.guard(points_of([part]))[1]))
+        regroup = place.reassociate and part.kind == "reduction"
+        body = tuple(serial(part.parts, inner.at(inside)))
+        loop = Loop(bounds.index, bounds.start, bounds.stop, body, hint="reassociate" if regroup else "")
+        steps += when(bounds.guard, [*before, loop, *after])
+    return steps
+
+
+def effects_of(instance: Instance, place: Place) -> tuple[Effect, ...]:
+    """The body without the reductions that are done apart."""
+    apart = [reduction for original, reduction in instance.reductions.items() if original in place.apart]
+    return without(instance.body, apart) if apart else instance.body
+
+
+def run(instance: Instance, place: Place) -> list[Step]:
+    """One instance of a statement, whatever its domain."""
+    steps: list[Step] = list(in_registers(effects_of(instance, place), place))
+    for original, reduction in instance.reductions.items():
+        if original in place.apart:
+            accumulator = place.apart[original]
+            steps += accumulator.contribute() if accumulator else atomically(reduction)
+    return steps
+
+
+def in_registers(effects: Iterable[Effect], place: Place) -> tuple[Effect, ...]:
+    def redirect(access: Load | Store) -> Iterator[Effect]:
+        register = place.registers.get((access.array, access.subscripts))
+        yield replace(access, array=register.memory, subscripts=(register.slot,)) if register else access
+        if register and register.dirty and isinstance(access, Store):
+            yield store(register.dirty, register.slot, TRUE, *access.guard)
+
+    return map_accesses(effects, redirect)
+
+
+def promote(nest: Nest, place: Place, slot: Expr = ZERO, slots: int = 1) -> tuple[list[Step], list[Step], Place]:
+    """Keep in registers the cells that a loop updates again and again.
+
+        for k: C[i, j] += f(k)   ->   r = C[i, j]; for k: r += f(k); C[i, j] = r
+
+    Returns the steps before and after the loop, and the place inside it.
+    """
+    bodies = {instance: effects_of(instance, place) for instance in instances([nest])}
+    stores = [access for body in bodies.values() for access in accesses(body) if isinstance(access, Store)]
+    before: list[Step] = []
+    after: list[Step] = []
+    registers = dict(place.registers)
+    for cell in dict.fromkeys((access.array, access.subscripts) for access in stores):
+        array, subscripts = cell
+        users = [i for i, body in bodies.items() if any((a.array, a.subscripts) == cell for a in accesses(body))]
+        if cell in registers or (slots == 1 and place.space.is_on_stack(array)) or not _is_promotable(cell, users, bodies, place):
+            continue
+        own = [access for access in stores if (access.array, access.subscripts) == cell]
+        always = len(users) == 1 and any(not access.guard and access in bodies[users[0]] for access in own)
+        type, space, line = own[0].value.type, place.space, own[0].line
+        register = registers[cell] = Register(space.stack(type, slots), slot, None if always else space.stack("i1", slots))
+        used, old, new = place.scanner.guard([user.points for user in users])[0], space.var(type), space.var(type)
+        before += [store(register.memory, slot, const(0, type))]
+        before += when(used, [Load((), line, array, subscripts, old), store(register.memory, slot, old)])
+        if register.dirty:
+            before.append(store(register.dirty, slot, FALSE))
+            after.append(load(register.dirty, slot, used := space.var("i1")))
+        after += when(used, [load(register.memory, slot, new), Store((), line, array, subscripts, new)])
+    return before, after, replace(place, registers=registers)
+
+
+def _is_promotable(cell: Cell, users: list[Instance], bodies: dict[Instance, tuple[Effect, ...]], place: Place) -> bool:
+    """The cell stays the same, surely exists, and is reached by no other subscripts while the loop runs."""
+    array, subscripts = cell
+    if not all(subscript.free <= place.scanner.names for subscript in subscripts):
+        return False
+    for user in users:
+        direct = (e for e in bodies[user] if isinstance(e, Load | Store) and (e.array, e.subscripts) == cell)
+        if not any(not access.guard and not access.in_bounds for access in direct):
+            return False
+    affine, used = place.scanner.affine, place.scanner.visible(user.points for user in users)
+    for instance in bodies:
+        for other in accesses(instance.body):
+            if other.array == array and (other.subscripts != subscripts or instance not in users):
+                same = affine.constraints(a.equals(b) for a, b in zip(subscripts, other.subscripts, strict=True))
+                meeting = affine.where(both(same, affine.constraints(other.guard)))
+                if not meeting.intersect(instance.points).intersect(used).is_empty():
+                    return False
+    return True

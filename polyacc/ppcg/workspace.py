@@ -1,0 +1,88 @@
+"""The names and memories of a kernel that is being built."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+
+from ..scop.expr import ONE, ZERO, Expr, const, index, product, var
+from ..scop.model import Scop
+from .nesting import Body, instances
+from .plan import Memory, Step
+from .storage import MOST_ON_STACK, Layout, Storage, address, row_major
+
+
+class Workspace:
+    def __init__(self, scop: Scop, storage: Storage, body: Body, name: str, lasting: dict[str, Memory]) -> None:
+        self.scop = scop
+        self.name = name
+        self.memories: dict[str, Memory] = {}
+        self._storage = storage
+        self._lasting = lasting
+        self._numbers = itertools.count()
+        self._layouts: dict[str, Layout] = {}
+        self._arrays = dict.fromkeys(a.array for member in instances(body.parts) for a in member.statement.accesses)
+        shapes = {name: storage.private_extents(name, body.kernel) for name in self._arrays}
+        self.private = {name: extents for name, extents in shapes.items() if extents is not None}
+        """The temporaries of which a point needs one copy, and the shape of that."""
+
+    def var(self, type: str) -> Expr:
+        return var(f"w{next(self._numbers)}", type)
+
+    def index(self) -> Expr:
+        return index(f"k{next(self._numbers)}")
+
+    def _add(self, memory: Memory) -> str:
+        name = f"{memory.space}{next(self._numbers)}"
+        self.memories[name] = memory
+        return name
+
+    def stack(self, type: str, size: int = 1) -> str:
+        return self._add(Memory("stack", type, const(size)))
+
+    def shared(self, type: str, size: int) -> str:
+        return self._add(Memory("shared", type, const(size)))
+
+    def scratch(self, number: int, type: str, size: int) -> str:
+        """Shared memory that is free again after the next barrier, and so serves every reduction in turn."""
+        name = f"scratch{number}.{type}.{size}"
+        self.memories[name] = Memory("shared", type, const(size))
+        return name
+
+    def lasting(self, memory: Memory) -> str:
+        name = f"{self.name}.{next(self._numbers)}"
+        self._lasting[name] = memory
+        return name
+
+    def counter(self) -> str:
+        self._lasting["status.counter"] = Memory("status", "i32", word=1 + len(self.scop.outputs))
+        return "status.counter"
+
+    def fits_stack(self, name: str) -> bool:
+        size = product(self.private[name])
+        return size.op == "const" and size.value <= MOST_ON_STACK
+
+    def is_on_stack(self, name: str) -> bool:
+        return name in self._layouts and self._layouts[name].memory.space == "stack"
+
+    def _private_strides(self, name: str, unit: Expr) -> tuple[Expr, ...]:
+        return (ZERO,) * self.scop.arrays[name].scope + row_major(self.private[name], unit)
+
+    def put_on_stack(self, name: str, slot: Expr = ZERO, slots: int = 1) -> None:
+        """With `slots`, a thread has that many points under way at once, and `slot` tells them apart."""
+        memory = Memory("stack", self.scop.arrays[name].type, product(self.private[name]) * slots)
+        self._layouts[name] = Layout(memory, self._private_strides(name, const(slots)), slot)
+
+    def put_in_slabs(self, name: str, owner: Expr, owners: Expr, most_owners: Expr, interleave: bool) -> None:
+        """Global memory with one copy for each thread. Interleaved copies make a warp's accesses coalesce."""
+        size = product(self.private[name])
+        memory = Memory("global", self.scop.arrays[name].type, size * most_owners)
+        unit, origin = (owners, owner) if interleave else (ONE, owner * size)
+        self._layouts[name] = Layout(memory, self._private_strides(name, unit), origin)
+
+    def finish(self, steps: Iterable[Step]) -> tuple[Step, ...]:
+        """Give the remaining arrays their lasting layouts, and turn subscripts into offsets."""
+        for name in self._arrays:
+            layout = self._layouts[name] = self._layouts.get(name) or self._storage.lasting(name)
+            (self.memories if layout.memory.space == "stack" else self._lasting)[name] = layout.memory
+        return address(steps, self._layouts)

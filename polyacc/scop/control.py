@@ -1,0 +1,148 @@
+"""Decide which loops are affine, and settle what can be settled before the region runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from . import limits
+from .affine import loop_index
+from .assumptions import Assumer, Context
+from .effects import Allocate, Carried, Effect, For, Guard, Load, Store, Trap, While, rewrite_carried, rewrite_one
+from .expr import FALSE, TRUE, Expr, Substitution, all_of, conjuncts, select, var
+from .model import Array
+from .rejection import Unsupported
+
+_MOST_REACH = 16
+
+
+class _Resolve(Substitution):
+    """Replace each `usually` by true if it can be assumed in a context, and else by its condition."""
+
+    def __init__(self, names: dict[Expr, Expr], assumer: Assumer, context: Context, line: int) -> None:
+        super().__init__(names)
+        self._assumer, self._context, self._line = assumer, context, line
+
+    def rewrite(self, node: Expr) -> Expr:
+        if node.op != "usually":
+            return node
+        condition = node.args[0]
+        if self._assumer.assume(condition, self._context, node.value, self._line):
+            return TRUE
+        return FALSE if self._assumer.proves(~condition, self._context) else condition
+
+
+class Control:
+    """One pass from the outermost loop inwards. Afterwards:
+
+    - every `For` has affine bounds and the index `loop_index(depth)`, and its guard is also on its body;
+    - a loop that is not affine, and all that is in it, is a `While`;
+    - no `usually` and no `Allocate` is left, and local arrays have the loop indices as first subscripts;
+    - each trap and bounds check that only the inputs decide has become an assumption.
+    """
+
+    def __init__(self, assumer: Assumer, arrays: dict[str, Array]) -> None:
+        self._assumer = assumer
+        self._affine = assumer.affine
+        self._arrays = arrays
+        self._extents = {name: array.extents for name, array in arrays.items()}
+        self._names: dict[Expr, Expr] = {}
+        self._reach = [1.0]
+
+    def resolver(self, context: Context, line: int) -> Substitution:
+        return _Resolve(self._names, self._assumer, context, line)
+
+    def settle(self, effects: Iterable[Effect], context: Context, outer: Guard = (), opaque: bool = False) -> Iterator[Effect]:
+        for effect in effects:
+            guard: Guard = ()
+            for term in effect.guard:
+                guard += conjuncts(self.resolver(context.within(guard, self._affine), effect.line)(term))
+            if isinstance(effect, Trap):
+                yield from self._trap(Trap(conjuncts(*outer, *guard), effect.line), guard, context)
+                continue
+            here = context.within(guard, self._affine)
+            resolve = self.resolver(here, effect.line)
+            effect = replace(effect, guard=conjuncts(*outer, *guard))
+            if isinstance(effect, For | While):
+                yield from self._loop(effect, here, resolve, opaque)
+                continue
+            effect = replace(rewrite_one(replace(effect, guard=()), resolve), guard=effect.guard)
+            if isinstance(effect, Allocate):
+                self._allocate(effect, here)
+            else:
+                yield self._check_bounds(effect, here)
+
+    def _trap(self, trap: Trap, own: Guard, context: Context) -> Iterator[Trap]:
+        decided = [term for term in own if not term.free or self._affine.condition(term)]
+        context = replace(context, certain=context.certain and len(decided) == len(own))
+        affine = tuple(term for term in decided if self._affine.condition(term))
+        rest = all_of(term for term in decided if term not in affine)
+        if rest is TRUE:
+            rest, affine = all_of(affine), ()
+        reason = "numba raises an exception here"
+        safe = decided or not own
+        if not (safe and self._assumer.assume(~rest, context.within(affine, self._affine), reason, trap.line, fatal=True)):
+            yield trap
+
+    def _allocate(self, allocation: Allocate, context: Context) -> None:
+        array = self._arrays[allocation.array]
+        bounds = [self._assumer.bounds(extent, context) for extent in allocation.extents]
+        if None in bounds:
+            raise Unsupported(f"the size of `{array.name}` depends on data", allocation.line)
+        largest = tuple(ends[1] for ends in bounds if ends)
+        self._extents[allocation.array] = allocation.extents + array.extents
+        self._arrays[allocation.array] = replace(array, extents=largest + array.extents, scope=context.depth)
+
+    def _check_bounds(self, access: Load | Store, context: Context) -> Load | Store:
+        array = self._arrays[access.array]
+        reason = f"a subscript of `{array.name}` is out of bounds"
+        checks = [
+            check
+            for subscript, extent in zip(access.subscripts, self._extents[access.array], strict=True)
+            for check in (subscript >= 0, subscript < extent)
+            if not self._assumer.assume(check, context, reason, access.line, fatal=True)
+        ]
+        scope = tuple(map(loop_index, range(array.scope)))
+        return replace(access, subscripts=scope + access.subscripts, in_bounds=tuple(checks))
+
+    def _loop(self, loop: For | While, context: Context, resolve: Substitution, opaque: bool) -> Iterator[Effect]:
+        if isinstance(loop, For):
+            loop = replace(loop, start=resolve(loop.start), stop=resolve(loop.stop))
+            if not opaque and self._affine.value(loop.start) and self._affine.value(loop.stop):
+                yield self._affine_loop(loop, context, resolve)
+                return
+            loop = self._as_while(loop)
+        if context.depth == 0:
+            raise Unsupported("how often this loop runs is not known before it starts", loop.line)
+        inner = replace(context, certain=False)
+        body = tuple(self.settle(loop.body, inner, opaque=True))
+        inside = self.resolver(inner, loop.line)
+        yield replace(loop, again=inside(loop.again), carried=rewrite_carried(loop.carried, resolve, inside), body=body)
+
+    def _affine_loop(self, loop: For, context: Context, resolve: Substitution) -> For:
+        if context.depth == limits.NEST_DEPTH:
+            raise Unsupported(f"loops are nested more than {limits.NEST_DEPTH} deep", loop.line)
+        number = self._names[loop.index] = loop_index(context.depth)
+        inner = replace(context, depth=context.depth + 1)
+        inner = inner.within((number >= loop.start, number < loop.stop), self._affine)
+        if inner.certain != context.certain:
+            raise Unsupported("the bounds of this loop are too intricate", loop.line)
+        forms = filter(None, map(self._affine.value, (loop.start, loop.stop)))
+        reach = self._reach[-1] * max(1, *(form.weight for form in forms))
+        if reach > _MOST_REACH:
+            small = (number < limits.PARAMETER_MAGNITUDE) & (number > -limits.PARAMETER_MAGNITUDE)
+            self._assumer.assume(small, replace(inner, certain=True), "a loop index is too large", loop.line, fatal=True)
+        self._reach.append(max(self._reach[-1], reach if reach <= _MOST_REACH else 1))
+        body = tuple(self.settle(loop.body, inner, loop.guard))
+        self._reach.pop()
+        carried = rewrite_carried(loop.carried, resolve, self.resolver(inner, loop.line))
+        return replace(loop, index=number, carried=carried, body=body)
+
+    def _as_while(self, loop: For) -> While:
+        """The loop, run one extra time in which it does nothing but find that it has ended."""
+        counter = self._names[loop.index] = var(f"{loop.index.value}.counter", "i64")
+        running = counter < loop.stop
+        carried = [replace(c, next=select(running, c.next, c.var)) for c in loop.carried]
+        carried.append(Carried(counter, loop.start, counter + 1, var(f"{loop.index.value}.end", "i64")))
+        body = tuple(replace(effect, guard=(running, *effect.guard)) for effect in loop.body)
+        return While(loop.guard, loop.line, running, tuple(carried), body)

@@ -1,0 +1,47 @@
+"""The allow-list of functions that lowered code may call, and what each call means."""
+
+import re
+
+from .expr import FLOATS, Expr, const, make, select
+
+EXACT = frozenset("sqrt fabs copysign floor ceil trunc rint nearbyint round minnum maxnum fma".split())
+"""LLVM intrinsics that every target computes to the same bits."""
+
+BITWISE = frozenset({"ctpop", "bswap", "bitreverse", "fshl", "fshr"})
+
+LIBM = frozenset(
+    "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp exp2 exp10 expm1 log log2 log10 "
+    "log1p pow cbrt hypot erf erfc tgamma lgamma fmod ldexp nextafter".split()
+)
+"""Functions that come from the C library on the host and from libdevice on the GPU."""
+
+_ALIASES = {"gamma": "tgamma", "fmin": "minnum", "fmax": "maxnum", "roundeven": "rint"}
+_EXTREMES = {"smax": "sgt", "smin": "slt", "umax": "ugt", "umin": "ult"}
+
+
+def call(callee: str, type: str, args: list[Expr]) -> Expr | None:
+    """The value of a call of an intrinsic or a C function, or None if it is not on the list."""
+    name = callee.split(".")[1] if callee.startswith("llvm.") else re.sub("^numba_", "", callee)
+    if type in FLOATS:
+        if type == "float" and not callee.startswith("llvm."):
+            name = name.removesuffix("f")
+        name = _ALIASES.get(name, name)
+        return make("call", type, *args, value=name) if name in EXACT or name in LIBM else None
+    if not callee.startswith("llvm."):
+        return None
+    if name in _EXTREMES:
+        return select(make(_EXTREMES[name], "i1", args[1], args[0]), args[1], args[0])
+    if name == "abs":
+        return select(args[0] < 0, const(0, type) - args[0], args[0])
+    if name == "expect":
+        return args[0]
+    if callee.startswith("llvm.is.fpclass"):
+        return _is_in_class(args[0], args[1].value)
+    return make("call", type, *args, value=name) if name in BITWISE else None
+
+
+def _is_in_class(value: Expr, mask: int) -> Expr | None:
+    """The tests for infinity and NaN, which LLVM's optimiser folds into one intrinsic."""
+    predicate = {0x204: "foeq", 0x207: "fueq", 0x1F8: "fone", 0x1FB: "fune"}.get(mask)
+    magnitude = make("call", value.type, value, value="fabs")
+    return make(predicate, "i1", magnitude, const(float("inf"), value.type)) if predicate else None

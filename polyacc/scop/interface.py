@@ -1,0 +1,112 @@
+"""What goes into a region and what comes out, and where it lies in the frame.
+
+A frame is an array of 64-bit words, filled by the caller:
+
+    the scalars | for each buffer: address, owner, shape, strides in bytes | trap flag | the outputs
+
+A narrower value lies at the start of its word.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from .expr import BYTES, Expr, input_
+
+
+@dataclass(frozen=True)
+class Scalar:
+    name: str
+    type: str
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """An array as numba has it. A complex element is `parts` = 2 values of `type`."""
+
+    name: str
+    type: str
+    rank: int
+    layout: str = "C"
+    parts: int = 1
+
+    @property
+    def itemsize(self) -> int:
+        return BYTES[self.type] * self.parts
+
+    @property
+    def address(self) -> Expr:
+        return input_(f"{self.name}.data")
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        return tuple(input_(f"{self.name}.shape[{axis}]") for axis in range(self.rank))
+
+    @property
+    def strides(self) -> tuple[Expr, ...]:
+        return tuple(input_(f"{self.name}.strides[{axis}]") for axis in range(self.rank))
+
+
+@dataclass(frozen=True)
+class Interface:
+    scalars: tuple[Scalar, ...]
+    buffers: tuple[Buffer, ...]
+    outputs: tuple[Scalar, ...]
+
+    @cached_property
+    def inputs(self) -> tuple[Expr, ...]:
+        """The words before the trap flag."""
+        words = [input_(scalar.name, scalar.type) for scalar in self.scalars]
+        for buffer in self.buffers:
+            words += [buffer.address, input_(f"{buffer.name}.owner"), *buffer.shape, *buffer.strides]
+        return tuple(words)
+
+    @cached_property
+    def word(self) -> dict[Expr, int]:
+        return {value: k for k, value in enumerate(self.inputs)}
+
+    @property
+    def trap_word(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def words(self) -> int:
+        return self.trap_word + 1 + len(self.outputs)
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """`broken` is a condition on the inputs. If it holds, `reason` says why the model does not apply."""
+
+    broken: Expr
+    reason: str
+    line: int
+    doubt: str | None = None
+    """What to doubt in a variant that does without this assumption, if there can be one."""
+    overlap: tuple[str, str] | None = None
+    """The two buffers, if this assumes that they share no memory."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """How to model a region again, for calls that broke an assumption of its first model."""
+
+    doubts: frozenset[str] = frozenset()
+    """Assumptions that are not to be made."""
+    aliases: tuple[tuple[str, str], ...] = ()
+    """Pairs of buffers of which the second is the very same array as the first."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A region as numba lowered it: an LLVM function with marker calls, and the tables they refer to."""
+
+    function: str
+    line: int
+    llvm: str
+    interface: Interface
+    locals: tuple[Buffer, ...]
+    """The arrays that the region allocates."""
+    notes: tuple[str, ...]
+    """The texts that markers refer to: names, and what it means if a `usually` fails."""
+    distinct: frozenset[frozenset[str]]
+    """Pairs of buffers whose lowering is right only if they are different arrays."""

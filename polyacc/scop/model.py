@@ -1,0 +1,118 @@
+"""The polyhedral model of a region."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import islpy as isl
+
+from .interface import Assumption
+from .effects import Effect, Load, Store, may_trap
+from .expr import Expr
+from .from_isl import FromIsl
+from .interface import Buffer, Interface
+from .reductions import Reduction
+
+
+@dataclass(frozen=True)
+class Array:
+    """A buffer of the caller, an output scalar, or else a temporary that ends with the region."""
+
+    name: str
+    """What the user calls it."""
+    type: str
+    extents: tuple[Expr, ...] = ()
+    """With a last one of 2 for the parts of a complex element."""
+    scope: int = 0
+    """A temporary is private to an iteration of this many loops. Their indices are its first subscripts."""
+    buffer: Buffer | None = None
+    output: int | None = None
+
+    @property
+    def temporary(self) -> bool:
+        return self.buffer is None and self.output is None
+
+    @property
+    def contiguous_axis(self) -> int:
+        if self.buffer and self.buffer.layout == "F":
+            return 0
+        return (self.buffer.rank if self.buffer else self.scope + len(self.extents)) - 1
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A loop as the user wrote it. One that stands for a slice has no name."""
+
+    name: str
+    line: int
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    effect: Load | Store
+    relation: isl.Map
+    """From instances to the elements that they may touch."""
+    exact: bool
+    """Whether they touch all of those elements, whatever the data."""
+    reduction: Reduction | None = None
+    digits: isl.Map | None = None
+    """For a subscript with run-time strides, the relation to its digits. Two accesses whose digits
+    lie in one space touch the same element exactly if their digits are the same."""
+
+    @property
+    def array(self) -> str:
+        return self.effect.array
+
+    @property
+    def writes(self) -> bool:
+        return isinstance(self.effect, Store)
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    name: str
+    line: int
+    loops: tuple[Loop, ...]
+    position: tuple[int, ...]
+    """Its place in the source: among the outermost statements, then in the body of each loop."""
+    domain: isl.Set
+    body: tuple[Effect, ...]
+    accesses: tuple[Access, ...]
+    reductions: tuple[Reduction, ...] = ()
+
+    @property
+    def depth(self) -> int:
+        return len(self.loops)
+
+    def shared_loops(self, other: Statement) -> int:
+        differing = (k for k, (a, b) in enumerate(zip(self.position, other.position, strict=False)) if a != b)
+        return next(differing, self.depth)
+
+
+@dataclass(frozen=True, eq=False)
+class Scop:
+    function: str
+    interface: Interface
+    parameters: Mapping[str, Expr]
+    arrays: Mapping[str, Array]
+    statements: tuple[Statement, ...]
+    """In program order."""
+    assumptions: tuple[Assumption, ...]
+    outputs: tuple[Expr | None, ...]
+    """The value of each output that follows from the inputs alone. The others are arrays."""
+    context: isl.Set | None = None
+    """Parameter values outside this set break an assumption, so their dependences do not count."""
+
+    @cached_property
+    def written(self) -> frozenset[str]:
+        return frozenset(access.array for s in self.statements for access in s.accesses if access.writes)
+
+    @cached_property
+    def may_trap(self) -> bool:
+        return any(may_trap(statement.body) for statement in self.statements)
+
+    @property
+    def from_isl(self) -> FromIsl:
+        return FromIsl(self.parameters)

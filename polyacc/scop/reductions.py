@@ -1,0 +1,179 @@
+"""Recognise updates of a cell whose order does not matter, however they are spelled."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from .effects import Effect, Guard, Load, Store, accesses, prune, uses
+from .expr import BYTES, FLOATS, INVERSE, TRUE, Expr, Substitution, all_of, bits, const, make, postorder
+from .expr import select, var
+
+_FAMILIES = {"sub": "add", "fsub": "fadd", **{op: op for op in ("add", "mul", "and", "or", "xor", "fadd", "fmul")}}
+_RESIZES = ("sext", "zext", "trunc", "fpext", "fptrunc")
+_EXTREMES = {"smin": "slt", "smax": "sgt", "umin": "ult", "umax": "ugt"}
+_ORDERS = {"eq": operator.eq, "ne": operator.ne, "lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """Some stores of a statement, as contributions to their cells.
+
+    Each of `updates` has the guard and the value of a contribution. With an arithmetic `op` there
+    is one, and it means `cell = op(cell, value)`. With `select`, the values replace the contents of
+    all the cells if `wins` says that the first value beats the first cell; argmax is an example.
+    """
+
+    op: str
+    updates: tuple[Store, ...]
+    replaces: tuple[Load | Store, ...]
+    """The effects in the statement's body that this stands for."""
+    wins: Expr = TRUE
+    """Over the vars `later` and `earlier`."""
+
+    @property
+    def reorders_rounding(self) -> bool:
+        return self.op in ("fadd", "fmul")
+
+    def beats(self, later: Expr, earlier: Expr) -> Expr:
+        return Substitution({var("later", later.type): later, var("earlier", earlier.type): earlier})(self.wins)
+
+
+def identity(op: str, type: str) -> Expr:
+    half = 1 << bits(type) >> 1
+    return const({"fadd": -0.0, "fmul": 1, "mul": 1, "and": -1, "umin": -1, "smin": half - 1, "smax": -half}.get(op, 0), type)
+
+
+def combine(op: str, a: Expr, b: Expr) -> Expr:
+    return select(make(_EXTREMES[op], "i1", b, a), b, a) if op in _EXTREMES else make(op, a.type, a, b)
+
+
+def without(body: Sequence[Effect], reductions: Sequence[Reduction]) -> tuple[Effect, ...]:
+    """What remains of a body when the reductions are done apart from it, after it."""
+    taken = {effect for reduction in reductions for effect in reduction.replaces}
+    gone = {effect.result.value for effect in taken if isinstance(effect, Load)}
+    rest = [
+        replace(e, guard=tuple(t for t in e.guard if gone.isdisjoint(t.free))) if _may_speculate(e) else e
+        for e in body
+        if e not in taken
+    ]
+    return prune(rest, uses(update for reduction in reductions for update in reduction.updates))
+
+
+def find(body: Sequence[Effect]) -> tuple[Reduction, ...]:
+    """The reductions among the effects of one statement."""
+    found: list[Reduction] = []
+    for store in (effect for effect in body if isinstance(effect, Store)):
+        cell = (store.array, store.subscripts)
+        loads = [e for e in body[: body.index(store)] if isinstance(e, Load) and (e.array, e.subscripts) == cell]
+        if len(loads) == 1 and (reduction := _arithmetic(loads[0], store) or _selection(loads[0], store, body)):
+            found.append(reduction)
+    taken = {effect for reduction in found for effect in reduction.replaces}
+    read = {access.array for access in accesses(body) if isinstance(access, Load)}
+    for store in (effect for effect in body if isinstance(effect, Store)):
+        if store not in taken and store.array not in read:  # the last write wins
+            found.append(Reduction("select", (store,), (store,)))
+    return tuple(reduction for reduction in found if _is_separable(reduction, found, body))
+
+
+def _may_speculate(effect: Effect) -> bool:
+    """A load without checks is in bounds whatever the data, so its guard may lose terms that depend on data."""
+    return isinstance(effect, Load) and not effect.in_bounds
+
+
+def _is_separable(reduction: Reduction, found: list[Reduction], body: Sequence[Effect]) -> bool:
+    """Nothing else in the statement sees the running value, or writes the cell in another way."""
+    running = {effect.result.value for effect in reduction.replaces if isinstance(effect, Load)}
+    if running & uses([*without(body, [reduction]), *reduction.updates]):
+        return False
+    alike = [other for other in found if other is reduction or other.op == reduction.op != "select"]
+    own = {effect for other in alike for effect in other.replaces}
+    stored: set[str] = set()
+    for access in accesses(body):
+        if access in own:
+            stored |= {access.array} if isinstance(access, Store) else set()
+        elif access.array in (stored if isinstance(access, Load) else {u.array for u in reduction.updates}):
+            return False
+    return True
+
+
+def _arithmetic(load: Load, store: Store) -> Reduction | None:
+    """`cell = cell + x`, `cell = x + cell - y`, `cell = cell * (x if c else y)` and the like."""
+    running, ops = load.result, set()
+    if running.value not in store.value.free:
+        return None
+    for node in postorder([store.value], lambda node: running.value in node.free):
+        if running.value not in node.free or node is running:
+            continue
+        holders = [k for k, arg in enumerate(node.args) if running.value in arg.free]
+        if node.op in _FAMILIES and (holders == [0] or (holders == [1] and node.op == _FAMILIES[node.op])):
+            ops.add(_FAMILIES[node.op])
+        elif not (
+            (node.op == "select" and holders == [1, 2])
+            or (node.op in _RESIZES and node.type != "i1" != running.type and BYTES[node.type] >= BYTES[running.type])
+        ):
+            return None
+    if len(ops) != 1:
+        return None
+    (op,) = ops
+    term = Substitution({running: identity(op, running.type)})(store.value)
+    return Reduction(op, (replace(store, value=term),), (load, store))
+
+
+def _selection(load: Load, store: Store, body: Sequence[Effect]) -> Reduction | None:
+    """`if x > best: best, where = x, i`, with any comparison that ranks the values."""
+    running = load.result
+
+    def parts(guard: Guard) -> tuple[Guard, Guard]:
+        ranking = tuple(term for term in guard if running.value in term.free)
+        return ranking, tuple(term for term in guard if term not in ranking)
+
+    ranking, guard = parts(store.guard)
+    later, earlier = var("later", running.type), var("earlier", running.type)
+    wins = Substitution({store.value: later, running: earlier})(all_of(ranking))
+    if not ranking or not (table := _truth_table(wins, later, earlier)):
+        return None
+    less, _, greater, nan_wins, nan_loses, nan_replaces_nan = table
+    if less == greater or (running.type in FLOATS and nan_wins and nan_loses):
+        return None
+    if running.type in FLOATS and not nan_wins and not nan_loses:  # NaNs are passed over, unless the cell starts as one
+        if nan_replaces_nan:
+            return None
+        guard += (make("ford", "i1", store.value, store.value),)
+    others = [e for e in body if isinstance(e, Store) and e is not store and set(e.guard) == set(store.guard)]
+    updates = tuple(replace(update, guard=guard) for update in (store, *others))
+    if running.type in FLOATS or others or running.type == "i1":
+        return Reduction("select", updates, (load, store, *others), wins)
+    unsigned = any(node.op in INVERSE and node.op[0] == "u" for node in postorder([wins]))
+    return Reduction(("u" if unsigned else "s") + ("min" if less else "max"), updates, (load, store))
+
+
+def _truth_table(wins: Expr, later: Expr, earlier: Expr) -> list[bool] | None:
+    """`wins` for a later value that is less, equal, greater, a NaN, after a NaN, and a NaN after a NaN."""
+    comparisons = [node for node in postorder([wins], lambda node: node.op not in INVERSE) if node.op in INVERSE]
+    if len({node.op[0] for node in comparisons} & {"s", "u"}) > 1:
+        return None
+    table = []
+    for pair in ((1, 2), (1, 1), (2, 1), (math.nan, 1), (1, math.nan), (math.nan, math.nan)):
+        values = dict(zip((later, earlier), pair, strict=True))
+        outcomes = {node: _compare(node, values) for node in comparisons}
+        if None in outcomes.values():
+            return None
+        outcome = Substitution({node: const(bool(value), "i1") for node, value in outcomes.items()})(wins)
+        if outcome.op != "const":
+            return None
+        table.append(outcome is TRUE)
+    return table
+
+
+def _compare(comparison: Expr, values: dict[Expr, float]) -> bool | None:
+    op = comparison.op
+    if op in ("ford", "funo"):
+        known = [values.get(arg, 0.0 if arg is const(0, arg.type) else None) for arg in comparison.args]
+        return None if None in known else any(value != value for value in known) == (op == "funo")
+    if not all(arg in values for arg in comparison.args):
+        return None
+    a, b = (values[arg] for arg in comparison.args)
+    return op.startswith("fu") if math.isnan(a + b) else bool(_ORDERS[op[-2:]](a, b))

@@ -1,0 +1,34 @@
+"""Why a loop stays with numba."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A reason, in the user's own names, and the source line of the loop that it is about."""
+
+    line: int
+    reason: str
+    bug: str | None = None
+    """The traceback, if the fault is the compiler's and not the program's."""
+
+    @staticmethod
+    def of_bug(line: int, details: str) -> Rejection:
+        return Rejection(line, f"a bug in polyacc ({details.strip().splitlines()[-1][:200]})", details)
+
+    def about(self, line: int) -> Rejection:
+        """The same cause, as the reason why the loop at `line` is refused."""
+        if self.line in (line, 0):
+            return replace(self, line=line)
+        return replace(self, line=line, reason=f"in line {self.line}, {self.reason}")
+
+
+class Unsupported(Exception):
+    """The program is outside what can be modelled. A compiler bug is never raised as this."""
+
+    def __init__(self, reason: str, line: int = 0) -> None:
+        super().__init__(reason, line)
+        self.reason = reason
+        self.line = line

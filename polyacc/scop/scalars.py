@@ -1,0 +1,226 @@
+"""Put into memory the scalars that pass from one statement to another.
+
+Each becomes a temporary array with one cell per iteration of the loops around it, so that it
+adds no false dependence. Storage is contracted again once the schedule is known.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from .affine import loop_index
+from .effects import Carried, Effect, For, Guard, Load, Store, operands, results, rewrite, uses, written
+from .expr import FALSE, TRUE, Expr, Substitution, all_of, conjuncts, maximal, postorder, select, var
+from .model import Array
+
+_CHEAP = 2
+"""A value of at most this many operations is computed again where it is needed, rather than stored."""
+
+
+class Cells:
+    """Makes scalar temporaries, and the effects on them."""
+
+    def __init__(self, arrays: dict[str, Array]) -> None:
+        self.arrays = arrays
+        self._numbers = itertools.count()
+
+    def new(self, type: str, scope: int) -> str:
+        name = f"t{next(self._numbers)}"
+        self.arrays[name] = Array("", type, scope=scope)
+        return name
+
+    def fresh(self, type: str) -> Expr:
+        return var(f"r{next(self._numbers)}", type)
+
+    def load(self, cell: str, result: Expr, guard: Guard, line: int) -> Load:
+        return Load(guard, line, cell, tuple(map(loop_index, range(self.arrays[cell].scope))), result)
+
+    def store(self, cell: str, value: Expr, guard: Guard, line: int) -> Store:
+        return Store(guard, line, cell, tuple(map(loop_index, range(self.arrays[cell].scope))), value)
+
+
+def demote_carried(
+    effects: Sequence[Effect], cells: Cells, depth: int = 0, outer: Mapping[str, Carried] | None = None
+) -> list[Effect]:
+    """Replace the scalars that affine loops carry by cells. `outer` has those of the loop around, by cell.
+
+        for i: s = f(s)   ->   cell = s; for i: cell = f(cell); s = cell
+
+    An inner loop that continues the scalar of the outer one uses the same cell, which lets a
+    reduction span both.
+    """
+    outer = outer or {}
+    holders = {cell: {carried.var.value} for cell, carried in outer.items()}
+    demoted: list[Effect] = []
+    for position, loop in enumerate(effects):
+        if not isinstance(loop, For):
+            demoted.append(loop)
+            continue
+        own: dict[str, Carried] = {}
+        for carried in loop.carried:
+            continued = (
+                cell
+                for cell, around in outer.items()
+                if cell not in own
+                and around.var.type == carried.var.type
+                and holders[cell] & carried.initial.free
+                and carried.final.value in _feeding(around.next, effects[position + 1 :])
+            )
+            cell = next(continued, None) or cells.new(carried.var.type, depth)
+            holders.get(cell, set()).add(carried.final.value)
+            own[cell] = carried
+        place = (loop.guard, loop.line)
+        body: list[Effect] = [cells.load(cell, c.var, *place) for cell, c in own.items()]
+        body += demote_carried(loop.body, cells, depth + 1, own)
+        last_line = max((effect.line for effect in loop.body), default=loop.line)
+        updates = [cells.store(cell, c.next, loop.guard, last_line) for cell, c in own.items()]
+        demoted += [cells.store(cell, c.initial, *place) for cell, c in own.items()]
+        demoted.append(replace(loop, carried=(), body=(*body, *updates)))
+        demoted += [cells.load(cell, c.final, *place) for cell, c in own.items()]
+    return demoted
+
+
+def _feeding(value: Expr, loops: Sequence[Effect]) -> set[str]:
+    """The vars that `value` is made from, directly or by way of the scalars that `loops` carry."""
+    names = set(value.free)
+    for loop in reversed(loops):
+        for carried in loop.carried if isinstance(loop, For) else ():
+            if carried.final.value in names:
+                names |= carried.initial.free
+    return names
+
+
+@dataclass
+class _Known:
+    """A load, and the guards of the writes to its array since."""
+
+    load: Load
+    spoilers: list[Guard] = field(default_factory=list)
+
+    def holds(self, guard: Guard) -> bool:
+        """Whether the element still has the loaded value wherever `guard` holds."""
+        terms = set(guard)
+        return terms.issuperset(self.load.guard) and all(
+            terms.issuperset(conjuncts(~all_of(term for term in spoiler if term not in terms)))
+            for spoiler in self.spoilers
+        )
+
+
+def forward_loads(effects: Iterable[Effect]) -> list[Effect]:
+    """Reuse loaded values, and do not store a value back to where it already is.
+
+        x = A[i]; ...; A[i] = select(c, y, x)   ->   x = A[i]; ...; if c: A[i] = y
+    """
+    same: dict[Expr, Expr] = {}
+    known: dict[str, list[_Known]] = {}
+    forwarded: list[Effect] = []
+    for original in effects:
+        for effect in rewrite([original], Substitution(same)):
+            if isinstance(effect, For):
+                effect = replace(effect, body=tuple(forward_loads(effect.body)))
+            elif isinstance(effect, Load | Store):
+                loads = [k for k in known.get(effect.array, ()) if k.load.subscripts == effect.subscripts]
+                if isinstance(effect, Store):
+                    changes, value = _change(effect.value, effect.guard, loads)
+                    if changes is FALSE:
+                        continue
+                    effect = replace(effect, guard=conjuncts(*effect.guard, changes), value=value)
+                elif earlier := next((k.load for k in loads if k.holds(effect.guard)), None):
+                    same[effect.result] = earlier.result
+                    continue
+                else:
+                    known.setdefault(effect.array, []).append(_Known(effect))
+            for array in written([effect]):
+                for entry in known.get(array, ()):
+                    entry.spoilers.append(effect.guard)
+            forwarded.append(effect)
+    return forwarded
+
+
+def _change(value: Expr, guard: Guard, loads: list[_Known], depth: int = 0) -> tuple[Expr, Expr]:
+    """When a store of `value` changes the element, and what it stores then."""
+    if any(known.load.result is value and known.holds(guard) for known in loads):
+        return FALSE, value
+    if value.op != "select" or not loads or depth > 8:
+        return TRUE, value
+    condition, yes, no = value.args
+    if_yes, yes = _change(yes, conjuncts(*guard, condition), loads, depth + 1)
+    if_no, no = _change(no, conjuncts(*guard, ~condition), loads, depth + 1)
+    value = no if if_yes is FALSE else yes if if_no is FALSE else select(condition, yes, no)
+    return select(condition, if_yes, if_no), value
+
+
+def spill(effects: Sequence[Effect], cells: Cells, depth: int = 0) -> list[Effect]:
+    """Store the values that are needed in or after a later loop and cannot be computed again there.
+
+    Afterwards each var that crosses the start of a loop is the result of a load that may be repeated.
+    """
+    done: list[Effect] = []
+    todo = list(effects)
+    while todo:
+        effect = todo.pop(0)
+        if not isinstance(effect, For):
+            done.append(effect)
+            continue
+        defined = {result.value: k for k, earlier in enumerate(done) for result in results(earlier)}
+        reach = {name: k for k, later in enumerate(todo) for name in uses([later]) & defined.keys()}
+        inside = maximal(operands([effect]), lambda node: _is_outside(node, defined, depth))  # noqa: B023
+        values = [
+            value
+            for value in inside
+            if not _is_cheap(value) or not _repeatable(value.free, defined, done, [effect])
+        ]
+        after = [
+            result
+            for earlier in done
+            for result in results(earlier)
+            if result.value in reach
+            and not _repeatable({result.value}, defined, done, [effect, *_up_to_last_loop(todo[: reach[result.value] + 1])])
+        ]
+        stores, loads, inner = _through_cells(values, cells, depth, effect.line)
+        later_stores, later_loads, later = _through_cells(after, cells, depth, effect.line)
+        (effect,) = rewrite([replace(effect, guard=())], inner)
+        assert isinstance(effect, For)
+        done += [*stores, *later_stores, *loads, replace(effect, body=tuple(spill(effect.body, cells, depth + 1)))]
+        todo = [*later_loads, *rewrite(todo, later)] if after else todo
+    return done
+
+
+def _up_to_last_loop(effects: list[Effect]) -> list[Effect]:
+    """Writes after the last loop do no harm: they join the statement that still needs the old value."""
+    return effects[: max((k + 1 for k, effect in enumerate(effects) if isinstance(effect, For)), default=0)]
+
+
+def _is_outside(node: Expr, defined: Mapping[str, int], depth: int) -> bool:
+    """Whether `node` depends on data, and can be computed before a loop at this level starts."""
+    indices = {loop_index(k).value for k in range(depth)}
+    return not node.free.isdisjoint(defined) and all(name in defined or name in indices for name in node.free)
+
+
+def _is_cheap(value: Expr) -> bool:
+    operations = [node for node in postorder([value], lambda node: bool(node.free)) if node.free and node.args]
+    return len(operations) <= _CHEAP and not any(node.op in ("call", "fdiv") for node in operations)
+
+
+def _repeatable(names: Iterable[str], defined: Mapping[str, int], before: list[Effect], between: list[Effect]) -> bool:
+    """Whether the loads that define `names` would give the same values again after `between`."""
+    todo, seen = list(names), set()
+    while todo:
+        if (name := todo.pop()) in defined and name not in seen:
+            seen.add(name)
+            load = before[defined[name]]
+            if not isinstance(load, Load) or load.array in written([*before[defined[name] :], *between]):
+                return False
+            todo += uses([load])
+    return True
+
+
+def _through_cells(
+    values: list[Expr], cells: Cells, depth: int, line: int
+) -> tuple[list[Store], list[Load], Substitution]:
+    names = {value: cells.new(value.type, depth) for value in values}
+    loads = {value: cells.load(name, cells.fresh(value.type), (), line) for value, name in names.items()}
+    stores = [cells.store(name, value, (), line) for value, name in names.items()]
+    return stores, list(loads.values()), Substitution({value: load.result for value, load in loads.items()})

@@ -1,0 +1,155 @@
+"""Cut the bodies of affine loops into statements, and give each its domain and accesses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import islpy as isl
+
+from . import reductions, strided
+from .assumptions import Assumer, Context
+from .effects import Effect, For, Load, Store, Trap, While, results, uses, written
+from .expr import ZERO, Expr, maximum
+from .model import Access, Array, Loop, Statement
+
+_MOST_PER_RUN = 12
+"""Straight-line code is cut into at most this many statements, as isl's time grows with their square."""
+
+
+class StatementBuilder:
+    def __init__(self, assumer: Assumer, arrays: dict[str, Array], written_arrays: set[str]) -> None:
+        self.statements: list[Statement] = []
+        self._assumer = assumer
+        self._affine = assumer.affine
+        self._arrays = arrays
+        self._written = written_arrays
+        self._definitions: dict[str, Effect] = {}
+        self._order: dict[Effect, int] = {}
+
+    def add_body(
+        self, effects: Sequence[Effect], context: Context, loops: tuple[Loop, ...] = (), position: tuple[int, ...] = ()
+    ) -> None:
+        run: list[Effect] = []
+        for effect in (*effects, None):
+            if effect and not isinstance(effect, For):
+                self._order[effect] = len(self._order)
+                self._definitions.update((result.value, effect) for result in results(effect))
+                run.append(effect)
+                continue
+            # Any rising numbers serve as positions, and the count of statements so far is one.
+            for group in self._groups(run):
+                self._add_statement(group, context, loops, (*position, len(self.statements)))
+            run = []
+            if effect:
+                inner = replace(context, depth=context.depth + 1)
+                inner = inner.within((effect.index >= effect.start, effect.index < effect.stop), self._affine)
+                loop = Loop(effect.name, effect.line)
+                self.add_body(effect.body, inner, (*loops, loop), (*position, len(self.statements)))
+
+    def _sources(self, effects: Sequence[Effect]) -> set[Effect]:
+        """The loads and opaque loops whose results `effects` need."""
+        found: set[Effect] = set()
+        todo = list(uses(effects))
+        while todo:
+            if (source := self._definitions.get(todo.pop())) and source not in found:
+                found.add(source)
+                todo += uses([source])
+        return found
+
+    def _groups(self, run: list[Effect]) -> list[list[Effect]]:
+        """One group for each store, trap or opaque loop, except where two have to or had better stay together."""
+        groups: list[list[Effect]] = []
+        for anchor in (effect for effect in run if not isinstance(effect, Load)):
+            sources = self._sources([anchor]) - {anchor}
+            tied = (k for k, group in enumerate(groups) if any(self._ties(earlier, sources) for earlier in group))
+            first = next(tied, len(groups))
+            if first == len(groups) and groups and self._belong_together(groups[-1][-1], anchor, sources):
+                first -= 1
+            groups[first:] = [[*(effect for group in groups[first:] for effect in group), anchor]]
+        size = math.ceil(len(groups) / _MOST_PER_RUN) or 1
+        return [[effect for group in groups[k : k + size] for effect in group] for k in range(0, len(groups), size)]
+
+    def _ties(self, earlier: Effect, sources: set[Effect]) -> bool:
+        """Whether `earlier` is one of `sources`, or overwrites what one of them has read."""
+        changed = written([earlier])
+        return earlier in sources or any(
+            isinstance(source, Load) and source.array in changed and self._order[source] < self._order[earlier]
+            for source in sources
+        )
+
+    def _belong_together(self, earlier: Effect, anchor: Effect, sources: set[Effect]) -> bool:
+        if isinstance(earlier, Store) and isinstance(anchor, Store):
+            first, second = self._arrays[earlier.array], self._arrays[anchor.array]
+            parts_of_one = first is second and earlier.subscripts[:-1] == anchor.subscripts[:-1]
+            scalars = not first.extents and not second.extents and first.scope == second.scope
+            if not (scalars or (parts_of_one and earlier.line == anchor.line)):
+                return False
+        elif not isinstance(earlier, Trap):
+            return False
+        return not sources.isdisjoint(self._sources([earlier]))
+
+    def _add_statement(
+        self, anchors: list[Effect], context: Context, loops: tuple[Loop, ...], position: tuple[int, ...]
+    ) -> None:
+        effects = sorted({*anchors, *self._sources(anchors)}, key=self._order.__getitem__)
+        common = tuple(
+            term for term in anchors[0].guard if self._is_convex(term) and all(term in a.guard for a in anchors)
+        )
+        context = context.within(common, self._affine)
+        name = f"S{len(self.statements)}"
+        domain = self._affine.set(context.depth, context.constraints, name).coalesce()
+        if domain.is_empty():
+            return
+        body = tuple(replace(e, guard=tuple(term for term in e.guard if term not in common)) for e in effects)
+        found = reductions.find(body)
+        roles = {effect: reduction for reduction in found for effect in reduction.replaces}
+        accesses = tuple(
+            replace(self._access(name, effect, where), reduction=roles.get(effect))
+            for effect, where in self._placed(body, context)
+        )
+        line = next((anchor.line for anchor in anchors if isinstance(anchor, Store)), anchors[0].line)
+        self.statements.append(Statement(name, line, loops, position, domain, body, accesses, found))
+
+    def _is_convex(self, term: Expr) -> bool:
+        """Other affine conditions stay in the body, where they cost a test instead of a copy of the loops."""
+        text = self._affine.condition(term)
+        return bool(text) and not any(word in str(text) for word in (" or ", "!=", " mod ", "floor("))
+
+    def _placed(self, effects: Sequence[Effect], context: Context) -> Iterator[tuple[Load | Store, Context]]:
+        for effect in effects:
+            where = context.within(effect.guard, self._affine)
+            if isinstance(effect, Load | Store):
+                yield effect, where
+            elif isinstance(effect, While):
+                yield from self._placed(effect.body, replace(where, certain=False))
+
+    def _access(self, statement: str, effect: Load | Store, context: Context) -> Access:
+        relation = self._affine.map(statement, context.depth, effect.array, effect.subscripts, context.constraints)
+        affine = all(self._affine.value(subscript) for subscript in effect.subscripts)
+        digits = self._digits(statement, effect, context) if not affine and effect.array in self._written else None
+        exact = context.certain and affine
+        return Access(effect, relation, exact, digits=digits)
+
+    def _digits(self, statement: str, effect: Load | Store, context: Context) -> isl.Map | None:
+        """Read `A[i * n + j]` as `A[i, j]`, assuming that `0 <= j < n`."""
+        reason = f"the rows of the flattened `{self._arrays[effect.array].name}` overlap"
+        layout: list[object] = [effect.array]
+        values: list[Expr] = []
+        for subscript in effect.subscripts:
+            form = strided.split(subscript)
+            if form and (radices := form.radices()) and all(map(self._affine.value, form.digits)):
+                for digit, radix in zip(form.digits, radices, strict=False):
+                    in_range = (digit >= 0) & (digit < maximum(radix, ZERO - radix))
+                    if not self._assumer.assume(in_range, context, reason, effect.line):
+                        return None
+                layout.append((form.base, form.strides))
+                values += form.digits
+            else:
+                layout.append(None)
+                values.append(subscript)
+        if len(values) == len(effect.subscripts):
+            return None
+        space = self._affine.identifier(tuple(layout), f"{effect.array}_digits")
+        return self._affine.map(statement, context.depth, space, values, context.constraints)
