@@ -1,5 +1,7 @@
 """The stages of the compiler, in order."""
 
+from collections.abc import Callable
+
 from .binary import Binary, KernelInfo, Target
 from .codegen import native
 from .codegen.emulation import EmulatedKernelWriter, write_launcher
@@ -8,7 +10,7 @@ from .codegen.text import Module
 from .cpu.mapping import map_to_cpu
 from .cpu.program import CpuHostWriter, TaskWriter
 from .nvptx.kernel import PtxKernelWriter
-from .nvptx.ptx import emit_ptx
+from .nvptx.ptx import TRIPLE, emit_ptx
 from .ppcg.freedom import Freedom
 from .ppcg.gpu import map_to_gpu
 from .ppcg.mapping import make_plan
@@ -17,22 +19,31 @@ from .ppcg.printing import format_plan
 from .ppcg.privatize import privatize
 from .ppcg.scheduler import schedule
 from .ppcg.screening import screen
+from .scop import limits
+from .scop.budget import TooIntricate, operation_limit
 from .scop.extract import extract
 from .scop.interface import Source, Variant
 from .scop.model import Scop
+from .scop.rejection import Unsupported
 
 
 def model(source: Source, variant: Variant, exact: bool) -> Scop:
     """The quick stages, which decide whether a region is worth trying. Raises `Unsupported`."""
     freedom = Freedom(exact, atomics=True)
-    return screen(privatize(extract(source, variant), freedom), freedom, variant.doubts)
+    try:
+        with operation_limit(limits.MODELLING_OPERATIONS):
+            return screen(privatize(extract(source, variant), freedom), freedom, variant.doubts)
+    except TooIntricate:
+        raise Unsupported("its bounds and subscripts are too intricate to analyse", source.line) from None
 
 
-def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool = True) -> Binary:
-    """The slow stages, which the compile worker runs. Raises `Unsupported`."""
+def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: Callable[[str], None]) -> Binary:
+    """The slow stages, which the compile worker runs. `begin` hears of each. Raises `Unsupported`."""
+    begin("schedule")
     on_cpu = target.kind == "cpu"
     scheduled = schedule(scop, Freedom(target.exact, atomics=not on_cpu), keep_scratch_local=on_cpu, use_isl=use_isl)
     plan = make_plan(scheduled, map_to_cpu if on_cpu else map_to_gpu, first_kernel)
+    begin("translate")
     return translate(plan, target, format_plan(scheduled, plan))
 
 
@@ -60,6 +71,6 @@ def translate(plan: Plan, target: Target, listing: str) -> Binary:
         loops=plan.loops,
         code=native.host_object(str(host), {"cuda": 1, "emulate": 1, "cpu": 3}[target.kind], target.kind == "cpu"),
         ptx=emit_ptx(llvm, names, target.architecture) if target.kind == "cuda" else "",
-        llvm=llvm,
+        llvm=f'target triple = "{TRIPLE}"\n{llvm}' if target.kind == "cuda" else llvm,
         listing=listing,
     )

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from llvmlite.binding import llvm_version_info
+
 from ..ppcg.plan import Memory
 from ..scop.expr import BYTES, const
 from .kernel import KernelWriter, unpacked
@@ -83,7 +85,7 @@ class EmulatedKernelWriter(KernelWriter):
         function.call("void", "free", f"ptr {function.call('ptr', 'llvm.coro.free', f'token {self._token}', f'ptr {self._handle}')}")
         function.jump("suspend")
         function.begin("suspend")
-        function.call("i1", "llvm.coro.end", f"ptr {self._handle}", "i1 false", "token none")
+        function.call("void" if llvm_version_info >= (22,) else "i1", "llvm.coro.end", f"ptr {self._handle}", "i1 false", "token none")
         function.do(f"ret ptr {self._handle}")
 
     def _define_grid(self, parameters: list[tuple[str, str]]) -> None:

@@ -76,15 +76,15 @@ class HostWriter(Steps):
         for k, parameter in enumerate(parameters):
             function.store_word(self.widened(parameter) if isinstance(parameter, Expr) else self.base(parameter), values, k)
             function.store_word(f"ptr {function.word(values, k)}", pointers, k)
-        self.launch(step, pointers)
         self._poll()
+        self.launch(step, pointers)
 
     def _poll(self) -> None:
         """Let Python handle a pending Ctrl-C now and then. The exception that it raises stays set."""
         function = self.function
         count = function.let(f"add i32 {function.let(f'load i32, ptr {self._launches}')}, 1")
         function.do(f"store i32 {count}, ptr {self._launches}")
-        with function.when(function.let(f"icmp eq i32 {function.let(f'urem i32 {count}, {_POLL_EVERY}')}, 0")):
+        with function.when(function.let(f"icmp eq i32 {function.let(f'urem i32 {count}, {_POLL_EVERY}')}, 1")):
             lock = function.call("i32", "PyGILState_Ensure")
             raised = function.call("i32", "PyErr_CheckSignals")
             function.call("void", "PyGILState_Release", f"i32 {lock}")

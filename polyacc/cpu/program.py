@@ -34,7 +34,7 @@ class TaskWriter(KernelWriter):
 
 
 class CpuHostWriter(HostWriter):
-    """`run(frame, pool)`."""
+    """`run(frame, pool, most)`, which declines more work than `most`."""
 
     def __init__(self, module: Module, plan: Plan, signatures: dict[Kernel, Signature]) -> None:
         written = {transfer.buffer for transfer in plan.transfers if transfer.written and plan.may_trap}
@@ -81,6 +81,7 @@ class CpuHostWriter(HostWriter):
         function.do(f"store i64 0, ptr {self._threads}")
         for address in self._addresses.values():
             function.do(f"store ptr null, ptr {address}")
+        self.fail_if(function.let(f"fcmp ogt {self.typed(plan.work)}, %most"), BROKEN)
         self.fail_if(self.value(any_of(assumption.broken for assumption in plan.assumptions)), BROKEN)
         for name, memory in self._heap.items():
             address = function.call("ptr", "malloc", self.typed(byte_size(memory) + 1))
@@ -98,7 +99,7 @@ class CpuHostWriter(HostWriter):
         for name in self._heap:
             function.call("void", "free", f"ptr {self.global_address(name)}")
         function.do(f"ret i32 {status}")
-        function.define("i32 @run(ptr %frame, ptr %pool)")
+        function.define("i32 @run(ptr %frame, ptr %pool, double %most)")
 
     def _copies(self, restore: bool) -> Iterator[Step]:
         for name, memory in self._undone.items():

@@ -131,7 +131,7 @@ class Structure:
             if chain:
                 yield chain
 
-    def _is_between_statements(self, label: int, arriving_from: set[int]) -> bool:
+    def is_between_statements(self, label: int, arriving_from: set[int]) -> bool:
         """No temporary is live there, except the iterators of loops that are already running."""
         temporaries = [name for name in self.live[label] if not user_name(name)]
         running = [
@@ -144,7 +144,7 @@ class Structure:
 
     def _piece(self, entry: int, within: frozenset[int]) -> Piece | None:
         """Take in blocks, each loop as a whole, until all ways meet at the start of a statement."""
-        if not self._is_between_statements(entry, set()):
+        if not self.is_between_statements(entry, set()):
             return None
         inside: set[int] = set()
         taken = entry
@@ -153,7 +153,7 @@ class Structure:
             targets = {t for label in inside for t in self.flow.successors[label]} - inside - self.raising
             if any(isinstance(self.blocks[label].terminator, ir.Return) for label in inside) or not targets:
                 return None
-            if len(targets) == 1 and self._is_between_statements(only := min(targets), inside):
+            if len(targets) == 1 and self.is_between_statements(only := min(targets), inside):
                 return Piece(entry, frozenset(inside), only)
             ready = [
                 label

@@ -10,6 +10,7 @@ import llvmlite.binding as llvm
 from ..codegen import native
 from ..scop.rejection import Unsupported
 
+TRIPLE = "nvptx64-nvidia-cuda"
 ARCHITECTURES = (70, 72, 75, 80, 86, 87, 89, 90)
 """Those that we ask LLVM for. The driver compiles the newest one's PTX for any later chip."""
 
@@ -18,7 +19,7 @@ def emit_ptx(text: str, kernels: list[str], architecture: int) -> str:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     known = max(each for each in ARCHITECTURES if each <= architecture)
-    machine = llvm.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(cpu=f"sm_{known}", features="+ptx78", opt=3)
+    machine = llvm.Target.from_triple(TRIPLE).create_target_machine(cpu=f"sm_{known}", features="+ptx78", opt=3)
     module = native.parse(text, machine)
     if "@__nv_" in text:
         library = llvm.parse_bitcode(_libdevice())

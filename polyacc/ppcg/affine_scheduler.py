@@ -7,6 +7,7 @@ from functools import reduce
 
 import islpy as isl
 
+from ..scop.budget import TooIntricate, operation_limit
 from ..scop.dependences import Dependence
 from ..scop.model import Statement
 from .schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, together
@@ -32,15 +33,11 @@ def schedule_with_isl(nest: Sequence[Statement], found: Sequence[Dependence], de
     context.set_schedule_max_coefficient(4)
     constraints = isl.ScheduleConstraints.on_domain(domain)
     constraints = constraints.set_validity(seen).set_coincidence(seen).set_proximity(seen)
-    context.reset_operations()
-    context.set_max_operations(_MOST_OPERATIONS)
     try:
-        tree = constraints.compute_schedule()
-    except isl.Error:
+        with operation_limit(_MOST_OPERATIONS):
+            tree = constraints.compute_schedule()
+    except (TooIntricate, isl.Error):  # with gisted dependences there may be no schedule at all
         return None
-    finally:
-        context.set_max_operations(0)
-        context.reset_operations()
     return _Cutter(nest, depth).cut(tree.get_root().child(0), [], exact)
 
 

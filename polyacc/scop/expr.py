@@ -185,6 +185,8 @@ def make(op: str, type: str, *args: Expr, value: Any = None) -> Expr:
 def _simplify_binary(op: str, type: str, a: Expr, b: Expr) -> Expr | None:
     if op in ("fmul", "fadd") and (neutral := const(1.0 if op == "fmul" else -0.0, type)) in (a, b):
         return b if a is neutral else a
+    if type == "double" and op in ("fadd", "fmul") and a.op == b.op == "const":
+        return const(_FOLD[op[1:]](float_value(a), float_value(b)), type)  # type: ignore[arg-type]
     if op not in _FOLD or (a.type == "i1" and op in ("slt", "sle", "sgt", "sge")):
         return None
     if a is b and op not in ("add", "mul", "shl", "floordiv", "floormod"):
@@ -229,6 +231,8 @@ def _simplify_cast(op: str, type: str, a: Expr) -> Expr | None:
         return a
     if a.op == "const" and op in ("trunc", "zext", "sext"):
         return const(a.value % (1 << bits(a.type)) if op == "zext" else -a.value if a is TRUE else a.value, type)
+    if a.op == "const" and (op, a.type, type) == ("sitofp", "i64", "double"):
+        return const(a.value, type)
     if op == "trunc" and a.op in ("zext", "sext") and a.args[0].type == type:
         return a.args[0]
     return None

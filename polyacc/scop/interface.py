@@ -45,6 +45,11 @@ class Buffer:
     def strides(self) -> tuple[Expr, ...]:
         return tuple(input_(f"{self.name}.strides[{axis}]") for axis in range(self.rank))
 
+    @property
+    def placement(self) -> tuple[Expr, ...]:
+        """Two buffers that agree in these are the same array."""
+        return self.address, *self.shape, *self.strides
+
 
 @dataclass(frozen=True)
 class Interface:

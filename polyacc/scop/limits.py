@@ -7,3 +7,12 @@ STATEMENTS_PER_NEST = 128
 # Sizes and integer arguments that subscripts or bounds depend on. Together with the
 # magnitudes that `affine` tracks, this keeps index arithmetic from wrapping.
 PARAMETER_MAGNITUDE = 2**40
+
+# Processor time in the compile worker, for one region.
+SCHEDULING_SECONDS = 8.0
+TRANSLATION_SECONDS = 60.0
+
+# isl's own count of its work while a region is modelled, which happens outside the worker.
+MODELLING_OPERATIONS = 40_000_000
+
+VARIANTS_PER_REGION = 12

@@ -33,8 +33,7 @@ def layout_assumptions(
 ) -> Iterator[Assumption]:
     """Elements are aligned, and no byte that is written belongs to two of them."""
     for first, second in aliases:
-        words = ((first.address, *first.shape, *first.strides), (second.address, *second.shape, *second.strides))
-        same = all_of(a.equals(b) for a, b in zip(*words, strict=True))
+        same = all_of(a.equals(b) for a, b in zip(first.placement, second.placement, strict=True))
         yield Assumption(~same, f"`{first.name}` and `{second.name}` are not one array", line)
     for buffer in buffers:
         offsets = [buffer.address, *(buffer.strides if buffer.layout == "A" else ())]

@@ -379,13 +379,17 @@ class FunctionLowering(ScalarLowering):
         """Lower an `njit` helper again, from the typed IR that numba kept when it compiled it."""
         if self._depth == _MOST_NESTED_CALLS:
             raise self.markers.unsupported(f"calls are nested more than {_MOST_NESTED_CALLS} deep")
-        compiled = callee.get_overload(signature) and callee.dispatcher.overloads[tuple(signature.args)]
+        compiled = callee.dispatcher.get_compile_result(signature)
         if isinstance(compiled.type_annotation, str):  # it came from numba's disk cache, without its IR
             original = callee.dispatcher
             again = numba.jit(original.py_func, locals=original.locals, **original.targetoptions)
             compiled = again.get_compile_result(compiled.signature)
         typed = compiled.type_annotation
         code = Code(typed.blocks, typed.typemap, typed.calltypes, compiled.target_context)
+        if ours := compiled.metadata.get("polyacc"):
+            if ours.options.exact and not self.markers.exact:
+                raise self.markers.unsupported(f"`{ours.name}` is exact, and its caller is not")
+            code = ours.code
         helper = FunctionLowering(self.markers, code, self._constant_array, self._depth + 1)
 
         def gathered(position: int, parameter: Any, items: Sequence[Typed]) -> Typed:
@@ -399,6 +403,6 @@ class FunctionLowering(ScalarLowering):
             for item, wanted in zip(folded, signature.args, strict=True)
         ]
         helper.fndesc.typemap["$result"] = signature.return_type
-        with self.context.push_code_library(self.context.active_code_library):
+        with code.context.push_code_library(self.context.active_code_library):
             helper.lower_blocks(min(code.blocks), set(code.blocks))
         return self.convert(helper.loadvar("$result"), signature.return_type, type)

@@ -1,0 +1,17 @@
+"""The exceptions and warnings that polyacc adds to numba's."""
+
+
+class DeviceError(RuntimeError):
+    """There is no usable GPU, or it failed at a point where the call could not go on without it."""
+
+
+class OffloadError(RuntimeError):
+    """Under `strict=True`, a call offloaded nothing. Its arguments are as they were."""
+
+
+class OffloadWarning(UserWarning):
+    """A call ran on the CPU although the GPU was asked for. Its results are numba's."""
+
+
+class BugWarning(RuntimeWarning):
+    """polyacc failed on a loop through a fault of its own, and left it to numba. Please report it."""

@@ -1,0 +1,143 @@
+; What a decorated function calls on entry, on exit and at each region. `glue.py` has the same structures.
+; A result below zero means that Python has raised.
+
+;            where it ran, whether results may stay on the device, whether a session is open
+%Call = type { i64, i64, i64 }
+;            the callback, whether it wants to hear of entries and of calls that offload nothing, the calls by where they ran
+%Record = type { ptr, i64, i64, [8 x i64] }
+;            the callback, `run` for the CPU, its pool, the most work for it, when to skip, how often that happened
+%Slot = type { ptr, ptr, ptr, double, i64, i64 }
+
+@format = private constant [4 x i8] c"LLL\00"
+
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
+declare i64 @PyLong_AsLongLong(ptr)
+declare void @Py_DecRef(ptr)
+
+define internal i64 @python(ptr %owner, ptr %call, i64 %first, i64 %second) noinline {
+entry:
+  %lock = call i32 @PyGILState_Ensure()
+  %callback = load ptr, ptr %owner
+  %address = ptrtoint ptr %call to i64
+  %object = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %callback, ptr @format, i64 %address, i64 %first, i64 %second)
+  %raised = icmp eq ptr %object, null
+  br i1 %raised, label %exit, label %unbox
+unbox:
+  %value = call i64 @PyLong_AsLongLong(ptr %object)
+  call void @Py_DecRef(ptr %object)
+  br label %exit
+exit:
+  %result = phi i64 [ -1, %entry ], [ %value, %unbox ]
+  call void @PyGILState_Release(i32 %lock)
+  ret i64 %result
+}
+
+define i64 @polyacc_enter(ptr %record, ptr %call) {
+entry:
+  store %Call zeroinitializer, ptr %call
+  %wanted.at = getelementptr %Record, ptr %record, i32 0, i32 1
+  %wanted = load volatile i64, ptr %wanted.at
+  %quiet = icmp eq i64 %wanted, 0
+  br i1 %quiet, label %exit, label %tell
+tell:
+  %result = call i64 @python(ptr %record, ptr %call, i64 0, i64 0)
+  ret i64 %result
+exit:
+  ret i64 0
+}
+
+define i64 @polyacc_defer(ptr %record, ptr %call) {
+  %deferring.at = getelementptr %Call, ptr %call, i32 0, i32 1
+  store i64 1, ptr %deferring.at
+  ret i64 0
+}
+
+; Gives 1 if the host's arrays are up to date, and 0 if the work since `defer` has to be done again.
+define i64 @polyacc_commit(ptr %record, ptr %call) {
+entry:
+  %deferring.at = getelementptr %Call, ptr %call, i32 0, i32 1
+  %open.at = getelementptr %Call, ptr %call, i32 0, i32 2
+  store i64 0, ptr %deferring.at
+  %open = load i64, ptr %open.at
+  %closed = icmp eq i64 %open, 0
+  br i1 %closed, label %exit, label %tell
+tell:
+  %result = call i64 @python(ptr %record, ptr %call, i64 1, i64 0)
+  ret i64 %result
+exit:
+  ret i64 1
+}
+
+; `status` is what the function is about to return. At -1, Python has raised already.
+define i64 @polyacc_leave(ptr %record, ptr %call, i64 %status) {
+entry:
+  %raised = icmp eq i64 %status, -1
+  br i1 %raised, label %exit, label %count
+count:
+  %where = load i64, ptr %call
+  %calls.at = getelementptr %Record, ptr %record, i32 0, i32 3, i64 %where
+  %before = atomicrmw add ptr %calls.at, i64 1 monotonic
+  %open.at = getelementptr %Call, ptr %call, i32 0, i32 2
+  %wanted.at = getelementptr %Record, ptr %record, i32 0, i32 2
+  %open = load i64, ptr %open.at
+  %wanted = load volatile i64, ptr %wanted.at
+  %idle = icmp eq i64 %where, 0
+  %news = select i1 %idle, i64 %wanted, i64 %open
+  %quiet = icmp eq i64 %news, 0
+  br i1 %quiet, label %exit, label %tell
+tell:
+  %result = call i64 @python(ptr %record, ptr %call, i64 2, i64 0)
+  ret i64 %result
+exit:
+  ret i64 0
+}
+
+; Gives 1 if the region has run, 0 if numba's loops are to run it, and 2 if the work since `defer` has to be done again.
+define i64 @polyacc_region(ptr %slot, ptr %call, ptr %frame) {
+entry:
+  %deferring.at = getelementptr %Call, ptr %call, i32 0, i32 1
+  %open.at = getelementptr %Call, ptr %call, i32 0, i32 2
+  %open = load i64, ptr %open.at
+  %closed = icmp eq i64 %open, 0
+  br i1 %closed, label %consider, label %tell
+consider:
+  ; 0 never skips, 1 skips unless deferring, and 2 always skips.
+  %skip.at = getelementptr %Slot, ptr %slot, i32 0, i32 4
+  %skip = load volatile i64, ptr %skip.at
+  %deferring = load i64, ptr %deferring.at
+  %skipping = icmp sgt i64 %skip, %deferring
+  br i1 %skipping, label %skipped, label %look
+skipped:
+  %skipped.at = getelementptr %Slot, ptr %slot, i32 0, i32 5
+  %before = atomicrmw add ptr %skipped.at, i64 1 monotonic
+  store i64 0, ptr %deferring.at
+  ret i64 0
+look:
+  %run.at = getelementptr %Slot, ptr %slot, i32 0, i32 1
+  %run = load atomic ptr, ptr %run.at acquire, align 8
+  %unfilled = icmp eq ptr %run, null
+  br i1 %unfilled, label %tell, label %native
+native:
+  %pool.at = getelementptr %Slot, ptr %slot, i32 0, i32 2
+  %most.at = getelementptr %Slot, ptr %slot, i32 0, i32 3
+  %pool = load ptr, ptr %pool.at
+  %most = load double, ptr %most.at
+  %status = call i32 %run(ptr %frame, ptr %pool, double %most)
+  %wide = sext i32 %status to i64
+  switch i32 %status, label %tell [ i32 0, label %done  i32 -1, label %raised ]
+done:
+  %where = load i64, ptr %call
+  %also = or i64 %where, 4
+  store i64 %also, ptr %call
+  store i64 0, ptr %deferring.at
+  ret i64 1
+raised:
+  ret i64 -1
+tell:
+  %tried = phi i64 [ 0, %entry ], [ 0, %look ], [ %wide, %native ]
+  %address = ptrtoint ptr %frame to i64
+  %result = call i64 @python(ptr %slot, ptr %call, i64 %address, i64 %tried)
+  ret i64 %result
+}

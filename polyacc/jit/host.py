@@ -1,0 +1,162 @@
+"""numba's pipeline for a decorated function: one more pass, and the lowering of what that pass adds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from llvmlite import ir as llvm
+from numba.core import callconv, cgutils, compiler, compiler_machinery, ir_utils, lowering, typed_passes, types
+
+from ..runtime import cuda
+from . import glue
+from .compiled import Compiled, Region
+from .finder import Finder
+from .lowering.markers import I64
+from .lowering.region import fields
+from .lowering.scalars import Code, is_plain
+from .options import Options
+from .pieces import merge_blocks, split_statements
+from .residency import find_scopes, is_harmless
+from .rewrite import Rewriter
+from .variants import COMPILING, WORKER
+
+_POINTER = llvm.IntType(8).as_pointer()
+
+
+def pipeline_for(options: Options, warned: set[str]) -> type:
+    class Pipeline(compiler.CompilerBase):
+        def define_pipelines(self) -> list[Any]:
+            with COMPILING.held:
+                WORKER.start_early()
+            self.state.polyacc = (options, warned)
+            manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+            manager.add_pass_after(_ExtractRegions, typed_passes.NopythonRewrites)
+            manager.passes = [(_LowerHost if each is typed_passes.NativeLowering else each, text) for each, text in manager.passes]
+            manager.finalize()
+            return [manager]
+
+    return Pipeline
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _ExtractRegions(compiler_machinery.FunctionPass):
+    """Only extracts. A region is scheduled and compiled when a call first reaches it."""
+
+    _name = "polyacc_extract_regions"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        (options, warned), function = state.polyacc, state.func_ir
+        original = Code({label: block.copy() for label, block in function.blocks.items()}, state.typemap, state.calltypes, state.targetctx)
+        name = state.func_id.func.__name__
+        compiled = state.metadata["polyacc"] = Compiled(name, function.loc.filename, function.loc.line, options, warned, original)
+        if function.is_generator:
+            return False
+        code = replace(original, blocks=split_statements(function.blocks, state.typemap))
+        on_device = options.target in ("cuda", "emulate") or (options.target == "auto" and cuda.usable_device() is not None)
+        with COMPILING.held:
+            finder = Finder(name, code, options.exact, on_device)
+            finder.run()
+        scopes = list(find_scopes(code, finder.structure, finder.regions)) if on_device else []
+        resident = {label for scope in scopes for label in scope.blocks}
+        regions = [found for found in finder.regions if found.has_loops or found.piece.entry in resident]
+        compiled.adopt(regions, finder.rejections, resident)
+        if not regions:
+            return False
+        flow, piece = finder.structure.flow, regions[0].piece
+        before = flow.reaching([piece.entry]) - {piece.entry}
+        compiled.changes_arrays_itself = len(regions) > 1 or any(piece.exit in loop for loop in flow.loops.values()) or not all(
+            is_harmless(code, code.blocks[label]) for label in before - piece.blocks
+        )
+        rewriter = Rewriter(code, finder.structure, scopes)
+        for region in compiled.regions:
+            rewriter.guard(region)
+        for scope in scopes:
+            rewriter.defer(scope)
+        function.blocks = merge_blocks(code.blocks)
+        function._reset_analysis_variables()
+        function._definitions = ir_utils.build_definitions(function.blocks)
+        return True
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _LowerHost(typed_passes.BaseNativeLowering):
+    _name = "polyacc_lower_host"
+
+    @property
+    def lowering_class(self) -> type:
+        return _HostLowering
+
+
+class _HostLowering(lowering.Lower):
+    def lower_function_body(self) -> Any:
+        if self.generator_info:
+            return super().lower_function_body()
+        builder = self.builder
+        self._record = self._symbol(self.metadata["polyacc"].record)
+        self._call = builder.bitcast(cgutils.alloca_once(builder, I64, len(glue.Call._fields_)), _POINTER)
+        self._checked("enter", self._record, self._call)
+        tail = super().lower_function_body()
+        for block in list(self.function.blocks):
+            if isinstance(end := block.terminator, llvm.Ret):
+                builder.position_before(end)
+                raised = builder.icmp_signed("<", self._glue("leave", self._record, self._call, builder.sext(end.return_value, I64)), I64(0))
+                end.operands = [builder.select(raised, callconv.RETCODE_EXC, end.return_value)]
+        return tail
+
+    def _symbol(self, memory: Any) -> Any:
+        return cgutils.add_global_variable(self.module, llvm.IntType(8), glue.publish(memory))
+
+    def _glue(self, name: str, *args: Any) -> Any:
+        signature = llvm.FunctionType(I64, [arg.type for arg in args])
+        return self.builder.call(cgutils.get_or_insert_function(self.module, signature, f"polyacc_{name}"), args)
+
+    def _checked(self, name: str, *args: Any) -> Any:
+        result = self._glue(name, *args)
+        with cgutils.if_unlikely(self.builder, self.builder.icmp_signed("<", result, I64(0))):
+            self.call_conv.return_exc(self.builder)
+        return result
+
+    def lower_expr(self, type: Any, expr: Any) -> Any:
+        if expr.op == "polyacc.region":
+            return self._lower_region(type, expr.region.region, expr.args)
+        if expr.op in ("polyacc.defer", "polyacc.commit"):
+            return self.builder.icmp_signed("!=", self._checked(expr.op.split(".")[1], self._record, self._call), I64(0))
+        return super().lower_expr(type, expr)
+
+    def _lower_region(self, type: Any, region: Region, arguments: list[Any]) -> Any:
+        builder, interface = self.builder, region.variants.source.interface
+        frame = cgutils.alloca_once(builder, I64, interface.words)
+
+        def word(position: int, type: Any) -> Any:
+            narrow = llvm.IntType(8) if type == llvm.IntType(1) else type
+            return builder.bitcast(builder.gep(frame, [I64(position)]), narrow.as_pointer())
+
+        parts = [part for variable in arguments for part in self._parts(self.loadvar(variable.name), self.typeof(variable.name))]
+        for position, (_, value) in enumerate(sorted(parts, key=lambda part: part[0])):
+            builder.store(builder.zext(value, llvm.IntType(8)) if value.type == llvm.IntType(1) else value, word(position, value.type))
+        outcome = self._checked("region", self._symbol(region.slot), self._call, builder.bitcast(frame, _POINTER))
+        result = self.context.get_value_type(type)(None)
+        flags = [builder.icmp_signed("==", outcome, I64(wanted)) for wanted in (glue.RAN, glue.REPLAY)]
+        for position, (path, field) in enumerate(fields(result.type), interface.trap_word + 1 - len(flags)):
+            value = flags[path[0]] if path[0] < len(flags) else builder.load(word(position, field))
+            result = builder.insert_value(result, value if value.type == field else builder.trunc(value, field), path)
+        return result
+
+    def _parts(self, value: Any, type: Any) -> Iterator[tuple[bool, Any]]:
+        """The words of the frame that hold a value, each with whether it describes an array."""
+        builder = self.builder
+        if is_plain(type):
+            yield from ((False, builder.extract_value(value, path) if path else value) for path, _ in fields(value.type))
+        elif isinstance(type, types.BaseTuple):
+            for k, item in enumerate(type):
+                yield from self._parts(builder.extract_value(value, k), item)
+        else:
+            array = self.context.make_array(type)(self.context, builder, value)
+            addresses = [builder.ptrtoint(pointer, I64) for pointer in (array.data, array.meminfo)]
+            layout = [item for each in (array.shape, array.strides) for item in cgutils.unpack_tuple(builder, each, type.ndim)]
+            yield from ((True, item) for item in addresses + layout)

@@ -1,0 +1,1 @@
+"""Running a compiled region: device memory, copies, launches and threads."""

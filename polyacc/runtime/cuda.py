@@ -1,0 +1,179 @@
+"""The GPU, through the CUDA driver. Nothing here runs until a GPU is first asked for."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from .device import Fault
+from .program import Program
+
+_OLDEST_ARCHITECTURE = 70
+_OUT_OF_MEMORY = 2
+_STICKY = frozenset({214, 220, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 999})
+"""Errors that leave the context unusable until the process ends."""
+_MOST_SPARE_BLOCKS = 64
+_MOST_SPARE_BYTES = 1 << 28
+
+
+class Cuda:
+    """The first visible device, in its primary context, which is shared with other libraries and never reset."""
+
+    def __init__(self) -> None:
+        self.lost: str | None = None
+        """Why the device can no longer be used in this process."""
+        try:
+            from cuda.bindings import driver
+        except ImportError as error:
+            raise Fault("the package cuda-bindings is not installed (it exists only for Linux)") from error
+        self._driver = driver
+        try:
+            self._call("cuInit", 0)
+        except (RuntimeError, OSError) as error:
+            raise Fault("the NVIDIA driver (libcuda) was not found") from error
+        device = self._call("cuDeviceGet", 0)
+        self.name = str(self._call("cuDeviceGetName", 256, device).split(b"\0")[0].decode(errors="replace").strip())
+        major, minor = (
+            self._call("cuDeviceGetAttribute", getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"), device)
+            for part in ("MAJOR", "MINOR")
+        )
+        self.architecture = int(10 * major + minor)
+        if self.architecture < _OLDEST_ARCHITECTURE:
+            raise Fault(f"the {self.name} has compute capability {major}.{minor}, and 7.0 is needed")
+        self._launcher = int(self._call("cuGetProcAddress", b"cuLaunchKernel", 12000, 0))
+        self._context = self._call("cuDevicePrimaryCtxRetain", device)
+        self._lock = threading.Lock()
+        self._streams: list[int] = []
+        self._spare: list[tuple[int, int]] = []
+        self._modules: dict[Program, list[int]] = {}
+        atexit.register(self._at_exit)
+
+    def _call(self, function: str, *args: object) -> Any:
+        status, *results = getattr(self._driver, function)(*args)
+        if status:
+            raise self._fault(function, int(status))
+        return results[0] if results else None
+
+    def _fault(self, function: str, status: int) -> Fault:
+        try:
+            message = f"{function} failed with {self._driver.CUresult(status).name}"
+        except ValueError:
+            message = f"{function} failed with status {status}"
+        self.lost = self.lost or (message if status in _STICKY else None)
+        return Fault(message, out_of_memory=status == _OUT_OF_MEMORY)
+
+    def launch_failure(self, status: int) -> Fault:
+        return self._fault("cuLaunchKernel", status)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        if self.lost:
+            raise Fault(self.lost)
+        self._call("cuCtxPushCurrent", self._context)
+        try:
+            yield
+        finally:
+            with suppress(Fault):
+                self._call("cuCtxPopCurrent")
+
+    def take_stream(self) -> int:
+        with suppress(IndexError):
+            return self._streams.pop()
+        return int(self._call("cuStreamCreate", self._driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+
+    def return_stream(self, stream: int) -> None:
+        self._streams.append(stream)
+
+    def allocate(self, size: int) -> int:
+        with self._lock:
+            if found := next((block for block in reversed(self._spare) if block[1] == size), None):
+                self._spare.remove(found)
+                return found[0]
+        try:
+            return int(self._call("cuMemAlloc", size))
+        except Fault as fault:
+            if not fault.out_of_memory or not self._spare:
+                raise
+        self._trim(0, 0)
+        return int(self._call("cuMemAlloc", size))
+
+    def release(self, address: int, size: int) -> None:
+        """A few blocks are kept, so that a repeated call allocates nothing."""
+        with self._lock:
+            self._spare.append((address, size))
+        self._trim(_MOST_SPARE_BLOCKS, _MOST_SPARE_BYTES)
+
+    def _trim(self, blocks: int, size: int) -> None:
+        with self._lock:
+            while len(self._spare) > blocks or sum(block[1] for block in self._spare) > size:
+                with suppress(Fault):
+                    self._call("cuMemFree", self._spare.pop(0)[0])
+
+    def _at_exit(self) -> None:
+        with suppress(Fault), self.current():
+            self._trim(0, 0)
+
+    def upload(self, address: int, host: int, size: int, stream: int) -> None:
+        self._call("cuMemcpyHtoDAsync", address, host, size, stream)
+
+    def download(self, host: int, address: int, size: int, stream: int) -> None:
+        self._call("cuMemcpyDtoHAsync", host, address, size, stream)
+
+    def clear(self, address: int, size: int, stream: int) -> None:
+        self._call("cuMemsetD8Async", address, 0, size, stream)
+
+    def wait(self, stream: int) -> None:
+        self._call("cuStreamSynchronize", stream)
+
+    def load(self, program: Program) -> tuple[int, list[int]]:
+        with self._lock:
+            if program not in self._modules:
+                self._modules[program] = self._load(program)
+        return self._launcher, self._modules[program]
+
+    def _load(self, program: Program) -> list[int]:
+        module = self._call("cuModuleLoadData", program.binary.ptx.encode() + b"\0")
+        try:
+            return [int(self._call("cuModuleGetFunction", module, kernel.name.encode())) for kernel in program.binary.kernels]
+        except Fault:
+            with suppress(Fault):
+                self._call("cuModuleUnload", module)
+            raise
+
+
+_device: Cuda | None = None
+_absent = False
+_opening = threading.Lock()
+
+
+def open_device() -> Cuda:
+    """Raises `Fault` if there is no usable GPU. A later call tries again."""
+    global _device
+    with _opening:
+        _device = _device or Cuda()
+    return _device
+
+
+def usable_device() -> Cuda | None:
+    """The GPU, if there is one and it still works. Its absence is remembered."""
+    global _absent
+    try:
+        device = _device or (None if _absent else open_device())
+    except Fault:
+        _absent = True
+        return None
+    return device if device and not device.lost else None
+
+
+def _after_fork() -> None:
+    global _opening
+    _opening = threading.Lock()
+    if _device:
+        _device.lost = "CUDA cannot be used in a process that was forked after it started; spawn the process instead"
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,55 @@
+"""The state of the CPU target's thread pool, whose code is `cpu/pool.ll`.
+
+numba's own pool is not used: its OpenMP layer kills a forked child, and its workqueue layer aborts
+on concurrent callers.
+"""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+
+from .program import keep_for_ever
+
+_libc = ctypes.CDLL(None)
+
+
+class _State(ctypes.Structure):
+    _fields_ = (
+        ("job", ctypes.c_int64 * 8),
+        ("starter", ctypes.py_object),
+        ("last_worker", ctypes.c_int64),
+        ("mutex", ctypes.c_int64 * 16),
+        ("condition", ctypes.c_int64 * 16),
+    )
+
+
+class Pool:
+    def __init__(self, wanted: Callable[[], int]) -> None:
+        self._wanted = wanted
+        self._state = _State()
+        self.address = ctypes.addressof(self._state)
+        self.worker_code = 0
+        """The address of `pool.work` in any loaded program."""
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+        keep_for_ever(self)
+
+    def _reset(self) -> None:
+        ctypes.memset(self.address, 0, ctypes.sizeof(_State))
+        self._state.starter = self._start
+        self._workers = 0
+        self._lock = threading.Lock()
+        _libc.pthread_mutex_init(self._state.mutex, None)
+        _libc.pthread_cond_init(self._state.condition, None)
+
+    def _start(self) -> int:
+        """Have enough workers running, and return how many threads a launch may use."""
+        wanted = self._wanted()
+        with self._lock:
+            while self._workers + 1 < wanted:
+                handle, code, state = ctypes.c_void_p(), ctypes.c_void_p(self.worker_code), ctypes.c_void_p(self.address)
+                if _libc.pthread_create(ctypes.byref(handle), None, code, state):
+                    break
+                self._workers += 1
+        return wanted

@@ -1,0 +1,146 @@
+"""The compile worker: a process that can be killed, as isl may run for ever and LLVM may abort."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import traceback
+from contextlib import suppress
+
+from .binary import Binary, Target
+from .pipeline import build
+from .scop import limits
+from .scop.model import Scop
+from .scop.rejection import Rejection, Unsupported
+
+# The package is entered without its `__init__`, which would spend half a second on importing numba.
+_BOOTSTRAP = """
+import sys, types
+package = sys.modules["polyacc"] = types.ModuleType("polyacc")
+package.__path__, sys.path[:] = sys.argv[1:2], sys.argv[2:]
+from polyacc.worker import serve
+serve()
+"""
+_TIMERS = {"schedule": (signal.ITIMER_VIRTUAL, signal.SIGVTALRM), "translate": (signal.ITIMER_PROF, signal.SIGPROF)}
+"""Each counts processor time, so a busy machine does not trip it. Its signal ends the worker and names the stage."""
+_PATIENCE = 4
+"""A worker that takes this many times its limits in wall time is stuck."""
+
+
+def serve() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    while True:
+        try:
+            scop, target, first_kernel, use_isl, seconds = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
+
+        def start(stage: str, seconds: dict[str, float] = seconds) -> None:
+            for name, (timer, _) in _TIMERS.items():
+                signal.setitimer(timer, seconds[name] if name == stage else 0)
+
+        reply: Binary | Rejection
+        try:
+            reply = build(scop, target, first_kernel, use_isl, start)
+        except Unsupported as refusal:
+            reply = Rejection(refusal.line, refusal.reason)
+        except Exception:
+            reply = Rejection.of_bug(0, traceback.format_exc())
+        start("")
+        replies.write(pickle.dumps(reply))
+        replies.flush()
+
+
+class Worker:
+    """Serves one caller at a time."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        atexit.register(self.stop)
+        os.register_at_fork(after_in_child=self._disown)
+
+    def start_early(self) -> None:
+        """Let the worker's imports overlap with numba's type inference. A failure will show again later."""
+        with suppress(OSError, TypeError):
+            self._start()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        if self._process and self._process.poll() is not None:
+            self.stop()
+        self._process = self._process or subprocess.Popen(
+            [sys.executable, "-c", _BOOTSTRAP, os.path.dirname(os.path.abspath(__file__)), *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        return self._process
+
+    def stop(self) -> int | None:
+        process, self._process = self._process, None
+        if not process:
+            return None
+        with suppress(BrokenPipeError), process:
+            process.kill()
+        return process.wait()
+
+    def _disown(self) -> None:
+        """In a forked child, the pipes belong to the parent's worker."""
+        process, self._process = self._process, None
+        if process and process.stdin and process.stdout:
+            with open(os.devnull, "r+b") as nowhere:
+                for pipe in (process.stdin, process.stdout):
+                    os.dup2(nowhere.fileno(), pipe.fileno())
+            process.returncode = 0
+
+    def build(self, scop: Scop, target: Target, first_kernel: int) -> Binary | Rejection:
+        """If isl's scheduler takes too long, the loops are tried once more as they are written."""
+        seconds = {"schedule": limits.SCHEDULING_SECONDS, "translate": limits.TRANSLATION_SECONDS}
+        for use_isl in (True, False):
+            reply = self._ask((scop, target, first_kernel, use_isl, seconds), _PATIENCE * sum(seconds.values()))
+            if reply != -_TIMERS["schedule"][1]:
+                break
+        if isinstance(reply, Binary | Rejection):
+            return reply
+        if reply == -_TIMERS["schedule"][1]:
+            return Rejection(0, f"scheduling took more than the limit of {seconds['schedule']:g} s")
+        if reply == -_TIMERS["translate"][1]:
+            return Rejection(0, f"generating code took more than the limit of {seconds['translate']:g} s")
+        if isinstance(reply, str):
+            return Rejection(0, f"the compile worker {reply}")
+        cause = signal.strsignal(-reply) if reply < 0 else f"exit status {reply}"
+        crashed = reply in (-signal.SIGABRT, -signal.SIGSEGV)
+        reason = f"the compile worker died ({cause})"
+        return Rejection.of_bug(0, reason) if crashed else Rejection(0, reason)
+
+    def _ask(self, request: object, patience: float) -> Binary | Rejection | int | str:
+        """The reply, or the worker's exit status, or what else went wrong."""
+        message = pickle.dumps(request)
+        try:
+            process = self._start()
+        except (OSError, TypeError) as error:
+            return f"could not be started ({error})"
+        assert process.stdin and process.stdout
+        try:
+            process.stdin.write(message)
+            process.stdin.flush()
+            waiting = select.poll()
+            waiting.register(process.stdout, select.POLLIN)
+            if not waiting.poll(1000 * patience):
+                self.stop()
+                return f"gave no answer in {patience:g} s"
+            reply: Binary | Rejection = pickle.load(process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+            return self.stop() or 0
+        except BaseException:  # Ctrl-C
+            self.stop()
+            raise
+        return reply
