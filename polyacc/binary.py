@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .ppcg.plan import LoopNote, Transfer
-from .scop.interface import Assumption
 from .scop.expr import Expr
-from .scop.interface import Interface
+from .scop.interface import Assumption, Interface
 
 # What `run` returns. A device's host program may also return the status of a failed launch.
 DONE, INTERRUPTED, BROKEN, TRAPPED, NO_MEMORY = 0, -1, -2, -3, -4

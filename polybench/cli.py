@@ -60,9 +60,7 @@ def _verify_all(benchmarks: Sequence[Benchmark], settings: Settings, output: Pat
     return all(report.status(outcome) == "ok" for outcome in outcomes)
 
 
-def _attempt(
-    run: Callable[[Benchmark, Settings], T], benchmark: Benchmark, settings: Settings
-) -> T | Failure:
+def _attempt(run: Callable[[Benchmark, Settings], T], benchmark: Benchmark, settings: Settings) -> T | Failure:
     """Keep one benchmark's exception from stopping the others, unless it says that the GPU is unusable."""
     try:
         return run(benchmark, settings)

@@ -59,7 +59,9 @@ class EmulatedKernelWriter(KernelWriter):
 
     def shuffle(self, type: str, value: str, mask: str) -> str:
         function = self.function
-        self._exchange = self._exchange or self.shared(Memory("shared", "i64", const(self.kernel.most_threads))).split()[1]
+        self._exchange = (
+            self._exchange or self.shared(Memory("shared", "i64", const(self.kernel.most_threads))).split()[1]
+        )
         function.store_word(f"{type} {value}", self._exchange, "%number")
         self.barrier()
         result = function.load_word(type, self._exchange, function.let(f"xor i64 %number, {mask}"))
@@ -82,10 +84,20 @@ class EmulatedKernelWriter(KernelWriter):
         self.barrier(final=True)
         function.do("unreachable")
         function.begin("destroy")
-        function.call("void", "free", f"ptr {function.call('ptr', 'llvm.coro.free', f'token {self._token}', f'ptr {self._handle}')}")
+        function.call(
+            "void",
+            "free",
+            f"ptr {function.call('ptr', 'llvm.coro.free', f'token {self._token}', f'ptr {self._handle}')}",
+        )
         function.jump("suspend")
         function.begin("suspend")
-        function.call("void" if llvm_version_info >= (22,) else "i1", "llvm.coro.end", f"ptr {self._handle}", "i1 false", "token none")
+        function.call(
+            "void" if llvm_version_info >= (22,) else "i1",
+            "llvm.coro.end",
+            f"ptr {self._handle}",
+            "i1 false",
+            "token none",
+        )
         function.do(f"ret ptr {self._handle}")
 
     def _define_grid(self, parameters: list[tuple[str, str]]) -> None:

@@ -17,8 +17,16 @@ _POLL_EVERY = 32
 class HostWriter(Steps):
     """A function whose first parameter is `%frame`, and which returns a status by way of the block `leave`."""
 
-    def __init__(self, module: Module, plan: Plan, signatures: Mapping[Kernel, Signature], memories: Mapping[str, Memory] | None = None) -> None:
-        super().__init__(Function(module), {STATUS: Memory("status", "i32"), **plan.memories, **(memories or {})}, fuse=False)
+    def __init__(
+        self,
+        module: Module,
+        plan: Plan,
+        signatures: Mapping[Kernel, Signature],
+        memories: Mapping[str, Memory] | None = None,
+    ) -> None:
+        super().__init__(
+            Function(module), {STATUS: Memory("status", "i32"), **plan.memories, **(memories or {})}, fuse=False
+        )
         self.plan = plan
         self._signatures = signatures
         self._status = self.function.at_entry("alloca i32")
@@ -45,7 +53,11 @@ class HostWriter(Steps):
         found = self.memories[memory]
         if found.buffer:
             return "ptr " + self.function.let(f"inttoptr {self.typed(found.buffer.address)} to ptr")
-        return "ptr " + (self.function.word(self.status_address(), found.word) if found.space == "status" else self.global_address(memory))
+        return "ptr " + (
+            self.function.word(self.status_address(), found.word)
+            if found.space == "status"
+            else self.global_address(memory)
+        )
 
     def widened(self, value: Expr) -> str:
         return "i8 " + self.function.let(f"zext {self.typed(value)} to i8") if value.type == "i1" else self.typed(value)
@@ -74,7 +86,9 @@ class HostWriter(Steps):
         function, parameters = self.function, self._signatures[step].parameters
         values, pointers = (function.at_entry(f"alloca [{len(parameters)} x i64]") for _ in range(2))
         for k, parameter in enumerate(parameters):
-            function.store_word(self.widened(parameter) if isinstance(parameter, Expr) else self.base(parameter), values, k)
+            function.store_word(
+                self.widened(parameter) if isinstance(parameter, Expr) else self.base(parameter), values, k
+            )
             function.store_word(f"ptr {function.word(values, k)}", pointers, k)
         self._poll()
         self.launch(step, pointers)
@@ -133,9 +147,13 @@ class DeviceHostWriter(HostWriter):
 
     def launch(self, kernel: Kernel, arguments: str) -> None:
         function = self.function
-        shape = ", ".join(f"i32 {function.let(f'trunc {self.typed(extent)} to i32')}" for extent in (*kernel.grid, *kernel.block))
+        shape = ", ".join(
+            f"i32 {function.let(f'trunc {self.typed(extent)} to i32')}" for extent in (*kernel.grid, *kernel.block)
+        )
         launcher, stream, handle = map(self._environment, (Environment.LAUNCH, Environment.STREAM, kernel))
-        status = function.let(f"call i32 {launcher}(ptr {handle}, {shape}, i32 0, ptr {stream}, ptr {arguments}, ptr null)")
+        status = function.let(
+            f"call i32 {launcher}(ptr {handle}, {shape}, i32 0, ptr {stream}, ptr {arguments}, ptr null)"
+        )
         self.fail_if(function.let(f"icmp ne i32 {status}, 0"), status)
 
     def write(self) -> None:

@@ -70,10 +70,17 @@ class KernelWriter(Steps):
                 function.do(f"store volatile i32 1, {self.base(STATUS)}")
         # `noalias` would let LLVM carry a value across a barrier, behind which another thread has changed it.
         changing = {STATUS} | (self._written() if self.synchronises else set())
-        self.define([
-            (in_memory(key.type) if isinstance(key, Expr) else self.global_pointer + " noalias" * (key not in changing), name)
-            for key, name in self._parameters.items()
-        ])
+        self.define(
+            [
+                (
+                    in_memory(key.type)
+                    if isinstance(key, Expr)
+                    else self.global_pointer + " noalias" * (key not in changing),
+                    name,
+                )
+                for key, name in self._parameters.items()
+            ]
+        )
         return Signature(tuple(self._parameters))
 
     def _written(self) -> set[str]:
@@ -86,7 +93,9 @@ class KernelWriter(Steps):
     def outside(self, node: Expr) -> str | None:
         if not all(name[0] == "h" for name in node.free):
             return None
-        if node.args and ((node.op == "add" and node.args[1].op == "const") or len(self._parameters) > _MOST_PARAMETERS):
+        if node.args and (
+            (node.op == "add" and node.args[1].op == "const") or len(self._parameters) > _MOST_PARAMETERS
+        ):
             return None
         name = self._parameter(node)
         return self.function.at_entry(f"trunc i8 {name} to i1") if node.type == "i1" else name
@@ -95,9 +104,15 @@ class KernelWriter(Steps):
         if memory not in self._bases:
             found = self.memories[memory]
             if found.space == "stack":
-                self._bases[memory] = "ptr " + self.function.at_entry(f"alloca [{found.size.value} x {in_memory(found.type)}]")
+                self._bases[memory] = "ptr " + self.function.at_entry(
+                    f"alloca [{found.size.value} x {in_memory(found.type)}]"
+                )
             else:
-                self._bases[memory] = self.shared(found) if found.space == "shared" else f"{self.global_pointer} {self._parameter(memory)}"
+                self._bases[memory] = (
+                    self.shared(found)
+                    if found.space == "shared"
+                    else f"{self.global_pointer} {self._parameter(memory)}"
+                )
         return self._bases[memory]
 
     def others_trapped(self) -> str:
@@ -118,4 +133,7 @@ class KernelWriter(Steps):
 def unpacked(function: Function, arguments: str, parameters: list[tuple[str, str]]) -> list[str]:
     """Load the arguments from an array of pointers to them, which is how a launch passes them."""
     types = (type.split()[0] for type, _ in parameters)
-    return [f"{type} {function.let(f'load {type}, ptr ' + function.load_word('ptr', arguments, k))}" for k, type in enumerate(types)]
+    return [
+        f"{type} {function.let(f'load {type}, ptr ' + function.load_word('ptr', arguments, k))}"
+        for k, type in enumerate(types)
+    ]

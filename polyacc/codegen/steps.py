@@ -84,7 +84,9 @@ class Steps(Values):
 
     def _trap(self, condition: Expr) -> None:
         before = self.function.let(f"load i1, ptr {self.trapped}")
-        self.function.do(f"store i1 {self.function.let(f'or i1 {before}, {self.value(condition)}')}, ptr {self.trapped}")
+        self.function.do(
+            f"store i1 {self.function.let(f'or i1 {before}, {self.value(condition)}')}, ptr {self.trapped}"
+        )
 
     def _check(self, access: Load | Store) -> Guard:
         """Trap if the access is out of bounds, and return when it is to be made."""
@@ -99,7 +101,11 @@ class Steps(Values):
 
     def _access(self, access: Load | Store) -> tuple[str, str, str]:
         memory = self.memories[access.array]
-        return "volatile " * memory.volatile, in_memory(memory.type), f"{self._pointer(access)}, align {BYTES[memory.type]}"
+        return (
+            "volatile " * memory.volatile,
+            in_memory(memory.type),
+            f"{self._pointer(access)}, align {BYTES[memory.type]}",
+        )
 
     def _load(self, load: Load) -> None:
         function, guard = self.function, self._check(load)
@@ -122,7 +128,7 @@ class Steps(Values):
     def _loop(self, loop: Loop) -> None:
         bounds = [self.value(bound) for bound in (loop.start, loop.stop, loop.step)]
         outer, self._regroup = self._regroup, loop.hint == "reassociate"
-        with self.function.loop(*bounds, hints=_HINTS.get(loop.hint, ())) as position, self.scope():  # type: ignore[arg-type, misc]
+        with self.function.loop(*bounds, hints=_HINTS.get(loop.hint, ())) as position, self.scope():  # type: ignore[misc]
             self.bind(loop.index, position)
             self.emit(loop.body)
         self._regroup = outer

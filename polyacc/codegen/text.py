@@ -99,7 +99,9 @@ class Function:
         self.begin(after)
 
     @contextmanager
-    def loop(self, start: str, stop: str, step: str = "1", type: str = "i64", hints: Sequence[str] = ()) -> Iterator[str]:
+    def loop(
+        self, start: str, stop: str, step: str = "1", type: str = "i64", hints: Sequence[str] = ()
+    ) -> Iterator[str]:
         before, (test, body, latch, after) = self.block, (self.name("b") for _ in range(4))
         following = self.name()
         self.jump(test)
@@ -116,4 +118,6 @@ class Function:
         self.begin(after)
 
     def define(self, header: str) -> None:
-        self.module.add("\n".join([f"define {header} {{", "entry:", *self._entry, "  br label %start", "start:", *self._lines, "}"]))
+        self.module.add(
+            "\n".join([f"define {header} {{", "entry:", *self._entry, "  br label %start", "start:", *self._lines, "}"])
+        )

@@ -91,7 +91,11 @@ class Values:
         let, op, type, divisor = self.function.let, node.op, node.type, node.args[1]
         positive = divisor.op == "const" and divisor.value > 0
         if positive and op.startswith("floor") and divisor.value.bit_count() == 1:
-            return let(f"ashr {type} {a}, {divisor.value.bit_length() - 1}" if op == "floordiv" else f"and {type} {a}, {divisor.value - 1}")
+            return let(
+                f"ashr {type} {a}, {divisor.value.bit_length() - 1}"
+                if op == "floordiv"
+                else f"and {type} {a}, {divisor.value - 1}"
+            )
         if not positive:
             bad = let(f"icmp eq {type} {b}, 0")
             if op[0] != "u":

@@ -42,16 +42,34 @@ def map_to_cpu(launch: Launch) -> tuple[list[Step], list[Nest]]:
     steps = _tile_steps(launch, place, axes, (width, height), tiles, sunk) if axes else serial(body.parts, place)
     if axes:
         share = ceil_div(count, tasks)
-        steps = [Loop(index("x1"), BLOCK[0] * share, minimum((BLOCK[0] + 1) * share, count), tuple(steps), hint="rolled")]
-    partials = {a: a.memories(lambda _, type: space.lasting(Memory("global", type, const(MOST_TASKS)))) for a in accumulators}
+        steps = [
+            Loop(index("x1"), BLOCK[0] * share, minimum((BLOCK[0] + 1) * share, count), tuple(steps), hint="rolled")
+        ]
+    partials = {
+        a: a.memories(lambda _, type: space.lasting(Memory("global", type, const(MOST_TASKS)))) for a in accumulators
+    }
     steps = [step for accumulator in accumulators for step in accumulator.clear()] + steps
     steps += [step for accumulator, memories in partials.items() for step in accumulator.save(memories, BLOCK[0])]
 
     spans = [select(span.guard, span.extent, ZERO) for span in map(launch.span, _deepest(body.parts))]
     worth = make("fogt", "i1", volume([count_of(axes), *spans]), const(_WORTH_THREADS, "double"))
     summary = "tiles shared among threads" if axes else "a single thread"
-    kernel = Kernel(space.name, launch.line, summary, (tasks, ONE, ONE), (ONE, ONE, ONE), 1, space.memories, space.finish(steps), worth)
-    vectorised = [nest for nest in nests_in(body.parts) if nest.kind != "sequential" and not sunk and not any(nests_in(nest.parts))]
+    kernel = Kernel(
+        space.name,
+        launch.line,
+        summary,
+        (tasks, ONE, ONE),
+        (ONE, ONE, ONE),
+        1,
+        space.memories,
+        space.finish(steps),
+        worth,
+    )
+    vectorised = [
+        nest
+        for nest in nests_in(body.parts)
+        if nest.kind != "sequential" and not sunk and not any(nests_in(nest.parts))
+    ]
     return [kernel, *_finish(launch, partials, tasks)], vectorised
 
 
@@ -77,7 +95,9 @@ def _tile(launch: Launch, axes: Sequence[Range], sunk: bool) -> tuple[Expr, Expr
     if not axes:
         return ONE, ONE
     name = axes[0].index.value
-    strided = any(stride(a, name, arrays) == FAR and arrays[a.array].extents for m in launch.members for a in accesses(m.body))
+    strided = any(
+        stride(a, name, arrays) == FAR and arrays[a.array].extents for m in launch.members for a in accesses(m.body)
+    )
     if len(axes) > 1 and (strided or any(nests_in(launch.body.parts))):
         return const(16 if any(nests_in(launch.body.parts)) else 32), const(32)
     pieces = ceil_div(const(MOST_TASKS), count_of(axes[1:]))
@@ -135,6 +155,10 @@ def _finish(launch: Launch, partials: dict[Accumulator, list[str]], tasks: Expr)
     space, task = launch.space, launch.space.index()
     steps: list[Step] = []
     for accumulator, memories in partials.items():
-        steps += [*accumulator.clear(), Loop(task, ZERO, tasks, tuple(accumulator.absorb(memories, task))), *accumulator.commit()]
+        steps += [
+            *accumulator.clear(),
+            Loop(task, ZERO, tasks, tuple(accumulator.absorb(memories, task))),
+            *accumulator.commit(),
+        ]
     single = (ONE, ONE, ONE)
     return [Kernel(f"{space.name}.finish", launch.line, "", single, single, 1, space.memories, space.finish(steps))]

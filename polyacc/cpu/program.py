@@ -26,7 +26,9 @@ class TaskWriter(KernelWriter):
     def define(self, parameters: list[tuple[str, str]]) -> None:
         name, module = self.kernel.name, self.function.module
         self.function.do("ret void")
-        self.function.define(f'internal void @"{name}.body"({", ".join(["i64 %task", *map(" ".join, parameters)])}) noinline')
+        self.function.define(
+            f'internal void @"{name}.body"({", ".join(["i64 %task", *map(" ".join, parameters)])}) noinline'
+        )
         entry = Function(module)
         entry.do(f'call void @"{name}.body"({", ".join(["i64 %task", *unpacked(entry, "%arguments", parameters)])})')
         entry.do("ret void")
@@ -63,7 +65,9 @@ class CpuHostWriter(HostWriter):
         with function.when(function.let(f"and i1 {wanted}, {unknown}")):
             self._start_threads()
         threads = function.let(f"select i1 {wanted}, i64 {function.let(f'load i64, ptr {self._threads}')}, i64 1")
-        function.do(f'call void @pool.run(ptr %pool, ptr @"{kernel.name}", ptr {arguments}, {self.typed(tasks)}, i64 {threads})')
+        function.do(
+            f'call void @pool.run(ptr %pool, ptr @"{kernel.name}", ptr {arguments}, {self.typed(tasks)}, i64 {threads})'
+        )
 
     def _start_threads(self) -> None:
         """Ask Python how many threads to use, once in a run and only if a launch is large."""
@@ -110,7 +114,10 @@ class CpuHostWriter(HostWriter):
             else:
                 extents, strides = [product(buffer.shape) * buffer.parts], [ONE]
             indices, value = [index(f"u{k}") for k in range(len(extents))], var("kept", memory.type)
-            ends = [(name, Layout(memory, tuple(strides)).offset(indices)), (f"{name}.undo", Layout(memory, row_major(extents)).offset(indices))]
+            ends = [
+                (name, Layout(memory, tuple(strides)).offset(indices)),
+                (f"{name}.undo", Layout(memory, row_major(extents)).offset(indices)),
+            ]
             source, target = ends[::-1] if restore else ends
             steps: tuple[Step, ...] = (load(*source, value), store(*target, value))
             for position, extent in zip(indices[::-1], extents[::-1], strict=True):

@@ -72,7 +72,9 @@ class Compiled:
         self.rejections: list[Rejection] = []
         self.changes_arrays_itself = True
         """False if it has one region, runs it at most once, and writes to no array before that."""
-        self.record = glue.Record(self._event, options.target == "cuda" or options.strict, options.target == "cuda" or options.strict)
+        self.record = glue.Record(
+            self._event, options.target == "cuda" or options.strict, options.target == "cuda" or options.strict
+        )
         self._warned = warned
         self._fallbacks: Counter[str] = Counter()
         self._sessions: dict[int, Session] = {}
@@ -82,7 +84,11 @@ class Compiled:
         self.rejections = sorted(rejections, key=lambda rejection: rejection.line)
         for found in regions:
             previous = self.regions[-1].variants if self.regions else None
-            region = Region(found, Variants(found.lowered.source, found.scop, self.options.exact, previous), found.piece.entry in resident)
+            region = Region(
+                found,
+                Variants(found.lowered.source, found.scop, self.options.exact, previous),
+                found.piece.entry in resident,
+            )
             region.slot.callback = partial(self._run, region)
             region.slot.skip = glue.NEVER if found.has_loops else glue.UNLESS_DEFERRING
             self.regions.append(region)
@@ -142,8 +148,9 @@ class Compiled:
                 cuda.open_device()
             except Fault as fault:
                 raise DeviceError(
-                    f'`{self.name}` has target="cuda", but there is no usable GPU: {fault}. target="cpu" runs on this '
-                    'machine\'s cores, target="emulate" runs the GPU kernels on them, and target="auto" chooses by itself.'
+                    f'`{self.name}` has target="cuda", but there is no usable GPU: {fault}. '
+                    'target="cpu" runs on the processor, target="emulate" runs the GPU kernels on it, '
+                    'and target="auto" chooses by itself.'
                 ) from None
         self._latest.rejection = None
         self.record.wants_entry = self.options.strict
@@ -151,18 +158,26 @@ class Compiled:
             self._offloaded_nothing()
 
     def _offloaded_nothing(self) -> None:
-        candidates = (getattr(self._latest, "rejection", None), *(region.refusal for region in self.regions), *self.rejections)
+        candidates = (
+            getattr(self._latest, "rejection", None),
+            *(region.refusal for region in self.regions),
+            *self.rejections,
+        )
         why = next(filter(None, candidates), None)
         if not why and self.regions:
             return  # the call never reached a loop
         if why and why.reason in self._warned and not self.options.strict:
             return
         line = why.line if why else self.line
-        message = f"`{self.name}` offloaded nothing: " + (f"line {line}: {why.reason}." if why else "it has no loop over arrays.")
+        message = f"`{self.name}` offloaded nothing: " + (
+            f"line {line}: {why.reason}." if why else "it has no loop over arrays."
+        )
         if self.options.strict:
             raise OffloadError(message)
         self.record.wants_idle = False
-        self._warn(OffloadWarning, f"{message} It ran as numba's own loops; `{self.name}.explain(...)` says more.", line, "")
+        self._warn(
+            OffloadWarning, f"{message} It ran as numba's own loops; `{self.name}.explain(...)` says more.", line, ""
+        )
 
     def _run(self, region: Region, address: int, frame: int, tried: int) -> int:
         call = glue.Call.from_address(address)
@@ -216,9 +231,13 @@ class Compiled:
         return glue.RAN
 
     def _cpu_failure(self, region: Region, status: int) -> Rejection:
-        return Rejection(region.variants.source.line, _TRAP if status == TRAPPED else "there is no memory for temporaries")
+        return Rejection(
+            region.variants.source.line, _TRAP if status == TRAPPED else "there is no memory for temporaries"
+        )
 
-    def _run_on_device(self, region: Region, call: glue.Call, address: int, program: Program, frame: Words, answers: Answers) -> int:
+    def _run_on_device(
+        self, region: Region, call: glue.Call, address: int, program: Program, frame: Words, answers: Answers
+    ) -> int:
         kind, earlier = program.binary.target.kind, bool(call.open)
         if earlier and not self._sessions[address].can_run(program, frame):
             if fault := self._close(call, address, commit=True):
@@ -226,7 +245,9 @@ class Compiled:
                 return glue.REPLAY
             earlier = False
         if not earlier:
-            self._sessions[address] = Session(cuda.open_device() if kind == "cuda" else Emulator(), _Owner if call.deferring else None)
+            self._sessions[address] = Session(
+                cuda.open_device() if kind == "cuda" else Emulator(), _Owner if call.deferring else None
+            )
             call.open = True
         try:
             self._sessions[address].run(program, frame, answers)
@@ -254,7 +275,9 @@ class Compiled:
             session.close()
         return None
 
-    def _survive(self, region: Region, call: glue.Call, address: int, fault: Exception, earlier: bool | None = None) -> int:
+    def _survive(
+        self, region: Region, call: glue.Call, address: int, fault: Exception, earlier: bool | None = None
+    ) -> int:
         """The host's arrays are as they were when the session began, so the work since then can be done again."""
         earlier = bool(call.open) if earlier is None else earlier
         self._close(call, address, commit=False)
@@ -269,7 +292,9 @@ class Compiled:
         self._fallbacks[cause] += 1
         self._latest.rejection = Rejection(line, cause)
         if not self.options.strict:
-            self._warn(OffloadWarning, f"`{self.name}` goes on without the GPU and has lost nothing, but {cause}.", line, cause)
+            self._warn(
+                OffloadWarning, f"`{self.name}` goes on without the GPU and has lost nothing, but {cause}.", line, cause
+            )
 
     def _decline(self, region: Region, call: glue.Call, address: int, why: Rejection | None) -> int:
         if fault := self._close(call, address, commit=True):

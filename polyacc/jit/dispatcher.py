@@ -45,7 +45,9 @@ class Function(registry.CPUDispatcher):
     @property
     def stats(self) -> Stats:
         compiled = [result.metadata["polyacc"] for result in list(self.overloads.values())]
-        return Stats(sum((each.calls() for each in compiled), Counter()), sum((each.fallbacks() for each in compiled), Counter()))
+        return Stats(
+            sum((each.calls() for each in compiled), Counter()), sum((each.fallbacks() for each in compiled), Counter())
+        )
 
     def explain(self, *args: Any, **kwargs: Any) -> Report:
         """What a call with these arguments would do with each loop, and why. The function is not run."""
@@ -55,12 +57,16 @@ class Function(registry.CPUDispatcher):
         code = self.py_func.__code__
         last = max((line for *_, line in code.co_lines() if line), default=code.co_firstlineno)
         lines = range(code.co_firstlineno, last + 1)
-        return make_report(compiled.name, code.co_filename, lines, max(kinds, default="cpu"), outcomes, compiled.rejections)
+        return make_report(
+            compiled.name, code.co_filename, lines, max(kinds, default="cpu"), outcomes, compiled.rejections
+        )
 
     def inspect_scop(self, *args: Any, **kwargs: Any) -> str:
         """The polyhedral model of each region: domains, accesses and assumptions."""
         compiled, _ = self._compiled_for(args, kwargs)
-        regions = (f"# the region at line {r.variants.source.line}\n{format_scop(r.variants.scop)}" for r in compiled.regions)
+        regions = (
+            f"# the region at line {r.variants.source.line}\n{format_scop(r.variants.scop)}" for r in compiled.regions
+        )
         return "\n\n".join([*regions, *(f"# line {each.line}: {each.reason}" for each in compiled.rejections)])
 
     def inspect_schedule(self, *args: Any, **kwargs: Any) -> str:
@@ -77,7 +83,9 @@ class Function(registry.CPUDispatcher):
 
     def _inspect(self, args: Any, kwargs: Any, kind: str, comment: str, text: Callable[[Binary], str]) -> str:
         compiled, arguments = self._compiled_for(args, kwargs)
-        results = [outcome.result for outcome in self._outcomes(compiled, arguments, "cuda" if kind == "auto" else kind)]
+        results = [
+            outcome.result for outcome in self._outcomes(compiled, arguments, "cuda" if kind == "auto" else kind)
+        ]
         return "\n".join(
             text(each) if isinstance(each, Binary) else f"{comment} line {each.line} is not offloaded: {each.reason}"
             for each in (*results, *compiled.rejections)
@@ -92,7 +100,9 @@ class Function(registry.CPUDispatcher):
         given = set(bound.arguments)
         bound.apply_defaults()
         kinds = tuple(
-            types.Omitted(value) if name not in given and signature.parameters[name].default is value else self.typeof_pyval(value)
+            types.Omitted(value)
+            if name not in given and signature.parameters[name].default is value
+            else self.typeof_pyval(value)
             for name, value in bound.arguments.items()
         )
         if self._declared is None:
@@ -108,8 +118,15 @@ class Function(registry.CPUDispatcher):
         for region in compiled.regions:
             known = known_inputs(region.found, values)
             inputs = Inputs(known.copy)
-            result = region.variants.choose(compiled.target(compiled.choose_kind(region, inputs) if kind == "auto" else kind), inputs)
-            yield Outcome(region.variants.source.line, result.binary if isinstance(result, Program) else result, known, region.resident)
+            result = region.variants.choose(
+                compiled.target(compiled.choose_kind(region, inputs) if kind == "auto" else kind), inputs
+            )
+            yield Outcome(
+                region.variants.source.line,
+                result.binary if isinstance(result, Program) else result,
+                known,
+                region.resident,
+            )
 
     def __reduce__(self) -> Any:
         if getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self and self.__module__ != "__main__":
@@ -152,12 +169,20 @@ def _signatures(given: object) -> list[Any] | None:
         try:
             sigutils.normalize_signature(signature)
         except Exception as error:
-            raise TypeError(f"polyacc.jit takes a function or numba signatures, and {signature!r} is neither ({error})") from None
+            raise TypeError(
+                f"polyacc.jit takes a function or numba signatures, and {signature!r} is neither ({error})"
+            ) from None
     return signatures
 
 
 def jit(
-    function_or_signatures: Any = None, /, *, target: str | None = None, exact: bool = False, strict: bool = False, **unknown: object
+    function_or_signatures: Any = None,
+    /,
+    *,
+    target: str | None = None,
+    exact: bool = False,
+    strict: bool = False,
+    **unknown: object,
 ) -> Any:
     """Compile a function as `numba.njit` does, and run its loop nests in parallel.
 

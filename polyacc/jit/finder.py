@@ -88,7 +88,10 @@ class Finder:
             if len(chain) == 1:
                 self._descend(chain[0], rejection, explained)
             else:
-                lines = [{statement.loc.line for statement in self.structure.statements(piece) if _is_own(statement)} for piece in chain]
+                lines = [
+                    {statement.loc.line for statement in self.structure.statements(piece) if _is_own(statement)}
+                    for piece in chain
+                ]
                 k = next((k for k, found in enumerate(lines) if rejection.line in found), len(chain) // 2)
                 todo += [chain[k + 1 :], chain[k : k + 1], chain[:k]]
 
@@ -121,7 +124,11 @@ class Finder:
             if isinstance(statement, ir.SetItem | ir.StaticSetItem):
                 index = self.code.calltypes[statement].args[1]
                 subscripts = index if isinstance(index, types.BaseTuple) else [index]
-                if arrays and sum(isinstance(s, types.Integer) for s in subscripts) < self.code.typemap[statement.target.name].ndim:
+                if (
+                    arrays
+                    and sum(isinstance(s, types.Integer) for s in subscripts)
+                    < self.code.typemap[statement.target.name].ndim
+                ):
                     return True
             elif _op(statement) in ("arrayexpr", "inplace_binop", "binop") and arrays:
                 return True
@@ -129,7 +136,11 @@ class Finder:
                 callee = self.code.typemap[statement.value.func.name]
                 given = [self.code.typemap[arg.name] for arg in statement.value.args] + [getattr(callee, "this", None)]
                 name = getattr(getattr(callee, "typing_key", None), "__name__", "")
-                if any(isinstance(kind, types.Array) for kind in given) and name != "len" and not name.endswith("_like"):
+                if (
+                    any(isinstance(kind, types.Array) for kind in given)
+                    and name != "len"
+                    and not name.endswith("_like")
+                ):
                     return True
         return bool(self.structure.loops(piece))
 
@@ -153,7 +164,9 @@ class Finder:
             and is_plain(self.code.typemap[name])
         }
         line = self._line(next(filter(self._has_work, chain), chain[0]))
-        lowered = lower_region(self.function, line, self.code, whole.entry, set(whole.blocks), inputs, outputs, constants, self.exact)
+        lowered = lower_region(
+            self.function, line, self.code, whole.entry, set(whole.blocks), inputs, outputs, constants, self.exact
+        )
         scop = model(lowered.source, Variant(), self.exact)
         return Found(whole, lowered, scop, outputs, aliases)
 

@@ -33,7 +33,9 @@ def pipeline_for(options: Options, warned: set[str]) -> type:
             self.state.polyacc = (options, warned)
             manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
             manager.add_pass_after(_ExtractRegions, typed_passes.NopythonRewrites)
-            manager.passes = [(_LowerHost if each is typed_passes.NativeLowering else each, text) for each, text in manager.passes]
+            manager.passes = [
+                (_LowerHost if each is typed_passes.NativeLowering else each, text) for each, text in manager.passes
+            ]
             manager.finalize()
             return [manager]
 
@@ -51,13 +53,22 @@ class _ExtractRegions(compiler_machinery.FunctionPass):
 
     def run_pass(self, state: Any) -> bool:
         (options, warned), function = state.polyacc, state.func_ir
-        original = Code({label: block.copy() for label, block in function.blocks.items()}, state.typemap, state.calltypes, state.targetctx)
+        original = Code(
+            {label: block.copy() for label, block in function.blocks.items()},
+            state.typemap,
+            state.calltypes,
+            state.targetctx,
+        )
         name = state.func_id.func.__name__
-        compiled = state.metadata["polyacc"] = Compiled(name, function.loc.filename, function.loc.line, options, warned, original)
+        compiled = state.metadata["polyacc"] = Compiled(
+            name, function.loc.filename, function.loc.line, options, warned, original
+        )
         if function.is_generator:
             return False
         code = replace(original, blocks=split_statements(function.blocks, state.typemap))
-        on_device = options.target in ("cuda", "emulate") or (options.target == "auto" and cuda.usable_device() is not None)
+        on_device = options.target in ("cuda", "emulate") or (
+            options.target == "auto" and cuda.usable_device() is not None
+        )
         with COMPILING.held:
             finder = Finder(name, code, options.exact, on_device)
             finder.run()
@@ -69,8 +80,10 @@ class _ExtractRegions(compiler_machinery.FunctionPass):
             return False
         flow, piece = finder.structure.flow, regions[0].piece
         before = flow.reaching([piece.entry]) - {piece.entry}
-        compiled.changes_arrays_itself = len(regions) > 1 or any(piece.exit in loop for loop in flow.loops.values()) or not all(
-            is_harmless(code, code.blocks[label]) for label in before - piece.blocks
+        compiled.changes_arrays_itself = (
+            len(regions) > 1
+            or any(piece.exit in loop for loop in flow.loops.values())
+            or not all(is_harmless(code, code.blocks[label]) for label in before - piece.blocks)
         )
         rewriter = Rewriter(code, finder.structure, scopes)
         for region in compiled.regions:
@@ -104,7 +117,9 @@ class _HostLowering(lowering.Lower):
         for block in list(self.function.blocks):
             if isinstance(end := block.terminator, llvm.Ret):
                 builder.position_before(end)
-                raised = builder.icmp_signed("<", self._glue("leave", self._record, self._call, builder.sext(end.return_value, I64)), I64(0))
+                raised = builder.icmp_signed(
+                    "<", self._glue("leave", self._record, self._call, builder.sext(end.return_value, I64)), I64(0)
+                )
                 end.operands = [builder.select(raised, callconv.RETCODE_EXC, end.return_value)]
         return tail
 
@@ -125,7 +140,9 @@ class _HostLowering(lowering.Lower):
         if expr.op == "polyacc.region":
             return self._lower_region(type, expr.region.region, expr.args)
         if expr.op in ("polyacc.defer", "polyacc.commit"):
-            return self.builder.icmp_signed("!=", self._checked(expr.op.split(".")[1], self._record, self._call), I64(0))
+            return self.builder.icmp_signed(
+                "!=", self._checked(expr.op.split(".")[1], self._record, self._call), I64(0)
+            )
         return super().lower_expr(type, expr)
 
     def _lower_region(self, type: Any, region: Region, arguments: list[Any]) -> Any:
@@ -136,9 +153,16 @@ class _HostLowering(lowering.Lower):
             narrow = llvm.IntType(8) if type == llvm.IntType(1) else type
             return builder.bitcast(builder.gep(frame, [I64(position)]), narrow.as_pointer())
 
-        parts = [part for variable in arguments for part in self._parts(self.loadvar(variable.name), self.typeof(variable.name))]
+        parts = [
+            part
+            for variable in arguments
+            for part in self._parts(self.loadvar(variable.name), self.typeof(variable.name))
+        ]
         for position, (_, value) in enumerate(sorted(parts, key=lambda part: part[0])):
-            builder.store(builder.zext(value, llvm.IntType(8)) if value.type == llvm.IntType(1) else value, word(position, value.type))
+            builder.store(
+                builder.zext(value, llvm.IntType(8)) if value.type == llvm.IntType(1) else value,
+                word(position, value.type),
+            )
         outcome = self._checked("region", self._symbol(region.slot), self._call, builder.bitcast(frame, _POINTER))
         result = self.context.get_value_type(type)(None)
         flags = [builder.icmp_signed("==", outcome, I64(wanted)) for wanted in (glue.RAN, glue.REPLAY)]
@@ -151,12 +175,16 @@ class _HostLowering(lowering.Lower):
         """The words of the frame that hold a value, each with whether it describes an array."""
         builder = self.builder
         if is_plain(type):
-            yield from ((False, builder.extract_value(value, path) if path else value) for path, _ in fields(value.type))
+            yield from (
+                (False, builder.extract_value(value, path) if path else value) for path, _ in fields(value.type)
+            )
         elif isinstance(type, types.BaseTuple):
             for k, item in enumerate(type):
                 yield from self._parts(builder.extract_value(value, k), item)
         else:
             array = self.context.make_array(type)(self.context, builder, value)
             addresses = [builder.ptrtoint(pointer, I64) for pointer in (array.data, array.meminfo)]
-            layout = [item for each in (array.shape, array.strides) for item in cgutils.unpack_tuple(builder, each, type.ndim)]
+            layout = [
+                item for each in (array.shape, array.strides) for item in cgutils.unpack_tuple(builder, each, type.ndim)
+            ]
             yield from ((True, item) for item in addresses + layout)

@@ -18,7 +18,9 @@ class Options:
     @staticmethod
     def checked(target: object, exact: object, strict: object, unknown: dict[str, object]) -> Options:
         for name in unknown:
-            raise TypeError(f"polyacc.jit has no option `{name}`{_suggestion(name, [each.name for each in fields(Options)])}")
+            raise TypeError(
+                f"polyacc.jit has no option `{name}`{_suggestion(name, [each.name for each in fields(Options)])}"
+            )
         source = "target" if target is not None else "POLYACC_TARGET"
         if target is None:
             target = os.environ.get("POLYACC_TARGET", "").strip().lower() or "auto"

@@ -84,7 +84,7 @@ def _is_intermediate(name: str, typemap: Any) -> bool:
 
 
 def merge_blocks(blocks: dict[int, Any]) -> dict[int, Any]:
-    """Join the blocks that only follow one another, and number the blocks in the order in which numba is to lower them."""
+    """Join the blocks that only follow one another, and number them in the order of their lowering."""
     flow = control_flow(blocks)
     merged = {label: blocks[label] for label in flow.order}
     for label in flow.order:
@@ -138,7 +138,7 @@ class Structure:
             header
             for header, loop in self.flow.loops.items()
             if label in loop and any(self.blocks[header].find_exprs("iternext"))
-            if header != label or not loop.isdisjoint(arriving_from) and header not in arriving_from
+            if header != label or (not loop.isdisjoint(arriving_from) and header not in arriving_from)
         ]
         return len(temporaries) <= len(running) and not any(_is_intermediate(n, self._typemap) for n in temporaries)
 

@@ -41,7 +41,9 @@ class Report:
 
     def _repr_html_(self) -> str:
         rows = (
-            f'<span style="color: #1a7f6e">{html.escape(row)}</span>' if row.lstrip().startswith("|") else html.escape(row)
+            f'<span style="color: #1a7f6e">{html.escape(row)}</span>'
+            if row.lstrip().startswith("|")
+            else html.escape(row)
             for row in self._text.splitlines()
         )
         return "<pre>" + "\n".join(rows) + "</pre>"
@@ -57,7 +59,9 @@ class Outcome:
     resident: bool
 
 
-def make_report(name: str, filename: str, lines: range, kind: str, outcomes: Sequence[Outcome], rejections: Sequence[Rejection]) -> Report:
+def make_report(
+    name: str, filename: str, lines: range, kind: str, outcomes: Sequence[Outcome], rejections: Sequence[Rejection]
+) -> Report:
     refused = [*rejections, *(outcome.result for outcome in outcomes if isinstance(outcome.result, Rejection))]
     kernels: list[Kernel] = []
     notes: dict[int, list[str]] = defaultdict(list)
@@ -76,7 +80,9 @@ def make_report(name: str, filename: str, lines: range, kind: str, outcomes: Seq
             rows.append(f"{number:5}  {source}".rstrip())
         margin = " " * (7 + len(source) - len(source.lstrip())) + "| "
         for note in notes.get(number, ()):
-            rows += textwrap.wrap(note, max(_WIDTH, len(margin) + 50), initial_indent=margin, subsequent_indent=margin + "  ")
+            rows += textwrap.wrap(
+                note, max(_WIDTH, len(margin) + 50), initial_indent=margin, subsequent_indent=margin + "  "
+            )
     return Report(kernels, sorted(refused, key=lambda rejection: rejection.line), "\n".join(rows))
 
 

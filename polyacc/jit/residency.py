@@ -21,7 +21,7 @@ from .finder import Found
 from .lowering.scalars import Code, is_phantom, is_plain
 from .pieces import Structure
 
-_PURE = {abs, bool, complex, divmod, float, int, len, max, min, pow, range, round, slice, numba.prange}
+_PURE: set[object] = {abs, bool, complex, divmod, float, int, len, max, min, pow, range, round, slice, numba.prange}
 _PURE |= {np.empty, np.empty_like, np.full, np.full_like, np.ones, np.ones_like, np.zeros, np.zeros_like}
 _PURE |= {function for module in (math, cmath) for function in vars(module).values() if callable(function)}
 
@@ -43,7 +43,11 @@ def find_scopes(code: Code, structure: Structure, regions: Sequence[Found]) -> I
         blocks = _grow(structure, entry, free)
         blocks &= flow.reaching(blocks & offloaded, stop=entry) | offloaded | _latches(structure, entry, blocks)
         inside = [other for other in regions if other.piece.entry in blocks]
-        repeats = any(other.piece.entry in loop <= blocks and not loop <= other.piece.blocks for other in inside for loop in flow.loops.values())
+        repeats = any(
+            other.piece.entry in loop <= blocks and not loop <= other.piece.blocks
+            for other in inside
+            for loop in flow.loops.values()
+        )
         if any(other.has_loops for other in inside) and (repeats or len(inside) > 1):
             yield Scope(entry, frozenset(blocks))
             free -= blocks
@@ -78,8 +82,10 @@ def _grow(structure: Structure, entry: int, free: set[int]) -> set[int]:
 
 def is_harmless(code: Code, block: Any) -> bool:
     *statements, end = block.body
-    return isinstance(end, ir.Jump | ir.Branch) and all(_is_harmless(code, statement) for statement in statements) and (
-        not isinstance(end, ir.Branch) or is_plain(code.typemap[end.cond.name])
+    return (
+        isinstance(end, ir.Jump | ir.Branch)
+        and all(_is_harmless(code, statement) for statement in statements)
+        and (not isinstance(end, ir.Branch) or is_plain(code.typemap[end.cond.name]))
     )
 
 
@@ -89,7 +95,11 @@ def _is_inert(type: Any) -> bool:
         return all(map(_is_inert, type))
     if isinstance(type, types.Pair):
         return _is_inert(type.first_type)
-    return is_plain(type) or is_phantom(type) or isinstance(type, types.RangeType | types.RangeIteratorType | types.SliceType)
+    return (
+        is_plain(type)
+        or is_phantom(type)
+        or isinstance(type, types.RangeType | types.RangeIteratorType | types.SliceType)
+    )
 
 
 def _is_harmless(code: Code, statement: Any) -> bool:
@@ -102,7 +112,9 @@ def _is_harmless(code: Code, statement: Any) -> bool:
     if expr.op == "call":
         callee = code.typemap[expr.func.name]
         function = getattr(callee, "typing_key", None)
-        if isinstance(callee, types.NumberClass) or (isinstance(callee, types.Function) and isinstance(function, np.ufunc)):
+        if isinstance(callee, types.NumberClass) or (
+            isinstance(callee, types.Function) and isinstance(function, np.ufunc)
+        ):
             return inert
         shape_only = function in (len, np.empty_like, np.full_like, np.ones_like, np.zeros_like)
         return isinstance(callee, types.Function) and function in _PURE and (inert or shape_only)

@@ -60,7 +60,9 @@ class Rewriter:
         others = set(self._blocks) - piece.blocks
         constants = [(self._temporary(type), value) for value, type in found.lowered.constants]
         arguments = [*map(self._variable, found.lowered.inputs), *(variable for variable, _ in constants)]
-        result = self._temporary(types.Tuple([types.boolean, types.boolean, *(typemap[name] for name in found.outputs)]))
+        result = self._temporary(
+            types.Tuple([types.boolean, types.boolean, *(typemap[name] for name in found.outputs)])
+        )
         ran, replay = self._temporary(types.boolean), self._temporary(types.boolean)
         taken = self._new_block(
             *(self._item(self._variable(name), result, k) for k, name in enumerate(found.outputs, 2)),
@@ -71,7 +73,9 @@ class Rewriter:
         declined = piece.entry
         if scope:
             members, restart = self._scopes[scope]
-            declined = self._new_block(self._item(replay, result, 1), ir.Branch(replay, restart, piece.entry, self._loc))
+            declined = self._new_block(
+                self._item(replay, result, 1), ir.Branch(replay, restart, piece.entry, self._loc)
+            )
         guard = self._new_block(
             *(self._assign(variable, ir.Global("constant", value, self._loc)) for variable, value in constants),
             self._assign(result, ir.Expr("polyacc.region", self._loc, args=arguments, region=Opaque(region))),
@@ -110,7 +114,9 @@ class Rewriter:
         exits = {target for label in members for target in self._blocks[label].terminator.get_targets()}
         for target in sorted(exits - members - {restart}):
             done = self._temporary(types.boolean)
-            commit = self._new_block(self._assign(done, ir.Expr("polyacc.commit", self._loc)), ir.Branch(done, target, restart, self._loc))
+            commit = self._new_block(
+                self._assign(done, ir.Expr("polyacc.commit", self._loc)), ir.Branch(done, target, restart, self._loc)
+            )
             self._redirect(target, commit, members)
 
 

@@ -102,7 +102,9 @@ class Variants:
 
     def _are_one_array(self, first: str, second: str, inputs: Inputs) -> bool:
         values = inputs.values()
-        a, b = (next(buffer for buffer in self.source.interface.buffers if buffer.name == name) for name in (first, second))
+        a, b = (
+            next(buffer for buffer in self.source.interface.buffers if buffer.name == name) for name in (first, second)
+        )
         return (a.type, a.parts, a.rank) == (b.type, b.parts, b.rank) and all(
             values.get(mine, mine) is values.get(theirs) for mine, theirs in zip(a.placement, b.placement, strict=True)
         )
@@ -122,8 +124,12 @@ class Variants:
         with COMPILING.held:
             if (variant, target) not in self._programs:
                 built = WORKER.build(scop, target, self._first_kernel(target))
-                self._kernel_counts.setdefault(target.kind == "cpu", len(built.kernels) if isinstance(built, Binary) else 0)
-                self._programs[variant, target] = Program(built) if isinstance(built, Binary) else built.about(built.line or self.source.line)
+                self._kernel_counts.setdefault(
+                    target.kind == "cpu", len(built.kernels) if isinstance(built, Binary) else 0
+                )
+                self._programs[variant, target] = (
+                    Program(built) if isinstance(built, Binary) else built.about(built.line or self.source.line)
+                )
 
     def _first_kernel(self, target: Target) -> int:
         """Kernels are numbered through the whole function, so the regions before this one are compiled too."""

@@ -17,7 +17,9 @@ class PtxKernelWriter(KernelWriter):
         value = self.function.call("i32", register)
         extent = (self.kernel.block if kind == "thread" else self.kernel.grid)[axis]
         if extent.op == "const":
-            self.function.call("void", "llvm.assume", f"i1 {self.function.let(f'icmp ult i32 {value}, {extent.value}')}")
+            self.function.call(
+                "void", "llvm.assume", f"i1 {self.function.let(f'icmp ult i32 {value}, {extent.value}')}"
+            )
         return self.function.let(f"zext i32 {value} to i64")
 
     def shared(self, memory: Memory) -> str:
@@ -39,7 +41,9 @@ class PtxKernelWriter(KernelWriter):
         mask, result = let(f"trunc i64 {mask} to i32"), "0"
         for shift in range(0, bits(type), 32):
             half = let(f"trunc i64 {let(f'lshr i64 {wide}, {shift}')} to i32")
-            theirs = self.function.call("i32", "llvm.nvvm.shfl.sync.bfly.i32", "i32 -1", f"i32 {half}", f"i32 {mask}", "i32 31")
+            theirs = self.function.call(
+                "i32", "llvm.nvvm.shfl.sync.bfly.i32", "i32 -1", f"i32 {half}", f"i32 {mask}", "i32 31"
+            )
             placed = let(f"shl i64 {let(f'zext i32 {theirs} to i64')}, {shift}")
             result = let(f"or i64 {result}, {placed}")
         result = result if integer == "i64" else let(f"trunc i64 {result} to {integer}")
@@ -48,4 +52,6 @@ class PtxKernelWriter(KernelWriter):
     def define(self, parameters: list[tuple[str, str]]) -> None:
         self.function.do("ret void")
         bound = f'"nvvm.maxntid"="{self.kernel.most_threads}"'
-        self.function.define(f"ptx_kernel void @{self.kernel.name}({', '.join(map(' '.join, parameters))}) convergent {bound}")
+        self.function.define(
+            f"ptx_kernel void @{self.kernel.name}({', '.join(map(' '.join, parameters))}) convergent {bound}"
+        )

@@ -41,7 +41,10 @@ def _libdevice() -> bytes:
     wheels = find_spec("nvidia")
     roots = [*(wheels.submodule_search_locations or () if wheels else ()), environ.get("CUDA_HOME"), "/usr/local/cuda"]
     for root in map(Path, filter(None, roots)):
-        for path in (*sorted(root.glob("*/nvvm/libdevice/libdevice.10.bc"), reverse=True), root / "nvvm/libdevice/libdevice.10.bc"):
+        for path in (
+            *sorted(root.glob("*/nvvm/libdevice/libdevice.10.bc"), reverse=True),
+            root / "nvvm/libdevice/libdevice.10.bc",
+        ):
             if path.exists():
                 return path.read_bytes()
     raise Unsupported("its mathematical functions need libdevice, which `pip install nvidia-nvvm` provides")

@@ -144,7 +144,13 @@ def atomically(reduction: Reduction) -> list[Step]:
 
 
 def gather_grid(
-    accumulators: Sequence[Accumulator], thread: Expr, levels: Expr, block: Expr, blocks: Expr, most_threads: int, most_blocks: int
+    accumulators: Sequence[Accumulator],
+    thread: Expr,
+    levels: Expr,
+    block: Expr,
+    blocks: Expr,
+    most_threads: int,
+    most_blocks: int,
 ) -> list[Step]:
     """Combine the results of all the threads of a launch, in an order that does not vary from run to run.
 
@@ -152,7 +158,9 @@ def gather_grid(
     """
     space = accumulators[0].space
     partials = {
-        accumulator: accumulator.memories(lambda _, type: space.lasting(Memory("global", type, const(most_blocks), volatile=True)))
+        accumulator: accumulator.memories(
+            lambda _, type: space.lasting(Memory("global", type, const(most_blocks), volatile=True))
+        )
         for accumulator in accumulators
     }
     ticket, seen, other = space.var("i32"), space.var("i32"), space.index()
@@ -163,9 +171,20 @@ def gather_grid(
         steps += accumulator.gather_neighbours(thread, levels, most_threads)
         steps += when(leader, accumulator.save(memories, block))
         threads = make("shl", "i64", const(1), levels)
-        finishing += [*accumulator.clear(), Loop(other, thread, blocks, tuple(accumulator.absorb(memories, other)), threads)]
+        finishing += [
+            *accumulator.clear(),
+            Loop(other, thread, blocks, tuple(accumulator.absorb(memories, other)), threads),
+        ]
         finishing += [*accumulator.gather_neighbours(thread, levels, most_threads), *when(leader, accumulator.commit())]
     counter = space.counter()
-    steps += when(leader, [Fence(), Atomic("add", counter, (ZERO,), const(1, "i32"), ticket), Fence(), store(announcement, 0, ticket)])
+    steps += when(
+        leader,
+        [Fence(), Atomic("add", counter, (ZERO,), const(1, "i32"), ticket), Fence(), store(announcement, 0, ticket)],
+    )
     finishing += when(leader, [store(counter, 0, const(0, "i32"))])
-    return [*steps, Barrier(), load(announcement, 0, seen), *when(make("sext", "i64", seen).equals(blocks - 1), finishing)]
+    return [
+        *steps,
+        Barrier(),
+        load(announcement, 0, seen),
+        *when(make("sext", "i64", seen).equals(blocks - 1), finishing),
+    ]

@@ -16,7 +16,9 @@ _MOST_OPERATIONS = 1_500_000
 _Kind = isl.schedule_node_type
 
 
-def schedule_with_isl(nest: Sequence[Statement], found: Sequence[Dependence], depth: int, gist: bool) -> list[Node] | None:
+def schedule_with_isl(
+    nest: Sequence[Statement], found: Sequence[Dependence], depth: int, gist: bool
+) -> list[Node] | None:
     """Schedule what is inside the outer `depth` loops. Returns None if isl gives up.
 
     With `gist`, isl sees the dependences without the loop bounds. They are then more, but far simpler.
@@ -110,7 +112,10 @@ class _Cutter:
         return [statement for statement in self._nest if statement.name in names]
 
     def _kernel(self, domain: isl.UnionSet, time: list[isl.UnionPwAff], points: list[isl.UnionPwAff]) -> Parallel:
-        members = (Placed(s, self._map(s, range(self._depth), time), self._map(s, (), points)) for s in self._statements(domain))
+        members = (
+            Placed(s, self._map(s, range(self._depth), time), self._map(s, (), points))
+            for s in self._statements(domain)
+        )
         return Parallel(tuple(members), self._depth)
 
     def _map(self, statement: Statement, outer: Sequence[int], functions: list[isl.UnionPwAff]) -> isl.Map:

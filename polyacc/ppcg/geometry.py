@@ -25,7 +25,7 @@ def log2_ceil(value: Expr, most: int) -> Expr:
 def by_contiguity(launch: Launch) -> list[Range]:
     """The axes, first the one along which neighbouring threads should lie."""
     arrays = launch.space.scop.arrays
-    names = sorted(reversed(launch.axes), key=lambda name: -contiguity(launch.members, name, arrays))
+    names = sorted(launch.axes, key=lambda name: contiguity(launch.members, name, arrays))[::-1]
     return [launch.axes[name] for name in names]
 
 

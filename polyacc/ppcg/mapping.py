@@ -62,8 +62,15 @@ def make_plan(schedule: Schedule, mapper: Mapper, first_kernel: int) -> Plan:
     _check_parallel(builder.weights)
     notes = {(note.line, note.name): note for note in sorted(builder.notes, key=lambda note: bool(note.reason))}
     return Plan(
-        scop.interface, scop.assumptions, transfers(scop), builder.memories, host, scop.outputs, scop.may_trap,
-        work(scop), tuple(sorted(notes.values(), key=lambda note: note.line)),
+        scop.interface,
+        scop.assumptions,
+        transfers(scop),
+        builder.memories,
+        host,
+        scop.outputs,
+        scop.may_trap,
+        work(scop),
+        tuple(sorted(notes.values(), key=lambda note: note.line)),
     )
 
 
@@ -94,7 +101,9 @@ class _Builder:
         self._mapper = mapper
         self._storage = Storage(schedule.scop, schedule.nodes)
         self._bodies = {kernel: body_of(schedule, kernel) for kernel, _ in kernels(schedule.nodes)}
-        self._names = {kernel: kernel_name(schedule.scop.function, n) for n, kernel in enumerate(self._bodies, first_kernel)}
+        self._names = {
+            kernel: kernel_name(schedule.scop.function, n) for n, kernel in enumerate(self._bodies, first_kernel)
+        }
 
     def host(self, nodes: Sequence[Node], scanner: Scanner, depth: int) -> Iterator[Step]:
         for node in nodes:
@@ -118,16 +127,24 @@ class _Builder:
             around = {nest.depth: nest for nest in spread if instance in instances([nest])}
             notes = [self._note(instance, depth, body, around.get(depth)) for depth in range(instance.statement.depth)]
             self.notes += (note for note in notes if note.name)
-            short = all(scanner.range(n.name, points_of([n]))[0].count for n in nests_in(body.parts) if instance in instances([n]))
+            short = all(
+                scanner.range(n.name, points_of([n]))[0].count
+                for n in nests_in(body.parts)
+                if instance in instances([n])
+            )
             stuck = next((note for note in notes if note.role == "sequential" and note.reason), None)
             alone = stuck and not body.axes and not around and not short
-            self.weights.append((instance.statement.depth, Rejection(stuck.line, stuck.reason) if stuck and alone else None))
+            self.weights.append(
+                (instance.statement.depth, Rejection(stuck.line, stuck.reason) if stuck and alone else None)
+            )
         return steps
 
     def _note(self, instance: Instance, depth: int, body: Body, spread: Nest | None) -> LoopNote:
         statement, schedule = instance.statement, self._schedule
         loop, name = statement.loops[depth], self._names[body.kernel]
-        carried = [d for d in schedule.dependences if d.level == depth and d.is_carried and statement in (d.source, d.sink)]
+        carried = [
+            d for d in schedule.dependences if d.level == depth and d.is_carried and statement in (d.source, d.sink)
+        ]
         if spread or any(index.startswith("p") for index in instance.indices[depth].free):
             reduces = carried and all(map(schedule.freedom.commutes, carried))
             return LoopNote(loop.line, loop.name, name, "reduction" if reduces else "parallel")

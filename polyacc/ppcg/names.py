@@ -18,4 +18,6 @@ def _escape(letter: str) -> str:
     if letter.isascii():
         return "_"
     name = unicodedata.name(letter, "")
-    return name.split()[-1].lower() if name.startswith("GREEK") and name.split()[-1].isalpha() else f"_u{ord(letter):04x}"
+    return (
+        name.split()[-1].lower() if name.startswith("GREEK") and name.split()[-1].isalpha() else f"_u{ord(letter):04x}"
+    )

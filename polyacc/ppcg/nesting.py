@@ -95,7 +95,9 @@ def body_of(schedule: Schedule, kernel: Parallel) -> Body:
     for axis in axes[::-1]:
         if along(union(project(points, time + axes) for points in sets.values()), axis).is_singleton():
             axes.remove(axis)
-    members = {member.statement: _instance(schedule, member, points, names, time + axes) for member, points in sets.items()}
+    members = {
+        member.statement: _instance(schedule, member, points, names, time + axes) for member, points in sets.items()
+    }
     local, shared = [], set()
     for dependence in among(schedule.dependences, members):
         source, sink = kernel.placed(dependence.source), kernel.placed(dependence.sink)
@@ -182,7 +184,9 @@ class _Nester:
         both = first + second
         if not all(self._members[s].is_free(depth) and s.shared_loops(first[0]) > depth for s in both):
             return False
-        sequential = [self._kind(group, among(found, group), depth)[0] == "sequential" for group in (first, second, both)]
+        sequential = [
+            self._kind(group, among(found, group), depth)[0] == "sequential" for group in (first, second, both)
+        ]
         return len(set(sequential)) == 1
 
     def _kind(

@@ -10,10 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from ..scop.interface import Assumption
 from ..scop.effects import Effect, Load, Store
 from ..scop.expr import FALSE, ONE, TRUE, Expr, index, lift
-from ..scop.interface import Buffer, Interface
+from ..scop.interface import Assumption, Buffer, Interface
 
 THREAD = tuple(index(f"thread.{axis}") for axis in "xyz")
 BLOCK = tuple(index(f"block.{axis}") for axis in "xyz")
@@ -83,7 +82,7 @@ class Fence:
 
 @dataclass(frozen=True, eq=False)
 class Shuffle:
-    """`result` is `value` as the thread has it whose place in the warp is ours xor `mask`. The whole block takes part."""
+    """`result` is the `value` of the thread whose place in the warp is ours xor `mask`. The whole block takes part."""
 
     result: Expr
     value: Expr

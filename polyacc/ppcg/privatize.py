@@ -21,7 +21,7 @@ _LAST = 1 << 30
 def privatize(scop: Scop, freedom: Freedom) -> Scop:
     """Expand the arrays that every iteration of a loop writes before it reads, if that frees the loop.
 
-        for i: s[:] = f(i); use(s)   ->   for i: t[i, :] = f(i); use(t[i]); if i is last: s[:] = t[i, :]
+    for i: s[:] = f(i); use(s)   ->   for i: t[i, :] = f(i); use(t[i]); if i is last: s[:] = t[i, :]
     """
     for position in dict.fromkeys(statement.position[0] for statement in scop.statements):
         nest = [statement for statement in scop.statements if statement.position[0] == position]

@@ -14,7 +14,9 @@ def why_sequential(scop: Scop, carried: Sequence[Dependence], freedom: Freedom) 
     name = f"`{array.name}`" if array.name else "a scalar"
     earlier, later = found.first.effect.line, found.second.effect.line
     if found.commutes and not freedom.commutes(found):
-        return f"`exact=True` keeps the order in which line {later} accumulates into {name}. Without it, the order is free"
+        return (
+            f"`exact=True` keeps the order in which line {later} accumulates into {name}. Without it, the order is free"
+        )
     if found.commutes and not found.second.writes:
         return f"line {later} accumulates into {name}, which is done in order here"
     if not array.extents:

@@ -42,7 +42,9 @@ def schedule(scop: Scop, freedom: Freedom, keep_scratch_local: bool = False, use
     live = {member.statement: kernel for kernel, _ in kernels(nodes) for member in kernel.members}
     result = Schedule(scop, freedom, tuple(nodes), tuple(among(scheduler.found, live)))
     for dependence, same_launch in violated(nodes, result.dependences):
-        if not (same_launch or dependence.commutes) or not freedom.relaxes(dependence, live[dependence.source].relaxed_from):
+        if not (same_launch or dependence.commutes) or not freedom.relaxes(
+            dependence, live[dependence.source].relaxed_from
+        ):
             raise AssertionError(f"the schedule breaks the dependence {dependence.relation}")
     return result
 
@@ -72,16 +74,17 @@ class _Scheduler:
             return split
         for gist in (True, False) if self.use_isl and len(nest) <= _MOST_FOR_ISL else ():
             nodes = schedule_with_isl(nest, binding, depth, gist)
-            if nodes and all(kernel.rank or not gist for kernel, _ in kernels(nodes) if _has_loops(kernel)):
-                if not any(violated(nodes, binding)):
-                    return nodes
+            if nodes and not (gist and _has_lone_loops(nodes)) and not any(violated(nodes, binding)):
+                return nodes
         return self._distribute(nest, binding, depth, depth)
 
     def _has_scratch(self, nest: Sequence[Statement], depth: int) -> bool:
         arrays = (self.scop.arrays[access.array] for statement in nest for access in statement.accesses)
         return any(array.extents and array.scope > depth for array in arrays)
 
-    def _is_time_loop(self, nest: list[Statement], found: list[Dependence], binding: list[Dependence], depth: int) -> bool:
+    def _is_time_loop(
+        self, nest: list[Statement], found: list[Dependence], binding: list[Dependence], depth: int
+    ) -> bool:
         """Whether the next loop inwards is parallel as written, and could not be moved outside this one."""
         deepest = max(statement.depth for statement in nest)
         heavy = [statement for statement in nest if statement.depth == deepest]
@@ -137,5 +140,6 @@ def _is_uncrossed(depth: int, found: Sequence[Dependence]) -> bool:
     return all(d.relation.is_subset(together(loops_of(d.source, [depth]), loops_of(d.sink, [depth]))) for d in found)
 
 
-def _has_loops(kernel: Parallel) -> bool:
-    return any(statement.depth > kernel.depth for statement in kernel.statements)
+def _has_lone_loops(nodes: Sequence[Node]) -> bool:
+    """Whether a kernel with a single point has loops, which the exact dependences might have freed."""
+    return any(not k.rank and s.depth > k.depth for k, _ in kernels(nodes) for s in k.statements)

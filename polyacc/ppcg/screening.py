@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..scop.assumptions import keeps_size
-from ..scop.interface import Assumption
 from ..scop.dependences import Dependence, among, dependences, nests, union
 from ..scop.effects import While, walk
+from ..scop.interface import Assumption
 from ..scop.model import Scop, Statement
 from ..scop.rejection import Unsupported
 from .freedom import Freedom
@@ -41,7 +41,8 @@ def _has_opaque_loop(statement: Statement) -> bool:
 def _is_beyond_skewing(statement: Statement) -> bool:
     """A wavefront needs two loops, and writes that move with them in a known way."""
     moves = (
-        any(s.free for s in a.effect.subscripts) and all(n.startswith("i") for s in a.effect.subscripts for n in s.free)
+        any(s.free for s in a.effect.subscripts)
+        and all(n.startswith("i") for s in a.effect.subscripts for n in s.free)
         and a.relation.is_single_valued()
         for a in statement.accesses
         if a.writes

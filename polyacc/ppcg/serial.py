@@ -49,7 +49,9 @@ class Place:
             for original, reduction in instance.reductions.items():
                 if original in wanted:
                     position = [value for value in instance.indices if not value.free <= self.scanner.names]
-                    made[original] = Accumulator.new(self.space, reduction, position, self.scanner.guard([instance.points])[0])
+                    made[original] = Accumulator.new(
+                        self.space, reduction, position, self.scanner.guard([instance.points])[0]
+                    )
         return list(made.values()), replace(self, apart={**self.apart, **made})
 
 
@@ -109,12 +111,18 @@ def promote(nest: Nest, place: Place, slot: Expr = ZERO, slots: int = 1) -> tupl
     for cell in dict.fromkeys((access.array, access.subscripts) for access in stores):
         array, subscripts = cell
         users = [i for i, body in bodies.items() if any((a.array, a.subscripts) == cell for a in accesses(body))]
-        if cell in registers or (slots == 1 and place.space.is_on_stack(array)) or not _is_promotable(cell, users, bodies, place):
+        if (
+            cell in registers
+            or (slots == 1 and place.space.is_on_stack(array))
+            or not _is_promotable(cell, users, bodies, place)
+        ):
             continue
         own = [access for access in stores if (access.array, access.subscripts) == cell]
         always = len(users) == 1 and any(not access.guard and access in bodies[users[0]] for access in own)
         type, space, line = own[0].value.type, place.space, own[0].line
-        register = registers[cell] = Register(space.stack(type, slots), slot, None if always else space.stack("i1", slots))
+        register = registers[cell] = Register(
+            space.stack(type, slots), slot, None if always else space.stack("i1", slots)
+        )
         used, old, new = place.scanner.guard([user.points for user in users])[0], space.var(type), space.var(type)
         before += [store(register.memory, slot, const(0, type))]
         before += when(used, [Load((), line, array, subscripts, old), store(register.memory, slot, old)])

@@ -98,7 +98,9 @@ class Storage:
 
 def _size(used: Expr, extents: Sequence[Expr]) -> Expr:
     """The number of elements. One that would overflow becomes a number that no allocation can meet."""
-    return select(used, select(make("folt", "i1", volume(extents), const(2**56, "double")), product(extents), const(2**56)), ZERO)
+    return select(
+        used, select(make("folt", "i1", volume(extents), const(2**56, "double")), product(extents), const(2**56)), ZERO
+    )
 
 
 def address(steps: Iterable[Step], layouts: Mapping[str, Layout]) -> tuple[Step, ...]:

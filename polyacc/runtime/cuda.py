@@ -38,7 +38,11 @@ class Cuda:
         device = self._call("cuDeviceGet", 0)
         self.name = str(self._call("cuDeviceGetName", 256, device).split(b"\0")[0].decode(errors="replace").strip())
         major, minor = (
-            self._call("cuDeviceGetAttribute", getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"), device)
+            self._call(
+                "cuDeviceGetAttribute",
+                getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"),
+                device,
+            )
             for part in ("MAJOR", "MINOR")
         )
         self.architecture = int(10 * major + minor)
@@ -138,7 +142,10 @@ class Cuda:
     def _load(self, program: Program) -> list[int]:
         module = self._call("cuModuleLoadData", program.binary.ptx.encode() + b"\0")
         try:
-            return [int(self._call("cuModuleGetFunction", module, kernel.name.encode())) for kernel in program.binary.kernels]
+            return [
+                int(self._call("cuModuleGetFunction", module, kernel.name.encode()))
+                for kernel in program.binary.kernels
+            ]
         except Fault:
             with suppress(Fault):
                 self._call("cuModuleUnload", module)

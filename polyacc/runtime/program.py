@@ -17,7 +17,7 @@ Words = NDArray[np.int64]
 
 
 def words_at(address: int, count: int) -> Words:
-    return np.frombuffer((ctypes.c_int64 * count).from_address(address), np.int64)
+    return np.frombuffer(memoryview((ctypes.c_int64 * count).from_address(address)), np.int64)
 
 
 def keep_for_ever(value: object) -> None:
@@ -44,7 +44,7 @@ class Answers:
 
     work: float
     broken: list[Assumption]
-    uploads: list[bool]
+    uploads: list[int]
     temporaries: list[int]
 
 

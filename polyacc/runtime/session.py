@@ -43,7 +43,13 @@ class _Region:
     @property
     def __array_interface__(self) -> dict[str, Any]:
         kind = f"<c{self.itemsize}" if self.itemsize > 8 else f"<u{self.itemsize}"
-        return {"version": 3, "data": (self.address, False), "typestr": kind, "shape": self.shape, "strides": self.strides}
+        return {
+            "version": 3,
+            "data": (self.address, False),
+            "typestr": kind,
+            "shape": self.shape,
+            "strides": self.strides,
+        }
 
     @cached_property
     def elements(self) -> NDArray[Any]:
@@ -73,8 +79,13 @@ def _locate(buffer: Buffer, frame: list[int], word: int) -> tuple[_Region | None
     shape, strides = rest[: buffer.rank], rest[buffer.rank :]
     if 0 in shape:
         return None, strides
-    shape = [extent if stride else 1 for extent, stride in zip(shape, strides, strict=True)] if buffer.layout == "A" else shape
-    packed, size = [], buffer.itemsize
+    shape = (
+        [extent if stride else 1 for extent, stride in zip(shape, strides, strict=True)]
+        if buffer.layout == "A"
+        else shape
+    )
+    packed: list[int] = []
+    size = buffer.itemsize
     for extent in reversed(shape):
         packed.insert(0, size if extent > 1 else 0)
         size *= extent
@@ -115,8 +126,12 @@ class Session:
             stream = self._stream = device.take_stream() if self._stream is None else self._stream
             self._forget_abandoned()
             theirs = frame.copy()
-            for transfer, upload, (word, region, strides) in zip(binary.transfers, answers.uploads, self._located(program, frame), strict=True):
-                theirs[word] = self._place(region, int(frame[word + 1]), upload, transfer.written, stream) if region else 0
+            for transfer, upload, (word, region, strides) in zip(
+                binary.transfers, answers.uploads, self._located(program, frame), strict=True
+            ):
+                theirs[word] = (
+                    self._place(region, int(frame[word + 1]), upload, transfer.written, stream) if region else 0
+                )
                 theirs[word + 2 + len(strides) : word + 2 + 2 * len(strides)] = strides
             status = np.zeros(len(binary.interface.outputs) + 2, np.int64)
             sizes = [status.nbytes * binary.needs_status, *answers.temporaries]
@@ -136,7 +151,7 @@ class Session:
         for k in binary.computed_outputs:
             frame[binary.interface.trap_word + 1 + k] = status[1 + k]
 
-    def _place(self, region: _Region, owner: int, upload: bool, written: bool, stream: int) -> int:
+    def _place(self, region: _Region, owner: int, upload: int, written: bool, stream: int) -> int:
         if written:
             for stale in [other for other in self._residents if other != region and other.overlaps(region)]:
                 self._evict(stale)

@@ -48,7 +48,11 @@ class Pool:
         wanted = self._wanted()
         with self._lock:
             while self._workers + 1 < wanted:
-                handle, code, state = ctypes.c_void_p(), ctypes.c_void_p(self.worker_code), ctypes.c_void_p(self.address)
+                handle, code, state = (
+                    ctypes.c_void_p(),
+                    ctypes.c_void_p(self.worker_code),
+                    ctypes.c_void_p(self.address),
+                )
                 if _libc.pthread_create(ctypes.byref(handle), None, code, state):
                     break
                 self._workers += 1

@@ -52,7 +52,9 @@ class Control:
     def resolver(self, context: Context, line: int) -> Substitution:
         return _Resolve(self._names, self._assumer, context, line)
 
-    def settle(self, effects: Iterable[Effect], context: Context, outer: Guard = (), opaque: bool = False) -> Iterator[Effect]:
+    def settle(
+        self, effects: Iterable[Effect], context: Context, outer: Guard = (), opaque: bool = False
+    ) -> Iterator[Effect]:
         for effect in effects:
             guard: Guard = ()
             for term in effect.guard:
@@ -81,7 +83,9 @@ class Control:
             rest, affine = all_of(affine), ()
         reason = "numba raises an exception here"
         safe = decided or not own
-        if not (safe and self._assumer.assume(~rest, context.within(affine, self._affine), reason, trap.line, fatal=True)):
+        if not (
+            safe and self._assumer.assume(~rest, context.within(affine, self._affine), reason, trap.line, fatal=True)
+        ):
             yield trap
 
     def _allocate(self, allocation: Allocate, context: Context) -> None:
@@ -131,7 +135,9 @@ class Control:
         reach = self._reach[-1] * max(1, *(form.weight for form in forms))
         if reach > _MOST_REACH:
             small = (number < limits.PARAMETER_MAGNITUDE) & (number > -limits.PARAMETER_MAGNITUDE)
-            self._assumer.assume(small, replace(inner, certain=True), "a loop index is too large", loop.line, fatal=True)
+            self._assumer.assume(
+                small, replace(inner, certain=True), "a loop index is too large", loop.line, fatal=True
+            )
         self._reach.append(max(self._reach[-1], reach if reach <= _MOST_REACH else 1))
         body = tuple(self.settle(loop.body, inner, loop.guard))
         self._reach.pop()

@@ -202,9 +202,9 @@ def _simplify_binary(op: str, type: str, a: Expr, b: Expr) -> Expr | None:
     if (op, b.value) in (("mul", 0), ("and", 0), ("floormod", 1)):
         return const(0, type)
     if op == "sub":
-        return a + -b.value
+        return a + int(-b.value)
     if op == "add" and a.op == "add" and a.args[1].op == "const":
-        return a.args[0] + (a.args[1].value + b.value)
+        return a.args[0] + int(a.args[1].value + b.value)
     if op in INVERSE and a.op == "zext" and a.args[0].type == "i1":
         return select(a.args[0], const(_FOLD[op](1, b.value), type), const(_FOLD[op](0, b.value), type))
     if op in ("eq", "ne") and a.op == "select" and any(arm.op == "const" for arm in a.args[1:]):

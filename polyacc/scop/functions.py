@@ -4,14 +4,47 @@ import re
 
 from .expr import FLOATS, Expr, const, make, select
 
-EXACT = frozenset("sqrt fabs copysign floor ceil trunc rint nearbyint round minnum maxnum fma".split())
+EXACT = frozenset(
+    ["sqrt", "fabs", "copysign", "floor", "ceil", "trunc", "rint", "nearbyint", "round", "minnum", "maxnum", "fma"]
+)
 """LLVM intrinsics that every target computes to the same bits."""
 
 BITWISE = frozenset({"ctpop", "bswap", "bitreverse", "fshl", "fshr"})
 
 LIBM = frozenset(
-    "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp exp2 exp10 expm1 log log2 log10 "
-    "log1p pow cbrt hypot erf erfc tgamma lgamma fmod ldexp nextafter".split()
+    [
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "atan2",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "acosh",
+        "atanh",
+        "exp",
+        "exp2",
+        "exp10",
+        "expm1",
+        "log",
+        "log2",
+        "log10",
+        "log1p",
+        "pow",
+        "cbrt",
+        "hypot",
+        "erf",
+        "erfc",
+        "tgamma",
+        "lgamma",
+        "fmod",
+        "ldexp",
+        "nextafter",
+    ]
 )
 """Functions that come from the C library on the host and from libdevice on the GPU."""
 

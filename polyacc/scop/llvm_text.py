@@ -11,7 +11,28 @@ from dataclasses import dataclass
 
 from .expr import BYTES, CASTS, FLOATS, Expr, const, float_from_bits
 
-BINARY = frozenset("add sub mul sdiv udiv srem urem and or xor shl lshr ashr fadd fsub fmul fdiv frem".split())
+BINARY = frozenset(
+    [
+        "add",
+        "sub",
+        "mul",
+        "sdiv",
+        "udiv",
+        "srem",
+        "urem",
+        "and",
+        "or",
+        "xor",
+        "shl",
+        "lshr",
+        "ashr",
+        "fadd",
+        "fsub",
+        "fmul",
+        "fdiv",
+        "frem",
+    ]
+)
 
 Type = str | tuple["Type", ...]
 Operand = str | Expr | tuple["Operand", ...]

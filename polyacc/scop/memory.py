@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from .interface import Assumption
 from .expr import BYTES, ZERO, Expr, all_of, any_of, const, maximum, minimum, product, select, total
-from .interface import Buffer
+from .interface import Assumption, Buffer
 
 
 def element_strides(buffer: Buffer) -> list[Expr]:
@@ -55,7 +54,9 @@ def _is_empty(buffer: Buffer) -> Expr:
 
 def _overlaps_itself(buffer: Buffer) -> Expr:
     """False if each stride steps over all that the smaller strides reach."""
-    axes = [(maximum(stride, ZERO - stride), extent) for stride, extent in zip(buffer.strides, buffer.shape, strict=True)]
+    axes = [
+        (maximum(stride, ZERO - stride), extent) for stride, extent in zip(buffer.strides, buffer.shape, strict=True)
+    ]
     clashes = []
     for k, (stride, extent) in enumerate(axes):
         covered = total(select(other <= stride, other * (n - 1), ZERO) for other, n in axes[:k] + axes[k + 1 :])

@@ -8,11 +8,10 @@ from functools import cached_property
 
 import islpy as isl
 
-from .interface import Assumption
 from .effects import Effect, Load, Store, may_trap
 from .expr import Expr
 from .from_isl import FromIsl
-from .interface import Buffer, Interface
+from .interface import Assumption, Buffer, Interface
 from .reductions import Reduction
 
 

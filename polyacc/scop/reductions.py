@@ -8,13 +8,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from .effects import Effect, Guard, Load, Store, accesses, prune, uses
-from .expr import BYTES, FLOATS, INVERSE, TRUE, Expr, Substitution, all_of, bits, const, make, postorder
-from .expr import select, var
+from .expr import BYTES, FLOATS, INVERSE, TRUE, Expr, Substitution, all_of, bits, const, make, postorder, select, var
 
 _FAMILIES = {"sub": "add", "fsub": "fadd", **{op: op for op in ("add", "mul", "and", "or", "xor", "fadd", "fmul")}}
 _RESIZES = ("sext", "zext", "trunc", "fpext", "fptrunc")
 _EXTREMES = {"smin": "slt", "smax": "sgt", "umin": "ult", "umax": "ugt"}
-_ORDERS = {"eq": operator.eq, "ne": operator.ne, "lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
+_ORDERS = {
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+    "gt": operator.gt,
+    "ge": operator.ge,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +49,9 @@ class Reduction:
 
 def identity(op: str, type: str) -> Expr:
     half = 1 << bits(type) >> 1
-    return const({"fadd": -0.0, "fmul": 1, "mul": 1, "and": -1, "umin": -1, "smin": half - 1, "smax": -half}.get(op, 0), type)
+    return const(
+        {"fadd": -0.0, "fmul": 1, "mul": 1, "and": -1, "umin": -1, "smin": half - 1, "smax": -half}.get(op, 0), type
+    )
 
 
 def combine(op: str, a: Expr, b: Expr) -> Expr:

@@ -111,7 +111,7 @@ class _Known:
 def forward_loads(effects: Iterable[Effect]) -> list[Effect]:
     """Reuse loaded values, and do not store a value back to where it already is.
 
-        x = A[i]; ...; A[i] = select(c, y, x)   ->   x = A[i]; ...; if c: A[i] = y
+    x = A[i]; ...; A[i] = select(c, y, x)   ->   x = A[i]; ...; if c: A[i] = y
     """
     same: dict[Expr, Expr] = {}
     known: dict[str, list[_Known]] = {}
@@ -168,16 +168,16 @@ def spill(effects: Sequence[Effect], cells: Cells, depth: int = 0) -> list[Effec
         reach = {name: k for k, later in enumerate(todo) for name in uses([later]) & defined.keys()}
         inside = maximal(operands([effect]), lambda node: _is_outside(node, defined, depth))  # noqa: B023
         values = [
-            value
-            for value in inside
-            if not _is_cheap(value) or not _repeatable(value.free, defined, done, [effect])
+            value for value in inside if not _is_cheap(value) or not _repeatable(value.free, defined, done, [effect])
         ]
         after = [
             result
             for earlier in done
             for result in results(earlier)
             if result.value in reach
-            and not _repeatable({result.value}, defined, done, [effect, *_up_to_last_loop(todo[: reach[result.value] + 1])])
+            and not _repeatable(
+                {result.value}, defined, done, [effect, *_up_to_last_loop(todo[: reach[result.value] + 1])]
+            )
         ]
         stores, loads, inner = _through_cells(values, cells, depth, effect.line)
         later_stores, later_loads, later = _through_cells(after, cells, depth, effect.line)

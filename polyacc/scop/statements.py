@@ -42,7 +42,7 @@ class StatementBuilder:
             for group in self._groups(run):
                 self._add_statement(group, context, loops, (*position, len(self.statements)))
             run = []
-            if effect:
+            if isinstance(effect, For):
                 inner = replace(context, depth=context.depth + 1)
                 inner = inner.within((effect.index >= effect.start, effect.index < effect.stop), self._affine)
                 loop = Loop(effect.name, effect.line)

@@ -118,11 +118,7 @@ def nussinov_inputs(n: int) -> Arguments:
 
 
 BENCHMARKS = (
-    Benchmark(
-        "deriche", deriche, deriche_inputs, [(64, 64), (192, 128), (720, 480), (4096, 2160), (7680, 4320)]
-    ),
-    Benchmark(
-        "floyd-warshall", floyd_warshall, floyd_warshall_inputs, [(60,), (180,), (500,), (2800,), (5600,)]
-    ),
+    Benchmark("deriche", deriche, deriche_inputs, [(64, 64), (192, 128), (720, 480), (4096, 2160), (7680, 4320)]),
+    Benchmark("floyd-warshall", floyd_warshall, floyd_warshall_inputs, [(60,), (180,), (500,), (2800,), (5600,)]),
     Benchmark("nussinov", nussinov, nussinov_inputs, [(60,), (180,), (500,), (2500,), (5500,)]),
 )

@@ -25,9 +25,9 @@ def adi(tsteps: int, u: Array, v: Array, p: Array, q: Array) -> None:
             q[i, 0] = v[0, i]
             for j in range(1, n - 1):
                 p[i, j] = -c / (a * p[i, j - 1] + b)
-                q[i, j] = (
-                    -d * u[j, i - 1] + (1.0 + 2.0 * d) * u[j, i] - f * u[j, i + 1] - a * q[i, j - 1]
-                ) / (a * p[i, j - 1] + b)
+                q[i, j] = (-d * u[j, i - 1] + (1.0 + 2.0 * d) * u[j, i] - f * u[j, i + 1] - a * q[i, j - 1]) / (
+                    a * p[i, j - 1] + b
+                )
             v[n - 1, i] = 1.0
             for j in range(n - 2, 0, -1):
                 v[j, i] = p[i, j] * v[j + 1, i] + q[i, j]
@@ -38,9 +38,9 @@ def adi(tsteps: int, u: Array, v: Array, p: Array, q: Array) -> None:
             q[i, 0] = u[i, 0]
             for j in range(1, n - 1):
                 p[i, j] = -f / (d * p[i, j - 1] + e)
-                q[i, j] = (
-                    -a * v[i - 1, j] + (1.0 + 2.0 * a) * v[i, j] - c * v[i + 1, j] - d * q[i, j - 1]
-                ) / (d * p[i, j - 1] + e)
+                q[i, j] = (-a * v[i - 1, j] + (1.0 + 2.0 * a) * v[i, j] - c * v[i + 1, j] - d * q[i, j - 1]) / (
+                    d * p[i, j - 1] + e
+                )
             u[i, n - 1] = 1.0
             for j in range(n - 2, 0, -1):
                 u[i, j] = p[i, j] * u[i, j + 1] + q[i, j]
@@ -162,13 +162,7 @@ BENCHMARKS = (
         [(20, 20, 30), (40, 60, 80), (100, 200, 240), (500, 1000, 1200), (1000, 2000, 2600)],
     ),
     Benchmark("heat-3d", heat_3d, heat_3d_inputs, [(20, 10), (40, 20), (100, 40), (500, 120), (1000, 200)]),
-    Benchmark(
-        "jacobi-1d", jacobi_1d, jacobi_1d_inputs, [(20, 30), (40, 120), (100, 400), (500, 2000), (1000, 4000)]
-    ),
-    Benchmark(
-        "jacobi-2d", jacobi_2d, jacobi_2d_inputs, [(20, 30), (40, 90), (100, 250), (500, 1300), (1000, 2800)]
-    ),
-    Benchmark(
-        "seidel-2d", seidel_2d, seidel_2d_inputs, [(20, 40), (40, 120), (100, 400), (500, 2000), (1000, 4000)]
-    ),
+    Benchmark("jacobi-1d", jacobi_1d, jacobi_1d_inputs, [(20, 30), (40, 120), (100, 400), (500, 2000), (1000, 4000)]),
+    Benchmark("jacobi-2d", jacobi_2d, jacobi_2d_inputs, [(20, 30), (40, 90), (100, 250), (500, 1300), (1000, 2800)]),
+    Benchmark("seidel-2d", seidel_2d, seidel_2d_inputs, [(20, 40), (40, 120), (100, 400), (500, 2000), (1000, 4000)]),
 )

@@ -48,7 +48,9 @@ def as_elements(scalars: ScalarLowering, operand: Typed) -> Elements:
     return constant(scalars.markers, types.unliteral(type), value)
 
 
-def elementwise(scalars: ScalarLowering, dtype: Any, operands: Sequence[Elements], function: Callable[..., Typed]) -> Lazy:
+def elementwise(
+    scalars: ScalarLowering, dtype: Any, operands: Sequence[Elements], function: Callable[..., Typed]
+) -> Lazy:
     shape = broadcast_shape(operands)
     stretched = [broadcast_to(operand, shape) for operand in operands]
 
@@ -169,13 +171,20 @@ def _memory_order(call: Call) -> str:
     array, layout = call.elements(0), call.args[0][1].layout
     known = layout != "A" or not isinstance(array, View) or array.is_row_major
     if not known and call.scalars.markers.exact and not isinstance(call.result, types.Integer | types.Boolean):
-        raise call.scalars.markers.unsupported(f"the order of this `{call.name}` depends on strides, and `exact` is set")
+        raise call.scalars.markers.unsupported(
+            f"the order of this `{call.name}` depends on strides, and `exact` is set"
+        )
     return str(layout)
 
 
 def _accumulate(call: Call) -> Any:
     call.expect(1)
-    op, initial = {"sum": (operator.add, 0), "prod": (operator.mul, 1), "any": (operator.or_, 0), "all": (operator.and_, 1)}[call.name]
+    op, initial = {
+        "sum": (operator.add, 0),
+        "prod": (operator.mul, 1),
+        "any": (operator.or_, 0),
+        "all": (operator.and_, 1),
+    }[call.name]
     return _fold(call.scalars, op, call.result, initial, call.elements(0), _memory_order(call))
 
 
@@ -184,7 +193,9 @@ def _mean(call: Call) -> Any:
     scalars, array = call.scalars, call.elements(0)
     scalars.markers.trap_if(array.size.equals(0))
     total = _fold(scalars, operator.add, call.result, 0, array, _memory_order(call))
-    return scalars.convert(*scalars.apply(operator.truediv, [(total, call.result), (array.size.value, types.int64)]), call.result)
+    return scalars.convert(
+        *scalars.apply(operator.truediv, [(total, call.result), (array.size.value, types.int64)]), call.result
+    )
 
 
 def _extreme(call: Call) -> Any:
@@ -203,7 +214,9 @@ def _extreme(call: Call) -> Any:
         item, current = array.read(position), builder.load(best)
         better, _ = scalars.apply(operator.lt if "min" in call.name else operator.gt, [(item, dtype), (current, dtype)])
         if isinstance(dtype, types.Float):
-            first_nan = builder.and_(builder.fcmp_unordered("uno", item, item), builder.fcmp_ordered("ord", current, current))
+            first_nan = builder.and_(
+                builder.fcmp_unordered("uno", item, item), builder.fcmp_ordered("ord", current, current)
+            )
             better = builder.or_(better, first_nan)
         flat = zero
         for extent, offset in zip(array.shape, position, strict=True):

@@ -42,7 +42,9 @@ def user_name(variable: str) -> str | None:
 
 def raising_blocks(blocks: dict[int, Any]) -> set[int]:
     """The blocks from which only a `raise` can follow."""
-    raising = {label for label, block in blocks.items() if isinstance(block.terminator, ir.StaticRaise | ir.DynamicRaise)}
+    raising = {
+        label for label, block in blocks.items() if isinstance(block.terminator, ir.StaticRaise | ir.DynamicRaise)
+    }
     while more := {
         label
         for label, block in blocks.items()
@@ -53,7 +55,9 @@ def raising_blocks(blocks: dict[int, Any]) -> set[int]:
 
 
 class FunctionLowering(ScalarLowering):
-    def __init__(self, markers: Markers, code: Code, constant_array: Callable[[str, Any, Any], View], depth: int = 0) -> None:
+    def __init__(
+        self, markers: Markers, code: Code, constant_array: Callable[[str, Any, Any], View], depth: int = 0
+    ) -> None:
         super().__init__(markers, code)
         self.code = code
         self._constant_array = constant_array
@@ -132,7 +136,9 @@ class FunctionLowering(ScalarLowering):
         self.builder.position_at_end(end)
 
     def _lower_block(self, block: Any, targets: dict[int, Any], end: Any) -> None:
-        *statements, terminator = (s for s in block.body if not isinstance(s, ir.Del) and type(s).__name__ != "PopBlock")
+        *statements, terminator = (
+            s for s in block.body if not isinstance(s, ir.Del) and type(s).__name__ != "PopBlock"
+        )
         self._locate(statements[0] if statements else terminator, always=True)
         if any(block.find_exprs("iternext")):
             self._lower_loop_header(statements, terminator, targets)
@@ -208,7 +214,9 @@ class FunctionLowering(ScalarLowering):
             return self.convert(*self._typed(value), type)
         if isinstance(value, ir.Arg) and self._depth:
             given = self._arguments[value.index]
-            return self.convert(*(self._constant(given[1].value, name) if isinstance(given[1], types.Omitted) else given), type)
+            return self.convert(
+                *(self._constant(given[1].value, name) if isinstance(given[1], types.Omitted) else given), type
+            )
         if isinstance(value, ir.Const | ir.Global | ir.FreeVar):
             if is_plain(type):
                 return self.context.get_constant_generic(self.builder, type, value.value)
@@ -241,7 +249,11 @@ class FunctionLowering(ScalarLowering):
             return self.convert(*receiver, type.this) if is_plain(receiver[1]) else _Method(expr.attr, receiver)
         if is_phantom(type) and expr.op in ("getattr", "cast", "null", "undef"):
             return None
-        if expr.op == "getattr" and isinstance(module := self.typeof(expr.value.name), types.Module) and not is_plain(type):
+        if (
+            expr.op == "getattr"
+            and isinstance(module := self.typeof(expr.value.name), types.Module)
+            and not is_plain(type)
+        ):
             return self._constant(getattr(module.pymod, expr.attr), expr.attr)[0]
         operands = [self._typed(variable) for variable in expr.list_vars()]
         if is_plain(type) and all(is_plain(kind) or is_phantom(kind) for _, kind in operands):
@@ -249,7 +261,9 @@ class FunctionLowering(ScalarLowering):
         match expr.op:
             case "arrayexpr":
                 return arrays.expression(self, expr)
-            case "inplace_binop" if isinstance(self.loadvar(expr.lhs.name), Elements) and expr.fn is not operator.imatmul:
+            case "inplace_binop" if (
+                isinstance(self.loadvar(expr.lhs.name), Elements) and expr.fn is not operator.imatmul
+            ):
                 return arrays.update(self, expr.fn, self._typed(expr.lhs), self._typed(expr.rhs))
             case "binop" if expr.fn is operator.matmul:
                 return self._numpy("dot", [self._typed(expr.lhs), self._typed(expr.rhs)], {}, type)
@@ -258,7 +272,9 @@ class FunctionLowering(ScalarLowering):
             case "getattr" if isinstance(operands[0][0], Elements):
                 return self._attribute(operands[0][0], expr.attr, type)
             case "build_tuple":
-                return tuple(self.convert(*self._typed(item), kind) for item, kind in zip(expr.items, type, strict=True))
+                return tuple(
+                    self.convert(*self._typed(item), kind) for item, kind in zip(expr.items, type, strict=True)
+                )
             case "cast" | "exhaust_iter" if isinstance(operands[0][0], tuple | Elements) and (
                 isinstance(type, types.BaseTuple) == isinstance(operands[0][0], tuple)
             ):
@@ -308,9 +324,9 @@ class FunctionLowering(ScalarLowering):
         (array, kind), (value, type) = self._typed(statement.target), self._typed(statement.value)
         if not isinstance(array, Elements):
             raise self._unsupported_value(statement.target.name, kind)
-        if isinstance(value, View) and not user_name(statement.value.name):
-            if self._subscripted.get(value) == (array, str(statement.index)):
-                return  # the second half of `a[i] += x`, whose first half has updated the view in place
+        is_temporary_view = isinstance(value, View) and not user_name(statement.value.name)
+        if is_temporary_view and self._subscripted.get(value) == (array, str(statement.index)):
+            return  # the second half of `a[i] += x`, whose first half has updated the view in place
         part = array.view().subscript(self._subscripts(statement), self.context.enable_boundscheck)
         if part.axes or not is_plain(type) or isinstance(type, types.BaseTuple):
             part.assign(arrays.as_elements(self, (value, type)))
@@ -329,7 +345,9 @@ class FunctionLowering(ScalarLowering):
 
     def _call(self, expr: Any, name: str, type: Any) -> Any:
         callee = self.typeof(expr.func.name)
-        if expr.vararg or not isinstance(callee, types.Function | types.BoundFunction | types.NumberClass | types.Dispatcher | types.NamedTupleClass):
+        if expr.vararg or not isinstance(
+            callee, types.Function | types.BoundFunction | types.NumberClass | types.Dispatcher | types.NamedTupleClass
+        ):
             raise self.markers.unsupported("this kind of call is not offloaded")
         args = [self._typed(arg) for arg in expr.args]
         keywords = {keyword: self._typed(arg) for keyword, arg in expr.kws}
@@ -345,7 +363,9 @@ class FunctionLowering(ScalarLowering):
                 return self.convert(*self.apply(function, args), type)
             if is_plain(type):
                 return self.lower_call(type, expr)
-            if is_phantom(type) and isinstance(self.fndesc.calltypes[expr].return_type, types.Phantom | types.DTypeSpec):
+            if is_phantom(type) and isinstance(
+                self.fndesc.calltypes[expr].return_type, types.Phantom | types.DTypeSpec
+            ):
                 return None
         if function in _NUMPY:
             return self._numpy(_NUMPY[function], args, keywords, type)
@@ -359,7 +379,12 @@ class FunctionLowering(ScalarLowering):
     def _builtin(self, function: Any, args: list[Typed], keywords: dict[str, Typed], type: Any) -> Any:
         zero, one = self.markers.int(0), self.markers.int(1)
         if function in (range, numba.prange):
-            bounds = [self.as_int(self.convert(*arg, type.dtype), type.dtype) if not isinstance(arg[1], types.Literal) else self.as_int(*arg) for arg in args]
+            bounds = [
+                self.as_int(self.convert(*arg, type.dtype), type.dtype)
+                if not isinstance(arg[1], types.Literal)
+                else self.as_int(*arg)
+                for arg in args
+            ]
             start, stop, step = [zero, *bounds, one] if len(bounds) == 1 else [*bounds, one][:3]
             return iteration.over_range(start, stop, step, type.dtype)
         if function is slice:
@@ -373,7 +398,9 @@ class FunctionLowering(ScalarLowering):
             return args[0][0].shape[0].value
         if function is abs and isinstance(args[0][0], Elements):
             return arrays.elementwise(self, type.dtype, [args[0][0]], lambda item: self.apply(np.absolute, [item]))
-        raise self.markers.unsupported(f"`{getattr(function, '__name__', function)}` with these arguments is not offloaded")
+        raise self.markers.unsupported(
+            f"`{getattr(function, '__name__', function)}` with these arguments is not offloaded"
+        )
 
     def _inline(self, callee: Any, signature: Any, args: list[Typed], keywords: dict[str, Typed], type: Any) -> Any:
         """Lower an `njit` helper again, from the typed IR that numba kept when it compiled it."""
@@ -396,7 +423,12 @@ class FunctionLowering(ScalarLowering):
             return tuple(value for value, _ in items), types.Tuple([kind for _, kind in items])
 
         folded = typing.fold_arguments(
-            signature.pysig, args, keywords, lambda k, p, item: item, lambda k, p, default: (None, types.Omitted(default)), gathered
+            signature.pysig,
+            args,
+            keywords,
+            lambda k, p, item: item,
+            lambda k, p, default: (None, types.Omitted(default)),
+            gathered,
         )
         helper._arguments = [
             item if isinstance(item[1], types.Omitted) else (self.convert(*item, wanted), wanted)

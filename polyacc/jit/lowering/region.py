@@ -45,8 +45,15 @@ def fields(type: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, .
 
 
 def lower_region(
-    function: str, line: int, code: Code, entry: int, labels: set[int], inputs: Sequence[str], outputs: Sequence[str],
-    constants: dict[str, Any], exact: bool,
+    function: str,
+    line: int,
+    code: Code,
+    entry: int,
+    labels: set[int],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    constants: dict[str, Any],
+    exact: bool,
 ) -> Lowered:
     """`inputs` are read from the frame, except those with a value in `constants`. Raises `Unsupported`."""
     context = code.context
@@ -71,7 +78,9 @@ def lower_region(
 
     interface = Interface(tuple(frame.scalars), tuple(frame.buffers), tuple(frame.outputs))
     text = _simplified(module, library._linking_libraries)
-    source = Source(function, line, text, interface, tuple(markers.locals), tuple(markers.notes), frozenset(markers.distinct))
+    source = Source(
+        function, line, text, interface, tuple(markers.locals), tuple(markers.notes), frozenset(markers.distinct)
+    )
     return Lowered(source, passed, tuple(frame.constants))
 
 

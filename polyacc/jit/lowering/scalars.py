@@ -73,7 +73,9 @@ class ScalarLowering(lowering.Lower):
         if isinstance(value, tuple):
             items = [self.convert(*item) for item in zip(value, source, target, strict=True)]
             return self.context.make_tuple(self.builder, target, items) if is_plain(target) else tuple(items)
-        return self.context.cast(self.builder, value, source, target) if is_plain(source) and source != target else value
+        return (
+            self.context.cast(self.builder, value, source, target) if is_plain(source) and source != target else value
+        )
 
     def as_int(self, value: Any, type: Any) -> Int:
         if isinstance(type, types.IntegerLiteral):
@@ -84,7 +86,11 @@ class ScalarLowering(lowering.Lower):
         signature = self.fndesc.calltypes[expr]
         operands = [(self.loadvar(side.name), self.typeof(side.name)) for side in (expr.lhs, expr.rhs)]
         value = self._whole(op, signature, operands)
-        return super().lower_binop(result, expr, op) if value is None else self.convert(value, signature.return_type, result)
+        return (
+            super().lower_binop(result, expr, op)
+            if value is None
+            else self.convert(value, signature.return_type, result)
+        )
 
     def _whole(self, op: Any, signature: Any, operands: Sequence[Typed]) -> Any:
         """The operators that numba expands into branches or loops, in a form that can be analysed."""

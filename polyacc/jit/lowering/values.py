@@ -163,7 +163,11 @@ class View(Elements):
                     item, step, extent = item.clip(axis.extent, self.name)
                     axes.append(Axis(extent, axis.of, axis.step * step))
                 else:
-                    item = (item >= 0).usually(f"a subscript of `{self.name}` is negative").choose(item, item + axis.extent)
+                    item = (
+                        (item >= 0)
+                        .usually(f"a subscript of `{self.name}` is negative")
+                        .choose(item, item + axis.extent)
+                    )
                     if check_bounds:
                         self.markers.trap_if((item < 0) | (item >= axis.extent))
                 offsets.append(item)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from ...scop.effects import accesses
 from ...scop.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, make, maximum, minimum, select
+from ..geometry import MOST_BLOCKS, MULTIPROCESSORS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
 from ..mapping import Launch
 from ..nesting import Nest, Part, instances, nests_in, points_of
 from ..plan import BLOCK, THREAD, Barrier, Kernel, Loop, Step, when
 from ..scan import Scanner
 from ..serial import Place, effects_of, serial
 from ..strides import contiguity
-from ..geometry import MOST_BLOCKS, MULTIPROCESSORS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
 
 _SHORT = 16
 """A loop that is known to be no longer is not worth sharing."""
@@ -27,7 +27,9 @@ def loops_to_share(launch: Launch) -> list[Nest]:
     def outermost(parts: Sequence[Part]) -> Iterator[Nest]:
         for nest in (part for part in parts if isinstance(part, Nest)):
             count = launch.inside(launch.body.axes).range(nest.name, points_of([nest]))[0].count
-            narrow = all(len(reduction.updates) + len(list(nests_in([nest]))) < _MOST_STATE - 1 for reduction in nest.reductions)
+            narrow = all(
+                len(reduction.updates) + len(list(nests_in([nest]))) < _MOST_STATE - 1 for reduction in nest.reductions
+            )
             if nest.kind != "sequential" and narrow and (count is None or count > _SHORT):
                 yield nest
             else:
@@ -68,7 +70,9 @@ class _Team:
                 steps += [*when(active & self.lane.equals(0), serial(alone, place)), Barrier()]
                 alone = []
             if isinstance(part, Nest):
-                steps += self._shared(part, place, active) if part in self.shared else self._together(part, place, active)
+                steps += (
+                    self._shared(part, place, active) if part in self.shared else self._together(part, place, active)
+                )
         return steps
 
     def _together(self, nest: Nest, place: Place, active: Expr) -> list[Step]:
@@ -80,7 +84,9 @@ class _Team:
         bounds, inside = place.scanner.range(nest.name, points_of([nest]))
         accumulators, inner = place.accumulating([nest], nest.reductions)
         lanes, thread = power_of_two(self.levels), THREAD[0]
-        loop = Loop(bounds.index, bounds.start + self.lane, bounds.stop, tuple(serial(nest.parts, inner.at(inside))), lanes)
+        loop = Loop(
+            bounds.index, bounds.start + self.lane, bounds.stop, tuple(serial(nest.parts, inner.at(inside))), lanes
+        )
         steps = [step for accumulator in accumulators for step in accumulator.clear()]
         steps += when(active & bounds.guard, [loop])
         for accumulator in accumulators:
@@ -122,15 +128,19 @@ def map_to_teams(launch: Launch, shared: Sequence[Nest]) -> Kernel:
         steps = [Loop(group, BLOCK[0], groups, (*unflatten(flat, axes), *steps), grid, "rolled")]
     summary = "a team of threads for each point" if axes else "a single block"
     block = (power_of_two(block_levels), ONE, ONE)
-    return Kernel(space.name, launch.line, summary, (grid, ONE, ONE), block, 1 << most_levels, space.memories, space.finish(steps))
+    return Kernel(
+        space.name, launch.line, summary, (grid, ONE, ONE), block, 1 << most_levels, space.memories, space.finish(steps)
+    )
 
 
 def _loops_differ(parts: Sequence[Part], shared: Sequence[Nest], scanner: Scanner, axes: set[str]) -> bool:
-    """Whether a loop with barriers in it has different bounds at different points, so that teams cannot share a block."""
+    """Whether a loop with barriers in it differs from point to point, so that teams cannot share a block."""
     for nest in parts:
         if isinstance(nest, Nest) and nest not in shared and any(inner in shared for inner in nests_in([nest])):
             bounds, inside = scanner.range(nest.name, points_of([nest]))
-            if axes & (bounds.guard.free | bounds.start.free | bounds.stop.free) or _loops_differ(nest.parts, shared, inside, axes):
+            if axes & (bounds.guard.free | bounds.start.free | bounds.stop.free) or _loops_differ(
+                nest.parts, shared, inside, axes
+            ):
                 return True
     return False
 

@@ -3,11 +3,11 @@
 from ...scop.expr import BYTES, ONE, ZERO, Expr, ceil_div, const, maximum, minimum, product, total
 from ..accumulators import gather_grid
 from ..freedom import is_fixed
+from ..geometry import MOST_BLOCKS, MULTIPROCESSORS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
 from ..mapping import Launch
 from ..nesting import nests_in
 from ..plan import BLOCK, THREAD, Kernel, Loop, Step
 from ..serial import Place, serial
-from ..geometry import MOST_BLOCKS, MULTIPROCESSORS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
 
 _LEVELS = 8
 """A full block has 2 ** 8 threads."""
@@ -27,7 +27,9 @@ def map_to_threads(launch: Launch) -> Kernel:
     slabs = [name for name in space.private if not space.fits_stack(name)]
     most = const(_RESIDENT_BLOCKS) if body.shared else None
     if slabs:
-        per_block = total(product(space.private[name]) * (BYTES[space.scop.arrays[name].type] << _LEVELS) for name in slabs)
+        per_block = total(
+            product(space.private[name]) * (BYTES[space.scop.arrays[name].type] << _LEVELS) for name in slabs
+        )
         most = maximum(minimum(const(_SLAB_BYTES) // maximum(per_block, 1), _RESIDENT_BLOCKS), 1)
     grid = _grid_shape(extents, block, most)
     thread, number = _flat(THREAD, block), _flat(BLOCK, grid)
@@ -45,7 +47,16 @@ def map_to_threads(launch: Launch) -> Kernel:
     for k, group in enumerate(groups):
         flat = space.index()
         start, step = BLOCK[k] * block[k] + THREAD[k], grid[k] * block[k]
-        steps = [Loop(flat, start, extents[k], (*unflatten(flat, group), *steps), step, "" if body.shared and not k else "rolled")]
+        steps = [
+            Loop(
+                flat,
+                start,
+                extents[k],
+                (*unflatten(flat, group), *steps),
+                step,
+                "" if body.shared and not k else "rolled",
+            )
+        ]
     if accumulators:
         steps = [step for accumulator in accumulators for step in accumulator.clear()] + steps
         steps += gather_grid(accumulators, thread, levels, number, product(grid), 1 << _LEVELS, _RESIDENT_BLOCKS)

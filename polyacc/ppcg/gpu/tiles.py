@@ -10,6 +10,7 @@ import islpy as isl
 
 from ...scop.effects import Load, Store, accesses, prune, rewrite
 from ...scop.expr import BYTES, ONE, TRUE, ZERO, Expr, Substitution, ceil_div, const, index, minimum
+from ..geometry import MOST_BLOCKS, by_contiguity, count_of, unflatten
 from ..mapping import Launch
 from ..nesting import Instance, Nest, Part, instances, points_of
 from ..operands import Operand, dependence_of_loads, find_operands
@@ -17,7 +18,6 @@ from ..plan import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Step, load, st
 from ..scan import Range, Scanner
 from ..serial import Place, in_registers, promote, serial
 from ..strides import FAR, stride
-from ..geometry import MOST_BLOCKS, by_contiguity, count_of, unflatten
 
 _SHARED_BYTES = 44 << 10
 _SHORT = 8
@@ -114,12 +114,20 @@ class _Tiler:
     def kernel(self) -> Kernel:
         launch, space, shape = self._launch, self._space, self._shape
         for name in space.private:
-            loops = (part for part in launch.body.parts if isinstance(part, Nest) and part.depth < space.scop.arrays[name].scope)
+            loops = (
+                part
+                for part in launch.body.parts
+                if isinstance(part, Nest) and part.depth < space.scop.arrays[name].scope
+            )
             inner = any(all(m in instances([loop]) for m in launch.members if _touches(m, name)) for loop in loops)
             space.put_on_stack(name, *(() if inner else (_SLOT, self._slots)))
         steps = [step for part in launch.body.parts for step in self._phase(part)]
         steps = when(self._tile.guard(self._within_tile(launch.body.parts))[0], steps)
-        counts = (ceil_div(self._x.extent, shape.tile[0]), ceil_div(self._y.extent, shape.tile[1]), count_of(self._others))
+        counts = (
+            ceil_div(self._x.extent, shape.tile[0]),
+            ceil_div(self._y.extent, shape.tile[1]),
+            count_of(self._others),
+        )
         grid = [minimum(count, limit) for count, limit in zip(counts, MOST_BLOCKS, strict=True)]
         for k in range(2 + bool(self._others)):
             number = space.index()
@@ -128,7 +136,16 @@ class _Tiler:
             steps = [Loop(number, BLOCK[k], counts[k], (*bind, *steps), grid[k], "rolled")]
         summary = f"tiles of {shape.tile[1]} x {shape.tile[0]} points, with operands in shared memory"
         block = (const(shape.threads[0]), const(shape.threads[1]), ONE)
-        return Kernel(space.name, launch.line, summary, (grid[0], grid[1], grid[2]), block, shape.size, space.memories, space.finish(steps))
+        return Kernel(
+            space.name,
+            launch.line,
+            summary,
+            (grid[0], grid[1], grid[2]),
+            block,
+            shape.size,
+            space.memories,
+            space.finish(steps),
+        )
 
     def _offsets(self) -> tuple[Expr, Expr]:
         """Where in the tile the thread's current point lies."""
@@ -163,16 +180,24 @@ class _Tiler:
         complete, checked, unchecked = TRUE, [], []
         for instance, body in bodies.items():
             active = self._point.visible([instance.points])
-            missing = active.intersect(self._in_tile).intersect(self._box(bounds.index, _CHUNK, depth)).subtract(instance.points)
+            missing = (
+                active.intersect(self._in_tile)
+                .intersect(self._box(bounds.index, _CHUNK, depth))
+                .subtract(instance.points)
+            )
             complete &= ~self._tile.knowing(_CHUNK).guard([missing])[0]
             harmless = len(bodies) == 1 and all(self._is_harmless(step, registers) for step in body)
             present = TRUE if harmless else self._point.guard([instance.points])[0]
-            scanner = self._point.knowing(bounds.index, given=active if harmless and active.n_basic_set() == 1 else None)
+            scanner = self._point.knowing(
+                bounds.index, given=active if harmless and active.n_basic_set() == 1 else None
+            )
             unchecked += when(present, body)
             checked += when(scanner.guard([instance.points])[0], body)
         bind = Let(bounds.index, _CHUNK + inner)
         whole = unrolled(inner, depth, [bind, *self._each_point(unchecked)])
-        partial = Loop(inner, ZERO, minimum(bounds.stop - _CHUNK, depth), (bind, *self._each_point(checked)), hint="rolled")
+        partial = Loop(
+            inner, ZERO, minimum(bounds.stop - _CHUNK, depth), (bind, *self._each_point(checked)), hint="rolled"
+        )
         chunk = (*copies, Barrier(), If(complete, (whole,), (partial,)), Barrier())
         loop = Loop(_CHUNK, bounds.start, bounds.stop, chunk, const(depth), "rolled")
         return when(bounds.guard, [*self._each_point(before), loop, *self._each_point(after)])
@@ -183,14 +208,16 @@ class _Tiler:
             return True
         return isinstance(step, Store) and step.array in registers
 
-    def _stage(self, part: Part, inner: Expr | None, place: Place | None = None) -> tuple[list[Step], dict[Instance, list[Step]]]:
+    def _stage(
+        self, part: Part, inner: Expr | None, place: Place | None = None
+    ) -> tuple[list[Step], dict[Instance, list[Step]]]:
         """The steps that fill shared memory, and the bodies that then read from it."""
         x, y, (across, down) = self._x.index, self._y.index, self._offsets()
         sides = {x: (_X, self._shape.tile[0], across), y: (_Y, self._shape.tile[1], down)}
         if isinstance(part, Nest) and inner:
             sides = {index(part.name): (_CHUNK, self._shape.depth, inner), **sides}
         copies: list[Step] = []
-        bodies = {}
+        bodies: dict[Instance, list[Step]] = {}
         for instance in instances([part]):
             fetches, names = [], {}
             for operand in (operand for operand in self._staged[part] if operand.instance is instance):
@@ -208,7 +235,9 @@ class _Tiler:
         """All the threads fill a tile, neighbours taking the elements that are neighbours in global memory."""
         space, arrays = self._space, self._space.scop.arrays
         slow, fast = sides
-        across, along = sorted(sides, key=lambda name: -sum(stride(a, name.value, arrays) for a in accesses(operand.loads)))
+        across, along = sorted(
+            sides, key=lambda name: -sum(stride(a, name.value, arrays) for a in accesses(operand.loads))
+        )
         turn, length = space.index(), sides[along][1]
         offsets = {along: self._thread % length, across: self._thread // length + turn * (self._shape.size // length)}
         scanner: Scanner = replace(self._tile, names=self._tile.names - {_X.value, _Y.value}).knowing(slow, fast)

@@ -1,0 +1,21 @@
+import pytest
+
+import polyacc
+
+
+def pytest_collection_modifyitems(items):
+    marked = [item for item in items if item.get_closest_marker("cuda")]
+    if marked and not polyacc.device_name():
+        for item in marked:
+            item.add_marker(pytest.mark.skip(reason="there is no usable GPU"))
+
+
+@pytest.fixture(params=["emulate", "cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def target(request):
+    return request.param
+
+
+@pytest.fixture(params=["emulate", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    """The targets that run GPU kernels."""
+    return request.param
