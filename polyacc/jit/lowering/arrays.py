@@ -55,7 +55,7 @@ def elementwise(
     stretched = [broadcast_to(operand, shape) for operand in operands]
 
     def element(position: Sequence[Int]) -> Any:
-        return scalars.convert(*function(*((each.read(position), each.dtype) for each in stretched)), dtype)
+        return scalars.cast(function(*((each.read(position), each.dtype) for each in stretched)), dtype)
 
     return Lazy(scalars.markers, dtype, shape, element, operands)
 
@@ -119,7 +119,7 @@ def _filled(call: Call) -> Elements:
     call.expect(1 + given, "dtype")
     scalars, dtype = call.scalars, call.result.dtype
     value = call.args[1] if given else (scalars.markers.int(int(call.name.startswith("ones"))).value, types.int64)
-    return constant(scalars.markers, dtype, scalars.convert(*value, dtype), _shape(call))
+    return constant(scalars.markers, dtype, scalars.cast(value, dtype), _shape(call))
 
 
 def _arange(call: Call) -> Elements:
@@ -151,8 +151,8 @@ def _where(call: Call) -> Elements:
     scalars, dtype = call.scalars, call.result.dtype
 
     def choose(condition: Typed, yes: Typed, no: Typed) -> Typed:
-        truth = scalars.convert(*condition, types.boolean)
-        return scalars.builder.select(truth, scalars.convert(*yes, dtype), scalars.convert(*no, dtype)), dtype
+        truth = scalars.cast(condition, types.boolean)
+        return scalars.builder.select(truth, scalars.cast(yes, dtype), scalars.cast(no, dtype)), dtype
 
     return elementwise(scalars, dtype, [call.elements(k) for k in range(3)], choose)
 
@@ -162,7 +162,7 @@ def _fold(scalars: ScalarLowering, op: Any, type: Any, initial: int, array: Elem
     running = cgutils.alloca_once_value(builder, scalars.convert(scalars.markers.int(initial).value, types.int64, type))
     with scalars.markers.nest(array.shape, order) as position:
         item = scalars.convert(array.read(position), array.dtype, type)
-        builder.store(scalars.convert(*scalars.apply(op, [(builder.load(running), type), (item, type)]), type), running)
+        builder.store(scalars.cast(scalars.apply(op, [(builder.load(running), type), (item, type)]), type), running)
     return builder.load(running)
 
 
@@ -193,8 +193,8 @@ def _mean(call: Call) -> Any:
     scalars, array = call.scalars, call.elements(0)
     scalars.markers.trap_if(array.size.equals(0))
     total = _fold(scalars, operator.add, call.result, 0, array, _memory_order(call))
-    return scalars.convert(
-        *scalars.apply(operator.truediv, [(total, call.result), (array.size.value, types.int64)]), call.result
+    return scalars.cast(
+        scalars.apply(operator.truediv, [(total, call.result), (array.size.value, types.int64)]), call.result
     )
 
 

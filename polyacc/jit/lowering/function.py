@@ -154,7 +154,7 @@ class FunctionLowering(ScalarLowering):
             condition = self.convert(value, type_, types.boolean)
             self.builder.cbranch(condition, targets[terminator.truebr], targets[terminator.falsebr])
         elif isinstance(terminator, ir.Return):
-            self.storevar(self.convert(*self._typed(terminator.value), self.typeof("$result")), "$result")
+            self.storevar(self.cast(self._typed(terminator.value), self.typeof("$result")), "$result")
             self.builder.branch(end)
         else:
             raise self.markers.unsupported("this kind of statement is not offloaded")
@@ -177,7 +177,7 @@ class FunctionLowering(ScalarLowering):
         self.builder.position_at_end(body)
         for statement in fetching[:1]:
             name = statement.target.name
-            self.storevar(self.convert(*iterator.over.item(position), self.typeof(name)), name)
+            self.storevar(self.cast(iterator.over.item(position), self.typeof(name)), name)
         for statement in fetching[1:]:
             self._lower_statement(statement)
         self.builder.branch(targets[branch.truebr])
@@ -211,11 +211,11 @@ class FunctionLowering(ScalarLowering):
         if isinstance(value, ir.Var):
             if isinstance(type, types.Optional):
                 raise self._unsupported_value(name, type)
-            return self.convert(*self._typed(value), type)
+            return self.cast(self._typed(value), type)
         if isinstance(value, ir.Arg) and self._depth:
             given = self._arguments[value.index]
-            return self.convert(
-                *(self._constant(given[1].value, name) if isinstance(given[1], types.Omitted) else given), type
+            return self.cast(
+                (self._constant(given[1].value, name) if isinstance(given[1], types.Omitted) else given), type
             )
         if isinstance(value, ir.Const | ir.Global | ir.FreeVar):
             if is_plain(type):
@@ -246,7 +246,7 @@ class FunctionLowering(ScalarLowering):
             return _Iterator(over, self.markers.counter(over.start))
         if expr.op == "getattr" and isinstance(type, types.BoundFunction):
             receiver = self._typed(expr.value)
-            return self.convert(*receiver, type.this) if is_plain(receiver[1]) else _Method(expr.attr, receiver)
+            return self.cast(receiver, type.this) if is_plain(receiver[1]) else _Method(expr.attr, receiver)
         if is_phantom(type) and expr.op in ("getattr", "cast", "null", "undef"):
             return None
         if (
@@ -272,13 +272,11 @@ class FunctionLowering(ScalarLowering):
             case "getattr" if isinstance(operands[0][0], Elements):
                 return self._attribute(operands[0][0], expr.attr, type)
             case "build_tuple":
-                return tuple(
-                    self.convert(*self._typed(item), kind) for item, kind in zip(expr.items, type, strict=True)
-                )
+                return tuple(self.cast(self._typed(item), kind) for item, kind in zip(expr.items, type, strict=True))
             case "cast" | "exhaust_iter" if isinstance(operands[0][0], tuple | Elements) and (
                 isinstance(type, types.BaseTuple) == isinstance(operands[0][0], tuple)
             ):
-                return self.convert(*operands[0], type)
+                return self.cast(operands[0], type)
         raise self._unsupported_value(name, next((kind for _, kind in operands if not is_plain(kind)), type))
 
     def _attribute(self, array: Elements, attribute: str, type: Any) -> Any:
@@ -360,7 +358,7 @@ class FunctionLowering(ScalarLowering):
             raise self.markers.unsupported("random numbers have to be drawn in order")
         if all(is_plain(kind) or is_phantom(kind) for _, kind in (*args, *keywords.values())):
             if isinstance(function, np.ufunc) and (function.nin, function.nout) == (len(args), 1):
-                return self.convert(*self.apply(function, args), type)
+                return self.cast(self.apply(function, args), type)
             if is_plain(type):
                 return self.lower_call(type, expr)
             if is_phantom(type) and isinstance(
@@ -380,7 +378,7 @@ class FunctionLowering(ScalarLowering):
         zero, one = self.markers.int(0), self.markers.int(1)
         if function in (range, numba.prange):
             bounds = [
-                self.as_int(self.convert(*arg, type.dtype), type.dtype)
+                self.as_int(self.cast(arg, type.dtype), type.dtype)
                 if not isinstance(arg[1], types.Literal)
                 else self.as_int(*arg)
                 for arg in args
@@ -431,7 +429,7 @@ class FunctionLowering(ScalarLowering):
             gathered,
         )
         helper._arguments = [
-            item if isinstance(item[1], types.Omitted) else (self.convert(*item, wanted), wanted)
+            item if isinstance(item[1], types.Omitted) else (self.cast(item, wanted), wanted)
             for item, wanted in zip(folded, signature.args, strict=True)
         ]
         helper.fndesc.typemap["$result"] = signature.return_type

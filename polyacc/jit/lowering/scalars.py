@@ -71,11 +71,14 @@ class ScalarLowering(lowering.Lower):
     def convert(self, value: Any, source: Any, target: Any) -> Any:
         """numba's cast, extended to the values that exist only while lowering."""
         if isinstance(value, tuple):
-            items = [self.convert(*item) for item in zip(value, source, target, strict=True)]
+            items = [self.cast(item) for item in zip(value, source, target, strict=True)]
             return self.context.make_tuple(self.builder, target, items) if is_plain(target) else tuple(items)
         return (
             self.context.cast(self.builder, value, source, target) if is_plain(source) and source != target else value
         )
+
+    def cast(self, operand: Typed, target: Any) -> Any:
+        return self.convert(operand[0], operand[1], target)
 
     def as_int(self, value: Any, type: Any) -> Int:
         if isinstance(type, types.IntegerLiteral):
@@ -103,7 +106,7 @@ class ScalarLowering(lowering.Lower):
         if op is operator.pow and isinstance(exponent, types.IntegerLiteral) and 0 <= exponent.literal_value <= 0x10000:
             base, power = signature.args
             if isinstance(base, types.Integer | types.Float) and isinstance(power, types.Integer):
-                value = self.convert(self.convert(*operands[0], base), base, signature.return_type)
+                value = self.convert(self.cast(operands[0], base), base, signature.return_type)
                 return self._power(value, exponent.literal_value, signature.return_type)
         return None
 
@@ -124,7 +127,7 @@ class ScalarLowering(lowering.Lower):
         with force_error_model(self.context, "numpy"):
             if (value := self._whole(function, signature, operands)) is not None:
                 return value, signature.return_type
-            args = [self.convert(*operand, wanted) for operand, wanted in zip(operands, signature.args, strict=True)]
+            args = [self.cast(operand, wanted) for operand, wanted in zip(operands, signature.args, strict=True)]
             if isinstance(function, np.ufunc):
                 return self.ufunc(function, signature, args), signature.return_type
             return self.context.get_function(callee, signature)(self.builder, args), signature.return_type
