@@ -71,7 +71,7 @@ class ScalarLowering(lowering.Lower):
     def convert(self, value: Any, source: Any, target: Any) -> Any:
         """numba's cast, extended to the values that exist only while lowering."""
         if isinstance(value, tuple):
-            items = [self.cast(item) for item in zip(value, source, target, strict=True)]
+            items = [self.convert(*item) for item in zip(value, source, target, strict=True)]
             return self.context.make_tuple(self.builder, target, items) if is_plain(target) else tuple(items)
         return (
             self.context.cast(self.builder, value, source, target) if is_plain(source) and source != target else value
