@@ -1,6 +1,7 @@
 """The stages of the compiler, in order."""
 
 from collections.abc import Callable
+from functools import partial
 
 from .binary import Binary, KernelInfo, Target
 from .codegen import native
@@ -42,7 +43,9 @@ def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: C
     begin("schedule")
     on_cpu = target.kind == "cpu"
     scheduled = schedule(scop, Freedom(target.exact, atomics=not on_cpu), keep_scratch_local=on_cpu, use_isl=use_isl)
-    plan = make_plan(scheduled, map_to_cpu if on_cpu else map_to_gpu, first_kernel)
+    plan = make_plan(
+        scheduled, map_to_cpu if on_cpu else partial(map_to_gpu, architecture=target.architecture), first_kernel
+    )
     begin("translate")
     return translate(plan, target, format_plan(scheduled, plan))
 
@@ -51,7 +54,7 @@ def translate(plan: Plan, target: Target, listing: str) -> Binary:
     host = Module()
     kernels = Module() if target.kind == "cuda" else host
     writer = {"cuda": PtxKernelWriter, "emulate": EmulatedKernelWriter, "cpu": TaskWriter}[target.kind]
-    signatures = {kernel: writer(kernels, plan, kernel, fuse=not target.exact).write() for kernel in plan.kernels}
+    signatures = {kernel: writer(kernels, plan, kernel, target).write() for kernel in plan.kernels}
     llvm = str(kernels)
     (CpuHostWriter if target.kind == "cpu" else DeviceHostWriter)(host, plan, signatures).write()
     write_probe(host, plan)

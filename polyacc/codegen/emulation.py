@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from llvmlite.binding import llvm_version_info
 
-from ..ppcg.plan import Memory
+from ..ppcg.plan import MatrixProduct, Memory
 from ..scop.expr import BYTES, const
 from .kernel import KernelWriter, unpacked
 from .text import Function, Module
@@ -30,6 +30,7 @@ class EmulatedKernelWriter(KernelWriter):
 
     _shared_bytes = 0
     _exchange = ""
+    unrolls = False
 
     def coordinate(self, kind: str, axis: int) -> str:
         if self.synchronises and (kind, axis) == ("thread", 0):
@@ -57,14 +58,43 @@ class EmulatedKernelWriter(KernelWriter):
     def fence(self) -> None:
         pass
 
-    def shuffle(self, type: str, value: str, mask: str) -> str:
+    def _exchanged(self, thread: str, word: int | str) -> str:
+        """The address of one of the eight words by which a thread passes values to the others of its warp."""
         function = self.function
         self._exchange = (
-            self._exchange or self.shared(Memory("shared", "i64", const(self.kernel.most_threads))).split()[1]
+            self._exchange or self.shared(Memory("shared", "i64", const(8 * self.kernel.most_threads))).split()[1]
         )
-        function.store_word(f"{type} {value}", self._exchange, "%number")
+        return function.word(function.word(self._exchange, function.let(f"shl i64 {thread}, 3")), word)
+
+    def multiply_matrices(self, product: MatrixProduct) -> None:
+        function, let = self.function, self.function.let
+        for k in range(8):
+            factor = let(f"load double, ptr {self.element((product.left, product.right)[k // 4], k % 4)}")
+            function.do(f"store double {factor}, ptr {self._exchanged('%number', k)}")
         self.barrier()
-        result = function.load_word(type, self._exchange, function.let(f"xor i64 %number, {mask}"))
+        with function.loop("0", "32") as cell, function.loop("0", "4") as k:
+            pair = let(f"add i64 {let('shl i64 ' + let('and i64 %number, 3') + ', 1')}, {let(f'and i64 {cell}, 1')}")
+            in_row = let(f"add i64 {let('and i64 %number, -4')}, {k}")
+            in_column = let(
+                f"add i64 {let('and i64 %number, -32')}, " + let(f"add i64 {let(f'shl i64 {pair}, 2')}, {k}")
+            )
+            column = let(f"or i64 {let(f'lshr i64 {cell}, 1')}, 4")
+            addresses = [
+                self._exchanged(in_row, let(f"lshr i64 {cell}, 3")),
+                self._exchanged(in_column, let(f"and i64 {column}, 7")),
+                self.element(product.sum, cell),
+            ]
+            result = function.call(
+                "double", "llvm.fmuladd.f64", *(f"double {let(f'load double, ptr {a}')}" for a in addresses)
+            )
+            function.do(f"store double {result}, ptr {addresses[2]}")
+        self.barrier()
+
+    def shuffle(self, type: str, value: str, mask: str) -> str:
+        function = self.function
+        function.do(f"store {type} {value}, ptr {self._exchanged('%number', 0)}")
+        self.barrier()
+        result = function.let(f"load {type}, ptr {self._exchanged(function.let(f'xor i64 %number, {mask}'), 0)}")
         self.barrier()
         return result
 

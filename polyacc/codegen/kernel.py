@@ -4,7 +4,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..ppcg.plan import BLOCK, STATUS, THREAD, Atomic, Barrier, Fence, Kernel, Memory, Plan, Shuffle, Step, walk_steps
+from ..binary import Target
+from ..ppcg.plan import (
+    BLOCK,
+    STATUS,
+    THREAD,
+    Atomic,
+    Barrier,
+    Fence,
+    Kernel,
+    MatrixProduct,
+    Memory,
+    Plan,
+    Shuffle,
+    Step,
+    walk_steps,
+)
 from ..scop.effects import Store, While, written
 from ..scop.expr import Expr
 from .steps import Steps, in_memory
@@ -26,12 +41,13 @@ class KernelWriter(Steps):
 
     global_pointer = "ptr"
 
-    def __init__(self, module: Module, plan: Plan, kernel: Kernel, fuse: bool) -> None:
+    def __init__(self, module: Module, plan: Plan, kernel: Kernel, target: Target) -> None:
         memories = {STATUS: Memory("status", "i32", volatile=True), **plan.memories, **kernel.memories}
-        super().__init__(Function(module), memories, fuse)
+        super().__init__(Function(module), memories, fuse=not target.exact)
+        self.target = target
         self.kernel = kernel
         self.steps = list(walk_steps(kernel.body))
-        self.synchronises = any(isinstance(step, Barrier | Shuffle) for step in self.steps)
+        self.synchronises = any(isinstance(step, Barrier | Shuffle | MatrixProduct) for step in self.steps)
         self._may_trap = plan.may_trap
         self._parameters: dict[str | Expr, str] = {}
         self._bases: dict[str, str] = {}
@@ -51,6 +67,13 @@ class KernelWriter(Steps):
 
     def shuffle(self, type: str, value: str, mask: str) -> str:
         raise NotImplementedError
+
+    def multiply_matrices(self, product: MatrixProduct) -> None:
+        raise NotImplementedError
+
+    def element(self, memory: str, position: int | str) -> str:
+        """The address of a double in a stack memory."""
+        return self.function.word(self.base(memory).split()[-1], position)
 
     def define(self, parameters: list[tuple[str, str]]) -> None:
         """Finish the function, given each parameter's type with its attributes, and its name."""
@@ -126,6 +149,8 @@ class KernelWriter(Steps):
                 self.fence()
             case Shuffle():
                 self.bind(step.result, self.shuffle(step.value.type, self.value(step.value), self.value(step.mask)))
+            case MatrixProduct():
+                self.multiply_matrices(step)
             case _:
                 raise AssertionError(f"a kernel cannot contain {step}")
 

@@ -23,6 +23,8 @@ def in_memory(type: str) -> str:
 class Steps(Values):
     """What the host program and the kernels have in common."""
 
+    unrolls = True
+
     def __init__(self, function: Function, memories: Mapping[str, Memory], fuse: bool) -> None:
         super().__init__(function, fuse)
         self.memories = memories
@@ -128,7 +130,10 @@ class Steps(Values):
     def _loop(self, loop: Loop) -> None:
         bounds = [self.value(bound) for bound in (loop.start, loop.stop, loop.step)]
         outer, self._regroup = self._regroup, loop.hint == "reassociate"
-        with self.function.loop(*bounds, hints=_HINTS.get(loop.hint, ())) as position, self.scope():  # type: ignore[misc]
+        with (
+            self.function.loop(*bounds, hints=_HINTS.get(loop.hint if self.unrolls else "rolled", ())) as position,
+            self.scope(),
+        ):  # type: ignore[misc]
             self.bind(loop.index, position)
             self.emit(loop.body)
         self._regroup = outer

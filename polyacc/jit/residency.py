@@ -22,7 +22,16 @@ from .lowering.scalars import Code, is_phantom, is_plain
 from .pieces import Structure
 
 _PURE: set[object] = {abs, bool, complex, divmod, float, int, len, max, min, pow, range, round, slice, numba.prange}
-_ALLOCATORS: set[object] = {np.empty, np.empty_like, np.full, np.full_like, np.ones, np.ones_like, np.zeros, np.zeros_like}
+_ALLOCATORS: set[object] = {
+    np.empty,
+    np.empty_like,
+    np.full,
+    np.full_like,
+    np.ones,
+    np.ones_like,
+    np.zeros,
+    np.zeros_like,
+}
 _PURE |= _ALLOCATORS
 _PURE |= {function for module in (math, cmath) for function in vars(module).values() if callable(function)}
 

@@ -1,8 +1,10 @@
 """The primitives of a kernel, as NVPTX has them."""
 
+import itertools
+
 from ..codegen.kernel import KernelWriter
 from ..codegen.steps import in_memory
-from ..ppcg.plan import Memory
+from ..ppcg.plan import MatrixProduct, Memory
 from ..scop.expr import FLOATS, bits
 
 
@@ -48,6 +50,26 @@ class PtxKernelWriter(KernelWriter):
             result = let(f"or i64 {result}, {placed}")
         result = result if integer == "i64" else let(f"trunc i64 {result} to {integer}")
         return let(f"bitcast {integer} {result} to {type}") if type in FLOATS else result
+
+    def multiply_matrices(self, product: MatrixProduct) -> None:
+        """With the instruction for 16 rows where the chip has it, and else with the one for 8."""
+        function, rows = self.function, 2 if self.target.architecture >= 90 else 1
+        registers = (f"${k}" for k in itertools.count())
+        groups = ("{" + ", ".join(itertools.islice(registers, count)) + "}" for count in (2 * rows, rows, 1, 2 * rows))
+        instruction = f"mma.sync.aligned.m{8 * rows}n8k4.row.col.f64.f64.f64.f64 {', '.join(groups)};"
+        constraints, result = (
+            ",".join(["=d"] * 2 * rows + ["d"] * (3 * rows + 1)),
+            f"{{{', '.join(['double'] * 2 * rows)}}}",
+        )
+        for row, column in itertools.product(range(0, 4, rows), range(4)):
+            cells = [self.element(product.sum, 8 * (row + r) + 2 * column + e) for r in range(rows) for e in range(2)]
+            factors = [*(self.element(product.left, row + r) for r in range(rows)), self.element(product.right, column)]
+            args = ", ".join(f"double {function.let(f'load double, ptr {address}')}" for address in factors + cells)
+            sums = function.let(
+                f'call {result} asm "{instruction}", "{constraints}"({args}) convergent nounwind memory(none)'
+            )
+            for k, cell in enumerate(cells):
+                function.do(f"store double {function.let(f'extractvalue {result} {sums}, {k}')}, ptr {cell}")
 
     def define(self, parameters: list[tuple[str, str]]) -> None:
         self.function.do("ret void")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from ..scop.effects import Effect, Load, operands, prune, uses
+from ..scop.effects import Effect, Load, operands, prune, results, uses
 from ..scop.expr import Expr, maximal
 from .nesting import Instance
 
@@ -20,9 +20,18 @@ class Operand:
     indices: frozenset[str]
     """The indices that it depends on."""
 
+    @property
+    def results(self) -> list[Expr]:
+        return [result for effect in self.loads for result in results(effect) if result.value in self.value.free]
+
 
 def dependence_of_loads(body: Sequence[Effect], changing: Collection[str]) -> dict[str, frozenset[str]]:
     """For the result of each load that may be done early, the indices that it depends on."""
+
+    @property
+    def results(self) -> list[Expr]:
+        return [result for effect in self.loads for result in results(effect) if result.value in self.value.free]
+
     found: dict[str, frozenset[str]] = {}
     defined = {name for effect in body if isinstance(effect, Load) for name in effect.result.free}
     for effect in body:

@@ -90,6 +90,19 @@ class Shuffle:
 
 
 @dataclass(frozen=True, eq=False)
+class MatrixProduct:
+    """Each warp adds a 32 x 4 times a 4 x 32 matrix of doubles to `sum`. The whole block takes part.
+
+    All three are stack memories. Lane `4 * g + t` has `left[r]` = L[8r + g, t], `right[c]` = R[t, 8c + g]
+    and `sum[8r + 2c + e]` = S[8r + g, 8c + 2t + e].
+    """
+
+    sum: str
+    left: str
+    right: str
+
+
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """As a step of the host program, one launch. On the CPU a block is a task for one thread."""
 
@@ -105,7 +118,7 @@ class Kernel:
     worth_threads: Expr = TRUE
 
 
-Step = Effect | Let | Loop | If | Atomic | Barrier | Fence | Shuffle | Kernel
+Step = Effect | Let | Loop | If | Atomic | Barrier | Fence | Shuffle | MatrixProduct | Kernel
 
 
 @dataclass(frozen=True, eq=False)

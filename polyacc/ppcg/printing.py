@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from ..scop.expr import describe
 from ..scop.printing import format_effects
-from .plan import Atomic, Barrier, Fence, If, Kernel, Let, Loop, Plan, Shuffle, Step
+from .plan import Atomic, Barrier, Fence, If, Kernel, Let, Loop, MatrixProduct, Plan, Shuffle, Step
 from .schedule import kernels
 from .scheduler import Schedule
 
@@ -41,6 +41,8 @@ def _format_steps(steps: Iterable[Step], indent: str) -> Iterator[str]:
                 yield f"{indent}atomic {step.op}({step.array}{list(step.subscripts)}, {step.value})"
             case Shuffle():
                 yield f"{indent}{step.result} = shuffle({step.value}, {step.mask})"
+            case MatrixProduct():
+                yield f"{indent}{step.sum} += {step.left} @ {step.right}"
             case Barrier() | Fence():
                 yield indent + type(step).__name__.lower()
             case Kernel():

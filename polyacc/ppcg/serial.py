@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from ..scop.affine import both
 from ..scop.effects import Effect, Load, Store, accesses, map_accesses
-from ..scop.expr import FALSE, TRUE, ZERO, Expr, const
+from ..scop.expr import FALSE, TRUE, ZERO, Expr, conjuncts, const
 from ..scop.reductions import Reduction, without
 from .accumulators import Accumulator, atomically
-from .nesting import Instance, Nest, Part, instances, points_of
+from .nesting import Instance, Part, instances, points_of
 from .plan import Loop, Step, load, store, when
 from .scan import Scanner
 from .workspace import Workspace
@@ -62,7 +62,7 @@ def serial(parts: Iterable[Part], place: Place) -> list[Step]:
             steps += when(place.scanner.guard([part.points])[0], run(part, place))
             continue
         bounds, inside = place.scanner.range(part.name, points_of([part]))
-        before, after, inner = promote(part, place.at(place.scanner.guard(points_of([part]))[1]))
+        before, after, inner = promote([part], place.at(place.scanner.guard(points_of([part]))[1]))
         regroup = place.reassociate and part.kind == "reduction"
         body = tuple(serial(part.parts, inner.at(inside)))
         loop = Loop(bounds.index, bounds.start, bounds.stop, body, hint="reassociate" if regroup else "")
@@ -96,14 +96,16 @@ def in_registers(effects: Iterable[Effect], place: Place) -> tuple[Effect, ...]:
     return map_accesses(effects, redirect)
 
 
-def promote(nest: Nest, place: Place, slot: Expr = ZERO, slots: int = 1) -> tuple[list[Step], list[Step], Place]:
-    """Keep in registers the cells that a loop updates again and again.
+def promote(
+    parts: Sequence[Part], place: Place, slot: Expr = ZERO, slots: int = 1
+) -> tuple[list[Step], list[Step], Place]:
+    """Keep in registers the cells that `parts` update again and again.
 
         for k: C[i, j] += f(k)   ->   r = C[i, j]; for k: r += f(k); C[i, j] = r
 
-    Returns the steps before and after the loop, and the place inside it.
+    Returns the steps before and after them, and the place inside.
     """
-    bodies = {instance: effects_of(instance, place) for instance in instances([nest])}
+    bodies = {instance: effects_of(instance, place) for instance in instances(parts)}
     stores = [access for body in bodies.values() for access in accesses(body) if isinstance(access, Store)]
     before: list[Step] = []
     after: list[Step] = []
@@ -118,19 +120,27 @@ def promote(nest: Nest, place: Place, slot: Expr = ZERO, slots: int = 1) -> tupl
         ):
             continue
         own = [access for access in stores if (access.array, access.subscripts) == cell]
-        always = len(users) == 1 and any(not access.guard and access in bodies[users[0]] for access in own)
-        type, space, line = own[0].value.type, place.space, own[0].line
-        register = registers[cell] = Register(
-            space.stack(type, slots), slot, None if always else space.stack("i1", slots)
-        )
-        used, old, new = place.scanner.guard([user.points for user in users])[0], space.var(type), space.var(type)
-        before += [store(register.memory, slot, const(0, type))]
-        before += when(used, [Load((), line, array, subscripts, old), store(register.memory, slot, old)])
+        if len(own) == 1 and not users[0].free_loops and len(users) == 1:
+            continue
+        type, space, line, scanner = own[0].value.type, place.space, own[0].line, place.scanner
+        writers = [user for user in users if any(not access.guard and access in bodies[user] for access in own)]
+        dirty = None if _cover(writers, users, scanner) else space.stack("i1", slots)
+        register = registers[cell] = Register(space.stack(type, slots), slot, dirty)
+        used, old, new = scanner.guard(points_of(users))[0], space.var(type), space.var(type)
+        first = next(access for access in accesses(bodies[users[0]]) if (access.array, access.subscripts) == cell)
+        overwritten = first in own and not first.guard and users[0] in parts and _cover(users[:1], users, scanner)
+        before += [] if overwritten else [Load(conjuncts(used), line, array, subscripts, old)]
+        before.append(store(register.memory, slot, const(0, type) if overwritten else old))
         if register.dirty:
             before.append(store(register.dirty, slot, FALSE))
             after.append(load(register.dirty, slot, used := space.var("i1")))
         after += when(used, [load(register.memory, slot, new), Store((), line, array, subscripts, new)])
     return before, after, replace(place, registers=registers)
+
+
+def _cover(some: Sequence[Instance], users: Sequence[Instance], scanner: Scanner) -> bool:
+    """Whether one of `some` runs wherever one of `users` does."""
+    return bool(some and scanner.visible(points_of(users)).is_subset(scanner.visible(points_of(some))))
 
 
 def _is_promotable(cell: Cell, users: list[Instance], bodies: dict[Instance, tuple[Effect, ...]], place: Place) -> bool:
