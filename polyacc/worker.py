@@ -35,6 +35,9 @@ _PATIENCE = 4
 def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    for _, number in _TIMERS.values():  # a signal that the parent ignores or blocks is inherited as such
+        signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     while True:
         try:
             scop, target, first_kernel, use_isl, seconds = pickle.load(sys.stdin.buffer)
@@ -121,7 +124,10 @@ class Worker:
 
     def _ask(self, request: object, patience: float) -> Binary | Rejection | int | str:
         """The reply, or the worker's exit status, or what else went wrong."""
-        message = pickle.dumps(request)
+        try:
+            message = pickle.dumps(request)
+        except RecursionError:
+            return "could not be sent an expression that is nested so deeply"
         try:
             process = self._start()
         except (OSError, TypeError) as error:

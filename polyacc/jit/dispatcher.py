@@ -10,20 +10,21 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numba
-import numpy as np
 from numba.core import registry, serialize, sigutils, typeinfer, types
+from numba.core.dispatcher import OmittedArg
 
 from ..binary import Binary
 from ..errors import OffloadError
 from ..runtime import cuda
 from ..runtime.program import Program
 from ..scop.printing import format_scop
+from .arguments import bind, check_types, mismatch, snapshot
 from .compiled import Compiled
 from .foresight import first_values, known_inputs
 from .host import pipeline_for
 from .options import Options
 from .report import Outcome, Report, make_report
-from .variants import Inputs
+from .variants import COMPILING, Inputs
 
 
 @dataclass(frozen=True)
@@ -38,35 +39,28 @@ class Function(registry.CPUDispatcher):
     """What `polyacc.jit` returns. It is called like the function itself."""
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
-        super().__init__(function, targetoptions={"nopython": True}, pipeline_class=pipeline_for(options, set()))
+        super().__init__(function, targetoptions={"nopython": True}, pipeline_class=pipeline_for(options))
         self._options = options
         self._declared: list[Any] | None = None
 
     @property
     def stats(self) -> Stats:
-        compiled = [result.metadata["polyacc"] for result in list(self.overloads.values())]
+        ledgers = [result.metadata["polyacc.ledger"] for result in list(self.overloads.values())]
         return Stats(
-            sum((each.calls() for each in compiled), Counter()), sum((each.fallbacks() for each in compiled), Counter())
+            sum((each.calls() for each in ledgers), Counter()), sum((each.fallbacks() for each in ledgers), Counter())
         )
 
     def explain(self, *args: Any, **kwargs: Any) -> Report:
         """What a call with these arguments would do with each loop, and why. The function is not run."""
         compiled, arguments = self._compiled_for(args, kwargs)
         outcomes = list(self._outcomes(compiled, arguments, self._options.target))
-        kinds = [outcome.result.target.kind for outcome in outcomes if isinstance(outcome.result, Binary)]
-        code = self.py_func.__code__
-        last = max((line for *_, line in code.co_lines() if line), default=code.co_firstlineno)
-        lines = range(code.co_firstlineno, last + 1)
-        return make_report(
-            compiled.name, code.co_filename, lines, max(kinds, default="cpu"), outcomes, compiled.rejections
-        )
+        return make_report(self.py_func, outcomes, compiled.rejections)
 
     def inspect_scop(self, *args: Any, **kwargs: Any) -> str:
         """The polyhedral model of each region: domains, accesses and assumptions."""
         compiled, _ = self._compiled_for(args, kwargs)
-        regions = (
-            f"# the region at line {r.variants.source.line}\n{format_scop(r.variants.scop)}" for r in compiled.regions
-        )
+        with COMPILING.held:
+            regions = [f"# the region at line {r.line}\n{format_scop(r.variants.scop)}" for r in compiled.regions]
         return "\n\n".join([*regions, *(f"# line {each.line}: {each.reason}" for each in compiled.rejections)])
 
     def inspect_schedule(self, *args: Any, **kwargs: Any) -> str:
@@ -92,73 +86,69 @@ class Function(registry.CPUDispatcher):
         )
 
     def _compiled_for(self, args: Any, kwargs: Any) -> tuple[Compiled, list[Any]]:
-        signature = inspect.signature(self.py_func)
-        try:
-            bound = signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{self.py_func.__name__}(): {error}") from None
-        given = set(bound.arguments)
-        bound.apply_defaults()
+        values, omitted = bind(self.py_func, args, kwargs)
+        check_types(self.py_func, {name: value for name, value in values.items() if name not in omitted})
         kinds = tuple(
-            types.Omitted(value)
-            if name not in given and signature.parameters[name].default is value
-            else self.typeof_pyval(value)
-            for name, value in bound.arguments.items()
+            types.Omitted(value) if name in omitted else self.typeof_pyval(value) for name, value in values.items()
         )
-        if self._declared is None:
-            self.compile(kinds)
-        elif chosen := self.typingctx.resolve_overload(self.py_func, self.nopython_signatures, kinds, {}):
+        if self._declared is not None:
+            chosen = self.typingctx.resolve_overload(self.py_func, self.nopython_signatures, kinds, {})
+            if not chosen:
+                raise mismatch(self, kinds)
             kinds = tuple(chosen.args)
-        else:
-            raise TypeError(f"{self.py_func.__name__}() has no signature for ({', '.join(map(str, kinds))})")
-        return self.overloads[kinds].metadata["polyacc"], list(bound.arguments.values())
+        elif kinds not in self.overloads:
+            self.compile(kinds)
+        return self.overloads[kinds].metadata["polyacc"], list(values.values())
+
+    def _compile_for_args(self, *args: Any) -> Any:
+        """numba calls this when no signature fits, with one value for each parameter."""
+        values = zip(inspect.signature(self.py_func).parameters, args, strict=False)
+        check_types(self.py_func, {name: value for name, value in values if not isinstance(value, OmittedArg)})
+        return super()._compile_for_args(*args)
+
+    def _explain_matching_error(self, *args: Any) -> None:
+        """numba calls this in place of `_compile_for_args` if the signatures were declared."""
+        raise mismatch(
+            self, [types.Omitted(a.value) if isinstance(a, OmittedArg) else self.typeof_pyval(a) for a in args]
+        )
 
     def _outcomes(self, compiled: Compiled, arguments: list[Any], kind: str) -> Iterator[Outcome]:
         values = first_values(compiled.code, arguments)
         for region in compiled.regions:
             known = known_inputs(region.found, values)
             inputs = Inputs(known.copy)
-            result = region.variants.choose(
-                compiled.target(compiled.choose_kind(region, inputs) if kind == "auto" else kind), inputs
-            )
-            yield Outcome(
-                region.variants.source.line,
-                result.binary if isinstance(result, Program) else result,
-                known,
-                region.resident,
-            )
+            target = compiled.target(region.automatic_kind(inputs) if kind == "auto" else kind)
+            result = region.variants.choose(target, inputs)
+            yield Outcome(region.line, result.binary if isinstance(result, Program) else result, known, region.resident)
 
     def __reduce__(self) -> Any:
+        """By name if another process can import it, and else by value."""
         if getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self and self.__module__ != "__main__":
             return self.__qualname__
-        return _rebuild, (serialize.dumps((self.py_func, self._declared)), asdict(self._options))
+        return _rebuild, (self._uuid, serialize.dumps((self.py_func, self._declared)), asdict(self._options))
 
 
 class _StrictFunction(Function):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Whether a call offloads anything may show only at its end, so what it could change before is saved."""
         compiled, arguments = self._compiled_for(args, kwargs)
-        exposed = compiled.regions and compiled.changes_arrays_itself
-        saved = [(array, array.copy()) for array in _writable_arrays(arguments)] if exposed else []
+        restorers = [] if compiled.decides_early else list(snapshot(tuple(arguments)))
         try:
             return super().__call__(*args, **kwargs)
         except OffloadError:
-            for array, contents in saved:
-                array[...] = contents
+            for restore in restorers:
+                restore()
             raise
 
 
-def _writable_arrays(value: object) -> Iterator[Any]:
-    if isinstance(value, np.ndarray) and value.flags.writeable:
-        yield value
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from _writable_arrays(item)
-
-
-def _rebuild(pickled: bytes, options: dict[str, Any]) -> Any:
+def _rebuild(identity: str, pickled: bytes, options: dict[str, Any]) -> Any:
+    """A worker that is sent the same function with every task compiles it only once."""
+    if (known := Function._memo.get(identity)) is not None:
+        return known
     function, signatures = serialize.loads(pickled)
-    return jit(signatures, **options)(function)
+    rebuilt = jit(signatures, **options)(function)
+    rebuilt._set_uuid(identity)
+    return rebuilt
 
 
 def _signatures(given: object) -> list[Any] | None:

@@ -1,8 +1,8 @@
 ; What a decorated function calls on entry, on exit and at each region. `glue.py` has the same structures.
 ; A result below zero means that Python has raised.
 
-;            where it ran, whether results may stay on the device, whether a session is open
-%Call = type { i64, i64, i64 }
+;            where it ran, whether results may stay on the device, whether a session is open, why it last fell back
+%Call = type { i64, i64, i64, i64 }
 ;            the callback, whether it wants to hear of entries and of calls that offload nothing, the calls by where they ran
 %Record = type { ptr, i64, i64, [8 x i64] }
 ;            the callback, `run` for the CPU, its pool, the most work for it, when to skip, how often that happened
@@ -15,6 +15,8 @@ declare void @PyGILState_Release(i32)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare i64 @PyLong_AsLongLong(ptr)
 declare void @Py_DecRef(ptr)
+declare void @PyErr_Fetch(ptr, ptr, ptr)
+declare void @PyErr_Restore(ptr, ptr, ptr)
 
 define internal i64 @python(ptr %owner, ptr %call, i64 %first, i64 %second) noinline {
 entry:
@@ -70,25 +72,61 @@ exit:
   ret i64 1
 }
 
+; Close the session of a call in which Python has raised, and keep that exception. Ctrl-C can strike before
+; the first line of a callback, so Python cannot be relied on to do this itself.
+define internal void @abandon(ptr %record, ptr %call) noinline {
+entry:
+  %type.at = alloca ptr
+  %value.at = alloca ptr
+  %traceback.at = alloca ptr
+  %open.at = getelementptr %Call, ptr %call, i32 0, i32 2
+  %open = load i64, ptr %open.at
+  %closed = icmp eq i64 %open, 0
+  br i1 %closed, label %exit, label %tell
+tell:
+  %lock = call i32 @PyGILState_Ensure()
+  call void @PyErr_Fetch(ptr %type.at, ptr %value.at, ptr %traceback.at)
+  %ignored = call i64 @python(ptr %record, ptr %call, i64 3, i64 0)
+  %type = load ptr, ptr %type.at
+  %value = load ptr, ptr %value.at
+  %traceback = load ptr, ptr %traceback.at
+  call void @PyErr_Restore(ptr %type, ptr %value, ptr %traceback)
+  call void @PyGILState_Release(i32 %lock)
+  br label %exit
+exit:
+  ret void
+}
+
 ; `status` is what the function is about to return. At -1, Python has raised already.
+; Otherwise a session is still open only if numba's code has raised within a scope.
 define i64 @polyacc_leave(ptr %record, ptr %call, i64 %status) {
 entry:
-  %raised = icmp eq i64 %status, -1
-  br i1 %raised, label %exit, label %count
+  %interrupted = icmp eq i64 %status, -1
+  br i1 %interrupted, label %raised, label %look
+look:
+  %open.at = getelementptr %Call, ptr %call, i32 0, i32 2
+  %open = load i64, ptr %open.at
+  %closed = icmp eq i64 %open, 0
+  br i1 %closed, label %count, label %fetch
+fetch:
+  %fetched = call i64 @python(ptr %record, ptr %call, i64 2, i64 0)
+  %lost = icmp slt i64 %fetched, 0
+  br i1 %lost, label %raised, label %count
+raised:
+  call void @abandon(ptr %record, ptr %call)
+  ret i64 -1
 count:
   %where = load i64, ptr %call
   %calls.at = getelementptr %Record, ptr %record, i32 0, i32 3, i64 %where
   %before = atomicrmw add ptr %calls.at, i64 1 monotonic
-  %open.at = getelementptr %Call, ptr %call, i32 0, i32 2
   %wanted.at = getelementptr %Record, ptr %record, i32 0, i32 2
-  %open = load i64, ptr %open.at
   %wanted = load volatile i64, ptr %wanted.at
   %idle = icmp eq i64 %where, 0
-  %news = select i1 %idle, i64 %wanted, i64 %open
-  %quiet = icmp eq i64 %news, 0
-  br i1 %quiet, label %exit, label %tell
+  %listening = icmp ne i64 %wanted, 0
+  %news = and i1 %idle, %listening
+  br i1 %news, label %tell, label %exit
 tell:
-  %result = call i64 @python(ptr %record, ptr %call, i64 2, i64 0)
+  %result = call i64 @python(ptr %record, ptr %call, i64 4, i64 0)
   ret i64 %result
 exit:
   ret i64 0

@@ -11,7 +11,7 @@ from ..codegen.native import host_object
 from ..runtime.program import ObjectCode, keep_for_ever
 
 WHERE = {"cuda": 1, "emulate": 2, "cpu": 4}
-ENTER, COMMIT, LEAVE = range(3)
+ENTER, COMMIT, RAISE, ABANDON, IDLE = range(5)
 DECLINED, RAN, REPLAY = range(3)
 NEVER, UNLESS_DEFERRING, ALWAYS = range(3)
 
@@ -22,7 +22,11 @@ _symbols = itertools.count()
 class Call(ctypes.Structure):
     """One call of a decorated function, on its stack."""
 
-    _fields_ = (("where", _word), ("deferring", _word), ("open", _word))
+    _fields_ = (("where", _word), ("deferring", _word), ("open", _word), ("cause", _word))
+
+    @property
+    def address(self) -> int:
+        return ctypes.addressof(self)
 
 
 class Record(ctypes.Structure):

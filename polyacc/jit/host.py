@@ -10,14 +10,17 @@ from llvmlite import ir as llvm
 from numba.core import callconv, cgutils, compiler, compiler_machinery, ir_utils, lowering, typed_passes, types
 
 from ..runtime import cuda
+from ..scop.rejection import Rejection
 from . import glue
 from .compiled import Compiled, Region
+from .execution import Executor
 from .finder import Finder
+from .ledger import Ledger
 from .lowering.markers import I64
 from .lowering.region import fields
 from .lowering.scalars import Code, is_plain
 from .options import Options
-from .pieces import merge_blocks, split_statements
+from .pieces import Piece, Structure, merge_blocks, split_statements
 from .residency import find_scopes, is_harmless
 from .rewrite import Rewriter
 from .variants import COMPILING, WORKER
@@ -25,7 +28,9 @@ from .variants import COMPILING, WORKER
 _POINTER = llvm.IntType(8).as_pointer()
 
 
-def pipeline_for(options: Options, warned: set[str]) -> type:
+def pipeline_for(options: Options) -> type:
+    warned: dict[str, object] = {}
+
     class Pipeline(compiler.CompilerBase):
         def define_pipelines(self) -> list[Any]:
             with COMPILING.held:
@@ -53,47 +58,51 @@ class _ExtractRegions(compiler_machinery.FunctionPass):
 
     def run_pass(self, state: Any) -> bool:
         (options, warned), function = state.polyacc, state.func_ir
-        original = Code(
-            {label: block.copy() for label, block in function.blocks.items()},
-            state.typemap,
-            state.calltypes,
-            state.targetctx,
-        )
-        name = state.func_id.func.__name__
-        compiled = state.metadata["polyacc"] = Compiled(
-            name, function.loc.filename, function.loc.line, options, warned, original
-        )
+        blocks = {label: block.copy() for label, block in function.blocks.items()}
+        code = Code(blocks, state.typemap, state.calltypes, state.targetctx)
+        compiled = Compiled(state.func_id.func.__name__, function.loc.filename, function.loc.line, options, code)
         if function.is_generator:
-            return False
-        code = replace(original, blocks=split_statements(function.blocks, state.typemap))
-        on_device = options.target in ("cuda", "emulate") or (
-            options.target == "auto" and cuda.usable_device() is not None
-        )
-        with COMPILING.held:
-            finder = Finder(name, code, options.exact, on_device)
-            finder.run()
-        scopes = list(find_scopes(code, finder.structure, finder.regions)) if on_device else []
-        resident = {label for scope in scopes for label in scope.blocks}
-        regions = [found for found in finder.regions if found.has_loops or found.piece.entry in resident]
-        compiled.adopt(regions, finder.rejections, resident)
-        if not regions:
-            return False
-        flow, piece = finder.structure.flow, regions[0].piece
-        before = flow.reaching([piece.entry]) - {piece.entry}
-        compiled.changes_arrays_itself = (
-            len(regions) > 1
-            or any(piece.exit in loop for loop in flow.loops.values())
-            or not all(is_harmless(code, code.blocks[label]) for label in before - piece.blocks)
-        )
-        rewriter = Rewriter(code, finder.structure, scopes)
-        for region in compiled.regions:
-            rewriter.guard(region)
-        for scope in scopes:
-            rewriter.defer(scope)
-        function.blocks = merge_blocks(code.blocks)
-        function._reset_analysis_variables()
-        function._definitions = ir_utils.build_definitions(function.blocks)
-        return True
+            compiled.rejections.append(Rejection(compiled.line, "the function is a generator"))
+        else:
+            _extract_regions(compiled, function)
+        ledger = Ledger(compiled, warned)
+        Executor(compiled, ledger).install()
+        state.metadata.update({"polyacc": compiled, "polyacc.ledger": ledger})
+        return bool(compiled.regions)
+
+
+def _extract_regions(compiled: Compiled, function: Any) -> None:
+    """Give `compiled` its regions, and make `function` call them."""
+    options = compiled.options
+    code = replace(compiled.code, blocks=split_statements(function.blocks, compiled.code.typemap))
+    on_device = options.target in ("cuda", "emulate") or (options.target == "auto" and cuda.usable_device() is not None)
+    with COMPILING.held:
+        finder = Finder(compiled.name, code, options.exact, on_device)
+        finder.run()
+    scopes = list(find_scopes(code, finder.structure, finder.regions)) if on_device else []
+    resident = {label for scope in scopes for label in scope.blocks}
+    regions = [found for found in finder.regions if found.has_loops or found.piece.entry in resident]
+    compiled.adopt(regions, finder.rejections, resident)
+    if not regions:
+        return
+    compiled.decides_early = (
+        len(regions) == 1 and not finder.rejections and _comes_first(regions[0].piece, code, finder.structure)
+    )
+    rewriter = Rewriter(code, finder.structure, scopes)
+    for region in compiled.regions:
+        rewriter.guard(region)
+    for scope in scopes:
+        rewriter.defer(scope)
+    function.blocks = merge_blocks(code.blocks)
+    function._reset_analysis_variables()
+    function._definitions = ir_utils.build_definitions(function.blocks)
+
+
+def _comes_first(piece: Piece, code: Code, structure: Structure) -> bool:
+    """Whether a piece runs at most once, and before anything else that could change an argument."""
+    before = structure.flow.reaching([piece.entry]) - piece.blocks
+    repeats = any(piece.exit in loop for loop in structure.flow.loops.values())
+    return not repeats and all(is_harmless(code, code.blocks[label]) for label in before)
 
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
@@ -112,16 +121,32 @@ class _HostLowering(lowering.Lower):
         builder = self.builder
         self._record = self._symbol(self.metadata["polyacc"].record)
         self._call = builder.bitcast(cgutils.alloca_once(builder, I64, len(glue.Call._fields_)), _POINTER)
+        self._unwind = builder.append_basic_block("polyacc.unwind")
         self._checked("enter", self._record, self._call)
         tail = super().lower_function_body()
-        for block in list(self.function.blocks):
-            if isinstance(end := block.terminator, llvm.Ret):
-                builder.position_before(end)
-                raised = builder.icmp_signed(
-                    "<", self._glue("leave", self._record, self._call, builder.sext(end.return_value, I64)), I64(0)
-                )
-                end.operands = [builder.select(raised, callconv.RETCODE_EXC, end.return_value)]
+        self._lower_unwinding()
+        for block in [block for block in self.function.blocks if isinstance(block.terminator, llvm.Ret)]:
+            self._lower_leaving(block)
         return tail
+
+    def _lower_unwinding(self) -> None:
+        """When a callback raises, let go of the variables, or else the user's arrays would never be freed."""
+        self.builder.position_at_end(self._unwind)
+        for name, address in self.varmap.items():
+            self.decref(self.typeof(name), self.builder.load(address))
+        self.call_conv.return_exc(self.builder)
+
+    def _lower_leaving(self, block: Any) -> None:
+        """`return status` becomes `leave(status); return status`, unless `leave` raises."""
+        builder, status = self.builder, block.instructions.pop().return_value
+        block.terminator = None
+        builder.position_at_end(block)
+        with self._if_raised(self._glue("leave", self._record, self._call, builder.sext(status, I64))):
+            with builder.if_then(builder.icmp_signed("==", status, callconv.RETCODE_OK)):
+                model = self.context.data_model_manager[self.fndesc.restype]
+                self.decref(self.fndesc.restype, model.from_return(builder, builder.load(self.function.args[0])))
+            self.call_conv.return_exc(builder)
+        builder.ret(status)
 
     def _symbol(self, memory: Any) -> Any:
         return cgutils.add_global_variable(self.module, llvm.IntType(8), glue.publish(memory))
@@ -130,10 +155,12 @@ class _HostLowering(lowering.Lower):
         signature = llvm.FunctionType(I64, [arg.type for arg in args])
         return self.builder.call(cgutils.get_or_insert_function(self.module, signature, f"polyacc_{name}"), args)
 
+    def _if_raised(self, result: Any) -> Any:
+        return cgutils.if_unlikely(self.builder, self.builder.icmp_signed("<", result, I64(0)))
+
     def _checked(self, name: str, *args: Any) -> Any:
-        result = self._glue(name, *args)
-        with cgutils.if_unlikely(self.builder, self.builder.icmp_signed("<", result, I64(0))):
-            self.call_conv.return_exc(self.builder)
+        with self._if_raised(result := self._glue(name, *args)):
+            self.builder.branch(self._unwind)
         return result
 
     def lower_expr(self, type: Any, expr: Any) -> Any:

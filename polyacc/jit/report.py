@@ -6,9 +6,10 @@ import html
 import linecache
 import os
 import textwrap
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import CodeType
 
 from ..binary import Binary
 from ..ppcg.plan import LoopNote, Transfer
@@ -60,30 +61,40 @@ class Outcome:
 
 
 def make_report(
-    name: str, filename: str, lines: range, kind: str, outcomes: Sequence[Outcome], rejections: Sequence[Rejection]
+    function: Callable[..., object], outcomes: Sequence[Outcome], rejections: Sequence[Rejection]
 ) -> Report:
     refused = [*rejections, *(outcome.result for outcome in outcomes if isinstance(outcome.result, Rejection))]
     kernels: list[Kernel] = []
+    counts: Counter[str] = Counter()
     notes: dict[int, list[str]] = defaultdict(list)
     for rejection in refused:
         notes[rejection.line].append(f"this loop runs as numba's own: {rejection.reason}.")
     for outcome in outcomes:
-        if isinstance(outcome.result, Binary):
-            kernels += (Kernel(kernel.name, kernel.line) for kernel in outcome.result.kernels)
-            for line, note in _notes(outcome, outcome.result):
+        if isinstance(binary := outcome.result, Binary):
+            kernels += (Kernel(kernel.name, kernel.line) for kernel in binary.kernels)
+            counts[binary.target.kind] += len(binary.kernels)
+            for line, note in _notes(outcome, binary):
                 notes[line].append(note)
-    count = f"{len(kernels)} kernel{'s' * (len(kernels) != 1)} {_PLACES[kind]}" if kernels else "nothing is offloaded"
-    rows = [f"{os.path.basename(filename)}:{lines.start}: `{name}`: {count}"]
-    for number in sorted({*lines, *notes}):
-        source = linecache.getline(filename, number).rstrip()
-        if source or number in notes:
-            rows.append(f"{number:5}  {source}".rstrip())
-        margin = " " * (7 + len(source) - len(source.lstrip())) + "| "
-        for note in notes.get(number, ()):
-            rows += textwrap.wrap(
-                note, max(_WIDTH, len(margin) + 50), initial_indent=margin, subsequent_indent=margin + "  "
-            )
+    code = function.__code__
+    summary = " and ".join(f"{n} kernel{'s' * (n != 1)} {_PLACES[kind]}" for kind, n in counts.items() if n)
+    title = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}: `{function.__name__}`"
+    rows = [f"{title}: {summary or 'nothing is offloaded'}", *_annotated(code, notes)]
     return Report(kernels, sorted(refused, key=lambda rejection: rejection.line), "\n".join(rows))
+
+
+def _annotated(code: CodeType, notes: Mapping[int, Sequence[str]]) -> Iterator[str]:
+    """The source lines, each with its notes below it. Without a source file, the notes have only line numbers."""
+    last = max((end for _, end, _, _ in code.co_positions() if end), default=code.co_firstlineno)
+    for number in sorted({*range(code.co_firstlineno, last + 1), *notes}):
+        source = linecache.getline(code.co_filename, number).rstrip()
+        if source or number in notes:
+            yield f"{number:5}  {source}".rstrip()
+        margin = " " * (7 + len(source) - len(source.lstrip())) + "| "
+        width = max(_WIDTH, len(margin) + 50)
+        for note in dict.fromkeys(notes.get(number, ())):
+            yield from textwrap.wrap(
+                note, width, initial_indent=margin, subsequent_indent=margin + "  ", break_on_hyphens=False
+            )
 
 
 def _notes(outcome: Outcome, binary: Binary) -> Iterator[tuple[int, str]]:

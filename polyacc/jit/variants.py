@@ -57,9 +57,10 @@ class Variants:
         self._work: Expr | None = None
 
     def work(self, inputs: Inputs) -> float:
-        with COMPILING.held:
-            self._work = self._work or work(self.scop)
-            estimate = Substitution(inputs.values())(self._work)
+        if self._work is None:
+            with COMPILING.held:
+                self._work = work(self.scop)
+        estimate = Substitution(inputs.values())(self._work)
         return float_value(estimate) if estimate.op == "const" else float("inf")
 
     def refuses_all(self, target: Target) -> bool:

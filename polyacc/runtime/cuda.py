@@ -73,6 +73,9 @@ class Cuda:
     def launch_failure(self, status: int) -> Fault:
         return self._fault("cuLaunchKernel", status)
 
+    def give_up(self, fault: Fault) -> None:
+        self.lost = self.lost or str(fault)
+
     @contextmanager
     def current(self) -> Iterator[None]:
         if self.lost:

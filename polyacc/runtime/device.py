@@ -45,3 +45,6 @@ class Device(Protocol):
         """The address of the function that launches, and the handles of the program's kernels."""
 
     def launch_failure(self, status: int) -> Fault: ...
+
+    def give_up(self, fault: Fault) -> None:
+        """Refuse all further work in this process."""

@@ -22,7 +22,7 @@ class Emulator:
 
     def allocate(self, size: int) -> int:
         if not (address := _libc.malloc(ctypes.c_size_t(size))):
-            raise Fault(f"no memory for {size} bytes", out_of_memory=True)
+            raise Fault("the emulator is out of memory", out_of_memory=True)
         ctypes.memset(address, 0xFF, min(size, 1 << 26))  # NaNs, so that reading what was never written shows
         return int(address)
 
@@ -46,3 +46,6 @@ class Emulator:
 
     def launch_failure(self, status: int) -> Fault:
         return Fault(f"the emulator failed with status {status}")
+
+    def give_up(self, fault: Fault) -> None:
+        raise AssertionError("the emulator has no queue that could fail") from fault

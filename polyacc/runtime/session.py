@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -13,10 +12,12 @@ from numpy.typing import NDArray
 
 from ..binary import DONE
 from ..scop.interface import Buffer
+from .claims import Claim, Claims
 from .device import Device, Fault
-from .program import Answers, Program, Words
+from .program import Answers, Program, Words, keep_for_ever
 
 _MOST_IDLE_BLOCKS = 32
+_CLAIMS = Claims()
 
 
 class Owner(Protocol):
@@ -106,25 +107,36 @@ class Session:
         self._idle: list[tuple[int, int]] = []
         self._held: dict[int, int] = {}
         self._in_flight: list[NDArray[Any]] = []
+        """Host memory that queued copies may still use."""
+        self._busy = False
 
     def _located(self, program: Program, frame: Words) -> list[tuple[int, _Region | None, list[int]]]:
         words, interface = frame.tolist(), program.binary.interface
         places = ((interface.word[transfer.buffer.address], transfer.buffer) for transfer in program.binary.transfers)
         return [(word, *_locate(buffer, words, word)) for word, buffer in places]
 
-    def can_run(self, program: Program, frame: Words) -> bool:
-        """False if the program sees changed memory through another view than the one that the device holds."""
+    def admit(self, program: Program, frame: Words) -> bool:
+        """Claim the memory for `run`. A new session waits for it, and always succeeds.
+
+        False if the session has to be committed first: the program sees changed memory through another
+        view than the one that the device holds, or another thread is using the memory.
+        """
+        located = zip(self._located(program, frame), program.binary.transfers, strict=True)
+        wanted = [(region, transfer.written) for (_, region, _), transfer in located if region]
         dirty = [region for region, resident in self._residents.items() if resident.dirty]
-        wanted = (region for _, region, _ in self._located(program, frame) if region)
-        return not any(region != other and region.overlaps(other) for region in wanted for other in dirty)
+        if any(region != other and region.overlaps(other) for region, _ in wanted for other in dirty):
+            return False
+        _CLAIMS.keep_only(self, {region.span for region in self._residents})
+        return _CLAIMS.take(self, [Claim(*region.span, written) for region, written in wanted])
 
     def run(self, program: Program, frame: Words, answers: Answers) -> None:
         """Fills in the frame's outputs. After `Fault` or `Trapped`, the session can only be closed."""
         binary, device = program.binary, self._device
         with device.current():
+            self._forget_abandoned()
             launcher, kernels = device.load(program)
             stream = self._stream = device.take_stream() if self._stream is None else self._stream
-            self._forget_abandoned()
+            self._busy = True
             theirs = frame.copy()
             for transfer, upload, (word, region, strides) in zip(
                 binary.transfers, answers.uploads, self._located(program, frame), strict=True
@@ -192,16 +204,19 @@ class Session:
         return address
 
     def _wait(self) -> None:
-        if self._stream is not None:
+        if self._busy and self._stream is not None:
             self._device.wait(self._stream)
             self._in_flight.clear()
+            self._busy = False
 
     def commit(self) -> None:
         """Bring all the results to the host first, so that a `Fault` leaves the user's arrays as they were."""
-        dirty = {region: resident for region, resident in self._residents.items() if resident.dirty}
-        copies = [np.empty(region.shape, region.elements.dtype) for region in dirty]
-        self._in_flight += copies
         with self._device.current():
+            self._forget_abandoned()
+            dirty = {region: resident for region, resident in self._residents.items() if resident.dirty}
+            copies = [np.empty(region.shape, region.elements.dtype) for region in dirty]
+            self._in_flight += copies
+            self._busy |= bool(copies)
             for copy, resident in zip(copies, dirty.values(), strict=True):
                 self._device.download(copy.ctypes.data, resident.address, resident.size, self._stream or 0)
             self._wait()
@@ -209,12 +224,23 @@ class Session:
             region.elements[...] = copy
 
     def close(self) -> None:
-        """Give everything back, whatever state the device is in."""
-        with suppress(Fault), self._device.current():
-            with suppress(Fault):
-                self._wait()
-            for address, size in self._held.items():
-                self._device.release(address, size)
-            if self._stream is not None:
-                self._device.return_stream(self._stream)
-        self._held, self._stream, self._owners = {}, None, {}
+        """Give everything back. A device on which that fails twice is given up, as its queue cannot be emptied."""
+        _CLAIMS.release(self)
+        for last_try in (False, True):
+            try:
+                return self._give_back()
+            except Fault as fault:
+                if last_try:
+                    self._device.give_up(fault)
+                    keep_for_ever(self._in_flight)
+
+    def _give_back(self) -> None:
+        if self._stream is None:
+            return  # nothing is taken before the stream
+        with self._device.current():
+            self._wait()
+            while self._held:
+                self._device.release(*self._held.popitem())
+            if (stream := self._stream) is not None:
+                self._stream = None
+                self._device.return_stream(stream)
