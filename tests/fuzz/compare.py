@@ -1,0 +1,93 @@
+"""Run a program under numba and under polyacc, and find the first difference."""
+
+import ctypes
+import ctypes.util
+import platform
+import warnings
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+import polyacc
+
+_LIBM = ctypes.CDLL(ctypes.util.find_library("m"))
+_FE_INEXACT = 0x20 if platform.machine() == "x86_64" else 0x10
+
+
+class Invalid(Exception):
+    """numba does not compile the program."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    failure: str | None = None
+    launched: bool = False
+    """Whether any call that was compared ran kernels."""
+    compared: int = 0
+    """The number of calls."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    raised: type | None
+    values: dict[str, np.ndarray]
+    """What was returned, and the memory of every array."""
+    rounded: bool
+
+
+def run(function, program, call):
+    arguments, memories = program.arguments(call)
+    _LIBM.feclearexcept(_FE_INEXACT)
+    try:
+        result, raised = function(*arguments), None
+    except (ArithmeticError, ValueError, IndexError) as error:
+        result, raised = None, type(error)
+    rounded = bool(_LIBM.fetestexcept(_FE_INEXACT))
+    results = () if result is None else result if isinstance(result, tuple) else (result,)
+    return Outcome(raised, {f"result {k}": np.array([each]) for k, each in enumerate(results)} | memories, rounded)
+
+
+def expectations(program):
+    """numba's outcome for each call that has only one right answer.
+
+    A subscript out of bounds has none. Without `exact`, neither has a call in which numba rounded.
+    """
+    try:
+        reference = numba.njit(program.signature(), boundscheck=True, no_cfunc_wrapper=True)(program.function())
+    except (numba.NumbaError, SyntaxError) as error:
+        raise Invalid(str(error)) from None
+    outcomes = [(call, run(reference, program, call)) for call in program.calls]
+    return [(call, o) for call, o in outcomes if o.raised is not IndexError and (program.exact or not o.rounded)]
+
+
+def difference(expected, actual):
+    """Values are compared bit for bit, except that all NaNs are alike."""
+    if expected.raised is not actual.raised:
+        return f"raised {actual.raised}, and numba {expected.raised}"
+    for name, want in expected.values.items():
+        got = actual.values[name]
+        if want.dtype != got.dtype:
+            return f"{name} is a {got.dtype}, and numba's a {want.dtype}"
+        bits = f"u{want.itemsize}"
+        wrong = np.flatnonzero((want.view(bits) != got.view(bits)) & ((want == want) | (got == got)))
+        if wrong.size:
+            first = wrong[:4]
+            return f"{name} differs in {wrong.size} of {want.size}: at {first} it has {got[first]}, not {want[first]}"
+    return None
+
+
+def check(program, target, expected=None):
+    """Compare `target` with numba. `expected` saves compiling the program again for another target."""
+    expected = expectations(program) if expected is None else expected
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", polyacc.OffloadWarning)
+        warnings.simplefilter("error", polyacc.BugWarning)
+        try:
+            function = polyacc.jit(program.signature(), target=target, exact=program.exact)(program.function())
+            for call, outcome in expected:
+                if failure := difference(outcome, run(function, program, call)):
+                    return Verdict(f"{failure}\nin {call}")
+        except Exception as error:
+            return Verdict(f"{type(error).__name__}: {error}")
+    return Verdict(None, function.stats.calls.get(target, 0) > 0, len(expected))

@@ -1,0 +1,522 @@
+"""The grammar of the fuzzed programs. Every choice comes from one `random.Random`, the simplest first.
+
+Subscripts are in bounds by construction, integers stay far from overflow, and every `while` has a counter.
+Arrays are made on demand, and a nest seldom reads what it writes, so most nests have a parallel loop.
+"""
+
+import itertools
+import re
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from .program import SCALARS, SIZES, Array, Program, choose_calls
+
+_DTYPES = {float: ("float64", "float64", "float64", "float32"), int: ("int64", "int64", "int32", "int16", "uint8")}
+_MOST_DEPTH = 3
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Its index stays within `range(margin, size - margin)`."""
+
+    index: str
+    size: str
+    margin: int = 0
+
+
+@dataclass(frozen=True)
+class Scope:
+    loops: tuple[Loop, ...] = ()
+    values: tuple[tuple[type, str], ...] = ()
+    """The scalars, and elements of scratch arrays, that may be read."""
+
+    def inside(self, loop):
+        return replace(self, loops=(*self.loops, loop))
+
+    def knowing(self, kind, value):
+        return replace(self, values=(*self.values, (kind, value)))
+
+
+def generate(rng, exact, lines):
+    """From `lines` lines on, the program only finishes what it has begun.
+
+    Without `exact`, floats are only added and multiplied, so that most calls round nothing.
+    """
+    return _Writer(rng, exact, lines).program()
+
+
+class _Writer:
+    def __init__(self, rng, exact, room):
+        self.rng, self.exact, self.room = rng, exact, room
+        self.lines, self.depth = [], 1
+        self.arrays, self.volumes, self.results = [], set(), []
+        self.read, self.written = set(), set()
+        self.numbers = itertools.count()
+
+    # Choices and text
+
+    def chance(self, probability):
+        return self.rng.randrange(100) >= 100 * (1 - probability)
+
+    def one_of(self, *options):
+        return options[self.rng.randrange(len(options))]
+
+    def weighted(self, *options):
+        """One of (weight, option)."""
+        return self.one_of(*(option for weight, option in options for _ in range(weight)))
+
+    def name(self, prefix):
+        return f"{prefix}{next(self.numbers)}"
+
+    def emit(self, *lines):
+        self.lines += ("    " * self.depth + line for line in lines)
+
+    @contextmanager
+    def block(self, header):
+        self.emit(header + ":")
+        self.depth += 1
+        yield
+        self.depth -= 1
+
+    @property
+    def has_room(self):
+        return len(self.lines) < self.room
+
+    # Arrays and subscripts
+
+    def array(self, kind, axes, writes=False, flat=True):
+        avoided = set() if self.chance(0.12) else self.written | (self.read if writes else set())
+        fitting = [
+            array
+            for array in self.arrays
+            if array.axes == axes and array.dtype in _DTYPES[kind] and not array.indexes and array not in avoided
+            if flat or array.layout != "flat"
+        ]
+        array = self.one_of(*fitting) if fitting and not self.chance(0.05) else self.new_array(kind, axes, flat=flat)
+        (self.written if writes else self.read).add(array)
+        return array
+
+    def new_array(self, kind, axes, indexes=None, flat=True):
+        layout = self.weighted((7, "C"), (2, "A"), (len(axes) > 1, "F"), (flat and len(axes) == 2, "flat"))
+        # An F-ordered array with an axis of 0 or 1 would be C-ordered too, and numba would take it for that.
+        pad = 2 if layout == "F" or (layout != "flat" and self.chance(0.3)) else 0
+        dtype = self.one_of("int64", "int32") if indexes else self.one_of(*_DTYPES[kind])
+        self.arrays.append(
+            Array(self.name("aAT"[len(axes) - 1] if kind is float else "K"), dtype, axes, pad, layout, indexes)
+        )
+        self.volumes.add(axes)
+        return self.arrays[-1]
+
+    def indirect(self, scope, size):
+        """A subscript for `size` that comes from the data."""
+        loop = self.one_of(*scope.loops)
+        made = (array for array in self.arrays if (array.axes, array.indexes) == ((loop.size,), size))
+        return f"{(next(made, None) or self.new_array(int, (loop.size,), size)).name}[{loop.index}]"
+
+    def subscript(self, scope, loop, array, plain):
+        i, n = loop.index, loop.size
+        if self.chance(plain):
+            return i
+        wraps, room = array.layout != "flat", loop.margin + array.pad
+        twins = [other.index for other in scope.loops if other.size == n and other is not loop]
+        return self.weighted(
+            (5 * (room > 0), lambda: f"{i} + {self.one_of(1, room)}"),
+            (4 * (wraps or loop.margin > 0), lambda: f"{i} - 1"),
+            (3, lambda: f"{n} - 1 - {i}"),
+            (wraps, lambda: self.one_of(f"-1 - {i}", f"-{i}", f"{i} - {n}")),
+            (room > 1, lambda: f"{i} + d % 3"),
+            (1, lambda: self.one_of(f"({i} + 1) % {n}", f"({i} + d) % {n}", f"({i} * 2) % {n}")),
+            (1, lambda: self.one_of(f"min({i} + 1, {n} - 1)", f"max({i} - d, 0)", f"{i} // 2", "0", f"{n} - 1")),
+            (2 * bool(twins), lambda: self.one_of("({} + {}) // 2", "max({}, {})", "abs({} - {})").format(i, twins[0])),
+            (2 * wraps, lambda: self.indirect(scope, n)),
+        )()
+
+    def at(self, array, subscripts):
+        if array.layout != "flat":
+            return f"{array.name}[{', '.join(subscripts)}]"
+        row, column = (each if each.isalnum() else f"({each})" for each in subscripts)
+        return f"{array.name}[{row} * {array.axes[1]} + {column}]"
+
+    def element(self, scope, kind, loops, writes=False, plain=0.65):
+        loops = self.rng.sample(loops, len(loops)) if self.chance(0.2) else loops
+        array = self.array(kind, tuple(loop.size for loop in loops), writes)
+        text = self.at(array, [self.subscript(scope, loop, array, plain) for loop in loops])
+        return f"np.int64({text})" if array.dtype == "uint8" and not writes else text
+
+    def load(self, scope, kind):
+        loops = [loop for loop in scope.loops if self.chance(0.8 if loop is scope.loops[-1] else 0.6)]
+        return self.element(scope, kind, loops or scope.loops[-1:])
+
+    # Expressions
+
+    def leaf(self, scope, kind):
+        known = [value for its_kind, value in scope.values if its_kind is kind]
+        return self.weighted(
+            (8 * bool(scope.loops), lambda: self.load(scope, kind)),
+            (5 * bool(known), lambda: self.one_of(*reversed(known))),
+            (bool(scope.loops), lambda: ("{}" if kind is int else "float({})").format(self.one_of(*scope.loops).index)),
+            (1, lambda: self.one_of("1", "q", "-2") if kind is int else self.one_of("1.0", "alpha", "-2.0")),
+        )()
+
+    def value(self, scope, kind, depth=2):
+        if depth == 0 or not self.chance((0.3 if self.has_room else 0.22) * depth):
+            return self.leaf(scope, kind)
+        forms = ["({a} + {b})", "({a} - {b})", "max({a}, {b})", "min({a}, {b})", "abs({a})", "({a} if {c} else {b})"]
+        if kind is int:
+            forms += ["({a} * 3)", "({a} ^ {b})", "({a} >> 1)", "({a} // 2)", "({a} // {b})", "({a} % q)", "int({c})"]
+        else:
+            forms += ["({a} * {b})"] * 4 + ["({a} + {b})", "({a} + {k})", "(-{a})"]
+            forms += ["({a} / {b})", "math.sqrt(abs({a}))", "({a} * 0.3)", "np.float32({a})"] * self.exact
+        operands = {
+            "a": lambda: self.value(scope, kind, depth - 1),
+            "b": lambda: self.value(scope, kind, depth - 1),
+            "c": lambda: self.condition(scope),
+            "k": lambda: self.leaf(scope, int),
+        }
+        return re.sub(r"{(\w)}", lambda hole: operands[hole[1]](), self.one_of(*forms))
+
+    def term(self, scope, kind):
+        """A value to be stored. An integer is made small, so that no recurrence overflows."""
+        value = self.value(scope, kind)
+        return f"{value} {self.one_of('% 7', '& 15', '% 9 - 4')}" if kind is int else value
+
+    def condition(self, scope):
+        relation = self.one_of("<", ">", "<=", ">=", "==", "!=")
+        if not scope.loops:
+            return f"q {relation} 1"
+        i, j = (self.one_of(*scope.loops) for _ in range(2))
+        other = j.index if i is not j else "d"
+        return self.weighted(
+            (3, lambda: f"{i.index} {relation} {self.one_of(other, '1', f'{i.size} - 2', f'{i.size} - {other}')}"),
+            (1, lambda: f"{self.one_of(i.index, f'({i.index} + {other})')} % {self.one_of(2, 3)} {relation} 1"),
+            (3, lambda: f"{self.load(scope, float)} {relation} {self.one_of('0.0', '1.0', 'alpha')}"),
+            (1, lambda: f"{self.leaf(scope, float)} {relation} {self.leaf(scope, float)}"),
+            (1, lambda: f"{self.leaf(scope, int)} {relation} 1"),
+            (1, lambda: f"({self.condition(scope)} {self.one_of('and', 'or', 'and not')} {self.condition(scope)})"),
+        )()
+
+    def kind(self):
+        return int if self.chance(0.3) else float
+
+    # Loops
+
+    @contextmanager
+    def loop(self, scope, size=None, plain=0.5):
+        outer = self.one_of(*scope.loops) if scope.loops else None
+        i = "ijkl"[len(scope.loops)]
+        n = size or self.one_of(*SIZES)
+        margin, bounds = 0, n
+        if not self.chance(plain):
+            stepped = (f"0, {n}, 2", f"1, {n}, 3", f"0, {n}, step", f"{n} - 1, -1, -step", f"{n} - 1, 0, -2")
+            margin, n, bounds = self.weighted(
+                (4, lambda: (1, n, f"1, {n} - 1")),
+                (2, lambda: (0, n, f"{n} - 1, -1, -1")),
+                (3, lambda: (0, n, self.one_of(*stepped))),
+                (2, lambda: (0, n, self.one_of(f"d, {n}", f"{n} - d", f"{n} // 2", f"min({n}, 3)"))),
+                (6 * bool(outer and not size), lambda: (0, outer.size, self.triangle(outer))),
+                (bool(outer), lambda: (0, n, f"min({self.leaf(scope, int)} + 2, {n})")),
+            )()
+        inner = scope.inside(Loop(i, n, margin))
+        self.volumes.add(tuple(loop.size for loop in inner.loops))
+        with self.block(f"for {i} in range({bounds})"):
+            yield inner
+
+    def triangle(self, outer):
+        i, n = outer.index, outer.size
+        band = f"max(0, {i} - 2), min({n}, {i} + 3)"
+        return self.one_of(
+            i, f"{i} + 1", f"{i}, {n}", f"{i} + 1, {n}", f"{n} - {i}", f"{i}, -1, -1", band, f"{i} % 2, {n}, 2"
+        )
+
+    def nest(self, scope, last=None):
+        """One loop or more, around a body that ends in `last`."""
+        with self.loop(scope) as inner:
+            while self.has_room and self.chance(0.3):
+                inner = self.statement(inner) or inner
+            if len(inner.loops) < _MOST_DEPTH and self.chance((0.5 if self.has_room else 0.25) / len(inner.loops)):
+                self.nest(inner, last)
+            else:
+                (last or self.statement_with_effect)(inner)
+            if self.has_room and self.chance(0.15):
+                self.statement_with_effect(inner)
+
+    # Statements in loops. One that defines a scalar returns the scope that follows it.
+
+    def statement(self, scope):
+        return self.weighted((5, self.statement_with_effect), (3, self.private), (1, self.jump), (1, self.search))(
+            scope
+        )
+
+    def statement_with_effect(self, scope):
+        deeper = self.has_room and len(scope.loops) < _MOST_DEPTH
+        self.weighted(
+            (7, self.store),
+            (2, self.update_cell),
+            (1, self.histogram),
+            (2 * (len(scope.loops) > 1), self.recurrence),
+            (3 * self.has_room, self.branch),
+            (4 * deeper, self.reduction),
+            (deeper, self.carried),
+            (2 * deeper, self.scratch),
+            (deeper, self.slices),
+        )(scope)
+
+    def store(self, scope, kind=None, value=None):
+        kind = kind or self.kind()
+        target = self.element(scope, kind, scope.loops, writes=True, plain=0.85)
+        self.emit(f"{target} {self.one_of('=', '=', '=', '+=', '-=')} {value or self.term(scope, kind)}")
+
+    def private(self, scope):
+        kind, name = self.kind(), self.name("v")
+        self.emit(f"{name} = {self.term(scope, kind)}")
+        if self.chance(0.3):
+            with self.block(f"if {self.condition(scope)}"):
+                self.emit(f"{name} = {self.term(scope.knowing(kind, name), kind)}")
+        return scope.knowing(kind, name)
+
+    def jump(self, scope):
+        with self.block(f"if {self.condition(scope)}"):
+            self.emit("break" if self.chance(0.5 if len(scope.loops) > 1 else 0.1) else "continue")
+
+    def search(self, scope):
+        count, value = self.name("c"), self.name("v")
+        self.emit(f"{count}, {value} = 0, {self.leaf(scope, float)}")
+        scope = scope.knowing(int, count).knowing(float, value)
+        with self.block(f"while {count} < 5 and {self.one_of(f'{value} < 4.0', self.condition(scope))}"):
+            self.emit(f"{count} += 1")
+            if self.chance(0.3):
+                self.jump(scope)
+            self.emit(f"{value} += {self.leaf(scope, float)}")
+            if self.chance(0.2):
+                self.store(scope)
+        return scope
+
+    def branch(self, scope):
+        with self.block(f"if {self.condition(scope)}"):
+            self.statement_with_effect(scope)
+        if self.chance(0.5):
+            with self.block("else" if self.chance(0.7) else f"elif {self.condition(scope)}"):
+                self.statement_with_effect(scope)
+
+    def recurrence(self, scope):
+        """A store that reads its neighbours, which calls for interchange or a wavefront."""
+        array = self.array(float, tuple(loop.size for loop in scope.loops), writes=True)
+
+        def neighbour():
+            shifts = (("", " - 1", " + 1") if loop.margin else ("", " - 1") for loop in scope.loops)
+            return self.at(array, [loop.index + self.one_of(*by) for loop, by in zip(scope.loops, shifts, strict=True)])
+
+        value = self.one_of(
+            "max({}, {}) + {}", "min({} + {}, {})", "{} - abs({}) * {}" if self.exact else "max({}, {})"
+        )
+        here = self.at(array, [loop.index for loop in scope.loops])
+        self.emit(f"{here} = {value.format(neighbour(), neighbour(), self.leaf(scope, float))}")
+
+    def update(self, scope, kind, cell, operation):
+        """One contribution to a reduction, in one of its spellings."""
+        x = self.term(scope, kind)
+        if operation == "+":
+            forms = ("{s} += {x}", "{s} = ({x}) + {s}", "{s} -= {x}", "{s} = {s} + ({x}) - 1")
+        elif operation == "*":
+            x, forms = f"(-1 if {self.condition(scope)} else 1)", ("{s} *= {x}", "{s} = {x} * {s}")
+        elif operation in ("min", "max"):
+            order = self.one_of("<", "<=") if operation == "min" else self.one_of(">", ">=")
+            forms = ("{s} = {f}({s}, {x})", "{s} = {f}({x}, {s})", f"{{s}} = {{x}} if {{x}} {order} {{s}} else {{s}}")
+            forms += (f"if {{x}} {order} {{s}}: {{s}} = {{x}}", f"if not {{s}} {order} {{x}}: {{s}} = {{x}}")
+        else:
+            forms = ("{s} {f}= {x}",)
+        line = self.one_of(*forms).format(s=cell, x=x, f=operation.replace("last", ""))
+        if self.chance(0.25):
+            with self.block(f"if {self.condition(scope)}"):
+                self.emit(line)
+        else:
+            self.emit(line)
+
+    def operation(self, kind):
+        return self.one_of("+", "+", "+", "max", "min", "*", "last", *(("|", "&", "^") if kind is int else ()))
+
+    def update_cell(self, scope):
+        kind = self.kind()
+        if loops := [loop for loop in scope.loops if self.chance(0.5)]:
+            cell = self.element(scope, kind, loops, writes=True, plain=0.8)
+        else:
+            cell = self.at(self.array(kind, (scope.loops[0].size,), writes=True), [self.one_of("0", "-1")])
+        self.update(scope, kind, cell, self.operation(kind))
+
+    def histogram(self, scope):
+        kind, size = self.kind(), self.one_of(*scope.loops).size
+        bins = self.array(kind, (size,), writes=True)
+        subscript = self.indirect(scope, size) if self.chance(0.6) else f"{self.leaf(scope, int)} % {size}"
+        self.update(scope, kind, self.at(bins, [subscript]), self.operation(kind))
+
+    def keep(self, scope, kind, name):
+        """Use a scalar after its loop."""
+        if not scope.loops:
+            self.results.append(name)
+        elif len(scope.loops) < _MOST_DEPTH and self.has_room and self.chance(0.25):
+            self.nest(scope.knowing(kind, name))
+        else:
+            self.store(scope, kind, f"{name} % 101" if kind is int else name)
+
+    def reduction(self, scope):
+        kind, name = self.kind(), self.name("s")
+        if self.chance(0.25):
+            return self.choice(scope, kind, name)
+        if self.chance(0.1):
+            return self.flag(scope, name)
+        operation, first = self.operation(kind), self.one_of("0", "1", "-1")
+        self.emit(f"{name} = {self.term(scope, kind) if self.chance(0.3) else kind(first)}")
+
+        def contribute(inner):
+            self.update(inner, kind, name, operation)
+            if self.chance(0.15):
+                self.update(inner, kind, name, operation if self.chance(0.7) else self.operation(kind))
+
+        self.nest(scope, contribute)
+        self.keep(scope, kind, name)
+        return scope.knowing(kind, name)
+
+    def choice(self, scope, kind, best):
+        """argmin and argmax."""
+        where, value, order = self.name("w"), self.name("v"), self.one_of("<", ">", "<=", ">=")
+        test = self.one_of("{v} {o} {b}", "{b} {o} {v}", "not {v} {o} {b}", "{v} {o} {b} or {v} != {v}")
+        self.emit(f"{best}, {where} = {self.leaf(scope, kind)}, -1")
+
+        def compare(inner):
+            self.emit(f"{value} = {self.term(inner, kind)}")
+            with self.block("if " + test.format(v=value, o=order, b=best)):
+                self.emit(f"{best}, {where} = {value}, {' + 7 * '.join(loop.index for loop in inner.loops)}")
+
+        self.nest(scope, compare)
+        self.keep(scope, int, where)
+        if self.chance(0.5):
+            self.keep(scope, kind, best)
+
+    def flag(self, scope, name):
+        """any and all."""
+        form = self.one_of("{0} = {0} or {1}", "{0} = {0} and {1}", "{0} |= {1}", "if {1}: {0} = False")
+        self.emit(f"{name} = {'and' in form or 'False' in form}")
+        self.nest(scope, lambda inner: self.emit(form.format(name, self.condition(inner))))
+        self.keep(scope, int, f"int({name})")
+
+    def carried(self, scope):
+        """A scalar that the next iteration sees: a running value, a counter, or the index after its loop."""
+        kind, name = self.kind(), self.name("r")
+        self.emit(f"{name} = {kind(0)}")
+        with self.loop(scope) as inner:
+            if kind is int and self.chance(0.6):
+                self.count(inner, name)
+            else:
+                inner = inner.knowing(kind, name)
+                self.store(inner, kind)
+                self.emit(f"{name} = {self.term(inner, kind)}")
+        self.keep(scope, kind, name)
+
+    def count(self, scope, counter):
+        array = self.array(float, tuple(loop.size for loop in scope.loops), writes=True)
+        store = f"{self.at(array, [*(loop.index for loop in scope.loops[:-1]), counter])} = {self.term(scope, float)}"
+        with self.block(f"if {self.condition(scope) if self.chance(0.4) else True}"):
+            self.emit(store, f"{counter} += 1")
+
+    def scratch(self, scope):
+        """An array that each iteration fills and then reads: its own, or one from the caller."""
+        size = self.one_of(*SIZES)
+        if self.chance(0.5):
+            array = Array(self.name("t"), "float64", (size,))
+            self.emit(f"{array.name} = np.zeros({size})")
+        else:
+            array = self.array(float, (size,), writes=True)
+        with self.loop(scope, size, plain=0.85) as inner:
+            self.emit(f"{array.name}[{inner.loops[-1].index}] {self.one_of('=', '=', '+=')} {self.term(inner, float)}")
+        with self.loop(scope, size, plain=0.7) as inner:
+            element = self.at(array, [self.subscript(inner, inner.loops[-1], array, 0.5)])
+            self.store(inner, float, f"{element} + {self.leaf(inner.knowing(float, element), float)}")
+
+    def slices(self, scope):
+        size = self.one_of(*SIZES)
+        self.volumes.add((*(loop.size for loop in scope.loops), size))
+        whole = (f":{size}",)
+        parts = self.one_of(whole, whole, (f"1:{size}", f":max({size} - 1, 0)"), (f":{size}:2",), (f"d:{size}",))
+
+        def view(writes=False):
+            places = [(loop.size, loop.index) for loop in scope.loops if writes or self.chance(0.7)]
+            places.insert(len(places) if self.chance(0.8) else 0, (size, self.one_of(*parts)))
+            axes, subscripts = zip(*places, strict=True)
+            return self.at(self.array(float, axes, writes, flat=False), subscripts) + "[::-1]" * self.chance(0.15)
+
+        if scope.loops and self.chance(0.3):
+            return self.store(
+                scope, float, self.one_of("{}.sum()", "np.sum({})", "{}.max()", "{}.min()").format(view())
+            )
+        target = view(writes=True)
+        source = target.replace(*parts) if len(parts) > 1 and self.chance(0.4) else view()
+        value = self.one_of("{0}", "{1}", "{0} * {1}", "{0} - {2}").format(source, self.leaf(scope, float), view())
+        self.emit(f"{target} {self.one_of('=', '+=')} {value}")
+
+    # Whole nests
+
+    def contraction(self, scope):
+        kind, tiled = self.kind(), 0.9
+        with self.loop(scope, plain=0.8) as rows, self.loop(rows, plain=0.7) as cells:
+            i, j = cells.loops
+            cell = self.element(cells, kind, [i, j], writes=True, plain=tiled)
+            total = self.name("s") if self.chance(0.5) else cell
+            if total != cell or self.chance(0.5):
+                self.emit(f"{total} = {self.one_of(kind(0), cell)}")
+            with self.loop(cells, plain=0.7) as inner:
+                k = inner.loops[-1]
+                a, b = (self.element(inner, kind, loops, plain=tiled) for loops in ([i, k], [k, j]))
+                forms = (
+                    "{s} += {a} * {b}",
+                    "{s} -= {a} * {b} * 2",
+                    "{s} = min({s}, {a} + {b})",
+                    "if {a} > 0: {s} += {b}",
+                )
+                if kind is int:
+                    a, b = f"({a} & 7)", f"({b} % 5)"
+                self.emit(self.one_of(*forms).format(s=total, a=a, b=b))
+            if total != cell:
+                self.emit(f"{cell} = {total}")
+            elif self.chance(0.3):
+                self.store(cells, kind, cell)
+
+    def time_loop(self, scope):
+        """Sweeps, each of which may read what the last one wrote."""
+        time, counted = self.name("t"), self.chance(0.7)
+        if not counted:
+            self.emit(f"{time} = 0")
+        with self.block(f"for {time} in range({self.one_of('3', 'd')})" if counted else f"while {time} < d"):
+            for _ in range(self.one_of(1, 2, 1 + self.has_room)):
+                self.sweep(scope.knowing(int, time))
+            if not counted:
+                self.emit(f"{time} += 1")
+
+    def sweep(self, scope):
+        self.read, self.written = set(), set()
+        self.weighted((6, self.nest), (1, self.slices), (1, lambda scope: self.nest(scope, self.update_cell)))(scope)
+
+    def program(self):
+        scope = Scope()
+        while not self.lines or (self.has_room and self.chance(0.35)):
+            self.read, self.written = set(), set()
+            part = self.weighted(
+                (10, self.nest),
+                (4, self.reduction),
+                (3, self.contraction),
+                (2, self.time_loop),
+                (1, self.slices),
+                (1, self.carried),
+            )
+            scope = part(scope) or scope
+        if self.results:
+            self.emit(f"return {', '.join(self.results)}")
+        words = set(re.findall(r"\w+", "\n".join(self.lines)))
+        arrays = tuple(array for array in self.arrays if array.name in words)
+        scalars = [name for name in (*SIZES, *SCALARS) if name in words]
+        for array in (array for array in arrays if array.layout != "flat" and not array.pad):
+            if array.axes[0] in scalars and self.chance(0.5):
+                scalars.remove(array.axes[0])
+                self.lines.insert(0, f"    {array.axes[0]} = {array.name}.shape[0]")
+        header = f"def f({', '.join([*scalars, *(array.name for array in arrays)])}):"
+        source = "\n".join([header, *self.lines, ""])
+        return Program(source, tuple(scalars), arrays, choose_calls(self.rng, self.volumes), self.exact)

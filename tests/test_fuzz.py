@@ -1,0 +1,84 @@
+"""The quick, seeded run of the fuzzer, and checks that the fuzzer would notice a fault."""
+
+import random
+import runpy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, given, note, seed, settings
+from hypothesis import strategies as st
+
+from tests.fuzz import campaign
+from tests.fuzz.compare import Outcome, check, difference, expectations
+from tests.fuzz.generator import generate
+from tests.fuzz.program import Array, Call, Program
+
+SCALE = Program(
+    "def f(n, a):\n    unused = 1\n    for i in range(n):\n        a[i] *= 0.3\n",
+    ("n",),
+    (Array("a", "float64", ("n",)),),
+    (Call({"n": 40}, seed=1),),
+    exact=True,
+)
+
+
+@pytest.mark.parametrize("exact", [True, False], ids=["exact", "inexact"])
+def test_programs_agree_with_numba(target, exact):
+    launched = {}
+
+    @seed(f"{target} {exact}")
+    @settings(
+        max_examples=9,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate, Phase.shrink],
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.randoms(use_true_random=False).map(lambda rng: generate(rng, exact, lines=4)))
+    def agrees(program):
+        note(program.source)
+        verdict = check(program, target)
+        assert verdict.failure is None
+        launched[program.source] = verdict.launched
+
+    agrees()
+    assert sum(launched.values()) > len(launched) / 2 >= 3
+
+
+def test_generated_programs_are_python_and_have_arguments():
+    for number in range(300):
+        program = generate(random.Random(number), exact=number % 2 == 0, lines=12)
+        arguments, _ = program.arguments(program.calls[number % len(program.calls)])
+        assert program.function().__code__.co_argcount == len(arguments)
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual", "differs"),
+    [(1.0, np.nextafter(1, 2), True), (0.0, -0.0, True), (np.nan, 1.0, True), (np.nan, -np.nan, False)],
+)
+def test_values_are_compared_by_their_bits(expected, actual, differs):
+    outcomes = (Outcome(None, {"a": np.array([value])}, False) for value in (expected, actual))
+    assert bool(difference(*outcomes)) == differs
+
+
+def test_a_wrong_answer_is_noticed():
+    wrong = replace(SCALE, source=SCALE.source.replace("range(n)", "range(n - 1)"))
+    assert "a differs in 1 of" in check(wrong, "emulate", expectations(SCALE)).failure
+
+
+def test_calls_with_no_single_right_answer_are_left_out():
+    assert not expectations(replace(SCALE, exact=False))
+    assert not expectations(replace(SCALE, source=SCALE.source.replace("a[i]", "a[i + 1]")))
+
+
+def test_reduction_keeps_what_the_failure_needs():
+    smaller = campaign.reduced(SCALE, lambda program: "0.3" in program.source)
+    assert smaller.source == SCALE.source.replace("    unused = 1\n", "")
+
+
+def test_a_hang_is_counted_and_saved(tmp_path):
+    counts = campaign.campaign(range(1), 0, 3, ["cpu"], tmp_path, patience=0, reduce=False)
+    assert (counts["programs"], counts["hangs"]) == (1, 1)
+    assert runpy.run_path(str(tmp_path / "program_0_0.py"))["PROGRAM"] == generate(random.Random("0 0"), True, 3)
