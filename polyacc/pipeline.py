@@ -14,6 +14,7 @@ from .nvptx.kernel import PtxKernelWriter
 from .nvptx.ptx import TRIPLE, emit_ptx
 from .ppcg.freedom import Freedom
 from .ppcg.gpu import map_to_gpu
+from .ppcg.gpu.one_block import in_one_block
 from .ppcg.mapping import make_plan
 from .ppcg.plan import Plan
 from .ppcg.printing import format_plan
@@ -43,9 +44,10 @@ def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: C
     begin("schedule")
     on_cpu = target.kind == "cpu"
     scheduled = schedule(scop, Freedom(target.exact, atomics=not on_cpu), keep_scratch_local=on_cpu, use_isl=use_isl)
-    plan = make_plan(
-        scheduled, map_to_cpu if on_cpu else partial(map_to_gpu, architecture=target.architecture), first_kernel
-    )
+    if on_cpu:
+        plan = make_plan(scheduled, map_to_cpu, first_kernel)
+    else:
+        plan = make_plan(scheduled, partial(map_to_gpu, architecture=target.architecture), first_kernel, in_one_block)
     begin("translate")
     return translate(plan, target, format_plan(scheduled, plan))
 

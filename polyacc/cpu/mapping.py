@@ -7,7 +7,7 @@ from itertools import groupby
 
 from ..ppcg.accumulators import Accumulator
 from ..ppcg.geometry import by_contiguity, count_of, unflatten
-from ..ppcg.mapping import Launch
+from ..ppcg.launch import Launch
 from ..ppcg.nesting import Instance, Nest, Part, instances, nests_in, points_of
 from ..ppcg.plan import BLOCK, Kernel, Let, Loop, Memory, Step, when
 from ..ppcg.scan import Range

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ..scop.expr import ONE, Expr, const, make, product, total
-from .mapping import Launch
+from .launch import Launch
 from .plan import Let, Step
 from .scan import Range
 from .strides import contiguity

@@ -10,11 +10,10 @@ from .scheduler import Schedule
 
 
 def format_plan(schedule: Schedule, plan: Plan) -> str:
-    lines = []
-    names = (kernel.name for kernel in plan.kernels if kernel.summary)
-    for (kernel, _), name in zip(kernels(schedule.nodes), names, strict=False):
-        lines.append(f"{name}:")
-        lines += (f"  {m.statement.name}: launch {m.time}, point {m.point}" for m in kernel.members)
+    lines = ["schedule:"]
+    for kernel, position in kernels(schedule.nodes):
+        lines.append(f"  at {position}:")
+        lines += (f"    launch {member.time}, point {member.point}" for member in kernel.members)
     lines += ["", "host:", *_format_steps(plan.host, "  ")]
     for code in plan.kernels:
         lines += ["", f"{code.name} ({code.summary or 'combines the results of the tasks'}):"]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
+from dataclasses import replace
 
-from ..scop.expr import ONE, ZERO, Expr, const, index, product, var
+from ..scop.expr import ONE, ZERO, Expr, const, index, maximum, product, var
 from ..scop.model import Scop
 from .nesting import Body, instances
 from .plan import Memory, Step
@@ -73,6 +74,10 @@ class Workspace:
         memory = Memory("stack", self.scop.arrays[name].type, product(self.private[name]) * slots)
         self._layouts[name] = Layout(memory, self._private_strides(name, const(slots)), slot)
 
+    def put_in_shared(self, name: str) -> None:
+        """For a scalar of a kernel that is one block."""
+        self._layouts[name] = Layout(Memory("shared", self.scop.arrays[name].type))
+
     def put_in_slabs(self, name: str, owner: Expr, owners: Expr, most_owners: Expr, interleave: bool) -> None:
         """Global memory with one copy for each thread. Interleaved copies make a warp's accesses coalesce."""
         size = product(self.private[name])
@@ -84,5 +89,9 @@ class Workspace:
         """Give the remaining arrays their lasting layouts, and turn subscripts into offsets."""
         for name in self._arrays:
             layout = self._layouts[name] = self._layouts.get(name) or self._storage.lasting(name)
-            (self.memories if layout.memory.space == "stack" else self._lasting)[name] = layout.memory
+            memory, other = layout.memory, self._lasting.get(name)
+            if memory.space in ("stack", "shared"):
+                self.memories[name] = memory
+            else:  # an alternative kernel may have laid it out in another way
+                self._lasting[name] = replace(memory, size=maximum(memory.size, other.size)) if other else memory
         return address(steps, self._layouts)

@@ -1,6 +1,6 @@
 """Mapping kernels onto a GPU's grid, threads and memories."""
 
-from ..mapping import Launch
+from ..launch import Launch
 from ..nesting import Nest
 from ..plan import Step
 from .teams import loops_to_share, map_to_teams

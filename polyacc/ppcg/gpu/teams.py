@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ...scop.effects import accesses
 from ...scop.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, make, maximum, minimum, select
 from ..geometry import MOST_BLOCKS, MULTIPROCESSORS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
-from ..mapping import Launch
+from ..launch import Launch
 from ..nesting import Nest, Part, instances, nests_in, points_of
 from ..plan import BLOCK, THREAD, Barrier, Kernel, Loop, Step, when
 from ..scan import Scanner
@@ -158,3 +158,7 @@ def _place_temporaries(launch: Launch, shared: Sequence[Nest]) -> None:
     for name in space.private:
         if name not in seen_by_lanes and space.fits_stack(name):
             space.put_on_stack(name)
+        elif not launch.axes and name in seen_by_lanes and space.private[name]:
+            space.put_in_slabs(name, ZERO, ONE, ONE, interleave=False)
+        elif not launch.axes and name in seen_by_lanes:
+            space.put_in_shared(name)

@@ -4,7 +4,7 @@ from ...scop.expr import BYTES, ONE, ZERO, Expr, ceil_div, const, maximum, minim
 from ..accumulators import gather_grid
 from ..freedom import is_fixed
 from ..geometry import MOST_BLOCKS, MULTIPROCESSORS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
-from ..mapping import Launch
+from ..launch import Launch
 from ..nesting import nests_in
 from ..plan import BLOCK, THREAD, Kernel, Loop, Step
 from ..serial import Place, serial

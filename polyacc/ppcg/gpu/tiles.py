@@ -10,7 +10,7 @@ import islpy as isl
 from ...scop.effects import Load, Store, prune, rewrite
 from ...scop.expr import BYTES, ONE, TRUE, ZERO, Expr, Substitution, ceil_div, const, index, minimum
 from ..geometry import MOST_BLOCKS, by_contiguity, count_of, unflatten
-from ..mapping import Launch
+from ..launch import Launch
 from ..nesting import Instance, Nest, Part, instances, points_of
 from ..operands import Operand, dependence_of_loads, find_operands
 from ..plan import BLOCK, Barrier, If, Kernel, Let, Loop, MatrixProduct, Step, store, unrolled, when

@@ -1,0 +1,38 @@
+"""One kernel of a schedule, as the mapping for a target receives it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from ..scop.expr import index
+from .nesting import Body, Instance, Nest, instances, points_of
+from .scan import Range, Scanner
+from .workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Launch:
+    body: Body
+    space: Workspace
+    scanner: Scanner
+    """On the host, where the launch is known to have work."""
+    axes: dict[str, Range]
+    """The bounding box of its points."""
+    line: int
+    exact: bool
+
+    @property
+    def members(self) -> list[Instance]:
+        return list(instances(self.body.parts))
+
+    def inside(self, names: Sequence[str]) -> Scanner:
+        """The place where the axes `names` have values within the box."""
+        sets = points_of(self.body.parts)
+        boxes = (self.scanner.range(name, sets)[1] for name in names)
+        return reduce(lambda a, b: a.knowing(*map(index, b.names), given=b.context), boxes, self.scanner)
+
+    def span(self, nest: Nest) -> Range:
+        """The values that a loop takes at any point."""
+        return self.scanner.range(nest.name, points_of([nest]))[0]
