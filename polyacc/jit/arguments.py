@@ -33,7 +33,7 @@ def bind(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[dict[str
 def check_types(function: Callable[..., Any], values: Mapping[str, object]) -> None:
     for name, value in values.items():
         if problem := _problem(value):
-            raise ArgumentError(f"{function.__name__}(): `{name}` is {problem}", highlighting=False) from None
+            raise ArgumentError(f"{function.__name__}(): `{name}` is {problem}") from None
 
 
 def _problem(value: object) -> str | None:

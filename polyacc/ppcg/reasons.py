@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..scop.affine import loop_index
 from ..scop.dependences import Dependence
 from ..scop.model import Scop
 from .freedom import Freedom
@@ -30,14 +31,15 @@ def why_sequential(scop: Scop, carried: Sequence[Dependence], freedom: Freedom) 
             f"line {write.effect.line} writes {name} at a position that cannot be predicted, "
             "so two iterations may meet there. Looping over the positions that are written would avoid that"
         )
+    there = "" if earlier == later else f" (line {earlier})"
     if found.first.writes and not found.second.writes:
-        return (
-            f"line {later} reads elements of {name} that an earlier iteration wrote (line {earlier}). "
-            "If the old values were meant, write to a second array"
-        )
+        reads = f"line {later} reads elements of {name} that an earlier iteration wrote{there}"
+        if any(loop_index(found.level).value in subscript.free for subscript in write.effect.subscripts):
+            return f"{reads}. If the old values were meant, write to a second array"
+        return f"{reads}. Each step goes on from the one before, so only the work within a step can be shared out"
     if found.first.writes:
-        return f"line {later} writes elements of {name} that an earlier iteration wrote too (line {earlier})"
+        return f"line {later} writes elements of {name} that an earlier iteration wrote too{there}"
     return (
-        f"line {later} overwrites elements of {name} that an earlier iteration reads (line {earlier}). "
+        f"line {later} overwrites elements of {name} that an earlier iteration reads{there}. "
         "Writing to a second array would avoid that"
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,8 +53,9 @@ class _Region:
             "strides": self.strides,
         }
 
-    @cached_property
+    @property
     def elements(self) -> NDArray[Any]:
+        """Not cached: the array refers to `self`, and the collector cannot see a cycle through an array."""
         return np.asarray(self)
 
     @cached_property
@@ -168,7 +170,7 @@ class Session:
             for stale in [other for other in self._residents if other != region and other.overlaps(region)]:
                 self._evict(stale)
         if not (resident := self._residents.get(region)):
-            size = region.elements.nbytes
+            size = region.itemsize * math.prod(region.shape)
             resident = self._residents[region] = _Resident(self._allocate(size), size, owner)
             if self._own and owner and owner not in self._owners:
                 self._owners[owner] = self._own(owner)
