@@ -182,8 +182,12 @@ class _Nester:
 
     def _merges(self, first: list[Statement], second: list[Statement], found: list[Dependence], depth: int) -> bool:
         both = first + second
-        if not all(self._members[s].is_free(depth) and s.shared_loops(first[0]) > depth for s in both):
+        if any(statement.shared_loops(first[0]) <= depth for statement in both):
             return False
+        if len({self._members[statement].indices[depth] for statement in both}) > 1:
+            return False
+        if not self._has_loop(both, depth):
+            return not any(d.level == depth for d in among(found, both))
         sequential = [
             self._kind(group, among(found, group), depth)[0] == "sequential" for group in (first, second, both)
         ]
