@@ -68,9 +68,9 @@ class EmulatedKernelWriter(KernelWriter):
 
     def multiply_matrices(self, product: MatrixProduct) -> None:
         function, let = self.function, self.function.let
-        for k in range(8):
-            factor = let(f"load double, ptr {self.element((product.left, product.right)[k // 4], k % 4)}")
-            function.do(f"store double {factor}, ptr {self._exchanged('%number', k)}")
+        for word in range(8):
+            factor = let(f"load double, ptr {self.element((product.left, product.right)[word // 4], word % 4)}")
+            function.do(f"store double {factor}, ptr {self._exchanged('%number', word)}")
         self.barrier()
         with function.loop("0", "32") as cell, function.loop("0", "4") as k:
             pair = let(f"add i64 {let('shl i64 ' + let('and i64 %number, 3') + ', 1')}, {let(f'and i64 {cell}, 1')}")

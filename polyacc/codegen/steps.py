@@ -128,12 +128,10 @@ class Steps(Values):
         self.function.do(f"store {volatile}{type} {value}, {pointer}")
 
     def _loop(self, loop: Loop) -> None:
-        bounds = [self.value(bound) for bound in (loop.start, loop.stop, loop.step)]
+        start, stop, step = map(self.value, (loop.start, loop.stop, loop.step))
+        hints = _HINTS.get(loop.hint if self.unrolls else "rolled", ())
         outer, self._regroup = self._regroup, loop.hint == "reassociate"
-        with (
-            self.function.loop(*bounds, hints=_HINTS.get(loop.hint if self.unrolls else "rolled", ())) as position,
-            self.scope(),
-        ):  # type: ignore[misc]
+        with self.function.loop(start, stop, step, hints) as position, self.scope():
             self.bind(loop.index, position)
             self.emit(loop.body)
         self._regroup = outer

@@ -99,20 +99,18 @@ class Function:
         self.begin(after)
 
     @contextmanager
-    def loop(
-        self, start: str, stop: str, step: str = "1", type: str = "i64", hints: Sequence[str] = ()
-    ) -> Iterator[str]:
+    def loop(self, start: str, stop: str, step: str = "1", hints: Sequence[str] = ()) -> Iterator[str]:
         before, (test, body, latch, after) = self.block, (self.name("b") for _ in range(4))
         following = self.name()
         self.jump(test)
         self.begin(test)
-        index = self.let(f"phi {type} [{start}, %{before}], [{following}, %{latch}]")
-        self.branch(self.let(f"icmp slt {type} {index}, {stop}"), body, after)
+        index = self.let(f"phi i64 [{start}, %{before}], [{following}, %{latch}]")
+        self.branch(self.let(f"icmp slt i64 {index}, {stop}"), body, after)
         self.begin(body)
         yield index
         self.jump(latch)
         self.begin(latch)
-        self.do(f"{following} = add nsw {type} {index}, {step}")
+        self.do(f"{following} = add nsw i64 {index}, {step}")
         notes = [self.module.metadata(hint) for hint in hints]
         self.do(f"br label %{test}" + (f", !llvm.loop {self.module.metadata(*notes, distinct=True)}" if notes else ""))
         self.begin(after)

@@ -47,7 +47,6 @@ def make_plan(schedule: Schedule, mapper: Mapper, first_kernel: int, alternative
         memories=builder.memories,
         host=tuple(host),
         outputs=scop.outputs,
-        may_trap=scop.may_trap,
         work=work(scop),
         loops=notes.finish(),
     )

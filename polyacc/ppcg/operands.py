@@ -27,11 +27,6 @@ class Operand:
 
 def dependence_of_loads(body: Sequence[Effect], changing: Collection[str]) -> dict[str, frozenset[str]]:
     """For the result of each load that may be done early, the indices that it depends on."""
-
-    @property
-    def results(self) -> list[Expr]:
-        return [result for effect in self.loads for result in results(effect) if result.value in self.value.free]
-
     found: dict[str, frozenset[str]] = {}
     defined = {name for effect in body if isinstance(effect, Load) for name in effect.result.free}
     for effect in body:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
-from ..scop.effects import Effect, Load, Store
+from ..scop.effects import Effect, Load, Store, may_trap
 from ..scop.expr import FALSE, ONE, TRUE, Expr, index, lift
 from ..scop.interface import Assumption, Buffer, Interface
 
@@ -148,7 +149,6 @@ class Plan:
     memories: Mapping[str, Memory]
     host: tuple[Step, ...]
     outputs: tuple[Expr | None, ...]
-    may_trap: bool
     work: Expr
     """Roughly how many statement instances run, as a double."""
     loops: tuple[LoopNote, ...]
@@ -156,6 +156,11 @@ class Plan:
     @property
     def kernels(self) -> list[Kernel]:
         return [step for step in walk_steps(self.host) if isinstance(step, Kernel)]
+
+    @cached_property
+    def may_trap(self) -> bool:
+        steps = (step for kernel in self.kernels for step in walk_steps(kernel.body))
+        return may_trap(step for step in steps if isinstance(step, Effect))
 
 
 def walk_steps(steps: Iterable[Step]) -> Iterator[Step]:

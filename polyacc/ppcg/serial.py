@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..scop.affine import both
-from ..scop.effects import Effect, Load, Store, accesses, map_accesses
+from ..scop.effects import Effect, Load, Store, Trap, accesses, map_accesses
 from ..scop.expr import FALSE, TRUE, ZERO, Expr, conjuncts, const
 from ..scop.reductions import Reduction, without
 from .accumulators import Accumulator, atomically
@@ -82,6 +82,8 @@ def run(instance: Instance, place: Place) -> list[Step]:
     for original, reduction in instance.reductions.items():
         if original in place.apart:
             accumulator = place.apart[original]
+            if reduction.overflows is not FALSE:
+                steps.append(Trap((*reduction.updates[0].guard, reduction.overflows), reduction.updates[0].line))
             steps += accumulator.contribute() if accumulator else atomically(reduction)
     return steps
 

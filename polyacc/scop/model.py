@@ -8,7 +8,7 @@ from functools import cached_property
 
 import islpy as isl
 
-from .effects import Effect, Load, Store, may_trap
+from .effects import Effect, Load, Store
 from .expr import Expr
 from .from_isl import FromIsl
 from .interface import Assumption, Buffer, Interface
@@ -107,10 +107,6 @@ class Scop:
     @cached_property
     def written(self) -> frozenset[str]:
         return frozenset(access.array for s in self.statements for access in s.accesses if access.writes)
-
-    @cached_property
-    def may_trap(self) -> bool:
-        return any(may_trap(statement.body) for statement in self.statements)
 
     @property
     def from_isl(self) -> FromIsl:

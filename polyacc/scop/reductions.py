@@ -8,7 +8,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from .effects import Effect, Guard, Load, Store, accesses, prune, uses
-from .expr import BYTES, FLOATS, INVERSE, TRUE, Expr, Substitution, all_of, bits, const, make, postorder, select, var
+from .expr import (
+    BYTES,
+    FALSE,
+    FLOATS,
+    INVERSE,
+    TRUE,
+    Expr,
+    Substitution,
+    all_of,
+    bits,
+    const,
+    make,
+    postorder,
+    select,
+    var,
+)
 
 _FAMILIES = {"sub": "add", "fsub": "fadd", **{op: op for op in ("add", "mul", "and", "or", "xor", "fadd", "fmul")}}
 _RESIZES = ("sext", "zext", "trunc", "fpext", "fptrunc")
@@ -38,6 +53,16 @@ class Reduction:
     """The effects in the statement's body that this stands for."""
     wins: Expr = TRUE
     """Over the vars `later` and `earlier`."""
+    narrows: bool = False
+    """Whether the value is cut down to the cell's type after it has been compared."""
+
+    @property
+    def overflows(self) -> Expr:
+        """When cutting loses bits, so that the order matters after all. Such a contribution has to trap."""
+        value = self.updates[0].value
+        if not self.narrows or value.op != "trunc":
+            return FALSE
+        return ~make("sext", value.args[0].type, value).equals(value.args[0])
 
     @property
     def reorders_rounding(self) -> bool:
@@ -76,7 +101,11 @@ def find(body: Sequence[Effect]) -> tuple[Reduction, ...]:
     for store in (effect for effect in body if isinstance(effect, Store)):
         cell = (store.array, store.subscripts)
         loads = [e for e in body[: body.index(store)] if isinstance(e, Load) and (e.array, e.subscripts) == cell]
-        if len(loads) == 1 and (reduction := _arithmetic(loads[0], store) or _selection(loads[0], store, body)):
+        if len(loads) == 1 and (
+            reduction := _arithmetic(loads[0], store)
+            or _selection(loads[0], store, body)
+            or _widened_extreme(loads[0], store)
+        ):
             found.append(reduction)
     taken = {effect for reduction in found for effect in reduction.replaces}
     read = {access.array for access in accesses(body) if isinstance(access, Load)}
@@ -156,6 +185,18 @@ def _selection(load: Load, store: Store, body: Sequence[Effect]) -> Reduction | 
         return Reduction("select", updates, (load, store, *others), wins)
     unsigned = any(node.op in INVERSE and node.op[0] == "u" for node in postorder([wins]))
     return Reduction(("u" if unsigned else "s") + ("min" if less else "max"), updates, (load, store))
+
+
+def _widened_extreme(load: Load, store: Store) -> Reduction | None:
+    """`cell = max(cell, a + b)` on narrow integers, which numba adds and compares in 64 bits."""
+    if store.value.op != "trunc" or (choice := store.value.args[0]).op != "select":
+        return None
+    (comparison, *arms), running = choice.args, make("sext", choice.type, load.result)
+    if comparison.op not in ("slt", "sgt") or list(comparison.args) != arms or running not in arms:
+        return None
+    wide = arms[1] if arms[0] is running else arms[0]
+    update = replace(store, value=make("trunc", store.value.type, wide))
+    return Reduction("smin" if comparison.op == "slt" else "smax", (update,), (load, store), narrows=True)
 
 
 def _truth_table(wins: Expr, later: Expr, earlier: Expr) -> list[bool] | None:

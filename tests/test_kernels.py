@@ -1,0 +1,171 @@
+"""Each way of mapping a nest onto a GPU, at sizes on both sides of its tiles, warps and blocks."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import polyacc
+from polyacc.binary import Target
+from polyacc.pipeline import build
+from tests.compare import Pair, floats, integers
+
+PRODUCT_SIZES = [(1, 1, 1), (0, 5, 5), (5, 5, 0), (64, 64, 16), (65, 63, 17), (130, 3, 40), (2, 131, 33), (70, 70, 70)]
+
+
+def gemm(alpha, beta, C, A, B):
+    for i in range(C.shape[0]):
+        for j in range(C.shape[1]):
+            C[i, j] *= beta
+        for k in range(A.shape[1]):
+            for j in range(C.shape[1]):
+                C[i, j] += alpha * A[i, k] * B[k, j]
+
+
+def lower_product(C, A, B):
+    for i in range(C.shape[0]):
+        for j in range(C.shape[1]):
+            for k in range(i + 1):
+                C[i, j] -= A[i, k] * B[k, j]
+
+
+def min_plus(C, A, B):
+    for i in range(C.shape[0]):
+        for j in range(C.shape[1]):
+            best = np.inf
+            for k in range(A.shape[1]):
+                best = min(best, A[i, k] + B[k, j])
+            C[i, j] = best
+
+
+def transpose(out, a):
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            out[j, i] = 2 * a[i, j]
+
+
+def row_sums(out, a):
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            out[i] += a[i, j]
+
+
+def column_sums(out, a):
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            out[j] += a[i, j]
+
+
+def smooth(steps, a, b):
+    for _ in range(steps):
+        for i in range(1, len(a) - 1):
+            b[i] = a[i - 1] - a[i] + a[i + 1]
+        for i in range(1, len(a) - 1):
+            a[i] = b[i - 1] - b[i] + b[i + 1]
+
+
+def largest_sums(best, a, b):
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            best[i] = max(best[i], a[i, j] + b[i, j])
+
+
+def described(pair, *args):
+    return " ".join(str(pair.jitted.explain(*args)).replace("|", " ").split())
+
+
+def test_gemm_is_one_tiled_kernel_with_shared_memory():
+    function = polyacc.jit(gemm)
+    ptx = function.inspect_ptx(2.0, 0.5, floats(9, 9), floats(9, 9, seed=1), floats(9, 9, seed=2))
+    assert ptx.count(".entry ") == 1
+    for expected in (".entry gemm_kernel_0(", ".shared ", "bar.sync", "ld.global.nc", "mma.sync"):
+        assert expected in ptx
+
+
+@pytest.mark.parametrize(("dtype", "exact"), [(np.float64, False), (np.float64, True), (np.float32, False)])
+def test_products(target, dtype, exact):
+    pair = Pair(gemm, target, exact=exact)
+    for n, m, k in PRODUCT_SIZES:
+        arrays = floats(n, m, dtype=dtype), floats(n, k, seed=1, dtype=dtype), floats(k, m, seed=2, dtype=dtype)
+        pair.offloads(dtype(1.5), dtype(0.25), *arrays)
+    assert len(pair.jitted.signatures) == 1
+
+
+def test_products_of_transposed_operands(device):
+    pair = Pair(gemm, device)
+    for n, m, k in PRODUCT_SIZES[3:]:
+        pair.offloads(1.5, 0.25, floats(n, m), floats(k, n, seed=1).T, floats(m, k, seed=2).T)
+
+
+def test_exact_kernels_neither_fuse_nor_use_tensor_cores():
+    function = polyacc.jit(gemm, exact=True)
+    ptx = function.inspect_ptx(2.0, 0.5, floats(9, 9), floats(9, 9, seed=1), floats(9, 9, seed=2))
+    assert "mul.rn.f64" in ptx
+    assert "fma" not in ptx and "mma" not in ptx
+
+
+def test_what_a_triangular_product_leaves_out_does_not_reach_it(device):
+    pair = Pair(lower_product, device)
+    for n, m in [(1, 9), (64, 64), (150, 70)]:
+        lower, right = floats(n, n, seed=1), floats(n, m, seed=2)
+        lower[np.triu_indices(n, 1)] = np.nan
+        right[-1] = np.inf
+        pair.offloads(floats(n, m), lower, right)
+    assert "tensor cores" in described(pair, floats(n, m), lower, right)
+
+
+def test_any_semiring_is_tiled(device):
+    pair = Pair(min_plus, device, exact=True)
+    for n, m, k in PRODUCT_SIZES:
+        args = floats(n, m), floats(n, k, seed=1), floats(k, m, seed=2)
+        pair.offloads(*args)
+    assert "shared memory" in described(pair, *args)
+
+
+def test_a_transposition_goes_through_shared_memory(device):
+    pair = Pair(transpose, device, exact=True)
+    for n, m in [(0, 3), (1, 1), (32, 32), (33, 31), (1, 200), (200, 1), (70, 101)]:
+        args = floats(m, n, seed=1), floats(n, m)
+        pair.offloads(*args)
+    assert "shared memory" in described(pair, *args)
+
+
+@pytest.mark.parametrize(("function", "axis"), [(row_sums, 0), (column_sums, 1)])
+def test_teams_share_a_reduction_at_any_shape(device, function, axis):
+    pair = Pair(function, device)
+    for shape in [(0, 4), (4, 0), (1, 1), (1, 5000), (5000, 1), (33, 129), (129, 33), (3, 700), (300, 300)]:
+        args = integers(-9, 9, shape[axis]), integers(-99, 99, *shape)
+        pair.offloads(*args)
+    assert "a team of threads" in described(pair, *args)
+
+
+def test_a_time_loop_around_short_loops_runs_in_one_block_and_around_long_ones_on_the_host(device):
+    pair = Pair(smooth, device)
+    for steps, n in [(0, 50), (3, 2), (3, 3), (515, 40), (2, 1500), (2, 8194), (2, 8195)]:
+        args = steps, integers(-9, 9, n, dtype=np.int8), np.zeros(n, np.int8)
+        pair.offloads(*args)
+    assert "a single block" in described(pair, *args)
+
+
+def test_a_narrow_maximum_is_shared_out_until_a_sum_overflows(device):
+    pair = Pair(largest_sums, device)
+    best, a = np.zeros(5, np.int32), integers(-1000, 1000, 5, 300, dtype=np.int32)
+    pair.offloads(best, a, a[::-1].copy())
+    assert "parallel reduction" in described(pair, best, a, a)
+    a[2, 100] = 2**31 - 1
+    assert pair.agrees(best, a, a).calls == {"numba": 1}
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not on PATH")
+@pytest.mark.parametrize(
+    ("architecture", "product"), [(75, "fma.rn.f64"), (80, "m8n8k4"), (89, "m8n8k4"), (120, "m16n8k4")]
+)
+def test_kernels_assemble_for_other_chips(architecture, product, tmp_path):
+    function = polyacc.jit(gemm, target="emulate")
+    function(2.0, 0.5, floats(9, 9), floats(9, 9, seed=1), floats(9, 9, seed=2))
+    (region,) = function.overloads[function.signatures[0]].metadata["polyacc"].regions
+    ptx = build(region.variants.scop, Target("cuda", False, architecture), 0, True, lambda stage: None).ptx
+    assert product in ptx
+    (tmp_path / "gemm.ptx").write_text(ptx)
+    subprocess.run(["ptxas", f"-arch=sm_{architecture}", "gemm.ptx", "-o", "gemm.cubin"], cwd=tmp_path, check=True)
