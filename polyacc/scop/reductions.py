@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -125,8 +126,14 @@ def _is_separable(reduction: Reduction, found: list[Reduction], body: Sequence[E
     running = {effect.result.value for effect in reduction.replaces if isinstance(effect, Load)}
     if running & uses([*without(body, [reduction]), *reduction.updates]):
         return False
+    if any(other is not reduction and set(other.replaces) & set(reduction.replaces) for other in found):
+        return False  # `if x > best: best = x; count += 1`, where the count is no mere companion of the best
+    if not all(itertools.starmap(_are_apart, itertools.combinations(reduction.updates, 2))):
+        return False
     alike = [other for other in found if other is reduction or other.op == reduction.op != "select"]
     own = {effect for other in alike for effect in other.replaces}
+    if any(_is_overtaken(other, body) for other in alike):
+        return False
     stored: set[str] = set()
     for access in accesses(body):
         if access in own:
@@ -134,6 +141,28 @@ def _is_separable(reduction: Reduction, found: list[Reduction], body: Sequence[E
         elif access.array in (stored if isinstance(access, Load) else {u.array for u in reduction.updates}):
             return False
     return True
+
+
+def _is_overtaken(reduction: Reduction, body: Sequence[Effect]) -> bool:
+    """Whether the cell may be written between its load and its store, which would then undo that write."""
+    load, update = reduction.replaces[0], reduction.updates[0]
+    if not isinstance(load, Load):
+        return False
+    between = accesses(body[body.index(load) : body.index(reduction.replaces[1])])
+    return any(isinstance(other, Store) and not _are_apart(other, update) for other in between)
+
+
+def _are_apart(first: Store, second: Store) -> bool:
+    """Whether they plainly write different cells, as the parts of a complex number are."""
+    pairs = zip(first.subscripts, second.subscripts, strict=False)
+    return first.array != second.array or any(a is not b and _origin(a) is _origin(b) for a, b in pairs)
+
+
+def _origin(subscript: Expr) -> Expr:
+    """The subscript without its constant term."""
+    if subscript.op == "add" and subscript.args[1].op == "const":
+        return subscript.args[0]
+    return const(0) if subscript.op == "const" else subscript
 
 
 def _arithmetic(load: Load, store: Store) -> Reduction | None:
