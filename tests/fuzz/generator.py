@@ -218,7 +218,11 @@ class _Writer:
             )()
         inner = scope.inside(Loop(i, n, margin))
         self.volumes.add(tuple(loop.size for loop in inner.loops))
-        with self.block(f"for {i} in range({bounds})"):
+        header = f"for {i} in range({bounds})"
+        if bounds == n and self.chance(0.08):
+            item, array = self.name("e"), self.array(float, (n,))
+            header, inner = f"for {i}, {item} in enumerate({array.name}[:{n}])", inner.knowing(float, item)
+        with self.block(header):
             yield inner
 
     def triangle(self, outer):
@@ -253,10 +257,14 @@ class _Writer:
             (7, self.store),
             (2, self.update_cell),
             (1, self.histogram),
+            (2, self.pair),
+            (1, self.row),
             (2 * (len(scope.loops) > 1), self.recurrence),
             (3 * self.has_room, self.branch),
             (4 * deeper, self.reduction),
             (deeper, self.carried),
+            (deeper, self.find),
+            (deeper, self.tangle),
             (2 * deeper, self.scratch),
             (deeper, self.slices),
         )(scope)
@@ -266,8 +274,32 @@ class _Writer:
         target = self.element(scope, kind, scope.loops, writes=True, plain=0.85)
         self.emit(f"{target} {self.one_of('=', '=', '=', '+=', '-=')} {value or self.term(scope, kind)}")
 
+    def pair(self, scope):
+        """Two cells of one array, which may be the same, both read before either is written."""
+        kind, loops = self.kind(), scope.loops[self.rng.randrange(len(scope.loops)) :]
+        array = self.array(kind, tuple(loop.size for loop in loops), writes=True)
+        a, b = (self.at(array, [self.subscript(scope, loop, array, 0.4) for loop in loops]) for _ in range(2))
+        forms = ("{a}, {b} = {b}, {a}", "{a}, {b} = {a} + {x}, {b} + 1", "{a} += {x}; {b} -= 1", "{a} = {x}; {b} = 1")
+        forms += ("if {x} > {a}: {a} = {x}; {b} = 1",)
+        self.emit(self.one_of(*forms).format(a=a, b=b, x=f"({self.term(scope, kind)})"))
+
+    def row(self, scope):
+        """A store through a view of a row or a column."""
+        if len(scope.loops) < 2:
+            return self.store(scope)
+        array, view = self.array(float, tuple(loop.size for loop in scope.loops), True, flat=False), self.name("u")
+        subscripts = [self.subscript(scope, loop, array, 0.8) for loop in scope.loops]
+        free = self.rng.randrange(len(subscripts))
+        subscript, subscripts[free] = subscripts[free], self.one_of(":", "::-1")
+        self.emit(f"{view} = {self.at(array, subscripts)}")
+        self.emit(f"{view}[{subscript}] {self.one_of('=', '+=')} {self.term(scope, float)}")
+
     def private(self, scope):
         kind, name = self.kind(), self.name("v")
+        if self.chance(0.25):  # the old value of an element that is then overwritten
+            cell = self.element(scope, float, scope.loops, writes=True, plain=0.9)
+            self.emit(f"{name} = {cell}", f"{cell} = {self.term(scope.knowing(float, name), float)}")
+            return scope.knowing(float, name)
         self.emit(f"{name} = {self.term(scope, kind)}")
         if self.chance(0.3):
             with self.block(f"if {self.condition(scope)}"):
@@ -385,7 +417,11 @@ class _Writer:
         def compare(inner):
             self.emit(f"{value} = {self.term(inner, kind)}")
             with self.block("if " + test.format(v=value, o=order, b=best)):
-                self.emit(f"{best}, {where} = {value}, {' + 7 * '.join(loop.index for loop in inner.loops)}")
+                self.emit(f"{best} = {value}")
+                if self.chance(0.25):
+                    self.update(inner, int, where, self.operation(int))
+                else:
+                    self.emit(f"{where} = {' + 7 * '.join(loop.index for loop in inner.loops)}")
 
         self.nest(scope, compare)
         self.keep(scope, int, where)
@@ -411,6 +447,38 @@ class _Writer:
                 self.store(inner, kind)
                 self.emit(f"{name} = {self.term(inner, kind)}")
         self.keep(scope, kind, name)
+
+    def find(self, scope):
+        """A loop that may end early, and its index after it."""
+        name = self.name("w")
+        self.emit(f"{name} = -1")
+        with self.loop(scope) as inner:
+            self.emit(f"{name} = {inner.loops[-1].index}")
+            self.jump(inner)
+            if self.chance(0.5):
+                self.store(inner)
+        if self.chance(0.3):
+            with self.block("else"):
+                self.emit(f"{name} += 2")
+        self.keep(scope, int, name)
+
+    def tangle(self, scope):
+        """Two scalars that look like reductions, and may see each other or be seen while they run."""
+        kind, a, b = self.kind(), self.name("s"), self.name("s")
+        self.emit(f"{a}, {b} = {kind(0)}, {self.leaf(scope, kind)}")
+
+        def contribute(inner):
+            seeing = inner.knowing(kind, a).knowing(kind, b) if self.chance(0.4) else inner
+            self.update(inner, kind, a, self.operation(kind))
+            self.weighted(
+                (4, lambda: self.update(seeing, kind, b, self.operation(kind))),
+                (1, lambda: self.emit(f"if {self.condition(seeing)}: {a}, {b} = {b}, {a}")),
+                (1, lambda: self.emit(f"if {self.condition(seeing)}: {a} = {kind(0)}")),
+                (1, lambda: self.store(seeing, kind)),
+            )()
+
+        self.nest(scope, contribute)
+        self.keep(scope, kind, f"({a} - {b})")
 
     def count(self, scope, counter):
         array = self.array(float, tuple(loop.size for loop in scope.loops), writes=True)
@@ -480,6 +548,24 @@ class _Writer:
             elif self.chance(0.3):
                 self.store(cells, kind, cell)
 
+    def whole_arrays(self, scope):
+        """A statement over two-dimensional slices, or a copy that a nest then reads."""
+        axes = (self.one_of(*SIZES), self.one_of(*SIZES))
+        source, target = self.array(float, axes, flat=False), self.array(float, axes, writes=True, flat=False)
+        if self.chance(0.5):
+            copy = replace(source, name=self.name("t"))
+            self.emit(f"{copy.name} = {self.one_of('{}.copy()', '{} * 2', 'np.ones_like({})').format(source.name)}")
+            with self.loop(scope, axes[0]) as rows, self.loop(rows, axes[1]) as cells:
+                i, j = (self.subscript(cells, loop, copy, 0.5) for loop in cells.loops)
+                self.emit(f"{source.name}[i, j] = {copy.name}[{i}, {j}] + {self.leaf(cells, float)}")
+            return
+
+        def view(array):
+            return self.at(array, [self.one_of(f"1:{n}", f":max({n} - 1, 0)") for n in axes])
+
+        other = self.one_of(self.leaf(scope, float), view(source), view(target))
+        self.emit(f"{view(target)} {self.one_of('=', '+=')} {view(source)} {self.one_of('+', '*')} {other}")
+
     def time_loop(self, scope):
         """Sweeps, each of which may read what the last one wrote."""
         time, counted = self.name("t"), self.chance(0.7)
@@ -488,6 +574,9 @@ class _Writer:
         with self.block(f"for {time} in range({self.one_of('3', 'd')})" if counted else f"while {time} < d"):
             for _ in range(self.one_of(1, 2, 1 + self.has_room)):
                 self.sweep(scope.knowing(int, time))
+            twins = [(a.name, b.name) for a in self.written for b in self.read if a is not b and a.may_alias(b)]
+            if twins and self.chance(0.3):
+                self.emit("{0}, {1} = {1}, {0}".format(*min(twins)))
             if not counted:
                 self.emit(f"{time} += 1")
 
@@ -506,6 +595,8 @@ class _Writer:
                 (2, self.time_loop),
                 (1, self.slices),
                 (1, self.carried),
+                (1, self.tangle),
+                (1, self.whole_arrays),
             )
             scope = part(scope) or scope
         if self.results:
