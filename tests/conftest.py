@@ -2,6 +2,8 @@ import pytest
 
 import polyacc
 
+pytest.register_assert_rewrite("compare")
+
 
 def pytest_collection_modifyitems(items):
     marked = [item for item in items if item.get_closest_marker("cuda")]

@@ -16,9 +16,9 @@ from ..pipeline import model
 from ..scop.interface import Variant
 from ..scop.model import Scop
 from ..scop.rejection import Rejection, Unsupported
-from .lowering.function import user_name
 from .lowering.region import Lowered, lower_region
 from .lowering.scalars import Code, is_phantom, is_plain
+from .lowering.variables import user_name
 from .pieces import Piece, Structure
 
 
@@ -49,6 +49,7 @@ class Finder:
 
     def __post_init__(self) -> None:
         self.structure = Structure(self.code.blocks, self.code.typemap)
+        self._refused_statements: list[Rejection] = []
         self._definitions: dict[str, list[Any]] = defaultdict(list)
         for block in self.code.blocks.values():
             for assignment in block.find_insts(ir.Assign):
@@ -57,6 +58,8 @@ class Finder:
     def run(self) -> None:
         self._search(frozenset(self.code.blocks), min(self.code.blocks), None)
         self.regions.sort(key=lambda found: found.lowered.source.line)
+        if not self.regions and not self.rejections:  # beside loops, these are only set-up that nobody asks about
+            self.rejections = self._refused_statements
 
     def _search(self, within: frozenset[int], first: int, explained: int | None) -> None:
         """Look among the blocks `within`. The loop with the header `explained` already has its rejection."""
@@ -99,6 +102,8 @@ class Finder:
         loops = self.structure.loops(piece)
         if (loops and loops[0] != explained) or rejection.bug:
             self.rejections.append(rejection.about(self._line(piece)))
+        elif not loops:
+            self._refused_statements.append(rejection.about(self._line(piece)))
         if len(piece.blocks) > 1:
             self._search(piece.blocks, piece.entry, loops[0] if loops else None)
 
@@ -180,15 +185,17 @@ class Finder:
             seen.add(current)
             origins |= {current} & set(inputs)
             for statement in (s for s in statements if isinstance(s, ir.Assign) and s.target.name == current):
-                lines.append(statement.loc.line)
+                lines += [statement.loc.line] if _is_own(statement) else []
                 if isinstance(statement.value, ir.Var):
                     todo.append(statement.value.name)
                 elif _op(statement) == "inplace_binop":
                     todo.append(statement.value.lhs.name)
                 else:
-                    raise Unsupported(f"`{user_name(name) or 'a value'}` is made here and used afterwards", lines[-1])
+                    raise Unsupported(
+                        f"`{user_name(name) or 'a value'}` is made here and used afterwards", statement.loc.line
+                    )
         if len(origins) != 1:
-            raise Unsupported(f"`{user_name(name)}` is not always the same array", lines[0])
+            raise Unsupported(f"`{user_name(name)}` is not always the same array", lines[0] if lines else 0)
         return origins.pop()
 
 

@@ -9,7 +9,8 @@ from typing import Any
 from numba.core import analysis, ir, ir_utils, types
 
 from ..scop.flow import Flow
-from .lowering.function import raising_blocks, user_name
+from .lowering.function import is_in_try, raising_blocks
+from .lowering.variables import user_name
 
 
 @dataclass(frozen=True)
@@ -59,24 +60,53 @@ def control_flow(blocks: dict[int, Any]) -> Flow[int]:
 def split_statements(blocks: dict[int, Any], typemap: Any) -> dict[int, Any]:
     """A copy of the blocks, cut wherever no intermediate value of an expression is pending."""
     split = merge_blocks({label: block.copy() for label, block in blocks.items()})
-    live = liveness(split)
+    for label, block in split.items():
+        _name_outcome(block, label, typemap)
+    live, loops = liveness(split), control_flow(split).loops
     for label in list(split):
         block = split[label]
+        if is_in_try(block) or any(block.find_exprs("iternext")):
+            continue
         pending = set().union(*(live[target] for target in block.terminator.get_targets()))
-        is_header = any(block.find_exprs("iternext"))
-        for position in range(len(block.body) - 1, 0, -1):
+        # The header of a `while` is left empty, so that its first statement is inside the loop like the others.
+        for position in reversed(range(label not in loops, len(block.body))):
             statement = block.body[position]
             used = [variable.name for variable in statement.list_vars()]
             if isinstance(statement, ir.Assign):
                 used.remove(statement.target.name)
                 pending.discard(statement.target.name)
             pending.update(used)
-            if not is_header and not any(_is_intermediate(name, typemap) for name in pending):
+            if not any(_is_intermediate(name, typemap) for name in pending):
                 rest = ir.Block(block.scope, statement.loc)
                 rest.body, block.body = block.body[position:], block.body[:position]
                 block.append(ir.Jump(following := new_label(split), statement.loc))
                 split[following] = rest
     return split
+
+
+def _name_outcome(block: Any, label: int, typemap: Any) -> None:
+    """Make a statement of a value that is computed from arrays only to be returned or tested.
+
+    return np.sum(a)   ->   result = np.sum(a); return result
+    """
+    end = block.terminator
+    if is_in_try(block) or not isinstance(end, ir.Return | ir.Branch):
+        return
+    outcome = end.value if isinstance(end, ir.Return) else end.cond
+    given = (
+        typemap[variable.name]
+        for expr in block.find_exprs()
+        if expr.op in ("call", "binop", "arrayexpr")
+        for variable in expr.list_vars()
+    )
+    if any(isinstance(getattr(kind, "this", kind), types.Array) for kind in given):
+        named = ir.Var(block.scope, f"result.polyacc.{label}", end.loc)
+        typemap[named.name] = typemap[outcome.name]
+        if isinstance(end, ir.Return):
+            end = ir.Return(named, end.loc)
+        else:
+            end = ir.Branch(named, end.truebr, end.falsebr, end.loc)
+        block.body[-1:] = [ir.Assign(outcome, named, end.loc), end]
 
 
 def _is_intermediate(name: str, typemap: Any) -> bool:
@@ -89,7 +119,7 @@ def merge_blocks(blocks: dict[int, Any]) -> dict[int, Any]:
     merged = {label: blocks[label] for label in flow.order}
     for label in flow.order:
         while label in merged and isinstance(end := merged[label].terminator, ir.Jump):
-            if len(flow.predecessors[end.target]) > 1:
+            if len(flow.predecessors[end.target]) > 1 or is_in_try(merged[end.target]):
                 break
             merged[label].body[-1:] = merged.pop(end.target).body
     numbers = {label: k for k, label in enumerate(merged)}

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numba.core import cgutils, ir, types
+from numba.core import ir, types
 from numba.core.typing.npydecl import NumpyRulesInplaceArrayOperator
 
+from ...scop.rejection import Unsupported
 from .iteration import Typed
 from .markers import Int
-from .scalars import ScalarLowering
-from .values import TEMPORARY, Elements, Lazy, View, broadcast_shape, broadcast_to, constant
+from .scalars import ScalarLowering, is_plain
+from .values import Axis, Elements, Flat, Lazy, Listed, View, broadcast_shape, broadcast_to, constant
+from .variables import describe
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,22 @@ class Call:
     def expect(self, count: int, *optional: str) -> None:
         """Refuse other arguments than `count` positional ones and the `optional` ones, which the types cover."""
         if not count <= len(self.args) <= count + len(optional) or not set(self.keywords) <= set(optional):
-            raise self.scalars.markers.unsupported(f"`{self.name}` with these arguments is not offloaded")
+            raise self.refusal()
+
+    def refusal(self) -> Unsupported:
+        return self.scalars.markers.unsupported(f"`{self.name}` with these arguments is not offloaded")
+
+    def optional(self, position: int, name: str) -> Typed | None:
+        given = self.args[position] if position < len(self.args) else self.keywords.get(name)
+        return given if given and given[1] != types.none else None
 
     def elements(self, position: int) -> Elements:
         return as_elements(self.scalars, self.args[position])
+
+    def vector(self, position: int) -> Elements:
+        if len((array := self.elements(position)).shape) != 1:
+            raise self.refusal()
+        return array
 
 
 def as_elements(scalars: ScalarLowering, operand: Typed) -> Elements:
@@ -44,8 +57,38 @@ def as_elements(scalars: ScalarLowering, operand: Typed) -> Elements:
     if isinstance(value, Elements):
         return value
     if not isinstance(type, types.Number | types.Boolean):
-        raise scalars.markers.unsupported(f"a value of type {type} is used as an array")
+        raise scalars.markers.unsupported(f"{describe(type)} is used as an array")
     return constant(scalars.markers, types.unliteral(type), value)
+
+
+def listed(scalars: ScalarLowering, operand: Typed) -> Listed:
+    value, type = operand
+    if isinstance(value, Listed):
+        return value
+    kinds = set(map(types.unliteral, type)) if isinstance(type, types.BaseTuple) and is_plain(type) else set()
+    if len(kinds) != 1:
+        raise scalars.markers.unsupported(f"{describe(type)} is used as a sequence of numbers")
+    (dtype,) = kinds
+    return Listed(scalars.markers, dtype, [scalars.cast(item, dtype) for item in scalars.unpack(operand)])
+
+
+def attribute(scalars: ScalarLowering, array: Elements, name: str, type: Any) -> Any:
+    match name:
+        case "shape":
+            return scalars.pack([(extent.value, types.intp) for extent in array.shape], type)
+        case "size":
+            return array.size.value
+        case "ndim":
+            return scalars.markers.int(len(array.shape)).value
+        case "T":
+            return array.view().transposed()
+        case "flat" if array.shape:
+            return Flat(array.view())
+        case "real" | "imag" if isinstance(array.dtype, types.Complex):
+            return replace(array.view(), part=int(name == "imag"))
+        case "real":
+            return array
+    raise scalars.markers.unsupported(f"the attribute `{name}` of an array is not offloaded")
 
 
 def elementwise(
@@ -57,7 +100,7 @@ def elementwise(
     def element(position: Sequence[Int]) -> Any:
         return scalars.cast(function(*((each.read(position), each.dtype) for each in stretched)), dtype)
 
-    return Lazy(scalars.markers, dtype, shape, element, operands)
+    return Lazy(scalars.markers, dtype, shape, element, operands, pointwise=True)
 
 
 def expression(scalars: ScalarLowering, expr: Any) -> Lazy:
@@ -80,30 +123,28 @@ def expression(scalars: ScalarLowering, expr: Any) -> Lazy:
 
 
 def update(scalars: ScalarLowering, op: Any, target: Typed, source: Typed) -> View:
-    """`target += source` and the like. numba goes element by element, even if the two overlap."""
-    view: View = target[0].view()
-    operand = as_elements(scalars, source)
-    if isinstance(operand, Lazy):
-        scalars.markers.distinct.update(frozenset([view.name, other]) for other in operand.sources)
-        operand = operand.view() if view.name in operand.sources else operand
-    operand = broadcast_to(operand, view.shape)
-    ufunc = getattr(np, NumpyRulesInplaceArrayOperator._op_map[op])
-    signature = view.dtype(view.dtype, operand.dtype)
-    layouts = [getattr(type, "layout", None) for _, type in (target, source)]
-    with scalars.markers.nest(view.shape, "F" if layouts.count("F") > layouts.count("C") else "C") as position:
-        view.write(position, scalars.ufunc(ufunc, signature, [view.read(position), operand.read(position)]))
-    return view
+    """`target += source` and the like."""
+    target = target[0].view(), target[1]
+    return apply_into(scalars, getattr(np, NumpyRulesInplaceArrayOperator._op_map[op]), [target, source], target[0])
+
+
+def apply_into(scalars: ScalarLowering, ufunc: np.ufunc, args: Sequence[Typed], out: View) -> View:
+    """`ufunc(*args, out)`. numba goes element by element, even where an argument overlaps `out`."""
+    given = [as_elements(scalars, arg) for arg in args]
+    operands = [broadcast_to(out.apart_from(each) if isinstance(each, Lazy) else each, out.shape) for each in given]
+    signature = out.dtype(*(operand.dtype for operand in operands))
+    layouts = [getattr(type, "layout", None) for _, type in args]
+    with scalars.markers.nest(out.shape, "F" if layouts.count("F") > layouts.count("C") else "C") as position:
+        out.write(position, scalars.ufunc(ufunc, signature, [operand.read(position) for operand in operands]))
+    return out
 
 
 def _shape(call: Call) -> Sequence[Int]:
-    value, type = call.args[0]
     if call.name.endswith("_like"):
         return call.elements(0).shape
     scalars = call.scalars
-    if isinstance(type, types.BaseTuple):
-        shape = [scalars.as_int(scalars.builder.extract_value(value, k), item) for k, item in enumerate(type)]
-    else:
-        shape = [scalars.as_int(value, type)]
+    given = scalars.unpack(call.args[0]) if isinstance(call.args[0][1], types.BaseTuple) else call.args[:1]
+    shape = [scalars.as_int(*extent) for extent in given]
     for extent in shape:
         scalars.markers.trap_if(extent < 0)
     return shape
@@ -111,7 +152,7 @@ def _shape(call: Call) -> Sequence[Int]:
 
 def _empty(call: Call) -> Elements:
     call.expect(1, "dtype")
-    return View.allocate(call.scalars.markers, call.target, call.result.dtype, _shape(call))
+    return View.allocate(call.scalars.markers, call.target, call.result.dtype, _shape(call), call.result.layout)
 
 
 def _filled(call: Call) -> Elements:
@@ -119,17 +160,31 @@ def _filled(call: Call) -> Elements:
     call.expect(1 + given, "dtype")
     scalars, dtype = call.scalars, call.result.dtype
     value = call.args[1] if given else (scalars.markers.int(int(call.name.startswith("ones"))).value, types.int64)
+    if not is_plain(value[1]):
+        raise call.refusal()
     return constant(scalars.markers, dtype, scalars.cast(value, dtype), _shape(call))
 
 
 def _arange(call: Call) -> Elements:
-    call.expect(len(call.args) if len(call.args) < 3 and call.result.dtype == types.int64 else -1)
-    if not all(isinstance(type, types.Integer) for _, type in call.args):
-        call.expect(-1)
+    whole = call.result.dtype == types.int64 and all(isinstance(type, types.Integer) for _, type in call.args)
+    if not whole or len(call.args) > 2 or call.keywords:
+        raise call.refusal()
     *given, stop = (call.scalars.as_int(*arg) for arg in call.args)
     start = given[0] if given else call.scalars.markers.int(0)
     length = (stop >= start).usually("a range ends before it starts").choose(stop - start, 0)
     return Lazy(call.scalars.markers, types.int64, [length], lambda position: (start + position[0]).value)
+
+
+def _array(call: Call) -> Elements:
+    """Of a tuple or a list of numbers. Each is stored by itself, so that no subscript selects among them."""
+    call.expect(1, "dtype")
+    scalars, dtype, items = call.scalars, call.result.dtype, listed(call.scalars, call.args[0])
+    if call.result.ndim != 1:
+        raise call.refusal()
+    array = View.allocate(scalars.markers, call.target, dtype, [scalars.markers.int(len(items.values))])
+    for k, item in enumerate(items.values):
+        array.write([scalars.markers.int(k)], scalars.convert(item, items.dtype, dtype))
+    return array
 
 
 def _copy(call: Call) -> Elements:
@@ -157,107 +212,90 @@ def _where(call: Call) -> Elements:
     return elementwise(scalars, dtype, [call.elements(k) for k in range(3)], choose)
 
 
-def _fold(scalars: ScalarLowering, op: Any, type: Any, initial: int, array: Elements, order: str = "C") -> Any:
-    builder = scalars.builder
-    running = cgutils.alloca_once_value(builder, scalars.convert(scalars.markers.int(initial).value, types.int64, type))
-    with scalars.markers.nest(array.shape, order) as position:
-        item = scalars.convert(array.read(position), array.dtype, type)
-        builder.store(scalars.cast(scalars.apply(op, [(builder.load(running), type), (item, type)]), type), running)
-    return builder.load(running)
+def _clip(call: Call) -> Elements:
+    call.expect(3)
+    scalars, bounds = call.scalars, list(zip((max, min), call.args[1:], strict=True))
+    if not all(isinstance(type, types.Number) or type == types.none for _, (_, type) in bounds) or not any(
+        is_plain(type) for _, (_, type) in bounds
+    ):
+        raise call.refusal()
+
+    def clip(item: Typed) -> Typed:
+        for limit, bound in bounds:
+            item = scalars.apply(limit, [item, bound]) if is_plain(bound[1]) else item
+        return item
+
+    return elementwise(scalars, call.result.dtype, [call.elements(0)], clip)
 
 
-def _memory_order(call: Call) -> str:
-    """numba sums and multiplies in the order of the addresses."""
-    array, layout = call.elements(0), call.args[0][1].layout
-    known = layout != "A" or not isinstance(array, View) or array.is_row_major
-    if not known and call.scalars.markers.exact and not isinstance(call.result, types.Integer | types.Boolean):
-        raise call.scalars.markers.unsupported(
-            f"the order of this `{call.name}` depends on strides, and `exact` is set"
-        )
-    return str(layout)
+def _outer(call: Call) -> Elements:
+    call.expect(2)
+    scalars, dtype, sides = call.scalars, call.result.dtype, [call.vector(0), call.vector(1)]
+
+    def element(position: Sequence[Int]) -> Any:
+        factors = [(side.read([k]), side.dtype) for side, k in zip(sides, position, strict=True)]
+        return scalars.cast(scalars.apply(np.multiply, factors), dtype)
+
+    return Lazy(scalars.markers, dtype, [side.shape[0] for side in sides], element, sides)
 
 
-def _accumulate(call: Call) -> Any:
-    call.expect(1)
-    op, initial = {
-        "sum": (operator.add, 0),
-        "prod": (operator.mul, 1),
-        "any": (operator.or_, 0),
-        "all": (operator.and_, 1),
-    }[call.name]
-    return _fold(call.scalars, op, call.result, initial, call.elements(0), _memory_order(call))
-
-
-def _mean(call: Call) -> Any:
-    call.expect(1)
-    scalars, array = call.scalars, call.elements(0)
-    scalars.markers.trap_if(array.size.equals(0))
-    total = _fold(scalars, operator.add, call.result, 0, array, _memory_order(call))
-    return scalars.cast(
-        scalars.apply(operator.truediv, [(total, call.result), (array.size.value, types.int64)]), call.result
+def _roll(call: Call) -> Elements:
+    call.expect(2)
+    if not isinstance(call.args[1][1], types.Integer):
+        raise call.refusal()
+    array, shift = call.vector(0), call.scalars.as_int(*call.args[1])
+    return Lazy(
+        array.markers, array.dtype, array.shape, lambda at: array.read([(at[0] - shift) % array.shape[0]]), [array]
     )
 
 
-def _extreme(call: Call) -> Any:
-    """The first NaN wins, and otherwise the first of the least or greatest."""
+def _component(call: Call) -> Any:
     call.expect(1)
-    scalars, array = call.scalars, call.elements(0)
-    markers, builder, dtype = scalars.markers, scalars.builder, array.dtype
-    if isinstance(dtype, types.Complex):
-        call.expect(-1)
-    for extent in array.shape:
-        markers.trap_if(extent <= 0)
-    zero = markers.int(0)
-    best = cgutils.alloca_once_value(builder, array.read([zero] * len(array.shape)))
-    place = markers.counter(zero)
-    with markers.nest(array.shape) as position:
-        item, current = array.read(position), builder.load(best)
-        better, _ = scalars.apply(operator.lt if "min" in call.name else operator.gt, [(item, dtype), (current, dtype)])
-        if isinstance(dtype, types.Float):
-            first_nan = builder.and_(
-                builder.fcmp_unordered("uno", item, item), builder.fcmp_ordered("ord", current, current)
-            )
-            better = builder.or_(better, first_nan)
-        flat = zero
-        for extent, offset in zip(array.shape, position, strict=True):
-            flat = flat * extent + offset
-        builder.store(builder.select(better, item, current), best)
-        builder.store(builder.select(better, flat.value, builder.load(place)), place)
-    return builder.load(place if call.name.startswith("arg") else best)
+    return attribute(call.scalars, call.elements(0), call.name, call.result)
 
 
-def _dot(call: Call) -> Any:
-    """With at least one vector. A product of two matrices is left to the BLAS that numba calls."""
-    call.expect(2)
-    scalars, left, right = call.scalars, call.elements(0), call.elements(1)
-    if len(left.shape) + len(right.shape) > 3:
-        raise scalars.markers.unsupported("numba hands a product of two matrices to BLAS")
-    scalars.markers.trap_if(~left.shape[-1].equals(right.shape[0]))
-    if len(left.shape) < len(right.shape):
-        left, right = right.view().transposed(), left
+def _ravel(call: Call) -> Elements:
+    """Of a vector. numba copies unless the type says that it is contiguous."""
+    call.expect(1)
+    array = call.vector(0)
+    return array if call.name == "ravel" and call.args[0][1].layout == "C" else _copy(call)
 
-    def entry(outer: Sequence[Int]) -> Any:
-        def term(k: Sequence[Int]) -> Any:
-            return scalars.apply(operator.mul, [(left.read([*outer, *k]), left.dtype), (right.read(k), right.dtype)])[0]
 
-        return _fold(scalars, operator.add, left.dtype, 0, Lazy(scalars.markers, left.dtype, right.shape, term))
-
-    if len(left.shape) == 1:
-        return entry([])
-    return Lazy(scalars.markers, left.dtype, left.shape[:1], entry, [left, right]).view(call.target or TEMPORARY)
+def _reshape(call: Call) -> Elements:
+    """Of a vector, to a shape with at most one constant -1."""
+    scalars, array = call.scalars, call.vector(0).view()
+    markers, (axis,) = scalars.markers, array.axes
+    given = scalars.unpack(call.args[1]) if isinstance(call.args[1][1], types.BaseTuple) else call.args[1:]
+    shape = [scalars.as_int(*extent) for extent in given]
+    known = markers.int(1)
+    for extent in shape:
+        known *= 1 if extent.constant == -1 else extent
+    if call.keywords or sum(extent.constant == -1 for extent in shape) > 1:
+        raise call.refusal()
+    markers.trap_if(known <= 0)
+    rest = axis.extent if known.constant == 1 else axis.extent // known
+    axes: list[Axis] = []
+    size = markers.int(1)
+    for extent in (rest if extent.constant == -1 else extent for extent in reversed(shape)):
+        markers.trap_if(extent < 0)
+        axes, size = [Axis(extent, axis.of, axis.step * size), *axes], size * extent
+    markers.trap_if(~size.equals(axis.extent))
+    return replace(array, axes=tuple(axes))
 
 
 FUNCTIONS: dict[str, Callable[[Call], Any]] = {
     **dict.fromkeys(("empty", "empty_like"), _empty),
     **dict.fromkeys(("zeros", "zeros_like", "ones", "ones_like", "full", "full_like"), _filled),
-    **dict.fromkeys(("sum", "prod", "any", "all"), _accumulate),
-    **dict.fromkeys(("min", "amin", "max", "amax", "argmin", "argmax"), _extreme),
     **dict.fromkeys(("copy", "astype"), _copy),
+    **dict.fromkeys(("ravel", "flatten"), _ravel),
+    **dict.fromkeys(("real", "imag"), _component),
     "arange": _arange,
-    "dot": _dot,
+    "array": _array,
+    "clip": _clip,
     "fill": _fill,
-    "mean": _mean,
+    "outer": _outer,
+    "reshape": _reshape,
+    "roll": _roll,
     "transpose": _transpose,
     "where": _where,
 }
-"""The allow-list, by the name of the NumPy function or the array method."""

@@ -1,4 +1,4 @@
-"""Everything that a `for` can run over, as a counter with step one and a function of it."""
+"""Everything that a `for` can run over, as counters with step one and a function of them."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 
 from numba.core import types
 
-from .markers import Int, Markers
-from .values import View
+from .markers import Int
+from .values import Listed, View, flat_position
 
 Typed = tuple[Any, Any]
 """A value and its numba type. A tuple that is built here is a Python tuple of its items' values."""
@@ -20,6 +20,21 @@ class Counted:
     start: Int
     stop: Int
     item: Callable[[Int], Typed]
+
+
+@dataclass(frozen=True)
+class Nest:
+    """All the positions in a shape, which one `for` of the user's visits as a nest of loops."""
+
+    shape: Sequence[Int]
+    item: Callable[[Sequence[Int]], Typed]
+
+
+Iterable = Counted | Nest
+
+
+def as_tuple(position: Sequence[Int]) -> Typed:
+    return together([(offset.value, types.intp) for offset in position])
 
 
 def over_range(start: Int, stop: Int, step: Int, type: Any) -> Counted:
@@ -48,21 +63,18 @@ def over_array(array: View, type: Any) -> Counted:
     return Counted(array.markers.int(0), array.shape[0], item)
 
 
-def over_items(markers: Markers, items: Sequence[Any], type: Any) -> Counted:
-    def item(counter: Int) -> Typed:
-        chosen = items[-1]
-        for k, other in enumerate(items[:-1]):
-            chosen = markers.builder.select(counter.equals(k).value, other, chosen)
-        return chosen, type
-
-    return Counted(markers.int(0), markers.int(len(items)), item)
+def over_items(items: Listed) -> Counted:
+    markers = items.markers
+    return Counted(markers.int(0), markers.int(len(items.values)), lambda counter: (items.pick(counter), items.dtype))
 
 
-def enumerated(inner: Counted, first: Int) -> Counted:
-    def item(counter: Int) -> Typed:
-        return _together([((first + (counter - inner.start)).value, types.intp), inner.item(counter)])
+def enumerated(inner: Iterable, first: Int) -> Iterable:
+    def numbered(count: Int, item: Typed) -> Typed:
+        return together([((first + count).value, types.intp), item])
 
-    return Counted(inner.start, inner.stop, item)
+    if isinstance(inner, Nest):
+        return Nest(inner.shape, lambda position: numbered(flat_position(position, inner.shape), inner.item(position)))
+    return Counted(inner.start, inner.stop, lambda counter: numbered(counter - inner.start, inner.item(counter)))
 
 
 def zipped(parts: Sequence[Counted]) -> Counted:
@@ -71,8 +83,8 @@ def zipped(parts: Sequence[Counted]) -> Counted:
         length = part.stop - part.start
         shortest = (length < shortest).choose(length, shortest)
     zero = shortest.markers.int(0)
-    return Counted(zero, shortest, lambda counter: _together([part.item(part.start + counter) for part in parts]))
+    return Counted(zero, shortest, lambda counter: together([part.item(part.start + counter) for part in parts]))
 
 
-def _together(items: Sequence[Typed]) -> Typed:
+def together(items: Sequence[Typed]) -> Typed:
     return tuple(value for value, _ in items), types.Tuple([type for _, type in items])

@@ -47,6 +47,9 @@ class Int:
     def __floordiv__(self, other: Int | int) -> Int:
         return Int(self.markers, self.markers.call("floordiv", I64, self.value, self.markers.int(other).value))
 
+    def __mod__(self, other: Int | int) -> Int:
+        return Int(self.markers, self.markers.call("floormod", I64, self.value, self.markers.int(other).value))
+
     def __and__(self, other: Int) -> Int:
         return self._apply(other, operator.and_, "and_")
 
@@ -171,14 +174,15 @@ class Markers:
         parts = [self.call("load", part, name, *position, I64(k)) for k, part in enumerate(data.elements)]
         return cgutils.make_anonymous_struct(self.builder, parts)
 
-    def store(self, storage: Storage, subscripts: Sequence[Int], value: Any) -> None:
+    def store(self, storage: Storage, subscripts: Sequence[Int], value: Any, part: Any = None) -> None:
+        """With a `part`, only the real (0) or the imaginary (1) part of a complex `value` is stored."""
         self.writes[storage.buffer.name] += 1
         name, position = self.note(storage.buffer.name), [subscript.value for subscript in subscripts]
         if storage.buffer.parts == 1:
             data = self.context.data_model_manager[storage.dtype].as_data(self.builder, value)
             self.call("store", VOID, name, data, *position)
         else:
-            for k in range(storage.buffer.parts):
+            for k in range(storage.buffer.parts) if part is None else [part]:
                 self.call("store", VOID, name, self.builder.extract_value(value, k), *position, I64(k))
 
     def counter(self, start: Int) -> Any:

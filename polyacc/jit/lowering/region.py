@@ -11,10 +11,11 @@ from llvmlite import ir
 from numba.core import types
 
 from ...scop.interface import Buffer, Interface, Scalar, Source
-from .function import FunctionLowering, user_name
+from .function import FunctionLowering
 from .markers import I64, VOID, Markers, is_number
 from .scalars import Code, is_plain
 from .values import View
+from .variables import user_name
 
 _NAME = "region"
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numba.core import ir, lowering, types
+from numba.core import cgutils, ir, lowering, types
 from numba.core.imputils import force_error_model
 from numba.np import npyimpl
 
@@ -54,8 +54,6 @@ class ScalarLowering(lowering.Lower):
         self.fndesc = SimpleNamespace(typemap=ChainMap({}, code.typemap), calltypes=code.calltypes)
         self.loc = ir.unknown_loc
         self.flags = None
-        self.bound: dict[str, Any] = {}
-        """The variables that are not in memory: constants, and all that is not plain."""
 
     def incref(self, type: Any, value: Any) -> None:
         pass
@@ -70,12 +68,24 @@ class ScalarLowering(lowering.Lower):
 
     def convert(self, value: Any, source: Any, target: Any) -> Any:
         """numba's cast, extended to the values that exist only while lowering."""
+        if isinstance(target, types.Optional):
+            raise self.markers.unsupported("a value may be None, and kernels work on numbers and arrays of numbers")
         if isinstance(value, tuple):
-            items = [self.convert(*item) for item in zip(value, source, target, strict=True)]
-            return self.context.make_tuple(self.builder, target, items) if is_plain(target) else tuple(items)
-        return (
-            self.context.cast(self.builder, value, source, target) if is_plain(source) and source != target else value
-        )
+            converted = self.pack(self.unpack((value, source)), target)
+            return value if isinstance(converted, tuple) and source == target else converted
+        if is_plain(source) and source != target:
+            return self.context.cast(self.builder, value, source, target)
+        return value
+
+    def unpack(self, operand: Typed) -> list[Typed]:
+        """The items of a tuple."""
+        value, type = operand
+        items = value if isinstance(value, tuple) else cgutils.unpack_tuple(self.builder, value, len(type))
+        return list(zip(items, type, strict=True))
+
+    def pack(self, items: Sequence[Typed], type: Any) -> Any:
+        values = tuple(self.cast(item, kind) for item, kind in zip(items, type, strict=True))
+        return self.context.make_tuple(self.builder, type, values) if is_plain(type) else values
 
     def cast(self, operand: Typed, target: Any) -> Any:
         return self.convert(operand[0], operand[1], target)
@@ -105,6 +115,10 @@ class ScalarLowering(lowering.Lower):
         exponent = operands[-1][1]
         if op is operator.pow and isinstance(exponent, types.IntegerLiteral) and 0 <= exponent.literal_value <= 0x10000:
             base, power = signature.args
+            if isinstance(base, types.Complex) and exponent.literal_value == 2:
+                return self.cast(
+                    self.apply(operator.mul, [(self.cast(operands[0], base), base)] * 2), signature.return_type
+                )
             if isinstance(base, types.Integer | types.Float) and isinstance(power, types.Integer):
                 value = self.convert(self.cast(operands[0], base), base, signature.return_type)
                 return self._power(value, exponent.literal_value, signature.return_type)
@@ -127,6 +141,9 @@ class ScalarLowering(lowering.Lower):
         with force_error_model(self.context, "numpy"):
             if (value := self._whole(function, signature, operands)) is not None:
                 return value, signature.return_type
+            if isinstance(signature.args[-1], types.StarArgTuple | types.StarArgUniTuple):
+                fixed, rest = len(signature.args) - 1, signature.args[-1]
+                operands = [*operands[:fixed], (self.pack(operands[fixed:], rest), rest)]
             args = [self.cast(operand, wanted) for operand, wanted in zip(operands, signature.args, strict=True)]
             if isinstance(function, np.ufunc):
                 return self.ufunc(function, signature, args), signature.return_type

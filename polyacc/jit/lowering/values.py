@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from numba.core import cgutils
+
 from .markers import Int, Markers, Storage
 
 TEMPORARY = "temporary"
@@ -18,9 +20,15 @@ class Slice:
     stop: Int | None
     step: Int | None
 
+    @property
+    def is_whole(self) -> bool:
+        return self.start is self.stop is self.step is None
+
     def clip(self, extent: Int, name: str) -> tuple[Int, Int, Int]:
         """The first position, the step and the number of positions, on an axis of `name`."""
         markers = extent.markers
+        if self.is_whole:
+            return markers.int(0), markers.int(1), extent
         step = self.step or markers.int(1)
         markers.trap_if(step.equals(0))
         forwards = (step > 0).usually(f"a slice of `{name}` runs backwards")
@@ -58,6 +66,10 @@ class Elements(ABC):
         """The names of the arrays that reading an element touches."""
 
     @abstractmethod
+    def crossings(self, target: View) -> frozenset[str]:
+        """The sources that, were they the array of `target`, one position could read where another writes."""
+
+    @abstractmethod
     def read(self, position: Sequence[Int]) -> Any: ...
 
     @abstractmethod
@@ -71,8 +83,8 @@ class Elements(ABC):
             size *= extent
         return size
 
-    def copy(self, name: str) -> View:
-        copy = View.allocate(self.markers, name, self.dtype, self.shape)
+    def copy(self, name: str, layout: str = "C") -> View:
+        copy = View.allocate(self.markers, name, self.dtype, self.shape, layout)
         copy.assign(self)
         return copy
 
@@ -83,6 +95,8 @@ class Axis:
     of: int | None
     """The axis of the storage that this one moves along. One that `None` inserted has none."""
     step: Int
+    whole: bool = False
+    """Whether it is known to be all of that axis, forwards."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,14 +105,18 @@ class View(Elements):
     storage: Storage
     origin: tuple[Int, ...]
     axes: tuple[Axis, ...]
+    part: int | None = None
+    """0 for the real parts of complex elements, and 1 for the imaginary ones."""
 
     @staticmethod
     def whole(markers: Markers, storage: Storage, shape: Sequence[Int]) -> View:
-        axes = tuple(Axis(extent, k, markers.int(1)) for k, extent in enumerate(shape))
+        axes = tuple(Axis(extent, k, markers.int(1), whole=True) for k, extent in enumerate(shape))
         return View(markers, storage, (markers.int(0),) * len(shape), axes)
 
     @staticmethod
-    def allocate(markers: Markers, name: str, dtype: Any, shape: Sequence[Int]) -> View:
+    def allocate(markers: Markers, name: str, dtype: Any, shape: Sequence[Int], layout: str = "C") -> View:
+        if layout == "F":
+            return View.allocate(markers, name, dtype, shape[::-1]).transposed()
         return View.whole(markers, markers.allocate(name, dtype, shape), shape)
 
     @property
@@ -107,7 +125,7 @@ class View(Elements):
 
     @property
     def dtype(self) -> Any:
-        return self.storage.dtype
+        return self.storage.dtype if self.part is None else self.storage.dtype.underlying_float
 
     @property
     def shape(self) -> tuple[Int, ...]:
@@ -116,6 +134,14 @@ class View(Elements):
     @property
     def sources(self) -> frozenset[str]:
         return frozenset([self.name])
+
+    def crossings(self, target: View) -> frozenset[str]:
+        """Two views that run over the same whole axes are either the same or disjoint."""
+        aligned = len(self.axes) == len(target.axes) and all(
+            mine.whole and theirs.whole and mine.of == theirs.of
+            for mine, theirs in zip(self.axes, target.axes, strict=True)
+        )
+        return frozenset() if aligned else self.sources
 
     @property
     def is_row_major(self) -> bool:
@@ -139,10 +165,13 @@ class View(Elements):
         return tuple(origin)
 
     def read(self, position: Sequence[Int]) -> Any:
-        return self.markers.load(self.storage, self._moved(self.axes, position))
+        value = self.markers.load(self.storage, self._moved(self.axes, position))
+        return value if self.part is None else self.markers.builder.extract_value(value, self.part)
 
     def write(self, position: Sequence[Int], value: Any) -> None:
-        self.markers.store(self.storage, self._moved(self.axes, position), value)
+        if self.part is not None:
+            value = cgutils.make_anonymous_struct(self.markers.builder, [value, value])
+        self.markers.store(self.storage, self._moved(self.axes, position), value, self.part)
 
     def row(self, position: Int) -> View:
         """`self[position]`, for a position that is known to be in range."""
@@ -160,8 +189,9 @@ class View(Elements):
             else:
                 moved.append(axis := remaining.pop(0))
                 if isinstance(item, Slice):
-                    item, step, extent = item.clip(axis.extent, self.name)
-                    axes.append(Axis(extent, axis.of, axis.step * step))
+                    start, step, extent = item.clip(axis.extent, self.name)
+                    axes.append(axis if item.is_whole else Axis(extent, axis.of, axis.step * step))
+                    item = start
                 else:
                     item = (
                         (item >= 0)
@@ -173,19 +203,27 @@ class View(Elements):
                 offsets.append(item)
         return replace(self, origin=self._moved(moved, offsets), axes=(*axes, *remaining))
 
+    def apart_from(self, source: Elements) -> Elements:
+        """`source`, or a copy of it if writing this view element by element would change what is still to be read."""
+        crossings = source.crossings(self)
+        if self.name in crossings:
+            return source.copy(TEMPORARY)
+        self.markers.distinct.update(frozenset([self.name, other]) for other in crossings)
+        return source
+
     def assign(self, source: Elements) -> None:
         """`self[...] = source`, as if all of `source` were read before anything is written."""
-        if self.name in source.sources:
-            source = source.copy(TEMPORARY)
-        self.markers.distinct.update(frozenset([self.name, other]) for other in source.sources)
-        source = broadcast_to(source, self.shape)
+        source = broadcast_to(self.apart_from(source), self.shape)
         with self.markers.nest(self.shape) as position:
             value = source.read(position)
             self.write(position, self.markers.context.cast(self.markers.builder, value, source.dtype, self.dtype))
 
 
 class Lazy(Elements):
-    """An array expression, whose elements are computed in the loops that use them."""
+    """An array expression, whose elements are computed in the loops that use them.
+
+    If it is `pointwise`, each element reads the operands only at its own position.
+    """
 
     def __init__(
         self,
@@ -194,8 +232,12 @@ class Lazy(Elements):
         shape: Sequence[Int],
         element: Callable[[Sequence[Int]], Any],
         operands: Sequence[Elements] = (),
+        pointwise: bool = False,
     ) -> None:
         self.markers = markers
+        self.layout = "C"
+        self._pointwise_in = operands if pointwise else None
+        self._stored: View | None = None
         self._dtype, self._shape, self._element = dtype, tuple(shape), element
         self._writes = {name: markers.writes[name] for operand in operands for name in operand.sources}
         self._all_writes = markers.writes.copy()
@@ -210,9 +252,16 @@ class Lazy(Elements):
 
     @property
     def sources(self) -> frozenset[str]:
-        return frozenset(self._writes)
+        return self._stored.sources if self._stored else frozenset(self._writes)
+
+    def crossings(self, target: View) -> frozenset[str]:
+        if self._stored or self._pointwise_in is None:
+            return self.sources
+        return frozenset().union(*(operand.crossings(target) for operand in self._pointwise_in))
 
     def read(self, position: Sequence[Int]) -> Any:
+        if self._stored:
+            return self._stored.read(position)
         for changed in self.markers.writes - self._all_writes:
             if changed in self._writes:
                 raise self.markers.unsupported(f"`{changed}` changes before an expression over it is used")
@@ -220,7 +269,52 @@ class Lazy(Elements):
         return self._element(position)
 
     def view(self, name: str = TEMPORARY) -> View:
-        return self.copy(name)
+        """Always the same one, since `a = b = np.zeros(n)` makes one array."""
+        self._stored = self._stored or self.copy(name, self.layout)
+        return self._stored
+
+
+@dataclass(frozen=True, eq=False)
+class Flat:
+    """`array.flat`."""
+
+    array: View
+
+    def position(self, index: Int) -> list[Int]:
+        """numba does not wrap a negative index here."""
+        self.array.markers.trap_if((index < 0) | (index >= self.array.size))
+        position: list[Int] = []
+        for extent in self.array.shape[:0:-1]:
+            position, index = [index % extent, *position], index // extent
+        return [index, *position]
+
+
+@dataclass(frozen=True, eq=False)
+class Listed:
+    """The plain items of a tuple, or of a list that is written out and never changed."""
+
+    markers: Markers
+    dtype: Any
+    values: Sequence[Any]
+
+    def pick(self, index: Int) -> Any:
+        chosen = self.values[-1]
+        for k, other in enumerate(self.values[:-1]):
+            chosen = self.markers.builder.select(index.equals(k).value, other, chosen)
+        return chosen
+
+    def item(self, index: Int) -> Any:
+        count = len(self.values)
+        self.markers.trap_if((index < -count) | (index >= count))
+        return self.pick((index < 0).choose(index + count, index))
+
+
+def flat_position(position: Sequence[Int], shape: Sequence[Int]) -> Int:
+    """How many elements come before `position` in row-major order."""
+    flat = position[0]
+    for extent, offset in zip(shape[1:], position[1:], strict=True):
+        flat = flat * extent + offset
+    return flat
 
 
 def constant(markers: Markers, dtype: Any, value: Any, shape: Sequence[Int] = ()) -> Lazy:

@@ -1,0 +1,209 @@
+"""NumPy's reductions as loops, with the types, order and errors that numba gives them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numba.core import cgutils, types
+
+from .arrays import Call, elementwise
+from .iteration import Typed
+from .markers import Int
+from .scalars import ScalarLowering
+from .values import Elements, Lazy, View, flat_position
+
+_FOLDS = {"sum": (operator.add, 0), "prod": (operator.mul, 1), "any": (operator.or_, 0), "all": (operator.and_, 1)}
+
+
+def _fold(scalars: ScalarLowering, name: str, type: Any, array: Elements, order: str = "C") -> Any:
+    (op, initial), builder = _FOLDS[name], scalars.builder
+    running = cgutils.alloca_once_value(builder, scalars.convert(scalars.markers.int(initial).value, types.int64, type))
+    with scalars.markers.nest(array.shape, order) as position:
+        item = scalars.convert(array.read(position), array.dtype, type)
+        builder.store(scalars.cast(scalars.apply(op, [(builder.load(running), type), (item, type)]), type), running)
+    return builder.load(running)
+
+
+def _over_axis(call: Call, reduce: Callable[[Elements, Any], Any]) -> Any:
+    """`reduce` takes an array and the type of its result. It gets all of the first argument, or each line of it."""
+    array, axis = call.elements(0), call.optional(1, "axis")
+    rank = len(array.shape)
+    if not axis:
+        return reduce(array, call.result)
+    if not isinstance(axis[1], types.IntegerLiteral) or not -rank <= axis[1].literal_value < rank:
+        raise call.scalars.markers.unsupported(f"the `axis` of this `{call.name}` is not one constant axis")
+    if not isinstance(call.result, types.Array):
+        return reduce(array, call.result)
+    k, markers, dtype = axis[1].literal_value % rank, call.scalars.markers, call.result.dtype
+
+    def element(outer: Sequence[Int]) -> Any:
+        line = Lazy(markers, array.dtype, [array.shape[k]], lambda along: array.read([*outer[:k], *along, *outer[k:]]))
+        return reduce(line, dtype)
+
+    return Lazy(markers, dtype, array.shape[:k] + array.shape[k + 1 :], element, [array]).view(call.target)
+
+
+def _layout(call: Call) -> str:
+    """numba goes through a Fortran-ordered array by columns."""
+    return str(getattr(call.args[0][1], "layout", "C"))
+
+
+def _sum(call: Call) -> Any:
+    """In the order of the addresses."""
+    call.expect(1, "axis", "dtype")
+    array, order = call.elements(0), _layout(call)
+    known = order != "A" or not isinstance(array, View) or array.is_row_major
+    whole = isinstance(getattr(call.result, "dtype", call.result), types.Integer | types.Boolean)
+    if call.scalars.markers.exact and not known and not whole:
+        raise call.scalars.markers.unsupported("the order of this `sum` depends on strides, and `exact` is set")
+    return _over_axis(call, lambda part, type: _fold(call.scalars, "sum", type, part, order))
+
+
+def _accumulate(call: Call) -> Any:
+    call.expect(1)
+    return _fold(call.scalars, call.name, call.result, call.elements(0), _layout(call))
+
+
+def _count_nonzero(call: Call) -> Any:
+    call.expect(1, "axis")
+    scalars = call.scalars
+
+    def count(part: Elements, type: Any) -> Any:
+        return _fold(scalars, "sum", type, elementwise(scalars, types.boolean, [part], lambda item: item))
+
+    return _over_axis(call, count)
+
+
+def _average(scalars: ScalarLowering, array: Elements, accumulator: Any, order: str) -> Typed:
+    scalars.markers.trap_if(array.size.equals(0))
+    total = _fold(scalars, "sum", accumulator, array, order)
+    return scalars.apply(operator.truediv, [(total, accumulator), (array.size.value, types.int64)])
+
+
+def _mean(call: Call) -> Typed:
+    call.expect(1)
+    scalars, array, typing = call.scalars, call.elements(0), call.scalars.context.typing_context
+    accumulator = array.dtype if isinstance(array.dtype, types.Float | types.Complex) else types.float64
+    type = typing.resolve_function_type(typing.resolve_value_type(np.mean), (call.args[0][1],), {}).return_type
+    return scalars.cast(_average(scalars, array, accumulator, _layout(call)), type), type
+
+
+def _spread(call: Call) -> Any:
+    scalars, array, mean = call.scalars, call.elements(0), _mean(call)
+    if isinstance(array.dtype, types.Complex):
+        raise call.refusal()
+
+    def square(item: Typed) -> Typed:
+        return scalars.apply(operator.mul, [scalars.apply(operator.sub, [item, mean])] * 2)
+
+    variance = _average(scalars, elementwise(scalars, types.float64, [array], square), types.float64, _layout(call))
+    return scalars.cast(scalars.apply(math.sqrt, [variance]) if call.name == "std" else variance, call.result)
+
+
+def _best(call: Call, array: Elements, type: Any, nan_wins: bool = True) -> Any:
+    """The first of the least or greatest elements, or its position."""
+    scalars, dtype, wants_place = call.scalars, array.dtype, call.name.startswith("arg")
+    markers, builder = scalars.markers, scalars.builder
+    if isinstance(dtype, types.Complex):
+        raise call.refusal()
+    for extent in array.shape:
+        markers.trap_if(extent <= 0)
+    zero = markers.int(0)
+    best = cgutils.alloca_once_value(builder, array.read([zero] * len(array.shape)))
+    place = markers.counter(zero)
+    with markers.nest(array.shape, "C" if wants_place else _layout(call)) as position:
+        item, current = array.read(position), builder.load(best)
+        better, _ = scalars.apply(operator.lt if "min" in call.name else operator.gt, [(item, dtype), (current, dtype)])
+        if nan_wins and isinstance(dtype, types.Float):
+            first_nan = builder.and_(
+                builder.fcmp_unordered("uno", item, item), builder.fcmp_ordered("ord", current, current)
+            )
+            better = builder.or_(better, first_nan)
+        builder.store(builder.select(better, item, current), best)
+        builder.store(builder.select(better, flat_position(position, array.shape).value, builder.load(place)), place)
+    if wants_place:
+        return scalars.convert(builder.load(place), types.int64, type)
+    return scalars.convert(builder.load(best), dtype, type)
+
+
+def _extreme(call: Call) -> Any:
+    call.expect(1, "axis")
+    if call.optional(1, "axis"):
+        call.scalars.markers.trap_if(call.elements(0).size.equals(0))
+    return _over_axis(call, partial(_best, call))
+
+
+def builtin_extreme(call: Call) -> Any:
+    """Unlike NumPy's, it passes over a NaN that is not the first element."""
+    call.expect(1)
+    return _best(call, call.vector(0), call.result, nan_wins=False)
+
+
+def builtin_sum(call: Call) -> Any:
+    call.expect(1)
+    return _fold(call.scalars, "sum", call.result, call.vector(0))
+
+
+def _refuse_blas_if_exact(call: Call) -> None:
+    if call.scalars.markers.exact:
+        raise call.scalars.markers.unsupported(
+            f"numba's `{call.name}` adds in the order of BLAS, and `exact` is set; a loop would be offloaded"
+        )
+
+
+def _dot(call: Call) -> Any:
+    """A product of two whole matrices is left to the BLAS that numba calls. Those of a batch are not."""
+    call.expect(2)
+    _refuse_blas_if_exact(call)
+    scalars, left, right = call.scalars, call.elements(0), call.elements(1)
+    rows, columns, dtype = left.shape[:-1], right.shape[1:], left.dtype
+    if rows and columns:
+        if not any(isinstance(side, View) and len(side.origin) > 2 for side in (left, right)):
+            raise scalars.markers.unsupported("numba hands a product of two matrices to BLAS")
+        left, right = left.view(), right.view()
+    scalars.markers.trap_if(~left.shape[-1].equals(right.shape[0]))
+
+    def entry(outer: Sequence[Int]) -> Any:
+        def term(k: Sequence[Int]) -> Any:
+            factors = left.read([*outer[: len(rows)], *k]), right.read([*k, *outer[len(rows) :]])
+            return scalars.apply(operator.mul, [(factor, dtype) for factor in factors])[0]
+
+        return _fold(scalars, "sum", dtype, Lazy(scalars.markers, dtype, right.shape[:1], term))
+
+    if not rows and not columns:
+        return entry([])
+    return Lazy(scalars.markers, dtype, rows + columns, entry, [left, right]).view(call.target)
+
+
+def norm(call: Call) -> Any:
+    """The Euclidean norm. BLAS scales the elements, so numba takes over where squares overflow or all underflow."""
+    call.expect(1)
+    _refuse_blas_if_exact(call)
+    scalars, array, double = call.scalars, call.elements(0), types.float64
+    markers, builder = scalars.markers, scalars.builder
+    if not isinstance(array.dtype, types.Float):
+        raise call.refusal()
+    squares = elementwise(
+        scalars, double, [array], lambda item: scalars.apply(operator.mul, [(scalars.cast(item, double), double)] * 2)
+    )
+    total, nonzero = _fold(scalars, "sum", double, squares), _fold(scalars, "any", types.boolean, array)
+    large = markers.int(builder.fcmp_unordered(">", total, total.type(1e300)))
+    small = markers.int(builder.fcmp_ordered("<", total, total.type(1e-280)))
+    markers.trap_if(large | (small & markers.int(nonzero)))
+    return scalars.cast(scalars.apply(math.sqrt, [(total, double)]), call.result)
+
+
+FUNCTIONS: dict[str, Callable[[Call], Any]] = {
+    **dict.fromkeys(("prod", "any", "all"), _accumulate),
+    **dict.fromkeys(("min", "amin", "max", "amax", "argmin", "argmax"), _extreme),
+    **dict.fromkeys(("var", "std"), _spread),
+    "count_nonzero": _count_nonzero,
+    "dot": _dot,
+    "mean": lambda call: _mean(call)[0],
+    "sum": _sum,
+}
