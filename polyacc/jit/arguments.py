@@ -74,7 +74,7 @@ def snapshot(value: object) -> Iterator[Callable[[], object]]:
         value = tuple(value.values())
     elif isinstance(value, MutableSequence):
         yield value.clear
-        yield partial(value.extend, list(value))
+        yield from (partial(value.append, item) for item in value)
         value = tuple(value)
     if isinstance(value, tuple):
         for item in value:

@@ -22,7 +22,7 @@ from .arguments import bind, check_types, mismatch, snapshot
 from .compiled import Compiled
 from .foresight import first_values, known_inputs
 from .host import pipeline_for
-from .options import Options
+from .options import TARGETS, Options
 from .report import Outcome, Report, make_report
 from .variants import COMPILING, Inputs
 
@@ -117,9 +117,10 @@ class Function(registry.CPUDispatcher):
         for region in compiled.regions:
             known = known_inputs(region.found, values)
             inputs = Inputs(known.copy)
-            target = compiled.target(region.automatic_kind(inputs) if kind == "auto" else kind)
+            resident = bool(region.scope)
+            target = compiled.target(region.automatic_kind(inputs, resident) if kind == "auto" else kind)
             result = region.variants.choose(target, inputs)
-            yield Outcome(region.line, result.binary if isinstance(result, Program) else result, known, region.resident)
+            yield Outcome(region.line, result.binary if isinstance(result, Program) else result, known, resident)
 
     def __reduce__(self) -> Any:
         """By name if another process can import it, and else by value."""
@@ -156,6 +157,8 @@ def _signatures(given: object) -> list[Any] | None:
         return None
     signatures = given if isinstance(given, list) else [given]
     for signature in signatures:
+        if isinstance(signature, str) and signature in TARGETS:
+            raise TypeError(f'polyacc.jit takes signatures here. Did you mean target="{signature}"?')
         try:
             sigutils.normalize_signature(signature)
         except Exception as error:

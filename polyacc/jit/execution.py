@@ -158,7 +158,7 @@ class Executor:
     def _run(self, region: Region, call: glue.Call, frame: Words, kind: str) -> int:
         answers: dict[Program, Answers] = {}
         inputs = _inputs(region.variants.source.interface, frame, answers)
-        kind = region.automatic_kind(inputs) if kind == "auto" else kind
+        kind = region.automatic_kind(inputs, call.deferring) if kind == "auto" else kind
         if kind == "cpu" and not region.found.has_loops:
             return self._decline(call)
         if kind == "cuda" and (lost := cuda.open_device().lost):
@@ -179,7 +179,8 @@ class Executor:
         """Also fills the region's slot, so that later calls run the program without coming through Python."""
         slot = region.slot
         _POOL.worker_code = _POOL.worker_code or program.code.address("pool.work")
-        slot.pool, slot.most_work = _POOL.address, WORTH_A_GPU if self._has_two_targets() else float("inf")
+        slot.pool, slot.asks_if_deferring = _POOL.address, self._has_two_targets()
+        slot.most_work = WORTH_A_GPU if self._has_two_targets() else float("inf")
         slot.run = slot.run or program.code.address("run")
         call.deferring = False
         if (status := program.run(frame.ctypes.data, _POOL.address, float("inf"))) != DONE:

@@ -5,8 +5,9 @@
 %Call = type { i64, i64, i64, i64 }
 ;            the callback, whether it wants to hear of entries and of calls that offload nothing, the calls by where they ran
 %Record = type { ptr, i64, i64, [8 x i64] }
-;            the callback, `run` for the CPU, its pool, the most work for it, when to skip, how often that happened
-%Slot = type { ptr, ptr, ptr, double, i64, i64 }
+;            the callback, `run` for the CPU, its pool, the most work for it, when to skip, how often that happened,
+;            whether Python chooses the target at the start of a scope
+%Slot = type { ptr, ptr, ptr, double, i64, i64, i64 }
 
 @format = private constant [4 x i8] c"LLL\00"
 
@@ -156,7 +157,12 @@ look:
   %run.at = getelementptr %Slot, ptr %slot, i32 0, i32 1
   %run = load atomic ptr, ptr %run.at acquire, align 8
   %unfilled = icmp eq ptr %run, null
-  br i1 %unfilled, label %tell, label %native
+  %asks.at = getelementptr %Slot, ptr %slot, i32 0, i32 6
+  %asks = load i64, ptr %asks.at
+  %both = and i64 %asks, %deferring
+  %undecided = icmp ne i64 %both, 0
+  %slow = or i1 %unfilled, %undecided
+  br i1 %slow, label %tell, label %native
 native:
   %pool.at = getelementptr %Slot, ptr %slot, i32 0, i32 2
   %most.at = getelementptr %Slot, ptr %slot, i32 0, i32 3

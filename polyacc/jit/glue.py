@@ -45,6 +45,7 @@ class Slot(ctypes.Structure):
         ("most_work", ctypes.c_double),
         ("skip", _word),
         ("skipped", _word),
+        ("asks_if_deferring", _word),
     )
 
 

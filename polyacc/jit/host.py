@@ -80,9 +80,9 @@ def _extract_regions(compiled: Compiled, function: Any) -> None:
         finder = Finder(compiled.name, code, options.exact, on_device)
         finder.run()
     scopes = list(find_scopes(code, finder.structure, finder.regions)) if on_device else []
-    resident = {label for scope in scopes for label in scope.blocks}
-    regions = [found for found in finder.regions if found.has_loops or found.piece.entry in resident]
-    compiled.adopt(regions, finder.rejections, resident)
+    resident = {found.piece for scope in scopes for found in scope.regions}
+    regions = [found for found in finder.regions if found.has_loops or found.piece in resident]
+    compiled.adopt(regions, finder.rejections, scopes)
     if not regions:
         return
     compiled.decides_early = (

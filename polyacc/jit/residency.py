@@ -10,7 +10,7 @@ from __future__ import annotations
 import cmath
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numba
@@ -40,10 +40,12 @@ _PURE |= {function for module in (math, cmath) for function in vars(module).valu
 class Scope:
     entry: int
     blocks: frozenset[int]
+    regions: tuple[Found, ...] = field(compare=False)
 
 
 def find_scopes(code: Code, structure: Structure, regions: Sequence[Found]) -> Iterator[Scope]:
     flow = structure.flow
+    regions = [found for found in regions if found.has_loops or _is_beside_loops(structure, found, regions)]
     offloaded = {label for found in regions for label in found.piece.blocks}
     free = offloaded | {label for label in flow.order if is_harmless(code, code.blocks[label])}
     for found in sorted(regions, key=lambda found: flow.rank[found.piece.entry]):
@@ -59,8 +61,14 @@ def find_scopes(code: Code, structure: Structure, regions: Sequence[Found]) -> I
             for loop in flow.loops.values()
         )
         if any(other.has_loops for other in inside) and (repeats or len(inside) > 1):
-            yield Scope(entry, frozenset(blocks))
+            yield Scope(entry, frozenset(blocks), tuple(inside))
             free -= blocks
+
+
+def _is_beside_loops(structure: Structure, scalar_code: Found, regions: Sequence[Found]) -> bool:
+    """Whether every loop around some scalar code launches real kernels too. If not, it would be a launch a step."""
+    around = (loop for loop in structure.flow.loops.values() if scalar_code.piece.entry in loop)
+    return all(any(found.has_loops and found.piece.entry in loop for found in regions) for loop in around)
 
 
 def _latches(structure: Structure, entry: int, blocks: set[int]) -> set[int]:
