@@ -12,6 +12,7 @@ from .cpu.mapping import map_to_cpu
 from .cpu.program import CpuHostWriter, TaskWriter
 from .nvptx.kernel import PtxKernelWriter
 from .nvptx.ptx import TRIPLE, emit_ptx
+from .ppcg.blocking import block
 from .ppcg.freedom import Freedom
 from .ppcg.gpu import map_to_gpu
 from .ppcg.gpu.one_block import in_one_block
@@ -44,6 +45,7 @@ def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: C
     begin("schedule")
     on_cpu = target.kind == "cpu"
     scheduled = schedule(scop, Freedom(target.exact, atomics=not on_cpu), keep_scratch_local=on_cpu, use_isl=use_isl)
+    scheduled = block(scheduled)
     if on_cpu:
         plan = make_plan(scheduled, map_to_cpu, first_kernel)
     else:

@@ -71,6 +71,27 @@ def largest_sums(best, a, b):
             best[i] = max(best[i], a[i, j] + b[i, j])
 
 
+def lu_by_rows(A):
+    for i in range(len(A)):
+        for j in range(i):
+            entry = A[i, j]
+            for k in range(j):
+                entry -= A[i, k] * A[k, j]
+            A[i, j] = entry / A[j, j]
+        for j in range(i, len(A)):
+            for k in range(i):
+                A[i, j] -= A[i, k] * A[k, j]
+
+
+def eliminate(A):
+    for k in range(min(A.shape)):
+        for i in range(k + 1, A.shape[0]):
+            A[i, k] /= A[k, k]
+        for i in range(k + 1, A.shape[0]):
+            for j in range(k + 1, A.shape[1]):
+                A[i, j] -= A[i, k] * A[k, j]
+
+
 def described(pair, *args):
     return " ".join(str(pair.jitted.explain(*args)).replace("|", " ").split())
 
@@ -146,6 +167,17 @@ def test_a_time_loop_around_short_loops_runs_in_one_block_and_around_long_ones_o
         args = steps, integers(-9, 9, n, dtype=np.int8), np.zeros(n, np.int8)
         pair.offloads(*args)
     assert "a single block" in described(pair, *args)
+
+
+@pytest.mark.parametrize(("function", "exact"), [(lu_by_rows, True), (eliminate, False)])
+def test_factorisations_are_blocked(target, function, exact):
+    pair = Pair(function, target, exact=exact)
+    for n in (0, 1, 2, 31, 32, 33, 65, 100):
+        pair.offloads(matrix := floats(n, n) + n * np.eye(n))
+    if function is eliminate:
+        pair.offloads(matrix[:, :40].copy()).offloads(matrix[:40].copy())
+    assert len(pair.jitted.explain(matrix).kernels) >= 4
+    assert target == "cpu" or "tiles of 64 x 64" in described(pair, matrix)
 
 
 def test_a_narrow_maximum_is_shared_out_until_a_sum_overflows(device):

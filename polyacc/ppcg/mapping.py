@@ -91,5 +91,5 @@ class _Builder:
         space = Workspace(scop, storage, body, kernel_name(scop.function, next(self._numbers)), self.memories)
         axes = {name: scanner.range(name, points_of(body.parts))[0] for name in body.axes}
         deepest = max(body.kernel.statements, key=lambda statement: statement.depth)
-        line = deepest.loops[outer].line if deepest.depth > outer else deepest.line
+        line = min((loop.line for loop in deepest.loops[outer:]), default=deepest.line)
         return Launch(body, space, scanner, axes, line, self._schedule.freedom.exact)

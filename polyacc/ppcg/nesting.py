@@ -10,7 +10,7 @@ import islpy as isl
 
 from ..scop.affine import loop_index
 from ..scop.dependences import Dependence, among, components, union
-from ..scop.effects import Effect, accesses, rewrite_one
+from ..scop.effects import Effect
 from ..scop.expr import Expr, Substitution, index
 from ..scop.model import Statement
 from ..scop.reductions import Reduction
@@ -127,17 +127,9 @@ def _instance(schedule: Schedule, member: Placed, points: isl.Set, names: list[s
         else:
             indices.append(index(name))
             visible.append(name)
-    change = Substitution({loop_index(depth): value for depth, value in enumerate(indices)})
-    body = {effect: rewrite_one(effect, change) for effect in statement.body}
-    reductions = {
-        r: replace(
-            r,
-            updates=tuple(rewrite_one(update, change) for update in r.updates),
-            replaces=tuple(accesses(body[effect] for effect in r.replaces)),
-        )
-        for r in statement.reductions
-    }
-    return Instance(statement, points, tuple(indices), tuple(body.values()), reductions)
+    moved = statement.rewritten(Substitution({loop_index(depth): value for depth, value in enumerate(indices)}))
+    reductions = dict(zip(statement.reductions, moved.reductions, strict=True))
+    return Instance(statement, points, tuple(indices), moved.body, reductions)
 
 
 def _same_as(member: Placed, depth: int, names: list[str]) -> Iterator[str]:
@@ -175,7 +167,8 @@ class _Nester:
             for access in statement.accesses:
                 if self._schedule.scop.arrays[access.array].scope > depth:
                     other = first_user.setdefault(access.array, statement)
-                    yield from ((statement, other), (other, statement))
+                    if other.shared_loops(statement) > depth:
+                        yield from ((statement, other), (other, statement))
 
     def _has_loop(self, group: list[Statement], depth: int) -> bool:
         return any(self._members[statement].is_free(depth) for statement in group)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ..scop.effects import Effect, Load, operands, prune, results, uses
 from ..scop.expr import Expr, maximal
 from .nesting import Instance
+from .schedule import Parallel, together
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,21 +26,37 @@ class Operand:
         return [result for effect in self.loads for result in results(effect) if result.value in self.value.free]
 
 
-def dependence_of_loads(body: Sequence[Effect], changing: Collection[str]) -> dict[str, frozenset[str]]:
+def steady_loads(kernel: Parallel, instance: Instance) -> set[Expr]:
+    """The results of the statement's loads of elements that nothing in the same launch writes."""
+    time = kernel.placed(instance.statement).time
+    writes = [(member.time, a) for member in kernel.members for a in member.statement.accesses if a.writes]
+    return {
+        read.effect.result
+        for read in instance.statement.accesses
+        if isinstance(read.effect, Load)
+        and all(
+            together(read.relation, write.relation).intersect(together(time, when)).is_empty()
+            for when, write in writes
+            if write.array == read.array
+        )
+    }
+
+
+def dependence_of_loads(body: Sequence[Effect], steady: Collection[Expr]) -> dict[str, frozenset[str]]:
     """For the result of each load that may be done early, the indices that it depends on."""
     found: dict[str, frozenset[str]] = {}
     defined = {name for effect in body if isinstance(effect, Load) for name in effect.result.free}
     for effect in body:
-        if isinstance(effect, Load) and not effect.in_bounds and effect.array not in changing:
+        if isinstance(effect, Load) and not effect.in_bounds and effect.result in steady:
             names = uses([effect])
             if all(name in found or (name[0] in "hpi" and name not in defined) for name in names):
                 found[effect.result.value] = frozenset().union(*(found.get(name, {name}) for name in names))
     return found
 
 
-def find_operands(instance: Instance, changing: Collection[str], axes: Sequence[str]) -> list[Operand]:
+def find_operands(instance: Instance, steady: Collection[Expr], axes: Sequence[str]) -> list[Operand]:
     """The largest values that come from memory and do not depend on all of `axes`."""
-    loads = dependence_of_loads(instance.body, changing)
+    loads = dependence_of_loads(instance.body, steady)
 
     def indices(value: Expr) -> frozenset[str]:
         return frozenset().union(*(loads.get(name, {name}) for name in value.free))

@@ -75,6 +75,11 @@ def loops_of(statement: Statement, depths: Sequence[int]) -> isl.Map:
     return isl.Map(f"{{ {statement.name}[{dimensions(statement.depth)}] -> [{selected}] }}")
 
 
+def strip_mined(statement: Statement, steps: int) -> isl.Map:
+    """To the number of the strip of `steps` iterations of the outermost loop."""
+    return isl.Map(f"{{ {statement.name}[{dimensions(statement.depth)}] -> [floor(i0/{steps})] }}")
+
+
 def kernels(nodes: Sequence[Node], position: tuple[int, ...] = ()) -> Iterator[tuple[Parallel, tuple[int, ...]]]:
     """Each kernel, with its place in the body of each host loop."""
     for k, node in enumerate(nodes):

@@ -1,7 +1,6 @@
 """Index-set splitting: cut a statement's domain where a dependence turns round."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import islpy as isl
 
@@ -30,7 +29,7 @@ def split_at_pivots(nest: Sequence[Statement], found: list[Dependence], depth: i
             pieces = [part for piece in pieces for cut in cuts if not (part := piece.intersect(cut)).is_empty()]
     if len(pieces) == 1:
         return None
-    return [_restrict(statement, piece.coalesce(), f"{statement.name}_{k}") for k, piece in enumerate(pieces)]
+    return [statement.restricted(piece.coalesce(), f"{statement.name}_{k}") for k, piece in enumerate(pieces)]
 
 
 def _pivots(pairs: isl.BasicMap, statement: Statement, depth: int, level: int) -> Iterator[isl.PwAff]:
@@ -40,14 +39,3 @@ def _pivots(pairs: isl.BasicMap, statement: Statement, depth: int, level: int) -
             involved = [k for k in range(depth, statement.depth) if constraint.involves_dims(isl.dim_type.set, k, 1)]
             if constraint.is_equality() and involved == [level]:
                 yield isl.PwAff.from_aff(constraint.get_aff())
-
-
-def _restrict(statement: Statement, domain: isl.Set, name: str) -> Statement:
-    def part(relation: isl.Map) -> isl.Map:
-        return relation.intersect_domain(domain).set_tuple_name(isl.dim_type.in_, name)
-
-    accesses = tuple(
-        replace(access, relation=part(access.relation), digits=access.digits and part(access.digits))
-        for access in statement.accesses
-    )
-    return replace(statement, name=name, domain=domain.set_tuple_name(name), accesses=accesses)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import islpy as isl
 
-from .effects import Effect, Load, Store
+from .effects import Effect, Load, Rewrite, Store, accesses, rewrite_one
 from .expr import Expr
 from .from_isl import FromIsl
 from .interface import Assumption, Buffer, Interface
@@ -84,6 +84,30 @@ class Statement:
     @property
     def depth(self) -> int:
         return len(self.loops)
+
+    def restricted(self, domain: isl.Set, name: str) -> Statement:
+        """Some of the instances, as a statement of their own."""
+
+        def part(relation: isl.Map) -> isl.Map:
+            return relation.intersect_domain(domain).set_tuple_name(isl.dim_type.in_, name)
+
+        accesses = (replace(a, relation=part(a.relation), digits=a.digits and part(a.digits)) for a in self.accesses)
+        return replace(self, name=name, domain=domain.set_tuple_name(name), accesses=tuple(accesses))
+
+    def rewritten(self, change: Rewrite) -> Statement:
+        """With `change` applied to every expression. The domain and the relations stay as they are."""
+        body = tuple(rewrite_one(effect, change) for effect in self.body)
+        new = dict(zip(accesses(self.body), accesses(body), strict=True))
+        reductions = {
+            r: replace(
+                r, updates=tuple(rewrite_one(u, change) for u in r.updates), replaces=tuple(new[e] for e in r.replaces)
+            )
+            for r in self.reductions
+        }
+        moved = (
+            replace(a, effect=new[a.effect], reduction=a.reduction and reductions[a.reduction]) for a in self.accesses
+        )
+        return replace(self, body=body, accesses=tuple(moved), reductions=tuple(reductions.values()))
 
     def shared_loops(self, other: Statement) -> int:
         differing = (k for k, (a, b) in enumerate(zip(self.position, other.position, strict=False)) if a != b)

@@ -1,12 +1,9 @@
 """Run a whole host loop in one block, where its launches would take longer than its work."""
 
-import islpy as isl
-
-from ...scop.affine import dimensions
 from ...scop.expr import Expr, all_of
 from ..nesting import body_of, instances, nests_in, points_of
 from ..scan import Scanner
-from ..schedule import Parallel, Placed, Sequential, kernels, loops_of
+from ..schedule import Parallel, Placed, Sequential, kernels, loops_of, strip_mined
 from ..scheduler import Schedule
 
 _STEPS_PER_LAUNCH = 512
@@ -22,11 +19,7 @@ def in_one_block(schedule: Schedule, loop: Sequential, scanner: Scanner) -> tupl
     statements = sorted((s for kernel, _ in kernels([loop]) for s in kernel.statements), key=lambda s: s.position)
     if max(statement.depth for statement in statements) != 2:
         return None
-    members = (
-        Placed(s, isl.Map(f"{{ {s.name}[{dimensions(s.depth)}] -> [floor(i0/{_STEPS_PER_LAUNCH})] }}"), loops_of(s, ()))
-        for s in statements
-    )
-    kernel = Parallel(tuple(members), 0)
+    kernel = Parallel(tuple(Placed(s, strip_mined(s, _STEPS_PER_LAUNCH), loops_of(s, ())) for s in statements), 0)
     inner = [nest for nest in nests_in(body_of(schedule, kernel).parts) if nest.depth == 1]
     if not any(instances(inner)) or any(nest.kind == "sequential" for nest in inner):
         return None

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from ...scop.effects import accesses
 from ...scop.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, make, maximum, minimum, select
 from ..geometry import MOST_BLOCKS, MULTIPROCESSORS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
 from ..launch import Launch
 from ..nesting import Nest, Part, instances, nests_in, points_of
-from ..plan import BLOCK, THREAD, Barrier, Kernel, Loop, Step, when
-from ..scan import Scanner
+from ..plan import BLOCK, THREAD, Barrier, Kernel, Let, Loop, Step, when
+from ..scan import Range, Scanner
 from ..serial import Place, effects_of, serial
 from ..strides import contiguity
 
@@ -19,6 +20,7 @@ _SHORT = 16
 """A loop that is known to be no longer is not worth sharing."""
 _ENOUGH_THREADS = 1024 * MULTIPROCESSORS
 _MOST_STATE = 8
+_MOST_COLLAPSED = 64
 
 
 def loops_to_share(launch: Launch) -> list[Nest]:
@@ -84,9 +86,7 @@ class _Team:
         bounds, inside = place.scanner.range(nest.name, points_of([nest]))
         accumulators, inner = place.accumulating([nest], nest.reductions)
         lanes, thread = power_of_two(self.levels), THREAD[0]
-        loop = Loop(
-            bounds.index, bounds.start + self.lane, bounds.stop, tuple(serial(nest.parts, inner.at(inside))), lanes
-        )
+        loop = _strided(nest, inner.at(inside), bounds, self.lane, lanes)
         steps = [step for accumulator in accumulators for step in accumulator.clear()]
         steps += when(active & bounds.guard, [loop])
         for accumulator in accumulators:
@@ -98,14 +98,39 @@ class _Team:
         return [*steps, Barrier()]
 
 
+def _short_inner(nest: Nest, inside: Scanner) -> tuple[Nest, Range, Scanner] | None:
+    """The parallel loop of bounded length that is all of a parallel loop's body, if it has one."""
+    inner = nest.parts[0]
+    if len(nest.parts) > 1 or not isinstance(inner, Nest) or {nest.kind, inner.kind} != {"parallel"}:
+        return None
+    bounds, innermost = inside.range(inner.name, points_of([inner]))
+    return (inner, bounds, innermost) if bounds.count and bounds.count <= _MOST_COLLAPSED else None
+
+
+def _strided(nest: Nest, place: Place, bounds: Range, lane: Expr, lanes: Expr) -> Loop:
+    """One lane's share of a loop, or of two loops taken as one."""
+    if not (collapsed := _short_inner(nest, place.scanner)):
+        return Loop(bounds.index, bounds.start + lane, bounds.stop, tuple(serial(nest.parts, place)), lanes)
+    inner, short, innermost = collapsed
+    flat, count = place.space.index(), short.count or 1
+    bind = [Let(bounds.index, bounds.start + flat // count), Let(short.index, short.start + flat % count)]
+    body = when(short.guard & (short.index < short.stop), serial(inner.parts, place.at(innermost)))
+    return Loop(flat, lane, bounds.extent * count, (*bind, *body), lanes)
+
+
+def _iterations(launch: Launch, nest: Nest) -> Expr:
+    """The most that a shared loop has to deal out."""
+    span, inside = launch.scanner.range(nest.name, points_of([nest]))
+    collapsed = _short_inner(nest, inside)
+    return select(span.guard, span.extent * ((collapsed and collapsed[1].count) or 1), ZERO)
+
+
 def map_to_teams(launch: Launch, shared: Sequence[Nest]) -> Kernel:
     """The size of a team is chosen at each launch: as many lanes as fill the GPU and have something to do."""
     space, body, axes = launch.space, launch.body, by_contiguity(launch)
     points, scanner = count_of(axes), launch.inside(body.axes)
     neighbours, most_levels = _lanes_are_neighbours(launch, shared), 9 if axes else 10
-    longest = ZERO
-    for span in map(launch.span, shared):
-        longest = maximum(longest, select(span.guard, span.extent, ZERO))
+    longest = reduce(maximum, (_iterations(launch, nest) for nest in shared))
     useful = log2_ceil(ceil_div(longest, 4 if axes else 2), most_levels)
     wanted = maximum(log2_ceil(const(_ENOUGH_THREADS) // points, most_levels), 5 if neighbours else 0)
     levels = minimum(minimum(wanted, useful), most_levels if neighbours else 6)

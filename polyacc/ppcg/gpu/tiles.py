@@ -12,7 +12,7 @@ from ...scop.expr import BYTES, ONE, TRUE, ZERO, Expr, Substitution, ceil_div, c
 from ..geometry import MOST_BLOCKS, by_contiguity, count_of, unflatten
 from ..launch import Launch
 from ..nesting import Instance, Nest, Part, instances, points_of
-from ..operands import Operand, dependence_of_loads, find_operands
+from ..operands import Operand, dependence_of_loads, find_operands, steady_loads
 from ..plan import BLOCK, Barrier, If, Kernel, Let, Loop, MatrixProduct, Step, store, unrolled, when
 from ..scan import Range, Scanner
 from ..serial import Place, in_registers, promote, serial
@@ -67,10 +67,6 @@ def _products(part: Part, operands: list[Operand], x: Range) -> list[Product] | 
     return None if others else as_products(first, operands, x.index.value)
 
 
-def _changing(launch: Launch) -> set[str]:
-    return {access.array for member in launch.members for access in member.statement.accesses if access.writes}
-
-
 def _shared_operands(launch: Launch, part: Part, x: Range, y: Range) -> list[Operand]:
     if not isinstance(part, Nest) or not all(isinstance(inner, Instance) for inner in part.parts):
         return []
@@ -78,7 +74,7 @@ def _shared_operands(launch: Launch, part: Part, x: Range, y: Range) -> list[Ope
     found = [
         operand
         for instance in instances([part])
-        for operand in find_operands(instance, _changing(launch), axes)
+        for operand in find_operands(instance, steady_loads(launch.body.kernel, instance), axes)
         if part.name in operand.indices and not operand.indices.isdisjoint(axes)
     ]
     both_ways = all(any(axis in operand.indices for operand in found) for axis in axes)
@@ -90,7 +86,7 @@ def _transposed(launch: Launch, part: Part, x: Range, y: Range) -> list[Operand]
     """The loads that are contiguous along y, while the threads lie along x."""
     if not isinstance(part, Instance) or any(axis.count is not None and axis.count < _SHORT for axis in (x, y)):
         return []
-    early, arrays = dependence_of_loads(part.body, _changing(launch)), launch.space.scop.arrays
+    early, arrays = dependence_of_loads(part.body, steady_loads(launch.body.kernel, part)), launch.space.scop.arrays
     return [
         Operand(part, effect.result, (effect,), early[effect.result.value])
         for effect in part.body
