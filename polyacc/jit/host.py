@@ -143,10 +143,15 @@ class _HostLowering(lowering.Lower):
         builder.position_at_end(block)
         with self._if_raised(self._glue("leave", self._record, self._call, builder.sext(status, I64))):
             with builder.if_then(builder.icmp_signed("==", status, callconv.RETCODE_OK)):
-                model = self.context.data_model_manager[self.fndesc.restype]
-                self.decref(self.fndesc.restype, model.from_return(builder, builder.load(self.function.args[0])))
+                self._drop_result()
             self.call_conv.return_exc(builder)
         builder.ret(status)
+
+    def _drop_result(self) -> None:
+        type = self.fndesc.restype
+        type = type.type if isinstance(type, types.Optional) else type  # None is returned as a status of its own
+        returned = self.builder.load(self.function.args[0])
+        self.decref(type, self.context.data_model_manager[type].from_return(self.builder, returned))
 
     def _symbol(self, memory: Any) -> Any:
         return cgutils.add_global_variable(self.module, llvm.IntType(8), glue.publish(memory))
