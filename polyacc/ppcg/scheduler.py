@@ -42,9 +42,8 @@ def schedule(scop: Scop, freedom: Freedom, keep_scratch_local: bool = False, use
     live = {member.statement: kernel for kernel, _ in kernels(nodes) for member in kernel.members}
     result = Schedule(scop, freedom, tuple(nodes), tuple(among(scheduler.found, live)))
     for dependence, same_launch in violated(nodes, result.dependences):
-        if not (same_launch or dependence.commutes) or not freedom.relaxes(
-            dependence, live[dependence.source].relaxed_from
-        ):
+        relaxed = freedom.relaxes(dependence, live[dependence.source].relaxed_from)
+        if not relaxed or (dependence.breaks_ties and not same_launch):
             raise AssertionError(f"the schedule breaks the dependence {dependence.relation}")
     return result
 
@@ -74,7 +73,7 @@ class _Scheduler:
             return split
         for gist in (True, False) if self.use_isl and len(nest) <= _MOST_FOR_ISL else ():
             nodes = schedule_with_isl(nest, binding, depth, gist)
-            if nodes and not (gist and _has_lone_loops(nodes)) and not any(violated(nodes, binding)):
+            if nodes and not (gist and _has_lone_loops(nodes)) and _keeps(nodes, binding, found):
                 return nodes
         return self._distribute(nest, binding, depth, depth)
 
@@ -107,7 +106,8 @@ class _Scheduler:
                 found = among(dependences(self.scop, pieces), pieces, depth)
                 kept = [d for d in found if not self.freedom.relaxes(d, depth)]
                 nodes = self._distribute(pieces, kept, depth, depth)
-                if any(kernel.rank == nest[0].depth - outer for kernel, _ in kernels(nodes)):
+                freed = any(kernel.rank == nest[0].depth - outer for kernel, _ in kernels(nodes))
+                if freed and _keeps(nodes, [], found):
                     self.found += found
                     return nodes
         return None
@@ -133,6 +133,12 @@ class _Scheduler:
         shared = min(nest[0].shared_loops(statement) for statement in nest)
         parallel = [k for k in range(depth, shared) if _is_uncrossed(k, binding)]
         return Parallel(tuple(Placed.as_written(statement, depth, parallel) for statement in nest), start)
+
+
+def _keeps(nodes: Sequence[Node], binding: Sequence[Dependence], found: Sequence[Dependence]) -> bool:
+    """Whether `nodes` keep the `binding` dependences, and launch each selection in the order of the source."""
+    selections = [dependence for dependence in found if dependence.breaks_ties]
+    return not any(violated(nodes, binding)) and all(same_launch for _, same_launch in violated(nodes, selections))
 
 
 def _is_uncrossed(depth: int, found: Sequence[Dependence]) -> bool:

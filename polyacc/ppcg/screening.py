@@ -10,9 +10,9 @@ from ..scop.assumptions import keeps_size
 from ..scop.dependences import Dependence, among, dependences, nests, union
 from ..scop.effects import While, walk
 from ..scop.interface import Assumption
-from ..scop.model import Scop, Statement
+from ..scop.model import Access, Scop, Statement
 from ..scop.rejection import Unsupported
-from .freedom import Freedom
+from .freedom import Freedom, is_fixed
 from .reasons import why_sequential
 
 
@@ -20,7 +20,7 @@ def screen(scop: Scop, freedom: Freedom, doubts: frozenset[str] = frozenset()) -
     """Raise `Unsupported` for such a nest, unless an assumption about a run-time distance frees it."""
     for nest in nests(scop.statements):
         heaviest = max(map(_weight, nest))
-        suspects = [s for s in nest if s.loops and _weight(s) == heaviest and _is_beyond_skewing(s)]
+        suspects = [s for s in nest if s.loops and _weight(s) == heaviest and _is_beyond_skewing(s, freedom)]
         found = dependences(scop, nest) if suspects else []
         for statement in suspects:
             if not any(freedom.is_parallel(statement, nest, found, depth) for depth in range(statement.depth)):
@@ -38,16 +38,24 @@ def _has_opaque_loop(statement: Statement) -> bool:
     return any(isinstance(effect, While) and effect.body for effect in walk(statement.body))
 
 
-def _is_beyond_skewing(statement: Statement) -> bool:
-    """A wavefront needs two loops, and writes that move with them in a known way."""
-    moves = (
+def _is_beyond_skewing(statement: Statement, freedom: Freedom) -> bool:
+    """A wavefront needs two loops, and writes that move with them in a known way or that only add to a total."""
+    moves = [
         any(s.free for s in a.effect.subscripts)
         and all(n.startswith("i") for s in a.effect.subscripts for n in s.free)
         and a.relation.is_single_valued()
         for a in statement.accesses
-        if a.writes
-    )
-    return statement.depth == 1 or _has_opaque_loop(statement) or not all(moves)
+        if a.writes and not _is_total(a, freedom)
+    ]
+    return statement.depth == 1 or _has_opaque_loop(statement) or not (moves and all(moves))
+
+
+def _is_total(access: Access, freedom: Freedom) -> bool:
+    """Whether it contributes to one cell, and could do so in any order."""
+    reduction = access.reduction
+    if not reduction or reduction.op == "select":
+        return False
+    return freedom.may_reorder(reduction) and is_fixed(reduction.updates[0], set())
 
 
 def _assume_independent(

@@ -34,6 +34,11 @@ class Dependence:
         a, b = self.first.reduction, self.second.reduction
         return bool(a and b and (a is b or a.op == b.op != "select"))
 
+    @property
+    def breaks_ties(self) -> bool:
+        """Whether it belongs to a selection, whose ties a kernel can settle only within one launch."""
+        return bool(self.first.reduction and self.first.reduction.op == "select")
+
 
 def dependences(scop: Scop, sources: Sequence[Statement], sinks: Sequence[Statement] | None = None) -> list[Dependence]:
     """Those from `sources` to `sinks`, which by default are the same statements."""
