@@ -1,7 +1,9 @@
-"""Programs on which polyacc once differed from numba.
+"""Programs that polyacc once got wrong, or needlessly left to numba.
 
 Where the fault was to run a loop in parallel, the program has a second loop, so that kernels still run.
 """
+
+import math
 
 import numpy as np
 
@@ -63,3 +65,63 @@ def test_counting_records_is_no_reduction(target):
         return best, count
 
     agrees_with_kernels(records, target, floats(500))
+
+
+def test_a_wavefront_keeps_the_ties_of_an_argmax(target):
+    def last_best(a):
+        best, where = -9.0, 0
+        for i in range(1, len(a)):
+            for j in range(1, len(a)):
+                a[i, j] = min(2.0, max(a[i - 1, j], a[i, j - 1]) - a[i, j])
+                if a[i, j] >= best and (j < 20 or i < 10):
+                    best, where = a[i, j], 100 * i + j
+        return where
+
+    Pair(last_best, target).offloads(integers(-3, 4, 70, 70).astype(float))
+
+
+def test_a_wavefront_may_keep_a_total(device):
+    def smith_waterman(x, y, h):
+        best = 0
+        for i in range(1, len(x) + 1):
+            for j in range(1, len(y) + 1):
+                score = max(0, h[i - 1, j - 1] + (2 if x[i - 1] == y[j - 1] else -1), h[i - 1, j] - 1, h[i, j - 1] - 1)
+                h[i, j] = score
+                best = max(best, score)
+        return best
+
+    Pair(smith_waterman, device).offloads(integers(0, 4, 70), integers(0, 4, 300), np.zeros((71, 301), np.int64))
+
+
+def test_a_sequential_inner_loop_is_not_a_launch_a_step(device):
+    def decrement_and_sum(counts, a):
+        total = 0.0
+        for i in range(a.shape[0]):
+            for j in range(a.shape[1]):
+                counts[i, j] -= 1
+            for j in range(a.shape[1]):
+                total -= a[i, j]
+        return total
+
+    args = integers(0, 9, 5, 40), floats(5, 40)
+    pair = Pair(decrement_and_sum, device, exact=True)
+    assert pair.agrees(*args).calls == {device: 1}
+    assert len(pair.jitted.explain(*args).kernels) == 1
+
+
+def test_a_carried_scalar_is_called_by_its_name():
+    def smooth(a, b):
+        level = 0.0
+        for i in range(len(a)):
+            level = level * 0.5 + a[i]
+            b[i] = level
+
+    Pair(smooth, "cpu").falls_back(floats(9), floats(9), because="the value of `level`")
+
+
+def test_gcd_counts_trailing_zeros(target):
+    def divisors(a, b, out):
+        for i in range(len(a)):
+            out[i] = math.gcd(a[i], b[i])
+
+    Pair(divisors, target).offloads(integers(-50, 50, 300), integers(-50, 50, 300, seed=1), np.zeros(300, np.int64))

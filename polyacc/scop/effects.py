@@ -63,6 +63,8 @@ class Carried:
     initial: Expr
     next: Expr
     final: Expr
+    name: str = ""
+    """What the user calls it, if that is known."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,8 +72,8 @@ def _store_outputs(effects: Sequence[Effect], outputs: Sequence[Expr], cells: Ce
     for number, value in enumerate(outputs):
         if not value.free:
             continue
-        cell = loaded.get(value)
-        if not cell or cells.arrays[cell] != Array("", value.type):
+        cell = loaded.get(value, "")
+        if cell not in cells.made or cells.arrays[cell].output is not None:
             cell = cells.new(value.type, 0)
             stored.append(cells.store(cell, value, (), last_line))
         cells.arrays[cell] = replace(cells.arrays[cell], output=number)

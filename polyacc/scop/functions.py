@@ -66,6 +66,9 @@ def call(callee: str, type: str, args: list[Expr]) -> Expr | None:
         return select(make(_EXTREMES[name], "i1", args[1], args[0]), args[1], args[0])
     if name == "abs":
         return select(args[0] < 0, const(0, type) - args[0], args[0])
+    if name in ("cttz", "ctlz"):  # by way of `ctpop`, which is defined for zero too
+        word = args[0] if name == "cttz" else make("call", type, args[0], value="bitreverse")
+        return make("call", type, make("xor", type, word, const(-1, type)) & (word - 1), value="ctpop")
     if name == "expect":
         return args[0]
     if callee.startswith("llvm.is.fpclass"):

@@ -67,6 +67,12 @@ def _leaves(value: Value) -> Iterator[Expr]:
         yield value
 
 
+def _variable(phi: str) -> str:
+    """LLVM names a phi after the variable that it stands for: `%total.0`."""
+    named = re.fullmatch(r'%"?([^\W\d]\w*)(\.sroa|\.\d+)+"?', phi)
+    return named[1] if named else ""
+
+
 def _common_path(edges: list[_Edge]) -> Guard:
     columns = zip(*(edge.path for edge in edges), strict=False)
     return tuple(column[0] for column in itertools.takewhile(lambda c: len(set(c)) == 1, columns))
@@ -239,8 +245,11 @@ class _Reader:
         if not exits:
             raise Unsupported("this loop ends only by an exception", line)
         following = tuple(self._merge(header, latches).values())
-        states = zip(_leaves(inside), _leaves(initial), _leaves(following), strict=True)
-        carried = [Carried(name, first, step, self._fresh(name)) for name, first, step in states]
+        carried = [
+            Carried(current, first, step, self._fresh(current), _variable(phi))
+            for phi, *states in zip(phis, inside, initial, following, strict=True)
+            for current, first, step in zip(*map(_leaves, states), strict=True)
+        ]
         loop: For | While | None
         if loop := self._counted(header, For(guard, line, "", FALSE, FALSE, FALSE, (*carried,), (*body,)), exits):
             counter = next(c for c in carried if c.var is self._loop_tests[header][0])

@@ -24,11 +24,13 @@ class Cells:
 
     def __init__(self, arrays: dict[str, Array]) -> None:
         self.arrays = arrays
+        self.made: set[str] = set()
         self._numbers = itertools.count()
 
-    def new(self, type: str, scope: int) -> str:
+    def new(self, type: str, scope: int, variable: str = "") -> str:
         name = f"t{next(self._numbers)}"
-        self.arrays[name] = Array("", type, scope=scope)
+        self.arrays[name] = Array(variable, type, scope=scope)
+        self.made.add(name)
         return name
 
     def fresh(self, type: str) -> Expr:
@@ -68,7 +70,7 @@ def demote_carried(
                 and holders[cell] & carried.initial.free
                 and carried.final.value in _feeding(around.next, effects[position + 1 :])
             )
-            cell = next(continued, None) or cells.new(carried.var.type, depth)
+            cell = next(continued, None) or cells.new(carried.var.type, depth, carried.name)
             holders.get(cell, set()).add(carried.final.value)
             own[cell] = carried
         place = (loop.guard, loop.line)
