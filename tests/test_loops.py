@@ -271,3 +271,45 @@ def test_two_names_for_one_new_array(device):
             a[i] = second[1] + 1
 
     offloads(twice, device, floats(40))
+
+
+def test_scratch_rows_that_change_places(target):
+    def common_subsequences(words, query, lengths):
+        for w in range(len(words)):
+            above, row = np.zeros(len(query) + 1, np.int64), np.zeros(len(query) + 1, np.int64)
+            for letter in words[w]:
+                for j in range(len(query)):
+                    row[j + 1] = above[j] + 1 if letter == query[j] else max(row[j], above[j + 1])
+                above, row = row, above
+            lengths[w] = above[-1] + 100 * row[-1]
+
+    offloads(common_subsequences, target, integers(0, 3, 40, 9), integers(0, 3, 7), np.zeros(40, int))
+
+
+@numba.njit
+def _integrate(start, steps):
+    y = start.copy()
+    for _ in range(steps):
+        y = y + 0.1 * np.array([y[1], -y[0]])
+    return y
+
+
+def test_a_vector_that_is_replaced_in_each_step(device):
+    def orbits(starts, ends, steps):
+        for i in range(len(starts)):
+            ends[i] = _integrate(starts[i], steps)
+
+    offloads(orbits, device, floats(40, 2), floats(40, 2, seed=1), 6, exact=True).offloads(
+        floats(4, 2), floats(4, 2), 0
+    )
+
+
+def test_a_replaced_vector_with_a_second_name_is_left_to_numba(device):
+    def orbits(a):
+        for i in range(len(a)):
+            y = first = a[i].copy()
+            for _ in range(3):
+                y = y * 2
+            a[i] = y + first
+
+    Pair(orbits, device).falls_back(floats(9, 3), because="`y` is not always the same array")

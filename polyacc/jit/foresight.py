@@ -14,9 +14,9 @@ from numba.core import ir
 
 from ..scop.expr import FLOATS, Expr, const
 from .finder import Found
+from .lowering.blocks import control_flow
 from .lowering.scalars import Code
 from .lowering.variables import user_name
-from .pieces import control_flow
 
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg)
 

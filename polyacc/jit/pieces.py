@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from numba.core import analysis, ir, ir_utils, types
+from numba.core import ir, ir_utils, types
 
-from ..scop.flow import Flow
-from .lowering.function import is_in_try, raising_blocks
+from .lowering.blocks import control_flow, is_in_try, liveness, raising_blocks
 from .lowering.variables import user_name
 
 
@@ -36,25 +35,6 @@ def retarget(block: Any, old: int, new: int) -> None:
 
 def new_label(blocks: dict[int, Any]) -> int:
     return max(blocks) + 1
-
-
-def liveness(blocks: dict[int, Any]) -> dict[int, set[str]]:
-    """The variables that are live at the start of each block."""
-    uses = analysis.compute_use_defs(blocks)
-    live = {label: set(uses.usemap[label]) for label in blocks}
-    flow, changed = control_flow(blocks), True
-    while changed:
-        changed = False
-        for label in reversed(flow.order):
-            size = len(live[label])
-            for target in flow.successors[label]:
-                live[label] |= live[target] - uses.defmap[label]
-            changed |= len(live[label]) != size
-    return live
-
-
-def control_flow(blocks: dict[int, Any]) -> Flow[int]:
-    return Flow(min(blocks), {label: block.terminator.get_targets() for label, block in blocks.items()})
 
 
 def split_statements(blocks: dict[int, Any], typemap: Any) -> dict[int, Any]:

@@ -14,7 +14,7 @@ from .arrays import Call
 from .iteration import Counted, Iterable, Typed
 from .markers import Int
 from .scalars import ScalarLowering, is_phantom, is_plain
-from .values import Elements, Flat, Listed, Slice
+from .values import Elements, Flat, Listed, Slice, View
 from .variables import describe
 
 
@@ -23,13 +23,21 @@ def iterable(scalars: ScalarLowering, operand: Typed) -> Iterable:
     if isinstance(value, Iterable):
         return value
     if isinstance(value, Elements):
-        return iteration.over_array(value.view(), type)
+        return iteration.over_array(_iterated(value), type)
     if isinstance(value, Flat):
-        return iteration.Nest(value.array.shape, lambda position: (value.array.read(position), value.array.dtype))
+        array = _iterated(value.array)
+        return iteration.Nest(array.shape, lambda position: (array.read(position), array.dtype))
     if isinstance(value, Listed) or (isinstance(type, types.BaseTuple) and is_plain(type)):
         return iteration.over_items(arrays.listed(scalars, operand))
     what = "a tuple of arrays" if isinstance(type, types.BaseTuple) else describe(type)
     raise scalars.markers.unsupported(f"a loop over {what} is not offloaded")
+
+
+def _iterated(array: Elements) -> View:
+    """An iterator hides which array it holds, so that array's memory must not be reused for another."""
+    view = array.view()
+    view.markers.scratch.discard(view.name)
+    return view
 
 
 def _counted(call: Call, position: int) -> Counted:
@@ -78,7 +86,7 @@ def _ndindex(call: Call) -> Iterable:
 
 
 def _ndenumerate(call: Call) -> Iterable:
-    array = call.elements(0).view()
+    array = _iterated(call.elements(0))
     if not array.shape:
         raise call.refusal()
     return iteration.Nest(

@@ -5,30 +5,25 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numba.core import ir, types
-from numba.core.unsafe import eh
 
 from ...scop.flow import Flow
 from ...scop.rejection import Unsupported
 from . import arrays, calls, helpers
+from .blocks import dominates, is_in_try, liveness, raising_blocks
 from .iteration import Counted, Iterable, Typed
 from .markers import Markers
 from .scalars import Code, is_phantom, is_plain
 from .subscripts import Subscripting
-from .values import TEMPORARY, Elements, Listed
+from .values import TEMPORARY, Elements, Listed, Method
 from .variables import ConstantArray, Variables, describe, user_name
 
 _MOST_NESTED_CALLS = 32
 _RESULT = "$result"
-
-
-@dataclass(frozen=True)
-class _Method:
-    name: str
-    receiver: Typed
 
 
 @dataclass(frozen=True)
@@ -38,26 +33,6 @@ class _Iterator:
     """Of the outermost loop."""
 
 
-def is_in_try(block: Any) -> bool:
-    """numba catches what is raised in a block, and only there, if the block ends by checking for an exception."""
-    values = (assignment.value for assignment in block.find_insts(ir.Assign))
-    return any(isinstance(value, ir.Global) and value.value is eh.exception_check for value in values)
-
-
-def raising_blocks(blocks: dict[int, Any]) -> set[int]:
-    """The blocks from which only a `raise` can follow."""
-    raising = {
-        label for label, block in blocks.items() if isinstance(block.terminator, ir.StaticRaise | ir.DynamicRaise)
-    }
-    while more := {
-        label
-        for label, block in blocks.items()
-        if label not in raising and raising.issuperset(block.terminator.get_targets() or [None])
-    }:
-        raising |= more
-    return raising
-
-
 class FunctionLowering(Variables):
     def __init__(self, markers: Markers, code: Code, constant_array: ConstantArray, depth: int = 0) -> None:
         super().__init__(markers, code, constant_array)
@@ -65,6 +40,10 @@ class FunctionLowering(Variables):
         self._depth = depth
         self._subscripting = Subscripting(self)
         self._arguments: Sequence[Typed] = ()
+
+    @cached_property
+    def _live(self) -> dict[int, set[str]]:
+        return liveness(self.code.blocks)
 
     def lower_blocks(self, entry: int, labels: set[int]) -> None:
         """Lower the blocks `labels`. Afterwards the builder stands where they jump out or return."""
@@ -81,16 +60,19 @@ class FunctionLowering(Variables):
         self.markers.trap()
         successors = {label: self.code.blocks[label].terminator.get_targets() for label in inside}
         flow = Flow(entry, {label: [t for t in found if t in inside] for label, found in successors.items()})
+        outermost = not self.markers.in_loop
         for label in flow.order:
             self.builder.position_at_end(targets[label])
-            self._lower_block(label, targets, end)
+            self.markers.in_loop = not outermost or any(label in loop for loop in flow.loops.values())
+            self._lower_block(label, flow, targets, end)
+        self.markers.in_loop = not outermost
         for label in inside - set(flow.order):
             self.builder.position_at_end(targets[label])
             self.builder.unreachable()
         self.builder.position_at_end(end)
 
-    def _lower_block(self, label: int, targets: dict[int, Any], end: Any) -> None:
-        block = self.code.blocks[label]
+    def _lower_block(self, label: int, flow: Flow[int], targets: dict[int, Any], end: Any) -> None:
+        block, self.label = self.code.blocks[label], label
         *statements, terminator = (
             s for s in block.body if not isinstance(s, ir.Del) and type(s).__name__ != "PopBlock"
         )
@@ -102,6 +84,9 @@ class FunctionLowering(Variables):
             if isinstance(statement, ir.SetItem | ir.StaticSetItem):  # as the first of `u[:], v[:] = u + v, u - v`
                 self.evaluate_now(variable.name for later in statements[k + 1 :] for variable in later.list_vars())
             self._lower_statement(statement)
+        if self.moves and [flow.predecessors.get(target) for target in terminator.get_targets()] != [[label]]:
+            live = set().union(*(self._live[target] for target in terminator.get_targets()))
+            self.complete_moves(live, lambda earlier: dominates(flow, earlier, label))
         if isinstance(terminator, ir.Jump):
             self.builder.branch(targets[terminator.target])
         elif isinstance(terminator, ir.Branch):
@@ -243,7 +228,7 @@ class FunctionLowering(Variables):
     def _attribute(self, expr: Any, type: Any) -> Any:
         value, kind = owner = self.typed(expr.value)
         if isinstance(type, types.BoundFunction):
-            return self.cast(owner, type.this) if is_plain(kind) else _Method(expr.attr, owner)
+            return self.cast(owner, type.this) if is_plain(kind) else Method(expr.attr, owner)
         if isinstance(kind, types.Module):
             return self.constant(getattr(kind.pymod, expr.attr), expr.attr)[0]
         if isinstance(kind, types.BaseNamedTuple):
@@ -273,7 +258,7 @@ class FunctionLowering(Variables):
         if dispatcher := helpers.dispatcher_of(callee, signature):
             return self._inline(dispatcher, signature, helpers.by_position(signature, args, keywords), type)
         function = getattr(callee, "typing_key", None)
-        if isinstance(method := self.loadvar(expr.func.name), _Method):
+        if isinstance(method := self.loadvar(expr.func.name), Method):
             if not isinstance(method.receiver[0], Elements):
                 raise self.markers.unsupported(f"`{method.name}` of {describe(method.receiver[1])} is not offloaded")
             spelling, lower, args = method.name, calls.METHODS.get(method.name), [method.receiver, *args]

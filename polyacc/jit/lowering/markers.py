@@ -112,6 +112,10 @@ class Markers:
         self.distinct: set[frozenset[str]] = set()
         self.writes: Counter[str] = Counter()
         """How many stores to each array have been lowered so far."""
+        self.in_loop = False
+        """Whether one of the user's loops is around the code being lowered."""
+        self.scratch: set[str] = set()
+        """The arrays that are allocated in such a loop, and that no iterator has been given."""
         self._names: Counter[str] = Counter()
 
     def int(self, value: Any) -> Int:
@@ -162,6 +166,8 @@ class Markers:
     def allocate(self, name: str, dtype: Any, shape: Sequence[Int]) -> Storage:
         storage = self.describe(name, types.Array(dtype, len(shape), "C"))
         self.locals.append(storage.buffer)
+        if self.in_loop:
+            self.scratch.add(storage.buffer.name)
         self.call("allocate", VOID, self.note(storage.buffer.name), *(extent.value for extent in shape))
         return storage
 

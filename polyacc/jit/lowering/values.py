@@ -144,6 +144,12 @@ class View(Elements):
         return frozenset() if aligned else self.sources
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it is all of its storage, with the axes in their order."""
+        along = [axis.of if axis.whole else None for axis in self.axes]
+        return self.part is None and along == list(range(len(self.origin)))
+
+    @property
     def is_row_major(self) -> bool:
         """Whether the order of the positions is known to be the order of their addresses."""
         along = [axis.of for axis in self.axes if axis.of is not None]
@@ -307,6 +313,14 @@ class Listed:
         count = len(self.values)
         self.markers.trap_if((index < -count) | (index >= count))
         return self.pick((index < 0).choose(index + count, index))
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """`receiver.name`, before it is called. The receiver comes with its numba type."""
+
+    name: str
+    receiver: tuple[Any, Any]
 
 
 def flat_position(position: Sequence[Int], shape: Sequence[Int]) -> Int:

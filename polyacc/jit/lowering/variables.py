@@ -13,7 +13,7 @@ from ...scop.rejection import Unsupported
 from .iteration import Typed
 from .markers import Markers
 from .scalars import Code, ScalarLowering, is_phantom, is_plain
-from .values import Lazy, Slice, View
+from .values import TEMPORARY, Elements, Flat, Lazy, Method, Slice, View
 
 ConstantArray = Callable[[str, Any, Any], View]
 """Gives the view of a global array, from its name, its value and its type."""
@@ -42,14 +42,38 @@ def describe(type: Any) -> str:
     return next((text for kind, text in _KINDS.items() if isinstance(type, kind)), f"a value of type {type}")
 
 
+def _arrays_in(value: Any) -> frozenset[str]:
+    """The names of the arrays that a variable's value refers to."""
+    match value:
+        case Elements():
+            return value.sources
+        case Flat():
+            return value.array.sources
+        case Method():
+            return _arrays_in(value.receiver[0])
+        case tuple():
+            return frozenset().union(*map(_arrays_in, value))
+    return frozenset()
+
+
 class Variables(ScalarLowering):
-    """A plain variable lives in memory. Any other is bound once and for all to a Python object."""
+    """A plain variable lives in memory. Any other is bound once and for all to a Python object.
+
+    The exception is a variable that gets another scratch array, which `complete_moves` turns into a copy.
+    """
 
     def __init__(self, markers: Markers, code: Code, constant_array: ConstantArray) -> None:
         super().__init__(markers, code)
         self.constant_array = constant_array
         self._slots: dict[str, Any] = {}
         self._bound: dict[str, Any] = {}
+        self.label = 0
+        """Of the block being lowered."""
+        self.moves: dict[str, View] = {}
+        """The variables that have been given another array since the last branch."""
+        self._bound_in: dict[str, int] = {}
+        self._foreign = set(markers.scratch)
+        """The caller's scratch arrays, whose other names are out of sight."""
 
     def typed(self, variable: Any) -> Typed:
         return self.loadvar(variable.name), self.typeof(variable.name)
@@ -57,7 +81,7 @@ class Variables(ScalarLowering):
     def loadvar(self, name: str) -> Any:
         type = self.typeof(name)
         if name in self._bound:
-            return self._bound[name]
+            return self.moves.get(name, self._bound[name])
         if is_phantom(type):
             return self.context.get_dummy_value()
         if not is_plain(type):
@@ -79,11 +103,45 @@ class Variables(ScalarLowering):
                 value.layout = type.layout
             if label := user_name(name):
                 value = self._keep(value, label, type)
-            if self._bound.setdefault(name, value) is not value:
-                what = "array" if isinstance(type, types.Array) else "object"
-                raise self.markers.unsupported(
-                    f"`{label}` is not always the same {what}" if label else f"this chooses between two {what}s"
-                )
+            self._bound_in.setdefault(name, self.label)
+            if (first := self._bound.setdefault(name, value)) is value:
+                return
+            if not label or not self._is_scratch(first) or not self._is_scratch(value):
+                raise self._not_the_same(name)
+            self.moves[name] = value
+
+    def _not_the_same(self, name: str) -> Unsupported:
+        label, what = user_name(name), "array" if isinstance(self.typeof(name), types.Array) else "object"
+        return self.markers.unsupported(
+            f"`{label}` is not always the same {what}" if label else f"this chooses between two {what}s"
+        )
+
+    def _is_scratch(self, value: Any) -> bool:
+        return isinstance(value, View) and value.is_whole and value.name in self.markers.scratch - self._foreign
+
+    def complete_moves(self, live: set[str], has_passed: Callable[[int], bool]) -> None:
+        """Keep each variable in its first array, which is right if no other `live` name has that or the new one.
+
+            y = y + dy   ->   y[:] = y + dy
+
+        `has_passed` tells whether the block with some label has run whenever the current one does.
+        """
+        moves = {name: source for name, source in self.moves.items() if name in live}
+        self.moves = {}
+        homes = [self._bound[name].name for name in moves]
+        sources = [source.name for source in moves.values()]
+        others = {array for name in live - moves.keys() for array in _arrays_in(self._bound.get(name))}
+        for name, source in moves.items():
+            home = self._bound[name]
+            shared = homes.count(home.name) > 1 or sources.count(source.name) > 1 or others & {home.name, source.name}
+            if shared or not has_passed(self._bound_in[name]):
+                raise self._not_the_same(name)
+            for extent, other in zip(home.shape, source.shape, strict=True):
+                self.markers.trap_if(~extent.equals(other))
+            if source.name in homes[: homes.index(home.name)]:
+                moves[name] = source.copy(TEMPORARY)
+        for name, source in moves.items():
+            self._bound[name].assign(source)
 
     def _keep(self, value: Any, label: str, type: Any) -> Any:
         """A value that may be used any number of times, at any later time."""
