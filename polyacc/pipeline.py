@@ -1,21 +1,19 @@
 """The stages of the compiler, in order."""
 
 from collections.abc import Callable
-from functools import partial
 
 from .binary import Binary, KernelInfo, Target
 from .codegen import native
 from .codegen.emulation import EmulatedKernelWriter, write_launcher
 from .codegen.host import DeviceHostWriter, temporaries, write_probe
 from .codegen.text import Module
-from .cpu.mapping import map_to_cpu
+from .cpu.mapping import CpuMapper
 from .cpu.program import CpuHostWriter, TaskWriter
 from .nvptx.kernel import PtxKernelWriter
 from .nvptx.ptx import TRIPLE, emit_ptx
 from .ppcg.blocking import block
 from .ppcg.freedom import Freedom
-from .ppcg.gpu import map_to_gpu
-from .ppcg.gpu.one_block import in_one_block
+from .ppcg.gpu import GpuMapper
 from .ppcg.mapping import make_plan
 from .ppcg.plan import Plan
 from .ppcg.printing import format_plan
@@ -46,10 +44,7 @@ def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: C
     on_cpu = target.kind == "cpu"
     scheduled = schedule(scop, Freedom(target.exact, atomics=not on_cpu), keep_scratch_local=on_cpu, use_isl=use_isl)
     scheduled = block(scheduled)
-    if on_cpu:
-        plan = make_plan(scheduled, map_to_cpu, first_kernel)
-    else:
-        plan = make_plan(scheduled, partial(map_to_gpu, architecture=target.architecture), first_kernel, in_one_block)
+    plan = make_plan(scheduled, CpuMapper() if on_cpu else GpuMapper(target.architecture), first_kernel)
     begin("translate")
     return translate(plan, target, format_plan(scheduled, plan))
 

@@ -92,6 +92,24 @@ def eliminate(A):
                 A[i, j] -= A[i, k] * A[k, j]
 
 
+def waves(steps, u, v, source, gain):
+    for t in range(steps):
+        for j in range(u.shape[1]):
+            u[0, j] = source[t]
+        for i in range(1, u.shape[0]):
+            for j in range(u.shape[1] - 2):
+                u[i, j] -= gain[j] * (v[i, j + 2] - v[i - 1, j])
+        for i in range(v.shape[0] - 1):
+            for j in range(1, u.shape[1]):
+                if u[i, j] > -0.5:
+                    v[i, j] += 0.25 * (u[i + 1, j] - u[i, j - 1])
+
+
+def relax(steps, u):
+    for _ in range(steps):
+        u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+
+
 def described(pair, *args):
     return " ".join(str(pair.jitted.explain(*args)).replace("|", " ").split())
 
@@ -178,6 +196,25 @@ def test_factorisations_are_blocked(target, function, exact):
         pair.offloads(matrix[:, :40].copy()).offloads(matrix[:40].copy())
     assert len(pair.jitted.explain(matrix).kernels) >= 4
     assert target == "cpu" or "tiles of 64 x 64" in described(pair, matrix)
+
+
+def test_stencils_take_several_time_steps_in_one_launch(device):
+    with_sources, with_slices = Pair(waves, device, exact=True), Pair(relax, device, exact=True)
+    for steps, n, m in [(0, 70, 70), (1, 70, 70), (9, 5, 5), (19, 70, 131), (17, 3, 1500), (17, 1500, 3), (8, 2, 2100)]:
+        args = steps, floats(n, m), floats(n, m + 3, seed=1), floats(20), floats(m, seed=2) / 4
+        with_sources.offloads(*args)
+        with_slices.offloads(*args[:2])
+    assert "time steps at once" in described(with_sources, *args)
+    assert "time steps at once" in described(with_slices, *args[:2])
+
+
+def test_arrays_may_have_the_names_that_the_compiler_uses(target):
+    def named(status, stack0, t0, h0, p0, min):
+        for i in range(h0, p0):
+            for j in range(min):
+                status[i] += stack0[i, j] / t0[j]
+
+    Pair(named, target).offloads(floats(40), floats(40, 50), floats(50) + 2, 1, 39, 50)
 
 
 def test_a_narrow_maximum_is_shared_out_until_a_sum_overflows(device):

@@ -13,6 +13,7 @@ from ..ppcg.plan import (
     Barrier,
     Fence,
     Kernel,
+    Let,
     MatrixProduct,
     Memory,
     Plan,
@@ -48,6 +49,7 @@ class KernelWriter(Steps):
         self.kernel = kernel
         self.steps = list(walk_steps(kernel.body))
         self.synchronises = any(isinstance(step, Barrier | Shuffle | MatrixProduct) for step in self.steps)
+        self._own = {step.name.value for step in self.steps if isinstance(step, Let)}
         self._may_trap = plan.may_trap
         self._parameters: dict[str | Expr, str] = {}
         self._bases: dict[str, str] = {}
@@ -114,7 +116,7 @@ class KernelWriter(Steps):
         return self._parameters.setdefault(key, f"%a{len(self._parameters)}")
 
     def outside(self, node: Expr) -> str | None:
-        if not all(name[0] == "h" for name in node.free):
+        if not all(name[0] == "h" for name in node.free) or not node.free.isdisjoint(self._own):
             return None
         if node.args and (
             (node.op == "add" and node.args[1].op == "const") or len(self._parameters) > _MOST_PARAMETERS

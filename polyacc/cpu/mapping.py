@@ -7,7 +7,7 @@ from itertools import groupby
 
 from ..ppcg.accumulators import Accumulator
 from ..ppcg.geometry import by_contiguity, count_of, unflatten
-from ..ppcg.launch import Launch
+from ..ppcg.launch import HostLoop, Launch
 from ..ppcg.nesting import Instance, Nest, Part, instances, nests_in, points_of
 from ..ppcg.plan import BLOCK, Kernel, Let, Loop, Memory, Step, when
 from ..ppcg.scan import Range
@@ -22,7 +22,15 @@ _WORTH_THREADS = 100_000
 _ORIGIN = index("x0")
 
 
-def map_to_cpu(launch: Launch) -> tuple[list[Step], list[Nest]]:
+class CpuMapper:
+    def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
+        return _map_to_tasks(launch)
+
+    def loop(self, loop: HostLoop) -> list[Step]:
+        return loop.as_scheduled()
+
+
+def _map_to_tasks(launch: Launch) -> tuple[list[Step], list[Nest]]:
     space, body, axes = launch.space, launch.body, by_contiguity(launch)
     sunk = _should_sink(launch, axes)
     width, height = _tile(launch, axes, sunk)

@@ -44,17 +44,17 @@ def block(schedule: Schedule) -> Schedule:
 
 def _in_scheduled_order(schedule: Schedule, loop: Sequential) -> list[Statement] | None:
     """The statements with their loops interchanged as the schedule has them, if they look like a factorisation."""
-    inside = [kernel for kernel, _ in kernels([loop])]
-    members = [member for kernel in inside for member in kernel.members]
-    if len(members) > _MOST_STATEMENTS or max(k.rank for k in inside) != 2 or any(k.depth != 1 for k in inside):
+    if max(kernel.rank for kernel, _ in kernels([loop])) != 2 or _has_own_temporaries(
+        schedule.scop, schedule.nodes, loop
+    ):
         return None
-    if _has_own_temporaries(schedule.scop, schedule.nodes, loop):
+    if not (members := schedule.as_sweeps(loop)) or len(members) > _MOST_STATEMENTS:
         return None
     statements = []
     for number, member in enumerate(members):
         statement = member.statement
         step = next((d for d in range(statement.depth) if member.time.is_subset(loops_of(statement, [d]))), None)
-        if step is None or statement.depth > 3 or not member.place.is_injective():
+        if step is None or statement.depth > 3:
             return None
         order = [step, *(depth for depth in range(statement.depth) if depth != step)]
         statements.append(_interchange(statement, order, (statement.position[0], number, *[0] * (statement.depth - 1))))

@@ -1,19 +1,25 @@
-"""One kernel of a schedule, as the mapping for a target receives it."""
+"""The parts of a schedule, as the mapping for a target receives them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Protocol
 
-from ..scop.expr import index
+from ..scop.expr import ZERO, Expr, index
 from .nesting import Body, Instance, Nest, instances, points_of
+from .plan import Step
 from .scan import Range, Scanner
+from .schedule import Sequential
+from .scheduler import Schedule
 from .workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Launch:
+    """One kernel."""
+
     body: Body
     space: Workspace
     scanner: Scanner
@@ -36,3 +42,29 @@ class Launch:
     def span(self, nest: Nest) -> Range:
         """The values that a loop takes at any point."""
         return self.scanner.range(nest.name, points_of([nest]))[0]
+
+
+class HostLoop(Protocol):
+    """An outermost host loop."""
+
+    schedule: Schedule
+    node: Sequential
+    scanner: Scanner
+    bounds: Range
+    line: int
+
+    def as_scheduled(self, skip: Expr = ZERO) -> list[Step]:
+        """The loop and its kernels, without its first `skip` iterations."""
+
+    def rescheduled(self, node: Sequential) -> list[Step]:
+        """The same statements under another schedule."""
+
+    def workspace(self) -> Workspace:
+        """For a kernel of the mapper's own making."""
+
+
+class Mapper(Protocol):
+    def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
+        """The host's steps for one launch, and the inner loops that it shares out among threads."""
+
+    def loop(self, loop: HostLoop) -> list[Step]: ...

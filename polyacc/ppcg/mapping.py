@@ -3,43 +3,37 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from functools import cache, partial
 
+import islpy as isl
+
 from ..scop.affine import Affine
-from ..scop.expr import Expr, const, make, select, volume
-from ..scop.model import Scop
-from .launch import Launch
+from ..scop.expr import ZERO, Expr, const, make, select, volume
+from ..scop.model import Scop, Statement
+from .launch import Launch, Mapper
 from .names import kernel_name
-from .nesting import Body, Nest, body_of, points_of
+from .nesting import body_of, points_of
 from .notes import Notes
-from .plan import If, Loop, Memory, Plan, Step, when
+from .plan import Loop, Memory, Plan, Step, when
 from .scan import Scanner
-from .schedule import Node, Parallel, Sequential, kernels
+from .schedule import Node, Sequential, kernels
 from .scheduler import Schedule
 from .storage import Storage
 from .transfers import transfers
 from .workspace import Workspace
 
-Mapper = Callable[[Launch], tuple[list[Step], list[Nest]]]
-"""Returns the host's steps for one launch, and the inner loops that it shares out among threads."""
 
-Alternative = Callable[[Schedule, Sequential, Scanner], tuple[Sequential, Expr] | None]
-"""Returns another schedule for an outermost host loop, and the sizes at which that one is better."""
-
-
-def make_plan(schedule: Schedule, mapper: Mapper, first_kernel: int, alternative: Alternative | None = None) -> Plan:
+def make_plan(schedule: Schedule, mapper: Mapper, first_kernel: int) -> Plan:
     """Raises `Unsupported` if the heaviest statements would run in a single thread."""
-    scop, notes, builder = schedule.scop, Notes(schedule), _Builder(schedule, mapper, first_kernel)
-    scanner, storage = Scanner.outermost(Affine(parameters=scop.parameters)), Storage(scop, schedule.nodes)
+    scop, builder = schedule.scop, _Builder(schedule, mapper, first_kernel)
     host: list[Step] = []
     for node in schedule.nodes:
-        if isinstance(node, Sequential) and alternative and (found := alternative(schedule, node, scanner)):
-            nodes = [found[0] if each is node else each for each in schedule.nodes]
-            other = tuple(builder.host(found[0], scanner, Storage(scop, nodes), None))
-            host.append(If(found[1], other, tuple(builder.host(node, scanner, storage, notes))))
-        else:
-            host += builder.host(node, scanner, storage, notes)
+        host += (
+            mapper.loop(_HostLoop(builder, node))
+            if isinstance(node, Sequential)
+            else builder.steps(node, builder.scanner)
+        )
     return Plan(
         interface=scop.interface,
         assumptions=scop.assumptions,
@@ -48,7 +42,7 @@ def make_plan(schedule: Schedule, mapper: Mapper, first_kernel: int, alternative
         host=tuple(host),
         outputs=scop.outputs,
         work=work(scop),
-        loops=notes.finish(),
+        loops=builder.notes.finish(),
     )
 
 
@@ -64,32 +58,57 @@ def work(scop: Scop) -> Expr:
 
 class _Builder:
     def __init__(self, schedule: Schedule, mapper: Mapper, first_kernel: int) -> None:
+        self.schedule = schedule
+        self.scanner = Scanner.outermost(Affine(parameters=schedule.scop.parameters))
         self.memories: dict[str, Memory] = {}
-        self._schedule = schedule
+        self.notes = Notes(schedule)
+        self._storage = Storage(schedule.scop, schedule.nodes)
         self._mapper = mapper
         self._numbers = itertools.count(first_kernel)
         self._body = cache(partial(body_of, schedule))
 
-    def host(
-        self, node: Node, scanner: Scanner, storage: Storage, notes: Notes | None, depth: int = 0
-    ) -> Iterator[Step]:
-        sets = [points for kernel, _ in kernels([node]) for points in points_of(self._body(kernel).parts)]
-        if isinstance(node, Parallel):
-            guard, inside = scanner.guard(sets)
-            launch = self._launch(self._body(node), inside, storage)
-            steps, shared_out = self._mapper(launch)
-            if notes:
-                notes.add(launch, shared_out)
-            yield from when(guard, steps)
-        else:
-            bounds, inside = scanner.range(f"h{depth}", sets)
-            body = tuple(step for part in node.body for step in self.host(part, inside, storage, notes, depth + 1))
-            yield from when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, body)])
+    def points(self, node: Node) -> list[isl.Set]:
+        return [points for kernel, _ in kernels([node]) for points in points_of(self._body(kernel).parts)]
 
-    def _launch(self, body: Body, scanner: Scanner, storage: Storage) -> Launch:
-        scop, outer = self._schedule.scop, body.kernel.relaxed_from
-        space = Workspace(scop, storage, body, kernel_name(scop.function, next(self._numbers)), self.memories)
-        axes = {name: scanner.range(name, points_of(body.parts))[0] for name in body.axes}
-        deepest = max(body.kernel.statements, key=lambda statement: statement.depth)
-        line = min((loop.line for loop in deepest.loops[outer:]), default=deepest.line)
-        return Launch(body, space, scanner, axes, line, self._schedule.freedom.exact)
+    def workspace(self, node: Node, storage: Storage | None = None) -> Workspace:
+        name = kernel_name(self.schedule.scop.function, next(self._numbers))
+        return Workspace(self.schedule.scop, storage or self._storage, node, name, self.memories)
+
+    def steps(self, node: Node, scanner: Scanner, other: Storage | None = None, skip: Expr = ZERO) -> list[Step]:
+        """`other` is the storage of an alternative schedule, if `node` is part of one."""
+        if isinstance(node, Sequential):
+            bounds, inside = scanner.range(f"h{len(scanner.names)}", self.points(node))
+            body = tuple(step for part in node.body for step in self.steps(part, inside, other))
+            return when(bounds.guard, [Loop(bounds.index, bounds.start + skip, bounds.stop, body)])
+        guard, inside = scanner.guard(self.points(node))
+        axes = {name: inside.range(name, self.points(node))[0] for name in self._body(node).axes}
+        line, exact = _line(node.statements, node.relaxed_from), self.schedule.freedom.exact
+        launch = Launch(self._body(node), self.workspace(node, other), inside, axes, line, exact)
+        steps, shared_out = self._mapper.kernel(launch)
+        if not other:
+            self.notes.add(launch, shared_out)
+        return when(guard, steps)
+
+
+def _line(statements: Sequence[Statement], depth: int) -> int:
+    """The line of the first loop from `depth` inwards around the deepest statement."""
+    deepest = max(statements, key=lambda statement: statement.depth)
+    return min((loop.line for loop in deepest.loops[depth:]), default=deepest.line)
+
+
+class _HostLoop:
+    def __init__(self, builder: _Builder, node: Sequential) -> None:
+        self._builder = builder
+        self.schedule, self.node, self.scanner = builder.schedule, node, builder.scanner
+        self.bounds = self.scanner.range("h0", builder.points(node))[0]
+        self.line = _line([statement for kernel, _ in kernels([node]) for statement in kernel.statements], 0)
+
+    def as_scheduled(self, skip: Expr = ZERO) -> list[Step]:
+        return self._builder.steps(self.node, self.scanner, skip=skip)
+
+    def rescheduled(self, node: Sequential) -> list[Step]:
+        nodes = [node if each is self.node else each for each in self.schedule.nodes]
+        return self._builder.steps(node, self.scanner, Storage(self.schedule.scop, nodes))
+
+    def workspace(self) -> Workspace:
+        return self._builder.workspace(self.node)

@@ -12,7 +12,7 @@ from ..scop.affine import loop_index
 from ..scop.dependences import Dependence, among, components, union
 from ..scop.effects import Effect
 from ..scop.expr import Expr, Substitution, index
-from ..scop.model import Statement
+from ..scop.model import Scop, Statement
 from ..scop.reductions import Reduction
 from .freedom import is_fixed
 from .scan import along, as_parameters, project
@@ -96,7 +96,8 @@ def body_of(schedule: Schedule, kernel: Parallel) -> Body:
         if along(union(project(points, time + axes) for points in sets.values()), axis).is_singleton():
             axes.remove(axis)
     members = {
-        member.statement: _instance(schedule, member, points, names, time + axes) for member, points in sets.items()
+        member.statement: _instance(schedule.scop, member, points, names, time + axes)
+        for member, points in sets.items()
     }
     local, shared = [], set()
     for dependence in among(schedule.dependences, members):
@@ -111,19 +112,29 @@ def body_of(schedule: Schedule, kernel: Parallel) -> Body:
     return Body(kernel, tuple(axes), tuple(parts), frozenset(filter(None, shared)), tuple(local))
 
 
+def instance_of(scop: Scop, member: Placed) -> Instance:
+    """A statement in the coordinates of one placing, all of which are kept."""
+    names = [
+        f"{letter}{k}"
+        for letter, part in (("h", member.time), ("p", member.point))
+        for k in range(part.dim(isl.dim_type.out))
+    ]
+    return _instance(scop, member, _coordinates(member, names), names, names)
+
+
 def _coordinates(member: Placed, names: list[str]) -> isl.Set:
     loops = [f"i{k}" for k in range(member.statement.depth)]
     return as_parameters(member.place.wrap().flatten(), loops + names)
 
 
-def _instance(schedule: Schedule, member: Placed, points: isl.Set, names: list[str], known: list[str]) -> Instance:
+def _instance(scop: Scop, member: Placed, points: isl.Set, names: list[str], known: list[str]) -> Instance:
     statement, visible, indices = member.statement, list(known), []
     for depth in range(statement.depth):
         name = f"i{depth}"
         if same := next((other for other in _same_as(member, depth, names) if other in known), None):
             indices.append(index(same))
         elif (line := along(project(points, [*visible, name]), name)).is_singleton():
-            indices.append(schedule.scop.from_isl.bounds(line, 0)[0])
+            indices.append(scop.from_isl.bounds(line, 0)[0])
         else:
             indices.append(index(name))
             visible.append(name)

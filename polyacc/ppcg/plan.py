@@ -19,8 +19,11 @@ THREAD = tuple(index(f"thread.{axis}") for axis in "xyz")
 BLOCK = tuple(index(f"block.{axis}") for axis in "xyz")
 Triple = tuple[Expr, Expr, Expr]
 
-STATUS = "status"
-"""The memory that holds the end of the frame: the trap flag, the outputs, and then a counter that starts at 0."""
+STATUS = ".status"
+"""The memory that holds the end of the frame: the trap flag, the outputs, and then a counter that starts at 0.
+
+Like every memory that is not one of the SCoP's arrays, it has a dot in its name, which no array has.
+"""
 
 
 @dataclass(frozen=True, eq=False)

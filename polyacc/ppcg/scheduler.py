@@ -29,6 +29,16 @@ class Schedule:
     dependences: tuple[Dependence, ...]
     """All those within a nest, and those between nests that share a kernel."""
 
+    def as_sweeps(self, loop: Sequential) -> list[Placed] | None:
+        """The statements of a host loop, if each iteration may run them one after another, each wholly in parallel."""
+        members = [member for node in loop.body if isinstance(node, Parallel) for member in node.members]
+        if not all(isinstance(node, Parallel) for node in loop.body) or not all(
+            m.place.is_injective() for m in members
+        ):
+            return None
+        apart = Sequential(tuple(Parallel((member,), 0) for member in members))
+        return None if any(violated([apart], among(self.dependences, (m.statement for m in members)))) else members
+
 
 def schedule(scop: Scop, freedom: Freedom, keep_scratch_local: bool = False, use_isl: bool = True) -> Schedule:
     """With `keep_scratch_local`, a parallel loop is not distributed if that would expand its scratch arrays."""

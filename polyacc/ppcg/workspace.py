@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from ..scop.expr import ONE, ZERO, Expr, const, index, maximum, product, var
 from ..scop.model import Scop
-from .nesting import Body, instances
 from .plan import Memory, Step
+from .schedule import Node, Parallel, kernels
 from .storage import MOST_ON_STACK, Layout, Storage, address, row_major
 
 
 class Workspace:
-    def __init__(self, scop: Scop, storage: Storage, body: Body, name: str, lasting: dict[str, Memory]) -> None:
+    def __init__(self, scop: Scop, storage: Storage, node: Node, name: str, lasting: dict[str, Memory]) -> None:
         self.scop = scop
         self.name = name
         self.memories: dict[str, Memory] = {}
@@ -22,8 +22,9 @@ class Workspace:
         self._lasting = lasting
         self._numbers = itertools.count()
         self._layouts: dict[str, Layout] = {}
-        self._arrays = dict.fromkeys(a.array for member in instances(body.parts) for a in member.statement.accesses)
-        shapes = {name: storage.private_extents(name, body.kernel) for name in self._arrays}
+        statements = (statement for kernel, _ in kernels([node]) for statement in kernel.statements)
+        self._arrays = dict.fromkeys(access.array for statement in statements for access in statement.accesses)
+        shapes = {name: storage.private_extents(name, node) for name in self._arrays if isinstance(node, Parallel)}
         self.private = {name: extents for name, extents in shapes.items() if extents is not None}
         """The temporaries of which a point needs one copy, and the shape of that."""
 
@@ -34,7 +35,7 @@ class Workspace:
         return index(f"k{next(self._numbers)}")
 
     def _add(self, memory: Memory) -> str:
-        name = f"{memory.space}{next(self._numbers)}"
+        name = f"{memory.space}.{next(self._numbers)}"
         self.memories[name] = memory
         return name
 

@@ -1,18 +1,33 @@
 """Mapping kernels onto a GPU's grid, threads and memories."""
 
-from ..launch import Launch
+from dataclasses import dataclass
+
+from ..launch import HostLoop, Launch
 from ..nesting import Nest
-from ..plan import Step
+from ..plan import If, Step
+from .one_block import in_one_block
 from .teams import loops_to_share, map_to_teams
 from .threads import map_to_threads
 from .tiles import map_to_tiles
+from .time_tiles import in_time_tiles
 
 
-def map_to_gpu(launch: Launch, architecture: int) -> tuple[list[Step], list[Nest]]:
-    """Tiles where points share data, teams where a point has too much to do alone, and else a thread per point."""
-    if not launch.body.shared:
-        if kernel := map_to_tiles(launch, tensor_cores=architecture >= 80):
-            return [kernel], []
-        if shared := loops_to_share(launch):
-            return [map_to_teams(launch, shared)], shared
-    return [map_to_threads(launch)], []
+@dataclass(frozen=True)
+class GpuMapper:
+    architecture: int
+
+    def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
+        """Tiles where points share data, teams where a point has too much to do alone, and else a thread each."""
+        if not launch.body.shared:
+            if kernel := map_to_tiles(launch, tensor_cores=self.architecture >= 80):
+                return [kernel], []
+            if shared := loops_to_share(launch):
+                return [map_to_teams(launch, shared)], shared
+        return [map_to_threads(launch)], []
+
+    def loop(self, loop: HostLoop) -> list[Step]:
+        if found := in_one_block(loop):
+            return [If(found[1], tuple(loop.rescheduled(found[0])), tuple(loop.as_scheduled()))]
+        if tiled := in_time_tiles(loop):
+            return [*tiled[0], *loop.as_scheduled(skip=tiled[1])]
+        return loop.as_scheduled()

@@ -26,11 +26,12 @@ _LONGEST_ROW = 96
 """Elements of shared memory that one iteration of one operand takes at most, with padding."""
 _SHORT = 8
 _SLOT, _ROW, _COLUMN, _X, _Y, _CHUNK = map(index, ("s0", "s1", "s2", "x0", "y0", "z0"))
+_FIRST_TILE = index("h99")
 
 Staged = dict[Part, list[Operand]]
 
 
-def map_to_tiles(launch: Launch, tensor_cores: bool) -> Kernel | None:
+def map_to_tiles(launch: Launch, tensor_cores: bool) -> Step | None:
     """None unless a loop has operands that rows and columns share, or an access needs transposing."""
     axes, parts = by_contiguity(launch), launch.body.parts
     if len(axes) < 2 or any(launch.space.private.values()):
@@ -123,7 +124,7 @@ class _Tiler:
     def _within_tile(self, parts: Sequence[Part]) -> list[isl.Set]:
         return [points.intersect(self._in_tile) for points in points_of(parts)]
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> Step:
         launch, space, shape, parts = self._launch, self._space, self._shape, self._launch.body.parts
         for name in space.private:
             loops = (part for part in parts if isinstance(part, Nest) and part.depth < space.scop.arrays[name].scope)
@@ -133,20 +134,23 @@ class _Tiler:
         phases = [step for part in parts for step in self._phase(part, place)]
         steps = [*self._each_point(before), *phases, *self._each_point(after)]
         steps = when(self._tile.guard(self._within_tile(parts))[0], steps)
-        counts = (
-            *(ceil_div(a.extent, n) for a, n in zip((self._x, self._y), shape.tile, strict=True)),
-            count_of(self._others),
-        )
-        grid = [minimum(count, limit) for count, limit in zip(counts, MOST_BLOCKS, strict=True)]
-        for k in range(2 + bool(self._others)):
-            number = space.index()
-            origin, axis = ((_X, self._x), (_Y, self._y))[k % 2]
-            bind = [Let(origin, axis.start + number * shape.tile[k])] if k < 2 else unflatten(number, self._others)
-            steps = [Loop(number, BLOCK[k], counts[k], (*bind, *steps), grid[k], "rolled")]
+        tiles = [
+            Range(index(f"t{k}"), TRUE, ZERO, ceil_div(axis.extent, size), None)
+            for k, (axis, size) in enumerate(zip((self._x, self._y), shape.tile, strict=True))
+        ]
+        count = count_of([*tiles, *self._others])
+        steps[:0] = [
+            *unflatten(_FIRST_TILE + BLOCK[0], [*tiles, *self._others]),
+            Let(_X, self._x.start + tiles[0].index * shape.tile[0]),
+            Let(_Y, self._y.start + tiles[1].index * shape.tile[1]),
+        ]
         summary = f"tiles of {shape.tile[1]} x {shape.tile[0]} points, with operands in shared memory"
         summary += ", on tensor cores" * self._uses_tensor_cores
-        shapes = (grid[0], grid[1], grid[2]), (const(shape.size), ONE, ONE)
-        return Kernel(space.name, launch.line, summary, *shapes, shape.size, space.memories, space.finish(steps))
+        shapes = (minimum(count, MOST_BLOCKS[0]), ONE, ONE), (const(shape.size), ONE, ONE)
+        body = space.finish(when(_FIRST_TILE + BLOCK[0] < count, steps))
+        kernel = Kernel(space.name, launch.line, summary, *shapes, shape.size, space.memories, body)
+        # A loop over tiles inside the kernel would cost registers, so the host covers what one grid cannot.
+        return Loop(_FIRST_TILE, ZERO, count, (kernel,), const(MOST_BLOCKS[0]))
 
     def _each_point(self, steps: Sequence[Step]) -> list[Step]:
         columns, rows = self._shape.points
