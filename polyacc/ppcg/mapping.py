@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 import islpy as isl
@@ -15,7 +16,7 @@ from .launch import Launch, Mapper
 from .names import kernel_name
 from .nesting import body_of, points_of
 from .notes import Notes
-from .plan import Loop, Memory, Plan, Step, when
+from .plan import Kernel, Loop, Memory, Plan, Step, when
 from .scan import Scanner
 from .schedule import Node, Sequential, kernels
 from .scheduler import Schedule
@@ -85,7 +86,10 @@ class _Builder:
         line, exact = _line(node.statements, node.relaxed_from), self.schedule.freedom.exact
         launch = Launch(self._body(node), self.workspace(node, other), inside, axes, line, exact)
         steps, shared_out = self._mapper.kernel(launch)
-        if not other:
+        if other:
+            remark = ", in place of the loop's other kernels when its steps are small"
+            steps = [replace(s, summary=s.summary + remark) if isinstance(s, Kernel) else s for s in steps]
+        else:
             self.notes.add(launch, shared_out)
         return when(guard, steps)
 
