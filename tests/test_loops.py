@@ -102,6 +102,24 @@ def test_tuples_and_lists_of_offsets(device):
     offloads(neighbours, device, floats(20, 30), floats(20, 30, seed=1), (0.5, 0.25, 2.0))
 
 
+def test_a_list_from_before_the_loop(device):
+    def hop(a, change):
+        steps = [1, -1, 2]
+        others = [0.5, 2.0, 4.0]
+        others[0] = change
+        out = np.zeros_like(a)
+        for i in range(2, len(a) - 2):
+            for k in range(3):
+                out[i] += a[i + steps[k]]
+        for i in range(len(a)):
+            a[i] = others[i % 3]
+        return out
+
+    stats = Pair(hop, device).agrees(floats(50), 3.0)
+    assert stats.calls == {device: 1}
+    assert ["`others` is a list" in reason for reason in stats.fallbacks] == [True]
+
+
 def test_while_and_data_dependent_bounds(target):
     def collatz(starts, ends, steps):
         for k in range(len(starts)):

@@ -38,14 +38,14 @@ def test_the_position_of_the_least_keeps_ties_and_nans(target):
     offloads(lowest, target, tied).offloads(with_nans(tied, 0, 77)).offloads(np.full((3, 3), np.nan))
 
 
-def test_histograms(target):
+def test_histograms(device):
     def bin_up(x, weights, counts, sums):
         for i in range(len(x)):
             k = int((x[i] + 1) * 4)
             counts[k] += 1
             sums[k] += weights[i]
 
-    offloads(bin_up, target, floats(900), floats(900, seed=1), np.zeros(8, np.int32), np.zeros(8), tolerance=2000)
+    offloads(bin_up, device, floats(900), floats(900, seed=1), np.zeros(8, np.int32), np.zeros(8), tolerance=2000)
 
 
 def test_a_reduction_that_is_returned(target):

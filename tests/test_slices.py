@@ -166,3 +166,15 @@ def test_products_of_a_batch_of_matrices(device):
 
     pytest.importorskip("scipy")
     offloads(transform, device, floats(9, 4, 5), floats(9, 5, 4), floats(5), floats(9, 4, 4), floats(9, 4))
+
+
+def test_functions_that_numba_writes_as_loops(device):
+    def measure(a, b, edges, out):
+        for i in range(len(a)):
+            b[i] = np.cross(b[i], np.round(4 * b[i]))
+            out[i, 0], out[i, 1] = np.nansum(a[i]), np.nanstd(a[i])
+            out[i, 2] = np.searchsorted(edges, a[i, 0], side="right")
+
+    a = floats(40, 6)
+    a[::3, 0] = np.nan
+    offloads(measure, device, a, floats(40, 3), np.linspace(-1, 1, 9), floats(40, 3, seed=1))

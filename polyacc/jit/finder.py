@@ -16,9 +16,9 @@ from ..pipeline import model
 from ..scop.interface import Variant
 from ..scop.model import Scop
 from ..scop.rejection import Rejection, Unsupported
-from .lowering.region import Lowered, lower_region
+from .lowering.region import Lowered, is_passable, lower_region
 from .lowering.scalars import Code, is_phantom, is_plain
-from .lowering.variables import user_name
+from .lowering.variables import describe, user_name
 from .pieces import Piece, Structure
 
 
@@ -161,19 +161,38 @@ class Finder:
         escaping = sorted(n for n in self.structure.live[whole.exit] & defined if not is_phantom(self.code.typemap[n]))
         outputs = tuple(name for name in escaping if is_plain(self.code.typemap[name]))
         aliases = {name: self._origin(name, statements, inputs) for name in escaping if name not in outputs}
-        constants = {
-            name: values[0].value
-            for name in inputs
-            if len(values := self._definitions[name]) == 1
-            and isinstance(values[0], ir.Const | ir.Global | ir.FreeVar)
-            and is_plain(self.code.typemap[name])
-        }
+        constants = {name: value for name in inputs if (value := self._constant(name)) is not None}
         line = self._line(next(filter(self._has_work, chain), chain[0]))
         lowered = lower_region(
             self.function, line, self.code, whole.entry, set(whole.blocks), inputs, outputs, constants, self.exact
         )
         scop = model(lowered.source, Variant(), self.exact)
         return Found(whole, lowered, scop, outputs, aliases)
+
+    def _constant(self, name: str) -> Any:
+        """The value that a variable always has, if it is plain or a list that is only ever read. Else None."""
+        (first, *others), type = self._definitions[name] or [None], self.code.typemap[name]
+        if others:
+            return None
+        if is_plain(type):
+            return first.value if isinstance(first, ir.Const | ir.Global | ir.FreeVar) else None
+        if (
+            not isinstance(type, types.List)
+            or getattr(first, "op", None) != "build_list"
+            or not self._is_only_read(name)
+        ):
+            return None
+        items = [self._constant(item.name) for item in first.items]
+        return items if items and None not in items and is_plain(type.dtype) else None
+
+    def _is_only_read(self, name: str) -> bool:
+        return all(
+            _op(statement) in ("build_list", "getitem", "static_getitem", "getiter")
+            and (_op(statement) != "build_list" or statement.target.name == name)
+            for block in self.code.blocks.values()
+            for statement in block.body
+            if any(variable.name == name for variable in statement.list_vars())
+        )
 
     def _origin(self, name: str, statements: list[Any], inputs: list[str]) -> str:
         """The input that the array variable `name` is a new name for. No other array can leave a region."""
@@ -190,6 +209,10 @@ class Finder:
                     todo.append(statement.value.name)
                 elif _op(statement) == "inplace_binop":
                     todo.append(statement.value.lhs.name)
+                elif not is_passable(type := self.code.typemap[name]):
+                    raise Unsupported(
+                        f"`{user_name(name)}` is {describe(type)}, which a kernel cannot return", statement.loc.line
+                    )
                 else:
                     raise Unsupported(
                         f"`{user_name(name) or 'a value'}` is made here and used afterwards", statement.loc.line

@@ -254,6 +254,20 @@ def _component(call: Call) -> Any:
     return attribute(call.scalars, call.elements(0), call.name, call.result)
 
 
+def _item(call: Call) -> Any:
+    call.expect(1)
+    array = call.elements(0)
+    array.markers.trap_if(~array.size.equals(1))
+    return array.read([array.markers.int(0)] * len(array.shape))
+
+
+def _asarray(call: Call) -> Elements:
+    call.expect(1)
+    if not isinstance(call.args[0][0], Elements):
+        raise call.refusal()
+    return call.elements(0)
+
+
 def _ravel(call: Call) -> Elements:
     """Of a vector. numba copies unless the type says that it is contiguous."""
     call.expect(1)
@@ -293,6 +307,8 @@ FUNCTIONS: dict[str, Callable[[Call], Any]] = {
     "array": _array,
     "clip": _clip,
     "fill": _fill,
+    "item": _item,
+    "asarray": _asarray,
     "outer": _outer,
     "reshape": _reshape,
     "roll": _roll,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numba
@@ -95,6 +96,17 @@ def _ndenumerate(call: Call) -> Iterable:
     )
 
 
+def _nditer(call: Call) -> Iterable:
+    """Its items are arrays without axes."""
+    array, type = _iterated(call.elements(0)), call.args[0][1]
+    if not array.shape:
+        raise call.refusal()
+    array = array.transposed() if type.layout == "F" else array
+    return iteration.Nest(
+        array.shape, lambda position: (reduce(View.row, position, array), type.copy(ndim=0, layout="C"))
+    )
+
+
 def _len(call: Call) -> Any:
     value, type = call.args[0]
     if isinstance(value, Listed) or isinstance(type, types.BaseTuple):
@@ -116,5 +128,6 @@ FUNCTIONS: dict[Any, Callable[[Call], Any]] = {
     zip: _zip,
     np.linalg.norm: reductions.norm,
     np.ndenumerate: _ndenumerate,
+    np.nditer: _nditer,
     np.ndindex: _ndindex,
 }

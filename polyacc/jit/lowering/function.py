@@ -38,6 +38,7 @@ class FunctionLowering(Variables):
         super().__init__(markers, code, constant_array)
         self.code = code
         self._depth = depth
+        self._in_library = False
         self._subscripting = Subscripting(self)
         self._arguments: Sequence[Typed] = ()
 
@@ -255,15 +256,15 @@ class FunctionLowering(Variables):
             raise self.markers.unsupported("a kernel cannot call into object mode or through a function pointer")
         args = [self.typed(arg) for arg in expr.args] + (self.unpack(self.typed(expr.vararg)) if expr.vararg else [])
         keywords = {keyword: self.typed(arg) for keyword, arg in expr.kws}
-        if dispatcher := helpers.dispatcher_of(callee, signature):
-            return self._inline(dispatcher, signature, helpers.by_position(signature, args, keywords), type)
         function = getattr(callee, "typing_key", None)
+        spelling, lower = getattr(function, "__name__", None), calls.FUNCTIONS.get(function)
+        if not lower and (dispatcher := helpers.dispatcher_of(callee, signature, self._in_library)):
+            folded = helpers.by_position(signature, args, keywords)
+            return self._inline(spelling or dispatcher.py_func.__name__, dispatcher, signature, folded, type)
         if isinstance(method := self.loadvar(expr.func.name), Method):
             if not isinstance(method.receiver[0], Elements):
                 raise self.markers.unsupported(f"`{method.name}` of {describe(method.receiver[1])} is not offloaded")
             spelling, lower, args = method.name, calls.METHODS.get(method.name), [method.receiver, *args]
-        else:
-            spelling, lower = getattr(function, "__name__", str(function)), calls.FUNCTIONS.get(function)
         if "random" in f"{function!r} {getattr(function, '__module__', '')}".lower():
             raise self.markers.unsupported("random numbers have to be drawn in order; draw an array of them first")
         if _are_simple([*args, *keywords.values()]):
@@ -278,14 +279,15 @@ class FunctionLowering(Variables):
         if isinstance(function, np.ufunc) and (function.nin + 1, function.nout) == (len(args), 1):
             return arrays.apply_into(self, function, args[:-1], args[-1][0].view())
         if not lower:
-            raise self.markers.unsupported(f"`{spelling}` is not offloaded")
-        return lower(arrays.Call(self, spelling, args, keywords, type, user_name(name) or TEMPORARY))
+            raise self.markers.unsupported(f"`{spelling or function}` is not offloaded")
+        return lower(arrays.Call(self, str(spelling), args, keywords, type, user_name(name) or TEMPORARY))
 
-    def _inline(self, dispatcher: Any, signature: Any, args: Sequence[Typed], type: Any) -> Any:
+    def _inline(self, name: str, dispatcher: Any, signature: Any, args: Sequence[Typed], type: Any) -> Any:
         if self._depth == _MOST_NESTED_CALLS:
             raise self.markers.unsupported(f"calls are nested more than {_MOST_NESTED_CALLS} deep")
         code = helpers.code_of(self.markers, dispatcher, signature)
         helper = FunctionLowering(self.markers, code, self.constant_array, self._depth + 1)
+        helper._in_library = helpers.is_library(dispatcher.py_func)
         helper._arguments = [
             item if isinstance(item[1], types.Omitted) else (self.cast(item, wanted), wanted)
             for item, wanted in zip(args, signature.args, strict=True)
@@ -295,7 +297,10 @@ class FunctionLowering(Variables):
             with code.context.push_code_library(self.context.active_code_library):
                 helper.lower_blocks(min(code.blocks), set(code.blocks))
         except Unsupported as refusal:
-            raise self.markers.unsupported(f"in `{dispatcher.py_func.__name__}`, {refusal.reason}") from None
+            cause = f"in `{name}`, {refusal.reason}"
+            raise self.markers.unsupported(
+                f"`{name}` with these arguments is not offloaded" if helper._in_library else cause
+            ) from None
         return self.convert(helper.loadvar(_RESULT), signature.return_type, type)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import registry, types, typing
 
 from .iteration import Typed
@@ -14,19 +15,32 @@ from .scalars import Code
 
 _LIBRARIES = ("builtins", "cmath", "math", "numba", "numpy", "operator", "random")
 
+_WRITTEN_AS_LOOPS = {np.cross, np.nanmean, np.nanstd, np.nansum, np.nanvar, np.round, np.searchsorted, np.trace}
+"""NumPy functions whose implementation in numba is plain enough to be lowered like a helper."""
 
-def dispatcher_of(callee: Any, signature: Any) -> Any:
-    """What compiles an `njit` function, or the user's own `register_jitable` or `overload`. Else None."""
+
+def is_library(function: Any) -> bool:
+    return (getattr(function, "__module__", None) or "builtins").split(".")[0].lstrip("_") in _LIBRARIES
+
+
+def dispatcher_of(callee: Any, signature: Any, within_library: bool) -> Any:
+    """What compiles a function that is to be lowered as a helper, or None for any other.
+
+    Helpers are `njit` functions, the user's `register_jitable` functions and overloads, and those
+    functions of arrays in numba's own library that are listed above or that these call.
+    """
     if isinstance(callee, types.Dispatcher):
         return callee.dispatcher
-    module = getattr(getattr(callee, "typing_key", None), "__module__", None) or "builtins"
-    if not isinstance(callee, types.Function) or module.split(".")[0].lstrip("_") in _LIBRARIES:
+    if not isinstance(callee, types.Function):
         return None
-    chosen = callee.get_impl_key(signature)
-    for template in callee.templates:
-        for dispatcher, _ in getattr(template, "_impl_cache", {}).values():
-            if dispatcher and any(each.entry_point is chosen for each in dispatcher.overloads.values()):
-                return dispatcher
+    if is_library(callee.typing_key):
+        takes_arrays = any(isinstance(type, types.Array) for type in signature.args)
+        if not takes_arrays or not (within_library or callee.typing_key in _WRITTEN_AS_LOOPS):
+            return None
+    overloads = (template for template in callee.templates if hasattr(template, "_compiled_overloads"))
+    for dispatcher, _ in (entry for template in overloads for entry in template._impl_cache.values()):
+        if dispatcher and any(c.entry_point is callee.get_impl_key(signature) for c in dispatcher.overloads.values()):
+            return dispatcher
     return None
 
 

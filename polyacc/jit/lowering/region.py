@@ -14,7 +14,7 @@ from ...scop.interface import Buffer, Interface, Scalar, Source
 from .function import FunctionLowering
 from .markers import I64, VOID, Markers, is_number
 from .scalars import Code, is_plain
-from .values import View
+from .values import Listed, View
 from .variables import user_name
 
 _NAME = "region"
@@ -70,7 +70,11 @@ def lower_region(
     for name in passed:
         lowering.storevar(frame.read(user_name(name) or "value", code.typemap[name]), name)
     for name, value in constants.items():
-        lowering.storevar(context.get_constant_generic(builder, code.typemap[name], value), name)
+        if isinstance(type := code.typemap[name], types.List):
+            items = [context.get_constant_generic(builder, type.dtype, item) for item in value]
+            lowering.storevar(Listed(markers, type.dtype, items), name)
+        else:
+            lowering.storevar(context.get_constant_generic(builder, type, value), name)
     with context.push_code_library(library):
         lowering.lower_blocks(entry, labels)
     for name in outputs:
