@@ -73,7 +73,8 @@ class PtxKernelWriter(KernelWriter):
 
     def define(self, parameters: list[tuple[str, str]]) -> None:
         self.function.do("ret void")
-        bound = f'"nvvm.maxntid"="{self.kernel.most_threads}"'
-        self.function.define(
-            f"ptx_kernel void @{self.kernel.name}({', '.join(map(' '.join, parameters))}) convergent {bound}"
-        )
+        name, module = self.kernel.name, self.function.module
+        self.function.define(f"ptx_kernel void @{name}({', '.join(map(' '.join, parameters))}) convergent")
+        # The old spelling of this bound, as the attribute means nothing before LLVM 21.
+        bound = module.metadata(f"ptr @{name}", '!"maxntidx"', f"i32 {self.kernel.most_threads}")
+        module.add(f"!nvvm.annotations = !{{{bound}}}")
