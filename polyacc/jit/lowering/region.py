@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,8 @@ from .values import Listed, View
 from .variables import user_name
 
 _NAME = "region"
+_DEFINITION = re.compile(r'^define [^@]*@"?([^"(]+).*\)(?: \w*unnamed_addr)?', re.MULTILINE)
+"""A function's header up to where its attributes go, with its name."""
 
 
 @dataclass(frozen=True)
@@ -148,17 +151,28 @@ def _turn_returns_into_traps(definition: Any, markers: Markers) -> None:
     builder.ret(definition.return_value.type(0))
 
 
+def _marked_for_inlining(module: Any) -> Any:
+    """By way of the text, because llvmlite 0.45 attaches a function's new attribute to its result."""
+    marked = set()
+    for function in module.functions:
+        if function.name != _NAME and not function.is_declaration:
+            function.linkage = "internal"
+            if not any(b"noinline" in attribute for attribute in function.attributes):
+                marked.add(function.name)
+    if not marked:
+        return module
+    return llvm.parse_assembly(
+        _DEFINITION.sub(lambda head: head[0] + " alwaysinline" * (head[1] in marked), str(module))
+    )
+
+
 def _simplified(module: Any, libraries: Sequence[Any]) -> str:
     """Inline everything and promote variables to registers. `instcombine` would obscure the subscripts."""
     parsed = llvm.parse_assembly(str(module))
     parsed.verify()
     for library in dict.fromkeys(libraries):
         parsed.link_in(library._get_module_for_linking(), preserve=True)
-    for function in parsed.functions:
-        if function.name != _NAME and not function.is_declaration:
-            function.linkage = "internal"
-            if not any(b"noinline" in attribute for attribute in function.attributes):
-                function.add_function_attribute("alwaysinline")
+    parsed = _marked_for_inlining(parsed)
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     for _ in range(2):
