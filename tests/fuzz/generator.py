@@ -6,7 +6,7 @@ Arrays are made on demand, and a nest seldom reads what it writes, so most nests
 
 import itertools
 import re
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from .program import SCALARS, SIZES, Array, Program, choose_calls
@@ -580,6 +580,22 @@ class _Writer:
             if not counted:
                 self.emit(f"{time} += 1")
 
+    def stencil(self, scope):
+        """Time steps between two arrays, of which one launch may run several."""
+        axes = tuple(self.one_of(*SIZES) for _ in range(self.one_of(1, 2, 2, 3)))
+        first, time = self.new_array(float, axes, flat=False), self.name("t")
+        self.arrays.append(second := replace(first, name=self.name("b")))
+        with self.block(f"for {time} in range(3 * d + step)"):
+            for source, target in ((first, second), (second, first)):
+                reach, indices = self.one_of(1, 1, 2), "ijk"[: len(axes)]
+                with ExitStack() as loops:
+                    for i, n in zip(indices, axes, strict=True):
+                        loops.enter_context(self.block(f"for {i} in range({reach}, {n} - {reach})"))
+                    shifts = ("", f" - {reach}", " + 1", f" + {reach}")
+                    a, b, c = (self.at(source, [i + self.one_of(*shifts) for i in indices]) for _ in range(3))
+                    value = self.one_of(f"{a} + {b} - {c}", f"max({a}, {b}) - {time}", f"min({a} + {b}, {c} + i)")
+                    self.emit(f"{self.at(target, indices)} {self.one_of('=', '=', '-=')} {value}")
+
     def sweep(self, scope):
         self.read, self.written = set(), set()
         self.weighted((6, self.nest), (1, self.slices), (1, lambda scope: self.nest(scope, self.update_cell)))(scope)
@@ -597,6 +613,7 @@ class _Writer:
                 (1, self.carried),
                 (1, self.tangle),
                 (1, self.whole_arrays),
+                (1, self.stencil),
             )
             scope = part(scope) or scope
         if self.results:
