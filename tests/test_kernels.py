@@ -200,7 +200,15 @@ def test_factorisations_are_blocked(target, function, exact):
 
 def test_stencils_take_several_time_steps_in_one_launch(device):
     with_sources, with_slices = Pair(waves, device, exact=True), Pair(relax, device, exact=True)
-    for steps, n, m in [(0, 70, 70), (1, 70, 70), (9, 5, 5), (19, 70, 131), (17, 3, 1500), (17, 1500, 3), (8, 2, 2100)]:
+    for steps, n, m in [
+        (0, 70, 70),
+        (1, 70, 70),
+        (9, 5, 5),
+        (19, 70, 131),
+        (17, 3, 1500),
+        (17, 1500, 3),
+        (18, 2, 2100),
+    ]:
         args = steps, floats(n, m), floats(n, m + 3, seed=1), floats(20), floats(m, seed=2) / 4
         with_sources.offloads(*args)
         with_slices.offloads(*args[:2])

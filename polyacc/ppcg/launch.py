@@ -53,8 +53,8 @@ class HostLoop(Protocol):
     bounds: Range
     line: int
 
-    def as_scheduled(self, skip: Expr = ZERO) -> list[Step]:
-        """The loop and its kernels, without its first `skip` iterations."""
+    def as_scheduled(self, leave: Expr = ZERO) -> list[Step]:
+        """The loop and its kernels, without its last `leave` iterations."""
 
     def rescheduled(self, node: Sequential) -> list[Step]:
         """The same statements under another schedule."""

@@ -75,12 +75,12 @@ class _Builder:
         name = kernel_name(self.schedule.scop.function, next(self._numbers))
         return Workspace(self.schedule.scop, storage or self._storage, node, name, self.memories)
 
-    def steps(self, node: Node, scanner: Scanner, other: Storage | None = None, skip: Expr = ZERO) -> list[Step]:
+    def steps(self, node: Node, scanner: Scanner, other: Storage | None = None, leave: Expr = ZERO) -> list[Step]:
         """`other` is the storage of an alternative schedule, if `node` is part of one."""
         if isinstance(node, Sequential):
             bounds, inside = scanner.range(f"h{len(scanner.names)}", self.points(node))
             body = tuple(step for part in node.body for step in self.steps(part, inside, other))
-            return when(bounds.guard, [Loop(bounds.index, bounds.start + skip, bounds.stop, body)])
+            return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop - leave, body)])
         guard, inside = scanner.guard(self.points(node))
         axes = {name: inside.range(name, self.points(node))[0] for name in self._body(node).axes}
         line, exact = _line(node.statements, node.relaxed_from), self.schedule.freedom.exact
@@ -107,8 +107,8 @@ class _HostLoop:
         self.bounds = self.scanner.range("h0", builder.points(node))[0]
         self.line = _line([statement for kernel, _ in kernels([node]) for statement in kernel.statements], 0)
 
-    def as_scheduled(self, skip: Expr = ZERO) -> list[Step]:
-        return self._builder.steps(self.node, self.scanner, skip=skip)
+    def as_scheduled(self, leave: Expr = ZERO) -> list[Step]:
+        return self._builder.steps(self.node, self.scanner, leave=leave)
 
     def rescheduled(self, node: Sequential) -> list[Step]:
         nodes = [node if each is self.node else each for each in self.schedule.nodes]

@@ -9,6 +9,8 @@ from .nesting import Instance
 
 FAR = 1 << 20
 """Stands for any stride that is not a small constant."""
+_LINE = 16
+"""From about this stride on, each access has a cache line to itself."""
 
 
 def stride(access: Load | Store, name: str, arrays: Mapping[str, Array]) -> int:
@@ -27,7 +29,7 @@ def contiguity(members: Iterable[Instance], name: str, arrays: Mapping[str, Arra
             if array.extents and (distance := stride(access, name, arrays)):
                 loops = {n for subscript in access.subscripts for n in subscript.free if n.startswith("i")}
                 weight = 8 ** len(loops) * (1.5 if isinstance(access, Store) else 1)
-                score += weight if distance <= 2 else -weight
+                score += weight if distance <= 2 else -weight * min(distance / _LINE, 1)
     return score
 
 

@@ -28,6 +28,4 @@ class GpuMapper:
     def loop(self, loop: HostLoop) -> list[Step]:
         if found := in_one_block(loop):
             return [If(found[1], tuple(loop.rescheduled(found[0])), tuple(loop.as_scheduled()))]
-        if tiled := in_time_tiles(loop):
-            return [*tiled[0], *loop.as_scheduled(skip=tiled[1])]
-        return loop.as_scheduled()
+        return in_time_tiles(loop) or loop.as_scheduled()

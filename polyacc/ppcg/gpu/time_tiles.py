@@ -7,7 +7,7 @@ and launches go from the one to the other and back.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -26,8 +26,10 @@ from ...scop.expr import (
     make,
     maximum,
     minimum,
+    product,
     select,
 )
+from ...scop.model import Scop
 from ..launch import HostLoop
 from ..plan import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Memory, Step, load, store, unrolled, when
 from ..scan import Scanner
@@ -53,19 +55,25 @@ class _Box:
         return [last - first + 1 for first, last in zip(self.first, self.last, strict=True)]
 
     @property
+    def cells(self) -> Expr:
+        return product(self.extents)
+
+    @property
     def holds_cell(self) -> Expr:
         return all_of(
             (p >= first) & (p <= last) for p, first, last in zip((_Y, _X), self.first, self.last, strict=True)
         )
 
 
-def in_time_tiles(loop: HostLoop) -> tuple[list[Step], Expr] | None:
-    """The launches for most of the loop's iterations, and how many those are."""
+def in_time_tiles(loop: HostLoop) -> list[Step] | None:
+    """The loop's first steps as scheduled, and all that then make whole pairs of launches in tiles."""
     scop = loop.schedule.scop
     stencil = as_stencil(loop.schedule, loop.node)
     if not stencil or stencil.rank != 2 or sum(len(sweep.offsets) for sweep in stencil.sweeps) > _MOST_ACCESSES:
         return None
     if any(scop.arrays[name].contiguous_axis != scop.arrays[name].scope + 1 for name in stencil.arrays):
+        return None
+    if all(scop.arrays[name].scope for name in stencil.arrays):
         return None
     reach = max(abs(dy) + bool(dx) for sweep in stencil.sweeps for dy, dx in sweep.offsets.values())
     rows = _SHARED_BYTES // (_WIDTH * sum(BYTES[scop.arrays[name].type] for name in stencil.arrays)) - 2 * reach
@@ -73,18 +81,46 @@ def in_time_tiles(loop: HostLoop) -> tuple[list[Step], Expr] | None:
     for steps in range(_MOST_STEPS, 1, -1):
         useful = [size - sum(margin) for size, margin in zip((height, _WIDTH), stencil.margins(steps), strict=True)]
         if min(useful) > 0 and 2 * useful[0] * useful[1] >= height * _WIDTH:
-            return _TimeTiler(loop, stencil, steps, height, reach * _WIDTH).launches()
+            return _launches(loop, stencil, steps, height, reach * _WIDTH)
     return None
 
 
+def _launches(loop: HostLoop, stencil: Stencil, steps: int, height: int, padding: int) -> list[Step]:
+    scop, time = loop.schedule.scop, loop.bounds
+    boxes = {name: _touched(scop, stencil, name) for name in stencil.arrays if not scop.arrays[name].scope}
+    cells = _around(boxes.values()).cells
+    worthwhile = time.guard & (cells >= _FEWEST_CELLS) & (cells <= _MOST_CELLS)
+    count = select(worthwhile, (time.extent - 1) // (2 * steps) * 2, ZERO)
+    first_steps = loop.as_scheduled(leave=count * steps)
+    kernel = _TimeTiler(loop, stencil, boxes, steps, height, padding).kernel(count)
+    return [*first_steps, Loop(_LAUNCH, ZERO, count, (kernel,))]
+
+
+def _touched(scop: Scop, stencil: Stencil, name: str) -> _Box:
+    statements = (sweep.instance.statement for sweep in stencil.sweeps)
+    touched = union(a.relation.range() for statement in statements for a in statement.accesses if a.array == name)
+    present = scop.from_isl.condition(touched)
+    bounds = [scop.from_isl.bounds(touched, axis) for axis in range(2)]
+    return _Box(*(tuple(select(present, ends[k], const(-k)) for ends in bounds) for k in range(2)))
+
+
+def _around(boxes: Collection[_Box]) -> _Box:
+    return _Box(
+        tuple(reduce(minimum, (box.first[axis] for box in boxes)) for axis in range(2)),
+        tuple(reduce(maximum, (box.last[axis] for box in boxes)) for axis in range(2)),
+    )
+
+
 class _TimeTiler:
-    def __init__(self, loop: HostLoop, stencil: Stencil, steps: int, height: int, padding: int) -> None:
+    def __init__(
+        self, loop: HostLoop, stencil: Stencil, boxes: dict[str, _Box], steps: int, height: int, padding: int
+    ) -> None:
         self._loop, self._stencil, self._steps, self._height, self._padding = loop, stencil, steps, height, padding
         self._space = space = loop.workspace()
         self._margins = stencil.margins(steps)
         arrays = {name: space.scop.arrays[name] for name in stencil.arrays}
         self._tiles = {name: space.shared(array.type, height * _WIDTH + 2 * padding) for name, array in arrays.items()}
-        self._boxes = {name: self._box(name) for name, array in arrays.items() if not array.scope}
+        self._boxes = boxes
         """The cells that the loop touches, for each array that lives from one time step to the next."""
         self._down, self._across = THREAD[0] // _WIDTH * (height // _STRIPS) + _ROW, THREAD[0] % _WIDTH
         self._corner = (space.index(), space.index())
@@ -94,35 +130,17 @@ class _TimeTiler:
         top = THREAD[0] // _WIDTH * (self._height // _STRIPS * _WIDTH) + self._across
         return top + (_ROW * _WIDTH + (down * _WIDTH + across + self._padding))
 
-    def _box(self, name: str) -> _Box:
-        statements = (sweep.instance.statement for sweep in self._stencil.sweeps)
-        touched = union(a.relation.range() for statement in statements for a in statement.accesses if a.array == name)
-        present = self._space.scop.from_isl.condition(touched)
-        bounds = [self._space.scop.from_isl.bounds(touched, axis) for axis in range(2)]
-        return _Box(*(tuple(select(present, ends[k], const(-k)) for ends in bounds) for k in range(2)))
-
-    def launches(self) -> tuple[list[Step], Expr] | None:
-        if not self._boxes:
-            return None
-        space, time = self._space, self._loop.bounds
-        boxes = self._boxes.values()
-        whole = _Box(
-            tuple(reduce(minimum, (box.first[axis] for box in boxes)) for axis in range(2)),
-            tuple(reduce(maximum, (box.last[axis] for box in boxes)) for axis in range(2)),
-        )
-        cells = whole.extents[0] * whole.extents[1]
-        worthwhile = time.guard & (cells >= _FEWEST_CELLS) & (cells <= _MOST_CELLS)
-        count = select(worthwhile, time.extent // (2 * self._steps) * 2, ZERO)
+    def kernel(self, count: Expr) -> Kernel:
+        """For launch `_LAUNCH` of `count`, the last of which ends with the loop."""
+        space, time, whole = self._space, self._loop.bounds, _around(self._boxes.values())
         twins = {
-            name: space.lasting(
-                Memory("global", space.scop.arrays[name].type, select(count > 0, box.extents[0] * box.extents[1], ZERO))
-            )
+            name: space.lasting(Memory("global", space.scop.arrays[name].type, select(count > 0, box.cells, ZERO)))
             for name, box in self._boxes.items()
         }
         outward = (_LAUNCH % 2).equals(0)
         step = space.index()
         sweeps = (
-            Let(_TIME, time.start + _LAUNCH * self._steps + step),
+            Let(_TIME, time.stop - (count - _LAUNCH) * self._steps + step),
             *self._sweeps(self._loop.scanner.knowing(_TIME, _Y, _X)),
         )
         body: list[Step] = [
@@ -141,7 +159,7 @@ class _TimeTiler:
         )
         threads = _WIDTH * _STRIPS
         shapes = (rows * columns, ONE, ONE), (const(threads), ONE, ONE)
-        kernel = Kernel(
+        return Kernel(
             space.name,
             self._loop.line,
             summary,
@@ -150,7 +168,6 @@ class _TimeTiler:
             space.memories,
             space.finish([*self._clear(), *body]),
         )
-        return [Loop(_LAUNCH, ZERO, count, (kernel,))], count * self._steps
 
     def _each_cell(self, steps: Sequence[Step]) -> Step:
         bind = Let(_Y, self._corner[0] + self._down), Let(_X, self._corner[1] + self._across)
