@@ -12,6 +12,7 @@ from .cpu.program import CpuHostWriter, TaskWriter
 from .nvptx.kernel import PtxKernelWriter
 from .nvptx.ptx import TRIPLE, emit_ptx
 from .ppcg.blocking import block
+from .ppcg.footprint import with_memory_bound
 from .ppcg.freedom import Freedom
 from .ppcg.gpu import GpuMapper
 from .ppcg.mapping import make_plan
@@ -45,6 +46,7 @@ def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: C
     scheduled = schedule(scop, Freedom(target.exact, atomics=not on_cpu), keep_scratch_local=on_cpu, use_isl=use_isl)
     scheduled = block(scheduled)
     plan = make_plan(scheduled, CpuMapper() if on_cpu else GpuMapper(target.architecture), first_kernel)
+    plan = with_memory_bound(plan, scop, on_cpu)
     begin("translate")
     return translate(plan, target, format_plan(scheduled, plan))
 

@@ -8,7 +8,9 @@ import pytest
 
 import polyacc
 from polyacc.binary import Target
+from polyacc.jit.variants import WORKER
 from polyacc.pipeline import build
+from polyacc.scop import limits
 from tests.compare import Pair, floats, integers
 
 PRODUCT_SIZES = [(1, 1, 1), (0, 5, 5), (5, 5, 0), (64, 64, 16), (65, 63, 17), (130, 3, 40), (2, 131, 33), (70, 70, 70)]
@@ -223,6 +225,27 @@ def test_arrays_may_have_the_names_that_the_compiler_uses(target):
                 status[i] += stack0[i, j] / t0[j]
 
     Pair(named, target).offloads(floats(40), floats(40, 50), floats(50) + 2, 1, 39, 50)
+
+
+def test_a_nest_stays_whole_when_splitting_it_would_store_too_much(target, monkeypatch):
+    def nearest(points, centres, out):
+        for i in range(len(points)):
+            best = np.inf
+            for c in range(len(centres)):
+                distance = 0.0
+                for k in range(points.shape[1]):
+                    distance += abs(points[i, k] - centres[c, k])
+                best = min(best, distance)
+            out[i] = best
+
+    monkeypatch.setattr(limits, "TEMPORARY_BYTES", 0)
+    monkeypatch.setattr(WORKER, "build", lambda scop, *args: build(scop, *args, True, lambda stage: None))
+    pair = Pair(nearest, target)
+    split = floats(9, 40), floats(9, 40, seed=1), floats(9)
+    assert len(pair.offloads(*split).jitted.explain(*split).kernels) == 2
+    pair.offloads(floats(300, 2), floats(200, 2), floats(300))
+    (region,) = pair.jitted.overloads[pair.jitted.signatures[0]].metadata["polyacc"].regions
+    assert [len(program.binary.kernels) for program in region.variants._programs.values()] == [2, 1]
 
 
 def test_a_narrow_maximum_is_shared_out_until_a_sum_overflows(device):

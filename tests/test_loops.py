@@ -331,3 +331,19 @@ def test_a_replaced_vector_with_a_second_name_is_left_to_numba(device):
             a[i] = y + first
 
     Pair(orbits, device).falls_back(floats(9, 3), because="`y` is not always the same array")
+
+
+def test_a_scratch_array_that_is_sorted_by_an_opaque_loop_is_privatised(target):
+    def median_of_five(a, out):
+        window = np.empty(5)
+        for i in range(len(a) - 4):
+            for k in range(5):
+                window[k] = a[i + k]
+            for k in range(1, 5):
+                place = k
+                while place > 0 and window[place - 1] > window[place]:
+                    window[place - 1], window[place] = window[place], window[place - 1]
+                    place -= 1
+            out[i] = window[2]
+
+    offloads(median_of_five, target, floats(301), floats(297))

@@ -39,18 +39,24 @@ def _users(statements: Sequence[Statement], name: str) -> list[Statement]:
     return [statement for statement in statements if any(access.array == name for access in statement.accesses)]
 
 
+def _outlives(scop: Scop, name: str, users: Sequence[Statement]) -> bool:
+    """Whether anything but `users` may see the array, so that the last values have to be stored back."""
+    return not scop.arrays[name].temporary or len(_users(scop.statements, name)) > len(users)
+
+
 def _scope(scop: Scop, nest: Sequence[Statement], name: str) -> int:
     """The most loops to whose iterations the array could be private, or 0."""
     array, users = scop.arrays[name], _users(nest, name)
     accesses = [access for statement in users for access in statement.accesses if access.array == name]
-    if array.scope or not array.extents or len(users) < 2 or not all(a.exact for a in accesses if a.writes):
+    if array.scope or not array.extents or len(users) < 2 or all(access.writes for access in accesses):
         return 0
-    if all(access.writes for access in accesses):
+    if _outlives(scop, name, users) and not all(access.exact for access in accesses if access.writes):
         return 0
     mentioned = {index for access in accesses for subscript in access.effect.subscripts for index in subscript.free}
     for scope in range(min(users[0].shared_loops(user) for user in users), 0, -1):
         reused = any(loop_index(depth).value not in mentioned for depth in range(scope))
-        if reused and not any(True for _ in unwritten_reads(users, name, scope)):
+        exposed = (reads.intersect_range(scop.elements(name)) for reads in unwritten_reads(users, name, scope))
+        if reused and all(reads.is_empty() for reads in exposed):
             return scope
     return 0
 
@@ -68,7 +74,7 @@ def _expand(scop: Scop, position: int, name: str, scope: int) -> Scop:
     array, copy = scop.arrays[name], f"{name}_private{position}"
     users = _users([statement for statement in scop.statements if statement.position[0] == position], name)
     statements = [_redirect(s, name, copy, scope) if s in users else s for s in scop.statements]
-    if not array.temporary or len(_users(scop.statements, name)) > len(users):
+    if _outlives(scop, name, users):
         statements.append(_copy_back(scop, users, name, copy, scope))
     arrays = {**scop.arrays, copy: Array(array.name, array.type, array.extents, scope)}
     statements.sort(key=lambda statement: statement.position)

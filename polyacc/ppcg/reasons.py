@@ -14,6 +14,8 @@ def why_sequential(scop: Scop, carried: Sequence[Dependence], freedom: Freedom) 
     array = scop.arrays[found.first.array]
     name = f"`{array.name}`" if array.name else "a scalar"
     earlier, later = found.first.effect.line, found.second.effect.line
+    if found.commutes:
+        later = found.sink.line
     if found.commutes and not freedom.commutes(found):
         return (
             f"`exact=True` keeps the order in which line {later} accumulates into {name}. Without it, the order is free"

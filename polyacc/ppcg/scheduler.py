@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from ..scop.dependences import Dependence, among, components, dependences, nests
 from ..scop.model import Scop, Statement
 from .affine_scheduler import schedule_with_isl
+from .footprint import FRUGAL
 from .freedom import Freedom
 from .fusion import fuse
 from .schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, together, violated
@@ -74,7 +75,7 @@ class _Scheduler:
         if not any(d.level == depth for d in binding):
             if not any(d.is_carried for d in binding) and len({s.position[:-1] for s in nest}) == 1:
                 return [self._kernel(nest, binding, depth, depth)]
-            if self.keep_scratch_local and self._has_scratch(nest, depth):
+            if self._must_stay_whole(nest, depth):
                 return [self._kernel(nest, binding, depth, depth)]
         elif self._is_time_loop(nest, found, binding, depth):
             parts = (self.nest(part, among(found, part, depth + 1), depth + 1) for part in nests(nest, depth + 1))
@@ -87,9 +88,10 @@ class _Scheduler:
                 return nodes
         return self._distribute(nest, binding, depth, depth)
 
-    def _has_scratch(self, nest: Sequence[Statement], depth: int) -> bool:
+    def _must_stay_whole(self, nest: Sequence[Statement], depth: int) -> bool:
         arrays = (self.scop.arrays[access.array] for statement in nest for access in statement.accesses)
-        return any(array.extents and array.scope > depth for array in arrays)
+        frugal = FRUGAL in self.scop.doubts
+        return any(array.scope > depth and (frugal or (array.extents and self.keep_scratch_local)) for array in arrays)
 
     def _is_time_loop(
         self, nest: list[Statement], found: list[Dependence], binding: list[Dependence], depth: int

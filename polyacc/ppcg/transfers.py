@@ -2,7 +2,6 @@
 
 import islpy as isl
 
-from ..scop.affine import Affine, both, loop_index
 from ..scop.dependences import union, unwritten_reads
 from ..scop.expr import TRUE, Expr
 from ..scop.model import Scop
@@ -26,8 +25,6 @@ def _needs_upload(scop: Scop, name: str) -> Expr:
     writes = [access.relation.range() for access in accesses if access.writes and access.exact]
     if not writes or len(writes) > _MOST_WRITES or not accesses[0].writes or len(accesses) > 8 * _MOST_WRITES:
         return TRUE
-    affine, extents = Affine(parameters=scop.parameters), scop.arrays[name].extents
-    box = (affine.constraints([loop_index(k) >= 0, loop_index(k) < extent]) for k, extent in enumerate(extents))
-    unwritten = affine.set(len(extents), both(*box), name).subtract(union(writes))
+    unwritten = scop.elements(name).subtract(union(writes))
     cases: isl.Set = union([unwritten.params(), *(reads.params() for reads in unwritten_reads(scop.statements, name))])
     return scop.from_isl.condition(cases) if cases.n_basic_set() <= _MOST_CASES else TRUE

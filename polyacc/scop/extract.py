@@ -57,7 +57,9 @@ def extract(source: Source, variant: Variant) -> Scop:
             assumer.require(large, too_large(value), source.line, too_large(value))
     assumptions = (*assumer.assumptions(), *layout)
     fixed = tuple(None if output.free else output for output in outputs)
-    return Scop(source.function, interface, parameters, arrays, tuple(builder.statements), assumptions, fixed)
+    return Scop(
+        source.function, interface, parameters, arrays, tuple(builder.statements), assumptions, fixed, variant.doubts
+    )
 
 
 def _parts(buffer: Buffer) -> tuple[Expr, ...]:

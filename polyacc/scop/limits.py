@@ -16,3 +16,7 @@ TRANSLATION_SECONDS = 60.0
 MODELLING_OPERATIONS = 40_000_000
 
 VARIANTS_PER_REGION = 12
+
+# Temporaries may take this many bytes, plus this many times the size of the region's arrays.
+TEMPORARY_BYTES = 1 << 30
+TEMPORARY_FACTOR = 2

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import islpy as isl
 
+from .affine import Affine, both, loop_index
 from .effects import Effect, Load, Rewrite, Store, accesses, rewrite_one
 from .expr import Expr
 from .from_isl import FromIsl
@@ -125,12 +126,20 @@ class Scop:
     assumptions: tuple[Assumption, ...]
     outputs: tuple[Expr | None, ...]
     """The value of each output that follows from the inputs alone. The others are arrays."""
+    doubts: frozenset[str]
+    """Those of the variant that this is the model of."""
     context: isl.Set | None = None
     """Parameter values outside this set break an assumption, so their dependences do not count."""
 
     @cached_property
     def written(self) -> frozenset[str]:
         return frozenset(access.array for s in self.statements for access in s.accesses if access.writes)
+
+    def elements(self, name: str) -> isl.Set:
+        """All those of an array that is private to no loop."""
+        affine, extents = Affine(parameters=self.parameters), self.arrays[name].extents
+        box = (affine.constraints([loop_index(k) >= 0, loop_index(k) < extent]) for k, extent in enumerate(extents))
+        return affine.set(len(extents), both(*box), name)
 
     @property
     def from_isl(self) -> FromIsl:

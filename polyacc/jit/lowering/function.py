@@ -77,7 +77,8 @@ class FunctionLowering(Variables):
         *statements, terminator = (
             s for s in block.body if not isinstance(s, ir.Del) and type(s).__name__ != "PopBlock"
         )
-        self._locate(statements[0] if statements else terminator, always=True)
+        own = (s for s in statements if not isinstance(s, ir.Assign) or not isinstance(s.value, ir.Var))
+        self._locate(next(own, terminator), always=True)  # a copy that stands for a phi has another line's number
         if any(block.find_exprs("iternext")):
             targets[label] = self._lower_loop_header(statements, terminator, targets)
             return

@@ -215,7 +215,7 @@ class _TimeTiler:
         yield Barrier()
 
     def _sweep(self, sweep: Sweep, inside: Expr) -> Iterator[Step]:
-        """The strip's neighbours are loaded first and without tests, so that cells share the loads that they have in common."""
+        """A strip's neighbours are loaded first and without tests, so that its cells can share those loads."""
         early: list[Step] = []
         rest: list[Step] = []
         for access in accesses(sweep.instance.body):
