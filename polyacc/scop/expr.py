@@ -217,7 +217,8 @@ def _simplify_select(condition: Expr, yes: Expr, no: Expr) -> Expr | None:
         return yes if condition is TRUE else no
     if yes.type != "i1":
         return None
-    yes, no = TRUE if yes is condition else yes, FALSE if no is condition else no
+    known = {condition: TRUE, ~condition: FALSE}
+    yes, no = known.get(yes, yes), ~known[no] if no in known else no
     if yes is no:
         return yes
     if yes.op == no.op == "const":
