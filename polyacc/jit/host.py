@@ -25,6 +25,8 @@ from .residency import find_scopes, is_harmless
 from .rewrite import Rewriter
 from .variants import COMPILING, WORKER
 
+_LONGEST_BLOCK = 64
+"""Statements of numba IR. LLVM's `sroa` takes time that grows with the square of a block's length."""
 _POINTER = llvm.IntType(8).as_pointer()
 
 
@@ -93,7 +95,7 @@ def _extract_regions(compiled: Compiled, function: Any) -> None:
         rewriter.guard(region)
     for scope in scopes:
         rewriter.defer(scope)
-    function.blocks = merge_blocks(code.blocks)
+    function.blocks = merge_blocks(code.blocks, _LONGEST_BLOCK)
     function._reset_analysis_variables()
     function._definitions = ir_utils.build_definitions(function.blocks)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -93,13 +94,15 @@ def _is_intermediate(name: str, typemap: Any) -> bool:
     return not user_name(name) and not isinstance(typemap[name], types.IteratorType)
 
 
-def merge_blocks(blocks: dict[int, Any]) -> dict[int, Any]:
+def merge_blocks(blocks: dict[int, Any], longest: float = math.inf) -> dict[int, Any]:
     """Join the blocks that only follow one another, and number them in the order of their lowering."""
     flow = control_flow(blocks)
     merged = {label: blocks[label] for label in flow.order}
     for label in flow.order:
         while label in merged and isinstance(end := merged[label].terminator, ir.Jump):
             if len(flow.predecessors[end.target]) > 1 or is_in_try(merged[end.target]):
+                break
+            if len(merged[label].body) > longest:
                 break
             merged[label].body[-1:] = merged.pop(end.target).body
     numbers = {label: k for k, label in enumerate(merged)}
