@@ -75,10 +75,10 @@ def test_numba_reproduces_the_c_program(name):
 
 @needs_reference
 @each_kernel
-def test_exact_mode_reproduces_the_c_program(name):
-    function = polyacc.jit(KERNELS[name].function, target="emulate", exact=True)
+def test_exact_mode_reproduces_the_c_program(name, device):
+    function = polyacc.jit(KERNELS[name].function, target=device, exact=True)
     assert_reproduces_the_c_program(name, function, bit_for_bit=name not in NEVER_EXACT)
-    assert function.stats.calls == {"emulate": 1}, function.stats.fallbacks
+    assert function.stats.calls == {device: 1}, function.stats.fallbacks
 
 
 # Their inputs

@@ -30,12 +30,14 @@ class Notes:
             if launch.axes or spread:
                 self._deepest_parallel = max(self._deepest_parallel, depth)
             elif not all(launch.span(nest).count for nest in around):
-                self._stuck += [(depth, note) for note in notes if note.role == "sequential" and note.reason][:1]
+                # A sum that `exact` keeps in order is let through beside parallel loops as deep as itself.
+                weight = depth - any(reduction.reorders_rounding for reduction in instance.reductions)
+                self._stuck += [(weight, note) for note in notes if note.role == "sequential" and note.reason][:1]
 
     def finish(self) -> tuple[LoopNote, ...]:
         """One note for each loop. Raises `Unsupported` if the heaviest statements would run in a single thread."""
-        for depth, note in self._stuck:
-            if depth >= self._deepest_parallel:
+        for weight, note in self._stuck:
+            if weight >= self._deepest_parallel:
                 raise Unsupported(note.reason, note.line)
         chosen = {(note.line, note.name): note for note in sorted(self._notes, key=lambda note: bool(note.reason))}
         return tuple(sorted(chosen.values(), key=lambda note: note.line))
