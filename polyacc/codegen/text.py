@@ -1,6 +1,6 @@
 """LLVM IR as text.
 
-llvmlite's builder has no coroutines, tokens or call-site attributes, and takes several times as long.
+llvmlite's builder lacks what the emulator's coroutines need, and fixes a function's parameters before its body.
 """
 
 from __future__ import annotations

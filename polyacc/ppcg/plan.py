@@ -120,6 +120,7 @@ class Kernel:
     """Those that live no longer than the kernel."""
     body: tuple[Step, ...]
     worth_threads: Expr = TRUE
+    """On the CPU, whether the launch is large enough to wake other threads for."""
 
 
 Step = Effect | Let | Loop | If | Atomic | Barrier | Fence | Shuffle | MatrixProduct | Kernel
