@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from .ppcg.plan import LoopNote, Transfer
+from .ppcg.chip import Chip
+from .ppcg.plan import Choices, LoopNote, Transfer
+from .ppcg.settings import Config
 from .scop.expr import Expr
 from .scop.interface import Assumption, Interface
 
@@ -23,7 +25,9 @@ class Target:
     kind: str
     """`cuda`, `emulate` or `cpu`."""
     exact: bool
-    architecture: int = 90
+    chip: Chip = field(default_factory=Chip)
+    math: str | None = None
+    config: Config = field(default_factory=Config)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,8 @@ class KernelInfo:
     summary: str
     grid: tuple[Expr, ...]
     block: tuple[Expr, ...]
+    dynamic_shared_bytes: int
+    choices: Choices
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,10 @@ from .cpu.mapping import CpuMapper
 from .cpu.program import CpuHostWriter, TaskWriter
 from .nvptx.kernel import PtxKernelWriter
 from .nvptx.ptx import TRIPLE, emit_ptx
-from .ppcg.blocking import block
 from .ppcg.footprint import with_memory_bound
 from .ppcg.freedom import Freedom
 from .ppcg.gpu import GpuMapper
+from .ppcg.launch import Mapper
 from .ppcg.mapping import make_plan
 from .ppcg.plan import Plan
 from .ppcg.printing import format_plan
@@ -43,9 +43,11 @@ def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: C
     """The slow stages, which the compile worker runs. `begin` hears of each. Raises `Unsupported`."""
     begin("schedule")
     on_cpu = target.kind == "cpu"
-    scheduled = schedule(scop, Freedom(target.exact, atomics=not on_cpu), keep_scratch_local=on_cpu, use_isl=use_isl)
-    scheduled = block(scheduled)
-    plan = make_plan(scheduled, CpuMapper() if on_cpu else GpuMapper(target.architecture), first_kernel)
+    freedom = Freedom(target.exact, atomics=not on_cpu)
+    scheduled = schedule(scop, freedom, target.config, keep_scratch_local=on_cpu, use_isl=use_isl)
+    mapper: Mapper = CpuMapper() if on_cpu else GpuMapper(target.chip, target.math)
+    scheduled = mapper.refine(scheduled)
+    plan = make_plan(scheduled, mapper, first_kernel)
     plan = with_memory_bound(plan, scop, on_cpu)
     begin("translate")
     return translate(plan, target, format_plan(scheduled, plan))
@@ -71,10 +73,14 @@ def translate(plan: Plan, target: Target, listing: str) -> Binary:
         computed_outputs=tuple(k for k, value in enumerate(plan.outputs) if value is None),
         may_trap=plan.may_trap,
         needs_status=plan.may_trap or any(memory.space == "status" for memory in plan.memories.values()),
-        kernels=tuple(KernelInfo(k.name, k.line, k.summary, k.grid, k.block) for k in plan.kernels if k.summary),
+        kernels=tuple(
+            KernelInfo(k.name, k.line, k.summary, k.grid, k.block, k.dynamic_shared_bytes, k.choices)
+            for k in plan.kernels
+            if k.summary
+        ),
         loops=plan.loops,
         code=native.host_object(str(host), {"cuda": 1, "emulate": 1, "cpu": 3}[target.kind], target.kind == "cpu"),
-        ptx=emit_ptx(llvm, names, target.architecture) if target.kind == "cuda" else "",
+        ptx=emit_ptx(llvm, names, target.chip.architecture) if target.kind == "cuda" else "",
         llvm=f'target triple = "{TRIPLE}"\n{llvm}' if target.kind == "cuda" else llvm,
         listing=listing,
     )

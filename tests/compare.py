@@ -67,9 +67,9 @@ def assert_same(actual, expected, tolerance=0):
 class Pair:
     """A function compiled by both. `tolerance` counts machine epsilons, and by default is none if `exact`."""
 
-    def __init__(self, function, target, *, exact=False, tolerance=None):
+    def __init__(self, function, target, *, exact=False, tolerance=None, **options):
         self.reference = numba.njit(function)
-        self.jitted = polyacc.jit(target=target, exact=exact)(function)
+        self.jitted = polyacc.jit(target=target, exact=exact, **options)(function)
         self.target = target
         self.tolerance = (0 if exact else 200) if tolerance is None else tolerance
 
@@ -108,6 +108,11 @@ def _outcome(function, args, kwargs):
     except Exception as error:
         result = error
     return result, list(memory.values())
+
+
+def described(pair, *args):
+    """The report for a call, on one line."""
+    return " ".join(str(pair.jitted.explain(*args)).replace("|", " ").split())
 
 
 def offloads(function, target, *args, **options):

@@ -10,8 +10,9 @@ import polyacc
 from polyacc.binary import Target
 from polyacc.jit.variants import WORKER
 from polyacc.pipeline import build
+from polyacc.ppcg.chip import Chip
 from polyacc.scop import limits
-from tests.compare import Pair, floats, integers
+from tests.compare import Pair, described, floats, integers
 
 PRODUCT_SIZES = [(1, 1, 1), (0, 5, 5), (5, 5, 0), (64, 64, 16), (65, 63, 17), (130, 3, 40), (2, 131, 33), (70, 70, 70)]
 
@@ -110,10 +111,6 @@ def waves(steps, u, v, source, gain):
 def relax(steps, u):
     for _ in range(steps):
         u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
-
-
-def described(pair, *args):
-    return " ".join(str(pair.jitted.explain(*args)).replace("|", " ").split())
 
 
 def test_gemm_is_one_tiled_kernel_with_shared_memory():
@@ -265,7 +262,7 @@ def test_kernels_assemble_for_other_chips(architecture, product, tmp_path):
     function = polyacc.jit(gemm, target="emulate")
     function(2.0, 0.5, floats(9, 9), floats(9, 9, seed=1), floats(9, 9, seed=2))
     (region,) = function.overloads[function.signatures[0]].metadata["polyacc"].regions
-    ptx = build(region.variants.scop, Target("cuda", False, architecture), 0, True, lambda stage: None).ptx
+    ptx = build(region.variants.scop, Target("cuda", False, Chip(architecture)), 0, True, lambda stage: None).ptx
     assert product in ptx
     (tmp_path / "gemm.ptx").write_text(ptx)
     subprocess.run(["ptxas", f"-arch=sm_{architecture}", "gemm.ptx", "-o", "gemm.cubin"], cwd=tmp_path, check=True)

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from llvmlite.binding import llvm_version_info
 
 from ..ppcg.plan import MatrixProduct, Memory
-from ..scop.expr import BYTES, const
+from ..scop.expr import const
 from .kernel import KernelWriter, unpacked
 from .text import Function, Module
 
@@ -28,7 +28,6 @@ def write_launcher(module: Module) -> None:
 class EmulatedKernelWriter(KernelWriter):
     """A barrier suspends the thread. The block resumes its threads in turn, until they have all ended."""
 
-    _shared_bytes = 0
     _exchange = ""
     unrolls = False
 
@@ -44,9 +43,7 @@ class EmulatedKernelWriter(KernelWriter):
         self._handle = call("ptr", "llvm.coro.begin", f"token {self._token}", f"ptr {memory}")
 
     def shared(self, memory: Memory) -> str:
-        offset = self._shared_bytes
-        self._shared_bytes += -(-memory.size.value * BYTES[memory.type] // 16) * 16
-        return "ptr " + self.function.at_entry(f"getelementptr i8, ptr %shared, i64 {offset}")
+        return "ptr " + self.function.at_entry(f"getelementptr i8, ptr %shared, i64 {self.reserve_shared(memory)}")
 
     def barrier(self, final: bool = False) -> None:
         function = self.function
@@ -132,7 +129,7 @@ class EmulatedKernelWriter(KernelWriter):
 
     def _define_grid(self, parameters: list[tuple[str, str]]) -> None:
         function, name = Function(self.function.module), self.kernel.name
-        shared = function.at_entry(f"alloca [{self._shared_bytes} x i8], align 16")
+        shared = function.at_entry(f"alloca [{self.shared_bytes} x i8], align 16")
         handles = function.at_entry(f"alloca [{self.kernel.most_threads} x ptr]")
         arguments = unpacked(function, "%arguments", parameters)
         shape = [function.let(f"zext i32 {extent} to i64") for extent in _SHAPE]

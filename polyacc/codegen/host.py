@@ -150,9 +150,10 @@ class DeviceHostWriter(HostWriter):
         shape = ", ".join(
             f"i32 {function.let(f'trunc {self.typed(extent)} to i32')}" for extent in (*kernel.grid, *kernel.block)
         )
+        shared = kernel.dynamic_shared_bytes
         launcher, stream, handle = map(self._environment, (Environment.LAUNCH, Environment.STREAM, kernel))
         status = function.let(
-            f"call i32 {launcher}(ptr {handle}, {shape}, i32 0, ptr {stream}, ptr {arguments}, ptr null)"
+            f"call i32 {launcher}(ptr {handle}, {shape}, i32 {shared}, ptr {stream}, ptr {arguments}, ptr null)"
         )
         self.fail_if(function.let(f"icmp ne i32 {status}, 0"), status)
 

@@ -17,6 +17,7 @@ from ..ppcg.plan import (
     MatrixProduct,
     Memory,
     Plan,
+    Primitive,
     Shuffle,
     Step,
     walk_steps,
@@ -48,11 +49,12 @@ class KernelWriter(Steps):
         self.target = target
         self.kernel = kernel
         self.steps = list(walk_steps(kernel.body))
-        self.synchronises = any(isinstance(step, Barrier | Shuffle | MatrixProduct) for step in self.steps)
+        self.synchronises = any(isinstance(step, Primitive) and step.synchronises for step in self.steps)
         self._own = {step.name.value for step in self.steps if isinstance(step, Let)}
         self._may_trap = plan.may_trap
         self._parameters: dict[str | Expr, str] = {}
         self._bases: dict[str, str] = {}
+        self.shared_bytes = 0
 
     def coordinate(self, kind: str, axis: int) -> str:
         """The `thread` within its block or the `block` within the grid, as an i64."""
@@ -60,6 +62,11 @@ class KernelWriter(Steps):
 
     def shared(self, memory: Memory) -> str:
         raise NotImplementedError
+
+    def reserve_shared(self, memory: Memory) -> int:
+        """The offset of a memory, where all that a block shares is one piece."""
+        self.shared_bytes += memory.padded_bytes
+        return self.shared_bytes - memory.padded_bytes
 
     def barrier(self) -> None:
         raise NotImplementedError

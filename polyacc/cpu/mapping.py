@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from ..ppcg.accumulators import Accumulator
+from ..ppcg.blocking import block
 from ..ppcg.geometry import by_contiguity, count_of, unflatten
 from ..ppcg.launch import HostLoop, Launch
 from ..ppcg.nesting import Instance, Nest, Part, instances, nests_in, points_of
 from ..ppcg.plan import BLOCK, Kernel, Let, Loop, Memory, Step, when
 from ..ppcg.scan import Range
+from ..ppcg.scheduler import Schedule
 from ..ppcg.serial import Place, serial
 from ..ppcg.strides import FAR, contiguity, stride
 from ..scop.effects import accesses
@@ -23,6 +25,9 @@ _ORIGIN = index("x0")
 
 
 class CpuMapper:
+    def refine(self, schedule: Schedule) -> Schedule:
+        return block(schedule)
+
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         return _map_to_tasks(launch)
 

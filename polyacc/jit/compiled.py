@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..binary import Target
+from ..ppcg.chip import Chip
+from ..ppcg.settings import Config
 from ..runtime import cuda
 from ..scop.expr import Substitution, product
 from ..scop.rejection import Rejection
@@ -63,6 +65,7 @@ class Compiled:
     decides_early: bool = True
     """Whether a call that offloads nothing is known for one before it has changed anything."""
     record: glue.Record = field(default_factory=glue.Record)
+    _targets: dict[str, Target] = field(default_factory=dict)
 
     def adopt(self, regions: Sequence[Found], rejections: Sequence[Rejection], scopes: Sequence[Scope]) -> None:
         self.rejections = sorted(rejections, key=lambda rejection: rejection.line)
@@ -76,5 +79,11 @@ class Compiled:
                 region.scope = members
 
     def target(self, kind: str) -> Target:
-        device = cuda.usable_device() if kind == "cuda" else None
-        return Target(kind, self.options.exact, device.architecture if device else 90)
+        if kind not in self._targets:
+            options, device = self.options, cuda.usable_device() if kind == "cuda" else None
+            chip = device.chip if device else Chip()
+            target = Target(kind, options.exact, chip, options.math, Config.of(options.config))
+            if kind == "cuda" and not device:  # a later call may still find one
+                return target
+            self._targets[kind] = target
+        return self._targets[kind]

@@ -175,6 +175,8 @@ def jit(
     target: str | None = None,
     exact: bool = False,
     strict: bool = False,
+    math: str | None = None,
+    config: Mapping[str, Any] | None = None,
     **unknown: object,
 ) -> Any:
     """Compile a function as `numba.njit` does, and run its loop nests in parallel.
@@ -186,8 +188,10 @@ def jit(
             large, and else the CPU. The default is `POLYACC_TARGET`, or "auto".
     exact   Never reorder or fuse floating-point operations, so that the results have numba's bits.
     strict  Raise `OffloadError` from a call that offloads nothing.
+    math    "tf32", "f16" or "bf16" lets tensor cores do float32 matrix products at that precision.
+    config  Overrule the compiler's choices: {"stages": 2, "graphs": False, "f_kernel_0": {"cta_m": 128}}.
     """
-    options = Options.checked(target, exact, strict, unknown)
+    options = Options.checked(target, exact, strict, math, config, unknown)
     bare = callable(function_or_signatures) and not sigutils.is_signature(function_or_signatures)
     signatures = None if bare else _signatures(function_or_signatures)
 
@@ -195,6 +199,7 @@ def jit(
         if not inspect.isfunction(function):
             hint = " Pass its `py_func`." if hasattr(function, "py_func") else ""
             raise TypeError(f"polyacc.jit takes a plain Python function, not {function!r}.{hint}")
+        options.check_kernels(function.__name__)
         if numba.config.DISABLE_JIT:
             return function
         decorated = (_StrictFunction if options.strict else Function)(function, options)

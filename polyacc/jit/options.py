@@ -3,20 +3,38 @@
 from __future__ import annotations
 
 import difflib
+import numbers
 import os
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from ..ppcg.names import kernel_name
+from ..ppcg.settings import Settings, Value
 
 TARGETS = ("auto", "cuda", "emulate", "cpu")
+_PRECISIONS = ("tf32", "f16", "bf16")
+_SETTINGS = {each.name: each.metadata for each in fields(Settings)}
+_KERNEL = re.compile(r"\w+_kernel_(\d+)")
 
 
 @dataclass(frozen=True)
 class Options:
+    """Plain data, which `jit` accepts again."""
+
     target: str
     exact: bool
     strict: bool
+    math: str | None
+    config: dict[str, Any]
 
     @staticmethod
-    def checked(target: object, exact: object, strict: object, unknown: dict[str, object]) -> Options:
+    def checked(
+        target: object, exact: object, strict: object, math: object, config: object, unknown: dict[str, object]
+    ) -> Options:
         for name in unknown:
             raise TypeError(
                 f"polyacc.jit has no option `{name}`{_suggestion(name, [each.name for each in fields(Options)])}"
@@ -29,9 +47,48 @@ class Options:
         for name, value in (("exact", exact), ("strict", strict)):
             if not isinstance(value, bool):
                 raise TypeError(f"`{name}` must be True or False, not {value!r}")
-        return Options(target, bool(exact), bool(strict))
+        if math is not None and (not isinstance(math, str) or math not in _PRECISIONS):
+            raise ValueError(f"math cannot be {math!r}. The choices are {', '.join(_PRECISIONS)}.")
+        if math and exact:
+            raise ValueError(f'math="{math}" rounds the factors of products, so it cannot go with exact=True')
+        return Options(target, bool(exact), bool(strict), math, _checked_config({} if config is None else config))
+
+    def check_kernels(self, function: str) -> None:
+        """Raise if `config` has a kernel of another function."""
+        for name in self.config:
+            if (match := _KERNEL.fullmatch(name)) and name != (ours := kernel_name(function, int(match[1]))):
+                raise ValueError(f"config names `{name}`, which is no kernel of `{function}`. Did you mean `{ours}`?")
 
 
-def _suggestion(given: str, known: list[str] | tuple[str, ...]) -> str:
+def _checked_config(config: object, kernel: str = "") -> dict[str, Any]:
+    where = f"the config of `{kernel}`" if kernel else "config"
+    if not isinstance(config, Mapping):
+        raise TypeError(f'{where} must be a dict such as {{"stages": 2}}, not {config!r}')
+    checked: dict[str, Any] = {}
+    for name, value in config.items():
+        if not kernel and isinstance(name, str) and _KERNEL.fullmatch(name):
+            checked[name] = _checked_config(value, name)
+        elif name not in _SETTINGS:
+            raise ValueError(f"{where} has no setting `{name}`{_suggestion(str(name), list(_SETTINGS))}")
+        elif kernel and not _SETTINGS[name].get("per_kernel", True):
+            raise ValueError(f"`{name}` holds for a whole function, so it cannot be in {where}")
+        elif value is not None:
+            checked[name] = _checked_setting(name, value)
+    return checked
+
+
+def _checked_setting(name: str, value: object) -> Value:
+    allowed: Sequence[Value] = _SETTINGS[name]["values"]
+    if isinstance(value, bool | np.bool_):
+        value = bool(value)
+    elif isinstance(value, numbers.Integral):
+        value = int(value)
+    if type(value) is type(allowed[0]) and value in allowed:
+        return allowed[allowed.index(value)]
+    choices = f"1 to {allowed[-1]}" if isinstance(allowed, range) else ", ".join(map(str, allowed))
+    raise ValueError(f"`{name}` cannot be {value!r}. The choices are {choices}.")
+
+
+def _suggestion(given: str, known: Sequence[str]) -> str:
     near = difflib.get_close_matches(given.lower().replace("gpu", "cuda"), known, 1)
     return f". Did you mean `{near[0]}`?" if near else f". The choices are {', '.join(known)}."

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 
-from ..binary import Binary
+from ..binary import Binary, KernelInfo
 from ..ppcg.plan import LoopNote, Transfer
 from ..scop.expr import FALSE, Expr, Substitution, product, total
 from ..scop.rejection import Rejection
@@ -24,6 +24,8 @@ _PLACES = {"cuda": "on the GPU", "emulate": "on the emulated GPU", "cpu": "on th
 class Kernel:
     name: str
     line: int
+    config: dict[str, int | str] = field(default_factory=dict, compare=False)
+    """The choices that the compiler made for these arguments, as `jit(config=...)` takes them."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def make_report(
         notes[rejection.line].append(f"this loop runs as numba's own: {rejection.reason}.")
     for outcome in outcomes:
         if isinstance(binary := outcome.result, Binary):
-            kernels += (Kernel(kernel.name, kernel.line) for kernel in binary.kernels)
+            kernels += (Kernel(kernel.name, kernel.line, _config(kernel, outcome.known)) for kernel in binary.kernels)
             counts[binary.target.kind] += len(binary.kernels)
             for line, note in _notes(outcome, binary):
                 notes[line].append(note)
@@ -80,6 +82,17 @@ def make_report(
     title = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}: `{function.__name__}`"
     rows = [f"{title}: {summary or 'nothing is offloaded'}", *_annotated(code, notes)]
     return Report(kernels, sorted(refused, key=lambda rejection: rejection.line), "\n".join(rows))
+
+
+def _config(kernel: KernelInfo, known: Mapping[Expr, Expr]) -> dict[str, int | str]:
+    """Without the choices that vary from launch to launch."""
+    value, config = Substitution(known), {}
+    for name, choice in kernel.choices.items():
+        if not isinstance(choice, Expr):
+            config[name] = choice
+        elif (found := value(choice)).op == "const":
+            config[name] = bool(found.value) if found.type == "i1" else max(found.value, 1)
+    return config
 
 
 def _annotated(code: CodeType, notes: Mapping[int, Sequence[str]]) -> Iterator[str]:

@@ -25,6 +25,10 @@ class PtxKernelWriter(KernelWriter):
         return self.function.let(f"zext i32 {value} to i64")
 
     def shared(self, memory: Memory) -> str:
+        if self.kernel.dynamic_shared_bytes:
+            self.function.module.add("@dynamic_shared = external addrspace(3) global [0 x i8], align 16")
+            address = f"getelementptr i8, ptr addrspace(3) @dynamic_shared, i64 {self.reserve_shared(memory)}"
+            return f"ptr addrspace(3) {self.function.at_entry(address)}"
         name = f"@{self.kernel.name}{self.function.name('_shared')}"
         type = f"[{memory.size.value} x {in_memory(memory.type)}]"
         self.function.module.add(f"{name} = internal addrspace(3) global {type} undef, align 16")
@@ -53,7 +57,7 @@ class PtxKernelWriter(KernelWriter):
 
     def multiply_matrices(self, product: MatrixProduct) -> None:
         """With the instruction for 16 rows where the chip has it, and else with the one for 8."""
-        function, rows = self.function, 2 if self.target.architecture >= 90 else 1
+        function, rows = self.function, 2 if self.target.chip.architecture >= 90 else 1
         registers = (f"${k}" for k in itertools.count())
         groups = ("{" + ", ".join(itertools.islice(registers, count)) + "}" for count in (2 * rows, rows, 1, 2 * rows))
         instruction = f"mma.sync.aligned.m{8 * rows}n8k4.row.col.f64.f64.f64.f64 {', '.join(groups)};"

@@ -27,6 +27,8 @@ _MOST_STATEMENTS = 6
 
 def block(schedule: Schedule) -> Schedule:
     """Block each outermost host loop for which that keeps all the dependences."""
+    if not schedule.config.everywhere.blocking:
+        return schedule
     nodes, found = list(schedule.nodes), list(schedule.dependences)
     for k, node in enumerate(nodes):
         if isinstance(node, Sequential) and (statements := _in_scheduled_order(schedule, node)):

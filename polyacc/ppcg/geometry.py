@@ -8,9 +8,6 @@ from .plan import Let, Step
 from .scan import Range
 from .strides import contiguity
 
-MULTIPROCESSORS = 132
-"""What launches are sized to fill. A smaller chip takes more turns over the same blocks."""
-
 MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 
 

@@ -64,6 +64,9 @@ class HostLoop(Protocol):
 
 
 class Mapper(Protocol):
+    def refine(self, schedule: Schedule) -> Schedule:
+        """The schedule after the transformations that suit the target."""
+
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         """The host's steps for one launch, and the inner loops that it shares out among threads."""
 

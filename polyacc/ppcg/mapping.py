@@ -73,7 +73,8 @@ class _Builder:
 
     def workspace(self, node: Node, storage: Storage | None = None) -> Workspace:
         name = kernel_name(self.schedule.scop.function, next(self._numbers))
-        return Workspace(self.schedule.scop, storage or self._storage, node, name, self.memories)
+        settings = self.schedule.config.for_kernel(name)
+        return Workspace(self.schedule.scop, storage or self._storage, node, name, settings, self.memories)
 
     def steps(self, node: Node, scanner: Scanner, other: Storage | None = None, leave: Expr = ZERO) -> list[Step]:
         """`other` is the storage of an alternative schedule, if `node` is part of one."""

@@ -6,18 +6,24 @@ by the steps that follow its definition in the same list, and by all that is nes
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import ClassVar, Literal
 
 from ..scop.effects import Effect, Load, Store, may_trap
-from ..scop.expr import FALSE, ONE, TRUE, Expr, index, lift
+from ..scop.expr import BYTES, FALSE, ONE, TRUE, Expr, index, lift
 from ..scop.interface import Assumption, Buffer, Interface
 
 THREAD = tuple(index(f"thread.{axis}") for axis in "xyz")
 BLOCK = tuple(index(f"block.{axis}") for axis in "xyz")
 Triple = tuple[Expr, Expr, Expr]
+Choices = Mapping[str, Expr | int | str]
+"""Values for the fields of `Settings`. An expression depends on the sizes of the call."""
+Addressing = Callable[[str, tuple[Expr, ...]], tuple[Expr, ...]]
+"""From an array and subscripts to the one offset in its memory."""
+
+_MOST_STATIC_SHARED_BYTES = 48 << 10
 
 STATUS = ".status"
 """The memory that holds the end of the frame: the trap flag, the outputs, and then a counter that starts at 0.
@@ -37,6 +43,11 @@ class Memory:
     """Where in `STATUS` it lies."""
     volatile: bool = False
     """Whether other blocks write it while the kernel runs."""
+
+    @property
+    def padded_bytes(self) -> int:
+        """For a constant size, so that what follows it is aligned for vectors."""
+        return int(-(-self.size.value * BYTES[self.type] // 16) * 16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +74,18 @@ class If:
     otherwise: tuple[Step, ...] = ()
 
 
+class Primitive:
+    """A step that targets spell in their own ways. Its `str` is its line in a listing."""
+
+    synchronises: ClassVar[bool] = False
+    """Whether threads wait for one another in it."""
+
+    def addressed(self, offset: Addressing) -> Primitive:
+        return self
+
+
 @dataclass(frozen=True, eq=False)
-class Atomic:
+class Atomic(Primitive):
     """`array[offset] = op(array[offset], value)` in one piece. `result` gets the old value."""
 
     op: str
@@ -73,28 +94,46 @@ class Atomic:
     value: Expr
     result: Expr | None = None
 
+    def addressed(self, offset: Addressing) -> Atomic:
+        return replace(self, subscripts=offset(self.array, self.subscripts))
+
+    def __str__(self) -> str:
+        return f"atomic {self.op}({self.array}{list(self.subscripts)}, {self.value})"
+
 
 @dataclass(frozen=True, eq=False)
-class Barrier:
+class Barrier(Primitive):
     """All the threads of the block wait for one another."""
 
+    synchronises = True
+
+    def __str__(self) -> str:
+        return "barrier"
+
 
 @dataclass(frozen=True, eq=False)
-class Fence:
+class Fence(Primitive):
     """Other blocks see the thread's earlier accesses before its later ones."""
 
+    def __str__(self) -> str:
+        return "fence"
+
 
 @dataclass(frozen=True, eq=False)
-class Shuffle:
+class Shuffle(Primitive):
     """`result` is the `value` of the thread whose place in the warp is ours xor `mask`. The whole block takes part."""
 
     result: Expr
     value: Expr
     mask: Expr
+    synchronises = True
+
+    def __str__(self) -> str:
+        return f"{self.result} = shuffle({self.value}, {self.mask})"
 
 
 @dataclass(frozen=True, eq=False)
-class MatrixProduct:
+class MatrixProduct(Primitive):
     """Each warp adds a 32 x 4 times a 4 x 32 matrix of doubles to `sum`. The whole block takes part.
 
     All three are stack memories. Lane `4 * g + t` has `left[r]` = L[8r + g, t], `right[c]` = R[t, 8c + g]
@@ -104,6 +143,10 @@ class MatrixProduct:
     sum: str
     left: str
     right: str
+    synchronises = True
+
+    def __str__(self) -> str:
+        return f"{self.sum} += {self.left} @ {self.right}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,9 +164,17 @@ class Kernel:
     body: tuple[Step, ...]
     worth_threads: Expr = TRUE
     """On the CPU, whether the launch is large enough to wake other threads for."""
+    choices: Choices = field(default_factory=dict)
+    """The settings that it was made with, as far as they have an effect on it."""
+
+    @property
+    def dynamic_shared_bytes(self) -> int:
+        """Past a limit, shared memory cannot be declared, and the launch has to ask for it."""
+        size = sum(memory.padded_bytes for memory in self.memories.values() if memory.space == "shared")
+        return size if size > _MOST_STATIC_SHARED_BYTES else 0
 
 
-Step = Effect | Let | Loop | If | Atomic | Barrier | Fence | Shuffle | MatrixProduct | Kernel
+Step = Effect | Let | Loop | If | Primitive | Kernel
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from ..scop.expr import describe
 from ..scop.printing import format_effects
-from .plan import Atomic, Barrier, Fence, If, Kernel, Let, Loop, MatrixProduct, Plan, Shuffle, Step
+from .plan import If, Kernel, Let, Loop, Plan, Primitive, Step
 from .schedule import kernels
 from .scheduler import Schedule
 
@@ -36,14 +36,8 @@ def _format_steps(steps: Iterable[Step], indent: str) -> Iterator[str]:
                 yield from _format_steps(step.body, indent + "  ")
                 yield from [f"{indent}else:"] * bool(step.otherwise)
                 yield from _format_steps(step.otherwise, indent + "  ")
-            case Atomic():
-                yield f"{indent}atomic {step.op}({step.array}{list(step.subscripts)}, {step.value})"
-            case Shuffle():
-                yield f"{indent}{step.result} = shuffle({step.value}, {step.mask})"
-            case MatrixProduct():
-                yield f"{indent}{step.sum} += {step.left} @ {step.right}"
-            case Barrier() | Fence():
-                yield indent + type(step).__name__.lower()
+            case Primitive():
+                yield f"{indent}{step}"
             case Kernel():
                 yield f"{indent}launch {step.name}"
             case _:

@@ -16,6 +16,7 @@ from .footprint import FRUGAL
 from .freedom import Freedom
 from .fusion import fuse
 from .schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, together, violated
+from .settings import Config, Settings
 from .splitting import split_at_pivots
 
 _MOST_FOR_ISL = 24
@@ -26,6 +27,7 @@ _MOST_FOR_ISL = 24
 class Schedule:
     scop: Scop
     freedom: Freedom
+    config: Config
     nodes: tuple[Node, ...]
     dependences: tuple[Dependence, ...]
     """All those within a nest, and those between nests that share a kernel."""
@@ -41,17 +43,18 @@ class Schedule:
         return None if any(violated([apart], among(self.dependences, (m.statement for m in members)))) else members
 
 
-def schedule(scop: Scop, freedom: Freedom, keep_scratch_local: bool = False, use_isl: bool = True) -> Schedule:
+def schedule(scop: Scop, freedom: Freedom, config: Config, keep_scratch_local: bool, use_isl: bool) -> Schedule:
     """With `keep_scratch_local`, a parallel loop is not distributed if that would expand its scratch arrays."""
-    scheduler = _Scheduler(scop, freedom, keep_scratch_local, use_isl)
+    scheduler = _Scheduler(scop, freedom, config.everywhere, keep_scratch_local, use_isl)
     nodes: list[Node] = []
     for nest in nests(scop.statements):
         found = dependences(scop, nest)
         scheduler.found += found
         nodes += scheduler.nest(nest, found, 0)
-    nodes = fuse(scop, nodes, scheduler.found)
+    if config.everywhere.fusion:
+        nodes = fuse(scop, nodes, scheduler.found)
     live = {member.statement: kernel for kernel, _ in kernels(nodes) for member in kernel.members}
-    result = Schedule(scop, freedom, tuple(nodes), tuple(among(scheduler.found, live)))
+    result = Schedule(scop, freedom, config, tuple(nodes), tuple(among(scheduler.found, live)))
     for dependence, same_launch in violated(nodes, result.dependences):
         relaxed = freedom.relaxes(dependence, live[dependence.source].relaxed_from)
         if not relaxed or (dependence.breaks_ties and not same_launch):
@@ -63,6 +66,7 @@ def schedule(scop: Scop, freedom: Freedom, keep_scratch_local: bool = False, use
 class _Scheduler:
     scop: Scop
     freedom: Freedom
+    settings: Settings
     keep_scratch_local: bool
     use_isl: bool
     found: list[Dependence] = field(default_factory=list)
@@ -80,7 +84,7 @@ class _Scheduler:
         elif self._is_time_loop(nest, found, binding, depth):
             parts = (self.nest(part, among(found, part, depth + 1), depth + 1) for part in nests(nest, depth + 1))
             return [Sequential(tuple(node for part in parts for node in part))]
-        elif split := self._split(nest, binding, depth):
+        elif self.settings.index_set_splitting and (split := self._split(nest, binding, depth)):
             return split
         for gist in (True, False) if self.use_isl and len(nest) <= _MOST_FOR_ISL else ():
             nodes = schedule_with_isl(nest, binding, depth, gist)

@@ -12,7 +12,7 @@ from ..scop.effects import Load, Store, While, map_accesses
 from ..scop.expr import ONE, ZERO, Expr, const, make, maximum, product, select, total, volume
 from ..scop.memory import element_strides
 from ..scop.model import Array, Scop
-from .plan import Atomic, If, Loop, Memory, Step
+from .plan import If, Loop, Memory, Primitive, Step
 from .schedule import Node, Parallel, Placed, kernels
 
 MOST_ON_STACK = 256
@@ -106,16 +106,18 @@ def _size(used: Expr, extents: Sequence[Expr]) -> Expr:
 def address(steps: Iterable[Step], layouts: Mapping[str, Layout]) -> tuple[Step, ...]:
     """Replace the subscripts of the arrays in `layouts` by offsets."""
 
+    def offset(array: str, subscripts: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        return (layouts[array].offset(subscripts),) if array in layouts else subscripts
+
     def flat(access: Load | Store) -> list[Load | Store]:
-        layout = layouts.get(access.array)
-        return [replace(access, subscripts=(layout.offset(access.subscripts),)) if layout else access]
+        return [replace(access, subscripts=offset(access.array, access.subscripts))]
 
     addressed: list[Step] = []
     for step in steps:
         if isinstance(step, Load | Store | While):
             addressed += map_accesses([step], flat)
-        elif isinstance(step, Atomic) and step.array in layouts:
-            addressed.append(replace(step, subscripts=(layouts[step.array].offset(step.subscripts),)))
+        elif isinstance(step, Primitive):
+            addressed.append(step.addressed(offset))
         elif isinstance(step, If):
             addressed.append(If(step.condition, address(step.body, layouts), address(step.otherwise, layouts)))
         else:

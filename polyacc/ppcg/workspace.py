@@ -10,13 +10,17 @@ from ..scop.expr import ONE, ZERO, Expr, const, index, maximum, product, var
 from ..scop.model import Scop
 from .plan import Memory, Step
 from .schedule import Node, Parallel, kernels
+from .settings import Settings
 from .storage import MOST_ON_STACK, Layout, Storage, address, row_major
 
 
 class Workspace:
-    def __init__(self, scop: Scop, storage: Storage, node: Node, name: str, lasting: dict[str, Memory]) -> None:
+    def __init__(
+        self, scop: Scop, storage: Storage, node: Node, name: str, settings: Settings, lasting: dict[str, Memory]
+    ) -> None:
         self.scop = scop
         self.name = name
+        self.settings = settings
         self.memories: dict[str, Memory] = {}
         self._storage = storage
         self._lasting = lasting

@@ -9,10 +9,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from ..binary import KernelInfo
+from ..ppcg.chip import Chip
 from .device import Fault
 from .program import Program
 
 _OLDEST_ARCHITECTURE = 70
+_ATTRIBUTES = (
+    "COMPUTE_CAPABILITY_MAJOR",
+    "COMPUTE_CAPABILITY_MINOR",
+    "MULTIPROCESSOR_COUNT",
+    "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
+)
 _OUT_OF_MEMORY = 2
 _STICKY = frozenset({214, 220, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 999})
 """Errors that leave the context unusable until the process ends."""
@@ -37,16 +45,10 @@ class Cuda:
             raise Fault("the NVIDIA driver (libcuda) was not found") from error
         device = self._call("cuDeviceGet", 0)
         self.name = str(self._call("cuDeviceGetName", 256, device).split(b"\0")[0].decode(errors="replace").strip())
-        major, minor = (
-            self._call(
-                "cuDeviceGetAttribute",
-                getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"),
-                device,
-            )
-            for part in ("MAJOR", "MINOR")
-        )
-        self.architecture = int(10 * major + minor)
-        if self.architecture < _OLDEST_ARCHITECTURE:
+        keys = (getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}") for name in _ATTRIBUTES)
+        major, minor, multiprocessors, shared_bytes = (int(self._call("cuDeviceGetAttribute", k, device)) for k in keys)
+        self.chip = Chip(10 * major + minor, multiprocessors, shared_bytes)
+        if self.chip.architecture < _OLDEST_ARCHITECTURE:
             raise Fault(f"the {self.name} has compute capability {major}.{minor}, and 7.0 is needed")
         self._launcher = int(self._call("cuGetProcAddress", b"cuLaunchKernel", 12000, 0))
         self._context = self._call("cuDevicePrimaryCtxRetain", device)
@@ -145,14 +147,18 @@ class Cuda:
     def _load(self, program: Program) -> list[int]:
         module = self._call("cuModuleLoadData", program.binary.ptx.encode() + b"\0")
         try:
-            return [
-                int(self._call("cuModuleGetFunction", module, kernel.name.encode()))
-                for kernel in program.binary.kernels
-            ]
+            return [self._function(module, kernel) for kernel in program.binary.kernels]
         except Fault:
             with suppress(Fault):
                 self._call("cuModuleUnload", module)
             raise
+
+    def _function(self, module: object, kernel: KernelInfo) -> int:
+        function = self._call("cuModuleGetFunction", module, kernel.name.encode())
+        if kernel.dynamic_shared_bytes:
+            limit = self._driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            self._call("cuFuncSetAttribute", function, limit, kernel.dynamic_shared_bytes)
+        return int(function)
 
 
 _device: Cuda | None = None

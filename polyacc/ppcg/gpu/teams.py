@@ -8,7 +8,8 @@ from functools import reduce
 
 from ...scop.effects import accesses
 from ...scop.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, make, maximum, minimum, select
-from ..geometry import MOST_BLOCKS, MULTIPROCESSORS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
+from ..chip import Chip
+from ..geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
 from ..launch import Launch
 from ..nesting import Nest, Part, instances, nests_in, points_of
 from ..plan import BLOCK, THREAD, Barrier, Kernel, Let, Loop, Step, when
@@ -18,7 +19,8 @@ from ..strides import contiguity
 
 _SHORT = 16
 """A loop that is known to be no longer is not worth sharing."""
-_ENOUGH_THREADS = 1024 * MULTIPROCESSORS
+_ENOUGH_THREADS = 1024
+"""For one multiprocessor."""
 _MOST_STATE = 8
 _MOST_COLLAPSED = 64
 
@@ -125,14 +127,16 @@ def _iterations(launch: Launch, nest: Nest) -> Expr:
     return select(span.guard, span.extent * ((collapsed and collapsed[1].count) or 1), ZERO)
 
 
-def map_to_teams(launch: Launch, shared: Sequence[Nest]) -> Kernel:
+def map_to_teams(launch: Launch, shared: Sequence[Nest], chip: Chip) -> Kernel:
     """The size of a team is chosen at each launch: as many lanes as fill the GPU and have something to do."""
     space, body, axes = launch.space, launch.body, by_contiguity(launch)
     points, scanner = count_of(axes), launch.inside(body.axes)
     neighbours, most_levels = _lanes_are_neighbours(launch, shared), 9 if axes else 10
     longest = reduce(maximum, (_iterations(launch, nest) for nest in shared))
     useful = log2_ceil(ceil_div(longest, 4 if axes else 2), most_levels)
-    wanted = maximum(log2_ceil(const(_ENOUGH_THREADS) // points, most_levels), 5 if neighbours else 0)
+    wanted = maximum(
+        log2_ceil(const(_ENOUGH_THREADS * chip.multiprocessors) // points, most_levels), 5 if neighbours else 0
+    )
     levels = minimum(minimum(wanted, useful), most_levels if neighbours else 6)
     block_levels = maximum(levels + (0 if neighbours else 3), 7)
     if not axes or _loops_differ(body.parts, shared, scanner, set(body.axes)):

@@ -2,8 +2,9 @@
 
 from ...scop.expr import BYTES, ONE, ZERO, Expr, ceil_div, const, maximum, minimum, product, total
 from ..accumulators import gather_grid
+from ..chip import Chip
 from ..freedom import is_fixed
-from ..geometry import MOST_BLOCKS, MULTIPROCESSORS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
+from ..geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
 from ..launch import Launch
 from ..nesting import nests_in
 from ..plan import BLOCK, THREAD, Kernel, Loop, Step
@@ -11,26 +12,28 @@ from ..serial import Place, serial
 
 _LEVELS = 8
 """A full block has 2 ** 8 threads."""
-_RESIDENT_BLOCKS = 8 * MULTIPROCESSORS
+_RESIDENT_BLOCKS = 8
+"""On one multiprocessor."""
 _SLAB_BYTES = 1 << 30
 
 
-def map_to_threads(launch: Launch) -> Kernel:
+def map_to_threads(launch: Launch, chip: Chip) -> Kernel:
     """The block's shape follows the extents at each launch, and threads stride over what the grid cannot cover."""
     space, body, axes = launch.space, launch.body, by_contiguity(launch)
+    resident = _RESIDENT_BLOCKS * chip.multiprocessors
     groups = [group for group in (axes[:1], axes[1:2], axes[2:]) if group]
     extents = [count_of(group) for group in groups] + [ONE] * (3 - len(groups))
     levels = const(_LEVELS if axes else 0)
     if axes and any(nests_in(body.parts)):  # few long threads do better spread over all the multiprocessors
-        levels = maximum(log2_ceil(product(extents) // (2 * MULTIPROCESSORS), _LEVELS), 5)
+        levels = maximum(log2_ceil(product(extents) // (2 * chip.multiprocessors), _LEVELS), 5)
     block = _block_shape(extents, levels)
     slabs = [name for name in space.private if not space.fits_stack(name)]
-    most = const(_RESIDENT_BLOCKS) if body.shared else None
+    most = const(resident) if body.shared else None
     if slabs:
         per_block = total(
             product(space.private[name]) * (BYTES[space.scop.arrays[name].type] << _LEVELS) for name in slabs
         )
-        most = maximum(minimum(const(_SLAB_BYTES) // maximum(per_block, 1), _RESIDENT_BLOCKS), 1)
+        most = maximum(minimum(const(_SLAB_BYTES) // maximum(per_block, 1), resident), 1)
     grid = _grid_shape(extents, block, most)
     thread, number = _flat(THREAD, block), _flat(BLOCK, grid)
     for name in space.private:
@@ -59,7 +62,7 @@ def map_to_threads(launch: Launch) -> Kernel:
         ]
     if accumulators:
         steps = [step for accumulator in accumulators for step in accumulator.clear()] + steps
-        steps += gather_grid(accumulators, thread, levels, number, product(grid), 1 << _LEVELS, _RESIDENT_BLOCKS)
+        steps += gather_grid(accumulators, thread, levels, number, product(grid), 1 << _LEVELS, resident)
     summary = "one thread for each point" if axes else "a single thread"
     summary += ", reduced across the grid" * bool(accumulators) + ", with atomics" * (len(body.shared) > len(gathered))
     return Kernel(space.name, launch.line, summary, grid, block, 1 << _LEVELS, space.memories, space.finish(steps))

@@ -9,6 +9,7 @@ import islpy as isl
 
 from ...scop.effects import Load, Store, prune, rewrite
 from ...scop.expr import BYTES, ONE, TRUE, ZERO, Expr, Substitution, ceil_div, const, index, minimum
+from ..chip import Chip
 from ..geometry import MOST_BLOCKS, by_contiguity, count_of, unflatten
 from ..launch import Launch
 from ..nesting import Instance, Nest, Part, instances, points_of
@@ -31,19 +32,21 @@ _FIRST_TILE = index("h99")
 Staged = dict[Part, list[Operand]]
 
 
-def map_to_tiles(launch: Launch, tensor_cores: bool) -> Step | None:
+def map_to_tiles(launch: Launch, chip: Chip, math: str | None) -> list[Step] | None:
     """None unless a loop has operands that rows and columns share, or an access needs transposing."""
     axes, parts = by_contiguity(launch), launch.body.parts
     if len(axes) < 2 or any(launch.space.private.values()):
         return None
-    for x, y in itertools.permutations(axes, 2):
+    settings = launch.space.settings
+    tensor_cores = chip.architecture >= 80 and not launch.exact and settings.op_class != "simt"
+    for x, y in itertools.permutations(axes, 2) if settings.tiles else ():
         staged = {part: found for part in parts if (found := _shared_operands(launch, part, x, y))}
-        if staged and (shape := _shape(staged, x, tensor_cores and not launch.exact)):
-            return _Tiler(launch, x, y, shape, staged).kernel()
-    for y in axes[1:]:
+        if staged and (shape := _shape(staged, x, tensor_cores)):
+            return [_Tiler(launch, x, y, shape, staged).kernel()]
+    for y in axes[1:] if settings.transposition else ():
         staged = {part: found for part in parts if (found := _transposed(launch, part, axes[0], y))}
         if 0 < sum(map(len, staged.values())) <= 4 and all(isinstance(part, Instance) for part in parts):
-            return _Tiler(launch, axes[0], y, Shape((32, 8), (1, 4)), staged).kernel()
+            return [_Tiler(launch, axes[0], y, Shape((32, 8), (1, 4)), staged).kernel()]
     return None
 
 
