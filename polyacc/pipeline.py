@@ -16,6 +16,7 @@ from .ppcg.freedom import Freedom
 from .ppcg.gpu import GpuMapper
 from .ppcg.launch import Mapper
 from .ppcg.mapping import make_plan
+from .ppcg.narrowing import narrow
 from .ppcg.plan import Plan
 from .ppcg.printing import format_plan
 from .ppcg.privatize import privatize
@@ -48,7 +49,7 @@ def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: C
     mapper: Mapper = CpuMapper() if on_cpu else GpuMapper(target.chip, target.math)
     scheduled = mapper.refine(scheduled)
     plan = make_plan(scheduled, mapper, first_kernel)
-    plan = with_memory_bound(plan, scop, on_cpu)
+    plan = with_memory_bound(plan if on_cpu else narrow(plan, scop, target.config), scop, on_cpu)
     begin("translate")
     return translate(plan, target, format_plan(scheduled, plan))
 

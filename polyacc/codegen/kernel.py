@@ -48,6 +48,7 @@ class KernelWriter(Steps):
         super().__init__(Function(module), memories, fuse=not target.exact)
         self.target = target
         self.kernel = kernel
+        self.narrow = kernel.narrow
         self.steps = list(walk_steps(kernel.body))
         self.synchronises = any(isinstance(step, Primitive) and step.synchronises for step in self.steps)
         self._own = {step.name.value for step in self.steps if isinstance(step, Let)}

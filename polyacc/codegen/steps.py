@@ -131,7 +131,7 @@ class Steps(Values):
         start, stop, step = map(self.value, (loop.start, loop.stop, loop.step))
         hints = _HINTS.get(loop.hint if self.unrolls else "rolled", ())
         outer, self._regroup = self._regroup, loop.hint == "reassociate"
-        with self.function.loop(start, stop, step, hints) as position, self.scope():
+        with self.function.loop(start, stop, step, hints, loop.index in self.narrow) as position, self.scope():
             self.bind(loop.index, position)
             self.emit(loop.body)
         self._regroup = outer

@@ -99,18 +99,24 @@ class Function:
         self.begin(after)
 
     @contextmanager
-    def loop(self, start: str, stop: str, step: str = "1", hints: Sequence[str] = ()) -> Iterator[str]:
+    def loop(
+        self, start: str, stop: str, step: str = "1", hints: Sequence[str] = (), narrow: bool = False
+    ) -> Iterator[str]:
+        """The bounds and the index have 64 bits, even if the loop is `narrow` and counts in 32."""
+        type = "i32" if narrow else "i64"
+        if narrow:
+            start, stop, step = (self.let(f"trunc i64 {value} to i32") for value in (start, stop, step))
         before, (test, body, latch, after) = self.block, (self.name("b") for _ in range(4))
         following = self.name()
         self.jump(test)
         self.begin(test)
-        index = self.let(f"phi i64 [{start}, %{before}], [{following}, %{latch}]")
-        self.branch(self.let(f"icmp slt i64 {index}, {stop}"), body, after)
+        index = self.let(f"phi {type} [{start}, %{before}], [{following}, %{latch}]")
+        self.branch(self.let(f"icmp slt {type} {index}, {stop}"), body, after)
         self.begin(body)
-        yield index
+        yield self.let(f"sext i32 {index} to i64") if narrow else index
         self.jump(latch)
         self.begin(latch)
-        self.do(f"{following} = add nsw i64 {index}, {step}")
+        self.do(f"{following} = add nsw {type} {index}, {step}")
         notes = [self.module.metadata(hint) for hint in hints]
         self.do(f"br label %{test}" + (f", !llvm.loop {self.module.metadata(*notes, distinct=True)}" if notes else ""))
         self.begin(after)

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..scop.expr import CASTS, FLOATS, INVERSE, Expr, bits, postorder
+from ..scop.expr import CASTS, FLOATS, INVERSE, Expr, bits, const, make, postorder, var
 from ..scop.functions import LIBM
 from .text import Function
 
 
 class Values:
     """Emits each expression once for each scope. A subclass says where the inputs come from."""
+
+    narrow: frozenset[Expr] = frozenset()
+    """See `Kernel.narrow`."""
 
     def __init__(self, function: Function, fuse: bool) -> None:
         self.function = function
@@ -52,8 +55,26 @@ class Values:
         for node in postorder([root], is_new):
             if is_new(node):
                 assert node.args, f"`{node}` has no value here"
-                known[node] = self._compute(node, [known[arg] for arg in node.args], regroup and node is root)
+                args = [known[arg] for arg in node.args]
+                narrow = node in self.narrow
+                known[node] = (
+                    self._in_32_bits(node, args) if narrow else self._compute(node, args, regroup and node is root)
+                )
         return known[root]
+
+    def _in_32_bits(self, node: Expr, args: list[str]) -> str:
+        """LLVM cancels the widening of one result against the narrowing for the next operation."""
+        let = self.function.let
+        args = [
+            let(f"trunc i64 {text} to i32") if arg.type == "i64" else text
+            for arg, text in zip(node.args, args, strict=True)
+        ]
+        if node.op in ("add", "sub", "mul"):
+            result = let(f"{node.op} nsw i32 {args[0]}, {args[1]}")
+        else:
+            operands = (_like_in_32_bits(arg, str(k)) for k, arg in enumerate(node.args))
+            result = self._compute(make(node.op, "i1" if node.type == "i1" else "i32", *operands), args, False)
+        return result if node.type == "i1" else let(f"sext i32 {result} to i64")
 
     def _compute(self, node: Expr, args: list[str], regroup: bool) -> str:
         let, op, type, source = self.function.let, node.op, node.type, node.args[0].type
@@ -119,6 +140,12 @@ class Values:
             return self.function.call(node.type, name, *typed, attributes="nounwind willreturn memory(none)")
         suffix = f"f{bits(node.type)}" if node.type in FLOATS else node.type
         return self.function.call(node.type, f"llvm.{node.value}.{suffix}", *typed)
+
+
+def _like_in_32_bits(operand: Expr, name: str) -> Expr:
+    """Stands for an operand. Only a divisor has to keep its value, for the sake of cheaper instructions."""
+    type = "i32" if operand.type == "i64" else operand.type
+    return const(operand.value, type) if operand.op == "const" and name == "1" else var(name, type)
 
 
 def _constant(node: Expr) -> str:

@@ -166,6 +166,8 @@ class Kernel:
     """On the CPU, whether the launch is large enough to wake other threads for."""
     choices: Choices = field(default_factory=dict)
     """The settings that it was made with, as far as they have an effect on it."""
+    narrow: frozenset[Expr] = frozenset()
+    """The operations whose integers all fit in 32 bits, and the indices whose loops do."""
 
     @property
     def dynamic_shared_bytes(self) -> int:
