@@ -1,0 +1,1 @@
+"""Measurements of polyacc beyond PolyBench. They are not installed with the package."""
