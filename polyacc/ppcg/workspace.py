@@ -79,9 +79,9 @@ class Workspace:
         memory = Memory("stack", self.scop.arrays[name].type, product(self.private[name]) * slots)
         self._layouts[name] = Layout(memory, self._private_strides(name, const(slots)), slot)
 
-    def put_in_shared(self, name: str) -> None:
-        """For a scalar of a kernel that is one block."""
-        self._layouts[name] = Layout(Memory("shared", self.scop.arrays[name].type))
+    def put_in_shared(self, name: str, slot: Expr = ZERO, slots: int = 1) -> None:
+        """For a scalar of a block, or with `slots` for one of each of its points."""
+        self._layouts[name] = Layout(Memory("shared", self.scop.arrays[name].type, const(slots)), (), slot)
 
     def put_in_slabs(self, name: str, owner: Expr, owners: Expr, most_owners: Expr, interleave: bool) -> None:
         """Global memory with one copy for each thread. Interleaved copies make a warp's accesses coalesce."""
