@@ -17,7 +17,7 @@ DONE, INTERRUPTED, BROKEN, TRAPPED, NO_MEMORY = 0, -1, -2, -3, -4
 class Environment:
     """The words that a device's `run` receives. The kernels' handles and the temporaries' addresses follow."""
 
-    LAUNCH, STREAM, STATUS, FIXED = range(4)
+    LAUNCH, STREAM, BATCHER, STATUS, FIXED = range(5)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class Binary:
     """`code` is an object file for the host, with the functions `probe` and `run`.
 
     `probe` answers in this order, a word each: the work as a double, whether each assumption is
-    broken, whether each transfer needs its upload, and the bytes of each temporary.
+    broken, and the bytes of each temporary. For each transfer there follow whether it needs its upload,
+    and the start and the stop along each axis of its `needed` and then of its `changed` box.
     """
 
     target: Target

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from .binary import Binary, KernelInfo, Target
 from .codegen import native
 from .codegen.emulation import EmulatedKernelWriter, write_launcher
+from .codegen.graphs import BatchingHostWriter
 from .codegen.host import DeviceHostWriter, temporaries, write_probe
 from .codegen.text import Module
 from .cpu.mapping import CpuMapper
@@ -14,6 +15,7 @@ from .nvptx.ptx import TRIPLE, emit_ptx
 from .ppcg.footprint import with_memory_bound
 from .ppcg.freedom import Freedom
 from .ppcg.gpu import GpuMapper
+from .ppcg.graphs import with_graphs
 from .ppcg.launch import Mapper
 from .ppcg.mapping import make_plan
 from .ppcg.narrowing import narrow
@@ -22,6 +24,7 @@ from .ppcg.printing import format_plan
 from .ppcg.privatize import privatize
 from .ppcg.scheduler import schedule
 from .ppcg.screening import screen
+from .ppcg.transfers import with_least_copies
 from .scop import limits
 from .scop.budget import TooIntricate, operation_limit
 from .scop.extract import extract
@@ -49,7 +52,10 @@ def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: C
     mapper: Mapper = CpuMapper() if on_cpu else GpuMapper(target.chip, target.math)
     scheduled = mapper.refine(scheduled)
     plan = make_plan(scheduled, mapper, first_kernel)
-    plan = with_memory_bound(plan if on_cpu else narrow(plan, scop, target.config), scop, on_cpu)
+    if not on_cpu:
+        plan = with_least_copies(narrow(plan, scop, target.config), scop, target.config.everywhere.partial_copies)
+        plan = with_graphs(plan, target.config)
+    plan = with_memory_bound(plan, scop, on_cpu)
     begin("translate")
     return translate(plan, target, format_plan(scheduled, plan))
 
@@ -60,7 +66,8 @@ def translate(plan: Plan, target: Target, listing: str) -> Binary:
     writer = {"cuda": PtxKernelWriter, "emulate": EmulatedKernelWriter, "cpu": TaskWriter}[target.kind]
     signatures = {kernel: writer(kernels, plan, kernel, target).write() for kernel in plan.kernels}
     llvm = str(kernels)
-    (CpuHostWriter if target.kind == "cpu" else DeviceHostWriter)(host, plan, signatures).write()
+    host_writer = {"cuda": BatchingHostWriter, "emulate": DeviceHostWriter, "cpu": CpuHostWriter}[target.kind]
+    host_writer(host, plan, signatures).write()
     write_probe(host, plan)
     if target.kind == "emulate":
         write_launcher(host)

@@ -15,7 +15,7 @@ from compare import Pair, assert_same, clone, floats, integers
 from isolation import Log, in_fork, recorded_warnings, simulate
 
 import polyacc
-from polyacc.runtime import cuda
+from polyacc.runtime import cuda, memory
 from polyacc.runtime.device import Fault
 from polyacc.runtime.emulator import Emulator
 
@@ -25,6 +25,7 @@ OPENING = {
     "cuDeviceGet",
     "cuDeviceGetName",
     "cuDeviceGetAttribute",
+    "cuDeviceTotalMem",
     "cuGetProcAddress",
     "cuDevicePrimaryCtxRetain",
 }
@@ -131,6 +132,56 @@ def test_each_driver_call_fails_in_turn():
     assert set(simulate(fail_each_call).split()) > expected | {"cuMemcpyDtoHAsync", "cuStreamSynchronize"}
 
 
+def step_the_middle(a, steps):
+    for _ in range(steps):
+        for i in range(1, len(a)):
+            for j in range(8):
+                a[i, j] += 0.5 * a[0, j]
+        for j in range(8):
+            a[0, j] = a[1, j] * 0.001
+
+
+def copy_half(a, b):
+    for i in range(len(a)):
+        for j in range(a.shape[1] // 2):
+            b[i, j] = a[i, j]
+
+
+def ride_out(subject, name, when, code, first):
+    """`first` is where the call that meets the fault runs."""
+    os.environ["CUDASIM_FAIL"] = f"{name}:{when}:{code}"
+    log = Log()
+    with recorded_warnings() as warned:
+        places = [subject.call(), subject.call()]
+    assert log.events("injected") and not log.events("error")
+    assert places == [first, first if when.endswith("+") or code == ILLEGAL_ADDRESS else "cuda"]
+    assert [name in str(warning.message) for warning in warned] == [True] * (first != "cuda")
+
+
+def fail_graphs_and_staging():
+    """What only saves time is done without. A copy or a launch that fails is a fault like any other."""
+    looping = Subject(step_the_middle, floats(3, 8), 600, config={"one_block": False})
+    copying = Subject(copy_half, floats(600, 1000), floats(600, 1000, seed=1))
+    cases = [
+        (looping, "cuda", ["cuGraphCreate", "cuGraphAddKernelNode", "cuGraphInstantiateWithFlags", "cuGraphDestroy"]),
+        (looping, "numba", ["cuGraphLaunch", "cuLaunchKernel", "cuStreamSynchronize"]),
+        (copying, "cuda", ["cuEventCreate", "cuMemHostAlloc"]),
+        (copying, "numba", ["cuEventRecord", "cuEventSynchronize", "cuMemcpy2DAsync"]),
+    ]
+    for subject, first, names in cases:
+        for name in names:
+            later = "1" if name in ("cuGraphCreate", "cuGraphInstantiateWithFlags", "cuGraphDestroy") else "2"
+            faults = [(later, INVALID_VALUE, first), ("1+", OUT_OF_MEMORY, first)]
+            faults += [("1", ILLEGAL_ADDRESS, "numba")] * (subject is copying or first == "numba")
+            for fault in faults:
+                assert in_fork(ride_out, subject, name, *fault), (name, fault)
+    assert in_fork(ride_out, copying, "cuMemcpy2DAsync", "7", INVALID_VALUE, "numba")  # on the way back
+
+
+def test_each_driver_call_of_graphs_and_staging_fails_in_turn():
+    simulate(fail_graphs_and_staging)
+
+
 def run_short_of_memory():
     pair = Pair(update_both, "cuda")
     with recorded_warnings() as warned:
@@ -156,13 +207,13 @@ def test_running_short_of_memory():
 
 def go_on_after_failed_free():
     pair, log = Pair(update_both, "cuda"), Log()
-    for size in range(100, 140):
+    for size in range(1000, 9000, 1000):
         pair.offloads(floats(size), floats(size, seed=1))
     assert [event["call"] for event in log.events("injected")] == ["cuMemFree"]
 
 
 def test_a_failed_free_harms_no_call():
-    simulate(go_on_after_failed_free, "--fail", "cuMemFree:1:INVALID_VALUE")
+    simulate(go_on_after_failed_free, "--fail", "cuMemFree:1:INVALID_VALUE", "--memory", "1M")
 
 
 @pytest.mark.parametrize("operation", ["load", "allocate", "upload", "clear", "download", "wait"])
@@ -229,7 +280,7 @@ def leak_nothing():
         assert objects < 500 and kilobytes < 4000, (target, objects, kilobytes)
         assert sys.getrefcount(a) == references
         assert resident.stats.calls + single.stats.calls == {target: 10_500}
-        assert len(log.events("alloc")) - len(log.events("free")) <= cuda._MOST_SPARE_BLOCKS
+        assert len(log.events("alloc")) - len(log.events("free")) <= memory.MOST_SPARE_BLOCKS
 
 
 def test_nothing_leaks_over_ten_thousand_calls():

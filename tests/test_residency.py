@@ -8,6 +8,7 @@ import pytest
 from compare import Pair, floats, integers
 from isolation import Log, simulate
 
+from polyacc.runtime.boxes import Window
 from polyacc.runtime.cuda import Cuda
 from polyacc.runtime.emulator import Emulator
 
@@ -22,9 +23,10 @@ def array_copies():
     def counting(device, name):
         original = getattr(device, name)
 
-        def copy(self, target, source, size, stream):
-            counts[name] += size >= N
-            original(self, target, source, size, stream)
+        def copy(*args):
+            (window,) = (arg for arg in args if isinstance(arg, Window))
+            counts[name] += window.rows * window.width >= N
+            original(*args)
 
         return mock.patch.object(device, name, copy)
 
@@ -75,7 +77,7 @@ def test_only_what_is_read_goes_in_and_only_what_is_written_comes_out(device):
 
     pair, arrays = Pair(add, device), [floats(N, seed=seed) for seed in range(4)]
     assert copies(pair, *arrays, N) == (2, 1)
-    assert copies(pair, *arrays, N - 1) == (3, 1)  # the last element of `out` has to survive
+    assert copies(pair, *arrays, N - 1) == (2, 1)  # the last element of `out` does not come back
     assert copies(pair, arrays[0], arrays[1], arrays[1], arrays[3], N) == (1, 1)
 
 
@@ -135,7 +137,7 @@ def keep_large_arrays_resident():
     for size, where in ((10, "cpu"), (1100, "cuda"), (10, "cpu")):
         log = Log()
         assert pair.agrees(floats(size, size), floats(size, size, seed=1), 4).calls == {where: 1}
-        assert len(log.copies("h2d")) == len(log.copies("d2h")) == 2 * (where == "cuda")
+        assert max(sum(log.copies("h2d")), sum(log.copies("d2h"))) == 2 * 8 * size**2 * (where == "cuda")
 
 
 def test_under_auto_a_small_nest_on_large_arrays_stays_with_them():

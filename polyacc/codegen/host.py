@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from ..binary import INTERRUPTED, Environment
 from ..ppcg.plan import STATUS, Kernel, Memory, Plan, Step
@@ -28,7 +29,7 @@ class HostWriter(Steps):
             Function(module), {STATUS: Memory("status", "i32"), **plan.memories, **(memories or {})}, fuse=False
         )
         self.plan = plan
-        self._signatures = signatures
+        self.signatures = signatures
         self._status = self.function.at_entry("alloca i32")
         self._launches = self.function.at_entry("alloca i32")
         self.function.do(f"store i32 0, ptr {self._status}")
@@ -41,6 +42,9 @@ class HostWriter(Steps):
         raise NotImplementedError
 
     def launch(self, kernel: Kernel, arguments: str) -> None:
+        raise NotImplementedError
+
+    def write(self) -> None:
         raise NotImplementedError
 
     def outside(self, node: Expr) -> str | None:
@@ -83,9 +87,10 @@ class HostWriter(Steps):
 
     def special(self, step: Step) -> None:
         assert isinstance(step, Kernel)
-        function, parameters = self.function, self._signatures[step].parameters
+        function, parameters = self.function, self.signatures[step].parameters
         values, pointers = (function.at_entry(f"alloca [{len(parameters)} x i64]") for _ in range(2))
         for k, parameter in enumerate(parameters):
+            function.store_word("i64 0", values, k)  # launches are compared by whole words
             function.store_word(
                 self.widened(parameter) if isinstance(parameter, Expr) else self.base(parameter), values, k
             )
@@ -114,13 +119,11 @@ def byte_size(memory: Memory) -> Expr:
 
 
 def write_probe(module: Module, plan: Plan) -> None:
-    """`probe(frame, answers)` fills the words that `binary.Answers` describes, and the outputs that need no kernel."""
-    questions: Iterable[Expr] = (
-        plan.work,
-        *(assumption.broken for assumption in plan.assumptions),
-        *(transfer.upload for transfer in plan.transfers),
-        *map(byte_size, temporaries(plan).values()),
-    )
+    """`probe(frame, answers)` fills the words that `Binary` describes, and the outputs that need no kernel."""
+    questions = [plan.work, *(assumption.broken for assumption in plan.assumptions)]
+    questions += map(byte_size, temporaries(plan).values())
+    for transfer in plan.transfers:
+        questions += (transfer.upload, *chain(*transfer.needed, *transfer.changed))
     writer = HostWriter(module, plan, {})
     for word, question in enumerate(questions):
         writer.function.store_word(writer.widened(question), "%answers", word)
@@ -136,26 +139,27 @@ class DeviceHostWriter(HostWriter):
         super().__init__(module, plan, signatures)
         self._words: Sequence[object] = [*range(Environment.FIXED), *plan.kernels, *temporaries(plan)]
 
-    def _environment(self, key: object) -> str:
+    def environment(self, key: object) -> str:
         return self.function.load_word("ptr", "%environment", self._words.index(key))
 
     def status_address(self) -> str:
-        return self._environment(Environment.STATUS)
+        return self.environment(Environment.STATUS)
 
     def global_address(self, memory: str) -> str:
-        return self._environment(memory)
+        return self.environment(memory)
+
+    def configuration(self, kernel: Kernel) -> str:
+        """The arguments of `cuLaunchKernel` before the stream."""
+        shape = [self.function.let(f"trunc {self.typed(extent)} to i32") for extent in (*kernel.grid, *kernel.block)]
+        return ", i32 ".join([f"ptr {self.environment(kernel)}", *shape, str(kernel.dynamic_shared_bytes)])
 
     def launch(self, kernel: Kernel, arguments: str) -> None:
-        function = self.function
-        shape = ", ".join(
-            f"i32 {function.let(f'trunc {self.typed(extent)} to i32')}" for extent in (*kernel.grid, *kernel.block)
-        )
-        shared = kernel.dynamic_shared_bytes
-        launcher, stream, handle = map(self._environment, (Environment.LAUNCH, Environment.STREAM, kernel))
-        status = function.let(
-            f"call i32 {launcher}(ptr {handle}, {shape}, i32 {shared}, ptr {stream}, ptr {arguments}, ptr null)"
-        )
-        self.fail_if(function.let(f"icmp ne i32 {status}, 0"), status)
+        launcher, stream = map(self.environment, (Environment.LAUNCH, Environment.STREAM))
+        given = f"{self.configuration(kernel)}, ptr {stream}, ptr {arguments}, ptr null"
+        self.check(self.function.let(f"call i32 {launcher}({given})"))
+
+    def check(self, status: str) -> None:
+        self.fail_if(self.function.let(f"icmp ne i32 {status}, 0"), status)
 
     def write(self) -> None:
         function = self.function

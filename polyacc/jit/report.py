@@ -7,13 +7,15 @@ import linecache
 import os
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from types import CodeType
 
 from ..binary import Binary, KernelInfo
 from ..ppcg.plan import LoopNote, Transfer
-from ..scop.expr import FALSE, Expr, Substitution, product, total
+from ..runtime.boxes import Packing, volume
+from ..scop.expr import FALSE, TRUE, Expr, Substitution
 from ..scop.rejection import Rejection
 
 _WIDTH = 100
@@ -133,14 +135,31 @@ def _shape(extents: list[Expr]) -> str | None:
 
 
 def _copies(binary: Binary, value: Substitution, resident: bool) -> str:
-    def listed(transfers: Sequence[Transfer]) -> str:
-        size = value(total(product(transfer.buffer.shape) * transfer.buffer.itemsize for transfer in transfers))
-        names = ", ".join(f"`{transfer.buffer.name}`" for transfer in transfers) or "nothing"
-        return f"{names} ({size.value:,} bytes)" if transfers and size.op == "const" else names
+    def listed(side: int) -> str:
+        moved = {name: sizes[side] for name, sizes in traffic.items() if sizes[side] != 0}
+        names, known = ", ".join(f"`{name}`" for name in moved), [size for size in moved.values() if size]
+        return f"{names} ({sum(known):,} bytes)" if moved and len(known) == len(moved) else names or "nothing"
 
-    inward = listed([transfer for transfer in binary.transfers if value(transfer.upload) is not FALSE])
-    outward = listed([transfer for transfer in binary.transfers if transfer.written])
-    return f"copies in {inward} and out {outward}" + (", once for the surrounding code." if resident else ".")
+    traffic = {transfer.buffer.name: _traffic(transfer, value, resident) for transfer in binary.transfers}
+    return f"copies in {listed(0)} and out {listed(1)}" + (", once for the surrounding code." if resident else ".")
+
+
+def _traffic(transfer: Transfer, value: Substitution, resident: bool) -> tuple[int | None, int | None]:
+    """The bytes that go in and out. None stands for some that depend on what only the call will tell."""
+
+    def numbers(values: Iterable[Expr]) -> list[int] | None:
+        found = [value(each) for each in values]
+        return [each.value for each in found] if all(each.op == "const" for each in found) else None
+
+    buffer, upload = transfer.buffer, value(transfer.upload) is not FALSE
+    shape, needed, changed = map(numbers, (buffer.shape, chain(*transfer.needed), chain(*transfer.changed)))
+    if shape is None or needed is None or changed is None:
+        is_empty = any(value(start >= stop) is TRUE for start, stop in transfer.needed)
+        return None if upload and not is_empty else 0, None if transfer.written else 0
+    packing = Packing.of(buffer, shape, numbers(buffer.strides) or shape)
+    dirty = packing.box(changed) if transfer.written else None
+    inward = packing.first_upload(packing.box(needed) if upload else None, dirty, resident)
+    return volume(inward) * buffer.itemsize, volume(dirty and packing.rounded(dirty)) * buffer.itemsize
 
 
 def _role(note: LoopNote) -> str:

@@ -18,6 +18,8 @@ from ..scop.interface import Assumption, Buffer, Interface
 THREAD = tuple(index(f"thread.{axis}") for axis in "xyz")
 BLOCK = tuple(index(f"block.{axis}") for axis in "xyz")
 Triple = tuple[Expr, Expr, Expr]
+Bounds = tuple[tuple[Expr, Expr], ...]
+"""The start and the stop along each axis of a buffer."""
 Choices = Mapping[str, Expr | int | str]
 """Values for the fields of `Settings`. An expression depends on the sizes of the call."""
 Addressing = Callable[[str, tuple[Expr, ...]], tuple[Expr, ...]]
@@ -185,6 +187,10 @@ class Transfer:
     upload: Expr
     """When the device needs the old contents."""
     written: bool
+    needed: Bounds
+    """A box around the old contents that it then needs."""
+    changed: Bounds
+    """If it is written, a box around what may be. Each element of it is surely written, or else needed."""
 
 
 @dataclass(frozen=True, eq=False)

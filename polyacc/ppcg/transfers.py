@@ -1,30 +1,113 @@
-"""Which buffers have to be copied to a device, and which back."""
+"""Which parts of the buffers have to be copied to a device, and which back."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import islpy as isl
 
+from ..scop.affine import dimensions
+from ..scop.budget import TooIntricate, operation_limit
 from ..scop.dependences import union, unwritten_reads
-from ..scop.expr import TRUE, Expr
-from ..scop.model import Scop
-from .plan import Transfer
+from ..scop.expr import TRUE, ZERO, Expr, const, maximum, minimum, select
+from ..scop.from_isl import FromIsl
+from ..scop.interface import Buffer
+from ..scop.model import Access, Scop
+from .plan import Bounds, Plan, Transfer
 
 _MOST_WRITES = 6
 _MOST_CASES = 24
+_MOST_OPERATIONS = 300_000
+"""Of isl's, for the boxes of one buffer. Past them, it is copied whole."""
+_NOWHERE = const(2**62), const(-(2**62))
+"""The ends of an axis of an empty box, which leave the hull with another box as it is."""
 
 
 def transfers(scop: Scop) -> tuple[Transfer, ...]:
+    """All of each buffer goes in, and all of a written one comes back."""
     return tuple(
-        Transfer(array.buffer, _needs_upload(scop, name), name in scop.written)
+        Transfer(buffer, TRUE, name in scop.written, _whole(buffer), _whole(buffer))
         for name, array in scop.arrays.items()
-        if array.buffer
+        if (buffer := array.buffer)
     )
 
 
-def _needs_upload(scop: Scop, name: str) -> Expr:
-    """Unless the region writes every element before reading it, the old contents matter."""
+def with_least_copies(plan: Plan, scop: Scop, partial: bool) -> Plan:
+    """Leave out the uploads that nothing depends on, and with `partial` the elements outside a box.
+
+    for j in range(1, m): b[k, j] = a[k, j - 1]    ->    in: a[k:k+1, 0:m-1]    out: b[k:k+1, 1:m]
+    """
+    names = {array.buffer: name for name, array in scop.arrays.items()}
+    return replace(plan, transfers=tuple(_least(scop, names[t.buffer], t, partial) for t in plan.transfers))
+
+
+def _least(scop: Scop, name: str, transfer: Transfer, partial: bool) -> Transfer:
     accesses = [access for statement in scop.statements for access in statement.accesses if access.array == name]
+    sure = _sure_writes(accesses)
+    reads = unwritten_reads(scop.statements, name) if sure else (a.relation for a in accesses if not a.writes)
+    old = [relation.range() for relation in reads]
+    if partial and transfer.buffer.rank:
+        with suppress(TooIntricate), operation_limit(_MOST_OPERATIONS):
+            changed = _bounds(scop, transfer.buffer, [access.relation.range() for access in accesses if access.writes])
+            gaps = _has_gaps(scop, transfer.buffer, changed, sure) if sure else TRUE
+            needed = _hull(_bounds(scop, transfer.buffer, old), _provided(gaps, changed))
+            return replace(transfer, needed=needed, changed=changed)
+    if not sure:
+        return transfer
+    return replace(transfer, upload=_any_point(scop.from_isl, [scop.elements(name).subtract(union(sure)), *old]))
+
+
+def _sure_writes(accesses: Sequence[Access]) -> list[isl.Set]:
+    """The elements that are written whatever the data, if it looks worth finding out what that spares."""
     writes = [access.relation.range() for access in accesses if access.writes and access.exact]
-    if not writes or len(writes) > _MOST_WRITES or not accesses[0].writes or len(accesses) > 8 * _MOST_WRITES:
-        return TRUE
-    unwritten = scop.elements(name).subtract(union(writes))
-    cases: isl.Set = union([unwritten.params(), *(reads.params() for reads in unwritten_reads(scop.statements, name))])
-    return scop.from_isl.condition(cases) if cases.n_basic_set() <= _MOST_CASES else TRUE
+    return (
+        writes if 0 < len(writes) <= _MOST_WRITES and accesses[0].writes and len(accesses) <= 8 * _MOST_WRITES else []
+    )
+
+
+def _any_point(from_isl: FromIsl, sets: Iterable[isl.Set]) -> Expr:
+    """A condition that holds if one of the sets has a point, and perhaps otherwise too."""
+    cases: isl.Set = union(points.params() for points in sets)
+    return from_isl.condition(cases) if cases.n_basic_set() <= _MOST_CASES else TRUE
+
+
+def _whole(buffer: Buffer) -> Bounds:
+    return tuple((ZERO, extent) for extent in buffer.shape)
+
+
+def _provided(condition: Expr, box: Bounds) -> Bounds:
+    return tuple((select(condition, start, _NOWHERE[0]), select(condition, stop, _NOWHERE[1])) for start, stop in box)
+
+
+def _hull(first: Bounds, second: Bounds) -> Bounds:
+    return tuple((minimum(a[0], b[0]), maximum(a[1], b[1])) for a, b in zip(first, second, strict=True))
+
+
+def _bounds(scop: Scop, buffer: Buffer, sets: Sequence[isl.Set]) -> Bounds:
+    """A box around some elements. A subscript that depends on data can be anywhere along its axis."""
+    if not sets:
+        return (_NOWHERE,) * buffer.rank
+    box = []
+    for axis, extent in enumerate(buffer.shape):
+        line = union(_along(points, axis) for points in sets)
+        if line.is_bounded():
+            first, last = scop.from_isl.bounds(line, 0)
+            box.append((maximum(first, 0), minimum(last + 1, extent)))
+        else:
+            box.append((ZERO, extent))
+    return _provided(scop.from_isl.condition(line), tuple(box))
+
+
+def _along(points: isl.Set, axis: int) -> isl.Set:
+    """The values of one subscript, with those that a stride steps over."""
+    later = points.dim(isl.dim_type.set) - axis - 1
+    return points.project_out(isl.dim_type.set, axis + 1, later).project_out(isl.dim_type.set, 0, axis).remove_divs()
+
+
+def _has_gaps(scop: Scop, buffer: Buffer, box: Bounds, sure: Sequence[isl.Set]) -> Expr:
+    """Whether an element of the box may stay unwritten, so that its old value has to make the round trip."""
+    ends = {f"_{end}{axis}": value for axis, pair in enumerate(box) for end, value in zip("ab", pair, strict=True)}
+    inside = [f"_a{axis} <= i{axis} < _b{axis}" for axis in range(buffer.rank)]
+    inside += [f"0 <= i{buffer.rank} < {buffer.parts}"] * (buffer.parts > 1)
+    elements = isl.Set(f"[{', '.join(ends)}] -> {{ [{dimensions(len(inside))}] : {' and '.join(inside)} }}")
+    return _any_point(FromIsl({**scop.parameters, **ends}), [elements.subtract(union(sure).reset_tuple_id())])

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from ..binary import KernelInfo
 from ..ppcg.chip import Chip
-from .device import Fault
+from .boxes import Window
+from .device import PINNED_BYTES, Fault, Pinned
+from .graphs import FUNCTIONS, Batcher
+from .memory import MemoryPool
 from .program import Program
 
 _OLDEST_ARCHITECTURE = 70
@@ -24,8 +29,7 @@ _ATTRIBUTES = (
 _OUT_OF_MEMORY = 2
 _STICKY = frozenset({214, 220, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 999})
 """Errors that leave the context unusable until the process ends."""
-_MOST_SPARE_BLOCKS = 64
-_MOST_SPARE_BYTES = 1 << 28
+_MOST_PINNED_BUFFERS = 32
 
 
 class Cuda:
@@ -50,11 +54,15 @@ class Cuda:
         self.chip = Chip(10 * major + minor, multiprocessors, shared_bytes)
         if self.chip.architecture < _OLDEST_ARCHITECTURE:
             raise Fault(f"the {self.name} has compute capability {major}.{minor}, and 7.0 is needed")
-        self._launcher = int(self._call("cuGetProcAddress", b"cuLaunchKernel", 12000, 0))
+        self._functions = [int(self._call("cuGetProcAddress", name.encode(), 12000, 0)) for name in FUNCTIONS]
+        capacity = int(self._call("cuDeviceTotalMem", device))
         self._context = self._call("cuDevicePrimaryCtxRetain", device)
         self._lock = threading.Lock()
         self._streams: list[int] = []
-        self._spare: list[tuple[int, int]] = []
+        self._batchers: dict[int, Batcher] = {}
+        self._memory = MemoryPool(self._allocate, partial(self._call, "cuMemFree"), capacity)
+        self._pinned: list[Pinned] = []
+        self._pinned_quota = threading.Semaphore(_MOST_PINNED_BUFFERS)
         self._modules: dict[Program, list[int]] = {}
         atexit.register(self._at_exit)
 
@@ -72,8 +80,8 @@ class Cuda:
         self.lost = self.lost or (message if status in _STICKY else None)
         return Fault(message, out_of_memory=status == _OUT_OF_MEMORY)
 
-    def launch_failure(self, status: int) -> Fault:
-        return self._fault("cuLaunchKernel", status)
+    def launch_failure(self, status: int, stream: int) -> Fault:
+        return self._fault(self._batchers[stream].take_failure(), status)
 
     def give_up(self, fault: Fault) -> None:
         self.lost = self.lost or str(fault)
@@ -92,45 +100,84 @@ class Cuda:
     def take_stream(self) -> int:
         with suppress(IndexError):
             return self._streams.pop()
-        return int(self._call("cuStreamCreate", self._driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        stream = int(self._call("cuStreamCreate", self._driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self._batchers[stream] = Batcher(self._functions, stream)
+        return stream
 
     def return_stream(self, stream: int) -> None:
         self._streams.append(stream)
 
+    def batcher(self, stream: int) -> int:
+        return ctypes.addressof(self._batchers[stream])
+
     def allocate(self, size: int) -> int:
-        with self._lock:
-            if found := next((block for block in reversed(self._spare) if block[1] == size), None):
-                self._spare.remove(found)
-                return found[0]
-        try:
-            return int(self._call("cuMemAlloc", size))
-        except Fault as fault:
-            if not fault.out_of_memory or not self._spare:
-                raise
-        self._trim(0, 0)
+        return self._memory.take(size)
+
+    def _allocate(self, size: int) -> int:
         return int(self._call("cuMemAlloc", size))
 
-    def release(self, address: int, size: int) -> None:
-        """A few blocks are kept, so that a repeated call allocates nothing."""
-        with self._lock:
-            self._spare.append((address, size))
-        self._trim(_MOST_SPARE_BLOCKS, _MOST_SPARE_BYTES)
+    def release(self, address: int) -> None:
+        self._memory.release(address)
 
-    def _trim(self, blocks: int, size: int) -> None:
-        with self._lock:
-            while len(self._spare) > blocks or sum(block[1] for block in self._spare) > size:
-                with suppress(Fault):
-                    self._call("cuMemFree", self._spare.pop(0)[0])
+    def drop_graphs(self, stream: int) -> None:
+        for graph in self._batchers[stream].take_graphs():
+            self._call("cuGraphExecDestroy", graph)
 
     def _at_exit(self) -> None:
         with suppress(Fault), self.current():
-            self._trim(0, 0)
+            self._memory.empty()
 
-    def upload(self, address: int, host: int, size: int, stream: int) -> None:
-        self._call("cuMemcpyHtoDAsync", address, host, size, stream)
+    def take_pinned(self) -> Pinned | None:
+        with suppress(IndexError):
+            return self._pinned.pop()
+        if self._pinned_quota.acquire(blocking=False):
+            with suppress(Fault):
+                return self._pin()
+            self._pinned_quota.release()
+        if self.lost:
+            raise Fault(self.lost)
+        return None
 
-    def download(self, host: int, address: int, size: int, stream: int) -> None:
-        self._call("cuMemcpyDtoHAsync", host, address, size, stream)
+    def _pin(self) -> Pinned:
+        event = int(self._call("cuEventCreate", self._driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        try:
+            return Pinned(int(self._call("cuMemHostAlloc", PINNED_BYTES, 0)), event)
+        except Fault:
+            self._call("cuEventDestroy", event)
+            raise
+
+    def return_pinned(self, buffer: Pinned) -> None:
+        self._pinned.append(buffer)
+
+    def mark(self, buffer: Pinned, stream: int) -> None:
+        self._call("cuEventRecord", buffer.event, stream)
+
+    def wait_for(self, buffer: Pinned) -> None:
+        self._call("cuEventSynchronize", buffer.event)
+
+    def upload(self, address: int, window: Window, host: int, stream: int) -> None:
+        if window.rows == 1:
+            self._call("cuMemcpyHtoDAsync", address + window.start, host, window.width, stream)
+        else:
+            self._copy_rows(window, stream, device=("dst", address), host=("src", host))
+
+    def download(self, host: int, address: int, window: Window, stream: int) -> None:
+        if window.rows == 1:
+            self._call("cuMemcpyDtoHAsync", host, address + window.start, window.width, stream)
+        else:
+            self._copy_rows(window, stream, device=("src", address), host=("dst", host))
+
+    def _copy_rows(self, window: Window, stream: int, device: tuple[str, int], host: tuple[str, int]) -> None:
+        """Each end is its side, as the driver's field names have it, and its address."""
+        copy, kinds = self._driver.CUDA_MEMCPY2D(), self._driver.CUmemorytype
+        copy.WidthInBytes, copy.Height = window.width, window.rows
+        for side, place, kind, address, pitch in (
+            (device[0], "Device", kinds.CU_MEMORYTYPE_DEVICE, device[1] + window.start, window.pitch),
+            (host[0], "Host", kinds.CU_MEMORYTYPE_HOST, host[1], window.width),
+        ):
+            for field, value in (("MemoryType", kind), (place, address), ("Pitch", pitch)):
+                setattr(copy, side + field, value)
+        self._call("cuMemcpy2DAsync", copy, stream)
 
     def clear(self, address: int, size: int, stream: int) -> None:
         self._call("cuMemsetD8Async", address, 0, size, stream)
@@ -142,7 +189,7 @@ class Cuda:
         with self._lock:
             if program not in self._modules:
                 self._modules[program] = self._load(program)
-        return self._launcher, self._modules[program]
+        return self._functions[0], self._modules[program]
 
     def _load(self, program: Program) -> list[int]:
         module = self._call("cuModuleLoadData", program.binary.ptx.encode() + b"\0")

@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from .boxes import Window
 from .program import Program
+
+PINNED_BYTES = 1 << 22
+
+
+class Pinned(NamedTuple):
+    """A buffer of `PINNED_BYTES` in host memory that the device reaches directly."""
+
+    address: int
+    event: int
 
 
 class Fault(Exception):
@@ -28,14 +38,31 @@ class Device(Protocol):
 
     def return_stream(self, stream: int) -> None: ...
 
+    def batcher(self, stream: int) -> int:
+        """The address of what the host program needs to make graphs of the stream's launches."""
+
+    def drop_graphs(self, stream: int) -> None:
+        """They take device memory."""
+
     def allocate(self, size: int) -> int: ...
 
-    def release(self, address: int, size: int) -> None:
+    def release(self, address: int) -> None:
         """The memory is no longer in use by any stream."""
 
-    def upload(self, address: int, host: int, size: int, stream: int) -> None: ...
+    def take_pinned(self) -> Pinned | None:
+        """None if no more are to be had."""
 
-    def download(self, host: int, address: int, size: int, stream: int) -> None: ...
+    def return_pinned(self, buffer: Pinned) -> None: ...
+
+    def mark(self, buffer: Pinned, stream: int) -> None:
+        """The work queued so far uses the buffer."""
+
+    def wait_for(self, buffer: Pinned) -> None:
+        """Until the work before its last mark is done."""
+
+    def upload(self, address: int, window: Window, host: int, stream: int) -> None: ...
+
+    def download(self, host: int, address: int, window: Window, stream: int) -> None: ...
 
     def clear(self, address: int, size: int, stream: int) -> None: ...
 
@@ -44,7 +71,7 @@ class Device(Protocol):
     def load(self, program: Program) -> tuple[int, list[int]]:
         """The address of the function that launches, and the handles of the program's kernels."""
 
-    def launch_failure(self, status: int) -> Fault: ...
+    def launch_failure(self, status: int, stream: int) -> Fault: ...
 
     def give_up(self, fault: Fault) -> None:
         """Refuse all further work in this process."""

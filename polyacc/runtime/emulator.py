@@ -2,12 +2,21 @@
 
 import ctypes
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
-from .device import Fault
+from numpy.typing import NDArray
+
+from .boxes import Window
+from .device import Fault, Pinned
 from .program import Program
+from .resident import array_at
 
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype = ctypes.c_void_p
+
+
+def _rows(address: int, window: Window, pitch: int) -> NDArray[Any]:
+    return array_at(address, 1, (window.rows, window.width), (pitch, 1))
 
 
 class Emulator:
@@ -20,20 +29,38 @@ class Emulator:
     def return_stream(self, stream: int) -> None:
         pass
 
+    def batcher(self, stream: int) -> int:
+        return 0
+
+    def drop_graphs(self, stream: int) -> None:
+        pass
+
     def allocate(self, size: int) -> int:
         if not (address := _libc.malloc(ctypes.c_size_t(size))):
             raise Fault("the emulator is out of memory", out_of_memory=True)
         ctypes.memset(address, 0xFF, min(size, 1 << 26))  # NaNs, so that reading what was never written shows
         return int(address)
 
-    def release(self, address: int, size: int) -> None:
+    def release(self, address: int) -> None:
         _libc.free(ctypes.c_void_p(address))
 
-    def upload(self, address: int, host: int, size: int, stream: int) -> None:
-        ctypes.memmove(address, host, size)
+    def take_pinned(self) -> Pinned | None:
+        return None
 
-    def download(self, host: int, address: int, size: int, stream: int) -> None:
-        ctypes.memmove(host, address, size)
+    def return_pinned(self, buffer: Pinned) -> None:
+        raise AssertionError("the emulator has no pinned memory")
+
+    def mark(self, buffer: Pinned, stream: int) -> None:
+        pass
+
+    def wait_for(self, buffer: Pinned) -> None:
+        pass
+
+    def upload(self, address: int, window: Window, host: int, stream: int) -> None:
+        _rows(address + window.start, window, window.pitch)[...] = _rows(host, window, window.width)
+
+    def download(self, host: int, address: int, window: Window, stream: int) -> None:
+        _rows(host, window, window.width)[...] = _rows(address + window.start, window, window.pitch)
 
     def clear(self, address: int, size: int, stream: int) -> None:
         ctypes.memset(address, 0, size)
@@ -44,7 +71,7 @@ class Emulator:
     def load(self, program: Program) -> tuple[int, list[int]]:
         return program.code.address("launch"), [program.code.address(kernel.name) for kernel in program.binary.kernels]
 
-    def launch_failure(self, status: int) -> Fault:
+    def launch_failure(self, status: int, stream: int) -> Fault:
         return Fault(f"the emulator failed with status {status}")
 
     def give_up(self, fault: Fault) -> None:

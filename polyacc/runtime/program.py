@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from dataclasses import dataclass
+from itertools import accumulate, compress, pairwise
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -44,8 +45,9 @@ class Answers:
 
     work: float
     broken: list[Assumption]
-    uploads: list[int]
     temporaries: list[int]
+    transfers: list[list[int]]
+    """The words of each, as `Binary` describes them."""
 
 
 class Program:
@@ -57,12 +59,13 @@ class Program:
         self._probe = ctypes.PYFUNCTYPE(None, pointer, pointer)(self.code.address("probe"))
         self.run = ctypes.PYFUNCTYPE(ctypes.c_int32, pointer, pointer, *more)(self.code.address("run"))
         """Raises what a signal handler raised while it ran."""
+        counts = [1, len(binary.assumptions), binary.temporaries, *(1 + 4 * t.buffer.rank for t in binary.transfers)]
+        self._sections = [slice(*ends) for ends in pairwise(accumulate(counts))]
+        self._answers = ctypes.c_int64 * sum(counts)
 
     def probe(self, frame: int) -> Answers:
-        binary = self.binary
-        checks = 1 + len(binary.assumptions)
-        sizes = checks + len(binary.transfers)
-        answers = (ctypes.c_int64 * (sizes + binary.temporaries))()
+        answers = self._answers()
         self._probe(frame, answers)
-        broken = [assumption for assumption, fails in zip(binary.assumptions, answers[1:checks], strict=True) if fails]
-        return Answers(ctypes.c_double.from_buffer(answers).value, broken, answers[checks:sizes], answers[sizes:])
+        fails, temporaries, *transfers = (answers[section] for section in self._sections)
+        broken = list(compress(self.binary.assumptions, fails))
+        return Answers(ctypes.c_double.from_buffer(answers).value, broken, temporaries, transfers)

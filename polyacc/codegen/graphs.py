@@ -1,0 +1,51 @@
+"""The host program for a GPU, whose loops hand their launches to the batcher in `graphs.ll`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from importlib.resources import files
+
+from ..binary import Environment
+from ..ppcg.graphs import is_batched
+from ..ppcg.plan import Kernel, Loop, Primitive, Step
+from .host import DeviceHostWriter
+
+
+class _EndOfIteration(Primitive):
+    """Where a batch had best end."""
+
+
+class BatchingHostWriter(DeviceHostWriter):
+    """for t: launch(f); launch(g)   ->   begin; for t: (record(f); record(g); flush if there are enough); flush"""
+
+    _batcher: str | None = None
+    """While a batched loop is being written."""
+
+    def emit(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            if isinstance(step, _EndOfIteration):
+                self._ask("next")
+            elif isinstance(step, Loop) and not self._batcher and is_batched(step):
+                self._batched(step)
+            else:
+                super().emit([step])
+
+    def _batched(self, loop: Loop) -> None:
+        self.function.module.add(files(__package__).joinpath("graphs.ll").read_text())
+        self._batcher = f"ptr {self.environment(Environment.BATCHER)}"
+        self.function.do(f"call void @graphs.begin({self._batcher})")
+        super().emit([replace(loop, body=(*loop.body, _EndOfIteration()))])
+        self._ask("flush")
+        self._batcher = None
+
+    def _ask(self, operation: str, *args: str) -> None:
+        assert self._batcher
+        self.check(self.function.let(f"call i32 @graphs.{operation}({', '.join([self._batcher, *args])})"))
+
+    def launch(self, kernel: Kernel, arguments: str) -> None:
+        if self._batcher:
+            count = len(self.signatures[kernel].parameters)
+            self._ask("launch", self.configuration(kernel), f"ptr {arguments}", f"i64 {count}")
+        else:
+            super().launch(kernel, arguments)

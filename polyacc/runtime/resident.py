@@ -1,0 +1,90 @@
+"""An array's copy on a device, and the host memory that it stands for."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .boxes import Box, Packing, hull
+
+
+class Region(NamedTuple):
+    """Host memory as an array sees it. One without gaps is just its bytes, whatever its shape."""
+
+    address: int
+    itemsize: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @staticmethod
+    def gapless(address: int, size: int) -> Region:
+        return Region(address, 1, (size,), (1,))
+
+    @property
+    def span(self) -> tuple[int, int]:
+        first, stop = self.address, self.address + self.itemsize
+        for stride, extent in zip(self.strides, self.shape, strict=True):
+            if stride < 0:
+                first += stride * (extent - 1)
+            else:
+                stop += stride * (extent - 1)
+        return first, stop
+
+    def overlaps(self, other: Region) -> bool:
+        (start, stop), (other_start, other_stop) = self.span, other.span
+        return start < other_stop and other_start < stop
+
+
+class _Memory:
+    def __init__(self, interface: dict[str, Any]) -> None:
+        self.__array_interface__ = interface
+
+
+def array_at(address: int, itemsize: int, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> NDArray[Any]:
+    """Elements that are only ever copied, bit for bit. Without strides they are packed."""
+    kind = f"<c{itemsize}" if itemsize > 8 else f"<u{itemsize}"
+    interface = {"version": 3, "data": (address, False), "typestr": kind, "shape": shape, "strides": strides}
+    return np.asarray(_Memory(interface))
+
+
+@dataclass
+class Resident:
+    """The device has room for all the elements, but the values of only those in `valid`."""
+
+    region: Region
+    packing: Packing
+    address: int
+    owner: int
+    valid: Box | None = None
+    dirty: Box | None = None
+    """Where the host's values may be out of date."""
+
+    @property
+    def elements(self) -> NDArray[Any]:
+        """The host's, with the axes of the packing."""
+        region, packing = self.region, self.packing
+        is_gapless = region == Region.gapless(region.address, math.prod(region.shape))
+        return array_at(region.address, packing.itemsize, packing.shape, None if is_gapless else region.strides)
+
+    def use(self, needed: Box | None, changed: Box | None, lasting: bool) -> list[Box]:
+        """Note what a region does to the array, and return the boxes to upload for it.
+
+        An array that outgrows its box is completed at once, lest a loop over its rows make a copy for each.
+        """
+        self.dirty = hull(self.dirty, changed)
+        if not self.valid:
+            upload = self.packing.first_upload(needed, changed, lasting)
+            self.valid = upload or changed
+            return [upload] if upload else []
+        if hull(self.valid, hull(needed, changed)) == self.valid:
+            return []
+        missing, self.valid = list(self.packing.around(self.valid)), self.packing.whole
+        return missing if needed or changed != self.valid else []
+
+    def repack(self, packing: Packing) -> None:
+        """See the same bytes in another shape. They have to be all valid, or none."""
+        self.packing, self.valid, self.dirty = packing, self.valid and packing.whole, self.dirty and packing.whole

@@ -1,0 +1,162 @@
+"""Copies between the host's arrays and a device. Large ones pass through a ring of pinned buffers.
+
+The driver stages a pageable copy too, but with one thread, which is several times slower than the bus. Here a
+few threads fill or empty buffers while the bus is busy with others.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .boxes import Box, Window, slices, volume
+from .copiers import LANES, Copiers
+from .device import PINNED_BYTES, Device, Pinned
+from .resident import Resident, array_at
+
+Piece = tuple[NDArray[Any], int, Window]
+"""Some of the host's elements, and the address and the window of their place on the device."""
+Delivery = tuple[NDArray[Any], NDArray[Any]]
+"""Some of the user's elements, and their new values."""
+
+_LEAST_STAGED_BYTES = 1 << 21
+_LEAST_PIECE_BYTES = 1 << 19
+_UPLOAD_RING = 2 * LANES
+
+
+class Staging:
+    """The copies of one stream. What they use is kept until the owner has waited for the stream."""
+
+    def __init__(self, device: Device, stream: int, may_pin: bool) -> None:
+        self._device, self.stream, self._may_pin = device, stream, may_pin
+        self._ring: deque[Pinned] = deque()
+        self.in_flight: list[NDArray[Any]] = []
+        """Pageable memory that queued copies may still use."""
+
+    def upload(self, resident: Resident, boxes: Sequence[Box]) -> None:
+        size = sum(map(volume, boxes)) * resident.packing.itemsize
+        if self._has_ring(size, _UPLOAD_RING):
+            return self._upload_staged(_pieces(resident, boxes, _piece_bytes(size)))
+        for elements, address, window in _pieces(resident, boxes, size):
+            self.in_flight.append(packed := np.ascontiguousarray(elements))
+            self._device.upload(address, window, packed.ctypes.data, self.stream)
+
+    def _upload_staged(self, pieces: Sequence[Piece]) -> None:
+        device, lanes = self._device, min(LANES, len(self._ring) // 2)
+        filling: deque[tuple[Future[None], Pinned, int, Window]] = deque()
+
+        def send_oldest() -> None:
+            filled, buffer, address, window = filling.popleft()
+            filled.result()
+            device.upload(address, window, buffer.address, self.stream)
+            device.mark(buffer, self.stream)
+
+        with Copiers() as copiers:
+            for elements, address, window in pieces:
+                if len(filling) == lanes:
+                    send_oldest()
+                device.wait_for(buffer := self._next_buffer())
+                filling.append((copiers.start(_like(elements, buffer), elements), buffer, address, window))
+            while filling:
+                send_oldest()
+
+    def download(self, residents: Sequence[Resident]) -> list[Delivery]:
+        """Fetch what is dirty into memory of our own. It has arrived once the stream has been waited for."""
+        boxes = [(r, r.packing.rounded(r.dirty), r.dirty) for r in residents if r.dirty]
+        size = sum(volume(box) * resident.packing.itemsize for resident, box, _ in boxes)
+        most = _piece_bytes(size)
+        staged = self._has_ring(size, size // most + 2 * len(boxes))
+        pieces: list[Piece] = []
+        parts = []
+        for resident, copied, dirty in boxes:
+            elements = resident.elements
+            for box, window in resident.packing.pieces([copied], most if staged else size):
+                pieces.append((elements[slices(box)], resident.address, window))
+                parts.append(_within(dirty, box))
+        arrivals = self._download_staged(pieces) if staged else [self._download_pageable(*piece) for piece in pieces]
+        return [(piece[0][part], values[part]) for piece, values, part in zip(pieces, arrivals, parts, strict=True)]
+
+    def _download_pageable(self, elements: NDArray[Any], address: int, window: Window) -> NDArray[Any]:
+        self.in_flight.append(values := np.empty(elements.shape, elements.dtype))
+        self._device.download(values.ctypes.data, address, window, self.stream)
+        return values
+
+    def _download_staged(self, pieces: Sequence[Piece]) -> list[NDArray[Any]]:
+        """The last pieces stay in the ring. Earlier ones are moved out, a few steps before their buffer's next turn."""
+        device, ring = self._device, list(self._ring)
+        lanes = min(LANES, len(ring) // 2)
+        arrivals: list[NDArray[Any]] = []
+        emptying: deque[Future[None]] = deque()
+        with Copiers() as copiers:
+            for k, (elements, address, window) in enumerate(pieces):
+                if 0 <= (early := k + lanes - len(ring)) < len(pieces) - len(ring):
+                    device.wait_for(ring[early % len(ring)])
+                    pinned, arrivals[early] = arrivals[early], np.empty_like(arrivals[early])
+                    emptying.append(copiers.start(arrivals[early], pinned))
+                if k >= len(ring):
+                    emptying.popleft().result()
+                buffer = ring[k % len(ring)]
+                device.download(buffer.address, address, window, self.stream)
+                device.mark(buffer, self.stream)
+                arrivals.append(_like(elements, buffer))
+        return arrivals
+
+    def _has_ring(self, size: int, wanted: int) -> bool:
+        """Whether to stage a copy of `size` bytes. The ring grows to `wanted` buffers, as far as there are any."""
+        if not self._may_pin or size < _LEAST_STAGED_BYTES:
+            return False
+        while len(self._ring) < wanted and (buffer := self._device.take_pinned()):
+            self._ring.appendleft(buffer)
+        return len(self._ring) >= 2
+
+    def _next_buffer(self) -> Pinned:
+        self._ring.rotate(-1)
+        return self._ring[-1]
+
+    def give_back(self) -> None:
+        """The stream has to be idle."""
+        while self._ring:
+            self._device.return_pinned(self._ring.pop())
+
+
+def deliver(deliveries: Sequence[Delivery]) -> None:
+    """Write the results to the user's arrays. Once that has begun, not even Ctrl-C leaves it half done."""
+    try:
+        if sum(values.nbytes for _, values in deliveries) < _LEAST_STAGED_BYTES:
+            _copy_all(deliveries)
+        else:
+            with Copiers() as copiers:
+                for copied in [copiers.start(*delivery) for delivery in deliveries]:
+                    copied.result()
+    except BaseException:
+        _copy_all(deliveries)
+        raise
+
+
+def _copy_all(deliveries: Sequence[Delivery]) -> None:
+    for elements, values in deliveries:
+        elements[...] = values
+
+
+def _piece_bytes(size: int) -> int:
+    """Small enough to occupy all the threads."""
+    return min(max(size // LANES, _LEAST_PIECE_BYTES), PINNED_BYTES)
+
+
+def _pieces(resident: Resident, boxes: Sequence[Box], most: int) -> list[Piece]:
+    elements = resident.elements
+    return [(elements[slices(box)], resident.address, window) for box, window in resident.packing.pieces(boxes, most)]
+
+
+def _like(elements: NDArray[Any], buffer: Pinned) -> NDArray[Any]:
+    return array_at(buffer.address, elements.itemsize, elements.shape, None)
+
+
+def _within(part: Box, box: Box) -> tuple[slice, ...]:
+    """The elements of `part` in an array that holds `box`."""
+    return tuple(slice(max(p.start - b.start, 0), max(p.stop - b.start, 0)) for p, b in zip(part, box, strict=True))
