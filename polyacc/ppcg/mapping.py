@@ -14,7 +14,7 @@ from ..scop.expr import ZERO, Expr, const, make, select, volume
 from ..scop.model import Scop, Statement
 from .launch import Launch, Mapper
 from .names import kernel_name
-from .nesting import body_of, points_of
+from .nesting import points_of
 from .notes import Notes
 from .plan import Kernel, Loop, Memory, Plan, Step, when
 from .scan import Scanner
@@ -22,6 +22,7 @@ from .schedule import Node, Sequential, kernels
 from .scheduler import Schedule
 from .storage import Storage
 from .transfers import transfers
+from .wavefronts import kernel_body
 from .workspace import Workspace
 
 
@@ -66,7 +67,7 @@ class _Builder:
         self._storage = Storage(schedule.scop, schedule.nodes)
         self._mapper = mapper
         self._numbers = itertools.count(first_kernel)
-        self._body = cache(partial(body_of, schedule))
+        self._body = cache(partial(kernel_body, schedule))
 
     def points(self, node: Node) -> list[isl.Set]:
         return [points for kernel, _ in kernels([node]) for points in points_of(self._body(kernel).parts)]
