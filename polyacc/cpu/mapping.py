@@ -8,10 +8,11 @@ from itertools import groupby
 from ..ppcg.accumulators import Accumulator
 from ..ppcg.blocking import block
 from ..ppcg.geometry import by_contiguity, count_of, unflatten
-from ..ppcg.launch import HostLoop, Launch
+from ..ppcg.launch import HostLoop, Launch, Site
 from ..ppcg.nesting import Instance, Nest, Part, instances, nests_in, points_of
 from ..ppcg.plan import BLOCK, Kernel, Let, Loop, Memory, Step, when
 from ..ppcg.scan import Range
+from ..ppcg.schedule import Parallel
 from ..ppcg.scheduler import Schedule
 from ..ppcg.serial import Place, serial
 from ..ppcg.strides import FAR, contiguity, stride
@@ -30,6 +31,9 @@ class CpuMapper:
 
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         return _map_to_tasks(launch)
+
+    def sequence(self, nodes: Sequence[Parallel], site: Site) -> list[Step]:
+        return [step for node in nodes for step in site.steps(node)]
 
     def loop(self, loop: HostLoop) -> list[Step]:
         return loop.as_scheduled()

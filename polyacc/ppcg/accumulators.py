@@ -29,11 +29,15 @@ class Accumulator:
     present: Expr
     """Whether any instance contributes. If none does, the cell may not even exist."""
     cells: tuple[str, ...]
+    slot: Expr = ZERO
 
     @staticmethod
     def new(space: Workspace, reduction: Reduction, position: Sequence[Expr], present: Expr) -> Accumulator:
         blank = Accumulator(space, reduction, tuple(position), present, ())
         return replace(blank, cells=tuple(space.stack(part.type) for part in blank._empty))
+
+    def kept_in(self, memories: Sequence[str], slot: Expr) -> Accumulator:
+        return replace(self, cells=tuple(memories), slot=slot)
 
     @property
     def _selects(self) -> bool:
@@ -64,11 +68,11 @@ class Accumulator:
         return [store(memory, offset, part) for memory, part in zip(memories, state, strict=True)]
 
     def _absorb(self, other: State) -> list[Step]:
-        loads, state = self._read(self.cells, ZERO)
-        return [*loads, *self._write(self.cells, ZERO, self._merged(state, other))]
+        loads, state = self._read(self.cells, self.slot)
+        return [*loads, *self._write(self.cells, self.slot, self._merged(state, other))]
 
     def clear(self) -> list[Step]:
-        return self._write(self.cells, ZERO, self._empty)
+        return self._write(self.cells, self.slot, self._empty)
 
     def contribute(self) -> list[Step]:
         updates = self.reduction.updates
@@ -76,7 +80,7 @@ class Accumulator:
         return when(all_of(updates[0].guard), self._absorb(state))
 
     def save(self, memories: Sequence[str], offset: Expr) -> list[Step]:
-        loads, state = self._read(self.cells, ZERO)
+        loads, state = self._read(self.cells, self.slot)
         return [*loads, *self._write(memories, offset, state)]
 
     def absorb(self, memories: Sequence[str], offset: Expr) -> list[Step]:
@@ -88,7 +92,7 @@ class Accumulator:
 
     def commit(self) -> list[Step]:
         """Fold the partial result into the reduction's own cells."""
-        loads, state = self._read(self.cells, ZERO)
+        loads, state = self._read(self.cells, self.slot)
         first = self.reduction.updates[0]
         old = self.space.var(first.value.type)
         fetch = Load((), first.line, first.array, first.subscripts, old, first.in_bounds)
@@ -101,11 +105,11 @@ class Accumulator:
 
     def _butterfly(self, levels: Expr) -> Step:
         level = self.space.index()
-        loads, state = self._read(self.cells, ZERO)
+        loads, state = self._read(self.cells, self.slot)
         theirs = [self.space.var(part.type) for part in state]
         mask = make("shl", "i64", const(1), level)
         shuffles = [Shuffle(other, mine, mask) for mine, other in zip(state, theirs, strict=True)]
-        body = (*loads, *shuffles, *self._write(self.cells, ZERO, self._merged(state, theirs)))
+        body = (*loads, *shuffles, *self._write(self.cells, self.slot, self._merged(state, theirs)))
         return Loop(level, ZERO, levels, body, hint="unroll" if levels.op == "const" else "")
 
     def gather_neighbours(self, thread: Expr, levels: Expr, most_threads: int) -> list[Step]:
@@ -135,10 +139,10 @@ def _low_bits(value: Expr, count: Expr) -> Expr:
     return value & (make("shl", "i64", const(1), count) - 1)
 
 
-def atomically(reduction: Reduction) -> list[Step]:
+def atomically(reduction: Reduction, divert: Callable[[Atomic], Step] = lambda atomic: atomic) -> list[Step]:
     """One contribution, made straight to memory."""
     (update,) = reduction.updates
-    atomic = Atomic(reduction.op, update.array, update.subscripts, update.value)
+    atomic = divert(Atomic(reduction.op, update.array, update.subscripts, update.value))
     checked = If(all_of(update.in_bounds), (atomic,), (Trap((), update.line),)) if update.in_bounds else atomic
     return when(all_of(update.guard), [checked])
 

@@ -10,7 +10,7 @@ from ..scop.dependences import Dependence, dependences
 from ..scop.model import Scop
 from .schedule import Node, Parallel, Sequential, together
 
-_MOST_STATEMENTS = 16
+MOST_STATEMENTS = 16
 
 
 def fuse(scop: Scop, nodes: Sequence[Node], found: list[Dependence]) -> list[Node]:
@@ -24,8 +24,8 @@ def fuse(scop: Scop, nodes: Sequence[Node], found: list[Dependence]) -> list[Nod
         if isinstance(node, Sequential):
             fused.append(Sequential(tuple(fuse(scop, node.body, found))))
         elif isinstance(previous, Parallel) and _is_worthwhile(previous, node):
-            known, new = _between(scop, previous, node, found)
-            if all(_stays_at_its_point(previous.joined(node), dependence) for dependence in known + new):
+            known, new = between(scop, previous, node, found)
+            if all(stays_at_its_point(previous.joined(node), dependence) for dependence in known + new):
                 fused[-1] = previous.joined(node)
                 found += new
             else:
@@ -39,7 +39,7 @@ def _is_worthwhile(first: Parallel, second: Parallel) -> bool:
     if (first.rank, first.relaxed_from) != (second.rank, second.relaxed_from):
         return False
     if first.rank == 0:
-        return len(first.members) + len(second.members) <= 4 * _MOST_STATEMENTS
+        return len(first.members) + len(second.members) <= 4 * MOST_STATEMENTS
     # Touching an array in the same pattern, different at each point, also means that the grids have about one shape.
     patterns = [
         [
@@ -51,14 +51,14 @@ def _is_worthwhile(first: Parallel, second: Parallel) -> bool:
         ]
         for kernel in (first, second)
     ]
-    return len(first.members) + len(second.members) <= _MOST_STATEMENTS and any(
+    return len(first.members) + len(second.members) <= MOST_STATEMENTS and any(
         array == other and mine.affine_hull().is_equal(theirs.affine_hull())
         for array, mine in patterns[0]
         for other, theirs in patterns[1]
     )
 
 
-def _between(
+def between(
     scop: Scop, first: Parallel, second: Parallel, found: list[Dependence]
 ) -> tuple[list[Dependence], list[Dependence]]:
     """The dependences from one kernel to the other that are known already, and those across nests."""
@@ -77,7 +77,7 @@ def _between(
     return known, new
 
 
-def _stays_at_its_point(kernel: Parallel, dependence: Dependence) -> bool:
+def stays_at_its_point(kernel: Parallel, dependence: Dependence) -> bool:
     source, sink = kernel.placed(dependence.source), kernel.placed(dependence.sink)
     in_one_launch = dependence.relation.intersect(together(source.time, sink.time))
     return bool(in_one_launch.is_subset(together(source.point, sink.point)))

@@ -11,7 +11,7 @@ from ..scop.expr import ZERO, Expr, index
 from .nesting import Body, Instance, Nest, instances, points_of
 from .plan import Step
 from .scan import Range, Scanner
-from .schedule import Sequential
+from .schedule import Parallel, Sequential
 from .scheduler import Schedule
 from .workspace import Workspace
 
@@ -63,11 +63,32 @@ class HostLoop(Protocol):
         """For a kernel of the mapper's own making."""
 
 
+class Site(Protocol):
+    """A place in the host program."""
+
+    schedule: Schedule
+    scanner: Scanner
+
+    def steps(self, node: Parallel) -> list[Step]:
+        """A kernel of the schedule, mapped in the usual way."""
+
+    def body(self, node: Parallel) -> Body: ...
+
+    def launch(self, body: Body) -> tuple[Expr, Launch]:
+        """A kernel that the mapper maps by itself, and when it has work."""
+
+    def note(self, launch: Launch, shared_out: Sequence[Nest]) -> None:
+        """Record what became of the loops of such a kernel."""
+
+
 class Mapper(Protocol):
     def refine(self, schedule: Schedule) -> Schedule:
         """The schedule after the transformations that suit the target."""
 
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         """The host's steps for one launch, and the inner loops that it shares out among threads."""
+
+    def sequence(self, nodes: Sequence[Parallel], site: Site) -> list[Step]:
+        """Kernels that follow one another."""
 
     def loop(self, loop: HostLoop) -> list[Step]: ...

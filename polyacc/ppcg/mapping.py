@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -14,11 +14,11 @@ from ..scop.expr import ZERO, Expr, const, make, select, volume
 from ..scop.model import Scop, Statement
 from .launch import Launch, Mapper
 from .names import kernel_name
-from .nesting import points_of
+from .nesting import Body, Nest, points_of
 from .notes import Notes
 from .plan import Kernel, Loop, Memory, Plan, Step, when
 from .scan import Scanner
-from .schedule import Node, Sequential, kernels
+from .schedule import Node, Parallel, Sequential, kernels
 from .scheduler import Schedule
 from .storage import Storage
 from .transfers import transfers
@@ -29,13 +29,7 @@ from .workspace import Workspace
 def make_plan(schedule: Schedule, mapper: Mapper, first_kernel: int) -> Plan:
     """Raises `Unsupported` if the heaviest statements would run in a single thread."""
     scop, builder = schedule.scop, _Builder(schedule, mapper, first_kernel)
-    host: list[Step] = []
-    for node in schedule.nodes:
-        host += (
-            mapper.loop(_HostLoop(builder, node))
-            if isinstance(node, Sequential)
-            else builder.steps(node, builder.scanner)
-        )
+    host = builder.sequence(schedule.nodes, builder.scanner, lambda loop: mapper.loop(_HostLoop(builder, loop)))
     return Plan(
         interface=scop.interface,
         assumptions=scop.assumptions,
@@ -67,26 +61,45 @@ class _Builder:
         self._storage = Storage(schedule.scop, schedule.nodes)
         self._mapper = mapper
         self._numbers = itertools.count(first_kernel)
-        self._body = cache(partial(kernel_body, schedule))
+        self.body = cache(partial(kernel_body, schedule))
 
     def points(self, node: Node) -> list[isl.Set]:
-        return [points for kernel, _ in kernels([node]) for points in points_of(self._body(kernel).parts)]
+        return [points for kernel, _ in kernels([node]) for points in points_of(self.body(kernel).parts)]
 
     def workspace(self, node: Node, storage: Storage | None = None) -> Workspace:
         name = kernel_name(self.schedule.scop.function, next(self._numbers))
         settings = self.schedule.config.for_kernel(name)
         return Workspace(self.schedule.scop, storage or self._storage, node, name, settings, self.memories)
 
+    def sequence(self, nodes: Sequence[Node], scanner: Scanner, loop: Callable[[Sequential], list[Step]]) -> list[Step]:
+        steps: list[Step] = []
+        kernels: list[Parallel] = []
+        for node in (*nodes, None):
+            if isinstance(node, Parallel):
+                kernels.append(node)
+                continue
+            steps += self._mapper.sequence(kernels, _Site(self, scanner))
+            steps += loop(node) if node else []
+            kernels = []
+        return steps
+
+    def launch(self, body: Body, scanner: Scanner, other: Storage | None = None) -> tuple[Expr, Launch]:
+        node, points = body.kernel, points_of(body.parts)
+        guard, inside = scanner.guard(points)
+        axes = {name: inside.range(name, points)[0] for name in body.axes}
+        line, exact = _line(node.statements, node.relaxed_from), self.schedule.freedom.exact
+        return guard, Launch(body, self.workspace(node, other), inside, axes, line, exact)
+
     def steps(self, node: Node, scanner: Scanner, other: Storage | None = None, leave: Expr = ZERO) -> list[Step]:
         """`other` is the storage of an alternative schedule, if `node` is part of one."""
         if isinstance(node, Sequential):
             bounds, inside = scanner.range(f"h{len(scanner.names)}", self.points(node))
-            body = tuple(step for part in node.body for step in self.steps(part, inside, other))
-            return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop - leave, body)])
-        guard, inside = scanner.guard(self.points(node))
-        axes = {name: inside.range(name, self.points(node))[0] for name in self._body(node).axes}
-        line, exact = _line(node.statements, node.relaxed_from), self.schedule.freedom.exact
-        launch = Launch(self._body(node), self.workspace(node, other), inside, axes, line, exact)
+            if other:
+                body = [step for part in node.body for step in self.steps(part, inside, other)]
+            else:
+                body = self.sequence(node.body, inside, lambda loop: self.steps(loop, inside))
+            return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop - leave, tuple(body))])
+        guard, launch = self.launch(self.body(node), scanner, other)
         steps, shared_out = self._mapper.kernel(launch)
         if other:
             remark = ", in place of the loop's other kernels when its steps are small"
@@ -100,6 +113,23 @@ def _line(statements: Sequence[Statement], depth: int) -> int:
     """The line of the first loop from `depth` inwards around the deepest statement."""
     deepest = max(statements, key=lambda statement: statement.depth)
     return min((loop.line for loop in deepest.loops[depth:]), default=deepest.line)
+
+
+class _Site:
+    def __init__(self, builder: _Builder, scanner: Scanner) -> None:
+        self._builder, self.schedule, self.scanner = builder, builder.schedule, scanner
+
+    def steps(self, node: Parallel) -> list[Step]:
+        return self._builder.steps(node, self.scanner)
+
+    def body(self, node: Parallel) -> Body:
+        return self._builder.body(node)
+
+    def launch(self, body: Body) -> tuple[Expr, Launch]:
+        return self._builder.launch(body, self.scanner)
+
+    def note(self, launch: Launch, shared_out: Sequence[Nest]) -> None:
+        self._builder.notes.add(launch, shared_out)
 
 
 class _HostLoop:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from ..scop.affine import both
 from ..scop.effects import Effect, Load, Store, Trap, accesses, map_accesses
@@ -17,6 +18,12 @@ from .workspace import Workspace
 
 Cell = tuple[str, tuple[Expr, ...]]
 """An array and subscripts."""
+
+
+class Sink(Protocol):
+    """Takes the contributions to a reduction, in place of its cells."""
+
+    def contribute(self) -> list[Step]: ...
 
 
 @dataclass(frozen=True)
@@ -33,8 +40,8 @@ class Place:
 
     space: Workspace
     scanner: Scanner
-    apart: Mapping[Reduction, Accumulator | None] = field(default_factory=dict)
-    """The reductions that go to an accumulator here, or else to memory by atomics."""
+    apart: Mapping[Reduction, Sink | None] = field(default_factory=dict)
+    """The reductions that go to a sink here, or else to memory by atomics."""
     registers: Mapping[Cell, Register] = field(default_factory=dict)
     reassociate: bool = False
     """Whether to leave it to the vectoriser to regroup innermost reductions."""
@@ -81,10 +88,10 @@ def run(instance: Instance, place: Place) -> list[Step]:
     steps: list[Step] = list(in_registers(effects_of(instance, place), place))
     for original, reduction in instance.reductions.items():
         if original in place.apart:
-            accumulator = place.apart[original]
+            sink = place.apart[original]
             if reduction.overflows is not FALSE:
                 steps.append(Trap((*reduction.updates[0].guard, reduction.overflows), reduction.updates[0].line))
-            steps += accumulator.contribute() if accumulator else atomically(reduction)
+            steps += sink.contribute() if sink else atomically(reduction)
     return steps
 
 

@@ -21,8 +21,8 @@ def _up_to(most: int) -> Any:
     return field(default=None, metadata={"values": range(1, most + 1)})
 
 
-def _switch(per_kernel: bool = True) -> Any:
-    return field(default=True, metadata={"values": (True, False), "per_kernel": per_kernel})
+def _switch(per_kernel: bool = True, default: bool | None = True) -> Any:
+    return field(default=default, metadata={"values": (True, False), "per_kernel": per_kernel})
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,8 @@ class Settings:
 
     # These decide which kernels there are, or lie around them, so they hold for a whole function.
     fusion: bool = _switch(per_kernel=False)
-    one_pass: bool = _switch(per_kernel=False)
+    one_pass: bool | None = _switch(per_kernel=False, default=None)
+    """True takes it at any size."""
     index_set_splitting: bool = _switch(per_kernel=False)
     blocking: bool = _switch(per_kernel=False)
     one_block: bool = _switch(per_kernel=False)

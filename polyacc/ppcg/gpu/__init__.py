@@ -1,13 +1,16 @@
 """Mapping kernels onto a GPU's grid, threads and memories."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..chip import Chip
-from ..launch import HostLoop, Launch
+from ..launch import HostLoop, Launch, Site
 from ..nesting import Nest
 from ..plan import Step
+from ..schedule import Parallel
 from ..scheduler import Schedule
 from .loops import map_loop, reschedule_loops
+from .one_pass import map_sequence
 from .teams import loops_to_share, map_to_teams
 from .threads import map_to_threads
 from .tiles import map_to_tiles
@@ -27,8 +30,11 @@ class GpuMapper:
             if steps := map_to_tiles(launch, self.chip, self.math):
                 return steps, []
             if launch.space.settings.teams and (shared := loops_to_share(launch)):
-                return [map_to_teams(launch, shared, self.chip)], shared
+                return map_to_teams(launch, shared, self.chip), shared
         return [map_to_threads(launch, self.chip)], []
+
+    def sequence(self, nodes: Sequence[Parallel], site: Site) -> list[Step]:
+        return list(map_sequence(nodes, site, self.chip))
 
     def loop(self, loop: HostLoop) -> list[Step]:
         return map_loop(loop, self.chip)

@@ -3,45 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import reduce
 
 from ...scop.effects import accesses
-from ...scop.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, make, maximum, minimum, select
+from ...scop.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, maximum, minimum, select
 from ..chip import Chip
 from ..geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
 from ..launch import Launch
 from ..nesting import Nest, Part, instances, nests_in, points_of
-from ..plan import BLOCK, THREAD, Barrier, Kernel, Let, Loop, Step, when
-from ..scan import Range, Scanner
-from ..serial import Place, effects_of, serial
+from ..plan import BLOCK, Kernel, Loop, Step
+from ..scan import Scanner
+from ..serial import Place, effects_of
 from ..strides import contiguity
+from .slices import Slices, is_divisible
+from .team import Team, iterations
 
-_SHORT = 16
+SHORT = 16
 """A loop that is known to be no longer is not worth sharing."""
 _ENOUGH_THREADS = 1024
 """For one multiprocessor."""
 _MOST_STATE = 8
-_MOST_COLLAPSED = 64
+_FEWEST_SLICES = 4
+"""Fewer do not make up for the second launch."""
 
 
 def loops_to_share(launch: Launch) -> list[Nest]:
-    """The outermost loops that may be shared out, if the points alone would be too few or would not coalesce."""
+    """The outermost loops that may be shared out, if the points alone could be too few or would not coalesce."""
+    scanner = launch.inside(launch.body.axes)
 
     def outermost(parts: Sequence[Part]) -> Iterator[Nest]:
         for nest in (part for part in parts if isinstance(part, Nest)):
-            count = launch.inside(launch.body.axes).range(nest.name, points_of([nest]))[0].count
+            count = scanner.range(nest.name, points_of([nest]))[0].count
             narrow = all(
                 len(reduction.updates) + len(list(nests_in([nest]))) < _MOST_STATE - 1 for reduction in nest.reductions
             )
-            if nest.kind != "sequential" and narrow and (count is None or count > _SHORT):
+            if nest.kind != "sequential" and narrow and (count is None or count > SHORT):
                 yield nest
             else:
                 yield from outermost(nest.parts)
 
     found = list(outermost(launch.body.parts))
-    # A team would wait at barriers between the rounds of a sequential loop, where a thread just goes on.
-    return found if len(launch.axes) <= 1 or _lanes_are_neighbours(launch, found) else []
+    worthwhile = len(launch.axes) <= 1 or _lanes_are_neighbours(launch, found) or _reduces_an_axis(launch, found)
+    return found if worthwhile else []
 
 
 def _lanes_are_neighbours(launch: Launch, shared: Sequence[Nest]) -> bool:
@@ -51,115 +55,94 @@ def _lanes_are_neighbours(launch: Launch, shared: Sequence[Nest]) -> bool:
     return all(lanes > contiguity(launch.members, axis, arrays) for axis in launch.axes)
 
 
-@dataclass(frozen=True)
-class _Team:
-    shared: Sequence[Nest]
-    levels: Expr
-    """A team has 2 ** levels lanes."""
-    lane: Expr
-    teams: Expr
-    """Per block."""
-    neighbours: bool
-    most_threads: int
-
-    def steps(self, parts: Sequence[Part], place: Place, active: Expr) -> list[Step]:
-        """Every thread of the block runs these. Those that are not `active` only keep the barriers company."""
-        steps: list[Step] = []
-        alone: list[Part] = []
-        for part in (*parts, None):
-            if part and not any(nest in self.shared for nest in nests_in([part])):
-                alone.append(part)
-                continue
-            if alone:
-                steps += [*when(active & self.lane.equals(0), serial(alone, place)), Barrier()]
-                alone = []
-            if isinstance(part, Nest):
-                steps += (
-                    self._shared(part, place, active) if part in self.shared else self._together(part, place, active)
-                )
-        return steps
-
-    def _together(self, nest: Nest, place: Place, active: Expr) -> list[Step]:
-        bounds, inside = place.scanner.range(nest.name, points_of([nest]))
-        body = tuple(self.steps(nest.parts, place.at(inside), active))
-        return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, body, hint="rolled")])
-
-    def _shared(self, nest: Nest, place: Place, active: Expr) -> list[Step]:
-        bounds, inside = place.scanner.range(nest.name, points_of([nest]))
-        accumulators, inner = place.accumulating([nest], nest.reductions)
-        lanes, thread = power_of_two(self.levels), THREAD[0]
-        loop = _strided(nest, inner.at(inside), bounds, self.lane, lanes)
-        steps = [step for accumulator in accumulators for step in accumulator.clear()]
-        steps += when(active & bounds.guard, [loop])
-        for accumulator in accumulators:
-            if self.neighbours:
-                steps += accumulator.gather_neighbours(thread, self.levels, self.most_threads)
-            else:
-                steps += accumulator.gather_strided(thread, self.teams, lanes, self.most_threads)
-            steps += when(active & self.lane.equals(0), accumulator.commit())
-        return [*steps, Barrier()]
+def _reduces_an_axis(launch: Launch, shared: Sequence[Nest]) -> bool:
+    """Whether a loop runs along an axis of an array whose other axes are the points. Any may be the long one."""
+    return is_divisible(launch.body, shared) and any(
+        {subscript.free for subscript in access.subscripts} >= {frozenset([name]) for name in (nest.name, *launch.axes)}
+        for nest in shared
+        for instance in instances([nest])
+        for access in accesses(instance.body)
+    )
 
 
-def _short_inner(nest: Nest, inside: Scanner) -> tuple[Nest, Range, Scanner] | None:
-    """The parallel loop of bounded length that is all of a parallel loop's body, if it has one."""
-    inner = nest.parts[0]
-    if len(nest.parts) > 1 or not isinstance(inner, Nest) or {nest.kind, inner.kind} != {"parallel"}:
-        return None
-    bounds, innermost = inside.range(inner.name, points_of([inner]))
-    return (inner, bounds, innermost) if bounds.count and bounds.count <= _MOST_COLLAPSED else None
+def map_to_teams(launch: Launch, shared: Sequence[Nest], chip: Chip) -> list[Step]:
+    return TeamKernel(launch, shared, chip).steps()
 
 
-def _strided(nest: Nest, place: Place, bounds: Range, lane: Expr, lanes: Expr) -> Loop:
-    """One lane's share of a loop, or of two loops taken as one."""
-    if not (collapsed := _short_inner(nest, place.scanner)):
-        return Loop(bounds.index, bounds.start + lane, bounds.stop, tuple(serial(nest.parts, place)), lanes)
-    inner, short, innermost = collapsed
-    flat, count = place.space.index(), short.count or 1
-    bind = [Let(bounds.index, bounds.start + flat // count), Let(short.index, short.start + flat % count)]
-    body = when(short.guard & (short.index < short.stop), serial(inner.parts, place.at(innermost)))
-    return Loop(flat, lane, bounds.extent * count, (*bind, *body), lanes)
-
-
-def _iterations(launch: Launch, nest: Nest) -> Expr:
-    """The most that a shared loop has to deal out."""
-    span, inside = launch.scanner.range(nest.name, points_of([nest]))
-    collapsed = _short_inner(nest, inside)
-    return select(span.guard, span.extent * ((collapsed and collapsed[1].count) or 1), ZERO)
-
-
-def map_to_teams(launch: Launch, shared: Sequence[Nest], chip: Chip) -> Kernel:
+class TeamKernel:
     """The size of a team is chosen at each launch: as many lanes as fill the GPU and have something to do."""
-    space, body, axes = launch.space, launch.body, by_contiguity(launch)
-    points, scanner = count_of(axes), launch.inside(body.axes)
-    neighbours, most_levels = _lanes_are_neighbours(launch, shared), 9 if axes else 10
-    longest = reduce(maximum, (_iterations(launch, nest) for nest in shared))
-    useful = log2_ceil(ceil_div(longest, 4 if axes else 2), most_levels)
-    wanted = maximum(
-        log2_ceil(const(_ENOUGH_THREADS * chip.multiprocessors) // points, most_levels), 5 if neighbours else 0
-    )
-    levels = minimum(minimum(wanted, useful), most_levels if neighbours else 6)
-    block_levels = maximum(levels + (0 if neighbours else 3), 7)
-    if not axes or _loops_differ(body.parts, shared, scanner, set(body.axes)):
-        block_levels = levels = maximum(levels, 5)
-        neighbours = True
-    teams, thread = power_of_two(block_levels - levels), THREAD[0]
-    low = levels if neighbours else block_levels - levels
-    fast, slow = thread & (power_of_two(low) - 1), make("lshr", "i64", thread, low)
-    lane, member = (thread, ZERO) if teams is ONE else (fast, slow) if neighbours else (slow, fast)
-    _place_temporaries(launch, shared)
 
-    group = space.index()
-    flat, groups = group * teams + member, ceil_div(points, teams)
-    team = _Team(shared, levels, lane, teams, neighbours, 1 << most_levels)
-    steps = team.steps(body.parts, Place(space, scanner), TRUE if teams is ONE else flat < points)
-    grid = minimum(groups, MOST_BLOCKS[0])
-    if axes:
-        steps = [Loop(group, BLOCK[0], groups, (*unflatten(flat, axes), *steps), grid, "rolled")]
-    summary = "a team of threads for each point" if axes else "a single block"
-    block = (power_of_two(block_levels), ONE, ONE)
-    return Kernel(
-        space.name, launch.line, summary, (grid, ONE, ONE), block, 1 << most_levels, space.memories, space.finish(steps)
-    )
+    def __init__(self, launch: Launch, shared: Sequence[Nest], chip: Chip) -> None:
+        self._launch, self._enough = launch, const(_ENOUGH_THREADS * chip.multiprocessors)
+        self._axes, self._scanner = by_contiguity(launch), launch.inside(launch.body.axes)
+        self._group = launch.space.index()
+        self.points = count_of(self._axes)
+        self.longest = reduce(maximum, (iterations(launch, nest) for nest in shared))
+        self.team = self._team(shared)
+        _place_temporaries(launch, shared)
+        if is_divisible(launch.body, shared):
+            self.team = replace(self.team, slices=Slices.up_to(self._slice_count(), self.points, self._point))
+
+    @property
+    def _point(self) -> Expr:
+        return self._group * self.team.per_block + self.team.number
+
+    @property
+    def _groups(self) -> Expr:
+        return ceil_div(self.points, self.team.per_block)
+
+    def _team(self, shared: Sequence[Nest]) -> Team:
+        launch, threads = self._launch, self._launch.space.settings.threads
+        most = threads.bit_length() - 1 if threads else 9 if self._axes else 10
+        neighbours = _lanes_are_neighbours(launch, shared)
+        useful = log2_ceil(ceil_div(self.longest, 4 if self._axes else 2), most)
+        wanted = maximum(log2_ceil(self._enough // self.points, most), 5 if neighbours else 0)
+        if neighbours and len(shared) > 1:  # with few rows under way at once, they stay in the cache from loop to loop
+            wanted = maximum(wanted, useful - 2)
+        spare = 0 if neighbours else 3
+        levels = minimum(minimum(wanted, useful), most - spare if threads or neighbours else 6)
+        if not self._axes or _loops_differ(launch.body.parts, shared, self._scanner, set(launch.body.axes)):
+            levels = const(most) if threads else maximum(levels, 5)
+            return Team(shared, levels, levels, True, 1 << most)
+        return Team(shared, levels, const(most) if threads else maximum(levels + spare, 7), neighbours, 1 << most)
+
+    def _slice_count(self) -> Expr:
+        if forced := self._launch.space.settings.split_k_slices:
+            return const(forced)
+        room = self._enough * 2 // (self._groups * power_of_two(self.team.block_levels))
+        count = minimum(room, self.longest // (power_of_two(self.team.levels) * 16))
+        return select(count < _FEWEST_SLICES, ONE, count)
+
+    def each_point(self, place: Place, blocks: Expr) -> list[Step]:
+        team, parts = self.team, self._launch.body.parts
+        steps = team.steps(parts, place.at(self._scanner), TRUE if team.per_block is ONE else self._point < self.points)
+        if not self._axes:
+            return steps
+        body = (*unflatten(self._point, self._axes), *steps)
+        return [Loop(self._group, BLOCK[0], self._groups, body, blocks, "rolled")]
+
+    def kernel(self, summary: str, blocks: Expr, body: Sequence[Step]) -> Kernel:
+        space, team, slices = self._launch.space, self.team, self.team.slices
+        threads = power_of_two(team.block_levels)
+        choices = {"threads": threads, **({"split_k_slices": slices.count} if slices else {})}
+        shapes = (blocks, slices.blocks if slices else ONE, ONE), (threads, ONE, ONE)
+        return Kernel(
+            space.name,
+            self._launch.line,
+            summary,
+            *shapes,
+            team.most_threads,
+            space.memories,
+            space.finish(body),
+            choices=choices,
+        )
+
+    def steps(self, summary: str = "") -> list[Step]:
+        blocks = minimum(self._groups, MOST_BLOCKS[0])
+        body = self.each_point(Place(self._launch.space, self._scanner), blocks)
+        summary = summary or ("a team of threads for each point" if self._axes else "a single block")
+        kernel = self.kernel(summary, blocks, body)
+        return [self.team.slices.launches(kernel) if self.team.slices else kernel]
 
 
 def _loops_differ(parts: Sequence[Part], shared: Sequence[Nest], scanner: Scanner, axes: set[str]) -> bool:

@@ -9,10 +9,11 @@ from ..launch import Launch
 from ..nesting import nests_in
 from ..plan import BLOCK, THREAD, Kernel, Loop, Step
 from ..serial import Place, serial
+from .histograms import Histogram, has_fixed_size
 
 _LEVELS = 8
-"""A full block has 2 ** 8 threads."""
-_RESIDENT_BLOCKS = 8
+"""By default, a full block has 2 ** 8 threads."""
+_RESIDENT_THREADS, _RESIDENT_BLOCKS = 2048, 16
 """On one multiprocessor."""
 _SLAB_BYTES = 1 << 30
 
@@ -20,18 +21,21 @@ _SLAB_BYTES = 1 << 30
 def map_to_threads(launch: Launch, chip: Chip) -> Kernel:
     """The block's shape follows the extents at each launch, and threads stride over what the grid cannot cover."""
     space, body, axes = launch.space, launch.body, by_contiguity(launch)
-    resident = _RESIDENT_BLOCKS * chip.multiprocessors
+    forced = space.settings.threads
+    most_levels = forced.bit_length() - 1 if forced else _LEVELS
+    most_threads = 1 << most_levels
+    resident = min(_RESIDENT_THREADS // most_threads, _RESIDENT_BLOCKS) * chip.multiprocessors
     groups = [group for group in (axes[:1], axes[1:2], axes[2:]) if group]
     extents = [count_of(group) for group in groups] + [ONE] * (3 - len(groups))
-    levels = const(_LEVELS if axes else 0)
-    if axes and any(nests_in(body.parts)):  # few long threads do better spread over all the multiprocessors
+    levels = const(most_levels if axes else 0)
+    if axes and not forced and any(nests_in(body.parts)):  # few long threads do better spread over the whole chip
         levels = maximum(log2_ceil(product(extents) // (2 * chip.multiprocessors), _LEVELS), 5)
     block = _block_shape(extents, levels)
     slabs = [name for name in space.private if not space.fits_stack(name)]
     most = const(resident) if body.shared else None
     if slabs:
         per_block = total(
-            product(space.private[name]) * (BYTES[space.scop.arrays[name].type] << _LEVELS) for name in slabs
+            product(space.private[name]) * (BYTES[space.scop.arrays[name].type] * most_threads) for name in slabs
         )
         most = maximum(minimum(const(_SLAB_BYTES) // maximum(per_block, 1), resident), 1)
     grid = _grid_shape(extents, block, most)
@@ -39,13 +43,17 @@ def map_to_threads(launch: Launch, chip: Chip) -> Kernel:
     for name in space.private:
         if most and name in slabs:
             threads = product(block)
-            space.put_in_slabs(name, number * threads + thread, product(grid) * threads, most * (1 << _LEVELS), True)
+            space.put_in_slabs(name, number * threads + thread, product(grid) * threads, most * most_threads, True)
         else:
             space.put_on_stack(name)
 
     reductions = {original: r for member in launch.members for original, r in member.reductions.items()}
     gathered = [r for r in body.shared if all(is_fixed(update, set(body.time)) for update in reductions[r].updates)]
-    accumulators, place = Place(space, launch.scanner, dict.fromkeys(body.shared)).accumulating(body.parts, gathered)
+    scattered = [r for r in reductions if r in body.shared and r not in gathered]
+    private = [r for r in scattered if space.settings.shared_histograms and has_fixed_size(launch, r)]
+    histograms = {r: Histogram.new(launch, reductions[r], len(private)) for r in private}
+    place = Place(space, launch.scanner, {**dict.fromkeys(scattered), **histograms})
+    accumulators, place = place.accumulating(body.parts, gathered)
     steps: list[Step] = serial(body.parts, place.at(launch.inside(body.axes)))
     for k, group in enumerate(groups):
         flat = space.index()
@@ -60,18 +68,32 @@ def map_to_threads(launch: Launch, chip: Chip) -> Kernel:
                 "" if body.shared and not k else "rolled",
             )
         ]
+    for histogram in histograms.values():
+        steps = [*histogram.clear(thread, product(block)), *steps, *histogram.flush(thread, product(block))]
     if accumulators:
         steps = [step for accumulator in accumulators for step in accumulator.clear()] + steps
-        steps += gather_grid(accumulators, thread, levels, number, product(grid), 1 << _LEVELS, resident)
+        steps += gather_grid(accumulators, thread, levels, number, product(grid), most_threads, resident)
     summary = "one thread for each point" if axes else "a single thread"
-    summary += ", reduced across the grid" * bool(accumulators) + ", with atomics" * (len(body.shared) > len(gathered))
-    return Kernel(space.name, launch.line, summary, grid, block, 1 << _LEVELS, space.memories, space.finish(steps))
+    summary += ", reduced across the grid" * bool(accumulators) + ", with atomics" * bool(scattered)
+    summary += " (in shared memory if the bins are few)" * bool(histograms)
+    choices = {"threads": power_of_two(levels)} if axes else {}
+    return Kernel(
+        space.name,
+        launch.line,
+        summary,
+        grid,
+        block,
+        most_threads,
+        space.memories,
+        space.finish(steps),
+        choices=choices,
+    )
 
 
 def _block_shape(extents: list[Expr], levels: Expr) -> tuple[Expr, Expr, Expr]:
     """A warp lies along x if it can. The other threads go to y and z as far as those reach, and the rest to x."""
     spare = levels - minimum(log2_ceil(extents[0], 5), levels)
-    y = minimum(log2_ceil(extents[1], _LEVELS), spare) if extents[1] is not ONE else ZERO
+    y = minimum(log2_ceil(extents[1], 10), spare) if extents[1] is not ONE else ZERO
     z = minimum(log2_ceil(extents[2], 6), spare - y) if extents[2] is not ONE else ZERO
     return power_of_two(levels - y - z), power_of_two(y), power_of_two(z)
 

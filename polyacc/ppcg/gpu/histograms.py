@@ -1,0 +1,88 @@
+"""A copy of a histogram for each block, in shared memory, where it is small enough.
+
+atomic h[f(i)] += w   ->   clear copy; barrier; atomic copy[f(i)] += w; barrier; atomic h[:] += copy[:]
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...scop.expr import BYTES, TRUE, ZERO, Expr, bits, const, make, product, select, total, volume
+from ...scop.reductions import Reduction, identity
+from ..accumulators import atomically
+from ..geometry import count_of, unflatten
+from ..launch import Launch
+from ..nesting import nests_in
+from ..plan import Atomic, Barrier, If, Loop, Step, load, store, when
+from ..scan import Range
+from ..storage import row_major
+
+_SHARED_BYTES = 16 << 10
+"""For all of a kernel's copies. It leaves room for as many blocks as a multiprocessor can have."""
+
+
+def has_fixed_size(launch: Launch, reduction: Reduction) -> bool:
+    array = launch.space.scop.arrays[reduction.updates[0].array]
+    return bool(array.extents) and not array.scope
+
+
+@dataclass(frozen=True)
+class Histogram:
+    launch: Launch
+    reduction: Reduction
+    copy: str
+    fits: Expr
+
+    @staticmethod
+    def new(launch: Launch, reduction: Reduction, among: int) -> Histogram:
+        """Counts are kept in 32 bits, as only those have an atomic addition of their own in shared memory."""
+        space, (update,) = launch.space, reduction.updates
+        type, fits = update.value.type, TRUE
+        if reduction.op == "add" and type == "i64" and update.value.op == "const":
+            spans = (
+                select(span.guard, span.extent + 1, const(1)) for span in map(launch.span, nests_in(launch.body.parts))
+            )
+            most = volume([count_of(launch.axes.values()), *spans, const(min(abs(update.value.value), 2**31))])
+            type, fits = "i32", make("folt", "i1", most, const(2**31, "double"))
+        capacity = _SHARED_BYTES // among // BYTES[type]
+        bins = volume(space.scop.arrays[update.array].extents)
+        fits &= make("fole", "i1", bins, const(capacity, "double"))
+        return Histogram(launch, reduction, space.shared(type, capacity), fits)
+
+    @property
+    def _extents(self) -> tuple[Expr, ...]:
+        return self.launch.space.scop.arrays[self.reduction.updates[0].array].extents
+
+    @property
+    def _empty(self) -> Expr:
+        return identity(self.reduction.op, self.launch.space.memories[self.copy].type)
+
+    def clear(self, thread: Expr, threads: Expr) -> list[Step]:
+        bin = self.launch.space.index()
+        return when(
+            self.fits,
+            [Loop(bin, thread, product(self._extents), (store(self.copy, bin, self._empty),), threads), Barrier()],
+        )
+
+    def contribute(self) -> list[Step]:
+        def in_copy(atomic: Atomic) -> Step:
+            bin = total(s * stride for s, stride in zip(atomic.subscripts, row_major(self._extents), strict=True))
+            return If(
+                self.fits,
+                (Atomic(atomic.op, self.copy, (bin,), make("trunc", self._empty.type, atomic.value)),),
+                (atomic,),
+            )
+
+        return atomically(self.reduction, in_copy)
+
+    def flush(self, thread: Expr, threads: Expr) -> list[Step]:
+        """A bin that the block left empty may not belong to the histogram at all, so it is not touched."""
+        space, (update,), empty = self.launch.space, self.reduction.updates, self._empty
+        bin, value, pattern = space.index(), space.var(empty.type), f"i{bits(empty.type)}"
+        axes = [Range(space.index(), TRUE, ZERO, extent, None) for extent in self._extents]
+        atomic = Atomic(
+            self.reduction.op, update.array, tuple(axis.index for axis in axes), make("sext", update.value.type, value)
+        )
+        used = ~make("bitcast", pattern, value).equals(make("bitcast", pattern, empty))
+        body = (load(self.copy, bin, value), *when(used, [*unflatten(bin, axes[::-1]), atomic]))
+        return when(self.fits, [Barrier(), Loop(bin, thread, product(self._extents), body, threads)])
