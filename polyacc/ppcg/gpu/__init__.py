@@ -11,9 +11,12 @@ from ..schedule import Parallel
 from ..scheduler import Schedule
 from .loops import map_loop, reschedule_loops
 from .one_pass import map_sequence
+from .planes import map_to_planes
+from .recurrences import map_to_recurrences
 from .teams import loops_to_share, map_to_teams
 from .threads import map_to_threads
 from .tiles import map_to_tiles
+from .wavefronts import map_to_wavefront
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,15 @@ class GpuMapper:
 
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         """Tiles where points share data, teams where a point has too much to do alone, and else a thread each."""
+        if steps := map_to_wavefront(launch, self.chip):
+            return steps, []
         if not launch.body.shared:
             if steps := map_to_tiles(launch, self.chip, self.math):
                 return steps, []
             if launch.space.settings.teams and (shared := loops_to_share(launch)):
                 return map_to_teams(launch, shared, self.chip), shared
+            if steps := map_to_planes(launch, self.chip) or map_to_recurrences(launch, self.chip):
+                return steps, []
         return [map_to_threads(launch, self.chip)], []
 
     def sequence(self, nodes: Sequence[Parallel], site: Site) -> list[Step]:

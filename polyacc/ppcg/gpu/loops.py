@@ -5,12 +5,13 @@ from ..chip import Chip
 from ..launch import HostLoop
 from ..plan import If, Step
 from ..scheduler import Schedule
+from ..wavefronts import tile_wavefronts
 from .one_block import in_one_block
 from .time_tiles import in_time_tiles
 
 
 def reschedule_loops(schedule: Schedule) -> Schedule:
-    return block(schedule)
+    return tile_wavefronts(block(schedule))
 
 
 def map_loop(loop: HostLoop, chip: Chip) -> list[Step]:
