@@ -131,7 +131,8 @@ def test_pieces_and_surroundings_cover_each_element_once():
         packing = Packing(tuple(random.integers(1, 14, random.integers(1, 5)).tolist()), 8)
         box = tuple(range(*np.sort(random.choice(extent + 1, 2, replace=False))) for extent in packing.shape)
         offsets, seen = np.arange(packing.size // 8).reshape(packing.shape) * 8, np.zeros(packing.shape, int)
-        for piece, window in packing.pieces([box, *packing.around(box)], most := int(random.integers(8, 4000))):
+        most = int(random.integers(8, 4000))
+        for piece, window in (cut for part in (box, *packing.around(box)) for cut in packing.pieces(part, most)):
             rows, columns = np.arange(window.rows)[:, None], np.arange(0, window.width, 8)
             assert (offsets[slices(piece)].ravel() == (window.start + rows * window.pitch + columns).ravel()).all()
             assert window.rows * window.width <= most

@@ -157,8 +157,8 @@ def _traffic(transfer: Transfer, value: Substitution, resident: bool) -> tuple[i
         is_empty = any(value(start >= stop) is TRUE for start, stop in transfer.needed)
         return None if upload and not is_empty else 0, None if transfer.written else 0
     packing = Packing.of(buffer, shape, numbers(buffer.strides) or shape)
-    dirty = packing.box(changed) if transfer.written else None
-    inward = packing.first_upload(packing.box(needed) if upload else None, dirty, resident)
+    dirty = packing.box(*changed) if transfer.written else None
+    inward = packing.first_upload(packing.box(*needed) if upload else None, dirty, resident)
     return volume(inward) * buffer.itemsize, volume(dirty and packing.rounded(dirty)) * buffer.itemsize
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..scop.interface import Buffer
@@ -15,6 +16,9 @@ _ROW_BYTES = 64
 """Each row of a two-dimensional copy is taken to cost as much as this many more bytes."""
 _LEAST_SAVING = 4096
 _MOST_PITCH = (1 << 31) - 1
+
+_remembered = lru_cache(256)
+"""For a small call, working out the same answers again would take longer than the copies."""
 
 
 class Window(NamedTuple):
@@ -76,7 +80,8 @@ class Packing(NamedTuple):
     def strides(self) -> list[int]:
         return [math.prod(self.shape[k + 1 :]) * self.itemsize for k in range(len(self.shape))]
 
-    def box(self, ends: Sequence[int]) -> Box | None:
+    @_remembered
+    def box(self, *ends: int) -> Box | None:
         """From the start and the stop along each axis of the user's array."""
         axes = list(map(range, ends[::2], ends[1::2])) or [range(1)]
         if not all(axes):
@@ -84,6 +89,7 @@ class Packing(NamedTuple):
         pairs = zip(axes[::-1] if self.reversed else axes, self.shape, strict=True)
         return tuple(axis if extent > 1 else range(1) for axis, extent in pairs)
 
+    @_remembered
     def rounded(self, box: Box) -> Box:
         """The box to copy for the sake of `box`: everything, whole rows, or a part of each row.
 
@@ -110,17 +116,20 @@ class Packing(NamedTuple):
             yield from (_with(rest, k, side) for side in (range(inside.start), range(inside.stop, extent)) if side)
             rest = _with(rest, k, inside)
 
-    def pieces(self, boxes: Iterable[Box], most: int) -> Iterator[tuple[Box, Window]]:
-        """The boxes, cut into copies of at most `most` bytes."""
-        for box in boxes:
-            window, size = self._window(box), volume(box) * self.itemsize
-            if window and size <= most:
-                yield box, window
-                continue
-            axis = _first_long_axis(box)
-            step = max(most * len(box[axis]) // size, 1) if window else 1
-            parts = (_with(box, axis, box[axis][k : k + step]) for k in range(0, len(box[axis]), step))
-            yield from self.pieces(parts, most)
+    @_remembered
+    def pieces(self, box: Box, most: int) -> tuple[tuple[Box, Window], ...]:
+        """The box, cut into copies of at most `most` bytes."""
+        return tuple(self._cut(box, most))
+
+    def _cut(self, box: Box, most: int) -> Iterator[tuple[Box, Window]]:
+        window, size = self._window(box), volume(box) * self.itemsize
+        if window and size <= most:
+            yield box, window
+            return
+        axis = _first_long_axis(box)
+        step = max(most * len(box[axis]) // size, 1) if window else 1
+        for k in range(0, len(box[axis]), step):
+            yield from self._cut(_with(box, axis, box[axis][k : k + step]), most)
 
     def _window(self, box: Box) -> Window | None:
         """None if the box takes more than one copy."""

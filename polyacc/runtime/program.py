@@ -59,6 +59,8 @@ class Program:
         self._probe = ctypes.PYFUNCTYPE(None, pointer, pointer)(self.code.address("probe"))
         self.run = ctypes.PYFUNCTYPE(ctypes.c_int32, pointer, pointer, *more)(self.code.address("run"))
         """Raises what a signal handler raised while it ran."""
+        self.places = [(transfer, binary.interface.word[transfer.buffer.address]) for transfer in binary.transfers]
+        """Each transfer, and where its buffer starts in the frame."""
         counts = [1, len(binary.assumptions), binary.temporaries, *(1 + 4 * t.buffer.rank for t in binary.transfers)]
         self._sections = [slice(*ends) for ends in pairwise(accumulate(counts))]
         self._answers = ctypes.c_int64 * sum(counts)

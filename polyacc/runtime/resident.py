@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -64,11 +63,15 @@ class Resident:
     """Where the host's values may be out of date."""
 
     @property
+    def is_gapless(self) -> bool:
+        """Whether the host has the elements packed as the device has."""
+        return self.region.itemsize == 1 and self.region.strides == (1,)
+
+    @property
     def elements(self) -> NDArray[Any]:
         """The host's, with the axes of the packing."""
-        region, packing = self.region, self.packing
-        is_gapless = region == Region.gapless(region.address, math.prod(region.shape))
-        return array_at(region.address, packing.itemsize, packing.shape, None if is_gapless else region.strides)
+        strides = None if self.is_gapless else self.region.strides
+        return array_at(self.region.address, self.packing.itemsize, self.packing.shape, strides)
 
     def use(self, needed: Box | None, changed: Box | None, lasting: bool) -> list[Box]:
         """Note what a region does to the array, and return the boxes to upload for it.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -45,17 +46,17 @@ class _Use(NamedTuple):
     """Those on the device, if they differ."""
 
 
-def _locate(transfer: Transfer, frame: list[int], word: int) -> _Use:
+@lru_cache(256)
+def _locate(transfer: Transfer, word: int, address: int, *layout: int) -> _Use:
     buffer = transfer.buffer
-    address, _, *rest = frame[word : word + 2 + 2 * buffer.rank]
-    shape, strides = rest[: buffer.rank], rest[buffer.rank :]
+    shape, strides = layout[: buffer.rank], layout[buffer.rank :]
     packing = Packing.of(buffer, shape, strides)
     if 0 in shape:
         return _Use(word, transfer.written, packing, None, None)
     if buffer.layout == "A" and buffer.rank:
         packed = [stride * (extent > 1) for stride, extent in zip(packing.strides, packing.shape, strict=True)]
         if any(ours not in (0, theirs) for ours, theirs in zip(packed, strides, strict=True)):
-            region = Region(address, buffer.itemsize, packing.shape, tuple(strides))
+            region = Region(address, buffer.itemsize, packing.shape, strides)
             return _Use(word, transfer.written, packing, region, packed)
     return _Use(word, transfer.written, packing, Region.gapless(address, packing.size), None)
 
@@ -82,8 +83,8 @@ class Session:
         False if the session has to be committed first: the program sees changed memory through another
         view than the one that the device holds, or another thread is using the memory.
         """
-        words, place = frame.tolist(), program.binary.interface.word
-        self._admitted = [_locate(t, words, place[t.buffer.address]) for t in program.binary.transfers]
+        words = frame.tolist()
+        self._admitted = [_locate(t, k, words[k], *words[k + 2 : k + 2 + 2 * t.buffer.rank]) for t, k in program.places]
         wanted = [(use.region, use.written) for use in self._admitted if use.region]
         if self._staging:
             dirty = [region for region, resident in self._residents.items() if resident.dirty]
@@ -128,8 +129,8 @@ class Session:
             theirs[use.word] = 0
             if use.region:
                 resident = self._resident(use.region, use, int(frame[use.word + 1]))
-                needed = use.packing.box(ends[: len(ends) // 2]) if upload else None
-                changed = use.packing.box(ends[len(ends) // 2 :]) if use.written else None
+                needed = use.packing.box(*ends[: len(ends) // 2]) if upload else None
+                changed = use.packing.box(*ends[len(ends) // 2 :]) if use.written else None
                 self._upload(resident, resident.use(needed, changed, lasting=bool(self._own)))
                 theirs[use.word] = resident.address
             if use.strides:

@@ -42,9 +42,13 @@ class Staging:
         size = sum(map(volume, boxes)) * resident.packing.itemsize
         if self._has_ring(size, _UPLOAD_RING):
             return self._upload_staged(_pieces(resident, boxes, _piece_bytes(size)))
-        for elements, address, window in _pieces(resident, boxes, size):
-            self.in_flight.append(packed := np.ascontiguousarray(elements))
-            self._device.upload(address, window, packed.ctypes.data, self.stream)
+        for box in boxes:
+            for piece, window in resident.packing.pieces(box, size):
+                host = resident.region.address + window.start
+                if window.rows > 1 or not resident.is_gapless:
+                    self.in_flight.append(packed := np.ascontiguousarray(resident.elements[slices(piece)]))
+                    host = packed.ctypes.data
+                self._device.upload(resident.address, window, host, self.stream)
 
     def _upload_staged(self, pieces: Sequence[Piece]) -> None:
         device, lanes = self._device, min(LANES, len(self._ring) // 2)
@@ -72,12 +76,12 @@ class Staging:
         most = _piece_bytes(size)
         staged = self._has_ring(size, size // most + 2 * len(boxes))
         pieces: list[Piece] = []
-        parts = []
+        parts: list[tuple[slice, ...]] = []
         for resident, copied, dirty in boxes:
             elements = resident.elements
-            for box, window in resident.packing.pieces([copied], most if staged else size):
+            for box, window in resident.packing.pieces(copied, most if staged else size):
                 pieces.append((elements[slices(box)], resident.address, window))
-                parts.append(_within(dirty, box))
+                parts.append(() if dirty == box else _within(dirty, box))
         arrivals = self._download_staged(pieces) if staged else [self._download_pageable(*piece) for piece in pieces]
         return [(piece[0][part], values[part]) for piece, values, part in zip(pieces, arrivals, parts, strict=True)]
 
@@ -149,8 +153,9 @@ def _piece_bytes(size: int) -> int:
 
 
 def _pieces(resident: Resident, boxes: Sequence[Box], most: int) -> list[Piece]:
-    elements = resident.elements
-    return [(elements[slices(box)], resident.address, window) for box, window in resident.packing.pieces(boxes, most)]
+    elements, packing = resident.elements, resident.packing
+    cut = (piece for box in boxes for piece in packing.pieces(box, most))
+    return [(elements[slices(box)], resident.address, window) for box, window in cut]
 
 
 def _like(elements: NDArray[Any], buffer: Pinned) -> NDArray[Any]:
