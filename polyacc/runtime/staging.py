@@ -40,7 +40,7 @@ class Staging:
 
     def upload(self, resident: Resident, boxes: Sequence[Box]) -> None:
         size = sum(map(volume, boxes)) * resident.packing.itemsize
-        if self._has_ring(size, _UPLOAD_RING):
+        if self._has_ring(size, min(len(self._ring) + LANES, _UPLOAD_RING)):
             return self._upload_staged(_pieces(resident, boxes, _piece_bytes(size)))
         for box in boxes:
             for piece, window in resident.packing.pieces(box, size):
