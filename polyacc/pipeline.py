@@ -1,7 +1,9 @@
 """The stages of the compiler, in order."""
 
 from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
+from . import timing
 from .binary import Binary, KernelInfo, Target
 from .codegen import native
 from .codegen.emulation import EmulatedKernelWriter, write_launcher
@@ -32,13 +34,24 @@ from .scop.interface import Source, Variant
 from .scop.model import Scop
 from .scop.rejection import Unsupported
 
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def _run(step: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+    """Run a pass as a stage of its name."""
+    with timing.stage(step.__name__):
+        return step(*args, **kwargs)
+
 
 def model(source: Source, variant: Variant, exact: bool) -> Scop:
     """The quick stages, which decide whether a region is worth trying. Raises `Unsupported`."""
     freedom = Freedom(exact, atomics=True)
     try:
         with operation_limit(limits.MODELLING_OPERATIONS):
-            return screen(privatize(extract(source, variant), freedom), freedom, variant.doubts)
+            scop = _run(extract, source, variant)
+            scop = _run(privatize, scop, freedom)
+            return _run(screen, scop, freedom, variant.doubts)
     except TooIntricate:
         raise Unsupported("its bounds and subscripts are too intricate to analyse", source.line) from None
 
@@ -48,29 +61,34 @@ def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: C
     begin("schedule")
     on_cpu = target.kind == "cpu"
     freedom = Freedom(target.exact, atomics=not on_cpu)
-    scheduled = schedule(scop, freedom, target.config, keep_scratch_local=on_cpu, use_isl=use_isl)
+    scheduled = _run(schedule, scop, freedom, target.config, keep_scratch_local=on_cpu, use_isl=use_isl)
     mapper: Mapper = CpuMapper() if on_cpu else GpuMapper(target.chip, target.math)
-    scheduled = mapper.refine(scheduled)
-    plan = make_plan(scheduled, mapper, first_kernel)
+    scheduled = _run(mapper.refine, scheduled)
+    plan = _run(make_plan, scheduled, mapper, first_kernel)
     if not on_cpu:
-        plan = with_least_copies(narrow(plan, scop, target.config), scop, target.config.everywhere.partial_copies)
-        plan = with_graphs(plan, target.config)
-    plan = with_memory_bound(plan, scop, on_cpu)
+        plan = _run(narrow, plan, scop, target.config)
+        plan = _run(with_least_copies, plan, scop, target.config.everywhere.partial_copies)
+        plan = _run(with_graphs, plan, target.config)
+    plan = _run(with_memory_bound, plan, scop, on_cpu)
     begin("translate")
-    return translate(plan, target, format_plan(scheduled, plan))
+    return _run(translate, plan, target, _run(format_plan, scheduled, plan))
 
 
 def translate(plan: Plan, target: Target, listing: str) -> Binary:
     host = Module()
     kernels = Module() if target.kind == "cuda" else host
     writer = {"cuda": PtxKernelWriter, "emulate": EmulatedKernelWriter, "cpu": TaskWriter}[target.kind]
-    signatures = {kernel: writer(kernels, plan, kernel, target).write() for kernel in plan.kernels}
+    signatures = {}
+    for kernel in plan.kernels:
+        with timing.stage(kernel.name):
+            signatures[kernel] = writer(kernels, plan, kernel, target).write()
     llvm = str(kernels)
     host_writer = {"cuda": BatchingHostWriter, "emulate": DeviceHostWriter, "cpu": CpuHostWriter}[target.kind]
-    host_writer(host, plan, signatures).write()
-    write_probe(host, plan)
-    if target.kind == "emulate":
-        write_launcher(host)
+    with timing.stage("host program"):
+        host_writer(host, plan, signatures).write()
+        write_probe(host, plan)
+        if target.kind == "emulate":
+            write_launcher(host)
     names = [kernel.name for kernel in plan.kernels]
     return Binary(
         target=target,
@@ -87,8 +105,10 @@ def translate(plan: Plan, target: Target, listing: str) -> Binary:
             if k.summary
         ),
         loops=plan.loops,
-        code=native.host_object(str(host), {"cuda": 1, "emulate": 1, "cpu": 3}[target.kind], target.kind == "cpu"),
-        ptx=emit_ptx(llvm, names, target.chip.architecture) if target.kind == "cuda" else "",
+        code=_run(
+            native.host_object, str(host), {"cuda": 1, "emulate": 1, "cpu": 3}[target.kind], target.kind == "cpu"
+        ),
+        ptx=_run(emit_ptx, llvm, names, target.chip.architecture) if target.kind == "cuda" else "",
         llvm=f'target triple = "{TRIPLE}"\n{llvm}' if target.kind == "cuda" else llvm,
         listing=listing,
     )

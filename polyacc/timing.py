@@ -97,8 +97,15 @@ def end() -> None:
         _pop_to(len(_thread.open) - 1)
 
 
+def switch(name: str) -> None:
+    """Let the rest of the innermost stage be a stage of another name."""
+    if len(_thread.open) > 1:
+        end()
+        begin(name)
+
+
 def adopt(span: Span) -> None:
-    """Add the work of another process, for as long as this thread has just waited for it."""
+    """Add what this thread has just waited for, such as the work of another process, for as long as it waited."""
     if _thread.open:
         parent = _thread.open[-1]
         parent.children.append(span.within(parent.children[-1].end if parent.children else parent.start, clock()[0]))

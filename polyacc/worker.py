@@ -11,12 +11,15 @@ import subprocess
 import sys
 import traceback
 from contextlib import suppress
+from dataclasses import replace
+from typing import BinaryIO
 
+from . import timing
 from .binary import Binary, Target
 from .pipeline import build
 from .scop import limits
 from .scop.model import Scop
-from .scop.rejection import Rejection, Unsupported
+from .scop.rejection import Rejection, Unavailable, Unsupported
 
 # The package is entered without its `__init__`, which would spend half a second on importing numba.
 _BOOTSTRAP = """
@@ -33,31 +36,37 @@ _PATIENCE = 4
 
 
 def serve() -> None:
-    replies = os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     for _, number in _TIMERS.values():  # a signal that the parent ignores or blocks is inherited as such
         signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
-    while True:
-        try:
-            scop, target, first_kernel, use_isl, seconds = pickle.load(sys.stdin.buffer)
-        except EOFError:
-            return
-
-        def start(stage: str, seconds: dict[str, float] = seconds) -> None:
-            for name, (timer, _) in _TIMERS.items():
-                signal.setitimer(timer, seconds[name] if name == stage else 0)
-
-        reply: Binary | Rejection
-        try:
-            reply = build(scop, target, first_kernel, use_isl, start)
-        except Unsupported as refusal:
-            reply = Rejection(refusal.line, refusal.reason)
-        except Exception:
-            reply = Rejection.of_bug(0, traceback.format_exc())
-        start("")
-        replies.write(pickle.dumps(reply))
+    now, cpu = timing.clock()
+    spans = [timing.Span("worker's start", 0, now, cpu)]
+    while requests.peek(1):
+        with timing.recording("") as job:
+            reply = _answer(requests)
+        replies.write(pickle.dumps((reply, spans + job.children)))
         replies.flush()
+        spans = []
+
+
+def _answer(requests: BinaryIO) -> Binary | Rejection:
+    with timing.stage("messages"):
+        scop, target, first_kernel, use_isl, seconds = pickle.load(requests)
+
+    def start(stage: str) -> None:
+        for name, (timer, _) in _TIMERS.items():
+            signal.setitimer(timer, seconds[name] if name == stage else 0)
+
+    try:
+        return build(scop, target, first_kernel, use_isl, start)
+    except Unsupported as refusal:
+        return Rejection(refusal.line, refusal.reason, transient=isinstance(refusal, Unavailable))
+    except Exception:
+        return Rejection.of_bug(0, traceback.format_exc())
+    finally:
+        start("")
 
 
 class Worker:
@@ -106,26 +115,21 @@ class Worker:
         """If isl's scheduler takes too long, the loops are tried once more as they are written."""
         seconds = {"schedule": limits.SCHEDULING_SECONDS, "translate": limits.TRANSLATION_SECONDS}
         for use_isl in (True, False):
+            asked = timing.clock()[0]
             reply = self._ask((scop, target, first_kernel, use_isl, seconds), _PATIENCE * sum(seconds.values()))
+            if isinstance(reply, Binary | Rejection):
+                return replace(reply, transient=True) if isinstance(reply, Rejection) and not use_isl else reply
+            timing.adopt(timing.Span("an attempt that was given up", asked, timing.clock()[0], 0))
+            failure = _failure(reply, seconds)
             if reply != -_TIMERS["schedule"][1]:
                 break
-        if isinstance(reply, Binary | Rejection):
-            return reply
-        if reply == -_TIMERS["schedule"][1]:
-            return Rejection(0, f"scheduling took more than the limit of {seconds['schedule']:g} s")
-        if reply == -_TIMERS["translate"][1]:
-            return Rejection(0, f"generating code took more than the limit of {seconds['translate']:g} s")
-        if isinstance(reply, str):
-            return Rejection(0, f"the compile worker {reply}")
-        cause = signal.strsignal(-reply) if reply < 0 else f"exit status {reply}"
-        crashed = reply in (-signal.SIGABRT, -signal.SIGSEGV)
-        reason = f"the compile worker died ({cause})"
-        return Rejection.of_bug(0, reason) if crashed else Rejection(0, reason)
+        return replace(failure, transient=True)
 
     def _ask(self, request: object, patience: float) -> Binary | Rejection | int | str:
         """The reply, or the worker's exit status, or what else went wrong."""
         try:
-            message = pickle.dumps(request)
+            with timing.stage("messages"):
+                message = pickle.dumps(request)
         except RecursionError:
             return "could not be sent an expression that is nested so deeply"
         try:
@@ -141,7 +145,7 @@ class Worker:
             if not waiting.poll(1000 * patience):
                 self.stop()
                 return f"gave no answer in {patience:g} s"
-            reply: Binary | Rejection = pickle.load(process.stdout)
+            answer: tuple[Binary | Rejection, list[timing.Span]] = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             with suppress(subprocess.TimeoutExpired):
                 process.wait(1)
@@ -149,4 +153,20 @@ class Worker:
         except BaseException:  # Ctrl-C
             self.stop()
             raise
+        reply, spans = answer
+        for span in spans:
+            timing.adopt(span)
         return reply
+
+
+def _failure(status: int | str, seconds: dict[str, float]) -> Rejection:
+    if status == -_TIMERS["schedule"][1]:
+        return Rejection(0, f"scheduling took more than the limit of {seconds['schedule']:g} s")
+    if status == -_TIMERS["translate"][1]:
+        return Rejection(0, f"generating code took more than the limit of {seconds['translate']:g} s")
+    if isinstance(status, str):
+        return Rejection(0, f"the compile worker {status}")
+    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    crashed = status in (-signal.SIGABRT, -signal.SIGSEGV)
+    reason = f"the compile worker died ({cause})"
+    return Rejection.of_bug(0, reason) if crashed else Rejection(0, reason)

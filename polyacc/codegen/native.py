@@ -4,6 +4,8 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from .. import timing
+
 
 def host_machine(level: int) -> llvm.TargetMachine:
     _initialise()
@@ -20,6 +22,7 @@ def _initialise() -> None:
     llvm.initialize_native_asmprinter()
 
 
+@timing.stage("LLVM: parsing")
 def parse(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     module = llvm.parse_assembly(
         f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n{text}'
@@ -28,6 +31,7 @@ def parse(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     return module
 
 
+@timing.stage("LLVM: optimisation")
 def optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int, vectorise: bool = False) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=level)
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = vectorise
@@ -40,4 +44,5 @@ def host_object(text: str, level: int, vectorise: bool = False) -> bytes:
     machine = host_machine(level)
     module = parse(text, machine)
     optimise(module, machine, level, vectorise)
-    return bytes(machine.emit_object(module))
+    with timing.stage("LLVM: machine code"):
+        return bytes(machine.emit_object(module))

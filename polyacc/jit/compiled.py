@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import secrets
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from .. import timing
 from ..binary import Target
 from ..ppcg.chip import Chip
 from ..ppcg.settings import Config
 from ..runtime import cuda
+from ..runtime.program import Program
 from ..scop.expr import Substitution, product
+from ..scop.interface import Assumption, Source
+from ..scop.model import Scop
 from ..scop.rejection import Rejection
 from . import glue
-from .finder import Found
-from .lowering.scalars import Code
+from .cache.folder import Folder, Shelf
+from .foresight import Foresight, Sources
 from .options import Options
-from .residency import Scope
+from .timeline import Timeline
 from .variants import Inputs, Variants
+
+if TYPE_CHECKING:
+    from .ledger import Ledger
+    from .lowering.scalars import Code
 
 WORTH_A_GPU = 4e6
 """Array accesses in one run of a region, from which `target="auto"` uses the GPU."""
@@ -25,11 +36,55 @@ _LARGE_ARRAY = WORTH_A_GPU / 8
 
 
 @dataclass(eq=False)
+class Family:
+    """What the signatures of a function share."""
+
+    function: Any
+    options: Options
+    warned: dict[str, object] = field(default_factory=dict)
+    """The topics of the warnings so far."""
+    ledgers: list[Ledger] = field(default_factory=list)
+
+    def has_device(self) -> bool:
+        """Whether host code is to provide for arrays that stay on a device."""
+        if self.options.target != "auto":
+            return self.options.target != "cpu"
+        with timing.stage("driver's start"):
+            return cuda.usable_device() is not None
+
+
+@dataclass(frozen=True)
+class RegionOutline:
+    source: Source
+    assumptions: tuple[Assumption, ...]
+    """Those of its first model."""
+    has_loops: bool
+    sources: Sources
+    scope: tuple[int, ...]
+    """The numbers of the regions, this one among them, between which its arrays may stay on the device."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What extraction found in a function. It is plain data, and all that calls and reports need of that stage."""
+
+    regions: tuple[RegionOutline, ...]
+    rejections: tuple[Rejection, ...]
+    """The loops that are in no region."""
+    foresight: Foresight
+    decides_early: bool = True
+    """Whether a call that offloads nothing is known for one before it has changed anything."""
+    identity: str = field(default_factory=partial(secrets.token_hex, 16))
+    """What the cache files its regions' binaries under."""
+
+
+@dataclass(eq=False)
 class Region:
-    found: Found
+    outline: RegionOutline
     variants: Variants
+    symbol: str
+    """By which host code finds the slot."""
     scope: list[Region] = field(default_factory=list)
-    """The regions, this one among them, between which its arrays may stay on the device."""
     slot: glue.Slot = field(default_factory=glue.Slot)
     refusal: Rejection | None = None
     """Why it is skipped in every call."""
@@ -51,32 +106,54 @@ class Region:
         return any(size.op == "const" and size.value >= _LARGE_ARRAY for size in sizes)
 
 
-@dataclass(eq=False)
 class Compiled:
-    name: str
-    filename: str
-    line: int
-    options: Options
-    code: Code
-    """The function as numba typed it, before any region was cut out."""
-    regions: list[Region] = field(default_factory=list)
-    rejections: list[Rejection] = field(default_factory=list)
-    """The loops that are in no region."""
-    decides_early: bool = True
-    """Whether a call that offloads nothing is known for one before it has changed anything."""
-    record: glue.Record = field(default_factory=glue.Record)
-    _targets: dict[str, Target] = field(default_factory=dict)
+    """An outline at work in this process, whether it has just been extracted or comes from the cache."""
 
-    def adopt(self, regions: Sequence[Found], rejections: Sequence[Rejection], scopes: Sequence[Scope]) -> None:
-        self.rejections = sorted(rejections, key=lambda rejection: rejection.line)
-        for found in regions:
-            previous = self.regions[-1].variants if self.regions else None
-            variants = Variants(found.lowered.source, found.scop, self.options.exact, previous)
-            self.regions.append(Region(found, variants))
-        for scope in scopes:
-            members = [region for region in self.regions if region.found.piece.entry in scope.blocks]
-            for region in members:
-                region.scope = members
+    _by_symbol: ClassVar[dict[str, Compiled]] = {}
+
+    def __init__(
+        self, family: Family, function: Any, outline: Outline, symbol: str, scops: Sequence[Scop] = ()
+    ) -> None:
+        """`function` has the globals that the outline was made with. Host code knows the record by `symbol`."""
+        self.family, self.function, self.outline, self.symbol = family, function, outline, symbol
+        self.options, self.rejections = family.options, outline.rejections
+        self.name, self.filename = function.__name__, function.__code__.co_filename
+        self.line = function.__code__.co_firstlineno
+        self.code: Code | None = None
+        """The function as numba typed it, before any region was cut out, if that was in this process."""
+        self.record = glue.Record()
+        self.timeline = Timeline(self.name)
+        self.regions = [self._region(k, scops[k] if scops else None) for k in range(len(outline.regions))]
+        for region in self.regions:
+            region.scope = [self.regions[k] for k in region.outline.scope]
+            glue.publish(region.slot, region.symbol)
+        glue.publish(self.record, symbol)
+        self._by_symbol[symbol] = self
+        self._targets: dict[str, Target] = {}
+        self._has_opened = False
+        self._loaded: set[Program] = set()
+
+    def _region(self, number: int, scop: Scop | None) -> Region:
+        outline, shelf = self.outline.regions[number], Shelf(f"{self.outline.identity} {number}")
+        first_kernel = partial(self._first_kernel, number)
+        variants = Variants(
+            outline.source, outline.assumptions, scop, self.options.exact, first_kernel, shelf, self.timeline
+        )
+        return Region(outline, variants, f"{self.symbol}.{number}")
+
+    @classmethod
+    def linked_into(cls, symbols: Iterable[str]) -> list[Compiled]:
+        """The signatures whose host code is in a module with these symbols."""
+        return [cls._by_symbol[symbol] for symbol in symbols if symbol in cls._by_symbol]
+
+    def keep_in(self, folder: Folder) -> None:
+        """From now on, the regions look there before they build anything."""
+        for region in self.regions:
+            region.variants.shelf.folder = folder
+
+    def _first_kernel(self, number: int, target: Target) -> int:
+        """Kernels are numbered through the whole function, so the regions before this one are compiled too."""
+        return sum(region.variants.kernel_count(target) for region in self.regions[:number])
 
     def target(self, kind: str) -> Target:
         if kind not in self._targets:
@@ -87,3 +164,19 @@ class Compiled:
                 return target
             self._targets[kind] = target
         return self._targets[kind]
+
+    def open_gpu(self) -> cuda.Cuda:
+        """Raises `Fault` if there is no usable one."""
+        if not self._has_opened:
+            with self.timeline.stage("driver's start"):
+                cuda.open_device()
+            self._has_opened = True
+        return cuda.open_device()
+
+    def load_on_gpu(self, program: Program) -> None:
+        """Have the driver compile the program's PTX, if it has not yet. Raises `Fault`."""
+        if program not in self._loaded:
+            device = self.open_gpu()
+            with self.timeline.stage("driver's compiler"), device.current():
+                device.load(program)
+            self._loaded.add(program)

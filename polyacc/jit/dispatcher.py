@@ -6,24 +6,34 @@ import inspect
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import registry, serialize, sigutils, typeinfer, types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import OmittedArg
 
+from .. import timing
 from ..binary import Binary
 from ..errors import OffloadError
 from ..runtime import cuda
+from ..runtime.device import Fault
 from ..runtime.program import Program
+from ..scop.expr import Expr
 from ..scop.printing import format_scop
+from ..scop.rejection import Rejection
 from .arguments import bind, check_types, mismatch, snapshot
-from .compiled import Compiled
-from .foresight import first_values, known_inputs
-from .host import pipeline_for
+from .cache.host_code import HostCodeCache
+from .compiled import Compiled, Family, Region
+from .host import Pipeline
 from .options import TARGETS, Options
 from .report import Outcome, Report, make_report
+from .timeline import Timeline, holding, printed_afterwards, would_print
+from .timings import Timings
 from .variants import COMPILING, Inputs
 
 
@@ -39,22 +49,63 @@ class Function(registry.CPUDispatcher):
     """What `polyacc.jit` returns. It is called like the function itself."""
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
-        super().__init__(function, targetoptions={"nopython": True}, pipeline_class=pipeline_for(options))
+        self._family = Family(function, options)
+        super().__init__(function, targetoptions={"nopython": True}, pipeline_class=partial(Pipeline, self._family))
         self._options = options
         self._declared: list[Any] | None = None
+        numba.typeof(np.empty(0))  # imports `numpy.ma`, which a first call would do before any stage could begin
+        if options.cache:
+            self.enable_caching()
+
+    def enable_caching(self) -> None:
+        self._cache = HostCodeCache(self)
+
+    def compile(self, signature: Any) -> Any:
+        """numba's own, as the first episode of the signature's timeline."""
+        kinds = tuple(sigutils.normalize_signature(signature)[0])
+        if kinds in self.overloads:
+            return super().compile(signature)
+        with printed_afterwards():
+            with timing.recording(f"`{self.__name__}`") as episode, holding(global_compiler_lock):
+                is_new = kinds not in self.overloads
+                with timing.stage("numba's start"):
+                    self._compilation_chain_init_hook()
+                entry_point = super().compile(signature)
+            if is_new:
+                timeline = self._timeline_of(entry_point)
+                timeline.title = f"{self.__name__}({', '.join(map(str, kinds))})"
+                timeline.add(episode)
+        return entry_point
+
+    def _timeline_of(self, entry_point: Any) -> Timeline:
+        results = (each for each in list(self.overloads.values()) if each.entry_point is entry_point)
+        timeline: Timeline = next(results).metadata["polyacc"].timeline
+        return timeline
 
     @property
     def stats(self) -> Stats:
-        ledgers = [result.metadata["polyacc.ledger"] for result in list(self.overloads.values())]
+        ledgers = list(self._family.ledgers)
         return Stats(
             sum((each.calls() for each in ledgers), Counter()), sum((each.fallbacks() for each in ledgers), Counter())
         )
 
     def explain(self, *args: Any, **kwargs: Any) -> Report:
         """What a call with these arguments would do with each loop, and why. The function is not run."""
-        compiled, arguments = self._compiled_for(args, kwargs)
-        outcomes = list(self._outcomes(compiled, arguments, self._options.target))
+        compiled, outcomes = self._outcomes(args, kwargs, self._options.target)
         return make_report(self.py_func, outcomes, compiled.rejections)
+
+    @printed_afterwards()
+    def timings(self, *args: Any, **kwargs: Any) -> Timings:
+        """Where the compilation for these arguments went, with all that a call needs. The function is not run."""
+        compiled, arguments = self._compiled_for(args, kwargs)
+        with suppress(Fault):  # without a GPU, there is only the driver's share to leave out
+            if self._options.target == "cuda":
+                compiled.open_gpu()
+        for _, _, program in _programs(compiled, arguments, self._options.target):
+            with suppress(Fault):
+                if isinstance(program, Program) and program.binary.target.kind == "cuda" and cuda.usable_device():
+                    compiled.load_on_gpu(program)
+        return compiled.timeline.report()
 
     def inspect_scop(self, *args: Any, **kwargs: Any) -> str:
         """The polyhedral model of each region: domains, accesses and assumptions."""
@@ -76,10 +127,8 @@ class Function(registry.CPUDispatcher):
         return self._inspect(args, kwargs, "cuda", "//", lambda binary: binary.ptx)
 
     def _inspect(self, args: Any, kwargs: Any, kind: str, comment: str, text: Callable[[Binary], str]) -> str:
-        compiled, arguments = self._compiled_for(args, kwargs)
-        results = [
-            outcome.result for outcome in self._outcomes(compiled, arguments, "cuda" if kind == "auto" else kind)
-        ]
+        compiled, outcomes = self._outcomes(args, kwargs, "cuda" if kind == "auto" else kind)
+        results = [outcome.result for outcome in outcomes]
         return "\n".join(
             text(each) if isinstance(each, Binary) else f"{comment} line {each.line} is not offloaded: {each.reason}"
             for each in (*results, *compiled.rejections)
@@ -87,7 +136,7 @@ class Function(registry.CPUDispatcher):
 
     def _compiled_for(self, args: Any, kwargs: Any) -> tuple[Compiled, list[Any]]:
         values, omitted = bind(self.py_func, args, kwargs)
-        check_types(self.py_func, {name: value for name, value in values.items() if name not in omitted})
+        checking = self._check({name: value for name, value in values.items() if name not in omitted})
         kinds = tuple(
             types.Omitted(value) if name in omitted else self.typeof_pyval(value) for name, value in values.items()
         )
@@ -97,14 +146,27 @@ class Function(registry.CPUDispatcher):
                 raise mismatch(self, kinds)
             kinds = tuple(chosen.args)
         elif kinds not in self.overloads:
-            self.compile(kinds)
+            with printed_afterwards():
+                self._timeline_of(self.compile(kinds)).add(checking)
         return self.overloads[kinds].metadata["polyacc"], list(values.values())
 
+    def _check(self, values: Mapping[str, object]) -> timing.Span:
+        """Raise if numba has no type for a value. In a new process this takes time, as numba loads its extensions."""
+        with timing.recording(f"`{self.__name__}`") as episode, timing.stage("numba's start"):
+            self._compilation_chain_init_hook()
+            check_types(self.py_func, values)
+        return episode
+
     def _compile_for_args(self, *args: Any) -> Any:
-        """numba calls this when no signature fits, with one value for each parameter."""
+        """numba calls this when no signature fits, with one value for each parameter, and then calls the result."""
+        if would_print():  # the table is to have the kernels of that call too
+            return printed_afterwards()(lambda *values: self._compile_for_args(*args)(*values))
         values = zip(inspect.signature(self.py_func).parameters, args, strict=False)
-        check_types(self.py_func, {name: value for name, value in values if not isinstance(value, OmittedArg)})
-        return super()._compile_for_args(*args)
+        checking = self._check({name: value for name, value in values if not isinstance(value, OmittedArg)})
+        with printed_afterwards():
+            entry_point = super()._compile_for_args(*args)
+            self._timeline_of(entry_point).add(checking)
+        return entry_point
 
     def _explain_matching_error(self, *args: Any) -> None:
         """numba calls this in place of `_compile_for_args` if the signatures were declared."""
@@ -112,15 +174,13 @@ class Function(registry.CPUDispatcher):
             self, [types.Omitted(a.value) if isinstance(a, OmittedArg) else self.typeof_pyval(a) for a in args]
         )
 
-    def _outcomes(self, compiled: Compiled, arguments: list[Any], kind: str) -> Iterator[Outcome]:
-        values = first_values(compiled.code, arguments)
-        for region in compiled.regions:
-            known = known_inputs(region.found, values)
-            inputs = Inputs(known.copy)
-            resident = bool(region.scope)
-            target = compiled.target(region.automatic_kind(inputs, resident) if kind == "auto" else kind)
-            result = region.variants.choose(target, inputs)
-            yield Outcome(region.line, result.binary if isinstance(result, Program) else result, known, resident)
+    @printed_afterwards()
+    def _outcomes(self, args: Any, kwargs: Any, kind: str) -> tuple[Compiled, list[Outcome]]:
+        compiled, arguments = self._compiled_for(args, kwargs)
+        return compiled, [
+            Outcome(region.line, result.binary if isinstance(result, Program) else result, known, bool(region.scope))
+            for region, known, result in _programs(compiled, arguments, kind)
+        ]
 
     def __reduce__(self) -> Any:
         """By name if another process can import it, and else by value."""
@@ -129,11 +189,24 @@ class Function(registry.CPUDispatcher):
         return _rebuild, (self._uuid, serialize.dumps((self.py_func, self._declared)), asdict(self._options))
 
 
+def _programs(
+    compiled: Compiled, arguments: list[Any], kind: str
+) -> Iterator[tuple[Region, dict[Expr, Expr], Program | Rejection]]:
+    """Each region, what is known of its inputs in a call with these arguments, and what that call would run."""
+    values = compiled.outline.foresight.first_values(arguments)
+    for region in compiled.regions:
+        known = region.outline.sources.known_inputs(region.variants.source.interface, values)
+        inputs = Inputs(known.copy)
+        target = compiled.target(region.automatic_kind(inputs, bool(region.scope)) if kind == "auto" else kind)
+        yield region, known, region.variants.choose(target, inputs)
+
+
 class _StrictFunction(Function):
+    @printed_afterwards()
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Whether a call offloads anything may show only at its end, so what it could change before is saved."""
         compiled, arguments = self._compiled_for(args, kwargs)
-        restorers = [] if compiled.decides_early else list(snapshot(tuple(arguments)))
+        restorers = [] if compiled.outline.decides_early else list(snapshot(tuple(arguments)))
         try:
             return super().__call__(*args, **kwargs)
         except OffloadError:
@@ -177,6 +250,7 @@ def jit(
     strict: bool = False,
     math: str | None = None,
     config: Mapping[str, Any] | None = None,
+    cache: bool = False,
     **unknown: object,
 ) -> Any:
     """Compile a function as `numba.njit` does, and run its loop nests in parallel.
@@ -190,8 +264,9 @@ def jit(
     strict  Raise `OffloadError` from a call that offloads nothing.
     math    "tf32", "f16" or "bf16" lets tensor cores do float32 matrix products at that precision.
     config  Overrule the compiler's choices: {"stages": 2, "graphs": False, "f_kernel_0": {"cta_m": 128}}.
+    cache   Keep what is compiled on disk, for later processes: in `POLYACC_CACHE_DIR`, or ~/.cache/polyacc.
     """
-    options = Options.checked(target, exact, strict, math, config, unknown)
+    options = Options.checked(target, exact, strict, math, config, cache, unknown)
     bare = callable(function_or_signatures) and not sigutils.is_signature(function_or_signatures)
     signatures = None if bare else _signatures(function_or_signatures)
 

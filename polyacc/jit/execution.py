@@ -72,6 +72,13 @@ def _inputs(interface: Interface, frame: Words, answers: dict[Program, Answers])
     return Inputs(values, broken)
 
 
+def activate(compiled: Compiled) -> None:
+    """Make a signature ready to be called."""
+    ledger = Ledger(compiled)
+    Executor(compiled, ledger).install()
+    compiled.family.ledgers.append(ledger)
+
+
 class Executor:
     """Serves all the calls of one signature, from any thread."""
 
@@ -86,7 +93,7 @@ class Executor:
         record.wants_entry = self._target == "cuda" or self._compiled.options.strict
         for region in self._compiled.regions:
             region.slot.callback = partial(self._on_region, region)
-            region.slot.skip = glue.NEVER if region.found.has_loops else glue.UNLESS_DEFERRING
+            region.slot.skip = glue.NEVER if region.outline.has_loops else glue.UNLESS_DEFERRING
 
     def _on_event(self, address: int, event: int, _: int) -> int:
         call = glue.Call.from_address(address)
@@ -106,7 +113,7 @@ class Executor:
     def _enter(self, call: glue.Call) -> None:
         if self._target == "cuda":
             try:
-                cuda.open_device()
+                self._compiled.open_gpu()
             except Fault as fault:
                 raise DeviceError(
                     f'`{self._compiled.name}` has target="cuda", but there is no usable GPU: {fault}. '
@@ -159,7 +166,7 @@ class Executor:
         answers: dict[Program, Answers] = {}
         inputs = _inputs(region.variants.source.interface, frame, answers)
         kind = region.automatic_kind(inputs, call.deferring) if kind == "auto" else kind
-        if kind == "cpu" and not region.found.has_loops:
+        if kind == "cpu" and not region.outline.has_loops:
             return self._decline(call)
         if kind == "cuda" and (lost := cuda.open_device().lost):
             raise Fault(lost)
@@ -170,6 +177,8 @@ class Executor:
             return self._decline(call, program)
         if kind == "cpu":
             return self._run_on_cpu(region, call, program, frame)
+        if kind == "cuda":
+            self._compiled.load_on_gpu(program)
         return self._run_on_device(call, program, frame, answers[program])
 
     def _has_two_targets(self) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 
 from numba.core import ir, types
 
+from .. import timing
 from ..pipeline import model
 from ..scop.interface import Variant
 from ..scop.model import Scop
@@ -163,10 +164,20 @@ class Finder:
         aliases = {name: self._origin(name, statements, inputs) for name in escaping if name not in outputs}
         constants = {name: value for name in inputs if (value := self._constant(name)) is not None}
         line = self._line(next(filter(self._has_work, chain), chain[0]))
-        lowered = lower_region(
-            self.function, line, self.code, whole.entry, set(whole.blocks), inputs, outputs, constants, self.exact
-        )
-        scop = model(lowered.source, Variant(), self.exact)
+        with timing.stage(f"region at line {line}"):
+            with timing.stage("lowering"):
+                lowered = lower_region(
+                    self.function,
+                    line,
+                    self.code,
+                    whole.entry,
+                    set(whole.blocks),
+                    inputs,
+                    outputs,
+                    constants,
+                    self.exact,
+                )
+            scop = model(lowered.source, Variant(), self.exact)
         return Found(whole, lowered, scop, outputs, aliases)
 
     def _constant(self, name: str) -> Any:

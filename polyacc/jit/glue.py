@@ -1,22 +1,26 @@
 """The memory that compiled host code shares with Python. `glue.ll` says how it is used."""
 
 import ctypes
-import itertools
-from functools import cache
+import secrets
 from importlib.resources import files
 
 import llvmlite.binding as llvm
 
 from ..codegen.native import host_object
 from ..runtime.program import ObjectCode, keep_for_ever
+from .cache.folder import Folder, Shelf
+from .cache.key import installation
 
 WHERE = {"cuda": 1, "emulate": 2, "cpu": 4}
 ENTER, COMMIT, RAISE, ABANDON, IDLE = range(5)
 DECLINED, RAN, REPLAY = range(3)
 NEVER, UNLESS_DEFERRING, ALWAYS = range(3)
+STATE = "numba.dynamic.globals.polyacc."
+"""How the symbols of records and slots begin. It keeps numba's own cache from storing a caller without them."""
 
 _word = ctypes.c_int64
-_symbols = itertools.count()
+_FUNCTIONS = ("polyacc_enter", "polyacc_defer", "polyacc_commit", "polyacc_leave", "polyacc_region")
+_code: ObjectCode | None = None
 
 
 class Call(ctypes.Structure):
@@ -49,16 +53,25 @@ class Slot(ctypes.Structure):
     )
 
 
-def publish(memory: ctypes.Structure) -> str:
-    """A symbol by which compiled code finds `memory`."""
-    _load_glue()
+def new_symbol() -> str:
+    return STATE + secrets.token_hex(16)
+
+
+def publish(memory: ctypes.Structure, symbol: str) -> None:
+    """Let compiled code find `memory` by `symbol`."""
     keep_for_ever(memory)
-    llvm.add_symbol(symbol := f"polyacc_state_{next(_symbols)}", ctypes.addressof(memory))
-    return symbol
+    llvm.add_symbol(symbol, ctypes.addressof(memory))
 
 
-@cache
-def _load_glue() -> None:
-    code = ObjectCode(host_object(files(__package__).joinpath("glue.ll").read_text(), 0))
-    for name in ("enter", "defer", "commit", "leave", "region"):
-        llvm.add_symbol(f"polyacc_{name}", code.address(f"polyacc_{name}"))
+def load(folder: Folder | None) -> None:
+    """Provide the functions of `glue.ll`, if that is still to do. Call it under numba's compiler lock."""
+    global _code
+    if not _code:
+        text, shelf = (
+            files(__package__).joinpath("glue.ll").read_text(),
+            Shelf(installation() if folder else "", folder),
+        )
+        code = ObjectCode(shelf.fetch("glue", lambda: host_object(text, 0)))
+        for name in _FUNCTIONS:
+            llvm.add_symbol(name, code.address(name))
+        _code = code

@@ -3,50 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from llvmlite import ir as llvm
-from numba.core import callconv, cgutils, compiler, compiler_machinery, ir_utils, lowering, typed_passes, types
+from numba.core import callconv, cgutils, codegen, compiler, compiler_machinery, lowering, typed_passes, types
 
-from ..runtime import cuda
-from ..scop.rejection import Rejection
+from .. import timing
 from . import glue
-from .compiled import Compiled, Region
-from .execution import Executor
-from .finder import Finder
-from .ledger import Ledger
+from .cache.folder import Folder
+from .compiled import Family, Region
+from .execution import activate
+from .extraction import extract_regions
 from .lowering.markers import I64
 from .lowering.region import fields
 from .lowering.scalars import Code, is_plain
-from .options import Options
-from .pieces import Piece, Structure, merge_blocks, split_statements
-from .residency import find_scopes, is_harmless
-from .rewrite import Rewriter
+from .timeline import holding
 from .variants import COMPILING, WORKER
 
-_LONGEST_BLOCK = 64
-"""Statements of numba IR. LLVM's `sroa` takes time that grows with the square of a block's length."""
 _POINTER = llvm.IntType(8).as_pointer()
 
 
-def pipeline_for(options: Options) -> type:
-    warned: dict[str, object] = {}
+class Pipeline(compiler.CompilerBase):
+    def __init__(self, family: Family, *args: Any) -> None:
+        with timing.stage("worker's start"), holding(COMPILING.held):
+            WORKER.start_early()
+        with timing.stage("numba's start"):
+            super().__init__(*args)
+        self.state.polyacc = family
 
-    class Pipeline(compiler.CompilerBase):
-        def define_pipelines(self) -> list[Any]:
-            with COMPILING.held:
-                WORKER.start_early()
-            self.state.polyacc = (options, warned)
-            manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-            manager.add_pass_after(_ExtractRegions, typed_passes.NopythonRewrites)
-            manager.passes = [
-                (_LowerHost if each is typed_passes.NativeLowering else each, text) for each, text in manager.passes
-            ]
-            manager.finalize()
-            return [manager]
+    def compile_extra(self, function: Any) -> Any:
+        """`_ExtractRegions` ends this stage, and begins those that follow it."""
+        with timing.stage("numba's front end"):
+            return super().compile_extra(function)
 
-    return Pipeline
+    def define_pipelines(self) -> list[Any]:
+        manager = compiler_machinery.PassManager("nopython")
+        for each, text in compiler.DefaultPassBuilder.define_nopython_pipeline(self.state).passes:
+            manager.add_pass(_LowerHost if each is typed_passes.NativeLowering else each, text)
+        manager.add_pass_after(_ExtractRegions, typed_passes.NopythonRewrites)
+        manager.finalize()
+        return [manager]
 
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
@@ -59,57 +55,35 @@ class _ExtractRegions(compiler_machinery.FunctionPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
-        (options, warned), function = state.polyacc, state.func_ir
-        blocks = {label: block.copy() for label, block in function.blocks.items()}
+        timing.switch("extraction")
+        blocks = {label: block.copy() for label, block in state.func_ir.blocks.items()}
         code = Code(blocks, state.typemap, state.calltypes, state.targetctx)
-        compiled = Compiled(state.func_id.func.__name__, function.loc.filename, function.loc.line, options, code)
-        if function.is_generator:
-            compiled.rejections.append(Rejection(compiled.line, "the function is a generator"))
-        else:
-            _extract_regions(compiled, function)
-        ledger = Ledger(compiled, warned)
-        Executor(compiled, ledger).install()
-        state.metadata.update({"polyacc": compiled, "polyacc.ledger": ledger})
+        compiled = state.metadata["polyacc"] = extract_regions(state.polyacc, state.func_ir, code)
+        compiled.code = code
+        activate(compiled)
+        timing.switch("numba's back end")
+        with timing.stage("glue"):
+            glue.load(Folder.configured() if compiled.options.cache else None)
         return bool(compiled.regions)
 
 
-def _extract_regions(compiled: Compiled, function: Any) -> None:
-    """Give `compiled` its regions, and make `function` call them."""
-    options = compiled.options
-    code = replace(compiled.code, blocks=split_statements(function.blocks, compiled.code.typemap))
-    on_device = options.target in ("cuda", "emulate") or (options.target == "auto" and cuda.usable_device() is not None)
-    with COMPILING.held:
-        finder = Finder(compiled.name, code, options.exact, on_device)
-        finder.run()
-    scopes = list(find_scopes(code, finder.structure, finder.regions)) if on_device else []
-    resident = {found.piece for scope in scopes for found in scope.regions}
-    regions = [found for found in finder.regions if found.has_loops or found.piece in resident]
-    compiled.adopt(regions, finder.rejections, scopes)
-    if not regions:
-        return
-    compiled.decides_early = (
-        len(regions) == 1 and not finder.rejections and _comes_first(regions[0].piece, code, finder.structure)
-    )
-    rewriter = Rewriter(code, finder.structure, scopes)
-    for region in compiled.regions:
-        rewriter.guard(region)
-    for scope in scopes:
-        rewriter.defer(scope)
-    function.blocks = merge_blocks(code.blocks, _LONGEST_BLOCK)
-    function._reset_analysis_variables()
-    function._definitions = ir_utils.build_definitions(function.blocks)
+class _Library(codegen.JITCodeLibrary):
+    """numba's own, with stages."""
 
-
-def _comes_first(piece: Piece, code: Code, structure: Structure) -> bool:
-    """Whether a piece runs at most once, and before anything else that could change an argument."""
-    before = structure.flow.reaching([piece.entry]) - piece.blocks
-    repeats = any(piece.exit in loop for loop in structure.flow.loops.values())
-    return not repeats and all(is_harmless(code, code.blocks[label]) for label in before)
+    add_ir_module = timing.stage("LLVM: function passes")(codegen.JITCodeLibrary.add_ir_module)
+    _optimize_final_module = timing.stage("LLVM: module passes")(codegen.JITCodeLibrary._optimize_final_module)
+    _finalize_specific = timing.stage("LLVM: machine code")(codegen.JITCodeLibrary._finalize_specific)
 
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
 class _LowerHost(typed_passes.BaseNativeLowering):
     _name = "polyacc_lower_host"
+
+    def run_pass(self, state: Any) -> Any:
+        state.library = _Library(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        with timing.stage("native_lowering"):
+            return super().run_pass(state)
 
     @property
     def lowering_class(self) -> type:
@@ -121,7 +95,7 @@ class _HostLowering(lowering.Lower):
         if self.generator_info:
             return super().lower_function_body()
         builder = self.builder
-        self._record = self._symbol(self.metadata["polyacc"].record)
+        self._record = self._symbol(self.metadata["polyacc"].symbol)
         self._call = builder.bitcast(cgutils.alloca_once(builder, I64, len(glue.Call._fields_)), _POINTER)
         self._unwind = builder.append_basic_block("polyacc.unwind")
         self._checked("enter", self._record, self._call)
@@ -155,8 +129,8 @@ class _HostLowering(lowering.Lower):
         returned = self.builder.load(self.function.args[0])
         self.decref(type, self.context.data_model_manager[type].from_return(self.builder, returned))
 
-    def _symbol(self, memory: Any) -> Any:
-        return cgutils.add_global_variable(self.module, llvm.IntType(8), glue.publish(memory))
+    def _symbol(self, name: str) -> Any:
+        return cgutils.add_global_variable(self.module, llvm.IntType(8), name)
 
     def _glue(self, name: str, *args: Any) -> Any:
         signature = llvm.FunctionType(I64, [arg.type for arg in args])
@@ -197,7 +171,7 @@ class _HostLowering(lowering.Lower):
                 builder.zext(value, llvm.IntType(8)) if value.type == llvm.IntType(1) else value,
                 word(position, value.type),
             )
-        outcome = self._checked("region", self._symbol(region.slot), self._call, builder.bitcast(frame, _POINTER))
+        outcome = self._checked("region", self._symbol(region.symbol), self._call, builder.bitcast(frame, _POINTER))
         result = self.context.get_value_type(type)(None)
         flags = [builder.icmp_signed("==", outcome, I64(wanted)) for wanted in (glue.RAN, glue.REPLAY)]
         for position, (path, field) in enumerate(fields(result.type), interface.trap_word + 1 - len(flags)):

@@ -14,11 +14,10 @@ _NOTHING_OFFLOADED = "nothing offloaded"
 
 
 class Ledger:
-    def __init__(self, compiled: Compiled, warned: dict[str, object]) -> None:
-        """`warned` has the topics of the warnings so far, and is shared by the signatures of a function."""
+    def __init__(self, compiled: Compiled) -> None:
         self._compiled = compiled
         self._strict = compiled.options.strict
-        self._warned = warned
+        self._warned = compiled.family.warned
         self._fallbacks: Counter[str] = Counter()
         self._causes: list[Rejection | None] = [None]
         """What the number in `Call.cause` stands for."""
@@ -60,7 +59,7 @@ class Ledger:
 
     def declined(self, call: glue.Call) -> None:
         """numba's loops are about to run a region."""
-        if self._strict and self._compiled.decides_early:
+        if self._strict and self._compiled.outline.decides_early:
             self.offloaded_nothing(call)
 
     def offloaded_nothing(self, call: glue.Call) -> None:

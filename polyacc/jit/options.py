@@ -7,13 +7,13 @@ import numbers
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from ..ppcg.names import kernel_name
-from ..ppcg.settings import Settings, Value
+from ..ppcg.settings import Config, Settings, Value
 
 TARGETS = ("auto", "cuda", "emulate", "cpu")
 _PRECISIONS = ("tf32", "f16", "bf16")
@@ -30,10 +30,17 @@ class Options:
     strict: bool
     math: str | None
     config: dict[str, Any]
+    cache: bool
 
     @staticmethod
     def checked(
-        target: object, exact: object, strict: object, math: object, config: object, unknown: dict[str, object]
+        target: object,
+        exact: object,
+        strict: object,
+        math: object,
+        config: object,
+        cache: object,
+        unknown: dict[str, object],
     ) -> Options:
         for name in unknown:
             raise TypeError(
@@ -44,14 +51,19 @@ class Options:
             target = os.environ.get("POLYACC_TARGET", "").strip().lower() or "auto"
         if not isinstance(target, str) or target not in TARGETS:
             raise ValueError(f"{source} cannot be {target!r}{_suggestion(str(target), TARGETS)}")
-        for name, value in (("exact", exact), ("strict", strict)):
+        for name, value in (("exact", exact), ("strict", strict), ("cache", cache)):
             if not isinstance(value, bool):
                 raise TypeError(f"`{name}` must be True or False, not {value!r}")
         if math is not None and (not isinstance(math, str) or math not in _PRECISIONS):
             raise ValueError(f"math cannot be {math!r}. The choices are {', '.join(_PRECISIONS)}.")
         if math and exact:
             raise ValueError(f'math="{math}" rounds the factors of products, so it cannot go with exact=True')
-        return Options(target, bool(exact), bool(strict), math, _checked_config({} if config is None else config))
+        checked = _checked_config({} if config is None else config)
+        return Options(target, bool(exact), bool(strict), math, checked, bool(cache))
+
+    def as_key(self) -> str:
+        """The same for options that lead to the same code."""
+        return repr(replace(self, config={}, cache=False)) + repr(Config.of(self.config))
 
     def check_kernels(self, function: str) -> None:
         """Raise if `config` has a kernel of another function."""

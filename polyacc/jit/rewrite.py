@@ -9,6 +9,7 @@ from typing import Any
 from numba.core import ir, types
 
 from .compiled import Region
+from .finder import Found
 from .lowering.scalars import Code
 from .pieces import Structure, new_label, retarget
 from .residency import Scope
@@ -50,12 +51,12 @@ class Rewriter:
         for label in sources:
             retarget(self._blocks[label], old, new)
 
-    def guard(self, region: Region) -> None:
+    def guard(self, found: Found, region: Region) -> None:
         """
         loops   ->   if run_region(inputs): take its outputs
                      else: loops
         """
-        found, typemap, piece = region.found, self._code.typemap, region.found.piece
+        typemap, piece = self._code.typemap, found.piece
         self._loc = self._blocks[piece.entry].body[0].loc
         others = set(self._blocks) - piece.blocks
         constants = [(self._temporary(type), value) for value, type in found.lowered.constants]

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+from .. import timing
 from ..binary import Binary, Target
 from ..pipeline import model
 from ..ppcg.mapping import work
@@ -18,6 +20,8 @@ from ..scop.interface import Assumption, Source, Variant
 from ..scop.model import Scop
 from ..scop.rejection import Rejection, Unsupported
 from ..worker import Worker
+from .cache.folder import Shelf
+from .timeline import Timeline, holding
 
 WORKER = Worker()
 
@@ -45,21 +49,55 @@ class Inputs:
     """A faster and complete check, for a call that is really being made."""
 
 
+def _is_lasting(outcome: object) -> bool:
+    return not isinstance(outcome, Rejection) or outcome.lasting
+
+
+def _label(variant: Variant) -> str:
+    return repr((sorted(variant.doubts), variant.aliases))
+
+
 class Variants:
-    def __init__(self, source: Source, scop: Scop, exact: bool, previous: Variants | None) -> None:
-        self.source = source
-        self.scop = scop
-        self._exact = exact
-        self._previous = previous
-        self._models: dict[Variant, Scop | Rejection] = {Variant(): scop}
+    """Everything is made when it is first needed, and only if the `shelf` does not have it."""
+
+    def __init__(
+        self,
+        source: Source,
+        assumptions: Sequence[Assumption],
+        scop: Scop | None,
+        exact: bool,
+        first_kernel: Callable[[Target], int],
+        shelf: Shelf,
+        timeline: Timeline,
+    ) -> None:
+        self.source, self.shelf = source, shelf
+        self._exact, self._first_kernel, self._timeline = exact, first_kernel, timeline
+        self._assumptions: dict[Variant, Sequence[Assumption] | Rejection] = {Variant(): assumptions}
+        self._models: dict[Variant, Scop | Rejection] = {Variant(): scop} if scop else {}
         self._programs: dict[tuple[Variant, Target], Program | Rejection] = {}
         self._kernel_counts: dict[bool, int] = {}
         self._work: Expr | None = None
 
+    @contextmanager
+    def _compiling(self, stage: str, suffix: str = "") -> Iterator[None]:
+        name = f"region at line {self.source.line}{suffix}"
+        with self._timeline.stage(stage), timing.stage(name), holding(COMPILING.held):
+            yield
+
+    @property
+    def scop(self) -> Scop:
+        """The first model."""
+        if Variant() not in self._models:
+            with self._compiling("modelling"):
+                self._models[Variant()] = model(self.source, Variant(), self._exact)
+        scop = self._models[Variant()]
+        assert isinstance(scop, Scop)
+        return scop
+
     def work(self, inputs: Inputs) -> float:
         if self._work is None:
-            with COMPILING.held:
-                self._work = work(self.scop)
+            with self._compiling("modelling"):
+                self._work = self.shelf.fetch("work", timing.stage("work")(lambda: work(self.scop)))
         estimate = Substitution(inputs.values())(self._work)
         return float_value(estimate) if estimate.op == "const" else float("inf")
 
@@ -74,12 +112,12 @@ class Variants:
             if isinstance(program, Program) and inputs.broken:
                 broken = inputs.broken(program)
             else:
-                if isinstance(scop := self._model(variant), Rejection):
-                    return scop
+                if isinstance(assumptions := self._assumed(variant), Rejection):
+                    return assumptions
                 known = Substitution(inputs.values())
-                broken = [assumption for assumption in scop.assumptions if known(assumption.broken) is TRUE]
+                broken = [assumption for assumption in assumptions if known(assumption.broken) is TRUE]
                 if not broken and not program:
-                    self._compile(variant, scop, target)
+                    self._compile(variant, target)
                     continue
             if not broken:
                 assert program
@@ -99,7 +137,7 @@ class Variants:
                 aliases = joined
         doubts = variant.doubts | {assumption.doubt for assumption in broken if assumption.doubt}
         remedy = Variant(doubts, tuple(sorted((root, name) for name, root in aliases.items())))
-        return remedy if remedy in self._models or len(self._models) < limits.VARIANTS_PER_REGION else variant
+        return remedy if remedy in self._assumptions or len(self._assumptions) < limits.VARIANTS_PER_REGION else variant
 
     def _are_one_array(self, first: str, second: str, inputs: Inputs) -> bool:
         values = inputs.values()
@@ -110,37 +148,44 @@ class Variants:
             values.get(mine, mine) is values.get(theirs) for mine, theirs in zip(a.placement, b.placement, strict=True)
         )
 
+    def _assumed(self, variant: Variant) -> Sequence[Assumption] | Rejection:
+        def assume() -> Sequence[Assumption] | Rejection:
+            return scop.assumptions if isinstance(scop := self._model(variant), Scop) else scop
+
+        if variant not in self._assumptions:
+            with self._compiling("modelling"):
+                self._assumptions[variant] = self.shelf.fetch(f"assumptions {_label(variant)}", assume, _is_lasting)
+        return self._assumptions[variant]
+
     def _model(self, variant: Variant) -> Scop | Rejection:
         if variant not in self._models:
-            with COMPILING.held:
-                try:
-                    self._models[variant] = model(self.source, variant, self._exact)
-                except Unsupported as refusal:
-                    self._models[variant] = Rejection(refusal.line, refusal.reason).about(self.source.line)
-                except Exception:
-                    self._models[variant] = Rejection.of_bug(self.source.line, traceback.format_exc())
+            try:
+                self._models[variant] = model(self.source, variant, self._exact)
+            except Unsupported as refusal:
+                self._models[variant] = Rejection(refusal.line, refusal.reason).about(self.source.line)
+            except Exception:
+                return Rejection.of_bug(self.source.line, traceback.format_exc())
         return self._models[variant]
 
-    def _compile(self, variant: Variant, scop: Scop, target: Target) -> None:
-        with COMPILING.held:
-            if (variant, target) not in self._programs:
-                built = WORKER.build(scop, target, self._first_kernel(target))
-                self._kernel_counts.setdefault(
-                    target.kind == "cpu", len(built.kernels) if isinstance(built, Binary) else 0
-                )
+    def kernel_count(self, target: Target) -> int:
+        """Of the variant that was compiled first."""
+        if (target.kind == "cpu") not in self._kernel_counts:
+            self._compile(Variant(), target)
+        return self._kernel_counts[target.kind == "cpu"]
+
+    def _compile(self, variant: Variant, target: Target) -> None:
+        first_kernel = self._first_kernel(target)
+
+        def build() -> Binary | Rejection:
+            scop = self._model(variant)
+            return WORKER.build(scop, target, first_kernel) if isinstance(scop, Scop) else scop
+
+        with self._compiling("kernels", f", for {target.kind}"):
+            if (variant, target) in self._programs:
+                return
+            built = self.shelf.fetch(f"binary {_label(variant)} {target} {first_kernel}", build, _is_lasting)
+            self._kernel_counts.setdefault(target.kind == "cpu", len(built.kernels) if isinstance(built, Binary) else 0)
+            with timing.stage("link"):
                 self._programs[variant, target] = (
                     Program(built) if isinstance(built, Binary) else built.about(built.line or self.source.line)
                 )
-
-    def _first_kernel(self, target: Target) -> int:
-        """Kernels are numbered through the whole function, so the regions before this one are compiled too."""
-        count, earlier = 0, []
-        region = self._previous
-        while region:
-            earlier.append(region)
-            region = region._previous
-        for region in reversed(earlier):
-            if (target.kind == "cpu") not in region._kernel_counts:
-                region._compile(Variant(), region.scop, target)
-            count += region._kernel_counts[target.kind == "cpu"]
-        return count

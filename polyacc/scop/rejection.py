@@ -13,6 +13,13 @@ class Rejection:
     reason: str
     bug: str | None = None
     """The traceback, if the fault is the compiler's and not the program's."""
+    transient: bool = False
+    """Whether the cause lies in the moment or the machine, like a time-out."""
+
+    @property
+    def lasting(self) -> bool:
+        """Whether another attempt would surely end the same way, so that the cache may keep it."""
+        return not self.bug and not self.transient
 
     @staticmethod
     def of_bug(line: int, details: str) -> Rejection:
@@ -32,3 +39,7 @@ class Unsupported(Exception):
         super().__init__(reason, line)
         self.reason = reason
         self.line = line
+
+
+class Unavailable(Unsupported):
+    """This machine lacks something that the program needs, and that could yet be installed."""

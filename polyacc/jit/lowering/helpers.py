@@ -55,11 +55,14 @@ def code_of(markers: Markers, dispatcher: Any, signature: Any) -> Code:
     if ours := (compiled.metadata or {}).get("polyacc"):
         if ours.options.exact and not markers.exact:
             raise markers.unsupported(f"`{name}` is exact, and its caller is not")
-        return ours.code  # type: ignore[no-any-return]
+        if ours.code:
+            return ours.code  # type: ignore[no-any-return]
     if dispatcher.targetoptions.get("parallel"):
         raise markers.unsupported(f"`{name}` has numba's parallel=True; without it, it can be part of a kernel")
-    if isinstance(compiled.type_annotation, str):  # it came from numba's disk cache, without its IR
-        again = numba.jit(dispatcher.py_func, locals=dispatcher.locals, **dispatcher.targetoptions)
+    if isinstance(compiled.type_annotation, str):  # it came from a disk cache, without its IR
+        again = numba.jit(
+            ours.function if ours else dispatcher.py_func, locals=dispatcher.locals, **dispatcher.targetoptions
+        )
         compiled = again.get_compile_result(compiled.signature)
     typed = compiled.type_annotation
     return Code(typed.blocks, typed.typemap, typed.calltypes, compiled.target_context)
