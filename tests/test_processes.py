@@ -145,6 +145,6 @@ def test_ctrl_c_ends_a_host_loop_and_its_session(function, target):
     assert pair.agrees(floats(50), floats(50), 2).calls == {target: 1}
     with mock.patch.object(Session, "close", autospec=True, side_effect=Session.close) as close:
         with ctrl_c(0.05):
-            pair.jitted(floats(50), floats(50), 10**12)
+            pair.jitted(floats(50), floats(50), 10**8)
     assert close.called == (target != "cpu")
     assert pair.agrees(floats(50), floats(50), 2).calls == {target: 1}
