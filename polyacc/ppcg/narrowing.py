@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..scop.effects import Load, Store, While, accesses
-from ..scop.expr import FALSE, INVERSE, TRUE, ZERO, Expr, any_of, const, minimum, postorder
+from ..scop.expr import FALSE, INVERSE, ONE, TRUE, ZERO, Expr, any_of, const, minimum, postorder
 from ..scop.interface import Assumption
 from ..scop.model import Scop
 from .magnitudes import Magnitudes, Span
@@ -57,7 +57,9 @@ def _and(known: Expr, condition: Expr) -> Expr:
 def _marked(kernel: Kernel, host_loops: Sequence[Loop]) -> tuple[frozenset[Expr], Expr]:
     """The operations and the loop indices to narrow, and when that would be wrong."""
     steps = list(walk_steps(kernel.body))
-    sizes = Magnitudes(_spans(kernel, [*host_loops, *steps]))
+    spans = _spans(kernel, [*host_loops, *steps])
+    wide = {step.index for step in steps if isinstance(step, Loop) and _may_carry_loads(step, kernel)}
+    sizes = Magnitudes({name: found for name, found in spans.items() if name not in wide})
     marked: set[Expr] = set()
     relied_on: set[Expr] = set()
     for node in postorder(_index_arithmetic(steps), lambda node: bool(node.free)):
@@ -74,6 +76,20 @@ def _marked(kernel: Kernel, host_loops: Sequence[Loop]) -> tuple[frozenset[Expr]
             marked.add(name)
             relied_on.update(values)
     return frozenset(marked), sizes.too_large(relied_on)
+
+
+def _may_carry_loads(loop: Loop, kernel: Kernel) -> bool:
+    """Whether an iteration may load what the one before it stored. LLVM forwards that only if the index is wide."""
+    if loop.step is not ONE or loop.hint:
+        return False
+    moving = [
+        step
+        for step in walk_steps(loop.body)
+        if isinstance(step, Load | Store) and step.array not in kernel.memories
+        if loop.index.value in step.subscripts[0].free
+    ]
+    stores = [step for step in moving if isinstance(step, Store)]
+    return any(a.array == b.array and a.subscripts != b.subscripts for a in moving for b in stores)
 
 
 def _spans(kernel: Kernel, steps: Iterable[Step]) -> dict[Expr, list[Span]]:
