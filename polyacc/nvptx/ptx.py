@@ -7,8 +7,9 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from .. import timing
 from ..codegen import native
-from ..scop.rejection import Unsupported
+from ..scop.rejection import Unavailable
 
 TRIPLE = "nvptx64-nvidia-cuda"
 ARCHITECTURES = (70, 72, 75, 80, 86, 87, 89, 90)
@@ -32,7 +33,8 @@ def emit_ptx(text: str, kernels: list[str], architecture: int) -> str:
         passes.add_global_dead_code_eliminate_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     native.optimise(module, machine, 3)
-    return str(machine.emit_assembly(module))
+    with timing.stage("LLVM: PTX"):
+        return str(machine.emit_assembly(module))
 
 
 @cache
@@ -47,4 +49,4 @@ def _libdevice() -> bytes:
         ):
             if path.exists():
                 return path.read_bytes()
-    raise Unsupported("its mathematical functions need libdevice, which `pip install nvidia-nvvm` provides")
+    raise Unavailable("its mathematical functions need libdevice, which `pip install nvidia-nvvm` provides")
