@@ -54,6 +54,12 @@ class Band:
         """Each loop's index, as coefficients of the coordinates."""
         return tuple(map(tuple, np.linalg.inv(self.rows).round().astype(int).tolist()))
 
+    @property
+    def has_parallel_planes(self) -> bool:
+        """Whether one coordinate carries all the dependences by itself, so that there is no need for diagonals."""
+        distances = union(_distances(dependence, self.loops) for dependence in self.kept)
+        return any(_where(distances, row, "= 0").is_empty() for row in self.rows)
+
     def coordinates(self, names: Sequence[str] = ()) -> list[str]:
         """As isl's text. By default the indices have the names of the source's."""
         return [as_text(row, names or [f"i{k}" for k in self.loops]) for row in self.rows]
@@ -119,13 +125,12 @@ def _distances(dependence: Dependence, loops: range) -> isl.Set:
 
 def _rows(distances: isl.Set, rank: int) -> tuple[Row, ...] | None:
     """The coordinates along which the distances are shortest, among those along which none is negative."""
-    names = [f"i{k}" for k in range(rank)]
     seen = [_sample(part.to_set()) for part in distances.get_basic_sets()]
     rows = [row for row in itertools.product(_SLOPES[rank], repeat=rank) if any(row)]
     rows.sort(key=lambda row: (sum(_dot(row, each) for each in seen), sum(map(abs, row))))
     valid: list[Row] = []
     for row in (row for row in rows if all(_dot(row, each) >= 0 for each in seen)):
-        backwards = distances.intersect(isl.Set(f"{{ [{dimensions(rank)}] : {as_text(row, names)} < 0 }}"))
+        backwards = _where(distances, row, "< 0")
         if not backwards.is_empty():
             seen.append(_sample(backwards))  # which rules out most of the others without asking isl
         elif np.gcd.reduce(row) == 1 and np.linalg.matrix_rank([*valid, row]) > min(len(valid), rank - 1):
@@ -135,6 +140,11 @@ def _rows(distances: isl.Set, rank: int) -> tuple[Row, ...] | None:
             if len(valid) == _MOST_CANDIDATES:
                 break
     return None
+
+
+def _where(distances: isl.Set, row: Row, condition: str) -> isl.Set:
+    names = [f"i{k}" for k in range(len(row))]
+    return distances.intersect(isl.Set(f"{{ [{', '.join(names)}] : {as_text(row, names)} {condition} }}"))
 
 
 def _is_unimodular(rows: Sequence[Row]) -> bool:

@@ -80,13 +80,8 @@ def footprints(scop: Scop, effects: Sequence[Effect], band: Band, indices: Seque
     for access in accesses(effects):
         array, forms = scop.arrays.get(access.array), [Linear.of(subscript) for subscript in access.subscripts]
         slopes = [[form.slope(name) for name in indices] for form in forms]
-        if (
-            not array
-            or array.scope
-            or access.in_bounds
-            or any(None in row for row in slopes)
-            or not any(map(any, slopes))
-        ):
+        moves = any(map(any, slopes)) and not any(None in row for row in slopes)
+        if not array or array.scope or access.in_bounds or not moves:
             continue
         base = tuple(form.without(indices) for form in forms)
         if all(name[0] == "h" for part in base for name in part.free):
