@@ -23,6 +23,7 @@ def run_alone(scenario, *, prefix=(), first="", **variables):
     """Returns what the scenario printed. `first` is run before anything is imported."""
     script = f"{first}\nimport {scenario.__module__} as tests; tests.{scenario.__name__}()"
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("CUDASIM_", "POLYACC_"))}
+    inherited["NUMBA_NUM_THREADS"] = "2"  # what "auto" chooses depends on it
     environment = {**inherited, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]), **variables}
     command = [*prefix, sys.executable, "-c", script]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)

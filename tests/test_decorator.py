@@ -25,7 +25,7 @@ def test_it_works_bare_and_called(decorate, monkeypatch):
     jitted, a = decorate(scale), np.ones(10)
     assert jitted.signatures == []
     jitted(a, 3.0)
-    assert a.tolist() == [3.0] * 10 and jitted.stats.calls == {"cpu": 1}
+    assert a.tolist() == [3.0] * 10 and jitted.stats.calls == {"numba": 1}
     assert jitted.signatures == [(numba.float64[::1], numba.float64)]
     assert (jitted.py_func, jitted.__name__, jitted.__doc__) == (scale, "scale", "Multiply in place.")
 
@@ -197,13 +197,19 @@ def test_importing_and_decorating_do_not_touch_cuda():
     assert run_alone(leave_cuda_alone) == "[]\n"
 
 
+def oscillate(a):
+    for i in range(len(a)):
+        a[i] = np.sin(a[i]) * np.exp(a[i])
+
+
 def choose_by_size():
-    pair = Pair(scale, "auto")
-    for size, where in ((100, "cpu"), (2_100_000, "cuda"), (100, "cpu")):
+    places = {"numba": "in numba's loops", "cpu": "on the CPU", "cuda": "on the GPU"}
+    pair = Pair(oscillate, "auto")
+    for size, where in ((10, "numba"), (200_000, "cuda"), (4000, "cpu"), (10, "numba")):
         log, a = Log(), floats(size)
         assert pair.agrees(a).calls == {where: 1}
-        assert log.launches() == ["scale_kernel_0"] * (where == "cuda")
-        assert f"on the {'GPU' if where == 'cuda' else 'CPU'}" in str(pair.jitted.explain(a))
+        assert log.launches() == ["oscillate_kernel_0"] * (where == "cuda")
+        assert f"this call runs {places[where]}" in str(pair.jitted.explain(a))
     assert "H100" in polyacc.device_name()
 
 

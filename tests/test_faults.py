@@ -196,8 +196,12 @@ def run_short_of_memory():
         pair.offloads(floats(size), floats(size, seed=1))
 
     assert Subject(update_both, floats(800_000), floats(800_000), strict=True).call() is polyacc.OffloadError
-    automatic = Pair(update_both, "auto")
-    stats = automatic.agrees(floats(2_000_000), floats(2_000_000))
+
+    def oscillate(a):
+        for i in range(len(a)):
+            a[i] = np.sin(np.exp(np.cos(a[i])))
+
+    stats = Pair(oscillate, "auto").agrees(floats(1_100_000))
     assert stats.calls == {"cpu": 1} and "OUT_OF_MEMORY" in str(stats.fallbacks)
 
 

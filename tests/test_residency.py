@@ -134,7 +134,7 @@ def edges_first(a, b, sweeps):
 
 def keep_large_arrays_resident():
     pair = Pair(edges_first, "auto")
-    for size, where in ((10, "cpu"), (1100, "cuda"), (10, "cpu")):
+    for size, where in ((10, "numba"), (1100, "cuda"), (10, "numba")):
         log = Log()
         assert pair.agrees(floats(size, size), floats(size, size, seed=1), 4).calls == {where: 1}
         assert max(sum(log.copies("h2d")), sum(log.copies("d2h"))) == 2 * 8 * size**2 * (where == "cuda")

@@ -14,25 +14,20 @@ from ..ppcg.chip import Chip
 from ..ppcg.settings import Config
 from ..runtime import cuda
 from ..runtime.program import Program
-from ..scop.expr import Substitution, product
 from ..scop.interface import Assumption, Source
 from ..scop.model import Scop
 from ..scop.rejection import Rejection
 from . import glue
 from .cache.folder import Folder, Shelf
+from .costs import Costs
 from .foresight import Foresight, Sources
 from .options import Options
 from .timeline import Timeline
-from .variants import Inputs, Variants
+from .variants import Variants
 
 if TYPE_CHECKING:
     from .ledger import Ledger
     from .lowering.scalars import Code
-
-WORTH_A_GPU = 4e6
-"""Array accesses in one run of a region, from which `target="auto"` uses the GPU."""
-_LARGE_ARRAY = WORTH_A_GPU / 8
-"""Elements, from which a sweep over an array may be worth a GPU."""
 
 
 @dataclass(eq=False)
@@ -62,6 +57,10 @@ class RegionOutline:
     sources: Sources
     scope: tuple[int, ...]
     """The numbers of the regions, this one among them, between which its arrays may stay on the device."""
+    repeats: bool
+    """Whether it lies in one of numba's loops."""
+    costs: Costs | None
+    """Under `target="auto"`."""
 
 
 @dataclass(frozen=True)
@@ -92,18 +91,6 @@ class Region:
     @property
     def line(self) -> int:
         return self.variants.source.line
-
-    def automatic_kind(self, inputs: Inputs, deferring: bool) -> str:
-        """A little work on a large array, such as on its edges, goes to the GPU if other work in its scope may."""
-        if not cuda.usable_device():
-            return "cpu"
-        deciding = self.scope if deferring and self._has_large_array(inputs) else [self]
-        return "cuda" if any(region.variants.work(inputs) >= WORTH_A_GPU for region in deciding) else "cpu"
-
-    def _has_large_array(self, inputs: Inputs) -> bool:
-        known = Substitution(inputs.values())
-        sizes = (known(product(buffer.shape)) for buffer in self.variants.source.interface.buffers)
-        return any(size.op == "const" and size.value >= _LARGE_ARRAY for size in sizes)
 
 
 class Compiled:

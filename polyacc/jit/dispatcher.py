@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -23,18 +23,17 @@ from ..errors import OffloadError
 from ..runtime import cuda
 from ..runtime.device import Fault
 from ..runtime.program import Program
-from ..scop.expr import Expr
 from ..scop.printing import format_scop
-from ..scop.rejection import Rejection
 from .arguments import bind, check_types, mismatch, snapshot
 from .cache.host_code import HostCodeCache
-from .compiled import Compiled, Family, Region
+from .compiled import Compiled, Family
+from .forecast import Forecast, forecasts
 from .host import Pipeline
 from .options import TARGETS, Options
-from .report import Outcome, Report, make_report
+from .report import Report, make_report
 from .timeline import Timeline, holding, printed_afterwards, would_print
 from .timings import Timings
-from .variants import COMPILING, Inputs
+from .variants import COMPILING
 
 
 @dataclass(frozen=True)
@@ -89,19 +88,19 @@ class Function(registry.CPUDispatcher):
             sum((each.calls() for each in ledgers), Counter()), sum((each.fallbacks() for each in ledgers), Counter())
         )
 
+    @printed_afterwards()
     def explain(self, *args: Any, **kwargs: Any) -> Report:
         """What a call with these arguments would do with each loop, and why. The function is not run."""
-        compiled, outcomes = self._outcomes(args, kwargs, self._options.target)
-        return make_report(self.py_func, outcomes, compiled.rejections)
+        return make_report(*self._forecasts(args, kwargs, self._options.target))
 
     @printed_afterwards()
     def timings(self, *args: Any, **kwargs: Any) -> Timings:
         """Where the compilation for these arguments went, with all that a call needs. The function is not run."""
-        compiled, arguments = self._compiled_for(args, kwargs)
+        compiled, regions = self._forecasts(args, kwargs, self._options.target)
         with suppress(Fault):  # without a GPU, there is only the driver's share to leave out
             if self._options.target == "cuda":
                 compiled.open_gpu()
-        for _, _, program in _programs(compiled, arguments, self._options.target):
+        for program in (region.program for region in regions if region.runs_kernels):
             with suppress(Fault):
                 if isinstance(program, Program) and program.binary.target.kind == "cuda" and cuda.usable_device():
                     compiled.load_on_gpu(program)
@@ -126,11 +125,14 @@ class Function(registry.CPUDispatcher):
         """The kernels as PTX, for this machine's GPU or else for sm_90."""
         return self._inspect(args, kwargs, "cuda", "//", lambda binary: binary.ptx)
 
+    @printed_afterwards()
     def _inspect(self, args: Any, kwargs: Any, kind: str, comment: str, text: Callable[[Binary], str]) -> str:
-        compiled, outcomes = self._outcomes(args, kwargs, "cuda" if kind == "auto" else kind)
-        results = [outcome.result for outcome in outcomes]
+        compiled, regions = self._forecasts(args, kwargs, "cuda" if kind == "auto" else kind)
+        results = [region.program for region in regions]
         return "\n".join(
-            text(each) if isinstance(each, Binary) else f"{comment} line {each.line} is not offloaded: {each.reason}"
+            text(each.binary)
+            if isinstance(each, Program)
+            else f"{comment} line {each.line} is not offloaded: {each.reason}"
             for each in (*results, *compiled.rejections)
         )
 
@@ -174,31 +176,15 @@ class Function(registry.CPUDispatcher):
             self, [types.Omitted(a.value) if isinstance(a, OmittedArg) else self.typeof_pyval(a) for a in args]
         )
 
-    @printed_afterwards()
-    def _outcomes(self, args: Any, kwargs: Any, kind: str) -> tuple[Compiled, list[Outcome]]:
+    def _forecasts(self, args: Any, kwargs: Any, kind: str) -> tuple[Compiled, list[Forecast]]:
         compiled, arguments = self._compiled_for(args, kwargs)
-        return compiled, [
-            Outcome(region.line, result.binary if isinstance(result, Program) else result, known, bool(region.scope))
-            for region, known, result in _programs(compiled, arguments, kind)
-        ]
+        return compiled, list(forecasts(compiled, arguments, kind))
 
     def __reduce__(self) -> Any:
         """By name if another process can import it, and else by value."""
         if getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self and self.__module__ != "__main__":
             return self.__qualname__
         return _rebuild, (self._uuid, serialize.dumps((self.py_func, self._declared)), asdict(self._options))
-
-
-def _programs(
-    compiled: Compiled, arguments: list[Any], kind: str
-) -> Iterator[tuple[Region, dict[Expr, Expr], Program | Rejection]]:
-    """Each region, what is known of its inputs in a call with these arguments, and what that call would run."""
-    values = compiled.outline.foresight.first_values(arguments)
-    for region in compiled.regions:
-        known = region.outline.sources.known_inputs(region.variants.source.interface, values)
-        inputs = Inputs(known.copy)
-        target = compiled.target(region.automatic_kind(inputs, bool(region.scope)) if kind == "auto" else kind)
-        yield region, known, region.variants.choose(target, inputs)
 
 
 class _StrictFunction(Function):

@@ -26,7 +26,8 @@ from ..scop.expr import FLOATS, Expr, const
 from ..scop.interface import Assumption, Interface
 from ..scop.rejection import Rejection
 from . import glue
-from .compiled import WORTH_A_GPU, Compiled, Region
+from .compiled import Compiled, Region
+from .costs import KINDS
 from .ledger import Ledger
 from .variants import Inputs
 
@@ -37,12 +38,12 @@ _REASONS = {
 }
 
 
-def _thread_count() -> int:
+def thread_count() -> int:
     """`numba.get_num_threads` would start numba's own pool, which nothing has asked for."""
     return int(numba.get_num_threads() if parallel._is_initialized else numba.config.NUMBA_NUM_THREADS)
 
 
-_POOL = Pool(_thread_count)
+_POOL = Pool(thread_count)
 
 
 class _Owner:
@@ -94,6 +95,7 @@ class Executor:
         for region in self._compiled.regions:
             region.slot.callback = partial(self._on_region, region)
             region.slot.skip = glue.NEVER if region.outline.has_loops else glue.UNLESS_DEFERRING
+            region.slot.threads = thread_count()
 
     def _on_event(self, address: int, event: int, _: int) -> int:
         call = glue.Call.from_address(address)
@@ -145,13 +147,15 @@ class Executor:
             ) from None
 
     def _on_region(self, region: Region, address: int, frame_address: int, tried: int) -> int:
-        """`tried` is what the region's program for the CPU returned, if compiled code has called it already."""
+        """`tried` is what the region's program for the CPU returned, if that failed, and else a position in `KINDS`."""
         call, frame = glue.Call.from_address(address), words_at(frame_address, region.variants.source.interface.words)
         if tried in _REASONS:
             return self._decline(call, Rejection(region.line, _REASONS[tried]))
         has_earlier_results = call.open
         try:
-            return self._run(region, call, frame, "cuda" if self._target == "auto" and call.open else self._target)
+            return self._run(
+                region, call, frame, self._automatic(call, tried) if self._target == "auto" else self._target
+            )
         except (Trapped, *_FAULTS) as failure:
             replay = has_earlier_results and call.deferring
             self._discard(call)
@@ -162,15 +166,21 @@ class Executor:
             return glue.REPLAY
         return self._run(region, call, frame, "cpu") if self._target == "auto" else self._decline(call)
 
+    def _automatic(self, call: glue.Call, tried: int) -> str:
+        """Once the arrays are on the GPU, everything goes there."""
+        return "cuda" if call.open or (tried == KINDS.index("cuda") and cuda.usable_device()) else "cpu"
+
     def _run(self, region: Region, call: glue.Call, frame: Words, kind: str) -> int:
         answers: dict[Program, Answers] = {}
         inputs = _inputs(region.variants.source.interface, frame, answers)
-        kind = region.automatic_kind(inputs, call.deferring) if kind == "auto" else kind
         if kind == "cpu" and not region.outline.has_loops:
             return self._decline(call)
         if kind == "cuda" and (lost := cuda.open_device().lost):
             raise Fault(lost)
         program = region.variants.choose(target := self._compiled.target(kind), inputs)
+        if isinstance(program, Rejection) and kind == "cuda" and self._target == "auto" and not program.bug:
+            self._commit(call)
+            return self._run(region, call, frame, "cpu")
         if isinstance(program, Rejection):
             if region.variants.refuses_all(target) and not self._has_two_targets():
                 region.refusal, region.slot.skip = program, glue.ALWAYS
@@ -188,8 +198,7 @@ class Executor:
         """Also fills the region's slot, so that later calls run the program without coming through Python."""
         slot = region.slot
         _POOL.worker_code = _POOL.worker_code or program.code.address("pool.work")
-        slot.pool, slot.asks_if_deferring = _POOL.address, self._has_two_targets()
-        slot.most_work = WORTH_A_GPU if self._has_two_targets() else float("inf")
+        slot.pool, slot.threads = _POOL.address, thread_count()
         slot.run = slot.run or program.code.address("run")
         call.deferring = False
         if (status := program.run(frame.ctypes.data, _POOL.address, float("inf"))) != DONE:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import traceback
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,10 +11,17 @@ from typing import Any
 from numba.core import ir_utils
 
 from .. import timing
+from ..errors import BugWarning
+from ..ppcg.freedom import Freedom
+from ..runtime import cuda
+from ..scop import limits
+from ..scop.budget import TooIntricate, operation_limit
+from ..scop.model import Scop
 from ..scop.rejection import Rejection
 from . import glue
 from .cache.captures import frozen
 from .compiled import Compiled, Family, Outline, Region, RegionOutline
+from .costs import Demand, costs, demand
 from .finder import Finder, Found
 from .foresight import Foresight, Sources
 from .lowering.blocks import control_flow
@@ -45,8 +54,9 @@ def extract_regions(family: Family, function: Any, typed: Code) -> Compiled:
     resident = {found.piece for scope in scopes for found in scope.regions}
     regions = [found for found in finder.regions if found.has_loops or found.piece in resident]
     is_alone = len(regions) == 1 and not finder.rejections
+    outlines = [_outline(found, regions, scopes, finder.structure) for found in regions]
     outline = Outline(
-        tuple(_outline(found, regions, scopes) for found in regions),
+        tuple(_with_costs(outlines, regions, family) if family.options.target == "auto" else outlines),
         tuple(sorted(finder.rejections, key=lambda rejection: rejection.line)),
         foresight,
         decides_early=not regions or (is_alone and _comes_first(regions[0].piece, code, finder.structure)),
@@ -57,13 +67,45 @@ def extract_regions(family: Family, function: Any, typed: Code) -> Compiled:
     return compiled
 
 
-def _outline(found: Found, regions: Sequence[Found], scopes: Sequence[Scope]) -> RegionOutline:
+def _outline(found: Found, regions: Sequence[Found], scopes: Sequence[Scope], structure: Structure) -> RegionOutline:
     lowered = found.lowered
     blocks = next((scope.blocks for scope in scopes if found.piece.entry in scope.blocks), frozenset())
     variables = tuple((name, user_name(name) or "") for name in lowered.inputs)
     sources = Sources(variables, tuple(value.shape for value, _ in lowered.constants))
     scope = tuple(k for k, other in enumerate(regions) if other.piece.entry in blocks)
-    return RegionOutline(lowered.source, found.scop.assumptions, found.has_loops, sources, scope)
+    repeats = _repeats(found.piece, structure)
+    return RegionOutline(lowered.source, found.scop.assumptions, found.has_loops, sources, scope, repeats, None)
+
+
+@timing.stage("cost model")
+def _with_costs(outlines: Sequence[RegionOutline], regions: Sequence[Found], family: Family) -> list[RegionOutline]:
+    """Under `strict`, the user has asked for kernels at any size."""
+    device, options = cuda.usable_device(), family.options
+    freedom = Freedom(options.exact, atomics=True) if device else None
+    with holding(COMPILING.held):
+        demands = [_demand(found.scop, freedom, each.repeats) for found, each in zip(regions, outlines, strict=True)]
+    priced = []
+    for outline, own in zip(outlines, demands, strict=True):
+        on_host = ["numba"] if not outline.has_loops else ["cpu"] if options.strict else ["numba", "cpu"]
+        scope, inputs = [demands[k] for k in outline.scope], outline.source.interface.inputs
+        priced.append(replace(outline, costs=costs(own, scope, inputs, device.chip if device else None, on_host)))
+    return priced
+
+
+def _demand(scop: Scop, freedom: Freedom | None, repeats: bool) -> Demand:
+    try:
+        with operation_limit(limits.COUNTING_OPERATIONS):
+            return demand(scop, freedom, repeats)
+    except TooIntricate:
+        pass
+    except Exception:
+        message = f"`{scop.function}`: a bug in polyacc spoils its cost model:\n{traceback.format_exc()}"
+        warnings.warn(message, BugWarning, stacklevel=1)
+    return Demand.roughly(scop, repeats)
+
+
+def _repeats(piece: Piece, structure: Structure) -> bool:
+    return any(piece.exit in loop and piece.entry in loop for loop in structure.flow.loops.values())
 
 
 def _comes_first(piece: Piece, code: Code, structure: Structure) -> bool:

@@ -5,9 +5,8 @@
 %Call = type { i64, i64, i64, i64 }
 ;            the callback, whether it wants to hear of entries and of calls that offload nothing, the calls by where they ran
 %Record = type { ptr, i64, i64, [8 x i64] }
-;            the callback, `run` for the CPU, its pool, the most work for it, when to skip, how often that happened,
-;            whether Python chooses the target at the start of a scope
-%Slot = type { ptr, ptr, ptr, double, i64, i64, i64 }
+;            the callback, `run` for the CPU, its pool, the threads that it would get, when to skip, how often that happened
+%Slot = type { ptr, ptr, ptr, double, i64, i64 }
 
 @format = private constant [4 x i8] c"LLL\00"
 
@@ -134,7 +133,9 @@ exit:
 }
 
 ; Gives 1 if the region has run, 0 if numba's loops are to run it, and 2 if the work since `defer` has to be done again.
-define i64 @polyacc_region(ptr %slot, ptr %call, ptr %frame) {
+; Under target="auto", `choose` gives 0 for numba's loops, 1 for the CPU and 2 for the GPU. Otherwise it is null.
+; Python is told what `run` returned, if that failed, and else the choice.
+define i64 @polyacc_region(ptr %slot, ptr %call, ptr %frame, ptr %choose) {
 entry:
   %deferring.at = getelementptr %Call, ptr %call, i32 0, i32 1
   %open.at = getelementptr %Call, ptr %call, i32 0, i32 2
@@ -147,28 +148,31 @@ consider:
   %skip = load volatile i64, ptr %skip.at
   %deferring = load i64, ptr %deferring.at
   %skipping = icmp sgt i64 %skip, %deferring
-  br i1 %skipping, label %skipped, label %look
+  br i1 %skipping, label %skipped, label %weigh
 skipped:
   %skipped.at = getelementptr %Slot, ptr %slot, i32 0, i32 5
   %before = atomicrmw add ptr %skipped.at, i64 1 monotonic
+  br label %decline
+decline:
   store i64 0, ptr %deferring.at
   ret i64 0
+weigh:
+  %fixed = icmp eq ptr %choose, null
+  br i1 %fixed, label %look, label %ask
+ask:
+  %threads.at = getelementptr %Slot, ptr %slot, i32 0, i32 3
+  %threads = load double, ptr %threads.at
+  %choice = call i64 %choose(ptr %frame, i64 %deferring, double %threads)
+  switch i64 %choice, label %tell [ i64 0, label %decline  i64 1, label %look ]
 look:
   %run.at = getelementptr %Slot, ptr %slot, i32 0, i32 1
   %run = load atomic ptr, ptr %run.at acquire, align 8
   %unfilled = icmp eq ptr %run, null
-  %asks.at = getelementptr %Slot, ptr %slot, i32 0, i32 6
-  %asks = load i64, ptr %asks.at
-  %both = and i64 %asks, %deferring
-  %undecided = icmp ne i64 %both, 0
-  %slow = or i1 %unfilled, %undecided
-  br i1 %slow, label %tell, label %native
+  br i1 %unfilled, label %tell, label %native
 native:
   %pool.at = getelementptr %Slot, ptr %slot, i32 0, i32 2
-  %most.at = getelementptr %Slot, ptr %slot, i32 0, i32 3
   %pool = load ptr, ptr %pool.at
-  %most = load double, ptr %most.at
-  %status = call i32 %run(ptr %frame, ptr %pool, double %most)
+  %status = call i32 %run(ptr %frame, ptr %pool, double 0x7FF0000000000000)
   %wide = sext i32 %status to i64
   switch i32 %status, label %tell [ i32 0, label %done  i32 -1, label %raised ]
 done:
@@ -180,7 +184,7 @@ done:
 raised:
   ret i64 -1
 tell:
-  %tried = phi i64 [ 0, %entry ], [ 0, %look ], [ %wide, %native ]
+  %tried = phi i64 [ 2, %entry ], [ %choice, %ask ], [ 1, %look ], [ %wide, %native ]
   %address = ptrtoint ptr %frame to i64
   %result = call i64 @python(ptr %slot, ptr %call, i64 %address, i64 %tried)
   ret i64 %result

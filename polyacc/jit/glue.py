@@ -46,10 +46,9 @@ class Slot(ctypes.Structure):
         ("callback", ctypes.py_object),
         ("run", ctypes.c_void_p),
         ("pool", ctypes.c_void_p),
-        ("most_work", ctypes.c_double),
+        ("threads", ctypes.c_double),
         ("skip", _word),
         ("skipped", _word),
-        ("asks_if_deferring", _word),
     )
 
 

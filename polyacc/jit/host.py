@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from llvmlite import binding
 from llvmlite import ir as llvm
 from numba.core import callconv, cgutils, codegen, compiler, compiler_machinery, lowering, typed_passes, types
 
 from .. import timing
 from . import glue
 from .cache.folder import Folder
+from .chooser import chooser
 from .compiled import Family, Region
 from .execution import activate
 from .extraction import extract_regions
@@ -171,13 +173,25 @@ class _HostLowering(lowering.Lower):
                 builder.zext(value, llvm.IntType(8)) if value.type == llvm.IntType(1) else value,
                 word(position, value.type),
             )
-        outcome = self._checked("region", self._symbol(region.symbol), self._call, builder.bitcast(frame, _POINTER))
+        slot, words = self._symbol(region.symbol), builder.bitcast(frame, _POINTER)
+        outcome = self._checked("region", slot, self._call, words, self._chooser(region))
         result = self.context.get_value_type(type)(None)
         flags = [builder.icmp_signed("==", outcome, I64(wanted)) for wanted in (glue.RAN, glue.REPLAY)]
         for position, (path, field) in enumerate(fields(result.type), interface.trap_word + 1 - len(flags)):
             value = flags[path[0]] if path[0] < len(flags) else builder.load(word(position, field))
             result = builder.insert_value(result, value if value.type == field else builder.trunc(value, field), path)
         return result
+
+    def _chooser(self, region: Region) -> Any:
+        if not (costs := region.outline.costs):
+            return _POINTER(None)
+        name = "polyacc.choose." + region.symbol.removeprefix(glue.STATE)
+        if name not in self.module.globals:
+            module = binding.parse_assembly(chooser(name, region.outline.source.interface, costs.choice))
+            module.triple, module.data_layout = self.module.triple, self.module.data_layout
+            self.library.add_llvm_module(module)
+        signature = llvm.FunctionType(I64, [_POINTER, I64, llvm.DoubleType()])
+        return self.builder.bitcast(cgutils.get_or_insert_function(self.module, signature, name), _POINTER)
 
     def _parts(self, value: Any, type: Any) -> Iterator[tuple[bool, Any]]:
         """The words of the frame that hold a value, each with whether it describes an array."""

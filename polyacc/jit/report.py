@@ -7,7 +7,7 @@ import linecache
 import os
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from types import CodeType
@@ -15,11 +15,14 @@ from types import CodeType
 from ..binary import Binary, KernelInfo
 from ..ppcg.plan import LoopNote, Transfer
 from ..runtime.boxes import Packing, volume
+from ..runtime.program import Program
 from ..scop.expr import FALSE, TRUE, Expr, Substitution
 from ..scop.rejection import Rejection
+from .compiled import Compiled
+from .forecast import Choice, Forecast, Totals
 
 _WIDTH = 100
-_PLACES = {"cuda": "on the GPU", "emulate": "on the emulated GPU", "cpu": "on the CPU"}
+_PLACES = {"cuda": "on the GPU", "emulate": "on the emulated GPU", "cpu": "on the CPU", "numba": "in numba's loops"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,17 @@ class Report:
     rejections: list[Rejection]
     """The loops that run as numba's own."""
     _text: str = field(repr=False)
+    _totals: Totals = field(repr=False, compare=False)
+
+    @property
+    def flops(self) -> int | None:
+        """The floating-point operations of the call as it is written, or None if the model cannot tell."""
+        return self._totals.flops
+
+    @property
+    def bytes(self) -> int | None:
+        """The least traffic with memory: each element read once if its old value counts, and written once."""
+        return self._totals.bytes
 
     def __str__(self) -> str:
         return self._text
@@ -54,36 +68,28 @@ class Report:
         return "<pre>" + "\n".join(rows) + "</pre>"
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """Of one region."""
-
-    line: int
-    result: Binary | Rejection
-    known: Mapping[Expr, Expr]
-    resident: bool
-
-
-def make_report(
-    function: Callable[..., object], outcomes: Sequence[Outcome], rejections: Sequence[Rejection]
-) -> Report:
-    refused = [*rejections, *(outcome.result for outcome in outcomes if isinstance(outcome.result, Rejection))]
+def make_report(compiled: Compiled, regions: Sequence[Forecast]) -> Report:
+    refused = [*compiled.rejections, *(each.program for each in regions if isinstance(each.program, Rejection))]
     kernels: list[Kernel] = []
     counts: Counter[str] = Counter()
     notes: dict[int, list[str]] = defaultdict(list)
     for rejection in refused:
         notes[rejection.line].append(f"this loop runs as numba's own: {rejection.reason}.")
-    for outcome in outcomes:
-        if isinstance(binary := outcome.result, Binary):
-            kernels += (Kernel(kernel.name, kernel.line, _config(kernel, outcome.known)) for kernel in binary.kernels)
-            counts[binary.target.kind] += len(binary.kernels)
-            for line, note in _notes(outcome, binary):
+    for each in regions:
+        if isinstance(each.program, Program):
+            binary = each.program.binary
+            kernels += (Kernel(kernel.name, kernel.line, _config(kernel, each.known)) for kernel in binary.kernels)
+            counts[_PLACES[each.kind] if each.runs_kernels else "for the CPU, unused at this size"] += len(
+                binary.kernels
+            )
+            for line, note in _notes(each, binary):
                 notes[line].append(note)
-    code = function.__code__
-    summary = " and ".join(f"{n} kernel{'s' * (n != 1)} {_PLACES[kind]}" for kind, n in counts.items() if n)
-    title = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}: `{function.__name__}`"
+    code = compiled.family.function.__code__
+    summary = " and ".join(f"{n} kernel{'s' * (n != 1)} {place}" for place, n in counts.items() if n)
+    title = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}: `{compiled.name}`"
     rows = [f"{title}: {summary or 'nothing is offloaded'}", *_annotated(code, notes)]
-    return Report(kernels, sorted(refused, key=lambda rejection: rejection.line), "\n".join(rows))
+    refused.sort(key=lambda rejection: rejection.line)
+    return Report(kernels, refused, "\n".join(rows), Totals(compiled, regions))
 
 
 def _config(kernel: KernelInfo, known: Mapping[Expr, Expr]) -> dict[str, int | str]:
@@ -112,10 +118,12 @@ def _annotated(code: CodeType, notes: Mapping[int, Sequence[str]]) -> Iterator[s
             )
 
 
-def _notes(outcome: Outcome, binary: Binary) -> Iterator[tuple[int, str]]:
-    value = Substitution(outcome.known)
+def _notes(forecast: Forecast, binary: Binary) -> Iterator[tuple[int, str]]:
+    value, region = Substitution(forecast.known), forecast.region
+    if forecast.choice:
+        yield region.line, _choice(forecast.choice)
     if binary.target.kind != "cpu":
-        yield outcome.line, _copies(binary, value, outcome.resident)
+        yield region.line, _copies(binary, value, bool(region.scope))
     for kernel in binary.kernels:
         grid, block = (_shape([value(extent) for extent in shape]) for shape in (kernel.grid, kernel.block))
         if not grid or not block:
@@ -124,6 +132,17 @@ def _notes(outcome: Outcome, binary: Binary) -> Iterator[tuple[int, str]]:
             size = f"{grid} tasks" if binary.target.kind == "cpu" else f"grid {grid}, block {block}"
         yield kernel.line, f"{kernel.name}: {kernel.summary}; {size}."
     yield from ((note.line, _role(note)) for note in binary.loops)
+
+
+def _choice(choice: Choice) -> str:
+    estimates = ", ".join(f"{_duration(seconds)} {_PLACES[kind]}" for kind, seconds in choice.seconds.items())
+    verdict = f"runs {_PLACES[choice.kind]}" if choice.kind else "is placed by sizes that only the call will tell"
+    return f"this call {verdict}" + (f" (estimates: {estimates})." if estimates else ".")
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = next((each for each in ((1, "s"), (1e-3, "ms"), (1e-6, "µs")) if seconds >= each[0]), (1e-9, "ns"))
+    return f"{float(f'{seconds / scale:.2g}'):g} {unit}"
 
 
 def _shape(extents: list[Expr]) -> str | None:

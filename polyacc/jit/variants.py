@@ -12,10 +12,9 @@ from dataclasses import dataclass
 from .. import timing
 from ..binary import Binary, Target
 from ..pipeline import model
-from ..ppcg.mapping import work
 from ..runtime.program import Program
 from ..scop import limits
-from ..scop.expr import TRUE, Expr, Substitution, float_value
+from ..scop.expr import TRUE, Expr, Substitution
 from ..scop.interface import Assumption, Source, Variant
 from ..scop.model import Scop
 from ..scop.rejection import Rejection, Unsupported
@@ -76,7 +75,6 @@ class Variants:
         self._models: dict[Variant, Scop | Rejection] = {Variant(): scop} if scop else {}
         self._programs: dict[tuple[Variant, Target], Program | Rejection] = {}
         self._kernel_counts: dict[bool, int] = {}
-        self._work: Expr | None = None
 
     @contextmanager
     def _compiling(self, stage: str, suffix: str = "") -> Iterator[None]:
@@ -93,13 +91,6 @@ class Variants:
         scop = self._models[Variant()]
         assert isinstance(scop, Scop)
         return scop
-
-    def work(self, inputs: Inputs) -> float:
-        if self._work is None:
-            with self._compiling("modelling"):
-                self._work = self.shelf.fetch("work", timing.stage("work")(lambda: work(self.scop)))
-        estimate = Substitution(inputs.values())(self._work)
-        return float_value(estimate) if estimate.op == "const" else float("inf")
 
     def refuses_all(self, target: Target) -> bool:
         return isinstance(self._programs.get((Variant(), target)), Rejection)

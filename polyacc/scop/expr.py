@@ -187,6 +187,8 @@ def _simplify_binary(op: str, type: str, a: Expr, b: Expr) -> Expr | None:
         return b if a is neutral else a
     if type == "double" and op in ("fadd", "fmul") and a.op == b.op == "const":
         return const(_FOLD[op[1:]](float_value(a), float_value(b)), type)  # type: ignore[arg-type]
+    if a.type == "double" and op in ("fdiv", "folt") and a.op == b.op == "const" and (op == "folt" or float_value(b)):
+        return const((operator.lt if op == "folt" else operator.truediv)(float_value(a), float_value(b)), type)
     if op not in _FOLD or (a.type == "i1" and op in ("slt", "sle", "sgt", "sge")):
         return None
     if a is b and op not in ("add", "mul", "shl", "floordiv", "floormod"):

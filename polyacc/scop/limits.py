@@ -14,6 +14,8 @@ TRANSLATION_SECONDS = 60.0
 
 # isl's own count of its work while a region is modelled, which happens outside the worker.
 MODELLING_OPERATIONS = 40_000_000
+# The same for the cost model, which past this goes by the sizes of the arrays alone.
+COUNTING_OPERATIONS = 4_000_000
 
 VARIANTS_PER_REGION = 12
 

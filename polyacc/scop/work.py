@@ -1,0 +1,71 @@
+"""The arithmetic and the memory traffic that a region needs, as it is written."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import islpy as isl
+
+from .affine import both, dimensions
+from .counting import count
+from .dependences import union, unwritten_reads
+from .effects import While, operands, walk
+from .expr import BYTES, FLOATS, Expr, Substitution, postorder
+from .model import Scop, Statement
+
+_ARITHMETIC = ("fadd", "fsub", "fmul", "fdiv", "frem", "call")
+_SIGNS = ("fabs", "copysign")
+
+
+def float_operations(statement: Statement) -> list[Expr]:
+    """Those of one instance. What is the same in all the instances is left out, and a function counts as one."""
+    return [
+        node
+        for node in postorder(operands(statement.body))
+        if node.free and node.type in FLOATS and node.op in _ARITHMETIC and node.value not in _SIGNS
+    ]
+
+
+def has_opaque_loop(statement: Statement) -> bool:
+    return any(isinstance(effect, While) for effect in walk(statement.body))
+
+
+def flops(scop: Scop, known: Mapping[Expr, Expr]) -> int | None:
+    """Both sides of a branch on the data count. None if the data, or an input that is not `known`, bounds a loop."""
+    if any(map(has_opaque_loop, scop.statements)) or not (sizes := _sizes(scop, known)):
+        return None
+    return sum(len(float_operations(s)) * _points(s.domain, sizes) for s in scop.statements)
+
+
+def traffic(scop: Scop, known: Mapping[Expr, Expr]) -> int | None:
+    """The bytes of the arguments whose old value may be read, plus those that may be written."""
+    if not (sizes := _sizes(scop, known)):
+        return None
+    statements = [s.restricted(s.domain.intersect_params(sizes), s.name) for s in scop.statements]
+    total = 0
+    for name, array in scop.arrays.items():
+        if array.buffer:
+            extents = list(map(Substitution(known), array.extents))
+            if any(extent.op != "const" for extent in extents):
+                return None
+            inside = both(*(f"0 <= i{k} < {extent.value}" for k, extent in enumerate(extents)))
+            elements = isl.Set(f"{{ {name}[{dimensions(len(extents))}] : {inside} }}")
+            written = [a.relation for s in statements for a in s.accesses if a.array == name and a.writes]
+            for relations in filter(None, (written, list(unwritten_reads(statements, name)))):
+                cells = union(relation.range() for relation in relations).intersect(elements)
+                total += BYTES[array.type] * _points(cells, sizes)
+    return total
+
+
+def _sizes(scop: Scop, known: Mapping[Expr, Expr]) -> isl.Set | None:
+    value = Substitution(known)
+    values = {name: value(parameter) for name, parameter in scop.parameters.items()}
+    if any(found.op != "const" for found in values.values()):
+        return None
+    return isl.Set(f"[{', '.join(values)}] -> {{ : {both(*(f'{name} = {v.value}' for name, v in values.items()))} }}")
+
+
+def _points(points: isl.Set, sizes: isl.Set) -> int:
+    found = count(points.intersect_params(sizes).project_out_all_params(), {}).at({})
+    assert found is not None
+    return found
