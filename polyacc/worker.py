@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import os
 import pickle
 import select
@@ -41,6 +42,7 @@ def serve() -> None:
     for _, number in _TIMERS.values():  # a signal that the parent ignores or blocks is inherited as such
         signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    gc.freeze()  # so that no collection walks through the modules again
     now, cpu = timing.clock()
     spans = [timing.Span("worker's start", 0, now, cpu)]
     while requests.peek(1):
@@ -90,6 +92,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # or importing NumPy starts a thread for each core
             start_new_session=True,
         )
         return self._process

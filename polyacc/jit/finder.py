@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import dropwhile
 from typing import Any
 
 from numba.core import ir, types
@@ -67,7 +68,7 @@ class Finder:
         covered: set[int] = set()
         for chain in self.structure.chains(within, first):
             covered.update(*(piece.blocks for piece in chain))
-            self._take(chain, explained)
+            self._take(list(dropwhile(self._takes_argument, chain)), explained)
         for header in self.structure.flow.loops:
             if header in within and header not in covered and header != explained:
                 line = self._line(Piece(header, frozenset([header]), header))
@@ -115,6 +116,11 @@ class Finder:
     def _types(self, piece: Piece) -> Iterator[tuple[Any, list[Any]]]:
         for statement in self.structure.statements(piece):
             yield statement, [self.code.typemap[variable.name] for variable in statement.list_vars()]
+
+    def _takes_argument(self, piece: Piece) -> bool:
+        """Whether it only gives a parameter its value, which no region can do."""
+        values = [getattr(s, "value", None) for s in self.structure.statements(piece) if not isinstance(s, ir.Jump)]
+        return bool(values) and all(isinstance(value, ir.Arg) for value in values)
 
     def _touches_arrays(self, piece: Piece) -> bool:
         return any(

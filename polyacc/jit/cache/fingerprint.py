@@ -9,7 +9,7 @@ import enum
 import hashlib
 import weakref
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -195,17 +195,18 @@ class _Extensions:
 
     def __init__(self) -> None:
         declared = (*templates.builtin_registry.functions, *templates.builtin_registry.attributes)
-        self.overloads = [
-            template
-            for template in declared
-            if (function := getattr(template, "_overload_func", None))
-            if _if_users(function) or (isinstance(template.key, FunctionType) and _if_users(template.key))
-        ]
-        self.lowerings = [
-            (function, key) for function, key, _ in imputils.builtin_registry.functions if _if_users(function)
-        ]
+        self.overloads = list(filter(_is_users_overload, declared))
+        self.lowerings = [(each, key) for each, key, _ in imputils.builtin_registry.functions if _if_users(each)]
 
 
+@cache
+def _is_users_overload(template: Any) -> bool:
+    """That of `register_jitable` is numba's, but the function that it stands for is not."""
+    function, key = getattr(template, "_overload_func", None), getattr(template, "key", None)
+    return bool(function and (_if_users(function) or (isinstance(key, FunctionType) and _if_users(key))))
+
+
+@cache
 def _if_users(function: Any) -> Any:
     module = getattr(function, "__globals__", {}).get("__name__", getattr(function, "__module__", None))
     return None if is_library(module) else function
