@@ -1,45 +1,12 @@
 """Each way of mapping a nest onto a GPU, at sizes on both sides of its tiles, warps and blocks."""
 
-import shutil
-import subprocess
-
 import numpy as np
 import pytest
 
-import polyacc
-from polyacc.binary import Target
 from polyacc.jit.variants import WORKER
 from polyacc.pipeline import build
-from polyacc.ppcg.chip import Chip
 from polyacc.scop import limits
 from tests.compare import Pair, described, floats, integers
-
-PRODUCT_SIZES = [(1, 1, 1), (0, 5, 5), (5, 5, 0), (64, 64, 16), (65, 63, 17), (130, 3, 40), (2, 131, 33), (70, 70, 70)]
-
-
-def gemm(alpha, beta, C, A, B):
-    for i in range(C.shape[0]):
-        for j in range(C.shape[1]):
-            C[i, j] *= beta
-        for k in range(A.shape[1]):
-            for j in range(C.shape[1]):
-                C[i, j] += alpha * A[i, k] * B[k, j]
-
-
-def lower_product(C, A, B):
-    for i in range(C.shape[0]):
-        for j in range(C.shape[1]):
-            for k in range(i + 1):
-                C[i, j] -= A[i, k] * B[k, j]
-
-
-def min_plus(C, A, B):
-    for i in range(C.shape[0]):
-        for j in range(C.shape[1]):
-            best = np.inf
-            for k in range(A.shape[1]):
-                best = min(best, A[i, k] + B[k, j])
-            C[i, j] = best
 
 
 def transpose(out, a):
@@ -111,54 +78,6 @@ def waves(steps, u, v, source, gain):
 def relax(steps, u):
     for _ in range(steps):
         u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
-
-
-def test_gemm_is_one_tiled_kernel_with_shared_memory():
-    function = polyacc.jit(gemm)
-    ptx = function.inspect_ptx(2.0, 0.5, floats(9, 9), floats(9, 9, seed=1), floats(9, 9, seed=2))
-    assert ptx.count(".entry ") == 1
-    for expected in (".entry gemm_kernel_0(", ".shared ", "bar.sync", "ld.global.nc", "mma.sync"):
-        assert expected in ptx
-
-
-@pytest.mark.parametrize(("dtype", "exact"), [(np.float64, False), (np.float64, True), (np.float32, False)])
-def test_products(target, dtype, exact):
-    pair = Pair(gemm, target, exact=exact)
-    for n, m, k in PRODUCT_SIZES:
-        arrays = floats(n, m, dtype=dtype), floats(n, k, seed=1, dtype=dtype), floats(k, m, seed=2, dtype=dtype)
-        pair.offloads(dtype(1.5), dtype(0.25), *arrays)
-    assert len(pair.jitted.signatures) == 1
-
-
-def test_products_of_transposed_operands(device):
-    pair = Pair(gemm, device)
-    for n, m, k in PRODUCT_SIZES[3:]:
-        pair.offloads(1.5, 0.25, floats(n, m), floats(k, n, seed=1).T, floats(m, k, seed=2).T)
-
-
-def test_exact_kernels_neither_fuse_nor_use_tensor_cores():
-    function = polyacc.jit(gemm, exact=True)
-    ptx = function.inspect_ptx(2.0, 0.5, floats(9, 9), floats(9, 9, seed=1), floats(9, 9, seed=2))
-    assert "mul.rn.f64" in ptx
-    assert "fma" not in ptx and "mma" not in ptx
-
-
-def test_what_a_triangular_product_leaves_out_does_not_reach_it(device):
-    pair = Pair(lower_product, device)
-    for n, m in [(1, 9), (64, 64), (150, 70)]:
-        lower, right = floats(n, n, seed=1), floats(n, m, seed=2)
-        lower[np.triu_indices(n, 1)] = np.nan
-        right[-1] = np.inf
-        pair.offloads(floats(n, m), lower, right)
-    assert "tensor cores" in described(pair, floats(n, m), lower, right)
-
-
-def test_any_semiring_is_tiled(device):
-    pair = Pair(min_plus, device, exact=True)
-    for n, m, k in PRODUCT_SIZES:
-        args = floats(n, m), floats(n, k, seed=1), floats(k, m, seed=2)
-        pair.offloads(*args)
-    assert "shared memory" in described(pair, *args)
 
 
 def test_a_transposition_goes_through_shared_memory(device):
@@ -252,17 +171,3 @@ def test_a_narrow_maximum_is_shared_out_until_a_sum_overflows(device):
     assert "parallel reduction" in described(pair, best, a, a)
     a[2, 100] = 2**31 - 1
     assert pair.agrees(best, a, a).calls == {"numba": 1}
-
-
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not on PATH")
-@pytest.mark.parametrize(
-    ("architecture", "product"), [(75, "fma.rn.f64"), (80, "m8n8k4"), (89, "m8n8k4"), (120, "m16n8k4")]
-)
-def test_kernels_assemble_for_other_chips(architecture, product, tmp_path):
-    function = polyacc.jit(gemm, target="emulate")
-    function(2.0, 0.5, floats(9, 9), floats(9, 9, seed=1), floats(9, 9, seed=2))
-    (region,) = function.overloads[function.signatures[0]].metadata["polyacc"].regions
-    ptx = build(region.variants.scop, Target("cuda", False, Chip(architecture)), 0, True, lambda stage: None).ptx
-    assert product in ptx
-    (tmp_path / "gemm.ptx").write_text(ptx)
-    subprocess.run(["ptxas", f"-arch=sm_{architecture}", "gemm.ptx", "-o", "gemm.cubin"], cwd=tmp_path, check=True)

@@ -7,7 +7,9 @@ from contextlib import ExitStack, contextmanager
 
 from llvmlite.binding import llvm_version_info
 
-from ..ppcg.plan import MatrixProduct, Memory
+from ..ppcg.copies import Copy
+from ..ppcg.plan import Memory
+from ..ppcg.tensor_cores import MatrixProduct
 from ..scop.expr import const
 from .kernel import KernelWriter, unpacked
 from .text import Function, Module
@@ -28,7 +30,6 @@ def write_launcher(module: Module) -> None:
 class EmulatedKernelWriter(KernelWriter):
     """A barrier suspends the thread. The block resumes its threads in turn, until they have all ended."""
 
-    _exchange = ""
     unrolls = False
 
     def coordinate(self, kind: str, axis: int) -> str:
@@ -55,43 +56,29 @@ class EmulatedKernelWriter(KernelWriter):
     def fence(self) -> None:
         pass
 
-    def _exchanged(self, thread: str, word: int | str) -> str:
-        """The address of one of the eight words by which a thread passes values to the others of its warp."""
-        function = self.function
-        self._exchange = (
-            self._exchange or self.shared(Memory("shared", "i64", const(8 * self.kernel.most_threads))).split()[1]
-        )
-        return function.word(function.word(self._exchange, function.let(f"shl i64 {thread}, 3")), word)
+    def start_copy(self, copy: Copy) -> None:
+        self.copy_now(copy)
+
+    def group_copies(self) -> None:
+        pass
+
+    def await_copies(self, pending: int) -> None:
+        pass
+
+    def _exchange(self, type: str, each: int) -> str:
+        """A shared memory by which threads pass `each` values to the others of their warp."""
+        name = f"exchange.{type}.{each}"
+        self.memories = {**self.memories, name: Memory("shared", type, const(each * self.kernel.most_threads))}
+        return name
 
     def multiply_matrices(self, product: MatrixProduct) -> None:
-        function, let = self.function, self.function.let
-        for word in range(8):
-            factor = let(f"load double, ptr {self.element((product.left, product.right)[word // 4], word % 4)}")
-            function.do(f"store double {factor}, ptr {self._exchanged('%number', word)}")
-        self.barrier()
-        with function.loop("0", "32") as cell, function.loop("0", "4") as k:
-            pair = let(f"add i64 {let('shl i64 ' + let('and i64 %number, 3') + ', 1')}, {let(f'and i64 {cell}, 1')}")
-            in_row = let(f"add i64 {let('and i64 %number, -4')}, {k}")
-            in_column = let(
-                f"add i64 {let('and i64 %number, -32')}, " + let(f"add i64 {let(f'shl i64 {pair}, 2')}, {k}")
-            )
-            column = let(f"or i64 {let(f'lshr i64 {cell}, 1')}, 4")
-            addresses = [
-                self._exchanged(in_row, let(f"lshr i64 {cell}, 3")),
-                self._exchanged(in_column, let(f"and i64 {column}, 7")),
-                self.element(product.sum, cell),
-            ]
-            result = function.call(
-                "double", "llvm.fmuladd.f64", *(f"double {let(f'load double, ptr {a}')}" for a in addresses)
-            )
-            function.do(f"store double {result}, ptr {addresses[2]}")
-        self.barrier()
+        self.emit(product.spelled_out(self._exchange(product.instruction.sum_type, product.factors)))
 
     def shuffle(self, type: str, value: str, mask: str) -> str:
-        function = self.function
-        function.do(f"store {type} {value}, ptr {self._exchanged('%number', 0)}")
+        function, words = self.function, self.base(self._exchange("i64", 1)).split()[1]
+        function.store_word(f"{type} {value}", words, "%number")
         self.barrier()
-        result = function.let(f"load {type}, ptr {self._exchanged(function.let(f'xor i64 %number, {mask}'), 0)}")
+        result = function.load_word(type, words, function.let(f"xor i64 %number, {mask}"))
         self.barrier()
         return result
 

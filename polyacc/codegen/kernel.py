@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..binary import Target
+from ..ppcg.copies import Aligned, AwaitCopies, Copy, GroupCopies
 from ..ppcg.plan import (
     BLOCK,
     STATUS,
@@ -14,7 +15,6 @@ from ..ppcg.plan import (
     Fence,
     Kernel,
     Let,
-    MatrixProduct,
     Memory,
     Plan,
     Primitive,
@@ -22,8 +22,9 @@ from ..ppcg.plan import (
     Step,
     walk_steps,
 )
+from ..ppcg.tensor_cores import MatrixProduct
 from ..scop.effects import Store, While, written
-from ..scop.expr import Expr
+from ..scop.expr import BYTES, Expr
 from .steps import Steps, in_memory
 from .text import Function, Module
 
@@ -81,9 +82,38 @@ class KernelWriter(Steps):
     def multiply_matrices(self, product: MatrixProduct) -> None:
         raise NotImplementedError
 
-    def element(self, memory: str, position: int | str) -> str:
-        """The address of a double in a stack memory."""
-        return self.function.word(self.base(memory).split()[-1], position)
+    def start_copy(self, copy: Copy) -> None:
+        raise NotImplementedError
+
+    def group_copies(self) -> None:
+        raise NotImplementedError
+
+    def await_copies(self, pending: int) -> None:
+        raise NotImplementedError
+
+    def element(self, memory: str, offset: Expr) -> str:
+        """The type and the value of a pointer."""
+        base, type = self.base(memory), in_memory(self.memories[memory].type)
+        return f"{base.rsplit(' ', 1)[0]} " + self.function.let(f"getelementptr {type}, {base}, {self.typed(offset)}")
+
+    def copy_now(self, copy: Copy) -> None:
+        function, type = self.function, self.memories[copy.target].type
+        vector, source = f"<{copy.count} x {in_memory(type)}>", self.element(copy.array, *copy.subscripts)
+        present, before = self.value(copy.present), function.block
+        with function.when(present):
+            value, loaded = function.let(f"load {vector}, {source}, align {copy.count * BYTES[type]}"), function.block
+        value = function.let(f"phi {vector} [{value}, %{loaded}], [zeroinitializer, %{before}]")
+        for k in range(copy.count):
+            part = function.let(f"extractelement {vector} {value}, i32 {k}")
+            function.do(f"store {in_memory(type)} {part}, {self.element(copy.target, copy.position + copy.shift + k)}")
+
+    def _is_aligned(self, test: Aligned) -> str:
+        let, bits = self.function.let, "0"
+        for start in test.starts:
+            bits = let(f"or i64 {bits}, {let(f'ptrtoint {self.element(test.array, *start)} to i64')}")
+        size = test.count * BYTES[self.memories[test.array].type]
+        aligned = let(f"icmp eq i64 {let(f'and i64 {bits}, {size - 1}')}, 0")
+        return let(f"and i1 {aligned}, {self.value(test.second[0].equals(test.starts[0][0] + 1))}")
 
     def define(self, parameters: list[tuple[str, str]]) -> None:
         """Finish the function, given each parameter's type with its attributes, and its name."""
@@ -161,6 +191,14 @@ class KernelWriter(Steps):
                 self.bind(step.result, self.shuffle(step.value.type, self.value(step.value), self.value(step.mask)))
             case MatrixProduct():
                 self.multiply_matrices(step)
+            case Copy():
+                (self.start_copy if step.background else self.copy_now)(step)
+            case GroupCopies():
+                self.group_copies()
+            case AwaitCopies():
+                self.await_copies(step.pending)
+            case Aligned():
+                self.bind(step.result, self._is_aligned(step))
             case _:
                 raise AssertionError(f"a kernel cannot contain {step}")
 

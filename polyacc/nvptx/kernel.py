@@ -1,11 +1,12 @@
 """The primitives of a kernel, as NVPTX has them."""
 
-import itertools
-
 from ..codegen.kernel import KernelWriter
 from ..codegen.steps import in_memory
-from ..ppcg.plan import MatrixProduct, Memory
-from ..scop.expr import FLOATS, bits
+from ..ppcg.copies import VECTOR_BYTES, Copy
+from ..ppcg.plan import Memory
+from ..ppcg.tensor_cores import MatrixProduct
+from ..scop.expr import BYTES, FALSE, FLOATS, ONE, ZERO, Expr, bits, const, make, select
+from .mma import multiply_matrices
 
 
 class PtxKernelWriter(KernelWriter):
@@ -37,8 +38,42 @@ class PtxKernelWriter(KernelWriter):
     def barrier(self) -> None:
         self.function.call("void", "llvm.nvvm.barrier0")
 
+    def _in_32_bits(self, node: Expr, args: list[str]) -> str:
+        """A GPU has no divider. A divisor that the host knows becomes a multiplier and a shift."""
+        if node.op not in ("udiv", "urem") or (divisor := node.args[1]).op == "const" or not self.outside(divisor):
+            return super()._in_32_bits(node, args)
+        let = self.function.let
+        multiplier, shift = (self.value(make("trunc", "i32", part)) for part in _reciprocal(divisor))
+        dividend, divisor_text = (let(f"trunc i64 {arg} to i32") for arg in args)
+        wide = (let(f"zext i32 {factor} to i64") for factor in (let(f"shl i32 {dividend}, 1"), multiplier))
+        high = let(f"trunc i64 {let('lshr i64 ' + let('mul i64 ' + ', '.join(wide)) + ', 32')} to i32")
+        result = let(f"lshr i32 {high}, {shift}")
+        if node.op == "urem":
+            result = let(f"sub i32 {dividend}, {let(f'mul i32 {result}, {divisor_text}')}")
+        return let(f"sext i32 {result} to i64")
+
+    def _ordered(self, instruction: str, constraints: str = "", *args: str) -> None:
+        """An instruction across which no access of memory may move."""
+        self.function.do(f'call void asm sideeffect "{instruction};", "{constraints}~{{memory}}"({", ".join(args)})')
+
     def fence(self) -> None:
-        self.function.do('call void asm sideeffect "fence.acq_rel.gpu;", "~{memory}"()')
+        self._ordered("fence.acq_rel.gpu")
+
+    def start_copy(self, copy: Copy) -> None:
+        """Whole vectors go past the L1 cache. Single elements need it, as other copies share their sectors."""
+        let, itemsize = self.function.let, BYTES[self.memories[copy.target].type]
+        first, size = let(f"ptrtoint {self.element(copy.target, copy.position)} to i32"), copy.count * itemsize
+        target = let(f"add i32 {first}, {let(f'trunc {self.typed(copy.shift * itemsize)} to i32')}")
+        source = let(f"ptrtoint {self.element(copy.array, *copy.subscripts)} to i64")
+        read = let(f"select i1 {self.value(copy.present)}, i32 {size}, i32 0")
+        instruction = f"cp.async.{'cg' if size == VECTOR_BYTES else 'ca'}.shared.global [$0], [$1], {size}, $2"
+        self._ordered(instruction, "r,l,r,", f"i32 {target}", f"i64 {source}", f"i32 {read}")
+
+    def group_copies(self) -> None:
+        self._ordered("cp.async.commit_group")
+
+    def await_copies(self, pending: int) -> None:
+        self._ordered(f"cp.async.wait_group {pending}")
 
     def shuffle(self, type: str, value: str, mask: str) -> str:
         let, integer = self.function.let, f"i{bits(type)}"
@@ -56,24 +91,7 @@ class PtxKernelWriter(KernelWriter):
         return let(f"bitcast {integer} {result} to {type}") if type in FLOATS else result
 
     def multiply_matrices(self, product: MatrixProduct) -> None:
-        """With the instruction for 16 rows where the chip has it, and else with the one for 8."""
-        function, rows = self.function, 2 if self.target.chip.architecture >= 90 else 1
-        registers = (f"${k}" for k in itertools.count())
-        groups = ("{" + ", ".join(itertools.islice(registers, count)) + "}" for count in (2 * rows, rows, 1, 2 * rows))
-        instruction = f"mma.sync.aligned.m{8 * rows}n8k4.row.col.f64.f64.f64.f64 {', '.join(groups)};"
-        constraints, result = (
-            ",".join(["=d"] * 2 * rows + ["d"] * (3 * rows + 1)),
-            f"{{{', '.join(['double'] * 2 * rows)}}}",
-        )
-        for row, column in itertools.product(range(0, 4, rows), range(4)):
-            cells = [self.element(product.sum, 8 * (row + r) + 2 * column + e) for r in range(rows) for e in range(2)]
-            factors = [*(self.element(product.left, row + r) for r in range(rows)), self.element(product.right, column)]
-            args = ", ".join(f"double {function.let(f'load double, ptr {address}')}" for address in factors + cells)
-            sums = function.let(
-                f'call {result} asm "{instruction}", "{constraints}"({args}) convergent nounwind memory(none)'
-            )
-            for k, cell in enumerate(cells):
-                function.do(f"store double {function.let(f'extractvalue {result} {sums}, {k}')}, ptr {cell}")
+        multiply_matrices(self, product)
 
     def define(self, parameters: list[tuple[str, str]]) -> None:
         self.function.do("ret void")
@@ -82,3 +100,10 @@ class PtxKernelWriter(KernelWriter):
         # The old spelling of this bound, as the attribute means nothing before LLVM 21.
         bound = module.metadata(f"ptr @{name}", '!"maxntidx"', f"i32 {self.kernel.most_threads}")
         module.add(f"!nvvm.annotations = !{{{bound}}}")
+
+
+def _reciprocal(divisor: Expr) -> tuple[Expr, Expr]:
+    """`m` and `s` for which `n // divisor == (2 * n * m) >> (32 + s)`, if `n` is below 2 ** 31."""
+    shift = const(64) - make("call", "i64", divisor - 1, FALSE, value="ctlz")
+    multiplier = make("udiv", "i64", make("shl", "i64", ONE, shift + 31), divisor) + 1
+    return select(divisor > 0, multiplier, ZERO), shift & const(31)

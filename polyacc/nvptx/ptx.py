@@ -17,8 +17,7 @@ ARCHITECTURES = (70, 72, 75, 80, 86, 87, 89, 90)
 
 
 def emit_ptx(text: str, kernels: list[str], architecture: int) -> str:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    _initialise()
     known = max(each for each in ARCHITECTURES if each <= architecture)
     machine = llvm.Target.from_triple(TRIPLE).create_target_machine(cpu=f"sm_{known}", features="+ptx78", opt=3)
     module = native.parse(text, machine)
@@ -35,6 +34,14 @@ def emit_ptx(text: str, kernels: list[str], architecture: int) -> str:
     native.optimise(module, machine, 3)
     with timing.stage("LLVM: PTX"):
         return str(machine.emit_assembly(module))
+
+
+@cache
+def _initialise() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    # Addresses in shared memory get 32 bits, so that constant offsets fold into them however the index was computed.
+    llvm.set_option("polyacc", "--nvptx-short-ptr")
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..scop.effects import Effect, Load, operands, prune, results, uses
@@ -24,6 +24,16 @@ class Operand:
     @property
     def results(self) -> list[Expr]:
         return [result for effect in self.loads for result in results(effect) if result.value in self.value.free]
+
+    @property
+    def only_load(self) -> Load | None:
+        """Its load, if there is one and that is unconditional."""
+        return load if len(self.loads) == 1 and isinstance(load := self.loads[0], Load) and not load.guard else None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is an element of an array and no more."""
+        return self.only_load is not None and self.only_load.result is self.value
 
 
 def steady_loads(kernel: Parallel, instance: Instance) -> set[Expr]:
@@ -54,20 +64,28 @@ def dependence_of_loads(body: Sequence[Effect], steady: Collection[Expr]) -> dic
     return found
 
 
+def as_operand(instance: Instance, loads: Mapping[str, frozenset[str]], value: Expr) -> Operand | None:
+    """None if the value needs more than indices and the results of the early `loads`."""
+    indices = _indices(value, loads)
+    if not all(name[0] in "hpi" for name in indices):
+        return None
+    needed = prune([effect for effect in instance.body if isinstance(effect, Load)], set(value.free))
+    return Operand(instance, value, needed, indices)
+
+
+def _indices(value: Expr, loads: Mapping[str, frozenset[str]]) -> frozenset[str]:
+    return frozenset().union(*(loads.get(name, {name}) for name in value.free))
+
+
 def find_operands(instance: Instance, steady: Collection[Expr], axes: Sequence[str]) -> list[Operand]:
     """The largest values that come from memory and do not depend on all of `axes`."""
     loads = dependence_of_loads(instance.body, steady)
 
-    def indices(value: Expr) -> frozenset[str]:
-        return frozenset().union(*(loads.get(name, {name}) for name in value.free))
-
     def is_operand(value: Expr) -> bool:
-        known = indices(value)
+        known = _indices(value, loads)
         return not value.free.isdisjoint(loads) and all(name[0] in "hpi" for name in known) and not known >= set(axes)
 
-    def operand(value: Expr) -> Operand:
-        needed = prune([effect for effect in instance.body if isinstance(effect, Load)], set(value.free))
-        return Operand(instance, value, needed, indices(value))
-
     consumers = [e for e in instance.body if not (isinstance(e, Load) and is_operand(e.result))]
-    return [operand(value) for value in maximal(operands(consumers), is_operand)]
+    return [
+        found for value in maximal(operands(consumers), is_operand) if (found := as_operand(instance, loads, value))
+    ]

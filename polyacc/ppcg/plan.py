@@ -135,23 +135,6 @@ class Shuffle(Primitive):
 
 
 @dataclass(frozen=True, eq=False)
-class MatrixProduct(Primitive):
-    """Each warp adds a 32 x 4 times a 4 x 32 matrix of doubles to `sum`. The whole block takes part.
-
-    All three are stack memories. Lane `4 * g + t` has `left[r]` = L[8r + g, t], `right[c]` = R[t, 8c + g]
-    and `sum[8r + 2c + e]` = S[8r + g, 8c + 2t + e].
-    """
-
-    sum: str
-    left: str
-    right: str
-    synchronises = True
-
-    def __str__(self) -> str:
-        return f"{self.sum} += {self.left} @ {self.right}"
-
-
-@dataclass(frozen=True, eq=False)
 class Kernel:
     """As a step of the host program, one launch. On the CPU a block is a task for one thread."""
 

@@ -1,11 +1,12 @@
 """How the points of a tile are dealt out to the threads of a block."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
-from ...scop.expr import BYTES, Expr
+from ...scop.expr import ZERO, Expr
 from ..plan import THREAD
-
-_VECTOR_BYTES = 16
+from ..tensor_cores import Instruction
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Shape:
     points: tuple[int, int]
     depth: int = 1
     """How many iterations of the loop are staged at a time."""
+    stages: int = 1
     run: int = 1
 
     @property
@@ -26,49 +28,59 @@ class Shape:
     def size(self) -> int:
         return self.threads[0] * self.threads[1]
 
-    def offsets(self, column: Expr, row: Expr) -> tuple[Expr, Expr]:
-        """Where in the tile one of the thread's points lies."""
-        across, down = THREAD[0] % self.threads[0], THREAD[0] // self.threads[0]
-        x = (column // self.run * self.threads[0] + across) * self.run + column % self.run
-        return x, (row // self.run * self.threads[1] + down) * self.run + row % self.run
-
-    def pitch(self, length: int, type: str) -> int:
-        """The padded length of a row in shared memory. It spreads a column over the banks and keeps vectors aligned."""
-        return length + (_VECTOR_BYTES // BYTES[type] if self.run > 1 else 1)
-
     @property
-    def follows_memory(self) -> bool:
-        """Whether an operand may keep its order in shared memory. Otherwise the loop's index is the slow one."""
-        return False
+    def slots(self) -> int:
+        return self.points[0] * self.points[1]
+
+    def offsets(self, column: Expr, row: Expr) -> tuple[Expr, Expr]:
+        """Where in the tile one of the thread's points lies.
+
+        With runs, four neighbouring threads form a square. Shared memory serves vectors twice as fast if they pair up.
+        """
+        pair, wide = 2 if self.run > 1 and self.threads[1] > 1 else 1, self.threads[0]
+        places = THREAD[0] // pair % wide, THREAD[0] // (pair * wide) * pair + THREAD[0] % pair
+        x, y = (
+            (point // run * threads + place) * run + point % run
+            for point, place, threads, count in zip((column, row), places, self.threads, self.points, strict=True)
+            for run in [min(self.run, count)]
+        )
+        return x, y
+
+    def first_read(self) -> tuple[Expr, Expr, Expr]:
+        """The x, the y and the iteration of the operands that the thread reads first."""
+        return *self.offsets(ZERO, ZERO), ZERO
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class MatrixShape(Shape):
-    """The layout of the tensor cores' accumulators: four warps, each with 32 x 32 points."""
+    """The layout of the tensor cores' sums. A warp is 4 x 8 threads, and has 2 x 1 points of each block of 8 x 8."""
 
-    threads: tuple[int, int] = (8, 16)
-    points: tuple[int, int] = (8, 4)
-
-    def _corner(self) -> tuple[Expr, Expr]:
-        warp = THREAD[0] // 32
-        return warp % 2 * 32, warp // 2 * 32
-
-    def offsets(self, column: Expr, row: Expr) -> tuple[Expr, Expr]:
-        x, y = self._corner()
-        return x + column // 2 * 8 + THREAD[0] % 4 * 2 + column % 2, y + row * 8 + THREAD[0] % 32 // 4
-
-    def fragment(self, number: Expr) -> tuple[Expr, Expr, Expr]:
-        """The x of a thread's right factor, the y of its left factor, and the iteration among four of both."""
-        (x, y), group = self._corner(), THREAD[0] % 32 // 4
-        return x + number * 8 + group, y + number * 8 + group, THREAD[0] % 4
-
-    def pitch(self, length: int, type: str) -> int:
-        return length + 4
+    instruction: Instruction
 
     @property
-    def follows_memory(self) -> bool:
-        return True
+    def blocks(self) -> tuple[int, int]:
+        return self.points[0] // 2, self.points[1]
 
+    def _block(self, column: Expr, row: Expr) -> tuple[Expr, Expr]:
+        warp, across = THREAD[0] // 32, self.threads[0] // 4
+        return (warp % across * self.blocks[0] + column) * 8, (warp // across * self.blocks[1] + row) * 8
 
-def run_for(type: str) -> int:
-    return min(_VECTOR_BYTES // BYTES[type], 4)
+    def _shuffled(self, column: Expr) -> Expr:
+        """Four lanes that hold every other column of a block get neighbouring doubles, which are one sector."""
+        return column // 2 + column % 2 * 4 if self.instruction.format == "f64" else column
+
+    def offsets(self, column: Expr, row: Expr) -> tuple[Expr, Expr]:
+        x, y = self._block(column // 2, row)
+        return x + self._shuffled(THREAD[0] % 4 * 2 + column % 2), y + THREAD[0] % 32 // 4
+
+    def fragment(self, block: Expr, part: Expr) -> tuple[Expr, Expr, Expr]:
+        """The x of one of a thread's right factors, the y of a left one, and the iteration of both.
+
+        Which lane has which iterations does not matter to a sum. Neighbouring lanes take neighbouring words.
+        """
+        (x, y), group = self._block(block, block), THREAD[0] % 32 // 4
+        run = 4 if self.instruction.format == "int8" else 1
+        return x + self._shuffled(group), y + group, (part // run * 4 + THREAD[0] % 4) * run + part % run
+
+    def first_read(self) -> tuple[Expr, Expr, Expr]:
+        return self.fragment(ZERO, ZERO)
