@@ -21,7 +21,7 @@ import numba
 import numpy as np
 import pytest
 from compare import Pair, floats
-from isolation import run_alone, simulate
+from isolation import run_alone
 from numba.extending import overload, overload_method, register_jitable
 
 import polyacc
@@ -31,8 +31,8 @@ from polyacc.jit.cache import folder as files
 from polyacc.jit.cache import key
 from polyacc.jit.cache.fingerprint import Uncacheable
 from polyacc.jit.cache.folder import Folder
-from polyacc.jit.compiled import Family
 from polyacc.jit.variants import WORKER
+from polyacc.ppcg.chip import Chip
 from polyacc.runtime import cuda
 
 pytestmark = pytest.mark.filterwarnings("error::numba.NumbaWarning")
@@ -100,6 +100,15 @@ def test_a_loaded_function_runs_and_reports_without_compiling(target):
         assert [str(getattr(warm.jitted, view)(floats(50), 3)) for view in views] == shown
     assert warm.jitted.inspect_scop(floats(50), 3) == cold.jitted.inspect_scop(floats(50), 3)
     assert warm.jitted.stats == cold.jitted.stats == stats
+
+
+@pytest.mark.parametrize("size", [9, 3_000_000])
+def test_a_loaded_function_chooses_as_it_did(size):
+    cold, warm = (cached(add, target="auto") for _ in range(2))
+    cold(np.zeros(size), np.ones(size))
+    with compiling_nothing():
+        warm(a := np.zeros(size), np.ones(size))
+    assert warm.stats == cold.stats and (a == 2).all()
 
 
 def test_variants_and_targets_are_added_to_a_loaded_function():
@@ -217,17 +226,13 @@ def test_across_processes_with_a_helper_in_another_file(tmp_path, folder):
     assert run("1") == "4.0 built"
 
 
-def on_other_gpus():
-    os.environ["POLYACC_CACHE_DIR"] = os.path.join(os.path.dirname(os.environ["CUDASIM_LOG"]), "cache")
-    arguments = floats(9), floats(9, seed=1)
-    assert "sm_90" in Pair(add, "cuda", cache=True).offloads(*arguments).jitted.inspect_ptx(*arguments)
-    device = cuda.open_device()
-    device.chip = type(device.chip)(80, 108, 163 << 10)
-    assert "sm_80" in cached(add, target="cuda").inspect_ptx(*arguments)
-
-
-def test_each_gpu_has_its_own_binaries():
-    simulate(on_other_gpus)
+def test_each_gpu_has_its_own_binaries_and_cost_model():
+    keys, arguments = set(), (floats(9), floats(9, seed=1))
+    for chip in (None, Chip(80), Chip(80, multiprocessors=7)):
+        with mock.patch.object(cuda, "usable_device", return_value=chip and types.SimpleNamespace(chip=chip)):
+            keys.add(key_of(add, target="auto"))
+            assert ("sm_80" if chip else "sm_90") in cached(add, target="cuda").inspect_ptx(*arguments)
+    assert len(keys) == 3
 
 
 HELPED = """
@@ -331,7 +336,6 @@ def test_the_key_has_the_types_and_the_options():
         (llvm, "get_host_cpu_name", lambda: "another"),
         (numba.config, "BOUNDSCHECK", 1),
         (numba.config, "OPT", 0),
-        (Family, "has_device", lambda family: True),
     ],
     ids=lambda each: getattr(each, "__name__", each),
 )

@@ -20,6 +20,7 @@ from numba.core import caching, compiler, environment, errors, sigutils
 from numba.core.codegen import RuntimeLinker
 
 from ... import timing
+from ...runtime import cuda
 from .. import glue
 from ..compiled import Compiled, Outline
 from ..execution import activate
@@ -85,9 +86,10 @@ class HostCodeCache(caching.NullCache):
             fingerprint.check_helpers(self._dispatcher)
         except RecursionError:
             raise Uncacheable("what it uses is nested too deeply") from None
-        return repr(
-            (str(fingerprint), self._dispatcher._family.has_device(), circumstances(self._dispatcher))
-        ), fingerprint
+        family = self._dispatcher._family
+        device = cuda.usable_device() if family.options.target == "auto" and family.has_device() else None
+        chip = device and device.chip  # the cost model is in the host code
+        return repr((str(fingerprint), chip, circumstances(self._dispatcher))), fingerprint
 
     @timing.stage("cache")
     def save_overload(self, signature: Any, result: Any) -> None:
