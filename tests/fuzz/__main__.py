@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import polyacc
+from polyacc.jit.options import TARGETS
 
 from .campaign import FAILURES, campaign, summary
 
@@ -13,7 +14,8 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--lines", type=int, default=3, help="after how many a program starts nothing new (default: 3)")
     parser.add_argument("--first", type=int, default=0, help="the number of the first program")
-    parser.add_argument("--targets", nargs="+", choices=["emulate", "cpu", "cuda"], help="default: all that are usable")
+    parser.add_argument("--targets", nargs="+", choices=TARGETS, help="default: all that are usable, but auto")
+    parser.add_argument("--families", action="store_true", help="only the kinds that have a mapping of their own")
     parser.add_argument("--save", type=Path, default=Path("build/fuzz"), help="where failing programs go")
     parser.add_argument("--timeout", type=float, default=120, help="seconds after which a program counts as hung")
     parser.add_argument("--reduce", action="store_true", help="delete the lines that a failure does not need")
@@ -21,7 +23,9 @@ def main():
     targets = options.targets or ["emulate", "cpu", *(["cuda"] if polyacc.device_name() else [])]
     os.environ.setdefault("NUMBA_OPT", "0")
     numbers = range(options.first, options.first + options.programs)
-    counts = campaign(numbers, options.seed, options.lines, targets, options.save, options.timeout, options.reduce)
+    counts = campaign(
+        numbers, options.seed, options.lines, targets, options.save, options.timeout, options.reduce, options.families
+    )
     print(summary(counts))
     return any(counts[kind] for kind in FAILURES)
 

@@ -23,7 +23,7 @@ from tests.fuzz.program import Array, Call, Program
 
 SOURCE = """\\
 {program.source}"""
-PROGRAM = Program(SOURCE, {program.scalars}, {program.arrays}, {program.calls}, {program.exact})
+PROGRAM = Program(SOURCE, {program.scalars}, {program.arrays}, {program.calls}, {program.exact}, {program.config})
 
 if __name__ == "__main__":
     raise SystemExit(check(PROGRAM, "{target}").failure)
@@ -88,12 +88,12 @@ def reduced(program, fails):
     return replace(program, source="".join(lines))
 
 
-def campaign(numbers, seed, lines, targets, directory, patience, reduce):
+def campaign(numbers, seed, lines, targets, directory, patience, reduce, only_families=False):
     """Check the programs `numbers` of `seed`, and count the outcomes."""
     counts, checker, start = Counter(), Checker(patience), time.monotonic()
     for number in numbers:
         target, exact = targets[number % len(targets)], number // len(targets) % 2 == 0
-        program = generate(random.Random(f"{seed} {number}"), exact, lines)
+        program = generate(random.Random(f"{seed} {number}"), exact, lines, only_families)
         kind, verdict = checker.check(program, target)
         counts.update({"programs": 1, "launched kernels": int(verdict.launched), "calls compared": verdict.compared})
         if kind:

@@ -84,10 +84,11 @@ def check(program, target, expected=None):
         warnings.simplefilter("ignore", polyacc.OffloadWarning)
         warnings.simplefilter("error", polyacc.BugWarning)
         try:
-            function = polyacc.jit(program.signature(), target=target, exact=program.exact)(program.function())
+            options = {"target": target, "exact": program.exact, "config": program.config}
+            function = polyacc.jit(program.signature(), **options)(program.function())
             for call, outcome in expected:
                 if failure := difference(outcome, run(function, program, call)):
                     return Verdict(f"{failure}\nin {call}")
         except Exception as error:
             return Verdict(f"{type(error).__name__}: {error}")
-    return Verdict(None, function.stats.calls.get(target, 0) > 0, len(expected))
+    return Verdict(None, bool(set(function.stats.calls) - {"numba"}), len(expected))

@@ -8,7 +8,9 @@ import itertools
 import re
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
+from .families import FAMILIES, settings
 from .program import SCALARS, SIZES, Array, Program, choose_calls
 
 _DTYPES = {float: ("float64", "float64", "float64", "float32"), int: ("int64", "int64", "int32", "int16", "uint8")}
@@ -37,12 +39,12 @@ class Scope:
         return replace(self, values=(*self.values, (kind, value)))
 
 
-def generate(rng, exact, lines):
+def generate(rng, exact, lines, only_families=False):
     """From `lines` lines on, the program only finishes what it has begun.
 
     Without `exact`, floats are only added and multiplied, so that most calls round nothing.
     """
-    return _Writer(rng, exact, lines).program()
+    return _Writer(rng, exact, lines).program(only_families)
 
 
 class _Writer:
@@ -600,20 +602,17 @@ class _Writer:
         self.read, self.written = set(), set()
         self.weighted((6, self.nest), (1, self.slices), (1, lambda scope: self.nest(scope, self.update_cell)))(scope)
 
-    def program(self):
+    def program(self, only_families):
         scope = Scope()
+        general = [(10, self.nest), (4, self.reduction), (2, self.time_loop)]
+        general += [(1, part) for part in (self.slices, self.carried, self.tangle, self.whole_arrays)]
         while not self.lines or (self.has_room and self.chance(0.35)):
             self.read, self.written = set(), set()
             part = self.weighted(
-                (10, self.nest),
-                (4, self.reduction),
+                *([] if only_families else general),
                 (3, self.contraction),
-                (2, self.time_loop),
-                (1, self.slices),
-                (1, self.carried),
-                (1, self.tangle),
-                (1, self.whole_arrays),
                 (1, self.stencil),
+                *((1, partial(family, self)) for family in FAMILIES),
             )
             scope = part(scope) or scope
         if self.results:
@@ -627,4 +626,5 @@ class _Writer:
                 self.lines.insert(0, f"    {array.axes[0]} = {array.name}.shape[0]")
         header = f"def f({', '.join([*scalars, *(array.name for array in arrays)])}):"
         source = "\n".join([header, *self.lines, ""])
-        return Program(source, tuple(scalars), arrays, choose_calls(self.rng, self.volumes), self.exact)
+        calls, config = choose_calls(self.rng, self.volumes), settings(self.rng) if self.chance(0.5) else None
+        return Program(source, tuple(scalars), arrays, calls, self.exact, config)

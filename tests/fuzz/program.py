@@ -54,6 +54,7 @@ class Program:
     arrays: tuple[Array, ...]
     calls: tuple[Call, ...]
     exact: bool
+    config: dict | None = None
 
     def function(self):
         namespace = {"np": np, "math": math, "__name__": "fuzzed"}
