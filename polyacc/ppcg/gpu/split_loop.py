@@ -76,8 +76,9 @@ class Slices:
         for tally in tallies:
             memories = [self._partials(part.type) for part in tally.empty]
             save += tally.save(memories, place(self._number))
-            absorb += tally.absorb(memories, place(other * self._tiles + self._number))
-        gather = Loop(other, ZERO, self.count, (unrolled(SLOT, shape.slots, absorb),), hint="rolled")
+            absorb += tally.absorb(memories, place(other))
+        each_slot = (unrolled(SLOT, shape.slots, absorb),)
+        gather = Loop(other, self._number, self._tiles * self.count, each_slot, self._tiles, "rolled")
         rest = (*when(~self.first, [gather]), *finish)
         return [If(self.first & (self.count > 1), (unrolled(SLOT, shape.slots, save),), rest)]
 

@@ -33,7 +33,7 @@ _FIRST_BLOCK = index("h99")
 _MOST_TRANSPOSED = 4
 _FINISHED_TOGETHER = 16
 """The points whose cells a thread loads before it stores any of them."""
-_SPARSEST = 16
+_SPARSEST = 32
 """A batch of products that would fill less than this part of their tiles gets a thread for each point."""
 
 
