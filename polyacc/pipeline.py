@@ -106,7 +106,7 @@ def translate(plan: Plan, target: Target, listing: str) -> Binary:
         ),
         loops=plan.loops,
         code=_run(
-            native.host_object, str(host), {"cuda": 1, "emulate": 1, "cpu": 3}[target.kind], target.kind == "cpu"
+            native.host_object, str(host), {"cuda": 0, "emulate": 1, "cpu": 3}[target.kind], target.kind == "cpu"
         ),
         ptx=_run(emit_ptx, llvm, names, target.chip.architecture) if target.kind == "cuda" else "",
         llvm=f'target triple = "{TRIPLE}"\n{llvm}' if target.kind == "cuda" else llvm,

@@ -129,7 +129,7 @@ def write_probe(module: Module, plan: Plan) -> None:
         writer.function.store_word(writer.widened(question), "%answers", word)
     writer.write_outputs()
     writer.function.do("ret void")
-    writer.function.define("void @probe(ptr %frame, ptr %answers)")
+    writer.function.define("void @probe(ptr %frame, ptr %answers) noinline optnone")  # only Python calls it
 
 
 class DeviceHostWriter(HostWriter):
