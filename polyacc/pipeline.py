@@ -26,6 +26,7 @@ from .ppcg.printing import format_plan
 from .ppcg.privatize import privatize
 from .ppcg.scheduler import schedule
 from .ppcg.screening import screen
+from .ppcg.snapshots import take_snapshots
 from .ppcg.transfers import with_least_copies
 from .scop import limits
 from .scop.budget import TooIntricate, operation_limit
@@ -61,6 +62,8 @@ def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: C
     begin("schedule")
     on_cpu = target.kind == "cpu"
     freedom = Freedom(target.exact, atomics=not on_cpu)
+    if not on_cpu and target.config.everywhere.tiles:
+        scop = _run(take_snapshots, scop)
     scheduled = _run(schedule, scop, freedom, target.config, keep_scratch_local=on_cpu, use_isl=use_isl)
     mapper: Mapper = CpuMapper() if on_cpu else GpuMapper(target.chip, target.math)
     scheduled = _run(mapper.refine, scheduled)
