@@ -1,6 +1,16 @@
 """Run plain Python loop nests on a GPU: put `@polyacc.jit` on the function."""
 
-from .errors import BugWarning, DeviceError, OffloadError, OffloadWarning
+from .errors import BugWarning, DeviceError, OffloadError, OffloadWarning, TuningWarning
 from .jit import device_name, jit
+from .profiling import profile
 
-__all__ = ["BugWarning", "DeviceError", "OffloadError", "OffloadWarning", "device_name", "jit"]
+__all__ = [
+    "BugWarning",
+    "DeviceError",
+    "OffloadError",
+    "OffloadWarning",
+    "TuningWarning",
+    "device_name",
+    "jit",
+    "profile",
+]

@@ -20,6 +20,14 @@ class Environment:
     LAUNCH, STREAM, BATCHER, STATUS, FIXED = range(5)
 
 
+class Watch:
+    """The words of `watch`, through which a profile times a binary for the CPU. The tallies are null otherwise."""
+
+    REGION, KERNELS, NOW, ADD_SINCE, WORDS = range(5)
+    TALLY = 6
+    """The words from one kernel's tally to the next."""
+
+
 @dataclass(frozen=True)
 class Target:
     kind: str
@@ -28,6 +36,8 @@ class Target:
     chip: Chip = field(default_factory=Chip)
     math: str | None = None
     config: Config = field(default_factory=Config)
+    source_file: str | None = None
+    """The file that line info in the PTX points at, if there is to be any."""
 
 
 @dataclass(frozen=True, eq=False)

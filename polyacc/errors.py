@@ -13,5 +13,9 @@ class OffloadWarning(UserWarning):
     """A call ran on the CPU although the GPU was asked for. Its results are numba's."""
 
 
+class TuningWarning(UserWarning):
+    """A file of tuned choices cannot be read or written. The compiler's own choices are used instead."""
+
+
 class BugWarning(RuntimeWarning):
     """polyacc failed on a loop through a fault of its own, and left it to numba. Please report it."""

@@ -11,8 +11,10 @@ from .codegen.graphs import BatchingHostWriter
 from .codegen.host import DeviceHostWriter, temporaries, write_probe
 from .codegen.text import Module
 from .cpu.mapping import CpuMapper
-from .cpu.program import CpuHostWriter, TaskWriter
+from .cpu.program import TaskWriter
+from .cpu.timed import TimedCpuHostWriter
 from .nvptx.kernel import PtxKernelWriter
+from .nvptx.lines import LocatedKernelWriter
 from .nvptx.ptx import TRIPLE, emit_ptx
 from .ppcg.footprint import with_memory_bound
 from .ppcg.freedom import Freedom
@@ -80,13 +82,14 @@ def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: C
 def translate(plan: Plan, target: Target, listing: str) -> Binary:
     host = Module()
     kernels = Module() if target.kind == "cuda" else host
-    writer = {"cuda": PtxKernelWriter, "emulate": EmulatedKernelWriter, "cpu": TaskWriter}[target.kind]
+    for_ptx = PtxKernelWriter if target.source_file is None else LocatedKernelWriter
+    writer = {"cuda": for_ptx, "emulate": EmulatedKernelWriter, "cpu": TaskWriter}[target.kind]
     signatures = {}
     for kernel in plan.kernels:
         with timing.stage(kernel.name):
             signatures[kernel] = writer(kernels, plan, kernel, target).write()
     llvm = str(kernels)
-    host_writer = {"cuda": BatchingHostWriter, "emulate": DeviceHostWriter, "cpu": CpuHostWriter}[target.kind]
+    host_writer = {"cuda": BatchingHostWriter, "emulate": DeviceHostWriter, "cpu": TimedCpuHostWriter}[target.kind]
     with timing.stage("host program"):
         host_writer(host, plan, signatures).write()
         write_probe(host, plan)

@@ -12,18 +12,19 @@ from .. import timing
 from ..binary import Target
 from ..ppcg.chip import Chip
 from ..ppcg.settings import Config
-from ..runtime import cuda
-from ..runtime.program import Program
+from ..runtime import cuda, nvtx
+from ..runtime.program import Origin, Program
 from ..scop.interface import Assumption, Source
 from ..scop.model import Scop
 from ..scop.rejection import Rejection
 from . import glue
 from .cache.folder import Folder, Shelf
+from .choices import Choices
 from .costs import Costs
 from .foresight import Foresight, Sources
 from .options import Options
 from .timeline import Timeline
-from .variants import Variants
+from .variants import Inputs, Variants
 
 if TYPE_CHECKING:
     from .ledger import Ledger
@@ -108,7 +109,9 @@ class Compiled:
         self.line = function.__code__.co_firstlineno
         self.code: Code | None = None
         """The function as numba typed it, before any region was cut out, if that was in this process."""
-        self.record = glue.Record()
+        self.record = glue.Record(name=self.name.encode(errors="replace"))
+        self.record.push_range, self.record.pop_range = nvtx.range_functions()
+        self.choices = Choices(self)
         self.timeline = Timeline(self.name)
         self.regions = [self._region(k, scops[k] if scops else None) for k in range(len(outline.regions))]
         for region in self.regions:
@@ -123,10 +126,15 @@ class Compiled:
     def _region(self, number: int, scop: Scop | None) -> Region:
         outline, shelf = self.outline.regions[number], Shelf(f"{self.outline.identity} {number}")
         first_kernel = partial(self._first_kernel, number)
+        origin, targets = Origin(self.name, self.filename, outline.source.line), partial(self._tuned_targets, number)
+        source, exact = outline.source, self.options.exact
         variants = Variants(
-            outline.source, outline.assumptions, scop, self.options.exact, first_kernel, shelf, self.timeline
+            source, outline.assumptions, scop, exact, first_kernel, shelf, self.timeline, origin, targets
         )
         return Region(outline, variants, f"{self.symbol}.{number}")
+
+    def _tuned_targets(self, number: int, target: Target, inputs: Inputs) -> Sequence[Target]:
+        return self.choices.targets(number, target, inputs)
 
     @classmethod
     def linked_into(cls, symbols: Iterable[str]) -> list[Compiled]:
@@ -146,7 +154,8 @@ class Compiled:
         if kind not in self._targets:
             options, device = self.options, cuda.usable_device() if kind == "cuda" else None
             chip = device.chip if device else Chip()
-            target = Target(kind, options.exact, chip, options.math, Config.of(options.config))
+            source_file = self.filename if options.lineinfo else None
+            target = Target(kind, options.exact, chip, options.math, Config.of(options.config), source_file)
             if kind == "cuda" and not device:  # a later call may still find one
                 return target
             self._targets[kind] = target

@@ -237,6 +237,7 @@ def jit(
     math: str | None = None,
     config: Mapping[str, Any] | None = None,
     cache: bool = False,
+    lineinfo: bool = False,
     **unknown: object,
 ) -> Any:
     """Compile a function as `numba.njit` does, and run its loop nests in parallel.
@@ -251,8 +252,9 @@ def jit(
     math    "tf32", "f16" or "bf16" lets tensor cores do float32 matrix products at that precision.
     config  Overrule the compiler's choices: {"stages": 2, "graphs": False, "f_kernel_0": {"cta_m": 128}}.
     cache   Keep what is compiled on disk, for later processes: in `POLYACC_CACHE_DIR`, or ~/.cache/polyacc.
+    lineinfo  Put the lines of the Python source into the PTX, for NVIDIA's profilers.
     """
-    options = Options.checked(target, exact, strict, math, config, cache, unknown)
+    options = Options.checked(target, exact, strict, math, config, cache, lineinfo, unknown)
     bare = callable(function_or_signatures) and not sigutils.is_signature(function_or_signatures)
     signatures = None if bare else _signatures(function_or_signatures)
 

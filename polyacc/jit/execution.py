@@ -10,9 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache, partial
 
-import numba
 from numba.core.runtime import _nrt_python
-from numba.np.ufunc import parallel
 
 from ..binary import DONE, NO_MEMORY, TRAPPED
 from ..errors import DeviceError
@@ -27,6 +25,7 @@ from ..scop.interface import Assumption, Interface
 from ..scop.rejection import Rejection
 from . import glue
 from .compiled import Compiled, Region
+from .cores import thread_count
 from .costs import KINDS
 from .ledger import Ledger
 from .variants import Inputs
@@ -36,11 +35,6 @@ _REASONS = {
     TRAPPED: "the data makes numba raise an exception, or a subscript is out of bounds",
     NO_MEMORY: "there is no memory for temporaries",
 }
-
-
-def thread_count() -> int:
-    """`numba.get_num_threads` would start numba's own pool, which nothing has asked for."""
-    return int(numba.get_num_threads() if parallel._is_initialized else numba.config.NUMBA_NUM_THREADS)
 
 
 _POOL = Pool(thread_count)
@@ -199,7 +193,7 @@ class Executor:
         slot = region.slot
         _POOL.worker_code = _POOL.worker_code or program.code.address("pool.work")
         slot.pool, slot.threads = _POOL.address, thread_count()
-        slot.run = slot.run or program.code.address("run")
+        self._compiled.choices.fill_slot(region, program)
         call.deferring = False
         if (status := program.run(frame.ctypes.data, _POOL.address, float("inf"))) != DONE:
             return self._decline(call, Rejection(region.line, _REASONS[status]))

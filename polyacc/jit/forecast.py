@@ -15,7 +15,7 @@ from ..scop.expr import Expr
 from ..scop.model import Scop
 from ..scop.rejection import Rejection
 from .compiled import Compiled, Region
-from .execution import thread_count
+from .cores import thread_count
 from .variants import COMPILING, Inputs
 
 

@@ -3,8 +3,9 @@
 
 ;            where it ran, whether results may stay on the device, whether a session is open, why it last fell back
 %Call = type { i64, i64, i64, i64 }
-;            the callback, whether it wants to hear of entries and of calls that offload nothing, the calls by where they ran
-%Record = type { ptr, i64, i64, [8 x i64] }
+;            the callback, whether it wants to hear of entries and of calls that offload nothing, the calls by where they ran,
+;            the function's name, and what pushes and pops an NVTX range if a tool listens
+%Record = type { ptr, i64, i64, [8 x i64], ptr, ptr, ptr }
 ;            the callback, `run` for the CPU, its pool, the threads that it would get, when to skip, how often that happened
 %Slot = type { ptr, ptr, ptr, double, i64, i64 }
 
@@ -39,6 +40,16 @@ exit:
 define i64 @polyacc_enter(ptr %record, ptr %call) {
 entry:
   store %Call zeroinitializer, ptr %call
+  %push.at = getelementptr %Record, ptr %record, i32 0, i32 5
+  %push = load ptr, ptr %push.at
+  %unheard = icmp eq ptr %push, null
+  br i1 %unheard, label %look, label %range
+range:
+  %name.at = getelementptr %Record, ptr %record, i32 0, i32 4
+  %name = load ptr, ptr %name.at
+  %depth = call i32 %push(ptr %name)
+  br label %look
+look:
   %wanted.at = getelementptr %Record, ptr %record, i32 0, i32 1
   %wanted = load volatile i64, ptr %wanted.at
   %quiet = icmp eq i64 %wanted, 0
@@ -99,7 +110,7 @@ exit:
 
 ; `status` is what the function is about to return. At -1, Python has raised already.
 ; Otherwise a session is still open only if numba's code has raised within a scope.
-define i64 @polyacc_leave(ptr %record, ptr %call, i64 %status) {
+define internal i64 @conclude(ptr %record, ptr %call, i64 %status) alwaysinline {
 entry:
   %interrupted = icmp eq i64 %status, -1
   br i1 %interrupted, label %raised, label %look
@@ -130,6 +141,19 @@ tell:
   ret i64 %result
 exit:
   ret i64 0
+}
+
+define i64 @polyacc_leave(ptr %record, ptr %call, i64 %status) {
+  %result = call i64 @conclude(ptr %record, ptr %call, i64 %status)
+  %pop.at = getelementptr %Record, ptr %record, i32 0, i32 6
+  %pop = load ptr, ptr %pop.at
+  %unheard = icmp eq ptr %pop, null
+  br i1 %unheard, label %exit, label %range
+range:
+  %depth = call i32 %pop()
+  br label %exit
+exit:
+  ret i64 %result
 }
 
 ; Gives 1 if the region has run, 0 if numba's loops are to run it, and 2 if the work since `defer` has to be done again.

@@ -36,7 +36,15 @@ class Call(ctypes.Structure):
 class Record(ctypes.Structure):
     """One compiled signature."""
 
-    _fields_ = (("callback", ctypes.py_object), ("wants_entry", _word), ("wants_idle", _word), ("calls", _word * 8))
+    _fields_ = (
+        ("callback", ctypes.py_object),
+        ("wants_entry", _word),
+        ("wants_idle", _word),
+        ("calls", _word * 8),
+        ("name", ctypes.c_char_p),
+        ("push_range", _word),
+        ("pop_range", _word),
+    )
 
 
 class Slot(ctypes.Structure):

@@ -31,6 +31,7 @@ class Options:
     math: str | None
     config: dict[str, Any]
     cache: bool
+    lineinfo: bool
 
     @staticmethod
     def checked(
@@ -40,6 +41,7 @@ class Options:
         math: object,
         config: object,
         cache: object,
+        lineinfo: object,
         unknown: dict[str, object],
     ) -> Options:
         for name in unknown:
@@ -51,15 +53,15 @@ class Options:
             target = os.environ.get("POLYACC_TARGET", "").strip().lower() or "auto"
         if not isinstance(target, str) or target not in TARGETS:
             raise ValueError(f"{source} cannot be {target!r}{_suggestion(str(target), TARGETS)}")
-        for name, value in (("exact", exact), ("strict", strict), ("cache", cache)):
+        for name, value in (("exact", exact), ("strict", strict), ("cache", cache), ("lineinfo", lineinfo)):
             if not isinstance(value, bool):
                 raise TypeError(f"`{name}` must be True or False, not {value!r}")
         if math is not None and (not isinstance(math, str) or math not in _PRECISIONS):
             raise ValueError(f"math cannot be {math!r}. The choices are {', '.join(_PRECISIONS)}.")
         if math and exact:
             raise ValueError(f'math="{math}" rounds the factors of products, so it cannot go with exact=True')
-        checked = _checked_config({} if config is None else config)
-        return Options(target, bool(exact), bool(strict), math, checked, bool(cache))
+        checked = checked_config({} if config is None else config)
+        return Options(target, bool(exact), bool(strict), math, checked, bool(cache), bool(lineinfo))
 
     def as_key(self) -> str:
         """The same for options that lead to the same code."""
@@ -72,14 +74,14 @@ class Options:
                 raise ValueError(f"config names `{name}`, which is no kernel of `{function}`. Did you mean `{ours}`?")
 
 
-def _checked_config(config: object, kernel: str = "") -> dict[str, Any]:
+def checked_config(config: object, kernel: str = "") -> dict[str, Any]:
     where = f"the config of `{kernel}`" if kernel else "config"
     if not isinstance(config, Mapping):
         raise TypeError(f'{where} must be a dict such as {{"stages": 2}}, not {config!r}')
     checked: dict[str, Any] = {}
     for name, value in config.items():
         if not kernel and isinstance(name, str) and _KERNEL.fullmatch(name):
-            checked[name] = _checked_config(value, name)
+            checked[name] = checked_config(value, name)
         elif name not in _SETTINGS:
             raise ValueError(f"{where} has no setting `{name}`{_suggestion(str(name), list(_SETTINGS))}")
         elif kernel and not _SETTINGS[name].get("per_kernel", True):

@@ -14,6 +14,7 @@ from types import CodeType
 
 from ..binary import Binary, KernelInfo
 from ..ppcg.plan import LoopNote, Transfer
+from ..ppcg.settings import Config
 from ..runtime.boxes import Packing, volume
 from ..runtime.program import Program
 from ..scop.expr import FALSE, TRUE, Expr, Substitution
@@ -122,6 +123,10 @@ def _notes(forecast: Forecast, binary: Binary) -> Iterator[tuple[int, str]]:
     value, region = Substitution(forecast.known), forecast.region
     if forecast.choice:
         yield region.line, _choice(forecast.choice)
+    choices = forecast.compiled.choices
+    winner = choices.winner(region, forecast.kind, forecast.known)
+    if winner and Config.of(winner.config) == binary.target.config:
+        yield region.line, f"uses {winner.variant}, the choice that tuning saved for these sizes in {choices.file}."
     if binary.target.kind != "cpu":
         yield region.line, _copies(binary, value, bool(region.scope))
     for kernel in binary.kernels:

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from .. import timing
 from ..binary import Binary, Target
 from ..pipeline import model
-from ..runtime.program import Program
+from ..ppcg.settings import Config
+from ..runtime.program import Origin, Program
 from ..scop import limits
 from ..scop.expr import TRUE, Expr, Substitution
 from ..scop.interface import Assumption, Source, Variant
@@ -52,6 +53,11 @@ def _is_lasting(outcome: object) -> bool:
     return not isinstance(outcome, Rejection) or outcome.lasting
 
 
+def _numbering(target: Target) -> tuple[bool, Config]:
+    """What the number of kernels depends on."""
+    return target.kind == "cpu", target.config
+
+
 def _label(variant: Variant) -> str:
     return repr((sorted(variant.doubts), variant.aliases))
 
@@ -68,13 +74,16 @@ class Variants:
         first_kernel: Callable[[Target], int],
         shelf: Shelf,
         timeline: Timeline,
+        origin: Origin,
+        targets: Callable[[Target, Inputs], Sequence[Target]],
     ) -> None:
         self.source, self.shelf = source, shelf
         self._exact, self._first_kernel, self._timeline = exact, first_kernel, timeline
+        self._origin, self._targets = origin, targets
         self._assumptions: dict[Variant, Sequence[Assumption] | Rejection] = {Variant(): assumptions}
         self._models: dict[Variant, Scop | Rejection] = {Variant(): scop} if scop else {}
         self._programs: dict[tuple[Variant, Target], Program | Rejection] = {}
-        self._kernel_counts: dict[bool, int] = {}
+        self._kernel_counts: dict[tuple[bool, Config], int] = {}
 
     @contextmanager
     def _compiling(self, stage: str, suffix: str = "") -> Iterator[None]:
@@ -96,7 +105,13 @@ class Variants:
         return isinstance(self._programs.get((Variant(), target)), Rejection)
 
     def choose(self, target: Target, inputs: Inputs) -> Program | Rejection:
-        """The program for a call, compiled now if need be, or why there is none."""
+        """The program for a call, compiled now if need be, or why there is none. Tuning may overrule `target`."""
+        for each in self._targets(target, inputs):
+            if isinstance(program := self._choose(each, inputs), Program):
+                break
+        return program
+
+    def _choose(self, target: Target, inputs: Inputs) -> Program | Rejection:
         variant = Variant()
         while True:
             program = self._programs.get((variant, target))
@@ -160,9 +175,9 @@ class Variants:
 
     def kernel_count(self, target: Target) -> int:
         """Of the variant that was compiled first."""
-        if (target.kind == "cpu") not in self._kernel_counts:
+        if _numbering(target) not in self._kernel_counts:
             self._compile(Variant(), target)
-        return self._kernel_counts[target.kind == "cpu"]
+        return self._kernel_counts[_numbering(target)]
 
     def _compile(self, variant: Variant, target: Target) -> None:
         first_kernel = self._first_kernel(target)
@@ -175,8 +190,10 @@ class Variants:
             if (variant, target) in self._programs:
                 return
             built = self.shelf.fetch(f"binary {_label(variant)} {target} {first_kernel}", build, _is_lasting)
-            self._kernel_counts.setdefault(target.kind == "cpu", len(built.kernels) if isinstance(built, Binary) else 0)
+            self._kernel_counts.setdefault(_numbering(target), len(built.kernels) if isinstance(built, Binary) else 0)
             with timing.stage("link"):
                 self._programs[variant, target] = (
-                    Program(built) if isinstance(built, Binary) else built.about(built.line or self.source.line)
+                    Program(built, self._origin)
+                    if isinstance(built, Binary)
+                    else built.about(built.line or self.source.line)
                 )

@@ -6,7 +6,7 @@ import atexit
 import ctypes
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from ..binary import KernelInfo
 from ..ppcg.chip import Chip
 from .boxes import Window
 from .device import PINNED_BYTES, Fault, Pinned
+from .events import EVENT_FUNCTIONS, EVENTS, Stopwatch
 from .graphs import FUNCTIONS, Batcher
 from .memory import MemoryPool
 from .program import Program
@@ -47,20 +48,20 @@ class Cuda:
             self._call("cuInit", 0)
         except (RuntimeError, OSError) as error:
             raise Fault("the NVIDIA driver (libcuda) was not found") from error
-        device = self._call("cuDeviceGet", 0)
+        device = self._device = self._call("cuDeviceGet", 0)
         self.name = str(self._call("cuDeviceGetName", 256, device).split(b"\0")[0].decode(errors="replace").strip())
-        keys = (getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}") for name in _ATTRIBUTES)
-        major, minor, multiprocessors, shared_bytes = (int(self._call("cuDeviceGetAttribute", k, device)) for k in keys)
+        major, minor, multiprocessors, shared_bytes = map(self.attribute, _ATTRIBUTES)
         self.chip = Chip(10 * major + minor, multiprocessors, shared_bytes)
         if self.chip.architecture < _OLDEST_ARCHITECTURE:
             raise Fault(f"the {self.name} has compute capability {major}.{minor}, and 7.0 is needed")
-        self._functions = [int(self._call("cuGetProcAddress", name.encode(), 12000, 0)) for name in FUNCTIONS]
-        capacity = int(self._call("cuDeviceTotalMem", device))
+        self._functions = self._addresses(FUNCTIONS)
+        self.capacity = int(self._call("cuDeviceTotalMem", device))
         self._context = self._call("cuDevicePrimaryCtxRetain", device)
         self._lock = threading.Lock()
         self._streams: list[int] = []
         self._batchers: dict[int, Batcher] = {}
-        self._memory = MemoryPool(self._allocate, partial(self._call, "cuMemFree"), capacity)
+        self._stopwatches: dict[int, Stopwatch] = {}
+        self._memory = MemoryPool(self._allocate, partial(self._call, "cuMemFree"), self.capacity)
         self._pinned: list[Pinned] = []
         self._pinned_quota = threading.Semaphore(_MOST_PINNED_BUFFERS)
         self._modules: dict[Program, list[int]] = {}
@@ -71,6 +72,13 @@ class Cuda:
         if status:
             raise self._fault(function, int(status))
         return results[0] if results else None
+
+    def _addresses(self, functions: Iterable[str], version: int = 12000) -> list[int]:
+        return [int(self._call("cuGetProcAddress", name.encode(), version, 0)) for name in functions]
+
+    def attribute(self, name: str) -> int:
+        key = getattr(self._driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(self._call("cuDeviceGetAttribute", key, self._device))
 
     def _fault(self, function: str, status: int) -> Fault:
         try:
@@ -109,6 +117,14 @@ class Cuda:
 
     def batcher(self, stream: int) -> int:
         return ctypes.addressof(self._batchers[stream])
+
+    def stopwatch(self, stream: int) -> Stopwatch:
+        if stream not in self._stopwatches:
+            events = [int(self._call("cuEventCreate", 0)) for _ in range(EVENTS)]
+            version = min(int(self._call("cuDriverGetVersion")), 12080)  # which has a new `cuEventElapsedTime`
+            functions, fault = self._addresses(EVENT_FUNCTIONS, version), partial(self._fault, "timing with events")
+            self._stopwatches[stream] = Stopwatch("cuda", stream, functions, events, fault)
+        return self._stopwatches[stream]
 
     def allocate(self, size: int) -> int:
         return self._memory.take(size)

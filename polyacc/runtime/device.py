@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from .boxes import Window
+from .events import Stopwatch
 from .program import Program
 
 PINNED_BYTES = 1 << 22
@@ -40,6 +41,9 @@ class Device(Protocol):
 
     def batcher(self, stream: int) -> int:
         """The address of what the host program needs to make graphs of the stream's launches."""
+
+    def stopwatch(self, stream: int) -> Stopwatch:
+        """What times the stream's work for a profile."""
 
     def drop_graphs(self, stream: int) -> None:
         """They take device memory."""

@@ -2,13 +2,15 @@
 
 import ctypes
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from .boxes import Window
 from .device import Fault, Pinned
-from .program import Program
+from .events import EVENTS, Stopwatch
+from .program import Program, timing_function
 from .resident import array_at
 
 _libc = ctypes.CDLL(None)
@@ -20,6 +22,8 @@ def _rows(address: int, window: Window, pitch: int) -> NDArray[Any]:
 
 
 class Emulator:
+    """It serves one session."""
+
     def current(self) -> AbstractContextManager[None]:
         return nullcontext()
 
@@ -31,6 +35,12 @@ class Emulator:
 
     def batcher(self, stream: int) -> int:
         return 0
+
+    def stopwatch(self, stream: int) -> Stopwatch:
+        self._events = (ctypes.c_int64 * EVENTS)()
+        functions = [timing_function(name) for name in ("record_word", "wait_for_word", "between_words")]
+        events = range(first := ctypes.addressof(self._events), first + 8 * EVENTS, 8)
+        return Stopwatch("emulate", stream, functions, events, partial(self.launch_failure, stream=stream))
 
     def drop_graphs(self, stream: int) -> None:
         pass

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import ctypes
+import time
 from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
 from itertools import accumulate, compress, pairwise
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import NDArray
 
-from ..binary import Binary
-from ..codegen.native import host_machine
+from ..binary import Binary, Watch
+from ..codegen.native import host_machine, host_object
 from ..scop.interface import Assumption
+from .tallies import RECORDER, Activity, Detail, Tallies
 
 Words = NDArray[np.int64]
 
@@ -39,6 +44,27 @@ class ObjectCode:
         return int(self._engine.get_function_address(symbol))
 
 
+@cache
+def _timing_code() -> ObjectCode:
+    code = ObjectCode(host_object(files(__package__).joinpath("events.ll").read_text(), 0))
+    ctypes.c_int32.from_address(code.address("clock")).value = time.CLOCK_MONOTONIC
+    return code
+
+
+@cache
+def timing_function(name: str) -> int:
+    """The address of one in `events.ll`, which is compiled when the first profile needs it."""
+    return _timing_code().address(name)
+
+
+class Origin(NamedTuple):
+    """Where a region is in the user's source."""
+
+    function: str = ""
+    file: str = ""
+    line: int = 0
+
+
 @dataclass(frozen=True)
 class Answers:
     """What a binary needs for one call."""
@@ -51,7 +77,7 @@ class Answers:
 
 
 class Program:
-    def __init__(self, binary: Binary) -> None:
+    def __init__(self, binary: Binary, origin: Origin) -> None:
         self.binary = binary
         self.code = ObjectCode(binary.code)
         pointer = ctypes.c_void_p
@@ -64,6 +90,20 @@ class Program:
         counts = [1, len(binary.assumptions), binary.temporaries, *(1 + 4 * t.buffer.rank for t in binary.transfers)]
         self._sections = [slice(*ends) for ends in pairwise(accumulate(counts))]
         self._answers = ctypes.c_int64 * sum(counts)
+        kind = binary.target.kind
+        kernels = (Activity("kernel", kernel.name, kind, origin.file, kernel.line) for kernel in binary.kernels)
+        self.tallies = Tallies([Activity("region", origin.function, kind, origin.file, origin.line), *kernels])
+        self._watch = words_at(watch, Watch.WORDS) if (watch := self.code.address("watch")) else None
+        RECORDER.enrol(self)
+
+    def watch(self, detail: Detail) -> None:
+        """On the CPU the program reads the clock itself. On a device, a session does the timing."""
+        if (watch := self._watch) is not None:
+            if detail:
+                watch[Watch.NOW], watch[Watch.ADD_SINCE] = timing_function("now"), timing_function("add_since")
+            region = ctypes.addressof(self.tallies.each[0])
+            watch[Watch.REGION] = region if Detail.NOTHING < detail < Detail.KERNELS else 0
+            watch[Watch.KERNELS] = region + 8 * Watch.TALLY if detail == Detail.KERNELS else 0
 
     def probe(self, frame: int) -> Answers:
         answers = self._answers()

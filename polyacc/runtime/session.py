@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
@@ -13,9 +14,11 @@ from ..ppcg.plan import Transfer
 from .boxes import Box, Packing, Window
 from .claims import Claim, Claims
 from .device import Device, Fault
+from .events import Launching
 from .program import Answers, Program, Words, keep_for_ever
 from .resident import Region, Resident
 from .staging import Staging, deliver
+from .tallies import RECORDER
 
 _MOST_IDLE_BLOCKS = 32
 _CLAIMS = Claims()
@@ -101,6 +104,8 @@ class Session:
             launcher, kernels = device.load(program)
             if not self._staging:
                 self._staging = Staging(device, device.take_stream(), binary.target.config.everywhere.pinned_staging)
+            if RECORDER.detail and not self._staging.stopwatch:
+                self._staging.stopwatch = device.stopwatch(self._staging.stream)
             stream, theirs = self._staging.stream, self._place_all(frame, answers)
             status = np.zeros(len(binary.interface.outputs) + 2, np.int64)
             sizes = [status.nbytes * binary.needs_status, *answers.temporaries]
@@ -108,19 +113,24 @@ class Session:
             self._busy = True
             if binary.needs_status:
                 device.clear(scratch[0], status.nbytes, stream)
-            fixed = launcher, stream, device.batcher(stream), scratch[0]
-            environment = np.array([*fixed, *kernels, *scratch[1:]], np.uint64)
-            if (result := program.run(theirs.ctypes.data, environment.ctypes.data)) != DONE:
-                raise device.launch_failure(result, stream)
+            self._launch(program, theirs, (launcher, stream, device.batcher(stream), kernels), scratch)
             self._idle += filter(None, reversed(scratch))
             if binary.may_trap or binary.computed_outputs:
                 self._staging.in_flight.append(status)
-                device.download(status.ctypes.data, scratch[0], Window(0, status.nbytes - 8), stream)
+                self._staging.fetch(status.ctypes.data, scratch[0], Window(0, status.nbytes - 8))
                 self._wait()
         if status[0]:
             raise Trapped
         for k in binary.computed_outputs:
             frame[binary.interface.trap_word + 1 + k] = status[1 + k]
+
+    def _launch(self, program: Program, frame: Words, usual: Launching, scratch: Sequence[int]) -> None:
+        assert self._staging
+        stopwatch = self._staging.stopwatch
+        with stopwatch.running(program, usual) if stopwatch else nullcontext(usual) as (*fixed, kernels):
+            environment = np.array([*fixed, scratch[0], *kernels, *scratch[1:]], np.uint64)
+            if (result := program.run(frame.ctypes.data, environment.ctypes.data)) != DONE:
+                raise self._device.launch_failure(result, self._staging.stream)
 
     def _place_all(self, frame: Words, answers: Answers) -> Words:
         """Put the buffers on the device, and return the frame as the device's host program needs it."""
@@ -197,6 +207,8 @@ class Session:
         if self._busy and self._staging:
             self._device.wait(self._staging.stream)
             self._staging.in_flight.clear()
+            if self._staging.stopwatch:
+                self._staging.stopwatch.read()
             self._busy = False
 
     def commit(self) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 from .boxes import Box, Window, slices, volume
 from .copiers import LANES, Copiers
 from .device import PINNED_BYTES, Device, Pinned
+from .events import IN, OUT, Stopwatch
 from .resident import Resident, array_at
 
 Piece = tuple[NDArray[Any], int, Window]
@@ -37,6 +39,19 @@ class Staging:
         self._ring: deque[Pinned] = deque()
         self.in_flight: list[NDArray[Any]] = []
         """Pageable memory that queued copies may still use."""
+        self.stopwatch: Stopwatch | None = None
+
+    def _send(self, address: int, window: Window, host: int) -> None:
+        with self._timed(IN, window):
+            self._device.upload(address, window, host, self.stream)
+
+    def fetch(self, host: int, address: int, window: Window) -> None:
+        """Queue one copy to the host."""
+        with self._timed(OUT, window):
+            self._device.download(host, address, window, self.stream)
+
+    def _timed(self, direction: int, window: Window) -> AbstractContextManager[None]:
+        return self.stopwatch.copying(direction, window.width * window.rows) if self.stopwatch else nullcontext()
 
     def upload(self, resident: Resident, boxes: Sequence[Box]) -> None:
         size = sum(map(volume, boxes)) * resident.packing.itemsize
@@ -48,7 +63,7 @@ class Staging:
                 if window.rows > 1 or not resident.is_gapless:
                     self.in_flight.append(packed := np.ascontiguousarray(resident.elements[slices(piece)]))
                     host = packed.ctypes.data
-                self._device.upload(resident.address, window, host, self.stream)
+                self._send(resident.address, window, host)
 
     def _upload_staged(self, pieces: Sequence[Piece]) -> None:
         device, lanes = self._device, min(LANES, len(self._ring) // 2)
@@ -57,7 +72,7 @@ class Staging:
         def send_oldest() -> None:
             filled, buffer, address, window = filling.popleft()
             filled.result()
-            device.upload(address, window, buffer.address, self.stream)
+            self._send(address, window, buffer.address)
             device.mark(buffer, self.stream)
 
         with Copiers() as copiers:
@@ -87,7 +102,7 @@ class Staging:
 
     def _download_pageable(self, elements: NDArray[Any], address: int, window: Window) -> NDArray[Any]:
         self.in_flight.append(values := np.empty(elements.shape, elements.dtype))
-        self._device.download(values.ctypes.data, address, window, self.stream)
+        self.fetch(values.ctypes.data, address, window)
         return values
 
     def _download_staged(self, pieces: Sequence[Piece]) -> list[NDArray[Any]]:
@@ -105,7 +120,7 @@ class Staging:
                 if k >= len(ring):
                     emptying.popleft().result()
                 buffer = ring[k % len(ring)]
-                device.download(buffer.address, address, window, self.stream)
+                self.fetch(buffer.address, address, window)
                 device.mark(buffer, self.stream)
                 arrivals.append(_like(elements, buffer))
         return arrivals

@@ -1,0 +1,54 @@
+"""The host program for the CPU, with the clock readings that a profile asks for."""
+
+from __future__ import annotations
+
+from ..binary import DONE, Watch
+from ..codegen.kernel import Signature
+from ..codegen.text import Module
+from ..ppcg.plan import Kernel, Plan, Step
+from .program import CpuHostWriter
+
+
+class TimedCpuHostWriter(CpuHostWriter):
+    """launch   ->   if tally: start = now(); launch; if tally: add_since(tally, start)
+
+    The tallies are named in the binary's own `watch`, so calls that never come through Python are timed too.
+    """
+
+    def __init__(self, module: Module, plan: Plan, signatures: dict[Kernel, Signature]) -> None:
+        super().__init__(module, plan, signatures)
+        module.add(f"@watch = global [{Watch.WORDS} x ptr] zeroinitializer")
+        self._numbers = {kernel: k for k, kernel in enumerate(kernel for kernel in plan.kernels if kernel.summary)}
+        self._region, self._kernels = (self._watched(word) for word in (Watch.REGION, Watch.KERNELS))
+        self._started = self.function.at_entry("alloca i64")
+        self._start(self._region)
+
+    def _watched(self, word: int) -> str:
+        return self.function.load_word("ptr", "@watch", word)
+
+    def _is_set(self, tally: str) -> str:
+        return self.function.let(f"icmp ne ptr {tally}, null")
+
+    def _start(self, tally: str) -> None:
+        with self.function.when(self._is_set(tally)):
+            now = self.function.let(f"call i64 {self._watched(Watch.NOW)}() cold")
+            self.function.do(f"store i64 {now}, ptr {self._started}")
+
+    def _stop(self, tallies: str, number: int) -> None:
+        function = self.function
+        with function.when(self._is_set(tallies)):
+            tally, start = function.word(tallies, Watch.TALLY * number), function.let(f"load i64, ptr {self._started}")
+            function.do(f"call void {self._watched(Watch.ADD_SINCE)}(ptr {tally}, i64 {start}) cold")
+
+    def special(self, step: Step) -> None:
+        if not isinstance(step, Kernel) or step not in self._numbers:
+            return super().special(step)
+        self._start(self._kernels)
+        super().special(step)
+        self._stop(self._kernels, self._numbers[step])
+
+    def arrive(self) -> str:
+        status = super().arrive()
+        with self.function.when(self.function.let(f"icmp eq i32 {status}, {DONE}")):
+            self._stop(self._region, 0)
+        return status

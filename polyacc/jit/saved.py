@@ -1,0 +1,123 @@
+"""The files in which tuning keeps its winners: one for each function name, as docs/tuning.md describes."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from ..ppcg.names import kernel_name
+from .cache.folder import Folder
+from .options import checked_config
+
+VERSION = 1
+Sizes = dict[str, int]
+
+
+class Unreadable(Exception):
+    """The message completes a sentence that starts with the file's name."""
+
+
+class TooNew(Unreadable):
+    pass
+
+
+@dataclass(frozen=True)
+class Saved:
+    """One winner. The fields up to `sizes` say which calls it is for."""
+
+    body: str
+    device: str
+    options: dict[str, Any]
+    sizes: list[Sizes | None]
+    """For each region, or None if the call did not reach it."""
+    variant: str
+    config: dict[str, Any]
+    seconds: float
+    default_seconds: float
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.body, self.device, self.options, self.sizes
+
+
+def file_for(function: str) -> Path:
+    given = os.environ.get("POLYACC_TUNING_DIR")
+    folder = Path(os.path.abspath(os.path.expanduser(given))) if given else Folder.configured().path / "tuning"
+    return folder / f"{kernel_name(function, 0).removesuffix('_kernel_0')}.json"
+
+
+def read(file: Path) -> list[Saved]:
+    """The newest first. Raises `Unreadable`."""
+    try:
+        content = json.loads(file.read_bytes())
+        if (version := _typed(content["version"], int)) > VERSION:
+            raise TooNew(f"has version {version}, and this polyacc reads only up to {VERSION}")
+        return [_parsed(entry) for entry in _typed(content["choices"], list)]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise Unreadable(f"cannot be read ({error.strerror})") from None
+    except KeyError as error:
+        raise Unreadable(f"is damaged (it lacks {error})") from None
+    except (ValueError, TypeError, RecursionError) as error:
+        raise Unreadable(f"is damaged ({error})") from None
+
+
+def _parsed(entry: Any) -> Saved:
+    saved = Saved(*(entry[each.name] for each in fields(Saved)))
+    for value, kind in zip(asdict(saved).values(), (str, str, dict, list, str, dict, float, float), strict=True):
+        _typed(value, kind)
+    for sizes in filter(lambda sizes: sizes is not None, saved.sizes):
+        if not all(abs(_typed(size, int)) <= 1 << 64 for size in _typed(sizes, dict).values()):
+            raise ValueError(f"the sizes {sizes} are impossible")
+    return Saved(**{**asdict(saved), "config": checked_config(saved.config)})
+
+
+def _typed(value: Any, kind: type) -> Any:
+    if type(value) is not kind and (type(value), kind) != (int, float):
+        raise TypeError(f"{json.dumps(value)[:40]} is no {kind.__name__}")
+    return value
+
+
+def write(file: Path, winner: Saved) -> None:
+    """Add a winner, in place of one for the same calls. Raises `OSError` or `TooNew`.
+
+    Readers see the old file or the new. A damaged one is kept beside it.
+    """
+    file.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with _locked(file.parent):
+        try:
+            others = [each for each in read(file) if each.key != winner.key]
+        except TooNew:
+            raise
+        except Unreadable:
+            others = []
+            file.replace(file.with_suffix(".damaged"))
+        text = json.dumps({"version": VERSION, "choices": list(map(asdict, [winner, *others]))}, indent=2)
+        draft = file.with_suffix(f".{secrets.token_hex(8)}")
+        try:
+            with draft.open("w") as opened:
+                print(text, file=opened, flush=True)
+                os.fsync(opened)
+            draft.replace(file)
+        finally:
+            with suppress(FileNotFoundError):
+                draft.unlink()
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Against other writers, in any process or thread."""
+    with (folder / ".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough if a child was forked meanwhile

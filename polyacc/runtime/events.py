@@ -1,0 +1,105 @@
+"""Time the work on a stream with a ring of device events, whose code is `events.ll`.
+
+The host program is not compiled again for this: it is handed a function that launches between two events.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from .graphs import FUNCTIONS, Batcher
+from .program import Program, timing_function
+from .tallies import RECORDER, Activity, Detail, Tallies, Tally
+
+EVENT_FUNCTIONS = ("cuEventRecord", "cuEventSynchronize", "cuEventElapsedTime")
+EVENTS = 2 * 128
+IN, OUT = range(2)
+_DIRECTIONS = ("[copy to device]", "[copy to host]")
+_Routine = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)
+
+Launching = tuple[int, int, int, Sequence[int]]
+"""What a host program launches with: the function, the stream, the batcher and the kernels."""
+
+
+class _Ring(ctypes.Structure):
+    _fields_ = (
+        ("launch", ctypes.c_uint64),
+        ("functions", ctypes.c_uint64 * len(EVENT_FUNCTIONS)),
+        ("stream", ctypes.c_uint64),
+        ("ended", ctypes.c_int64),
+        ("read", ctypes.c_int64),
+        ("laps", ctypes.c_uint64 * 3 * (EVENTS // 2)),
+    )
+
+
+class _Copies:
+    def __init__(self, target: str) -> None:
+        self.tallies = Tallies([Activity("copy", name, target) for name in _DIRECTIONS])
+        RECORDER.enrol(self)
+
+    def watch(self, detail: Detail) -> None:
+        """Sessions look for themselves."""
+
+
+_COPIES = {target: _Copies(target) for target in ("cuda", "emulate")}
+
+
+class Stopwatch:
+    """Of one stream. `fault` makes the exception for a status of the device."""
+
+    def __init__(
+        self,
+        target: str,
+        stream: int,
+        functions: Sequence[int],
+        events: Sequence[int],
+        fault: Callable[[int], Exception],
+    ) -> None:
+        self._copies, self._fault = _COPIES[target].tallies.each, fault
+        self._ring = _Ring(0, tuple(functions), stream, 0, 0, tuple(zip(events[::2], events[1::2], strict=True)))
+        self._address = ctypes.addressof(self._ring)
+        self._batchers: dict[tuple[int, int], Batcher] = {}
+
+    def _call(self, name: str, argument: int) -> None:
+        if status := _Routine(timing_function(name))(self._address, argument):
+            self._ring.read = self._ring.ended
+            raise self._fault(status)
+
+    @contextmanager
+    def _lap(self, tally: Tally) -> Iterator[None]:
+        self._call("begin_lap", ctypes.addressof(tally))
+        yield
+        self._call("end_lap", ctypes.addressof(tally))
+
+    @contextmanager
+    def copying(self, direction: int, size: int) -> Iterator[None]:
+        with self._lap(self._copies[direction]):
+            yield
+        self._copies[direction].bytes += size
+
+    @contextmanager
+    def running(self, program: Program, usual: Launching) -> Iterator[Launching]:
+        """Gives what to launch with instead, so that the profiles get their times."""
+        (launch, stream, batcher, kernels), (region, *tallies) = usual, program.tallies.each
+        if RECORDER.detail == Detail.KERNELS:
+            for tally, kernel in zip(tallies, kernels, strict=True):
+                tally.kernel = kernel
+            self._ring.launch, timed = launch, (timing_function("timed_launch"), self._address)
+            yield *timed, batcher and self._without_graphs(*timed), [ctypes.addressof(tally) for tally in tallies]
+            return
+        if batcher and RECORDER.detail == Detail.REGIONS_WITHOUT_GRAPHS:
+            batcher = self._without_graphs(launch, stream)
+        with self._lap(region):
+            yield launch, stream, batcher, kernels
+
+    def _without_graphs(self, launch: int, stream: int) -> int:
+        if (launch, stream) not in self._batchers:
+            functions = [launch, *[timing_function("refuse_graph")] * (len(FUNCTIONS) - 1)]
+            self._batchers[launch, stream] = Batcher(functions, stream)
+        return ctypes.addressof(self._batchers[launch, stream])
+
+    def read(self) -> None:
+        """Wait for all the laps, and add them to their tallies."""
+        self._call("read_laps", 0)
