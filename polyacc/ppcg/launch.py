@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Protocol
@@ -28,6 +28,8 @@ class Launch:
     """The bounding box of its points."""
     line: int
     exact: bool
+    alternative: Callable[[], Launch]
+    """The same work under the next name, for a kernel that runs instead of this one at some sizes."""
 
     @property
     def members(self) -> list[Instance]:

@@ -88,7 +88,11 @@ class _Builder:
         guard, inside = scanner.guard(points)
         axes = {name: inside.range(name, points)[0] for name in body.axes}
         line, exact = _line(node.statements, node.relaxed_from), self.schedule.freedom.exact
-        return guard, Launch(body, self.workspace(node, other), inside, axes, line, exact)
+
+        def named() -> Launch:
+            return Launch(body, self.workspace(node, other), inside, axes, line, exact, named)
+
+        return guard, named()
 
     def steps(self, node: Node, scanner: Scanner, other: Storage | None = None, leave: Expr = ZERO) -> list[Step]:
         """`other` is the storage of an alternative schedule, if `node` is part of one."""
