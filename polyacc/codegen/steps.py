@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import ClassVar
 
 from ..ppcg.plan import Atomic, If, Let, Loop, Memory, Step
 from ..scop.effects import Guard, Load, Store, Trap, While
@@ -11,7 +12,6 @@ from ..scop.expr import BYTES, TRUE, Expr, all_of
 from .text import Function
 from .values import Values
 
-_HINTS = {"unroll": ['!"llvm.loop.unroll.full"'], "rolled": ['!"llvm.loop.unroll.disable"']}
 _ATOMICS = {"smin": "min", "smax": "max"}
 _POLL_EVERY = 1024
 
@@ -24,6 +24,10 @@ class Steps(Values):
     """What the host program and the kernels have in common."""
 
     unrolls = True
+    hints: ClassVar[Mapping[str, Sequence[str]]] = {
+        "unroll": ['!"llvm.loop.unroll.full"'],
+        "rolled": ['!"llvm.loop.unroll.disable"'],
+    }
 
     def __init__(self, function: Function, memories: Mapping[str, Memory], fuse: bool) -> None:
         super().__init__(function, fuse)
@@ -129,7 +133,7 @@ class Steps(Values):
 
     def _loop(self, loop: Loop) -> None:
         start, stop, step = map(self.value, (loop.start, loop.stop, loop.step))
-        hints = _HINTS.get(loop.hint if self.unrolls else "rolled", ())
+        hints = self.hints.get(loop.hint if self.unrolls else "rolled", ())
         outer, self._regroup = self._regroup, loop.hint == "reassociate"
         with self.function.loop(start, stop, step, hints, loop.index in self.narrow) as position, self.scope():
             self.bind(loop.index, position)

@@ -1,11 +1,12 @@
 ; The thread pool. Its state belongs to `runtime/threads.py`, and is shared by all compiled regions.
 ;
-; The caller publishes a job by setting `remaining`. A task is claimed by lowering that by one, and only
-; then is the job read, which cannot change until the claimed task is `done`.
+; The caller publishes a job by setting `offer`: the threads that may take part in its upper half, and the
+; tasks that remain in its lower. A task is claimed by lowering that by one, and only then is the job read,
+; which cannot change until the claimed task is `done`. So a thread's number is below the job's threads.
 
-;             0 busy  1 remaining  2 done  3 tasks  4 function  5 arguments  6 threads  7 sleepers
-;             8 the Python callable that starts the workers  9 the last worker's number  10 mutex  11 condition
-%Pool = type { i64, i64, i64, i64, ptr, ptr, i64, i64, ptr, i64, [16 x i64], [16 x i64] }
+;             0 busy  1 offer  2 done  3 tasks  4 function  5 arguments  6 sleepers
+;             7 the Python callable that starts the workers  8 the last worker's number  9 mutex  10 condition
+%Pool = type { i64, i64, i64, i64, ptr, ptr, i64, ptr, i64, [16 x i64], [16 x i64] }
 
 declare i32 @sched_yield()
 declare i32 @pthread_mutex_lock(ptr)
@@ -13,42 +14,48 @@ declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 
-; Whether there is a task for the thread with this number.
-define internal i1 @pool.wanted(ptr %pool, i64 %number) {
-  %remaining.at = getelementptr %Pool, ptr %pool, i32 0, i32 1
-  %threads.at = getelementptr %Pool, ptr %pool, i32 0, i32 6
-  %remaining = load atomic i64, ptr %remaining.at seq_cst, align 8
-  %threads = load atomic i64, ptr %threads.at monotonic, align 8
-  %some = icmp sgt i64 %remaining, 0
+; Whether an offer has a task for the thread with this number.
+define internal i1 @pool.includes(i64 %offer, i64 %number) {
+  %remaining = trunc i64 %offer to i32
+  %threads = lshr i64 %offer, 32
+  %some = icmp ne i32 %remaining, 0
   %allowed = icmp slt i64 %number, %threads
-  %wanted = and i1 %some, %allowed
+  %included = and i1 %some, %allowed
+  ret i1 %included
+}
+
+define internal i1 @pool.wanted(ptr %pool, i64 %number) {
+  %offer.at = getelementptr %Pool, ptr %pool, i32 0, i32 1
+  %offer = load atomic i64, ptr %offer.at seq_cst, align 8
+  %wanted = call i1 @pool.includes(i64 %offer, i64 %number)
   ret i1 %wanted
 }
 
 ; Run tasks until none is left to claim.
-define internal void @pool.drain(ptr %pool) noinline {
+define internal void @pool.drain(ptr %pool, i64 %number) noinline {
 entry:
-  %remaining.at = getelementptr %Pool, ptr %pool, i32 0, i32 1
+  %offer.at = getelementptr %Pool, ptr %pool, i32 0, i32 1
   %done.at = getelementptr %Pool, ptr %pool, i32 0, i32 2
   %tasks.at = getelementptr %Pool, ptr %pool, i32 0, i32 3
   %function.at = getelementptr %Pool, ptr %pool, i32 0, i32 4
   %arguments.at = getelementptr %Pool, ptr %pool, i32 0, i32 5
   br label %look
 look:
-  %remaining = load atomic i64, ptr %remaining.at monotonic, align 8
-  %some = icmp sgt i64 %remaining, 0
-  br i1 %some, label %claim, label %exit
+  %offer = load atomic i64, ptr %offer.at monotonic, align 8
+  %wanted = call i1 @pool.includes(i64 %offer, i64 %number)
+  br i1 %wanted, label %claim, label %exit
 claim:
-  %fewer = sub i64 %remaining, 1
-  %attempt = cmpxchg ptr %remaining.at, i64 %remaining, i64 %fewer acquire monotonic
+  %fewer = sub i64 %offer, 1
+  %attempt = cmpxchg ptr %offer.at, i64 %offer, i64 %fewer acquire monotonic
   %claimed = extractvalue { i64, i1 } %attempt, 1
   br i1 %claimed, label %run, label %look
 run:
   %tasks = load i64, ptr %tasks.at
   %function = load ptr, ptr %function.at
   %arguments = load ptr, ptr %arguments.at
+  %remaining = and i64 %offer, 4294967295
   %task = sub i64 %tasks, %remaining
-  call void %function(i64 %task, ptr %arguments)
+  call void %function(i64 %task, i64 %number, ptr %arguments)
   %before = atomicrmw add ptr %done.at, i64 1 release
   br label %look
 exit:
@@ -58,10 +65,10 @@ exit:
 ; A worker looks for tasks for about a millisecond, so that a host loop finds it awake, and then sleeps.
 define ptr @pool.work(ptr %pool) {
 entry:
-  %sleepers.at = getelementptr %Pool, ptr %pool, i32 0, i32 7
-  %last.at = getelementptr %Pool, ptr %pool, i32 0, i32 9
-  %mutex = getelementptr %Pool, ptr %pool, i32 0, i32 10
-  %condition = getelementptr %Pool, ptr %pool, i32 0, i32 11
+  %sleepers.at = getelementptr %Pool, ptr %pool, i32 0, i32 6
+  %last.at = getelementptr %Pool, ptr %pool, i32 0, i32 8
+  %mutex = getelementptr %Pool, ptr %pool, i32 0, i32 9
+  %condition = getelementptr %Pool, ptr %pool, i32 0, i32 10
   %last = atomicrmw add ptr %last.at, i64 1 monotonic
   %number = add i64 %last, 1
   br label %look
@@ -70,7 +77,7 @@ look:
   %wanted = call i1 @pool.wanted(ptr %pool, i64 %number)
   br i1 %wanted, label %run, label %pause
 run:
-  call void @pool.drain(ptr %pool)
+  call void @pool.drain(ptr %pool, i64 %number)
   br label %look
 pause:
   %yielded = call i32 @sched_yield()
@@ -93,7 +100,7 @@ wake:
   br label %look
 }
 
-; Call `function(task, arguments)` for every task. If another caller has the pool, this thread does them all.
+; Call `function(task, thread, arguments)` for every task. If another caller has the pool, this thread does them all.
 define internal void @pool.run(ptr %pool, ptr %function, ptr %arguments, i64 %tasks, i64 %threads) noinline {
 entry:
   %several = icmp sgt i64 %threads, 1
@@ -104,26 +111,26 @@ take:
   br i1 %free, label %publish, label %alone
 alone:
   %task = phi i64 [ 0, %entry ], [ 0, %take ], [ %next, %alone ]
-  call void %function(i64 %task, ptr %arguments)
+  call void %function(i64 %task, i64 0, ptr %arguments)
   %next = add i64 %task, 1
   %unfinished = icmp slt i64 %next, %tasks
   br i1 %unfinished, label %alone, label %exit
 publish:
-  %remaining.at = getelementptr %Pool, ptr %pool, i32 0, i32 1
+  %offer.at = getelementptr %Pool, ptr %pool, i32 0, i32 1
   %done.at = getelementptr %Pool, ptr %pool, i32 0, i32 2
   %tasks.at = getelementptr %Pool, ptr %pool, i32 0, i32 3
   %function.at = getelementptr %Pool, ptr %pool, i32 0, i32 4
   %arguments.at = getelementptr %Pool, ptr %pool, i32 0, i32 5
-  %threads.at = getelementptr %Pool, ptr %pool, i32 0, i32 6
-  %sleepers.at = getelementptr %Pool, ptr %pool, i32 0, i32 7
-  %mutex = getelementptr %Pool, ptr %pool, i32 0, i32 10
-  %condition = getelementptr %Pool, ptr %pool, i32 0, i32 11
+  %sleepers.at = getelementptr %Pool, ptr %pool, i32 0, i32 6
+  %mutex = getelementptr %Pool, ptr %pool, i32 0, i32 9
+  %condition = getelementptr %Pool, ptr %pool, i32 0, i32 10
   store i64 0, ptr %done.at
   store i64 %tasks, ptr %tasks.at
   store ptr %function, ptr %function.at
   store ptr %arguments, ptr %arguments.at
-  store atomic i64 %threads, ptr %threads.at monotonic, align 8
-  store atomic i64 %tasks, ptr %remaining.at seq_cst, align 8
+  %upper = shl i64 %threads, 32
+  %offer = or i64 %upper, %tasks
+  store atomic i64 %offer, ptr %offer.at seq_cst, align 8
   %sleepers = load atomic i64, ptr %sleepers.at seq_cst, align 8
   %asleep = icmp sgt i64 %sleepers, 0
   br i1 %asleep, label %rouse, label %help
@@ -133,7 +140,7 @@ rouse:
   %unlocked = call i32 @pthread_mutex_unlock(ptr %mutex)
   br label %help
 help:
-  call void @pool.drain(ptr %pool)
+  call void @pool.drain(ptr %pool, i64 0)
   br label %wait
 wait:
   %done = load atomic i64, ptr %done.at acquire, align 8

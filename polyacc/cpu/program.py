@@ -7,32 +7,19 @@ from importlib.resources import files
 
 from ..binary import BROKEN, INTERRUPTED, NO_MEMORY, TRAPPED
 from ..codegen.host import HostWriter, byte_size, temporaries
-from ..codegen.kernel import KernelWriter, Signature, unpacked
-from ..codegen.text import Function, Module
+from ..codegen.kernel import Signature
+from ..codegen.text import Module
 from ..ppcg.plan import STATUS, Kernel, Loop, Memory, Plan, Step, load, store
 from ..ppcg.storage import Layout, row_major
-from ..scop.expr import ONE, ZERO, any_of, const, index, product, var
+from ..scop.expr import ONE, ZERO, Expr, any_of, const, index, product, var
 from ..scop.memory import element_strides
+from .kernel import TaskWriter, arena_bytes, call_task
+from .tasks import WORTH_THREADS, exceeds
 
-_STARTER_WORD = 8
+__all__ = ["CpuHostWriter", "TaskWriter"]
 
-
-class TaskWriter(KernelWriter):
-    """A kernel as the function `(task, arguments)` that the thread pool calls."""
-
-    def coordinate(self, kind: str, axis: int) -> str:
-        return "%task" if (kind, axis) == ("block", 0) else "0"
-
-    def define(self, parameters: list[tuple[str, str]]) -> None:
-        name, module = self.kernel.name, self.function.module
-        self.function.do("ret void")
-        self.function.define(
-            f'internal void @"{name}.body"({", ".join(["i64 %task", *map(" ".join, parameters)])}) noinline'
-        )
-        entry = Function(module)
-        entry.do(f'call void @"{name}.body"({", ".join(["i64 %task", *unpacked(entry, "%arguments", parameters)])})')
-        entry.do("ret void")
-        entry.define(f'internal void @"{name}"(i64 %task, ptr %arguments)')
+_STARTER_WORD = 7
+_LINE = 64
 
 
 class CpuHostWriter(HostWriter):
@@ -51,6 +38,7 @@ class CpuHostWriter(HostWriter):
         self._heap = {**temporaries(plan), **copies}
         self._addresses = {name: self.function.at_entry("alloca ptr") for name in self._heap}
         self._threads = self.function.at_entry("alloca i64")
+        self._arenas = self.function.at_entry("alloca ptr")
 
     def status_address(self) -> str:
         return self.function.word("%frame", self.plan.interface.trap_word)
@@ -58,16 +46,62 @@ class CpuHostWriter(HostWriter):
     def global_address(self, memory: str) -> str:
         return self.function.let(f"load ptr, ptr {self._addresses[memory]}")
 
+    def special(self, step: Step) -> None:
+        """A launch of one task is a plain call, which is all that small sizes pay."""
+        assert isinstance(step, Kernel)
+        function, parameters = self.function, self._signatures[step].parameters
+        arguments = [self.widened(each) if isinstance(each, Expr) else self.base(each) for each in parameters]
+        arguments = [f"ptr {self._first_arena()}"] * bool(arena_bytes(step)) + arguments
+
+        def in_pool() -> None:
+            words = function.at_entry(f"alloca [{len(arguments)} x i64]")
+            for position, argument in enumerate(arguments):
+                function.store_word(argument, words, position)
+            with self.scope():
+                self.launch(step, words)
+
+        self._poll()
+        if step.grid[0] is ONE:
+            call_task(function, step, "0", "0", arguments)
+            return
+        with function.when(self.value(step.grid[0].equals(1)), in_pool):
+            call_task(function, step, "0", "0", arguments)
+
     def launch(self, kernel: Kernel, arguments: str) -> None:
-        function, tasks = self.function, kernel.grid[0]
-        wanted = self.value(kernel.worth_threads & (tasks > 1))
+        function = self.function
+        self._count_threads(self.value(kernel.worth_threads))
+        known = function.let(f"load i64, ptr {self._threads}")
+        threads = function.let(f"select i1 {self.value(kernel.worth_threads)}, i64 {known}, i64 1")
+        tasks = self.typed(kernel.grid[0])
+        function.do(f'call void @pool.run(ptr %pool, ptr @"{kernel.name}", ptr {arguments}, {tasks}, i64 {threads})')
+
+    def _count_threads(self, wanted: str) -> None:
+        function = self.function
         unknown = function.let(f"icmp eq i64 {function.let(f'load i64, ptr {self._threads}')}, 0")
         with function.when(function.let(f"and i1 {wanted}, {unknown}")):
             self._start_threads()
-        threads = function.let(f"select i1 {wanted}, i64 {function.let(f'load i64, ptr {self._threads}')}, i64 1")
-        function.do(
-            f'call void @pool.run(ptr %pool, ptr @"{kernel.name}", ptr {arguments}, {self.typed(tasks)}, i64 {threads})'
+
+    def _allocate_arenas(self) -> None:
+        """One for each thread, so their number is settled first."""
+        function = self.function
+        if not (size := max(map(arena_bytes, self.plan.kernels), default=0)):
+            return
+        self._count_threads(self.value(exceeds(self.plan.work, WORTH_THREADS)))
+        threads = function.call(
+            "i64", "llvm.smax.i64", f"i64 {function.let(f'load i64, ptr {self._threads}')}", "i64 1"
         )
+        function.do(f"store i64 {threads}, ptr {self._threads}")
+        self._allocate(self._arenas, function.let(f"add i64 {function.let(f'mul i64 {threads}, {size}')}, {_LINE}"))
+
+    def _first_arena(self) -> str:
+        let = self.function.let
+        last = let(f"getelementptr i8, ptr {let(f'load ptr, ptr {self._arenas}')}, i64 {_LINE - 1}")
+        return self.function.call("ptr", "llvm.ptrmask.p0.i64", f"ptr {last}", f"i64 {-_LINE}")
+
+    def _allocate(self, slot: str, size: str) -> None:
+        address = self.function.call("ptr", "malloc", f"i64 {size}")
+        self.function.do(f"store ptr {address}, ptr {slot}")
+        self.fail_if(self.function.let(f"icmp eq ptr {address}, null"), NO_MEMORY)
 
     def _start_threads(self) -> None:
         """Ask Python how many threads to use, once in a run and only if a launch is large."""
@@ -83,14 +117,13 @@ class CpuHostWriter(HostWriter):
     def write(self) -> None:
         function, plan = self.function, self.plan
         function.do(f"store i64 0, ptr {self._threads}")
-        for address in self._addresses.values():
+        for address in (*self._addresses.values(), self._arenas):
             function.do(f"store ptr null, ptr {address}")
         self.fail_if(function.let(f"fcmp ogt {self.typed(plan.work)}, %most"), BROKEN)
         self.fail_if(self.value(any_of(assumption.broken for assumption in plan.assumptions)), BROKEN)
         for name, memory in self._heap.items():
-            address = function.call("ptr", "malloc", self.typed(byte_size(memory) + 1))
-            function.do(f"store ptr {address}, ptr {self._addresses[name]}")
-            self.fail_if(function.let(f"icmp eq ptr {address}, null"), NO_MEMORY)
+            self._allocate(self._addresses[name], self.value(byte_size(memory) + 1))
+        self._allocate_arenas()
         function.do(f"store i32 0, {self.base(STATUS)}")
         self.emit([*self._copies(restore=False), *plan.host])
         if plan.may_trap:
@@ -100,8 +133,8 @@ class CpuHostWriter(HostWriter):
             self.fail_if(trapped, TRAPPED)
         self.write_outputs()
         status = self.arrive()
-        for name in self._heap:
-            function.call("void", "free", f"ptr {self.global_address(name)}")
+        for address in (*self._addresses.values(), self._arenas):
+            function.call("void", "free", f"ptr {function.let(f'load ptr, ptr {address}')}")
         function.do(f"ret i32 {status}")
         function.define("i32 @run(ptr %frame, ptr %pool, double %most)")
 

@@ -11,12 +11,15 @@ from collections.abc import Callable
 
 from .program import keep_for_ever
 
+MOST_THREADS = 64
+"""Compiled code has room for the scratch arrays of this many."""
+
 _libc = ctypes.CDLL(None)
 
 
 class _State(ctypes.Structure):
     _fields_ = (
-        ("job", ctypes.c_int64 * 8),
+        ("job", ctypes.c_int64 * 7),
         ("starter", ctypes.py_object),
         ("last_worker", ctypes.c_int64),
         ("mutex", ctypes.c_int64 * 16),
@@ -45,7 +48,7 @@ class Pool:
 
     def _start(self) -> int:
         """Have enough workers running, and return how many threads a launch may use."""
-        wanted = self._wanted()
+        wanted = min(self._wanted(), MOST_THREADS)
         with self._lock:
             while self._workers + 1 < wanted:
                 handle, code, state = (

@@ -1,0 +1,236 @@
+"""The code of one task: which of its loops go into the lanes of vectors, and in what order the others run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from ..ppcg.accumulators import Accumulator
+from ..ppcg.launch import Launch
+from ..ppcg.nesting import Nest, Part, instances, points_of
+from ..ppcg.plan import Let, Loop, Step, when
+from ..ppcg.scan import Range
+from ..ppcg.serial import Place, promote, serial
+from ..scop.expr import ZERO, const, index, maximum, minimum
+from .lockstep import LANE, ROW, in_lanes, in_rows, rolled, suits_vectors
+from .patterns import Patterns
+from .processor import Processor
+from .tasks import Limits
+
+_JAMMED_ROWS = 4
+_STRIP = 8
+"""Rows that a loop down the columns takes at a time. The processor prefetches about that many streams."""
+_RECURRENCES = 8
+
+
+@dataclass(frozen=True)
+class Free:
+    """A loop whose iterations are independent, or only contribute to accumulators."""
+
+    name: str
+    parts: tuple[Part, ...]
+    private: frozenset[str]
+    """The temporaries of which an iteration needs its own copy."""
+    limits: Limits | None = None
+
+
+class Loops:
+    def __init__(self, launch: Launch, processor: Processor) -> None:
+        self._space = launch.space
+        self.patterns = Patterns(launch, processor)
+        self.shared_out: list[Nest] = []
+        """The inner loops whose iterations no longer run one after another."""
+        self.remarks: dict[str, None] = {}
+
+    def parts(self, parts: Sequence[Part], place: Place) -> list[Step]:
+        return [
+            step
+            for part in parts
+            for step in (self.nest(part, place) if isinstance(part, Nest) else serial([part], place))
+        ]
+
+    def nest(self, nest: Nest, place: Place, limits: Limits | None = None) -> list[Step]:
+        if self.patterns.is_short(nest) and not limits:
+            return serial([nest], place)
+        inner = self.patterns.long_loops(nest.parts)
+        if nest.kind == "parallel" or (nest.kind == "reduction" and not inner):
+            self.shared_out.append(nest)
+            accumulators, inside = place.accumulating(nest.parts, nest.reductions - place.apart.keys())
+            steps = self.free(Free(nest.name, nest.parts, self.private_to(nest), limits), inside)
+            clear, commit = (a.clear() for a in accumulators), (a.commit() for a in accumulators)
+            return [*_chained(clear), *steps, *_chained(commit)]
+        if not inner:
+            return serial([nest], place)
+        bounds, scanner = place.scanner.range(nest.name, points_of([nest]))
+        body = tuple(self.parts(nest.parts, place.at(scanner)))
+        return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, body, hint="rolled")])
+
+    def private_to(self, nest: Nest) -> frozenset[str]:
+        used = {access.array for instance in instances([nest]) for access in instance.statement.accesses}
+        return frozenset(
+            name for name in used & self._space.private.keys() if self._space.scop.arrays[name].scope > nest.depth
+        )
+
+    def goes_inside(self, parts: Sequence[Part], name: str) -> bool:
+        """Whether the loop over `name` should be moved inside the others, so that memory is read row by row."""
+        loops = self.patterns.innermost(parts)
+        return self._is_best_along(parts, name) and any(self.patterns.crosses_rows(nest, name) for nest in loops)
+
+    def _is_best_along(self, parts: Sequence[Part], name: str) -> bool:
+        return all(self.patterns.streams(nest, name) for nest in self.patterns.innermost(parts))
+
+    def _has_own_vectors(self, nest: Nest) -> bool:
+        return nest.kind != "sequential" and self.patterns.streams(nest, nest.name)
+
+    def rows(self, row: Free, outer: Sequence[tuple[Range, Limits]], place: Place) -> list[Step]:
+        """The loops over the `outer` axes, the last of them outermost."""
+        if not outer:
+            return self.free(row, place)
+        axis, wanted = outer[-1]
+        bounds, inside = place.scanner.range(axis.index.value, points_of(row.parts))
+        limits, body = wanted.within(bounds), self.rows(row, outer[:-1], place.at(inside))
+        return when(bounds.guard, [Loop(axis.index, limits.start, limits.stop, tuple(body), hint="rolled")])
+
+    def free(self, loop: Free, place: Place) -> list[Step]:
+        patterns, parts, name = self.patterns, loop.parts, loop.name
+        inner, lanes = patterns.innermost(parts), patterns.lanes(parts)
+        if not loop.private and self.goes_inside(parts, name):
+            return self._inside(loop, place)
+        bounds, scanner = place.scanner.range(name, points_of(parts))
+        limits, place = (
+            loop.limits.within(bounds) if loop.limits else Limits(bounds.start, bounds.stop),
+            place.at(scanner),
+        )
+        own_vectors = any(map(self._has_own_vectors, inner))
+        if not inner:
+            width = lanes * self._vectors(parts) if self._accumulators(parts, place) else lanes
+            width *= patterns.is_contiguous(parts, name)
+        elif self._is_best_along(parts, name):
+            width = lanes * self._vectors(parts)
+        else:
+            width = 0 if own_vectors else _RECURRENCES
+        steps = self._in_lanes(loop, limits, place, width, lambda: serial(parts, place))
+        return when(bounds.guard, steps or self._one_by_one(loop, limits, place))
+
+    def _vectors(self, parts: Sequence[Part]) -> int:
+        """How many to keep under way, so that none waits for its last result."""
+        return 4 if self.patterns.is_light(parts) else 2
+
+    @staticmethod
+    def _accumulators(parts: Sequence[Part], place: Place) -> list[Accumulator]:
+        found = (place.apart.get(reduction) for instance in instances(parts) for reduction in instance.reductions)
+        return [accumulator for accumulator in found if accumulator]
+
+    def _with_memories(self, build: Callable[[], list[Step]]) -> tuple[list[Step], set[str]]:
+        """Some steps, and the registers and accumulators that were made for them."""
+        before = set(self._space.memories)
+        return build(), self._space.memories.keys() - before
+
+    def _in_lanes(
+        self, loop: Free, limits: Limits, place: Place, width: int, build: Callable[[], list[Step]]
+    ) -> list[Step]:
+        """Vectors for as long as they are full. Each lane has its own accumulators. Empty if the body is not suited.
+
+        for i: s += f(i)   ->   for i0 by 16: lanes += f(i0 : i0 + 16);   s += sum(lanes);   for the rest: s += f(i)
+        """
+        if not width or not all(map(self._space.is_on_stack, loop.private)):
+            return []
+        body, registers = self._with_memories(build)
+        if not suits_vectors(body, loop.name):
+            return []
+        name, first, accumulators = index(loop.name), self._space.index(), self._accumulators(loop.parts, place)
+        end = limits.start + maximum(limits.stop - limits.start, 0) // width * width
+        partials = {a: a.memories(lambda _, type: self._space.stack(type, width)) for a in accumulators}
+        whole = Loop(first, limits.start, end, (Let(name, first + LANE), *body), const(width), "rolled")
+        steps = [
+            *_chained(a.clear() for a in partials),
+            whole,
+            *_chained(a.save(own, LANE) for a, own in partials.items()),
+        ]
+        private = {*loop.private, *registers, *(cell for a in accumulators for cell in a.cells)}
+        vectors = [in_lanes(width, steps, private), *_chained(_folded(a, own, width) for a, own in partials.items())]
+        self.remarks["vectors"] = None
+        return [*when(limits.start < end, vectors), Loop(name, end, limits.stop, rolled(body), hint="rolled")]
+
+    def _one_by_one(self, loop: Free, limits: Limits, place: Place) -> list[Step]:
+        """The loops inside get the vectors. Rows that read the same data run side by side, to read it once."""
+        name, inner = index(loop.name), self.patterns.innermost(loop.parts)
+        body, registers = self._with_memories(lambda: self.parts(loop.parts, place))
+        if not inner:  # LLVM may still find vectors
+            regroup = place.reassociate and self._accumulators(loop.parts, place)
+            return [Loop(name, limits.start, limits.stop, tuple(body), hint="reassociate" if regroup else "")]
+        if not self._gains_from_jamming(loop, inner, body):
+            return [Loop(name, limits.start, limits.stop, tuple(body), hint="rolled")]
+        first, end = (
+            self._space.index(),
+            limits.start + maximum(limits.stop - limits.start, 0) // _JAMMED_ROWS * _JAMMED_ROWS,
+        )
+        rows = in_rows(_JAMMED_ROWS, [Let(name, first + ROW), *body], {*loop.private, *registers})
+        self.remarks[f"{_JAMMED_ROWS} rows at a time"] = None
+        return [
+            Loop(first, limits.start, end, (rows,), const(_JAMMED_ROWS), "rolled"),
+            Loop(name, end, limits.stop, tuple(body), hint="rolled"),
+        ]
+
+    def _gains_from_jamming(self, loop: Free, inner: Sequence[Nest], body: Sequence[Step]) -> bool:
+        (nest, *others), patterns = inner, self.patterns
+        if others or nest not in loop.parts or nest.kind != "reduction" or len(nest.reductions) > 1:
+            return False
+        if not self._space.settings.tiles or not all(map(self._space.is_on_stack, loop.private)):
+            return False
+        return patterns.is_light([nest]) and patterns.shares_loads(nest, loop.name) and suits_vectors(body, loop.name)
+
+    def _inside(self, loop: Free, place: Place) -> list[Step]:
+        """Move the loop inside the others. An innermost one is cut into strips, over which cells stay in registers.
+
+        for j: for i: y[j] += A[i, j]   ->   for i0 by 8: for j: r = y[j]; for i in i0 : i0 + 8: r += A[i, j]; y[j] = r
+        """
+        steps: list[Step] = []
+        for is_long, group in groupby(loop.parts, lambda part: bool(self.patterns.long_loops([part]))):
+            if not is_long:
+                steps += self.free(replace(loop, parts=tuple(group)), place)
+                continue
+            for nest in group:
+                assert isinstance(nest, Nest)
+                steps += self._in_strips(loop, nest, place) or self._around(loop, nest, place)
+        return steps
+
+    def _around(self, loop: Free, nest: Nest, place: Place) -> list[Step]:
+        bounds, scanner = place.scanner.range(nest.name, points_of([nest]))
+        body = tuple(self._inside(replace(loop, parts=nest.parts), place.at(scanner)))
+        return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, body, hint="rolled")])
+
+    def _in_strips(self, loop: Free, nest: Nest, place: Place) -> list[Step]:
+        if self.patterns.long_loops(nest.parts):
+            return []
+        bounds, scanner = place.scanner.range(loop.name, points_of([nest]))
+        (own, inside), first = scanner.range(nest.name, points_of([nest])), self._space.index()
+        if loop.name in own.guard.free | own.start.free | own.stop.free:
+            return []
+
+        def strip() -> list[Step]:
+            before, after, inner = promote([nest], place.at(scanner))
+            body = tuple(serial(nest.parts, inner.at(inside)))
+            return [*before, Loop(own.index, first, minimum(first + _STRIP, own.stop), body), *after]
+
+        limits = loop.limits.within(bounds) if loop.limits else Limits(bounds.start, bounds.stop)
+        width = self.patterns.lanes([nest]) * self._vectors([nest])
+        across = self._in_lanes(replace(loop, parts=(nest,)), limits, place, width, strip)
+        strips = Loop(first, own.start, own.stop, tuple(across), const(_STRIP), "rolled")
+        return when(bounds.guard & own.guard, [strips]) if across else []
+
+
+def _chained(lists: Iterable[Sequence[Step]]) -> list[Step]:
+    return [step for steps in lists for step in steps]
+
+
+def _folded(accumulator: Accumulator, partials: Sequence[str], width: int) -> list[Step]:
+    """Add the lanes' results to the accumulator, combining halves until one is left."""
+    steps: list[Step] = []
+    while (width := width // 2) > 1:
+        halves = [*accumulator.absorb(partials, LANE), *accumulator.absorb(partials, LANE + width)]
+        steps.append(
+            in_lanes(width, [*accumulator.clear(), *halves, *accumulator.save(partials, LANE)], accumulator.cells)
+        )
+    return [*steps, *accumulator.absorb(partials, ZERO), *accumulator.absorb(partials, const(1))]

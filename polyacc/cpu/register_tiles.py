@@ -1,0 +1,205 @@
+"""The inner part of a contraction: its packed operands, and the few rows of few vectors that stay in registers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import islpy as isl
+
+from ..ppcg.nesting import Instance, Nest, Part, instances, points_of
+from ..ppcg.operands import Operand
+from ..ppcg.plan import Let, Loop, Step, load, store, when
+from ..ppcg.scan import Range, Scanner
+from ..ppcg.serial import Place, in_registers, promote
+from ..ppcg.strides import stride
+from ..ppcg.workspace import Workspace
+from ..scop.effects import Load, Store, accesses, operands, prune, rewrite
+from ..scop.expr import (
+    BYTES,
+    TRUE,
+    ZERO,
+    Expr,
+    Substitution,
+    conjuncts,
+    const,
+    index,
+    maximum,
+    minimum,
+    postorder,
+    select,
+)
+from .lockstep import LANE, ROW, in_lanes, in_rows
+from .processor import Processor
+from .tasks import Limits
+
+_MOST_ROWS, _MOST_COLUMNS = 12, 32
+_PARAM = isl.dim_type.param
+_LEFT, _TOP = index("x3"), index("y3")
+
+
+@dataclass(frozen=True)
+class Shape:
+    rows: int
+    columns: int
+
+    @staticmethod
+    def fitting(processor: Processor, staged: Mapping[Part, Sequence[Operand]], x: str) -> Shape:
+        """As many rows as leave registers for the operands and for the results on the way."""
+        members = list(instances(list(staged)))
+        widest = max(BYTES[effect.value.type] for m in members for effect in m.body if isinstance(effect, Store))
+        vectors = 4 if processor.vector_bytes == 16 and processor.registers > 16 else 2
+        rows = _MOST_ROWS
+        for part, found in staged.items():
+            cells = len({(e.array, e.subscripts) for i in instances([part]) for e in i.body if isinstance(e, Store)})
+            needed = sum(vectors if x in operand.indices else 1 for operand in found)
+            spare = 1 if _operations(part, found) <= 2 else 2 if len(found) > 2 else 4
+            rows = min(rows, (processor.registers - needed - spare) // (vectors * cells))
+        return Shape(max(rows, 2), min(vectors * processor.vector_bytes // widest, _MOST_COLUMNS))
+
+
+def _operations(part: Part, found: Sequence[Operand]) -> int:
+    """Those that each point does for itself."""
+    known = {operand.value for operand in found}
+    roots = operands(effect for instance in instances([part]) for effect in instance.body if isinstance(effect, Store))
+    nodes = postorder(roots, lambda node: node not in known)
+    return sum(bool(node.args) and node not in known and any(n[0] not in "hpi" for n in node.free) for node in nodes)
+
+
+@dataclass(frozen=True)
+class Box:
+    """Some points of a kernel, between limits that are indices."""
+
+    outer: Scanner
+    sides: Mapping[Expr, Limits]
+
+    @property
+    def scanner(self) -> Scanner:
+        ends = (end for side in self.sides.values() for end in (side.start, side.stop))
+        return self.outer.knowing(*(index(name) for end in ends for name in end.free))
+
+    def where(self, conditions: Sequence[Expr]) -> isl.Set:
+        return self.outer.affine.where(self.outer.affine.constraints(conditions))
+
+    def range(self, nest: Nest) -> Range:
+        """The iterations that any of the points has."""
+        within = self.where([c for name, side in self.sides.items() for c in (name >= side.start, name < side.stop)])
+        filled = self.where([side.start < side.stop for side in self.sides.values()])
+        return self.scanner.knowing(given=filled).range(nest.name, [points_of([nest])[0].intersect(within)])[0]
+
+    def common(self, nest: Nest, bounds: isl.Set) -> Range:
+        """The iterations that are within the convex `bounds` at all the points, which is to say at the corners."""
+        ends = ([name.equals(side.start), name.equals(side.stop - 1)] for name, side in self.sides.items())
+        corners = (
+            self.scanner.visible([bounds.intersect(self.where(at))], nest.name) for at in itertools.product(*ends)
+        )
+        return self.scanner.range(nest.name, [reduce(isl.Set.intersect, corners)])[0]
+
+
+@dataclass
+class RegisterTile:
+    space: Workspace
+    outer: Scanner
+    nest: Nest
+    shape: Shape
+    x: Expr
+    y: Expr
+    chunk: Limits
+    depth: int
+    """The most iterations in a chunk."""
+    private: frozenset[str]
+
+    def __post_init__(self) -> None:
+        self._k = index(self.nest.name)
+        self._point = self.outer.knowing(self.x, self.y)
+        self._reads: dict[Operand, Load] = {}
+
+    def pack(self, found: Sequence[Operand], axis: Expr, limits: Limits, most: int) -> list[Step]:
+        """Store a chunk of each operand in panels, in the order in which the tiles read it. Outside the domain it is 0."""
+        space, k, arrays = self.space, self._k, self.space.scop.arrays
+        first, size = (_LEFT, self.shape.columns) if axis is self.x else (_TOP, self.shape.rows)
+        offset = (first - limits.start) * self.depth + (k - self.chunk.start) * size + (LANE if axis is self.x else ROW)
+        position = space.index()
+        in_panel = Substitution({LANE: position, ROW: position})(offset)
+        exists = self.outer.knowing(axis, k).guard(points_of([self.nest]))[0]
+        steps: list[Step] = []
+        for operand in found:
+            type, memory = operand.value.type, space.shared(operand.value.type, most * self.depth)
+            self._reads[operand] = load(memory, offset, space.var(type))
+            steps += [replace(effect, guard=conjuncts(exists, *effect.guard)) for effect in operand.loads]
+            steps.append(store(memory, in_panel, select(exists, operand.value, const(0, type))))
+        strides = [stride(effect, axis.value, arrays) for operand in found for effect in accesses(operand.loads)]
+        contiguous = max(strides) <= 1
+        if contiguous and axis is self.x:
+            panel: Step = in_lanes(size, [Let(position, LANE), Let(axis, first + LANE), *steps])
+        else:
+            body = (Let(axis, first + position), *steps)
+            panel = Loop(position, ZERO, const(size), body, hint="unroll" if size <= 8 else "rolled")
+        loops = [(k, self.chunk, 1), (first, limits, size)]
+        for name, bounds, step in loops[::-1] if contiguous else loops:
+            panel = Loop(name, bounds.start, bounds.stop, (panel,), const(step), "rolled")
+        return [panel]
+
+    def over(self, rows: Limits, columns: Limits) -> Step:
+        """All the tiles of a block, whose operands are packed."""
+        shape, known = self.shape, set(self.space.memories)
+        sides = {self.x: Limits(_LEFT, _LEFT + shape.columns), self.y: Limits(_TOP, _TOP + shape.rows)}
+        bounds = (box := Box(self.outer, sides)).range(self.nest)
+        wanted = self.chunk.within(bounds)
+        steps = [Let(self.x, _LEFT + LANE), Let(self.y, _TOP + ROW), *self._one_point(box, wanted)]
+        private = self.private | (self.space.memories.keys() - known)
+        tile = when(
+            bounds.guard & (wanted.start < wanted.stop),
+            [in_rows(shape.rows, [in_lanes(shape.columns, steps, private)], private)],
+        )
+        across = Loop(_LEFT, columns.start, columns.stop, tuple(tile), const(shape.columns), "rolled")
+        return Loop(_TOP, rows.start, rows.stop, (across,), const(shape.rows), "rolled")
+
+    def _one_point(self, box: Box, wanted: Limits) -> list[Step]:
+        """A point outside the domain computes along with the others, if nothing comes of that."""
+        points, k = points_of([self.nest]), self._k
+        active = self._point.guard(points)[0]
+        before, after, place = promote([self.nest], Place(self.space, self._point))
+        # Writing every cell back is cheaper than noting which ones changed.
+        before += [store(register.dirty, 0, active) for register in place.registers.values() if register.dirty]
+        place = replace(place, registers={cell: replace(r, dirty=None) for cell, r in place.registers.items()})
+        body = [step for instance in instances([self.nest]) for step in self._body(instance, place)]
+        own = self.private | {register.memory for register in place.registers.values()}
+        harmless = all(isinstance(step, Load | Store) and step.array in own for step in body)
+
+        def loop(start: Expr, stop: Expr, guard: Expr) -> list[Step]:
+            steps = (*self._reads.values(), *when(guard, body))
+            return [Loop(k, start, stop, steps, hint="rolled")] if start is not stop else []
+
+        common, checked = self._common(box, wanted), self._point.knowing(k).guard(points)[0]
+        return [
+            *before,
+            *loop(wanted.start, common.start, checked),
+            *loop(common.start, common.stop, TRUE if harmless else active),
+            *loop(common.stop, wanted.stop, checked),
+            *after,
+        ]
+
+    def _body(self, instance: Instance, place: Place) -> Sequence[Step]:
+        packed = {operand.value: read.result for operand, read in self._reads.items() if operand.instance is instance}
+        return in_registers(prune(rewrite(instance.body, Substitution(packed)), set()), place)
+
+    def _common(self, box: Box, wanted: Limits) -> Limits:
+        """The part of `wanted` in which no active point needs a test. Only a triangle has other parts."""
+        name = self.nest.name
+        (domain,) = self._point.visible(points_of([self.nest])[:1], name).get_basic_sets()
+        domain = domain.remove_divs().remove_redundancies()
+        k, *axes = (domain.get_var_names(_PARAM).index(each) for each in (name, self.x.value, self.y.value))
+        bounds = [constraint for constraint in domain.get_constraints() if constraint.involves_dims(_PARAM, k, 1)]
+        sloping = [c for c in bounds if any(c.involves_dims(_PARAM, axis, 1) for axis in axes)]
+        if not sloping:
+            return wanted
+        early = any(c.is_equality() or c.is_lower_bound(_PARAM, k) for c in sloping)
+        late = any(c.is_equality() or c.is_upper_bound(_PARAM, k) for c in sloping)
+        common = box.common(self.nest, reduce(isl.Set.add_constraint, bounds, isl.Set.universe(domain.get_space())))
+        start = select(common.guard, minimum(maximum(common.start, wanted.start), wanted.stop), wanted.stop)
+        start = start if early else wanted.start
+        stop = select(common.guard, maximum(minimum(common.stop, wanted.stop), start), start)
+        return Limits(start, stop if late else wanted.stop)

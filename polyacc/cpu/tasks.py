@@ -1,0 +1,113 @@
+"""How a launch is cut into tasks. That follows from its sizes alone, so the number of threads changes no result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from ..ppcg.launch import Launch
+from ..ppcg.nesting import Instance, Part
+from ..ppcg.plan import BLOCK, THREAD, Choices, Kernel, Step
+from ..ppcg.scan import Range
+from ..ppcg.workspace import Workspace
+from ..scop.effects import While, accesses, operands, walk
+from ..scop.expr import ONE, ZERO, Expr, ceil_div, const, make, maximum, minimum, postorder, select, total, volume
+from ..scop.functions import LIBM
+
+TASK, WORKER = BLOCK[0], THREAD[0]
+MOST_WORKERS = 64
+MOST_DOUBLINGS = 6
+MOST_TASKS = 1 << MOST_DOUBLINGS
+WORTH_THREADS = 200_000
+"""The cost of a launch, counted in accesses, below which waking other threads takes longer than it saves."""
+_SLOW_OPERATION, _OPAQUE_LOOP = 30, 200
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The part of a loop's range that is wanted."""
+
+    start: Expr
+    stop: Expr
+
+    def within(self, bounds: Range | Limits) -> Limits:
+        return Limits(maximum(self.start, bounds.start), minimum(self.stop, bounds.stop))
+
+
+def cost(launch: Launch) -> Expr:
+    """Roughly, in accesses, as a double."""
+    return _times(volume(axis.extent for axis in launch.axes.values()), cost_of(launch, launch.body.parts))
+
+
+def cost_of(launch: Launch, parts: Sequence[Part]) -> Expr:
+    terms = [const(sum(_weight(part) for part in parts if isinstance(part, Instance)), "double")]
+    for nest in (part for part in parts if not isinstance(part, Instance)):
+        span = launch.span(nest)
+        terms.append(_times(volume([select(span.guard, span.extent, ZERO)]), cost_of(launch, nest.parts)))
+    return reduce(lambda a, b: make("fadd", "double", a, b), terms)
+
+
+def _times(a: Expr, b: Expr) -> Expr:
+    return make("fmul", "double", a, b)
+
+
+def _weight(instance: Instance) -> int:
+    nodes = list(postorder(operands(instance.body), lambda node: any(name[0] != "h" for name in node.free)))
+    slow = sum(node.op == "call" and node.value in LIBM for node in nodes if node.free)
+    opaque = sum(isinstance(effect, While) for effect in walk(instance.body))
+    return len(list(accesses(instance.body))) + len(nodes) // 8 + slow * _SLOW_OPERATION + opaque * _OPAQUE_LOOP
+
+
+def exceeds(work: Expr, threshold: float) -> Expr:
+    return make("fogt", "i1", work, const(threshold, "double"))
+
+
+def _count(conditions: Iterable[Expr]) -> Expr:
+    return total(make("zext", "i64", condition) for condition in conditions)
+
+
+def doublings(work: Expr) -> Expr:
+    """The binary logarithm of the number of tasks that `work` is good for."""
+    return _count(exceeds(work, WORTH_THREADS << max(k - 1, 0)) for k in range(MOST_DOUBLINGS))
+
+
+def _shifted(op: str, value: Expr, count: Expr) -> Expr:
+    return make(op, "i64", value, count)
+
+
+class Cuts:
+    """Halves the axes of a box, one axis after another, until there are `2 ** most` pieces or no more can be made."""
+
+    def __init__(self, most: Expr) -> None:
+        self._left, self._made = most, ZERO
+
+    @property
+    def tasks(self) -> Expr:
+        return _shifted("shl", ONE, self._made)
+
+    def cut(self, axis: Range, unit: int = 1, most: int = MOST_DOUBLINGS) -> Limits:
+        """The task's part of `axis`, which is a multiple of `unit` long, after at most `most` halvings."""
+        units = ceil_div(axis.extent, unit)
+        own = minimum(self._left, _count(units >= 2 << k for k in range(most)))
+        piece = _shifted("lshr", TASK, self._made) & (_shifted("shl", ONE, own) - 1)
+        self._left, self._made = self._left - own, self._made + own
+        start, stop = (axis.start + _shifted("lshr", units * end, own) * unit for end in (piece, piece + 1))
+        return Limits(start, minimum(stop, axis.stop))
+
+
+def make_kernel(
+    launch: Launch, summary: str, tasks: Expr, steps: Iterable[Step], worth: Expr, choices: Choices | None = None
+) -> Kernel:
+    space, body = launch.space, launch.space.finish(steps)
+    shapes = (tasks, ONE, ONE), (ONE, ONE, ONE)
+    return Kernel(space.name, launch.line, summary, *shapes, 1, space.memories, body, worth, choices or {})
+
+
+def place_private(space: Workspace, slot: Expr = ZERO, slots: int = 1) -> None:
+    """Each thread needs one copy of the temporaries that belong to a point, or one for each of `slots` points."""
+    for name in space.private:
+        if space.fits_stack(name):
+            space.put_on_stack(name, slot, slots)
+        else:
+            space.put_in_slabs(name, WORKER, ONE, const(MOST_WORKERS), interleave=False)

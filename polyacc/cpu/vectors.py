@@ -1,0 +1,328 @@
+"""A `Vector` loop as LLVM's vector instructions. What is the same in all lanes stays scalar."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from ..codegen.steps import in_memory
+from ..codegen.text import Function
+from ..ppcg.plan import If, Let, Loop, Memory, Step
+from ..scop.effects import Guard, Load, Store, Trap
+from ..scop.expr import (
+    BYTES,
+    CASTS,
+    FLOATS,
+    INVERSE,
+    TRUE,
+    ZERO,
+    Expr,
+    Substitution,
+    all_of,
+    bits,
+    conjuncts,
+    const,
+    make,
+    postorder,
+    var,
+)
+from ..scop.functions import BITWISE, EXACT
+from .lockstep import LANE, Vector, is_shift
+from .narrowing import Narrowing
+
+_PLAIN = ("add", "sub", "mul", "and", "or", "xor", "fdiv")
+_FUSED = ("fadd", "fsub", "fmul")
+
+
+class Scalars(Protocol):
+    """The writer of the code around the loop."""
+
+    function: Function
+    fuses: bool
+
+    def memory(self, name: str) -> Memory: ...
+    def base(self, memory: str) -> str: ...
+    def value(self, root: Expr) -> str: ...
+    def bind(self, name: Expr, value: str) -> None: ...
+    def emit(self, steps: Iterable[Step]) -> None: ...
+    @contextmanager
+    def scope(self) -> Iterator[None]: ...
+
+
+class Lanes:
+    """Expressions as vectors."""
+
+    def __init__(self, scalars: Scalars, width: int) -> None:
+        self.scalars, self.function, self.width = scalars, scalars.function, width
+        self.known: dict[Expr, str] = {LANE: self._listed("i64", range(width))}
+        self._varying = {LANE.value}
+
+    def type(self, element: str) -> str:
+        return f"<{self.width} x {element}>"
+
+    def suffix(self, element: str) -> str:
+        return f"v{self.width}" + (f"f{bits(element)}" if element in FLOATS else element)
+
+    def varies(self, node: Expr) -> bool:
+        return not self._varying.isdisjoint(node.free)
+
+    def define(self, name: Expr, vector: str | None) -> None:
+        """Give `name` a new value, or with None note that it now has one for all lanes."""
+        self.known = {node: known for node, known in self.known.items() if name.value not in node.free}
+        self._varying.discard(name.value)
+        if vector:
+            self.known[name] = vector
+            self._varying.add(name.value)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        known, varying = dict(self.known), set(self._varying)
+        with self.scalars.scope():
+            yield
+        self.known, self._varying = known, varying
+
+    def typed(self, root: Expr) -> str:
+        return f"{self.type(root.type)} {self.value(root)}"
+
+    def value(self, root: Expr) -> str:
+        known = self.known
+        for node in postorder([root], lambda node: node not in known and self.varies(node)):
+            if node not in known:
+                known[node] = self._compute(node) if self.varies(node) else self._broadcast(node)
+        return known[root]
+
+    def shuffled(self, element: str, vector: str, order: Iterable[int]) -> str:
+        type = self.type(element)
+        return self.function.let(
+            f"shufflevector {type} {vector}, {type} poison, {self.type('i32')} {self._listed('i32', order)}"
+        )
+
+    def joined(self, element: str, values: Iterable[str]) -> str:
+        vector = "poison"
+        for lane, value in enumerate(values):
+            vector = self.function.let(f"insertelement {self.type(element)} {vector}, {element} {value}, i32 {lane}")
+        return vector
+
+    def element(self, element: str, vector: str, lane: int) -> str:
+        return self.function.let(f"extractelement {self.type(element)} {vector}, i32 {lane}")
+
+    def count(self, mask: str, predicate: str, lanes: int) -> str:
+        """Compare the bits of a mask with `lanes`."""
+        number = self.function.let(f"bitcast {self.type('i1')} {mask} to i{self.width}")
+        return self.function.let(f"icmp {predicate} i{self.width} {number}, {lanes}")
+
+    @staticmethod
+    def _listed(element: str, values: Iterable[int]) -> str:
+        return "<" + ", ".join(f"{element} {value}" for value in values) + ">"
+
+    def _broadcast(self, node: Expr) -> str:
+        return self.shuffled(node.type, self.joined(node.type, [self.scalars.value(node)]), [0] * self.width)
+
+    def _compute(self, node: Expr) -> str:
+        let, op, type = self.function.let, node.op, self.type(node.type)
+        typed, last = [self.typed(arg) for arg in node.args], self.known[node.args[-1]]
+        if op in INVERSE:
+            return let(f"{'fcmp ' + op[1:] if node.args[0].type in FLOATS else 'icmp ' + op} {typed[0]}, {last}")
+        if op in _PLAIN or op in _FUSED:
+            return let(f"{op}{' contract' * (self.scalars.fuses and op in _FUSED)} {typed[0]}, {last}")
+        if op == "narrow" or (op in CASTS and not op.startswith("fpto")):
+            return let(f"{'trunc' if op == 'narrow' else op} {typed[0]} to {type}")
+        if op in ("select", "fneg"):
+            return let(f"{op} {', '.join(typed)}")
+        if op == "not":
+            return let(f"xor {typed[0]}, {self.value(TRUE)}")
+        if op in ("shl", "lshr", "ashr"):  # the host's shifts ignore the high bits of the count
+            count = node.args[1] & const(max(bits(node.type), 2) - 1, node.type)
+            return let(f"{op} {typed[0]}, {self.value(count)}")
+        if op in ("floordiv", "floormod") and is_shift(node):
+            divisor = node.args[1].value
+            op, operand = ("ashr", divisor.bit_length() - 1) if op == "floordiv" else ("and", divisor - 1)
+            return self.value(make(op, node.type, node.args[0], const(operand, node.type)))
+        if op == "call" and node.value in EXACT | BITWISE:
+            return self.function.call(type, f"llvm.{node.value}.{self.suffix(node.type)}", *typed)
+        return self.joined(node.type, [self._in_one_lane(node, lane) for lane in range(self.width)])
+
+    def _in_one_lane(self, node: Expr, lane: int) -> str:
+        names = {arg: var(f"lane.{k}", arg.type) for k, arg in enumerate(node.args) if self.varies(arg)}
+        with self.scalars.scope():
+            for arg, name in names.items():
+                self.scalars.bind(name, self.element(arg.type, self.known[arg], lane))
+            return self.scalars.value(Substitution(names)(node))
+
+
+class VectorWriter:
+    """The steps of one `Vector` loop. A mask is a tuple of conditions, which becomes part of each guard."""
+
+    def __init__(self, scalars: Scalars, loop: Vector) -> None:
+        self._scalars, self._function = scalars, scalars.function
+        self._lanes = Lanes(scalars, loop.stop.value)
+        self._private = dict.fromkeys(loop.private, "")
+        self._indices: dict[Expr, Expr] = {}
+        """Those that depend on the lane, which are written out so that it shows how an address does."""
+
+    def emit(self, steps: Iterable[Step], mask: tuple[Expr, ...] = ()) -> None:
+        outer, lanes = dict(self._indices), self._lanes
+        with lanes.scope():
+            for step in steps:
+                self._emit(step, mask, Narrowing(self._indices))
+        self._indices = outer
+
+    def _emit(self, step: Step, mask: tuple[Expr, ...], explicit: Substitution) -> None:
+        lanes, scalars = self._lanes, self._scalars
+        match step:
+            case Let() if lanes.varies(value := explicit(step.value)):
+                self._indices[step.name] = value
+            case Let():
+                self._bind(step.name, scalars.value(explicit(step.value)))
+            case If() if lanes.varies(condition := explicit(step.condition)):
+                frozen = var(self._function.name("mask"), "i1")
+                lanes.define(frozen, lanes.value(condition))
+                self.emit(step.body, (*mask, frozen))
+                self.emit(step.otherwise, (*mask, ~frozen))
+            case If():
+                otherwise = (lambda: self.emit(step.otherwise, mask)) if step.otherwise else None
+                with self._function.when(scalars.value(explicit(step.condition)), otherwise):
+                    self.emit(step.body, mask)
+            case Loop():
+                bounds = (scalars.value(explicit(bound)) for bound in (step.start, step.stop, step.step))
+                short = step.start.op == step.stop.op == "const" and step.hint != "rolled"
+                hints = () if short else ['!"llvm.loop.unroll.disable"']
+                with self._function.loop(*bounds, hints=hints) as position, lanes.scope():
+                    self._bind(step.index, position)
+                    self.emit(step.body, mask)
+            case Trap():
+                self._trap(all_of((*mask, *map(explicit, step.guard))))
+            case Load() | Store():
+                guard, checks = (*mask, *map(explicit, step.guard)), tuple(map(explicit, step.in_bounds))
+                if checks:
+                    self._trap(all_of(guard) & ~all_of(checks))
+                offset = explicit(step.subscripts[0])
+                offset = offset * lanes.width + LANE if step.array in self._private else offset
+                if isinstance(step, Load):
+                    self._load(step, offset, all_of(guard + checks))
+                else:
+                    self._store(step.array, offset, all_of(guard + checks), explicit(step.value))
+            case _:
+                raise AssertionError(f"a vector loop cannot contain {step}")
+
+    def _bind(self, name: Expr, value: str) -> None:
+        self._indices.pop(name, None)
+        self._lanes.define(name, None)
+        self._scalars.bind(name, value)
+
+    def _trap(self, condition: Expr) -> None:
+        self._scalars.emit([Trap(self._in_any_lane(condition), 0)])
+
+    def _in_any_lane(self, condition: Expr) -> Guard:
+        if self._lanes.varies(condition):
+            mask, condition = self._lanes.value(condition), var("lane.any", "i1")
+            self._scalars.bind(condition, self._lanes.count(mask, "ne", 0))
+        return conjuncts(condition)
+
+    def _address(self, array: str, position: str, index_type: str = "i64") -> str:
+        memory = self._scalars.memory(array)
+        type = in_memory(memory.type)
+        if self._private.get(array) == "":
+            slots = f"[{memory.size.value} x {self._lanes.type(type)}]"
+            self._private[array] = "ptr " + self._function.at_entry(f"alloca {slots}")
+        base = self._private.get(array) or self._scalars.base(array)
+        return self._function.let(f"getelementptr {type}, {base}, {index_type} {position}")
+
+    def _in_lane(self, array: str, offset: Expr, lane: int) -> str:
+        """One lane's address."""
+        own, lanes = Substitution({LANE: const(lane)})(offset), self._lanes
+        return self._address(
+            array, lanes.element("i64", lanes.value(offset), lane) if lanes.varies(own) else self._scalars.value(own)
+        )
+
+    def _direction(self, offset: Expr) -> int:
+        """1 or -1 if the lanes have consecutive elements, and else 0."""
+        slopes: dict[Expr, int | None] = {}
+        for node in postorder([offset], self._lanes.varies):
+            args = [slopes.get(arg) for arg in node.args]
+            if node is LANE or not self._lanes.varies(node):
+                slopes[node] = int(node is LANE)
+            elif node.op in ("add", "sub") and args[0] is not None and args[1] is not None:
+                slopes[node] = args[0] + (args[1] if node.op == "add" else -args[1])
+            elif node.op == "mul" and args[0] is not None and node.args[1].op == "const":
+                slopes[node] = args[0] * node.args[1].value
+            else:
+                slopes[node] = None
+        return slope if (slope := slopes[offset]) in (1, -1) and slope else 0
+
+    def _ordered(self, element: str, vector: str, direction: int) -> str:
+        """From the order of the lanes to that of memory, or back."""
+        return self._lanes.shuffled(element, vector, reversed(range(self._lanes.width))) if direction < 0 else vector
+
+    def _masked(self, array: str, offset: Expr, guard: Expr) -> tuple[str, list[str]]:
+        """The end of the name of a masked access, and its arguments for where and in which lanes."""
+        lanes, direction, type = self._lanes, self._direction(offset), self._scalars.memory(array).type
+        if direction:
+            kind, place = "p0", "ptr " + self._in_lane(array, offset, 0 if direction > 0 else lanes.width - 1)
+        else:
+            kind = f"v{lanes.width}p0"
+            place = f"{lanes.type('ptr')} {self._address(array, lanes.value(offset), lanes.type('i64'))}"
+        mask = self._ordered("i1", lanes.value(guard), direction)
+        return f"{lanes.suffix(in_memory(type))}.{kind}", [place, f"i32 {BYTES[type]}", f"{lanes.type('i1')} {mask}"]
+
+    def _load(self, load: Load, offset: Expr, guard: Expr) -> None:
+        lanes, let, direction = self._lanes, self._function.let, self._direction(offset)
+        if not lanes.varies(offset):
+            self._scalars.emit([Load(self._in_any_lane(guard), load.line, load.array, (offset,), load.result)])
+            lanes.define(load.result, None)
+            return
+        element, align = in_memory(load.result.type), BYTES[load.result.type]
+        type = lanes.type(element)
+        if guard is not TRUE and not self._is_register(load.array, offset):
+            suffix, where = self._masked(load.array, offset, guard)
+            name = f"llvm.masked.{'load' if direction else 'gather'}.{suffix}"
+            vector = self._function.call(type, name, *where, f"{type} zeroinitializer")
+        elif direction:
+            first = self._in_lane(load.array, offset, 0 if direction > 0 else lanes.width - 1)
+            vector = let(f"load {type}, ptr {first}, align {align}")
+        else:
+            addresses = [self._in_lane(load.array, offset, lane) for lane in range(lanes.width)]
+            vector = lanes.joined(element, [let(f"load {element}, ptr {address}") for address in addresses])
+        vector = self._ordered(element, vector, direction)
+        lanes.define(
+            load.result, vector if element == load.result.type else let(f"trunc {type} {vector} to {lanes.type('i1')}")
+        )
+
+    def _is_register(self, array: str, offset: Expr) -> bool:
+        """Whether it is a fixed cell of a private memory, which every lane may read and write back."""
+        return array in self._private and Substitution({LANE: ZERO})(offset).op == "const"
+
+    def _store(self, array: str, offset: Expr, guard: Expr, value: Expr) -> None:
+        lanes, function, direction = self._lanes, self._function, self._direction(offset)
+        if guard is not TRUE and self._is_register(array, offset):
+            old = var(function.name("old"), value.type)
+            self._load(Load((), 0, array, (), old), offset, TRUE)
+            guard, value = TRUE, make("select", value.type, guard, value, old)
+        element, align = in_memory(value.type), BYTES[value.type]
+        type, vector = lanes.type(element), self._ordered(element, lanes.value(make("zext", element, value)), direction)
+
+        def plain() -> None:
+            if direction:
+                first = self._in_lane(array, offset, 0 if direction > 0 else lanes.width - 1)
+                function.do(f"store {type} {vector}, ptr {first}, align {align}")
+            for lane in () if direction else range(lanes.width):
+                function.do(
+                    f"store {element} {lanes.element(element, vector, lane)}, ptr {self._in_lane(array, offset, lane)}"
+                )
+
+        def masked() -> None:
+            with function.when(lanes.count(mask, "ne", 0)), lanes.scope():
+                suffix, where = self._masked(array, offset, guard)
+                name = f"llvm.masked.{'store' if direction else 'scatter'}.{suffix}"
+                function.call("void", name, f"{type} {vector}", *where)
+
+        if guard is TRUE:
+            plain()
+        elif not lanes.varies(guard):
+            with function.when(self._scalars.value(guard)), lanes.scope():
+                plain()
+        else:  # Masked stores are slow on many processors, and most masks are full or empty.
+            mask = lanes.value(guard)
+            with function.when(lanes.count(mask, "eq", -1), masked), lanes.scope():
+                plain()
