@@ -151,7 +151,7 @@ class _Tiler:
         body = [Loop(number, TASK, count, (*corner, *steps), tasks, "rolled")]
         summary = f"packed tiles shared among threads, {self._shape.rows} x {self._shape.columns} points in registers"
         choices = {"cta_m": self._height, "cta_n": self._width, "cta_k": self._depth, "tiles": True}
-        return make_kernel(launch, summary, tasks, body, tasks > 1, choices)
+        return make_kernel(launch, [summary], tasks, body, choices)
 
     def _even_sizes(self, worth: Expr) -> tuple[Expr, Expr]:
         """Tiles of about equal size within the limits, and enough of them for all the cores."""

@@ -12,7 +12,7 @@ from ..ppcg.nesting import Nest, Part, instances, points_of
 from ..ppcg.plan import Let, Loop, Step, when
 from ..ppcg.scan import Range
 from ..ppcg.serial import Place, promote, serial
-from ..scop.expr import ZERO, const, index, maximum, minimum
+from ..scop.expr import ZERO, Expr, const, index, minimum
 from .lockstep import LANE, ROW, in_lanes, in_rows, rolled, suits_vectors
 from .patterns import Patterns
 from .processor import Processor
@@ -42,6 +42,8 @@ class Loops:
         self.shared_out: list[Nest] = []
         """The inner loops whose iterations no longer run one after another."""
         self.remarks: dict[str, None] = {}
+        self.units: dict[str, int] = {}
+        """How many iterations of a loop run at a time, by its index."""
 
     def parts(self, parts: Sequence[Part], place: Place) -> list[Step]:
         return [
@@ -54,6 +56,9 @@ class Loops:
         if self.patterns.is_short(nest) and not limits:
             return serial([nest], place)
         inner = self.patterns.long_loops(nest.parts)
+        if nest.kind == "reduction" and not inner and not self.patterns.is_contiguous(nest.parts, nest.name):
+            self.shared_out.append(nest)  # by LLVM, if it can
+            return serial([nest], place)
         if nest.kind == "parallel" or (nest.kind == "reduction" and not inner):
             self.shared_out.append(nest)
             accumulators, inside = place.accumulating(nest.parts, nest.reductions - place.apart.keys())
@@ -110,7 +115,7 @@ class Loops:
             width = lanes * self._vectors(parts)
         else:
             width = 0 if own_vectors else _RECURRENCES
-        steps = self._in_lanes(loop, limits, place, width, lambda: serial(parts, place))
+        steps = self._across(loop, limits, place, width, lambda: serial(parts, place))
         return when(bounds.guard, steps or self._one_by_one(loop, limits, place))
 
     def _vectors(self, parts: Sequence[Part]) -> int:
@@ -120,37 +125,46 @@ class Loops:
     @staticmethod
     def _accumulators(parts: Sequence[Part], place: Place) -> list[Accumulator]:
         found = (place.apart.get(reduction) for instance in instances(parts) for reduction in instance.reductions)
-        return [accumulator for accumulator in found if accumulator]
+        return [accumulator for accumulator in found if isinstance(accumulator, Accumulator)]
 
     def _with_memories(self, build: Callable[[], list[Step]]) -> tuple[list[Step], set[str]]:
         """Some steps, and the registers and accumulators that were made for them."""
         before = set(self._space.memories)
         return build(), self._space.memories.keys() - before
 
-    def _in_lanes(
+    def _across(
         self, loop: Free, limits: Limits, place: Place, width: int, build: Callable[[], list[Step]]
+    ) -> list[Step]:
+        if not width or not all(map(self._space.is_on_stack, loop.private)):
+            return []
+        body, registers = self._with_memories(build)
+        return self.in_lanes(
+            index(loop.name), limits, width, body, {*loop.private, *registers}, self._accumulators(loop.parts, place)
+        )
+
+    def in_lanes(
+        self,
+        name: Expr,
+        limits: Limits,
+        width: int,
+        body: list[Step],
+        private: set[str],
+        accumulators: Sequence[Accumulator] = (),
     ) -> list[Step]:
         """Vectors for as long as they are full. Each lane has its own accumulators. Empty if the body is not suited.
 
         for i: s += f(i)   ->   for i0 by 16: lanes += f(i0 : i0 + 16);   s += sum(lanes);   for the rest: s += f(i)
         """
-        if not width or not all(map(self._space.is_on_stack, loop.private)):
+        if not width or not suits_vectors(body, name.value):
             return []
-        body, registers = self._with_memories(build)
-        if not suits_vectors(body, loop.name):
-            return []
-        name, first, accumulators = index(loop.name), self._space.index(), self._accumulators(loop.parts, place)
-        end = limits.start + maximum(limits.stop - limits.start, 0) // width * width
+        first, end = self._space.index(), limits.whole(width)
         partials = {a: a.memories(lambda _, type: self._space.stack(type, width)) for a in accumulators}
-        whole = Loop(first, limits.start, end, (Let(name, first + LANE), *body), const(width), "rolled")
-        steps = [
-            *_chained(a.clear() for a in partials),
-            whole,
-            *_chained(a.save(own, LANE) for a, own in partials.items()),
-        ]
-        private = {*loop.private, *registers, *(cell for a in accumulators for cell in a.cells)}
-        vectors = [in_lanes(width, steps, private), *_chained(_folded(a, own, width) for a, own in partials.items())]
-        self.remarks["vectors"] = None
+        steps = _chained(a.clear() for a in partials)
+        steps.append(Loop(first, limits.start, end, (Let(name, first + LANE), *body), const(width), "rolled"))
+        steps += _chained(a.save(own, LANE) for a, own in partials.items())
+        vectors: list[Step] = [in_lanes(width, steps, private | {cell for a in accumulators for cell in a.cells})]
+        vectors += _chained(_folded(a, own, width) for a, own in partials.items())
+        self.remarks["vectors"], self.units[name.value] = None, width
         return [*when(limits.start < end, vectors), Loop(name, end, limits.stop, rolled(body), hint="rolled")]
 
     def _one_by_one(self, loop: Free, limits: Limits, place: Place) -> list[Step]:
@@ -162,12 +176,9 @@ class Loops:
             return [Loop(name, limits.start, limits.stop, tuple(body), hint="reassociate" if regroup else "")]
         if not self._gains_from_jamming(loop, inner, body):
             return [Loop(name, limits.start, limits.stop, tuple(body), hint="rolled")]
-        first, end = (
-            self._space.index(),
-            limits.start + maximum(limits.stop - limits.start, 0) // _JAMMED_ROWS * _JAMMED_ROWS,
-        )
+        first, end = self._space.index(), limits.whole(_JAMMED_ROWS)
         rows = in_rows(_JAMMED_ROWS, [Let(name, first + ROW), *body], {*loop.private, *registers})
-        self.remarks[f"{_JAMMED_ROWS} rows at a time"] = None
+        self.remarks[f"{_JAMMED_ROWS} rows at a time"], self.units[loop.name] = None, _JAMMED_ROWS
         return [
             Loop(first, limits.start, end, (rows,), const(_JAMMED_ROWS), "rolled"),
             Loop(name, end, limits.stop, tuple(body), hint="rolled"),
@@ -216,7 +227,7 @@ class Loops:
 
         limits = loop.limits.within(bounds) if loop.limits else Limits(bounds.start, bounds.stop)
         width = self.patterns.lanes([nest]) * self._vectors([nest])
-        across = self._in_lanes(replace(loop, parts=(nest,)), limits, place, width, strip)
+        across = self._across(replace(loop, parts=(nest,)), limits, place, width, strip)
         strips = Loop(first, own.start, own.stop, tuple(across), const(_STRIP), "rolled")
         return when(bounds.guard & own.guard, [strips]) if across else []
 

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..ppcg.blocking import block
-from ..ppcg.launch import HostLoop, Launch
+from ..ppcg.launch import HostLoop, Launch, Site
 from ..ppcg.nesting import Nest
 from ..ppcg.plan import Step
+from ..ppcg.schedule import Parallel
 from ..ppcg.scheduler import Schedule
+from ..ppcg.wavefronts import tile_wavefronts
 from .contractions import map_contraction
+from .host_loops import merge_loops
 from .points import map_points
 from .processor import Processor, host
+from .time_tiles import map_time_tiles
+from .wavefronts import map_wavefront
 
 
 @dataclass(frozen=True)
@@ -19,10 +25,18 @@ class CpuMapper:
     processor: Processor = field(default_factory=host)
 
     def refine(self, schedule: Schedule) -> Schedule:
-        return block(schedule)
+        return merge_loops(tile_wavefronts(block(schedule)))
 
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
-        return map_contraction(launch, self.processor) or map_points(launch, self.processor)
+        return (
+            map_wavefront(launch, self.processor)
+            or map_time_tiles(launch, self.processor)
+            or map_contraction(launch, self.processor)
+            or map_points(launch, self.processor)
+        )
+
+    def sequence(self, nodes: Sequence[Parallel], site: Site) -> list[Step]:
+        return [step for node in nodes for step in site.steps(node)]
 
     def loop(self, loop: HostLoop) -> list[Step]:
         return loop.as_scheduled()

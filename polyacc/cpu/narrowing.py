@@ -5,7 +5,7 @@ numba widens them to 64 bits first. The rules here change no bit of any result.
 
 from __future__ import annotations
 
-from ..scop.expr import BYTES, Expr, Substitution, const, make, select
+from ..scop.expr import Expr, Substitution, make, select
 
 _MIRRORED = {"slt": "sgt", "sgt": "slt", "sle": "sge", "sge": "sle"}
 _WRAPPING = ("add", "sub", "mul", "and", "or", "xor")
@@ -21,7 +21,27 @@ class Narrowing(Substitution):
         if node.op in _MIRRORED:
             left, right = node.args
             return _compared(node.op, left, right) or _compared(_MIRRORED[node.op], right, left) or node
+        if (
+            node.op in ("eq", "ne")
+            and (terms := _terms(node.args[1]))
+            and node.args[0] is make("sext", node.args[1].type, terms[0] + terms[1])
+        ):
+            overflows = _overflows(*terms) < 0
+            return overflows if node.op == "ne" else ~overflows
         return node
+
+
+def _terms(node: Expr) -> tuple[Expr, Expr] | None:
+    """Those of a sum of two small integers."""
+    if node.op != "add" or any(arg.op != "sext" for arg in node.args):
+        return None
+    a, b = (arg.args[0] for arg in node.args)
+    return (a, b) if a.type == b.type != "i1" else None
+
+
+def _overflows(a: Expr, b: Expr) -> Expr:
+    """In the sign bit, because vectors of truth values are slow to combine."""
+    return _xor(a, a + b) & _xor(b, a + b)
 
 
 def _truncated(node: Expr, type: str, depth: int) -> Expr:
@@ -34,13 +54,16 @@ def _truncated(node: Expr, type: str, depth: int) -> Expr:
 
 def _compared(op: str, left: Expr, right: Expr) -> Expr | None:
     """A sum of two that overflows is beyond every narrow value, on the side of its terms' sign."""
-    if left.op != "add" or any(side.op != "sext" for side in (*left.args, right)):
+    terms = _terms(left)
+    if not terms or right.op != "sext" or right.args[0].type != terms[0].type:
         return None
-    a, b, other = (side.args[0] for side in (*left.args, right))
-    if not a.type == b.type == other.type != "i1" or BYTES[a.type] >= BYTES[left.type]:
-        return None
-    wrapped, zero = a + b, const(0, a.type)
-    if op in ("slt", "sle"):
-        overflows = ~make("eq", "i1", wrapped < a, b < zero)
-        return select(overflows, b < zero, make(op, "i1", wrapped, other))
-    return ~(_compared("sle" if op == "sgt" else "slt", left, right) or zero)
+    if op in ("sgt", "sge"):
+        opposite = _compared("sle" if op == "sgt" else "slt", left, right)
+        return ~opposite if opposite else None
+    a, b = terms
+    plain = make("sext", a.type, make(op, "i1", a + b, right.args[0]))
+    return _xor(plain, _overflows(a, b) & _xor(plain, b)) < 0
+
+
+def _xor(a: Expr, b: Expr) -> Expr:
+    return make("xor", a.type, a, b)

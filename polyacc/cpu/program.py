@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.resources import files
 
 from ..binary import BROKEN, INTERRUPTED, NO_MEMORY, TRAPPED
 from ..codegen.host import HostWriter, byte_size, temporaries
 from ..codegen.kernel import Signature
 from ..codegen.text import Module
-from ..ppcg.plan import STATUS, Kernel, Loop, Memory, Plan, Step, load, store
+from ..ppcg.plan import STATUS, Kernel, Loop, Memory, Plan, Primitive, Step, load, store, walk_steps
 from ..ppcg.storage import Layout, row_major
 from ..scop.expr import ONE, ZERO, Expr, any_of, const, index, product, var
 from ..scop.memory import element_strides
-from .kernel import TaskWriter, arena_bytes, call_task
+from .kernel import arena_bytes, call_task
 from .tasks import WORTH_THREADS, exceeds
-
-__all__ = ["CpuHostWriter", "TaskWriter"]
 
 _STARTER_WORD = 7
 _LINE = 64
+
+
+class _Poll(Primitive):
+    """A chance for Python to handle Ctrl-C."""
 
 
 class CpuHostWriter(HostWriter):
@@ -48,8 +51,11 @@ class CpuHostWriter(HostWriter):
 
     def special(self, step: Step) -> None:
         """A launch of one task is a plain call, which is all that small sizes pay."""
+        if isinstance(step, _Poll):
+            self._poll()
+            return
         assert isinstance(step, Kernel)
-        function, parameters = self.function, self._signatures[step].parameters
+        function, parameters = self.function, self.signatures[step].parameters
         arguments = [self.widened(each) if isinstance(each, Expr) else self.base(each) for each in parameters]
         arguments = [f"ptr {self._first_arena()}"] * bool(arena_bytes(step)) + arguments
 
@@ -60,18 +66,20 @@ class CpuHostWriter(HostWriter):
             with self.scope():
                 self.launch(step, words)
 
-        self._poll()
         if step.grid[0] is ONE:
             call_task(function, step, "0", "0", arguments)
             return
         with function.when(self.value(step.grid[0].equals(1)), in_pool):
             call_task(function, step, "0", "0", arguments)
 
+    def _loop(self, loop: Loop) -> None:
+        launches = any(isinstance(step, Kernel) for step in walk_steps(loop.body))
+        super()._loop(replace(loop, body=(_Poll(), *loop.body), hint="rolled") if launches else loop)
+
     def launch(self, kernel: Kernel, arguments: str) -> None:
         function = self.function
-        self._count_threads(self.value(kernel.worth_threads))
-        known = function.let(f"load i64, ptr {self._threads}")
-        threads = function.let(f"select i1 {self.value(kernel.worth_threads)}, i64 {known}, i64 1")
+        self._count_threads("true")
+        threads = function.let(f"load i64, ptr {self._threads}")
         tasks = self.typed(kernel.grid[0])
         function.do(f'call void @pool.run(ptr %pool, ptr @"{kernel.name}", ptr {arguments}, {tasks}, i64 {threads})')
 

@@ -117,7 +117,7 @@ class RegisterTile:
         self._reads: dict[Operand, Load] = {}
 
     def pack(self, found: Sequence[Operand], axis: Expr, limits: Limits, most: int) -> list[Step]:
-        """Store a chunk of each operand in panels, in the order in which the tiles read it. Outside the domain it is 0."""
+        """Store a chunk of each operand in the order in which the tiles read it. Outside the domain it is 0."""
         space, k, arrays = self.space, self._k, self.space.scop.arrays
         first, size = (_LEFT, self.shape.columns) if axis is self.x else (_TOP, self.shape.rows)
         offset = (first - limits.start) * self.depth + (k - self.chunk.start) * size + (LANE if axis is self.x else ROW)

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+import islpy as isl
+
 from ..ppcg.launch import Launch
-from ..ppcg.nesting import Instance, Part
+from ..ppcg.nesting import Instance, Nest, Part, points_of
 from ..ppcg.plan import BLOCK, THREAD, Choices, Kernel, Step
-from ..ppcg.scan import Range
+from ..ppcg.scan import Range, Scanner, along
 from ..ppcg.workspace import Workspace
 from ..scop.effects import While, accesses, operands, walk
-from ..scop.expr import ONE, ZERO, Expr, ceil_div, const, make, maximum, minimum, postorder, select, total, volume
+from ..scop.expr import ONE, ZERO, Expr, ceil_div, const, make, maximum, minimum, postorder, select, volume
 from ..scop.functions import LIBM
 
 TASK, WORKER = BLOCK[0], THREAD[0]
@@ -34,18 +36,31 @@ class Limits:
     def within(self, bounds: Range | Limits) -> Limits:
         return Limits(maximum(self.start, bounds.start), minimum(self.stop, bounds.stop))
 
+    def whole(self, unit: int) -> Expr:
+        """The end of the last whole unit."""
+        return self.start + maximum(self.stop - self.start, 0) // unit * unit
+
 
 def cost(launch: Launch) -> Expr:
     """Roughly, in accesses, as a double."""
-    return _times(volume(axis.extent for axis in launch.axes.values()), cost_of(launch, launch.body.parts))
+    at_point = launch.scanner.knowing(*(axis.index for axis in launch.axes.values()))
+    return _times(volume(axis.extent for axis in launch.axes.values()), cost_of(launch, launch.body.parts, at_point))
 
 
-def cost_of(launch: Launch, parts: Sequence[Part]) -> Expr:
+def cost_of(launch: Launch, parts: Sequence[Part], scanner: Scanner) -> Expr:
     terms = [const(sum(_weight(part) for part in parts if isinstance(part, Instance)), "double")]
-    for nest in (part for part in parts if not isinstance(part, Instance)):
-        span = launch.span(nest)
-        terms.append(_times(volume([select(span.guard, span.extent, ZERO)]), cost_of(launch, nest.parts)))
+    for nest in (part for part in parts if isinstance(part, Nest)):
+        span, most = launch.span(nest), _most_iterations(nest, scanner)
+        count = select(span.guard, minimum(span.extent, most) if most else span.extent, ZERO)
+        terms.append(_times(volume([count]), cost_of(launch, nest.parts, scanner.knowing(span.index))))
     return reduce(lambda a, b: make("fadd", "double", a, b), terms)
+
+
+def _most_iterations(nest: Nest, scanner: Scanner) -> int | None:
+    """A loop within a tile has far fewer than the values that it takes in all the tiles."""
+    line = along(scanner.visible(points_of([nest]), nest.name), nest.name)
+    longest = isl.Map.from_domain_and_range(line, line).deltas().project_out_all_params().dim_max_val(0)
+    return int(longest.to_python()) + 1 if longest.is_int() else None
 
 
 def _times(a: Expr, b: Expr) -> Expr:
@@ -63,13 +78,15 @@ def exceeds(work: Expr, threshold: float) -> Expr:
     return make("fogt", "i1", work, const(threshold, "double"))
 
 
-def _count(conditions: Iterable[Expr]) -> Expr:
-    return total(make("zext", "i64", condition) for condition in conditions)
+def log2(number: Expr, most: int) -> Expr:
+    """That of a double, rounded down and kept between 0 and `most`. It is the exponent's bits."""
+    return minimum(maximum(_shifted("ashr", make("bitcast", "i64", number), const(52)) - 1023, 0), most)
 
 
 def doublings(work: Expr) -> Expr:
     """The binary logarithm of the number of tasks that `work` is good for."""
-    return _count(exceeds(work, WORTH_THREADS << max(k - 1, 0)) for k in range(MOST_DOUBLINGS))
+    shares = _times(work, const(4 / WORTH_THREADS, "double"))
+    return select(exceeds(work, WORTH_THREADS), log2(shares, MOST_DOUBLINGS), ZERO)
 
 
 def _shifted(op: str, value: Expr, count: Expr) -> Expr:
@@ -89,19 +106,16 @@ class Cuts:
     def cut(self, axis: Range, unit: int = 1, most: int = MOST_DOUBLINGS) -> Limits:
         """The task's part of `axis`, which is a multiple of `unit` long, after at most `most` halvings."""
         units = ceil_div(axis.extent, unit)
-        own = minimum(self._left, _count(units >= 2 << k for k in range(most)))
+        own = minimum(self._left, log2(volume([units]), most))
         piece = _shifted("lshr", TASK, self._made) & (_shifted("shl", ONE, own) - 1)
         self._left, self._made = self._left - own, self._made + own
         start, stop = (axis.start + _shifted("lshr", units * end, own) * unit for end in (piece, piece + 1))
         return Limits(start, minimum(stop, axis.stop))
 
 
-def make_kernel(
-    launch: Launch, summary: str, tasks: Expr, steps: Iterable[Step], worth: Expr, choices: Choices | None = None
-) -> Kernel:
-    space, body = launch.space, launch.space.finish(steps)
-    shapes = (tasks, ONE, ONE), (ONE, ONE, ONE)
-    return Kernel(space.name, launch.line, summary, *shapes, 1, space.memories, body, worth, choices or {})
+def make_kernel(launch: Launch, summary: Iterable[str], tasks: Expr, steps: Iterable[Step], choices: Choices) -> Kernel:
+    space, body, shapes = launch.space, launch.space.finish(steps), ((tasks, ONE, ONE), (ONE, ONE, ONE))
+    return Kernel(space.name, launch.line, ", ".join(summary), *shapes, 1, space.memories, body, choices=choices)
 
 
 def place_private(space: Workspace, slot: Expr = ZERO, slots: int = 1) -> None:

@@ -112,6 +112,17 @@ class Lanes:
         number = self.function.let(f"bitcast {self.type('i1')} {mask} to i{self.width}")
         return self.function.let(f"icmp {predicate} i{self.width} {number}, {lanes}")
 
+    def opaque(self, element: str, vector: str) -> str:
+        """The same value, but LLVM no longer sees how it came about."""
+        real = {4: "float", 8: "double"}.get(BYTES[element])
+        if not real:
+            return vector
+        given = self.function.let(f"bitcast {self.type(element)} {vector} to {self.type(real)}")
+        fenced = self.function.call(
+            self.type(real), f"llvm.arithmetic.fence.{self.suffix(real)}", f"{self.type(real)} {given}"
+        )
+        return self.function.let(f"bitcast {self.type(real)} {fenced} to {self.type(element)}")
+
     @staticmethod
     def _listed(element: str, values: Iterable[int]) -> str:
         return "<" + ", ".join(f"{element} {value}" for value in values) + ">"
@@ -301,6 +312,9 @@ class VectorWriter:
             guard, value = TRUE, make("select", value.type, guard, value, old)
         element, align = in_memory(value.type), BYTES[value.type]
         type, vector = lanes.type(element), self._ordered(element, lanes.value(make("zext", element, value)), direction)
+
+        if value.op == "select" and array not in self._private:
+            vector = lanes.opaque(element, vector)  # or else LLVM makes a masked store of it
 
         def plain() -> None:
             if direction:

@@ -1,0 +1,96 @@
+"""Reductions into cells that the data picks. Each task but the first has a copy, and the copies are added in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ..ppcg.freedom import Freedom
+from ..ppcg.plan import Atomic, If, Loop, Memory, Step, load, store, when
+from ..ppcg.storage import Layout, own_extents, row_major
+from ..ppcg.workspace import Workspace
+from ..scop.effects import Load, Store
+from ..scop.expr import ONE, ZERO, Expr, const, make, maximum, minimum, product, total, volume
+from ..scop.reductions import Reduction, combine, identity
+from .tasks import MOST_DOUBLINGS, TASK, log2
+
+_SPARE_ELEMENTS, _SPARE_SHARE = 1 << 18, 8
+"""The copies may take this many elements, or this part of those of the arguments."""
+_COST_OF_A_CELL = 16
+
+
+class HostFreedom(Freedom):
+    def may_be_atomic(self, reduction: Reduction) -> bool:
+        """Where a loop picks the row, that loop is parallel without any copies."""
+        subscripts = reduction.updates[0].subscripts
+        by_loop = any(each.free and all(name.startswith("i") for name in each.free) for each in subscripts)
+        return super().may_be_atomic(reduction) and not by_loop
+
+
+@dataclass(frozen=True)
+class _Copies:
+    memory: str
+    extents: tuple[Expr, ...]
+
+    def offset(self, task: Expr, subscripts: Sequence[Expr]) -> Expr:
+        return Layout(Memory("global", ""), row_major(self.extents), (task - 1) * product(self.extents)).offset(
+            subscripts
+        )
+
+
+class Histograms:
+    def __init__(self, space: Workspace, reductions: Iterable[Reduction], cores: int) -> None:
+        self._space, scop = space, space.scop
+        kinds = dict.fromkeys((reduction.updates[0].array, reduction.op) for reduction in reductions)
+        self._size = maximum(total(product(own_extents(scop.arrays[name])) for name, _ in kinds), 1)
+        given = total(product(buffer.shape) for buffer in scop.interface.buffers)
+        room = maximum(given // _SPARE_SHARE, _SPARE_ELEMENTS) // self._size
+        wanted = space.settings.shared_histograms and not any(scop.arrays[name].scope for name, _ in kinds)
+        self._most = log2(volume([room + 1]), min((2 * cores - 1).bit_length(), MOST_DOUBLINGS)) if wanted else ZERO
+        self._copies: dict[tuple[str, str], _Copies] = {}
+        for name, op in kinds if wanted else ():
+            array = scop.arrays[name]
+            size = product(own_extents(array)) * (make("shl", "i64", ONE, self._most) - 1)
+            self._copies[name, op] = _Copies(
+                space.lasting(Memory("global", array.type, size)), tuple(own_extents(array))
+            )
+
+    def doublings(self, work: Expr) -> Expr:
+        """The binary logarithm of the most tasks whose copies fit, and cost little beside `work`."""
+        shares = make("fdiv", "double", work, volume([self._size * _COST_OF_A_CELL]))
+        return minimum(self._most, log2(shares, MOST_DOUBLINGS))
+
+    def task(self, steps: Iterable[Step]) -> list[Step]:
+        """Clear the task's copies, and let the atomic updates in `steps` go to them."""
+        clear: list[Step] = []
+        for (name, op), copies in self._copies.items():
+            cell, size = self._space.index(), product(copies.extents)
+            empty = store(copies.memory, (TASK - 1) * size + cell, identity(op, self._space.scop.arrays[name].type))
+            clear.append(Loop(cell, ZERO, size, (empty,)))
+        return [*when(TASK > 0, clear), *self._redirected(steps)]
+
+    def _redirected(self, steps: Iterable[Step]) -> Iterator[Step]:
+        for step in steps:
+            if isinstance(step, Atomic):
+                direct = self._update(step.op, step.array, step.subscripts, step.value)
+                if copies := self._copies.get((step.array, step.op)):
+                    own = self._update(step.op, copies.memory, (copies.offset(TASK, step.subscripts),), step.value)
+                    direct = (If(TASK > 0, own, direct),)
+                yield from direct
+            elif isinstance(step, If):
+                yield If(step.condition, *(tuple(self._redirected(arm)) for arm in (step.body, step.otherwise)))
+            else:
+                yield replace(step, body=tuple(self._redirected(step.body))) if isinstance(step, Loop) else step
+
+    def _update(self, op: str, array: str, subscripts: tuple[Expr, ...], value: Expr) -> tuple[Step, ...]:
+        old = self._space.var(value.type)
+        return Load((), 0, array, subscripts, old), Store((), 0, array, subscripts, combine(op, old, value))
+
+    def merge(self, tasks: Expr) -> Iterator[Step]:
+        for (name, op), copies in self._copies.items():
+            task, cell = self._space.index(), tuple(self._space.index() for _ in copies.extents)
+            value = self._space.var(self._space.scop.arrays[name].type)
+            steps = (load(copies.memory, copies.offset(task, cell), value), *self._update(op, name, cell, value))
+            for position, extent in zip(cell[::-1], copies.extents[::-1], strict=True):
+                steps = (Loop(position, ZERO, extent, steps),)
+            yield Loop(task, const(1), tasks, steps, hint="rolled")

@@ -1,0 +1,134 @@
+"""Several time steps of a stencil on some rows while they are in the cache. It works in place, and keeps the order.
+
+    for t: for sweep: for row   ->   for t0: for each band of rows: for row: for t in t0 : t0 + T: for sweep: row - lag
+
+The lag grows with each sweep by the distance that it reads across. A band shrinks by the lag at both ends, so that
+it needs nothing of its neighbours. A second launch then fills the triangles that are left between the bands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from ..ppcg.launch import Launch
+from ..ppcg.nesting import Nest, points_of
+from ..ppcg.plan import Let, Loop, Step, when
+from ..ppcg.serial import Place
+from ..scop.expr import BYTES, ONE, ZERO, Expr, const, index, make, maximum, minimum, product, select, total, volume
+from .loops import Loops
+from .processor import Processor
+from .sweeps import Sweep, as_sweeps, row_axis
+from .tasks import MOST_TASKS, TASK, WORTH_THREADS, Limits, cost_of, exceeds, make_kernel, place_private
+
+_NEAR_BYTES, _FAR_BYTES = 384 << 10, 6 << 20
+"""What a thread may count on keeping in the second-level cache, and in the third."""
+_CHUNK_BYTES = 16 << 10
+_MOST_STEPS, _WORTH_NEAR, _MOST_FAR_STEPS = 64, 4, 8
+_FIRST_STEP, _FILLING = index("h90"), index("h91")
+_UPPER, _LOWER, _FRONT = index("y0"), index("y1"), index("y2")
+
+
+def map_time_tiles(launch: Launch, processor: Processor) -> tuple[list[Step], list[Nest]] | None:
+    if not launch.space.settings.time_tiles or not (sweeps := as_sweeps(launch.space.scop, launch.body)):
+        return None
+    tiler = _TimeTiler(launch, processor, sweeps)
+    return tiler.steps(), [*tiler.loops.shared_out]
+
+
+class _TimeTiler:
+    def __init__(self, launch: Launch, processor: Processor, sweeps: Sequence[Sweep]) -> None:
+        (loop,) = launch.body.parts
+        assert isinstance(loop, Nest)
+        self._launch, self._space, self._loop, self._sweeps = launch, launch.space, loop, sweeps
+        self.loops = Loops(launch, processor)
+        self._lags = list(accumulate(max(sweep.distance(other) for other in sweeps) for sweep in sweeps))
+        self._slope = max(self._lags[-1], 1)
+        self._time, self._inside = launch.scanner.range(loop.name, points_of([loop]))
+        self._rows = self._all_rows()
+        self._height = maximum(self._rows.stop - self._rows.start, 1)
+        self._bands = self._count_bands(processor)
+        self._depth, self._chunk = self._tile()
+
+    def _fixed_row(self, sweep: Sweep) -> Expr:
+        return sweep.store.effect.subscripts[row_axis(self._space.scop.arrays[sweep.store.array])]
+
+    def _all_rows(self) -> Limits:
+        """From the first that any sweep writes to the last."""
+        first, stop = const(2**60), const(-(2**60))
+        for sweep in self._sweeps:
+            if isinstance(sweep.part, Nest) and sweep.lead is not None:
+                span = self._launch.span(sweep.part)
+                runs, own = span.guard, Limits(span.start + sweep.lead, span.stop + sweep.lead)
+            else:
+                row = self._fixed_row(sweep)
+                runs, own = self._launch.scanner.guard(points_of([sweep.part]))[0], Limits(row, row + 1)
+            first, stop = select(runs, minimum(first, own.start), first), select(runs, maximum(stop, own.stop), stop)
+        return Limits(first, stop)
+
+    def _count_bands(self, processor: Processor) -> Expr:
+        steps = volume([minimum(self._time.extent, _MOST_FAR_STEPS)])
+        work = make("fmul", "double", cost_of(self._launch, self._loop.parts, self._inside), steps)
+        most = minimum(self._height // (2 * self._slope), min(2 * processor.cores, MOST_TASKS))
+        return select(exceeds(work, 2 * WORTH_THREADS), maximum(most, 1), ONE)
+
+    def _tile(self) -> tuple[Expr, Expr]:
+        """The time steps of a tile, and the rows that a sweep does at a time."""
+        scop = self._space.scop
+        names = dict.fromkeys(a.array for member in self._launch.members for a in member.statement.accesses)
+        arrays = [scop.arrays[name] for name in names if scop.arrays[name].scope <= 1]
+        size = total(product(array.extents) * BYTES[array.type] for array in arrays)
+        row = maximum(size // self._height, 1)
+        near, far = ((const(room) // row - 2) // self._slope for room in (_NEAR_BYTES, _FAR_BYTES))
+        fits = size <= _NEAR_BYTES
+        depth = select(near >= _WORTH_NEAR, minimum(near, _MOST_STEPS), minimum(maximum(far, 1), _MOST_FAR_STEPS))
+        depth = (
+            const(self._space.settings.time_steps)
+            if self._space.settings.time_steps
+            else select(fits, const(_MOST_STEPS), depth)
+        )
+        depth = select(self._bands > 1, minimum(depth, self._height // self._bands // (2 * self._slope)), depth)
+        chunk = select(fits, self._height + _MOST_STEPS * self._slope, maximum(const(_CHUNK_BYTES) // row, 1))
+        return depth, const(self._space.settings.cta_m) if self._space.settings.cta_m else chunk
+
+    def steps(self) -> list[Step]:
+        space, time, rows, bands = self._space, self._time, self._rows, self._bands
+        place_private(space)
+        for name in space.private:
+            if space.scop.arrays[name].scope <= 1:
+                space.put_in_slabs(name, ZERO, ONE, ONE, interleave=False)
+
+        def edge(band: Expr) -> Expr:
+            return rows.start + self._height * band // bands
+
+        last = minimum(_FIRST_STEP + self._depth, time.stop)
+        filling, deepest = _FILLING.equals(1), (last - _FIRST_STEP) * self._slope
+        upper = select(TASK.equals(0), rows.start - deepest, edge(TASK))
+        lower = select(TASK.equals(bands - 1), rows.stop + deepest, edge(TASK + 1))
+        ends = [
+            Let(_UPPER, select(filling, edge(TASK + 1), upper)),
+            Let(_LOWER, select(filling, edge(TASK + 1), lower)),
+        ]
+        sweeps = [step for sweep, lag in zip(self._sweeps, self._lags, strict=True) for step in self._sweep(sweep, lag)]
+        steps = Loop(time.index, _FIRST_STEP, last, tuple(sweeps), hint="rolled")
+        front = Limits(_UPPER, _LOWER + select(filling, deepest * 2, ZERO)).within(
+            Limits(rows.start, rows.stop + deepest)
+        )
+        body = [*ends, Loop(_FRONT, front.start, front.stop, (steps,), self._chunk, "rolled")]
+
+        summary = ["bands of rows shared among threads", "several time steps at a time", *self.loops.remarks]
+        choices = {"time_steps": self._depth, "time_tiles": True}
+        kernel = make_kernel(self._launch, summary, bands - _FILLING, body, choices)
+        phases = Loop(_FILLING, ZERO, minimum(bands, 2), (kernel,), hint="rolled")
+        return when(time.guard, [Loop(_FIRST_STEP, time.start, time.stop, (phases,), self._depth, "rolled")])
+
+    def _sweep(self, sweep: Sweep, own_lag: int) -> list[Step]:
+        lag = (self._time.index - _FIRST_STEP) * self._slope + own_lag
+        inwards = select(_FILLING.equals(1), ZERO - lag, lag)
+        rows = Limits(_UPPER + inwards, _LOWER - inwards).within(Limits(_FRONT - lag, _FRONT + self._chunk - lag))
+        place = Place(self._space, self._inside, reassociate=not self._launch.exact)
+        if sweep.lead is None:
+            row = self._fixed_row(sweep)
+            return when((rows.start <= row) & (row < rows.stop), self.loops.parts([sweep.part], place))
+        assert isinstance(sweep.part, Nest)
+        return self.loops.nest(sweep.part, place, Limits(rows.start - sweep.lead, rows.stop - sweep.lead))

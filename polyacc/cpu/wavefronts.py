@@ -1,0 +1,160 @@
+"""A launch for each diagonal of tiles, whose points then run along the rows and not across cache lines.
+
+    for d: launch(for i: f(i, d - i))   ->   for D: launch(for I: for i in tile: for j in tile: f(i, j))
+
+Where each point would wait for the arithmetic of the one before it, a few rows run together, along their diagonals.
+The long reductions of a dynamic program mostly need only earlier tiles. That bulk is done first, in vectors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import islpy as isl
+
+from ..ppcg.accumulators import Accumulator
+from ..ppcg.gpu.diagonals import Diagonals
+from ..ppcg.launch import Launch
+from ..ppcg.nesting import Nest, Part, points_of
+from ..ppcg.plan import If, Let, Loop, Step, when
+from ..ppcg.scan import Scanner
+from ..ppcg.serial import Place, serial
+from ..ppcg.wavefronts import Split, Wavefront, long_nests, split
+from ..scop.effects import operands
+from ..scop.expr import FLOATS, ONE, TRUE, Expr, const, index, make, minimum, postorder, product, total, volume
+from .loops import Loops
+from .processor import Processor
+from .tasks import MOST_TASKS, TASK, Limits, cost_of, place_private
+from .totals import Totals
+
+_SIZES = {2: (64, 512), 3: (16, 16, 256), 4: (4, 8, 16, 256)}
+"""By the rank of the band."""
+_OVERLAPPED_ROWS = 16
+_BULK_SIDE, _LEAST_BULK_SIDE, _MOST_BULK_SIDE = 32, 8, 64
+_SLOW = 2
+"""Floating-point operations. A shorter chain costs less than the strides of a diagonal."""
+_DIAGONAL = index("z0")
+
+
+def map_wavefront(launch: Launch, processor: Processor) -> tuple[list[Step], list[Nest]] | None:
+    """None unless the scheduler has left the order of the points to us."""
+    if not isinstance(launch.body.kernel, Wavefront):
+        return None
+    return _Tiler(launch, launch.body.kernel, processor).launches(), []
+
+
+def _is_slow(launch: Launch) -> bool:
+    effects = (effect for member in launch.members for effect in member.body)
+    nodes = postorder(operands(effects), lambda node: bool(node.free))
+    return sum(node.type in FLOATS and bool(node.args and node.free) for node in nodes) >= _SLOW
+
+
+class _Tiler:
+    def __init__(self, launch: Launch, kernel: Wavefront, processor: Processor) -> None:
+        self._launch, self._space, self._kernel = launch, launch.space, kernel
+        self._loops, self._totals = Loops(launch, processor), Totals(launch, processor)
+        self._point = kernel.indices("p")
+        self._slopes = [sum(column) for column in zip(*kernel.band.rows, strict=True)]
+        """Of a function that every dependence increases."""
+        self._overlaps = not kernel.has_bulk and self._slopes[-1] == 1 and _is_slow(launch)
+        self._sizes = self._tile_sizes()
+        self._diagonals = Diagonals(launch, kernel, self._sizes)
+        tile = kernel.in_tile(launch.scanner.affine, self._sizes)
+        self._points = [points.intersect(tile) for points in points_of(launch.body.parts)]
+        self._in_tile = launch.scanner.knowing(*kernel.indices("t"))
+
+    def _tile_sizes(self) -> list[int]:
+        settings = self._space.settings
+        if self._kernel.has_bulk:
+            sides = (side or _BULK_SIDE for side in (settings.cta_m, settings.cta_n))
+            return [max(min(side, _MOST_BULK_SIDE), _LEAST_BULK_SIDE) for side in sides]
+        *outer, rows, columns = _SIZES[self._kernel.rank]
+        outer[:1] = [settings.time_steps or steps for steps in outer[:1]]
+        return [*outer, settings.cta_m or (_OVERLAPPED_ROWS if self._overlaps else rows), settings.cta_n or columns]
+
+    def launches(self) -> list[Step]:
+        place_private(self._space)
+        return self._diagonals.launches(MOST_TASKS, self._one_diagonal)
+
+    def _one_diagonal(self, tiles: Expr) -> Step:
+        launch, sizes, number = self._launch, self._sizes, self._space.index()
+        steps = self._with_bulk() if self._kernel.has_bulk else self._each_point(self._one_point)
+        each = cost_of(launch, launch.body.parts, self._diagonals.in_tile)
+        work = make("fmul", "double", volume([tiles, product(map(const, sizes)) * 4]), each)
+        tasks = minimum(tiles, make("shl", "i64", ONE, self._totals.doublings(work)))
+        body = Loop(number, TASK, tiles, tuple(self._diagonals.at_tile(number, steps)), tasks, "rolled")
+        summary = [f"a wavefront of tiles of {' x '.join(map(str, sizes))} points", *self._loops.remarks]
+        summary += ["rows overlapped"] * self._overlaps + ["the bulk of the reductions first"] * self._kernel.has_bulk
+        choices = dict(zip(("cta_n", "cta_m", "time_steps"), [*sizes[:-3:-1], *sizes[:-2][:1]], strict=False))
+        return If(TRUE, tuple(self._totals.kernels(summary, tasks, [body], choices)))
+
+    def _one_point(self, place: Place) -> list[Step]:
+        return serial(self._launch.body.parts, place)
+
+    def _each_point(self, build: Callable[[Place], list[Step]]) -> list[Step]:
+        """In the order of the source, or else along the diagonals of the two innermost loops."""
+        (*outer, row, column), affine, points = self._point, self._in_tile.affine, self._points
+        others = total(name * slope for name, slope in zip(self._point[:-1], self._slopes, strict=False))
+        on_diagonal = affine.where(affine.constraints([_DIAGONAL.equals(others + column)]))
+        if self._overlaps:
+            points = [each.intersect(on_diagonal) for each in points]
+
+        def at_point(scanner: Scanner) -> list[Step]:
+            guard, inside = (scanner.knowing(column, given=on_diagonal) if self._overlaps else scanner).guard(points)
+            steps = when(guard, build(self._totals.place.at(inside)))
+            return [Let(column, _DIAGONAL - others), *steps] if self._overlaps else steps
+
+        return _scan([*outer, _DIAGONAL, row] if self._overlaps else self._point, points, self._in_tile, at_point)
+
+    def _with_bulk(self) -> list[Step]:
+        launch, inside, (rows, columns) = self._launch, self._diagonals.in_tile, self._sizes
+        coordinates = [
+            total(p * slope for p, slope in zip(self._point, row, strict=True)) for row in self._kernel.band.rows
+        ]
+        row, column = (value - origin for value, origin in zip(coordinates, self._diagonals.origin, strict=True))
+        slot, place = row * columns + column, self._totals.place.at(inside.guard(points_of(launch.body.parts))[1])
+        bulk: list[Step] = []
+        rest: dict[Part, list[Step]] = {}
+        for nest in long_nests(launch.body, launch.scanner.affine):
+            pieces = split(self._kernel, nest, inside, self._sizes)
+            accumulators, apart = place.accumulating([nest], nest.reductions)
+            kept = {a: a.memories(lambda _, type: self._space.shared(type, rows * columns)) for a in accumulators}
+            bulk += self._bulk(pieces, kept, slot, apart)
+            rest[nest] = [step for a, memories in kept.items() for step in (*a.clear(), *a.absorb(memories, slot))]
+            rest[nest] += [*serial(pieces.near, apart), *(step for a in kept for step in a.commit())]
+        point = [step for part in launch.body.parts for step in rest.get(part) or serial([part], place)]
+        return [*bulk, *self._each_point(lambda _: point)]
+
+    def _bulk(self, pieces: Split, kept: dict[Accumulator, list[str]], slot: Expr, apart: Place) -> list[Step]:
+        """The partial results of all the points of a tile."""
+        *outer, column = self._point
+        body = [step for accumulator in kept for step in accumulator.clear()]
+        if pieces.bulk.parts:
+            # The bounds are those of the whole tile, so that neighbouring points take the loop together.
+            points = [each.intersect(apart.scanner.context) for each in points_of([pieces.bulk])]
+            bounds, within = self._in_tile.range(pieces.nest.name, points)
+            inside = apart.at(apart.scanner.knowing(bounds.index, given=within.context))
+            loop = Loop(bounds.index, bounds.start, bounds.stop, tuple(serial(pieces.bulk.parts, inside)))
+            body += when(bounds.guard, [loop])
+        body += [step for accumulator, memories in kept.items() for step in accumulator.save(memories, slot)]
+        cells = {cell for accumulator in kept for cell in accumulator.cells}
+
+        def one_row(scanner: Scanner) -> list[Step]:
+            bounds, inside = scanner.range(column.value, self._points)
+            steps = when(inside.guard(self._points)[0], body)
+            patterns, limits = self._loops.patterns, Limits(bounds.start, bounds.stop)
+            width = min(4 * patterns.lanes([pieces.nest]), self._sizes[1]) * patterns.streams(pieces.nest, column.value)
+            vectors = self._loops.in_lanes(column, limits, width, steps, cells)
+            return when(bounds.guard, vectors or [Loop(column, limits.start, limits.stop, tuple(steps), hint="rolled")])
+
+        return _scan(outer, self._points, self._in_tile, one_row)
+
+
+def _scan(
+    names: Sequence[Expr], points: Sequence[isl.Set], scanner: Scanner, build: Callable[[Scanner], list[Step]]
+) -> list[Step]:
+    if not names:
+        return build(scanner)
+    bounds, inside = scanner.range(names[0].value, points)
+    body = tuple(_scan(names[1:], points, inside, build))
+    return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, body, hint="rolled")])
