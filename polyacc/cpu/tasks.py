@@ -75,12 +75,12 @@ def _weight(instance: Instance) -> int:
 
 
 def exceeds(work: Expr, threshold: float) -> Expr:
-    return make("fogt", "i1", work, const(threshold, "double"))
+    return make("folt", "i1", const(threshold, "double"), work)
 
 
 def log2(number: Expr, most: int) -> Expr:
     """That of a double, rounded down and kept between 0 and `most`. It is the exponent's bits."""
-    return minimum(maximum(_shifted("ashr", make("bitcast", "i64", number), const(52)) - 1023, 0), most)
+    return minimum(maximum(make("bitcast", "i64", number) // (1 << 52) - 1023, 0), most)
 
 
 def doublings(work: Expr) -> Expr:

@@ -13,7 +13,7 @@ from itertools import accumulate
 
 from ..ppcg.launch import Launch
 from ..ppcg.nesting import Nest, points_of
-from ..ppcg.plan import Let, Loop, Step, when
+from ..ppcg.plan import Choices, Let, Loop, Step, when
 from ..ppcg.serial import Place
 from ..scop.expr import BYTES, ONE, ZERO, Expr, const, index, make, maximum, minimum, product, select, total, volume
 from .loops import Loops
@@ -114,10 +114,10 @@ class _TimeTiler:
         front = Limits(_UPPER, _LOWER + select(filling, deepest * 2, ZERO)).within(
             Limits(rows.start, rows.stop + deepest)
         )
-        body = [*ends, Loop(_FRONT, front.start, front.stop, (steps,), self._chunk, "rolled")]
+        body: list[Step] = [*ends, Loop(_FRONT, front.start, front.stop, (steps,), self._chunk, "rolled")]
 
         summary = ["bands of rows shared among threads", "several time steps at a time", *self.loops.remarks]
-        choices = {"time_steps": self._depth, "time_tiles": True}
+        choices: Choices = {"time_steps": self._depth, "time_tiles": True}
         kernel = make_kernel(self._launch, summary, bands - _FILLING, body, choices)
         phases = Loop(_FILLING, ZERO, minimum(bands, 2), (kernel,), hint="rolled")
         return when(time.guard, [Loop(_FIRST_STEP, time.start, time.stop, (phases,), self._depth, "rolled")])

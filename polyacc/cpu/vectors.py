@@ -39,8 +39,9 @@ class Scalars(Protocol):
     """The writer of the code around the loop."""
 
     function: Function
-    fuses: bool
 
+    @property
+    def fuses(self) -> bool: ...
     def memory(self, name: str) -> Memory: ...
     def base(self, memory: str) -> str: ...
     def value(self, root: Expr) -> str: ...
@@ -196,10 +197,10 @@ class VectorWriter:
                 with self._function.when(scalars.value(explicit(step.condition)), otherwise):
                     self.emit(step.body, mask)
             case Loop():
-                bounds = (scalars.value(explicit(bound)) for bound in (step.start, step.stop, step.step))
+                start, stop, stride = (scalars.value(explicit(end)) for end in (step.start, step.stop, step.step))
                 short = step.start.op == step.stop.op == "const" and step.hint != "rolled"
                 hints = () if short else ['!"llvm.loop.unroll.disable"']
-                with self._function.loop(*bounds, hints=hints) as position, lanes.scope():
+                with self._function.loop(start, stop, stride, hints) as position, lanes.scope():
                     self._bind(step.index, position)
                     self.emit(step.body, mask)
             case Trap():
