@@ -10,8 +10,9 @@ from .codegen.emulation import EmulatedKernelWriter, write_launcher
 from .codegen.graphs import BatchingHostWriter
 from .codegen.host import DeviceHostWriter, temporaries, write_probe
 from .codegen.text import Module
+from .cpu.histograms import HostFreedom
+from .cpu.kernel import TaskWriter
 from .cpu.mapping import CpuMapper
-from .cpu.program import TaskWriter
 from .cpu.timed import TimedCpuHostWriter
 from .nvptx.kernel import PtxKernelWriter
 from .nvptx.lines import LocatedKernelWriter
@@ -63,7 +64,7 @@ def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: C
     """The slow stages, which the compile worker runs. `begin` hears of each. Raises `Unsupported`."""
     begin("schedule")
     on_cpu = target.kind == "cpu"
-    freedom = Freedom(target.exact, atomics=not on_cpu)
+    freedom = (HostFreedom if on_cpu else Freedom)(target.exact, atomics=True)
     if not on_cpu and target.config.everywhere.tiles:
         scop = _run(take_snapshots, scop)
     scheduled = _run(schedule, scop, freedom, target.config, keep_scratch_local=on_cpu, use_isl=use_isl)
@@ -112,7 +113,7 @@ def translate(plan: Plan, target: Target, listing: str) -> Binary:
         ),
         loops=plan.loops,
         code=_run(
-            native.host_object, str(host), {"cuda": 0, "emulate": 1, "cpu": 3}[target.kind], target.kind == "cpu"
+            native.host_object, str(host), {"cuda": 0, "emulate": 1, "cpu": 2}[target.kind], target.kind == "cpu"
         ),
         ptx=_run(emit_ptx, llvm, names, target.chip.architecture) if target.kind == "cuda" else "",
         llvm=f'target triple = "{TRIPLE}"\n{llvm}' if target.kind == "cuda" else llvm,

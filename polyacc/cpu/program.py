@@ -14,7 +14,6 @@ from ..ppcg.plan import STATUS, Kernel, Loop, Memory, Plan, Primitive, Step, loa
 from ..ppcg.storage import Layout, row_major
 from ..scop.expr import ONE, ZERO, Expr, any_of, const, index, product, var
 from ..scop.memory import element_strides
-from .kernel import TaskWriter as TaskWriter
 from .kernel import arena_bytes, call_task
 from .tasks import WORTH_THREADS, exceeds
 

@@ -147,8 +147,6 @@ class Kernel:
     memories: Mapping[str, Memory]
     """Those that live no longer than the kernel."""
     body: tuple[Step, ...]
-    worth_threads: Expr = TRUE
-    """On the CPU, whether the launch is large enough to wake other threads for."""
     choices: Choices = field(default_factory=dict)
     """The settings that it was made with, as far as they have an effect on it."""
     narrow: frozenset[Expr] = frozenset()

@@ -237,7 +237,7 @@ def _simplify_cast(op: str, type: str, a: Expr) -> Expr | None:
         return a
     if a.op == "const" and op in ("trunc", "zext", "sext"):
         return const(a.value % (1 << bits(a.type)) if op == "zext" else -a.value if a is TRUE else a.value, type)
-    if a.op == "const" and (op, a.type, type) == ("sitofp", "i64", "double"):
+    if a.op == "const" and (op, a.type, type) in (("sitofp", "i64", "double"), ("bitcast", "double", "i64")):
         return const(a.value, type)
     if op == "trunc" and a.op in ("zext", "sext") and a.args[0].type == type:
         return a.args[0]
