@@ -27,13 +27,13 @@ from .ppcg.narrowing import narrow
 from .ppcg.plan import Plan
 from .ppcg.printing import format_plan
 from .ppcg.privatize import privatize
-from .ppcg.scheduler import schedule
+from .ppcg.scheduler import Schedule, schedule
 from .ppcg.screening import screen
 from .ppcg.snapshots import take_snapshots
 from .ppcg.transfers import with_least_copies
-from .scop import limits
+from .scop import limits, reader
 from .scop.budget import TooIntricate, operation_limit
-from .scop.extract import extract
+from .scop.extract import Reader, extract
 from .scop.interface import Source, Variant
 from .scop.model import Scop
 from .scop.rejection import Unsupported
@@ -48,12 +48,12 @@ def _run(step: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         return step(*args, **kwargs)
 
 
-def model(source: Source, variant: Variant, exact: bool) -> Scop:
+def model(source: Source, variant: Variant, exact: bool, read: Reader = reader.read) -> Scop:
     """The quick stages, which decide whether a region is worth trying. Raises `Unsupported`."""
     freedom = Freedom(exact, atomics=True)
     try:
         with operation_limit(limits.MODELLING_OPERATIONS):
-            scop = _run(extract, source, variant)
+            scop = _run(extract, source, variant, read)
             scop = _run(privatize, scop, freedom)
             return _run(screen, scop, freedom, variant.doubts)
     except TooIntricate:
@@ -63,11 +63,29 @@ def model(source: Source, variant: Variant, exact: bool) -> Scop:
 def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: Callable[[str], None]) -> Binary:
     """The slow stages, which the compile worker runs. `begin` hears of each. Raises `Unsupported`."""
     begin("schedule")
+    scheduled = optimise(prepare(scop, target), target, use_isl)
+    plan, listing = map_schedule(scheduled, target, first_kernel)
+    begin("translate")
+    return _run(translate, plan, target, listing)
+
+
+def freedom_of(target: Target) -> Freedom:
+    return (HostFreedom if target.kind == "cpu" else Freedom)(target.exact, atomics=True)
+
+
+def prepare(scop: Scop, target: Target) -> Scop:
+    """The statements that a schedule for `target` places."""
+    return _run(take_snapshots, scop) if target.kind != "cpu" and target.config.everywhere.tiles else scop
+
+
+def optimise(scop: Scop, target: Target, use_isl: bool) -> Schedule:
     on_cpu = target.kind == "cpu"
-    freedom = (HostFreedom if on_cpu else Freedom)(target.exact, atomics=True)
-    if not on_cpu and target.config.everywhere.tiles:
-        scop = _run(take_snapshots, scop)
-    scheduled = _run(schedule, scop, freedom, target.config, keep_scratch_local=on_cpu, use_isl=use_isl)
+    return _run(schedule, scop, freedom_of(target), target.config, keep_scratch_local=on_cpu, use_isl=use_isl)
+
+
+def map_schedule(scheduled: Schedule, target: Target, first_kernel: int) -> tuple[Plan, str]:
+    """The plan and its listing. They are the same for `cuda` and `emulate`."""
+    scop, on_cpu = scheduled.scop, target.kind == "cpu"
     mapper: Mapper = CpuMapper() if on_cpu else GpuMapper(target.chip, target.math)
     scheduled = _run(mapper.refine, scheduled)
     plan = _run(make_plan, scheduled, mapper, first_kernel)
@@ -76,8 +94,7 @@ def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: C
         plan = _run(with_least_copies, plan, scop, target.config.everywhere.partial_copies)
         plan = _run(with_graphs, plan, target.config)
     plan = _run(with_memory_bound, plan, scop, on_cpu)
-    begin("translate")
-    return _run(translate, plan, target, _run(format_plan, scheduled, plan))
+    return plan, _run(format_plan, scheduled, plan)
 
 
 def translate(plan: Plan, target: Target, listing: str) -> Binary:
@@ -113,7 +130,11 @@ def translate(plan: Plan, target: Target, listing: str) -> Binary:
         ),
         loops=plan.loops,
         code=_run(
-            native.host_object, str(host), {"cuda": 0, "emulate": 1, "cpu": 2}[target.kind], target.kind == "cpu"
+            native.host_object,
+            str(host),
+            {"cuda": 0, "emulate": 1, "cpu": 2}[target.kind],
+            vectorise=target.kind == "cpu",
+            portable=target.kind == "cuda",
         ),
         ptx=_run(emit_ptx, llvm, names, target.chip.architecture) if target.kind == "cuda" else "",
         llvm=f'target triple = "{TRIPLE}"\n{llvm}' if target.kind == "cuda" else llvm,

@@ -11,9 +11,11 @@ import signal
 import subprocess
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import BinaryIO
+from functools import partial
+from typing import Any, BinaryIO, TypeVar
 
 from . import timing
 from .binary import Binary, Target
@@ -32,6 +34,7 @@ serve()
 """
 _TIMERS = {"schedule": (signal.ITIMER_VIRTUAL, signal.SIGVTALRM), "translate": (signal.ITIMER_PROF, signal.SIGPROF)}
 """Each counts processor time, so a busy machine does not trip it. Its signal ends the worker and names the stage."""
+_T = TypeVar("_T")
 _PATIENCE = 4
 """A worker that takes this many times its limits in wall time is stuck."""
 
@@ -53,16 +56,16 @@ def serve() -> None:
         spans = []
 
 
-def _answer(requests: BinaryIO) -> Binary | Rejection:
+def _answer(requests: BinaryIO) -> object:
     with timing.stage("messages"):
-        scop, target, first_kernel, use_isl, seconds = pickle.load(requests)
+        job, use_isl, seconds = pickle.load(requests)
 
     def start(stage: str) -> None:
         for name, (timer, _) in _TIMERS.items():
             signal.setitimer(timer, seconds[name] if name == stage else 0)
 
     try:
-        return build(scop, target, first_kernel, use_isl, start)
+        return job(use_isl, start)
     except Unsupported as refusal:
         return Rejection(refusal.line, refusal.reason, transient=isinstance(refusal, Unavailable))
     except Exception:
@@ -115,12 +118,18 @@ class Worker:
             process.returncode = 0
 
     def build(self, scop: Scop, target: Target, first_kernel: int) -> Binary | Rejection:
-        """If isl's scheduler takes too long, the loops are tried once more as they are written."""
+        return self.run(partial(build, scop, target, first_kernel))
+
+    def run(self, job: Callable[[bool, Callable[[str], None]], _T]) -> _T | Rejection:
+        """Call `job(use_isl, begin)` in the worker. Its result must be neither a number nor a text.
+
+        If isl's scheduler takes too long, the loops are tried once more as they are written.
+        """
         seconds = {"schedule": limits.SCHEDULING_SECONDS, "translate": limits.TRANSLATION_SECONDS}
         for use_isl in (True, False):
             asked = timing.clock()[0]
-            reply = self._ask((scop, target, first_kernel, use_isl, seconds), _PATIENCE * sum(seconds.values()))
-            if isinstance(reply, Binary | Rejection):
+            reply: _T | Rejection | int | str = self._ask((job, use_isl, seconds), _PATIENCE * sum(seconds.values()))
+            if not isinstance(reply, int | str):
                 return replace(reply, transient=True) if isinstance(reply, Rejection) and not use_isl else reply
             timing.adopt(timing.Span("an attempt that was given up", asked, timing.clock()[0], 0))
             failure = _failure(reply, seconds)
@@ -128,7 +137,7 @@ class Worker:
                 break
         return replace(failure, transient=True)
 
-    def _ask(self, request: object, patience: float) -> Binary | Rejection | int | str:
+    def _ask(self, request: object, patience: float) -> Any:
         """The reply, or the worker's exit status, or what else went wrong."""
         try:
             with timing.stage("messages"):
@@ -148,7 +157,7 @@ class Worker:
             if not waiting.poll(1000 * patience):
                 self.stop()
                 return f"gave no answer in {patience:g} s"
-            answer: tuple[Binary | Rejection, list[timing.Span]] = pickle.load(process.stdout)
+            answer: tuple[object, list[timing.Span]] = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             with suppress(subprocess.TimeoutExpired):
                 process.wait(1)

@@ -7,13 +7,17 @@ import llvmlite.binding as llvm
 from .. import timing
 
 
-def host_machine(level: int) -> llvm.TargetMachine:
+def processor() -> tuple[str, str]:
+    """The name of this machine's, and its extensions."""
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def host_machine(level: int, portable: bool = False) -> llvm.TargetMachine:
+    """`portable` code runs on every processor of this architecture."""
     _initialise()
-    features = llvm.get_host_cpu_features().flatten()
+    cpu, features = ("", "") if portable else processor()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(
-        cpu=llvm.get_host_cpu_name(), features=features, opt=level, codemodel="jitdefault", jit=True
-    )
+    return target.create_target_machine(cpu=cpu, features=features, opt=level, codemodel="jitdefault", jit=True)
 
 
 @cache
@@ -49,9 +53,9 @@ def _promote(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
 
 
-def host_object(text: str, level: int, vectorise: bool = False) -> bytes:
+def host_object(text: str, level: int, vectorise: bool = False, portable: bool = False) -> bytes:
     """Level 0 is for code that mostly waits for what it calls. It compiles in a quarter of the time of level 1."""
-    machine = host_machine(level)
+    machine = host_machine(level, portable)
     module = parse(text, machine)
     if level:
         optimise(module, machine, level, vectorise)

@@ -1,10 +1,10 @@
 """From the LLVM IR of a region to its polyhedral model."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from . import limits, reader
+from . import limits
 from .affine import Affine, is_extent, too_large
 from .assumptions import Assumer, Context
 from .control import Control
@@ -17,8 +17,11 @@ from .rejection import Unsupported
 from .scalars import Cells, demote_carried, forward_loads, spill
 from .statements import StatementBuilder
 
+Reader = Callable[[Source, Mapping[str, str]], tuple[tuple[Effect, ...], tuple[Expr, ...]]]
+"""Gives the effects of a region and its outputs, as `reader.read` does from LLVM IR."""
 
-def extract(source: Source, variant: Variant) -> Scop:
+
+def extract(source: Source, variant: Variant, read: Reader) -> Scop:
     """Raises `Unsupported` if the region cannot be modelled."""
     affine = Affine(variant.doubts)
     assumer = Assumer(affine, variant.doubts)
@@ -29,7 +32,7 @@ def extract(source: Source, variant: Variant) -> Scop:
     same = {second: first for first, second in variant.aliases}
 
     effects: Sequence[Effect]
-    effects, outputs = reader.read(source, {name: names[same.get(name, name)] for name in names})
+    effects, outputs = read(source, {name: names[same.get(name, name)] for name in names})
     effects = prune(effects, {name for output in outputs for name in output.free})
     _check_size(effects)
     control, cells = Control(assumer, arrays), Cells(arrays)
