@@ -70,18 +70,11 @@ class _ExtractRegions(compiler_machinery.FunctionPass):
 
 
 class _Library(codegen.JITCodeLibrary):
-    """numba's own, with stages, and without the time that it takes to build a pipeline for each declaration."""
+    """numba's own, with stages."""
 
     add_ir_module = timing.stage("LLVM: function passes")(codegen.JITCodeLibrary.add_ir_module)
     _optimize_final_module = timing.stage("LLVM: module passes")(codegen.JITCodeLibrary._optimize_final_module)
     _finalize_specific = timing.stage("LLVM: machine code")(codegen.JITCodeLibrary._finalize_specific)
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-        for function in module.functions:
-            if not function.is_declaration:
-                passes, builder = self._codegen._function_pass_manager()
-                passes.run(function, builder)
 
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
