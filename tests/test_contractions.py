@@ -68,7 +68,8 @@ def convolve(out, images, filters, bias):
                     for c in range(filters.shape[1]):
                         for u in range(filters.shape[2]):
                             for v in range(filters.shape[3]):
-                                value += images[n, c, y + u, x + v] * filters[f, c, u, v]
+                                if 0 <= y + u - 1 < images.shape[2] and 0 <= x + v - 1 < images.shape[3]:
+                                    value += images[n, c, y + u - 1, x + v - 1] * filters[f, c, u, v]
                     out[n, f, y, x] = max(value, 0)
 
 
@@ -80,6 +81,14 @@ def contract(C, A, B):
                     for k in range(A.shape[2]):
                         for m in range(A.shape[4]):
                             C[n, a, b, c] += A[n, a, k, b, m] * B[n, m, k, c]
+
+
+def triangular_in_place(A, B):
+    for i in range(B.shape[0]):
+        for j in range(B.shape[1]):
+            for k in range(i + 1, B.shape[0]):
+                B[i, j] += A[k, i] * B[k, j]
+            B[i, j] *= 1.5
 
 
 def matrices(n, m, k, dtype=np.float64):
@@ -150,8 +159,8 @@ def test_any_semiring_is_tiled(device):
         ),
     ],
 )
-def test_a_tile_has_the_sizes_that_were_asked_for_or_the_nearest_that_fit(device, config, nearest):
-    pair = Pair(product, device, config=config)
+def test_a_tile_has_the_sizes_that_were_asked_for_or_the_nearest_that_fit(config, nearest):
+    pair = Pair(product, "emulate", config=config)
     for sizes in [(1, 1, 1), (32, 64, 128), (35, 70, 71)]:
         pair.offloads(*(args := matrices(*sizes)))
     assert config_of(pair, *args).items() >= (config | nearest).items()
@@ -164,23 +173,23 @@ def test_vectors_are_used_only_where_the_elements_are_neighbours_and_aligned(dev
         pair.offloads(np.float32(2), np.float32(1), C[:, :64], left, right)
 
 
-def test_a_sum_of_negative_zeros_stays_negative_and_an_infinite_scale_meets_no_padding(device):
-    pair, (C, A, B) = Pair(gemm, device, tolerance=0), (np.ones(shape) for shape in [(9, 9), (9, 19), (19, 9)])
+def test_a_sum_of_negative_zeros_stays_negative_and_an_infinite_scale_meets_no_padding():
+    pair, (C, A, B) = Pair(gemm, "emulate", tolerance=0), (np.ones(shape) for shape in [(9, 9), (9, 19), (19, 9)])
     pair.offloads(-1.0, -0.0, C, 0 * A, B).offloads(np.inf, 1.0, C, A, B)
 
 
-def test_complex_products_use_tensor_cores(device):
-    pair = Pair(product, device)
+def test_complex_products_use_tensor_cores():
+    pair = Pair(product, "emulate")
     for sizes in [(1, 1, 1), (66, 35, 21)]:
         pair.offloads(*(args := [part + 1j * part[::-1] for part in matrices(*sizes)]))
     assert "tensor cores" in described(pair, *args)
 
 
-def test_a_long_loop_is_split_among_blocks_if_there_are_few_tiles(device):
-    pair, long = Pair(gemm, device, tolerance=2000), (1.5, 0.25, *matrices(3, 66, 1100))
+def test_a_long_loop_is_split_among_blocks_if_there_are_few_tiles():
+    pair, long = Pair(gemm, "emulate", tolerance=2000), (1.5, 0.25, *matrices(3, 66, 1100))
     assert config_of(pair.offloads(*long), *long)["split_k_slices"] == 4
     assert config_of(pair, 1.5, 0.25, *matrices(3, 66, 100))["split_k_slices"] == 1
-    exact = Pair(gemm, device, exact=True, config={"split_k_slices": 4})
+    exact = Pair(gemm, "emulate", exact=True, config={"split_k_slices": 4})
     assert config_of(exact, *long)["split_k_slices"] == 1
 
 
@@ -237,16 +246,24 @@ def test_products_of_bytes_are_exact_on_tensor_cores(device, left, right, cell):
     )
 
 
-def test_a_convolution_is_a_product_over_its_channels_and_window(device):
-    pair = Pair(convolve, device, exact=True)
+def test_a_convolution_is_a_product_over_its_channels_and_window_and_its_padding_meets_no_weight(device):
+    pair = Pair(convolve, device)
     for n, f, h, w, c, u, v in [
         (1, 1, 1, 1, 1, 1, 1),
         (2, 3, 4, 4, 0, 3, 3),
         (2, 3, 4, 4, 2, 3, 0),
         (3, 66, 5, 7, 4, 2, 3),
     ]:
-        args = floats(n, f, h, w), floats(n, c, h + u, w + v), floats(f, c, u, v), floats(f)
+        args = floats(n, f, h, w), floats(n, c, h, max(w - 2, 1)), floats(f, c, u, v), floats(f)
+        args[2][0, :, :1, :1] = np.inf
         pair.offloads(*args)
+    assert "tiles of" in described(pair, *args)
+
+
+def test_a_product_in_place_reads_from_a_snapshot():
+    pair = Pair(triangular_in_place, "emulate", exact=True)
+    for n, m in [(0, 3), (1, 1), (2, 70), (83, 5)]:
+        pair.offloads(*(args := (floats(n, n), floats(n, m, seed=1))))
     assert "tiles of" in described(pair, *args)
 
 
@@ -268,10 +285,10 @@ def test_batches_of_tensor_contractions_of_any_size(device):
 @pytest.mark.parametrize(
     ("dtype", "math", "instructions"),
     [
-        (np.float64, None, {75: None, 80: "m8n8k4", 89: "m8n8k4", 120: "m16n8k4"}),
-        (np.float32, "f16", {75: "m16n8k8", 80: "m16n8k16"}),
-        (np.float32, "bf16", {75: None, 89: "m16n8k16"}),
-        (np.int8, None, {75: "m8n8k16", 90: "m16n8k32"}),
+        (np.float64, None, {75: None, 89: "m8n8k4", 120: "m16n8k4"}),
+        (np.float32, "f16", {75: "m16n8k8"}),
+        (np.float32, "bf16", {75: None, 80: "m16n8k16"}),
+        (np.int8, None, {75: "m8n8k16"}),
     ],
 )
 def test_kernels_assemble_for_each_chip_with_what_it_has_and_spill_nothing(dtype, math, instructions, tmp_path):

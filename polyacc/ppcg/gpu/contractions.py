@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ...scop.effects import Load, accesses
+from ...scop.effects import Load, Store, accesses
+from ...scop.expr import maximal
 from ...scop.reductions import Reduction, without
 from ..launch import Launch
 from ..nesting import Instance, Nest, Part, instances
@@ -13,6 +14,7 @@ from ..operands import Operand, as_operand, dependence_of_loads, find_operands, 
 from ..scan import Range
 from ..strides import FAR, stride
 from ..tensor_cores import Instruction
+from .masks import is_mask
 from .products import Product, ProductFinder
 
 _SHORT = 8
@@ -36,7 +38,8 @@ def contractions(launch: Launch, x: Range, y: Range) -> list[Staged]:
         if not isinstance(nest, Nest) or not all(isinstance(inner, Instance) for inner in nest.parts):
             continue
         operands = [operand for member in instances([nest]) for operand in _operands(launch, nest, member, x, y)]
-        both_ways = all(any(axis.index.value in operand.indices for operand in operands) for axis in (x, y))
+        loaded = [operand for operand in operands if operand.loads]
+        both_ways = all(any(axis.index.value in operand.indices for operand in loaded) for axis in (x, y))
         if both_ways and all(each.count is None or each.count >= _SHORT for each in (launch.span(nest), x, y)):
             found.append(Staged(nest, tuple(operands), _tallied(launch, nest)))
     return found
@@ -44,13 +47,15 @@ def contractions(launch: Launch, x: Range, y: Range) -> list[Staged]:
 
 def _operands(launch: Launch, nest: Nest, instance: Instance, x: Range, y: Range) -> list[Operand]:
     """Integers are staged as narrow as they come, as widening them is free."""
-    steady = steady_loads(launch.body.kernel, instance)
+    steady, axes = steady_loads(launch.body.kernel, instance), (x.index.value, y.index.value)
     values = []
-    for operand in find_operands(instance, steady, (x.index.value, y.index.value)):
+    for operand in find_operands(instance, steady, axes):
         value = operand.value
         while value.op in ("sext", "zext"):
             value = value.args[0]
         values += [value] if nest.name in operand.indices else []
+    stored = (effect.value for effect in instance.body if isinstance(effect, Store))
+    values += (mask for mask in maximal(stored, is_mask) if nest.name in mask.free and not mask.free >= set(axes))
     loads = dependence_of_loads(instance.body, steady)
     return [found for value in dict.fromkeys(values) if (found := as_operand(instance, loads, value))]
 

@@ -11,19 +11,23 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import islpy as isl
 
+from ...scop.effects import Rewrite
 from ...scop.expr import TRUE, ZERO, Expr, Substitution, make
 from ..geometry import count_of
 from ..launch import Launch
 from ..nesting import Instance, Nest, Part, instances, nests_in
 from ..scan import Range, project
+from .masks import masked
 
 
 def fold_loops(launch: Launch) -> Launch:
-    """Make one loop of each perfect and rectangular nest in a point."""
-    return _with_parts(launch, (_as_one_loop(launch, part) for part in launch.body.parts))
+    """Make one loop of each perfect nest in a point that is rectangular, or can be with a mask."""
+    parts = (_mapped(part, partial(_unguarded, launch)) for part in launch.body.parts)
+    return _with_parts(launch, (_as_one_loop(launch, part) for part in parts))
 
 
 def fold_axes(launch: Launch, axes: Sequence[Range]) -> Launch:
@@ -60,9 +64,18 @@ def _as_one_loop(launch: Launch, part: Part) -> Part:
     nests = list(nests_in([part]))
     if len(nests) < 2 or any(nest.parts != (inner,) for nest, inner in itertools.pairwise(nests)):
         return part
-    spans = [launch.span(nest) for nest in reversed(nests)]
-    if not (fold := _folding(launch, list(instances([part])), spans, spans[-1].index)):
+    if whole := _folded_nest(launch, nests):
+        return whole
+    instance, *others = instances([part])
+    if others or not (in_box := masked(launch, instance, [nest.name for nest in nests])):
         return part
+    return _folded_nest(launch, list(nests_in([_mapped(part, lambda _: in_box)]))) or part
+
+
+def _folded_nest(launch: Launch, nests: Sequence[Nest]) -> Part | None:
+    spans = [launch.span(nest) for nest in reversed(nests)]
+    if not (fold := _folding(launch, list(instances(nests[:1])), spans, spans[-1].index)):
+        return None
     kinds = {nest.kind for nest in nests}
     reductions = frozenset.intersection(*(nest.reductions for nest in nests))
     whole = replace(nests[0], parts=nests[-1].parts, reductions=reductions)
@@ -96,14 +109,24 @@ def _folding(
     digits = Substitution(_digits(flat, ranges))
 
     def fold(member: Instance) -> Instance:
-        moved = replace(member.statement, body=member.body, accesses=(), reductions=tuple(member.reductions.values()))
-        moved = moved.rewritten(digits)
         points = without_ranges(project(member.points, _coordinates(launch, member)))
-        points = points.intersect(affine.where(affine.constraints(line)))
-        reductions = dict(zip(member.reductions, moved.reductions, strict=True))
-        return replace(member, points=points, body=moved.body, reductions=reductions)
+        return replace(_rewritten(member, digits), points=points.intersect(affine.where(affine.constraints(line))))
 
     return fold
+
+
+def _rewritten(member: Instance, change: Rewrite) -> Instance:
+    own = replace(member.statement, body=member.body, accesses=(), reductions=tuple(member.reductions.values()))
+    moved = own.rewritten(change)
+    return replace(member, body=moved.body, reductions=dict(zip(member.reductions, moved.reductions, strict=True)))
+
+
+def _unguarded(launch: Launch, member: Instance) -> Instance:
+    """Without the conditions that hold all over its domain, as the `and` of several tests leaves them."""
+    affine, terms = launch.scanner.affine, [term for effect in member.body for term in effect.guard if term.free]
+    affine_terms = ((term, text) for term in terms if (text := affine.condition(term)))
+    certain = {term: TRUE for term, text in affine_terms if member.points.is_subset(affine.where(text))}
+    return _rewritten(member, Substitution(certain)) if certain else member
 
 
 def _coordinates(launch: Launch, member: Instance) -> set[str]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...scop.effects import accesses, rewrite
+from ...scop.effects import accesses, operands, rewrite
 from ...scop.expr import BYTES, ZERO, Expr, index, maximal, postorder
 from ..chip import Chip
 from ..copies import BACKGROUND_ARCHITECTURE, BACKGROUND_BYTES, VECTOR_BYTES
@@ -104,8 +104,7 @@ class Route:
         return most
 
     def _divides(self, name: Expr) -> bool:
-        subscripts = (subscript for load in accesses(self.operand.loads) for subscript in load.subscripts)
-        return any(wraps(node, name) for node in postorder(subscripts))
+        return any(wraps(node, name) for node in postorder([self.operand.value, *operands(self.operand.loads)]))
 
     def turns(self, vector: int) -> int:
         lanes = self.lanes(vector)

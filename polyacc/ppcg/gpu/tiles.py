@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import reduce
 
 from ...scop.effects import prune, rewrite
-from ...scop.expr import FALSE, ONE, TRUE, ZERO, Expr, Substitution, ceil_div, const, index, maximum, minimum, select
+from ...scop.expr import FALSE, ONE, TRUE, ZERO, Expr, Substitution, ceil_div, const, index, maximum, minimum
 from ..chip import Chip
 from ..geometry import MOST_BLOCKS, by_contiguity, count_of, unflatten
 from ..launch import Launch
 from ..nesting import Instance, Nest, Part, instances
-from ..plan import BLOCK, THREAD, Barrier, Choices, If, Kernel, Let, Loop, Step, unrolled, when
+from ..plan import BLOCK, Barrier, Choices, If, Kernel, Let, Loop, Step, unrolled, when
 from ..scan import Range
 from ..serial import Place, in_registers, promote, serial
 from ..tensor_cores import Instruction
@@ -27,14 +27,15 @@ from .shapes import MatrixShape, Shape
 from .split_loop import Slices
 from .staging import Stage, shared_elements, stages_of
 from .tallies import Tally
+from .threads import map_to_threads
 from .tile import SLOT, Tile, X, Y
 
 _FIRST_BLOCK = index("h99")
 _MOST_TRANSPOSED = 4
 _FINISHED_TOGETHER = 16
 """The points whose cells a thread loads before it stores any of them."""
-_SPARSEST = 32
-"""A batch of products that would fill less than this part of their tiles gets a thread for each point."""
+_SPARSEST = 8
+"""A batch of products that would fill at most this part of their tiles gets a thread for each point."""
 
 
 def map_to_tiles(launch: Launch, chip: Chip, math: str | None) -> list[Step] | None:
@@ -42,12 +43,14 @@ def map_to_tiles(launch: Launch, chip: Chip, math: str | None) -> list[Step] | N
     if len(launch.axes) < 2 or any(launch.space.private.values()):
         return None
     settings = launch.space.settings
-    step = _contraction(fold_loops(launch), chip, math) if settings.tiles else None
+    step = _contraction(launch, chip, math) if settings.tiles else None
     step = step or (_transposition(launch, chip) if settings.transposition else None)
     return [step] if step else None
 
 
 def _contraction(launch: Launch, chip: Chip, math: str | None) -> Step | None:
+    """The first pair of axes that will do, each with the other axes that the same operands follow."""
+    launch = fold_loops(launch)
     for x, y in itertools.permutations(by_contiguity(launch), 2):
         if not (loops := contractions(launch, x, y)):
             continue
@@ -60,7 +63,13 @@ def _contraction(launch: Launch, chip: Chip, math: str | None) -> Step | None:
             loops = contractions(folded, x, y)
         fitter = _best_units(Fitter(folded, x, y, loops, None, chip), math)
         if shape := fitter.shape():
-            return _Tiler(Tile(folded, x, y, shape), fitter.loops, fitter.routes(shape), chip, fitter.is_light).kernel()
+            tiler = _Tiler(Tile(folded, x, y, shape), fitter.loops, fitter.routes(shape), chip, fitter.is_light)
+            tiled = tiler.kernel()
+            if (sparse := tiler.is_sparse) is FALSE:
+                return tiled
+            untiled = map_to_threads(launch.alternative(), chip)
+            summary = f"{untiled.summary}, in place of {launch.space.name} for a batch of small products"
+            return If(~sparse, (tiled,), (replace(untiled, summary=summary),))
     return None
 
 
@@ -112,18 +121,21 @@ class _Tiler:
         self._slices = Slices(tile, count_of(self._grid), length, _FIRST_BLOCK + BLOCK[0], chip)
 
     def kernel(self) -> Step:
-        launch, space, tile, size = self._launch, self._space, self._tile, self._shape.size
+        launch, space, size = self._launch, self._space, self._shape.size
         self._place_temporaries()
         steps, blocks = self._tiled(), self._slices.blocks
-        if (sparse := self._is_sparse) is not FALSE:
-            steps = [If(sparse, tuple(when(self._slices.first, self._untiled())), tuple(steps))]
-            blocks = select(sparse, ceil_div(count_of([tile.x, tile.y, *tile.others]), size), blocks)
         shapes = (minimum(blocks, MOST_BLOCKS[0]), ONE, ONE), (const(size), ONE, ONE)
         body = space.finish(when(_FIRST_BLOCK + BLOCK[0] < blocks, steps))
         kernel = Kernel(space.name, launch.line, self._summary, *shapes, size, space.memories, body)
         # A loop over tiles inside the kernel would cost registers, so the host covers what one grid cannot.
         grids = Loop(_FIRST_BLOCK, ZERO, blocks, (replace(kernel, choices=self._choices),), const(MOST_BLOCKS[0]))
         return self._slices.launches(grids)
+
+    @property
+    def is_sparse(self) -> Expr:
+        tile, shape = self._tile, self._shape
+        small = count_of([tile.x, tile.y]) <= shape.slots * shape.size // _SPARSEST
+        return small & self._slices.count.equals(1) if tile.others else FALSE
 
     @property
     def _contracts(self) -> bool:
@@ -158,20 +170,6 @@ class _Tiler:
             loops = (nest for nest in nests if nest.depth < space.scop.arrays[name].scope)
             inner = any(all(user in instances([loop]) for user in users) for loop in loops)
             space.put_on_stack(name, *(() if inner else (SLOT, self._shape.slots)))
-
-    @property
-    def _is_sparse(self) -> Expr:
-        tile, shape = self._tile, self._shape
-        if not tile.others or not self._contracts:
-            return FALSE
-        return count_of([tile.x, tile.y]) <= shape.slots * shape.size // _SPARSEST
-
-    def _untiled(self) -> list[Step]:
-        tile, point = self._tile, (_FIRST_BLOCK + BLOCK[0]) * self._shape.size + THREAD[0]
-        axes, place = [tile.x, tile.y, *tile.others], Place(self._space, self._launch.inside(list(self._launch.axes)))
-        before, after, place = promote(self._launch.body.parts, place)
-        steps = [*unflatten(point, axes), Let(SLOT, ZERO), *before, *serial(self._launch.body.parts, place), *after]
-        return when(point < count_of(axes), steps)
 
     def _tiled(self) -> list[Step]:
         tile, shape, slices = self._tile, self._shape, self._slices
