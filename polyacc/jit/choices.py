@@ -22,7 +22,7 @@ from ..scop.interface import Source
 from . import saved
 from .cores import thread_count
 from .gate import Gate
-from .saved import Saved
+from .saved import Winner
 from .variants import Inputs
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Choices:
         return kind
 
     @cached_property
-    def _winners(self) -> list[Saved]:
+    def _winners(self) -> list[Winner]:
         try:
             everything = saved.read(self.file)
         except saved.Unreadable as why:
@@ -74,7 +74,7 @@ class Choices:
         if compiled.family.warned.setdefault(message, ours := object()) is ours:
             warnings.warn_explicit(f"`{compiled.name}`: {message}", TuningWarning, compiled.filename, compiled.line)
 
-    def adopt(self, winner: Saved) -> None:
+    def adopt(self, winner: Winner) -> None:
         """Use it from the next call on."""
         self._winners = [winner, *(each for each in self._winners if each.key != winner.key)]
         self.empty_slots()
@@ -84,7 +84,7 @@ class Choices:
         for region in self._compiled.regions:
             region.slot.run = None
 
-    def _cases(self, region: Region, kind: str) -> Iterator[tuple[Saved, dict[Expr, int]]]:
+    def _cases(self, region: Region, kind: str) -> Iterator[tuple[Winner, dict[Expr, int]]]:
         number = self._compiled.regions.index(region)
         inputs = {name.value: name for name in region.variants.source.interface.inputs}
         for winner in self._winners:
@@ -92,7 +92,7 @@ class Choices:
             if sizes is not None and winner.device == self.device(kind) and sizes.keys() <= inputs.keys():
                 yield winner, {inputs[name]: size for name, size in sizes.items()}
 
-    def winner(self, region: Region, kind: str, known: Mapping[Expr, Expr]) -> Saved | None:
+    def winner(self, region: Region, kind: str, known: Mapping[Expr, Expr]) -> Winner | None:
         """A size that is not known yet, as in `explain`, is taken to fit."""
         for winner, sizes in self._cases(region, kind):
             if all(known[name].value == size for name, size in sizes.items() if name in known):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numba
 import numpy as np
@@ -34,6 +34,9 @@ from .report import Report, make_report
 from .timeline import Timeline, holding, printed_afterwards, would_print
 from .timings import Timings
 from .variants import COMPILING
+
+if TYPE_CHECKING:
+    from ..tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,14 @@ class Function(registry.CPUDispatcher):
                 timeline.add(episode)
         return entry_point
 
+    def _declare(self, signatures: list[Any]) -> None:
+        """Compile these now, and no others later."""
+        with typeinfer.register_dispatcher(self):
+            for signature in signatures:
+                self.compile(signature)
+        self.disable_compile()
+        self._declared = signatures
+
     def _timeline_of(self, entry_point: Any) -> Timeline:
         results = (each for each in list(self.overloads.values()) if each.entry_point is entry_point)
         timeline: Timeline = next(results).metadata["polyacc"].timeline
@@ -105,6 +116,15 @@ class Function(registry.CPUDispatcher):
                 if isinstance(program, Program) and program.binary.target.kind == "cuda" and cuda.usable_device():
                     compiled.load_on_gpu(program)
         return compiled.timeline.report()
+
+    def tune(self, *args: Any, budget: float = 30.0, **kwargs: Any) -> Tuning:
+        """Search for about `budget` seconds for the fastest settings, which later calls with these sizes then use.
+
+        The function runs many times, on copies of the arguments.
+        """
+        from ..tuning import search  # it builds on this module
+
+        return search(self, args, kwargs, budget=budget)
 
     def inspect_scop(self, *args: Any, **kwargs: Any) -> str:
         """The polyhedral model of each region: domains, accesses and assumptions."""
@@ -267,11 +287,7 @@ def jit(
             return function
         decorated = (_StrictFunction if options.strict else Function)(function, options)
         if signatures is not None:
-            with typeinfer.register_dispatcher(decorated):
-                for signature in signatures:
-                    decorated.compile(signature)
-            decorated.disable_compile()
-            decorated._declared = signatures
+            decorated._declare(signatures)
         return decorated
 
     return decorate(function_or_signatures) if bare else decorate

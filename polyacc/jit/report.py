@@ -79,7 +79,9 @@ def make_report(compiled: Compiled, regions: Sequence[Forecast]) -> Report:
     for each in regions:
         if isinstance(each.program, Program):
             binary = each.program.binary
-            kernels += (Kernel(kernel.name, kernel.line, _config(kernel, each.known)) for kernel in binary.kernels)
+            kernels += (
+                Kernel(kernel.name, kernel.line, chosen_settings(kernel, each.known)) for kernel in binary.kernels
+            )
             counts[_PLACES[each.kind] if each.runs_kernels else "for the CPU, unused at this size"] += len(
                 binary.kernels
             )
@@ -93,7 +95,7 @@ def make_report(compiled: Compiled, regions: Sequence[Forecast]) -> Report:
     return Report(kernels, refused, "\n".join(rows), Totals(compiled, regions))
 
 
-def _config(kernel: KernelInfo, known: Mapping[Expr, Expr]) -> dict[str, int | str]:
+def chosen_settings(kernel: KernelInfo, known: Mapping[Expr, Expr]) -> dict[str, int | str]:
     """Without the choices that vary from launch to launch."""
     value, config = Substitution(known), {}
     for name, choice in kernel.choices.items():

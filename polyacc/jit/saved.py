@@ -29,7 +29,7 @@ class TooNew(Unreadable):
 
 
 @dataclass(frozen=True)
-class Saved:
+class Winner:
     """One winner. The fields up to `sizes` say which calls it is for."""
 
     body: str
@@ -53,7 +53,7 @@ def file_for(function: str) -> Path:
     return folder / f"{kernel_name(function, 0).removesuffix('_kernel_0')}.json"
 
 
-def read(file: Path) -> list[Saved]:
+def read(file: Path) -> list[Winner]:
     """The newest first. Raises `Unreadable`."""
     try:
         content = json.loads(file.read_bytes())
@@ -70,14 +70,14 @@ def read(file: Path) -> list[Saved]:
         raise Unreadable(f"is damaged ({error})") from None
 
 
-def _parsed(entry: Any) -> Saved:
-    saved = Saved(*(entry[each.name] for each in fields(Saved)))
+def _parsed(entry: Any) -> Winner:
+    saved = Winner(*(entry[each.name] for each in fields(Winner)))
     for value, kind in zip(asdict(saved).values(), (str, str, dict, list, str, dict, float, float), strict=True):
         _typed(value, kind)
     for sizes in filter(lambda sizes: sizes is not None, saved.sizes):
         if not all(abs(_typed(size, int)) <= 1 << 64 for size in _typed(sizes, dict).values()):
             raise ValueError(f"the sizes {sizes} are impossible")
-    return Saved(**{**asdict(saved), "config": checked_config(saved.config)})
+    return Winner(**{**asdict(saved), "config": checked_config(saved.config)})
 
 
 def _typed(value: Any, kind: type) -> Any:
@@ -86,7 +86,7 @@ def _typed(value: Any, kind: type) -> Any:
     return value
 
 
-def write(file: Path, winner: Saved) -> None:
+def write(file: Path, winner: Winner) -> None:
     """Add a winner, in place of one for the same calls. Raises `OSError` or `TooNew`.
 
     Readers see the old file or the new. A damaged one is kept beside it.

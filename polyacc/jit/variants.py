@@ -26,8 +26,8 @@ from .timeline import Timeline, holding
 WORKER = Worker()
 
 
-class _Lock:
-    """Guards isl's context and the worker. A forked child starts with it free."""
+class Lock:
+    """A forked child starts with it free."""
 
     def __init__(self) -> None:
         self._renew()
@@ -37,7 +37,8 @@ class _Lock:
         self.held = threading.RLock()
 
 
-COMPILING = _Lock()
+COMPILING = Lock()
+"""Guards isl's context and the worker."""
 
 
 @dataclass(frozen=True)

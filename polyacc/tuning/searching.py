@@ -1,0 +1,164 @@
+"""The search: first which kernels there are, and then the settings of each."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..jit import saved
+from ..jit.dispatcher import Function
+from ..jit.variants import Lock
+from ..ppcg.settings import Value
+from .results import Trial, Tuning
+from .space import Built, Change, restructurings
+from .trials import MARGIN, Measured, Trials
+from .variants import Variant, settings_of
+from .workbench import Workbench
+
+_STEP_GAIN = 1.02
+"""Less is taken for noise."""
+_LEAST_SHARE = 0.03
+"""Of the time, for a kernel to be worth moving."""
+_SEARCHING = Lock()
+"""Two searches at once would spoil each other's times."""
+
+
+def search(
+    function: Function,
+    args: Iterable[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    budget: float = 30.0,
+    variants: Iterable[Variant] | None = None,
+    save: bool = True,
+    tolerance: float | None = None,
+    on_trial: Callable[[Trial], object] | None = None,
+) -> Tuning:
+    """Find the fastest configuration for these arguments, which stay unchanged.
+
+    budget     In seconds. No candidate is begun after it.
+    variants   The only candidates besides the default. Without them the search finds its own way.
+    save       Whether later calls with these sizes use the winner, in this process and in others.
+    tolerance  The error that a float may have, relative to the largest in its array.
+    on_trial   Hears of each candidate when it has been tried.
+    """
+    if isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not float(budget) >= 0:
+        raise ValueError(f"the budget is a number of seconds, and cannot be {budget!r}")
+    with _SEARCHING.held:
+        return _search(Trials(Workbench(function, args, kwargs), budget, tolerance, on_trial), variants, save)
+
+
+def _search(trials: Trials, variants: Iterable[Variant] | None, save: bool) -> Tuning:
+    if variants is not None:
+        for variant in variants:
+            if trials.seconds_left > 0:
+                trials.measure(variant.config)
+    elif trials.default.times:
+        _climb(trials, _restructured(trials))
+    default, *winners = trials.final()
+    best = min(winners, key=lambda trial: trial.seconds or math.inf, default=default)
+    device = trials.bench.original.choices.device(trials.bench.kind)
+    file = _save(trials, device, best, default) if save and best.status == "passed" else None
+    return Tuning(default, best, [each.trial for each in trials.measured.values()], device, file)
+
+
+def _restructured(trials: Trials) -> Measured:
+    """Most functions are touched by none of these switches, which one compilation shows."""
+    best, until = trials.default, trials.seconds_left * 2 / 3
+    changes = [change for change in restructurings() if not change.keys() & trials.bench.fixed.keys()]
+    all_off = {name: on for change in changes for name, on in change.items() if not on}
+    if trials.seconds_left <= 0 or trials.kernels_with(all_off) == best.kernels:
+        return best
+    for change in changes:
+        if trials.seconds_left > max(until, 0):
+            found = trials.measure(best.trial.variant.config | change)
+            best = found if found.seconds * MARGIN < best.seconds else best
+    return best
+
+
+class _Climber:
+    """One kernel's way downhill. A direction that has paid is tried again first."""
+
+    def __init__(self, trials: Trials, kernel: Built, seconds: float) -> None:
+        self._space, self._fixed = trials.bench.space, settings_of(trials.bench.fixed, kernel.name)
+        self.kernel, self.seconds = kernel, seconds
+        self.settings: Change = {}
+        self._tried = [dict(kernel.settings)]
+        self._futile: set[tuple[str, Value]] = set()
+        """Values that the compiler has replaced, or that changed nothing."""
+        self._change: Change = {}
+        self._direction = self._last_good = ""
+
+    def propose(self) -> Change | None:
+        moves = sorted(self._space.moves(self.kernel), key=lambda move: move[0] != self._last_good)
+        for direction, change in moves:
+            wanted = {**dict(self.kernel.settings), **change}
+            is_open = self._futile.isdisjoint(change.items()) and self._fixed.keys().isdisjoint(change)
+            if is_open and wanted not in self._tried and not change.items() <= self.settings.items():
+                self._tried.append(wanted)
+                self._direction, self._change = direction, change
+                return self.settings | change
+        return None
+
+    def consider(self, settings: Change, found: Measured, others_before: float | None) -> None:
+        """With `others_before`, this kernel alone has moved, and it answers for what the others lose or gain."""
+        kernel = next((each for each in found.kernels if each.name == self.kernel.name), self.kernel)
+        own = found.times.get(kernel.name, math.inf if others_before is None else 0)
+        cost = own if others_before is None else found.seconds - others_before
+        if kernel == self.kernel:
+            self._futile.update(self._change.items() if len(self._change) == 1 else ())
+        elif cost * _STEP_GAIN < self.seconds:
+            self.kernel, self.seconds, self.settings, self._last_good = kernel, own, settings, self._direction
+            self._tried.append(dict(kernel.settings))
+
+
+def _climb(trials: Trials, start: Measured) -> None:
+    """Each candidate moves all the kernels at once, and each kernel is judged by its own time.
+
+    That is not sound for time tiles, which take work over from other kernels. Those move alone, judged by the total.
+    """
+    climbers = [_Climber(trials, kernel, start.times.get(kernel.name, 0)) for kernel in start.kernels]
+
+    def measure(moved: Mapping[_Climber, Change]) -> Measured:
+        own = {each.kernel.name: moved.get(each, each.settings) for each in climbers}
+        return trials.measure(_joined(start.trial.variant.config, own))
+
+    while trials.seconds_left > 0:
+        whole = sum(each.seconds for each in climbers)
+        active = [each for each in climbers if each.seconds >= _LEAST_SHARE * whole]
+        if not (moves := {each: move for each in active if (move := each.propose())}):
+            break
+        alone = [each for each, move in moves.items() if move.get("time_steps") != each.settings.get("time_steps")]
+        if together := {each: move for each, move in moves.items() if each not in alone}:
+            found = measure(together)
+            for each, move in together.items():
+                each.consider(move, found, None)
+        for each in alone:
+            before, found = each.kernel, measure({each: moves[each]})
+            each.consider(moves[each], found, sum(other.seconds for other in climbers if other is not each))
+            for other in climbers if each.kernel != before else ():
+                other.seconds = found.times.get(other.kernel.name, 0)
+    measure({})
+
+
+def _joined(config: Mapping[str, Any], own: Mapping[str, Change]) -> dict[str, Any]:
+    """The settings of an only kernel are the function's, which gives it the names that are listed."""
+    return {**config, **(next(iter(own.values())) if len(own) == 1 else own)}
+
+
+def _save(trials: Trials, device: str, best: Trial, default: Trial) -> Path | None:
+    """The default is saved too, as it may replace an earlier winner."""
+    choices, variant = trials.bench.original.choices, best.variant
+    times = (float(f"{trial.seconds or 0:.4g}") for trial in (best, default))
+    winner = saved.Winner(choices.body, device, choices.options, trials.sizes, variant.name, variant.config, *times)
+    choices.adopt(winner)
+    try:
+        saved.write(choices.file, winner)
+    except (OSError, saved.TooNew) as error:
+        why = f"cannot be written ({error.strerror})" if isinstance(error, OSError) else error
+        choices.warn(f"{choices.file} {why}, so only this process uses the result of tuning.")
+        return None
+    return choices.file
