@@ -122,9 +122,9 @@ def _climb(trials: Trials, start: Measured) -> None:
     """
     climbers = [_Climber(trials, kernel, start.times.get(kernel.name, 0)) for kernel in start.kernels]
 
-    def measure(moved: Mapping[_Climber, Change]) -> Measured:
+    def config(moved: Mapping[_Climber, Change]) -> dict[str, Any]:
         own = {each.kernel.name: moved.get(each, each.settings) for each in climbers}
-        return trials.measure(_joined(start.trial.variant.config, own))
+        return _joined(start.trial.variant.config, own)
 
     while trials.seconds_left > 0:
         whole = sum(each.seconds for each in climbers)
@@ -133,15 +133,15 @@ def _climb(trials: Trials, start: Measured) -> None:
             break
         alone = [each for each, move in moves.items() if move.get("time_steps") != each.settings.get("time_steps")]
         if together := {each: move for each, move in moves.items() if each not in alone}:
-            found = measure(together)
+            found = trials.measure(config(together))
             for each, move in together.items():
                 each.consider(move, found, None)
         for each in alone:
-            before, found = each.kernel, measure({each: moves[each]})
+            before, found = each.kernel, trials.measure(config({each: moves[each]}))
             each.consider(moves[each], found, sum(other.seconds for other in climbers if other is not each))
             for other in climbers if each.kernel != before else ():
                 other.seconds = found.times.get(other.kernel.name, 0)
-    measure({})
+    trials.prefer(config({}))  # to one that also has moves without any effect
 
 
 def _joined(config: Mapping[str, Any], own: Mapping[str, Change]) -> dict[str, Any]:

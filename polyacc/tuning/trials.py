@@ -117,10 +117,18 @@ class Trials:
         if refusal := next((each for each in self.bench.refusals() if each not in self._refusals), None):
             return Measured(Trial(variant, None, "failed", refusal.reason))
         if same := self._by_kernels.get(kernels):
-            note = f"the same kernels as {same.trial.variant.name}"
-            return replace(same, trial=Trial(variant, None, "duplicate", note))
+            return replace(same, trial=_duplicate(variant, same.trial.variant))
         found = self._by_kernels[kernels] = self._verified(variant, kernels)
         return found
+
+    def prefer(self, config: Mapping[str, Any]) -> None:
+        """Measure it. If it is a duplicate, it is verified after all and takes the other's place."""
+        found = self.measure(config)
+        if found.trial.status == "duplicate" and (other := self._by_kernels[found.kernels]) is not self.default:
+            ours, theirs = found.trial.variant, other.trial.variant
+            self.bench.use(config)
+            self.measured[ours.name] = self._by_kernels[found.kernels] = self._verified(ours, found.kernels)
+            self.measured[theirs.name] = replace(other, trial=_duplicate(theirs, ours))
 
     def _verified(self, variant: Variant, kernels: tuple[Built, ...]) -> Measured:
         started = time.monotonic()
@@ -180,6 +188,10 @@ class Trials:
             for k in range(number, number + len(variants)):  # each goes first in turn
                 times[k % len(variants)].append(run(variants[k % len(variants)]))
         return times
+
+
+def _duplicate(variant: Variant, of: Variant) -> Trial:
+    return Trial(variant, None, "duplicate", f"the same kernels as {of.name}")
 
 
 def _beats(own: Sequence[float], usual: Sequence[float]) -> bool:
