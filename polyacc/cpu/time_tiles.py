@@ -117,7 +117,8 @@ class _TimeTiler:
         body: list[Step] = [*ends, Loop(_FRONT, front.start, front.stop, (steps,), self._chunk, "rolled")]
 
         summary = ["bands of rows shared among threads", "several time steps at a time", *self.loops.remarks]
-        choices: Choices = {"time_steps": self._depth, "time_tiles": True}
+        rows_given = {"cta_m": space.settings.cta_m} if space.settings.cta_m else {}
+        choices: Choices = {"time_steps": self._depth, "time_tiles": True, **rows_given}
         kernel = make_kernel(self._launch, summary, bands - _FILLING, body, choices)
         phases = Loop(_FILLING, ZERO, minimum(bands, 2), (kernel,), hint="rolled")
         return when(time.guard, [Loop(_FIRST_STEP, time.start, time.stop, (phases,), self._depth, "rolled")])
