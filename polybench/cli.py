@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import polyacc
 
-from . import KERNELS, options, report
+from . import KERNELS, options, report, survey
 from .benchmark import Benchmark
 from .measure import Failure, Settings, measure, trace
 
@@ -22,6 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if chosen.mode == "trace":
             passed = _trace_all(benchmarks, settings)
+        elif chosen.mode == "survey":
+            passed = survey.run(chosen.kernels, chosen.size, chosen.output)
         else:
             passed = _verify_all(benchmarks, settings, chosen.output)
     except (polyacc.DeviceError, OSError) as error:

@@ -10,7 +10,7 @@ from . import KERNELS
 from .benchmark import SIZES
 
 TARGETS = ("auto", "cuda", "emulate", "cpu")
-MODES = ("verify", "trace")
+MODES = ("verify", "trace", "survey")
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -18,6 +18,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     options = parser.parse_intermixed_args(argv)
     options.kernels = list(dict.fromkeys(options.kernels or KERNELS))
+    options.size = options.size or ("LARGE" if options.mode == "survey" else "MEDIUM")
+    if options.mode == "survey" and (options.target or options.exact):
+        parser.error("--mode survey chooses its own targets, so it takes neither --target nor --exact")
     if options.target is None:
         try:
             options.target = _one_of(TARGETS, "target")(os.environ.get("POLYACC_TARGET") or "auto")
@@ -45,8 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--size",
         type=_one_of(SIZES, "size"),
-        default="MEDIUM",
-        help=f"{', '.join(SIZES)} (default: %(default)s)",
+        help=f"{', '.join(SIZES)} (default: MEDIUM, or LARGE for a survey)",
     )
     parser.add_argument(
         "--target",
@@ -62,7 +64,8 @@ def _parser() -> argparse.ArgumentParser:
         "--mode",
         type=_one_of(MODES, "mode"),
         default="verify",
-        help="verify (the default) checks and times; trace calls each kernel once and does nothing else",
+        help="verify (the default) checks and times; trace calls each kernel once and does nothing else; "
+        "survey compares speed, first calls and memory on the CPU with numba's, in new processes",
     )
     parser.add_argument("--output", type=_json_path, metavar="FILE.json", help="also save the figures")
     return parser

@@ -83,16 +83,20 @@ def as_json(settings: Settings, outcomes: Sequence[Outcome]) -> str:
         "format_version": FORMAT_VERSION,
         **dataclasses.asdict(settings),
         "gpu": polyacc.device_name() if "cuda" in _places(outcomes) else None,
-        "host": {
-            "platform": platform.platform(),
-            "cores": os.cpu_count(),
-            "python": platform.python_version(),
-            "numba": numba.__version__,
-        },
+        "host": host(),
         "mean_speedup": _mean_speedup(outcomes),
         "benchmarks": [dataclasses.asdict(outcome) | {"status": status(outcome)} for outcome in outcomes],
     }
     return json.dumps(document, indent=2) + "\n"
+
+
+def host() -> dict[str, object]:
+    return {
+        "platform": platform.platform(),
+        "cores": os.cpu_count(),
+        "python": platform.python_version(),
+        "numba": numba.__version__,
+    }
 
 
 def _places(outcomes: Sequence[Outcome]) -> Counter[str]:

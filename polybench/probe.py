@@ -1,0 +1,102 @@
+"""One new process of a survey: it compiles one kernel in one way, measures it, and prints the figures as JSON.
+
+python -m polybench.probe KERNEL COMPILER [SIZE...] [--weigh SIZE]
+"""
+
+import argparse
+import copy
+import importlib
+import json
+import os
+import re
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import KERNELS
+from .benchmark import Arguments, Benchmark
+from .verify import revealing_arguments
+
+_MOST_CALLS, _ENOUGH_SECONDS = 200, 0.25
+_PATIENCE = 0.5
+"""Seconds for which numba's memory is watched at a size that is not timed. Stopping early can only flatter it."""
+_STATUS = Path("/proc/self/status")
+
+
+def _first_call(benchmark: Benchmark, compiler: str) -> tuple[Callable[..., Any], float]:
+    """The compiled function, and the seconds from its decoration to the end of its first call. Imports do not count."""
+    module = importlib.import_module("numba" if compiler == "numba" else "polyacc")
+    arguments, start = benchmark.arguments("MINI"), time.perf_counter()
+    if compiler == "numba":
+        function = module.njit(benchmark.function, cache=True, nogil=True)
+    else:
+        function = module.jit(
+            benchmark.function, target="cuda" if compiler == "ptx" else compiler, cache=compiler == "cpu"
+        )
+    (function.inspect_ptx if compiler == "ptx" else function)(*arguments)
+    return function, time.perf_counter() - start
+
+
+def _inputs(benchmark: Benchmark, size: str) -> Arguments:
+    """A copy, so that every page is resident. The peak of memory starts again from here."""
+    arguments = copy.deepcopy(revealing_arguments(benchmark, size))
+    if _STATUS.exists():
+        _STATUS.with_name("clear_refs").write_text("5")
+    return arguments
+
+
+def _peak_bytes() -> int | None:
+    """Of the whole process. Only Linux tells."""
+    found = re.search(r"VmHWM:\s*(\d+) kB", _STATUS.read_text()) if _STATUS.exists() else None
+    return int(found[1]) << 10 if found else None
+
+
+def _seconds(function: Callable[..., Any], arguments: Arguments) -> float:
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def _run(function: Callable[..., Any], benchmark: Benchmark, size: str) -> dict[str, Any]:
+    """The best time, the peak of the first call, and a sum of each result."""
+    results = _inputs(benchmark, size)
+    times, peak = [_seconds(function, results)], _peak_bytes()
+    sums = [float(np.abs(each).sum(dtype=float)) for each in results if isinstance(each, np.ndarray)]
+    if times[0] < 4 * _ENOUGH_SECONDS:
+        inputs, start = revealing_arguments(benchmark, size), time.perf_counter()
+        while len(times) < 3 or (len(times) < _MOST_CALLS and time.perf_counter() - start < _ENOUGH_SECONDS):
+            times.append(_seconds(function, copy.deepcopy(inputs)))
+    return {"seconds": min(times), "peak_bytes": peak, "sums": sums}
+
+
+def _weigh(function: Callable[..., Any], arguments: Arguments, patience: float | None) -> dict[str, Any]:
+    """Only the peak. The call may still be running afterwards."""
+    call = threading.Thread(target=function, args=arguments, daemon=True)
+    call.start()
+    call.join(patience)
+    return {"peak_bytes": _peak_bytes()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kernel", choices=KERNELS)
+    parser.add_argument("compiler", choices=("numba", "cpu", "auto", "ptx"))
+    parser.add_argument("sizes", nargs="*")
+    parser.add_argument("--weigh")
+    chosen = parser.parse_args()
+    benchmark, is_numba = KERNELS[chosen.kernel], chosen.compiler == "numba"
+    function, seconds = _first_call(benchmark, chosen.compiler)
+    figures = {"first_seconds": seconds, **{size: _run(function, benchmark, size) for size in chosen.sizes}}
+    if chosen.weigh:
+        figures[chosen.weigh] = _weigh(function, _inputs(benchmark, chosen.weigh), _PATIENCE if is_numba else None)
+    print(json.dumps(figures), flush=True)
+    if is_numba:
+        os._exit(0)  # without freeing arrays that a call may still be using
+
+
+if __name__ == "__main__":
+    main()
