@@ -61,6 +61,8 @@ class HostLoop(Protocol):
     def rescheduled(self, node: Sequential) -> list[Step]:
         """The same statements under another schedule."""
 
+    def body(self, node: Parallel) -> Body: ...
+
     def workspace(self) -> Workspace:
         """For a kernel of the mapper's own making."""
 
@@ -73,6 +75,9 @@ class Site(Protocol):
 
     def steps(self, node: Parallel) -> list[Step]:
         """A kernel of the schedule, mapped in the usual way."""
+
+    def instead(self, old: Sequence[Parallel], new: Parallel) -> list[Step]:
+        """An alternative to some kernels of the schedule that follow one another."""
 
     def body(self, node: Parallel) -> Body: ...
 

@@ -16,7 +16,7 @@ from .launch import Launch, Mapper
 from .names import kernel_name
 from .nesting import Body, Nest, points_of
 from .notes import Notes
-from .plan import Kernel, Loop, Memory, Plan, Step, when
+from .plan import If, Kernel, Loop, Memory, Plan, Step, when
 from .scan import Scanner
 from .schedule import Node, Parallel, Sequential, kernels
 from .scheduler import Schedule
@@ -105,10 +105,7 @@ class _Builder:
             return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop - leave, tuple(body))])
         guard, launch = self.launch(self.body(node), scanner, other)
         steps, shared_out = self._mapper.kernel(launch)
-        if other:
-            remark = ", in place of the loop's other kernels when its steps are small"
-            steps = [replace(s, summary=s.summary + remark) if isinstance(s, Kernel) else s for s in steps]
-        else:
+        if not other:
             self.notes.add(launch, shared_out)
         return when(guard, steps)
 
@@ -119,12 +116,31 @@ def _line(statements: Sequence[Statement], depth: int) -> int:
     return min((loop.line for loop in deepest.loops[depth:]), default=deepest.line)
 
 
+def _replaced(nodes: Sequence[Node], old: Sequence[Node], new: Node) -> tuple[Node, ...]:
+    kept = (new if node is old[0] else node for node in nodes if node not in old[1:])
+    return tuple(Sequential(_replaced(n.body, old, new)) if isinstance(n, Sequential) else n for n in kept)
+
+
+def _remarked(steps: Sequence[Step], remark: str) -> list[Step]:
+    def one(step: Step) -> Step:
+        if isinstance(step, Loop | If):
+            return replace(step, body=tuple(map(one, step.body)))
+        return replace(step, summary=step.summary + remark) if isinstance(step, Kernel) else step
+
+    return list(map(one, steps))
+
+
 class _Site:
     def __init__(self, builder: _Builder, scanner: Scanner) -> None:
         self._builder, self.schedule, self.scanner = builder, builder.schedule, scanner
 
     def steps(self, node: Parallel) -> list[Step]:
         return self._builder.steps(node, self.scanner)
+
+    def instead(self, old: Sequence[Parallel], new: Parallel) -> list[Step]:
+        storage = Storage(self.schedule.scop, _replaced(self.schedule.nodes, old, new))
+        steps = self._builder.steps(new, self.scanner, storage)
+        return _remarked(steps, ", in place of the next kernels when their loops are short")
 
     def body(self, node: Parallel) -> Body:
         return self._builder.body(node)
@@ -147,8 +163,12 @@ class _HostLoop:
         return self._builder.steps(self.node, self.scanner, leave=leave)
 
     def rescheduled(self, node: Sequential) -> list[Step]:
-        nodes = [node if each is self.node else each for each in self.schedule.nodes]
-        return self._builder.steps(node, self.scanner, Storage(self.schedule.scop, nodes))
+        storage = Storage(self.schedule.scop, _replaced(self.schedule.nodes, [self.node], node))
+        steps = self._builder.steps(node, self.scanner, storage)
+        return _remarked(steps, ", in place of the loop's other kernels when its steps are small")
+
+    def body(self, node: Parallel) -> Body:
+        return self._builder.body(node)
 
     def workspace(self) -> Workspace:
         return self._builder.workspace(self.node)

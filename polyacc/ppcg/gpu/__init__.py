@@ -10,6 +10,7 @@ from ..plan import Step
 from ..schedule import Parallel
 from ..scheduler import Schedule
 from .loops import map_loop, reschedule_loops
+from .one_block import join_short_kernels
 from .one_pass import map_sequence
 from .planes import map_to_planes
 from .recurrences import map_to_recurrences
@@ -41,7 +42,7 @@ class GpuMapper:
         return [map_to_threads(launch, self.chip)], []
 
     def sequence(self, nodes: Sequence[Parallel], site: Site) -> list[Step]:
-        return list(map_sequence(nodes, site, self.chip))
+        return join_short_kernels(nodes, site, lambda run: map_sequence(run, site, self.chip))
 
     def loop(self, loop: HostLoop) -> list[Step]:
         return map_loop(loop, self.chip)

@@ -7,7 +7,7 @@ from ..plan import If, Step
 from ..scheduler import Schedule
 from ..wavefronts import tile_wavefronts
 from .one_block import in_one_block
-from .time_tiles import in_time_tiles
+from .time_tiles import as_time_tiles
 
 
 def reschedule_loops(schedule: Schedule) -> Schedule:
@@ -16,6 +16,10 @@ def reschedule_loops(schedule: Schedule) -> Schedule:
 
 def map_loop(loop: HostLoop, chip: Chip) -> list[Step]:
     settings = loop.schedule.config.everywhere
-    if settings.one_block and (found := in_one_block(loop)):
-        return [If(found[1], tuple(loop.rescheduled(found[0])), tuple(loop.as_scheduled()))]
-    return (settings.time_tiles and in_time_tiles(loop)) or loop.as_scheduled()
+    tiling = as_time_tiles(loop) if settings.time_tiles else None
+    one_block = in_one_block(loop) if settings.one_block else None
+    alone = loop.rescheduled(one_block[0]) if one_block else []
+    steps = tiling.launches() if tiling else loop.as_scheduled()
+    if not one_block:
+        return steps
+    return [If(one_block[1] & ~tiling.pays if tiling else one_block[1], tuple(alone), tuple(steps))]
