@@ -61,6 +61,14 @@ class Parallel:
 
 
 @dataclass(frozen=True, eq=False)
+class Ordered(Parallel):
+    """A whole nest whose points are not independent. Only the mapping that was made for its kind may take it."""
+
+    kept: tuple[Dependence, ...]
+    """The dependences that this mapping answers for."""
+
+
+@dataclass(frozen=True, eq=False)
 class Sequential:
     """A host loop over the next dimension of time."""
 

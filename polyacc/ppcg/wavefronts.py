@@ -16,7 +16,7 @@ from ..scop.reductions import without
 from .bands import Band, find_band, is_skewed
 from .nesting import Body, Nest, body_of, instances, nests_in, points_of
 from .scan import Scanner, as_parameters
-from .schedule import Node, Parallel, Placed, Sequential
+from .schedule import Node, Ordered, Parallel, Placed, Sequential
 from .scheduler import Schedule
 
 _SHORT = 64
@@ -26,8 +26,8 @@ _MOST_OPERATIONS = 1_500_000
 
 
 @dataclass(frozen=True, eq=False)
-class Wavefront(Parallel):
-    """The points are the iterations of the band's loops. They are not independent: the mapping has to order them."""
+class Wavefront(Ordered):
+    """The points are the iterations of the band's loops."""
 
     band: Band
     has_bulk: bool = False
@@ -53,8 +53,8 @@ class Split:
 
 
 def kernel_body(schedule: Schedule, kernel: Parallel) -> Body:
-    if isinstance(kernel, Wavefront):
-        kept = set(kernel.band.kept)
+    if isinstance(kernel, Ordered):
+        kept = set(kernel.kept)
         schedule = replace(schedule, dependences=tuple(d for d in schedule.dependences if d not in kept))
     return body_of(schedule, kernel)
 
@@ -86,7 +86,8 @@ def _wavefront(schedule: Schedule, loop: Sequential, depth: int) -> Wavefront | 
 def _analysed(schedule: Schedule, loop: Sequential, depth: int) -> Wavefront | None:
     if not (band := find_band(schedule, loop, depth)):
         return None
-    kernel = Wavefront(tuple(Placed.as_written(s, depth, band.loops) for s in band.statements), band.relaxed_from, band)
+    members = tuple(Placed.as_written(statement, depth, band.loops) for statement in band.statements)
+    kernel = Wavefront(members, band.relaxed_from, band.kept, band)
     body, affine = kernel_body(schedule, kernel), Affine(parameters=schedule.scop.parameters)
     if not (nests := long_nests(body, affine)):
         return kernel if is_skewed(loop, depth) else None

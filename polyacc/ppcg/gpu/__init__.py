@@ -1,5 +1,6 @@
 """Mapping kernels onto a GPU's grid, threads and memories."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,11 +8,12 @@ from ..chip import Chip
 from ..launch import HostLoop, Launch, Site
 from ..nesting import Nest
 from ..plan import Step
-from ..schedule import Parallel
+from ..schedule import Ordered, Parallel
 from ..scheduler import Schedule
 from .loops import map_loop, reschedule_loops
 from .one_block import join_short_kernels
 from .one_pass import map_sequence
+from .pivots import map_to_rounds
 from .planes import map_to_planes
 from .recurrences import map_to_recurrences
 from .teams import loops_to_share, map_to_teams
@@ -30,7 +32,7 @@ class GpuMapper:
 
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         """Tiles where points share data, teams where a point has too much to do alone, and else a thread each."""
-        if steps := map_to_wavefront(launch, self.chip):
+        if steps := map_to_wavefront(launch, self.chip) or map_to_rounds(launch):
             return steps, []
         if not launch.body.shared:
             if steps := map_to_tiles(launch, self.chip, self.math):
@@ -42,7 +44,13 @@ class GpuMapper:
         return [map_to_threads(launch, self.chip)], []
 
     def sequence(self, nodes: Sequence[Parallel], site: Site) -> list[Step]:
-        return join_short_kernels(nodes, site, lambda run: map_sequence(run, site, self.chip))
+        steps: list[Step] = []
+        for ordered, run in itertools.groupby(nodes, lambda node: isinstance(node, Ordered)):
+            if ordered:
+                steps += (step for node in run for step in site.steps(node))
+            else:
+                steps += join_short_kernels(list(run), site, lambda some: map_sequence(some, site, self.chip))
+        return steps
 
     def loop(self, loop: HostLoop) -> list[Step]:
         return map_loop(loop, self.chip)

@@ -3,6 +3,7 @@
 from ..blocking import block
 from ..chip import Chip
 from ..launch import HostLoop
+from ..pivots import gather_rounds
 from ..plan import If, Step
 from ..scheduler import Schedule
 from ..wavefronts import tile_wavefronts
@@ -11,7 +12,7 @@ from .time_tiles import as_time_tiles
 
 
 def reschedule_loops(schedule: Schedule) -> Schedule:
-    return tile_wavefronts(block(schedule))
+    return tile_wavefronts(gather_rounds(block(schedule)))
 
 
 def map_loop(loop: HostLoop, chip: Chip) -> list[Step]:
