@@ -61,12 +61,12 @@ class _Program:
     def _both_phases(self, tiles: Expr) -> Step:
         space, diagonals, first = self._space, self._diagonals, _PHASE.equals(0)
         slices, blocks = minimum(const(self._most) // tiles, _MOST_SLICES), self._points // self._threads
-        share = BLOCK[0] // blocks
-        point = BLOCK[0] % blocks * self._threads + THREAD[0]
+        share = BLOCK[0] // blocks % self._most  # the remainder shows that offsets stay small
+        tile, point = BLOCK[0] % self._most, BLOCK[0] % blocks * self._threads + THREAD[0]
         bulk = [step for each in self._splits.values() for step in self._bulk(each, share, slices)]
         bulk = [*diagonals.bind(point, 2), *diagonals.bind_point(), *when(self._present, bulk)]
-        rest = diagonals.sweep(THREAD[0] // (1 << _LEVELS), lambda on_line: self._finish(on_line, slices))
-        body = If(first, tuple(diagonals.at_tile(share // slices, bulk)), tuple(diagonals.at_tile(BLOCK[0], rest)))
+        rest = diagonals.sweep(THREAD[0] // (1 << _LEVELS), lambda on_line: self._finish(on_line, tile, slices))
+        body = If(first, tuple(diagonals.at_tile(share // slices, bulk)), tuple(diagonals.at_tile(tile, rest)))
         rows, columns = diagonals.sizes
         summary = f"a wavefront of tiles of {rows} x {columns} points, each after the bulk of its reductions"
         shapes = (select(first, tiles * slices * blocks, tiles), ONE, ONE), (const(self._threads), ONE, ONE)
@@ -98,7 +98,7 @@ class _Program:
         readers, own = {m.statement for m in instances(nests)}, {r for nest in nests for r in nest.reductions}
         return any(d.source in readers and d.first.reduction not in own for d in self._launch.body.dependences)
 
-    def _finish(self, on_line: Expr, slices: Expr) -> list[Step]:
+    def _finish(self, on_line: Expr, tile: Expr, slices: Expr) -> list[Step]:
         """Every thread of the block runs these. The first lane of a team does all that is not shared out."""
         active, lane, lanes = on_line & self._present, THREAD[0] % (1 << _LEVELS), const(1 << _LEVELS)
         together: list[Step] = []
@@ -110,7 +110,7 @@ class _Program:
                 continue
             place, number = self._places[part], self._space.index()
             for accumulator, kept in self._partials[part].items():
-                absorb = accumulator.absorb(kept, self._offset(BLOCK[0] * slices + number))
+                absorb = accumulator.absorb(kept, self._offset(tile * slices + number))
                 together.append(Loop(number, lane, slices, tuple(absorb), lanes))
                 shuffles += accumulator.gather_neighbours(THREAD[0], const(_LEVELS), self._threads)
                 alone += accumulator.commit()
