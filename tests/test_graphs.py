@@ -8,7 +8,7 @@ from isolation import Log, simulate
 
 import polyacc
 
-PLAIN = {"one_block": False}
+PLAIN = {"one_block": False, "time_tiles": False}
 
 
 def smooth(a, b, weight, steps):
