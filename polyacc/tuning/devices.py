@@ -27,6 +27,8 @@ class Description:
     """Of memory, in bytes a second."""
     flops: dict[str, float]
     """A second: `f32` and `f64`, and for tensor cores `f64_tensor`, `tf32`, `f16` and `bf16`."""
+    memory: int | None = None
+    """Of a GPU, in bytes."""
 
     def peak(self, dtype: str, math: str | None = None) -> float | None:
         """The most that arithmetic on `f32` or `f64` can reach."""
@@ -71,7 +73,8 @@ def _gpu(device: cuda.Cuda) -> Description:
     transfers = 2e3 * device.attribute("MEMORY_CLOCK_RATE")
     products = _products(chip.architecture, device.attribute("SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO"))
     flops = {unit: 2 * count * chip.multiprocessors * hertz for unit, count in products}
-    return Description(device.name, facts, transfers * device.attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8 or None, flops)
+    bandwidth = transfers * device.attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8 or None
+    return Description(device.name, facts, bandwidth, flops, device.capacity)
 
 
 def _products(architecture: int, double_ratio: int) -> Iterator[tuple[str, float]]:
