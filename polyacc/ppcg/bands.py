@@ -86,7 +86,7 @@ def mapped(statement: Statement, values: Sequence[str]) -> isl.Map:
 
 
 def is_skewed(loop: Sequential, depth: int) -> bool:
-    """Whether the host loop at `depth` runs over diagonals, and not over a loop of the source."""
+    """Whether the host loop at `depth` runs over diagonals or blocks, and not over a loop of the source."""
     deepest = max((m for kernel, _ in kernels([loop]) for m in kernel.members), key=lambda m: m.statement.depth)
     time, statement = _part(deepest.time, depth, depth + 1), deepest.statement
     return not any(time.is_subset(loops_of(statement, [k])) for k in range(statement.depth))

@@ -3,7 +3,8 @@
     for k: update the rows and columns after k
 
 becomes, for each block of steps: the diagonal block; the rest of its rows; the rest of its columns;
-and then all of its steps at once on what remains.
+and then all of its steps at once on what remains. A triangular solve, which updates a vector, is
+blocked in the same way, and its bulk is a product of a matrix and a vector.
 """
 
 from __future__ import annotations
@@ -46,9 +47,8 @@ def block(schedule: Schedule) -> Schedule:
 
 def _in_scheduled_order(schedule: Schedule, loop: Sequential) -> list[Statement] | None:
     """The statements with their loops interchanged as the schedule has them, if they look like a factorisation."""
-    if max(kernel.rank for kernel, _ in kernels([loop])) != 2 or _has_own_temporaries(
-        schedule.scop, schedule.nodes, loop
-    ):
+    rank = max(kernel.rank for kernel, _ in kernels([loop]))
+    if rank not in (1, 2) or _has_own_temporaries(schedule.scop, schedule.nodes, loop):
         return None
     if not (members := schedule.as_sweeps(loop)) or len(members) > _MOST_STATEMENTS:
         return None
@@ -56,11 +56,13 @@ def _in_scheduled_order(schedule: Schedule, loop: Sequential) -> list[Statement]
     for number, member in enumerate(members):
         statement = member.statement
         step = next((d for d in range(statement.depth) if member.time.is_subset(loops_of(statement, [d]))), None)
-        if step is None or statement.depth > 3:
+        if step is None or statement.depth > rank + 1:
             return None
         order = [step, *(depth for depth in range(statement.depth) if depth != step)]
         statements.append(_interchange(statement, order, (statement.position[0], number, *[0] * (statement.depth - 1))))
-    return statements if all(map(_writes_ahead, statements)) else None
+    if max(statement.depth for statement in statements) != rank + 1:
+        return None
+    return statements if all(_writes_ahead(statement, rank) for statement in statements) else None
 
 
 def _has_own_temporaries(scop: Scop, nodes: Sequence[Node], loop: Sequential) -> bool:
@@ -86,24 +88,26 @@ def _interchange(statement: Statement, order: Sequence[int], position: tuple[int
 
 
 def _cell(statement: Statement) -> isl.Map | None:
-    """The row and the column that an instance writes."""
+    """The element that an instance writes."""
     first, *others = [access.relation for access in statement.accesses if access.writes] or [None]
-    if not first or others or first.dim(isl.dim_type.out) != 2 or not first.is_single_valued():
-        return None
-    return first.reset_tuple_id(isl.dim_type.out)
+    return first.reset_tuple_id(isl.dim_type.out) if first and not others and first.is_single_valued() else None
 
 
-def _where(statement: Statement, constraint: str) -> isl.Map:
-    return isl.Map(f"{{ {statement.name}[{dimensions(statement.depth)}] -> [row, column] : {constraint} }}")
+def _where(statement: Statement, constraints: Sequence[str]) -> isl.Map:
+    """To the elements whose subscripts each meet their constraint."""
+    sides = " and ".join(f"o{axis} {constraint}" for axis, constraint in enumerate(constraints))
+    return isl.Map(
+        f"{{ {statement.name}[{dimensions(statement.depth)}] -> [{dimensions(len(constraints), 'o')}] : {sides} }}"
+    )
 
 
-def _writes_ahead(statement: Statement) -> bool:
+def _writes_ahead(statement: Statement, rank: int) -> bool:
     cell = _cell(statement)
-    return bool(cell and cell.is_subset(_where(statement, "row >= i0 and column >= i0")))
+    return bool(cell and cell.dim(isl.dim_type.out) == rank and cell.is_subset(_where(statement, [">= i0"] * rank)))
 
 
 def _kernels(statements: Sequence[Statement]) -> Iterator[Parallel]:
-    for beyond in itertools.product((False, True), repeat=2):
+    for beyond in itertools.product((False, True), repeat=max(statement.depth for statement in statements) - 1):
         members = [member for statement in statements if (member := _piece(statement, beyond))]
         # Each statement of the bulk gets a kernel of its own, whose tiles then need no tests.
         for group in ([member] for member in members) if all(beyond) else [members] * bool(members):
@@ -114,12 +118,11 @@ def _piece(statement: Statement, beyond: Sequence[bool]) -> Placed | None:
     """The instances whose row and whose column are, or are not, `beyond` the current block."""
     cell, end = _cell(statement), f"{_STEPS}*floor(i0/{_STEPS}) + {_STEPS}"
     assert cell
-    sides = (f"{side} {'>=' if far else '<'} {end}" for side, far in zip(("row", "column"), beyond, strict=True))
-    domain = cell.intersect(_where(statement, " and ".join(sides))).domain()
+    domain = cell.intersect(_where(statement, [f"{'>=' if far else '<'} {end}" for far in beyond])).domain()
     if domain.is_empty():
         return None
-    piece = statement.restricted(domain, f"{statement.name}_{beyond[0]:d}{beyond[1]:d}")
-    for axis in (axis for axis in (1, 0) if not beyond[axis]):
+    piece = statement.restricted(domain, f"{statement.name}_{''.join(f'{far:d}' for far in beyond)}")
+    for axis in (axis for axis in reversed(range(len(beyond))) if not beyond[axis]):
         cell = cell.project_out(isl.dim_type.out, axis, 1)
     point = cell.gist_domain(statement.domain).set_tuple_name(isl.dim_type.in_, piece.name)
     return Placed(piece, strip_mined(piece, _STEPS), point)

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 from ...scop.expr import Expr, all_of
+from ..bands import is_skewed
 from ..launch import HostLoop, Site
 from ..nesting import Body, nests_in, points_of
 from ..plan import If, Step
@@ -23,7 +24,7 @@ def in_one_block(loop: HostLoop) -> tuple[Sequential, Expr] | None:
     for t: launch(for i: f); launch(for i: g)   ->   launch(for t: (for i: f); barrier; (for i: g); barrier)
     """
     statements = sorted((s for kernel, _ in kernels([loop.node]) for s in kernel.statements), key=lambda s: s.position)
-    if max(statement.depth for statement in statements) != 2:
+    if max(statement.depth for statement in statements) != 2 or is_skewed(loop.node, 0):
         return None
     kernel = Parallel(tuple(Placed(s, strip_mined(s, _STEPS_PER_LAUNCH), loops_of(s, ())) for s in statements), 0)
     short = _are_short(loop.body(kernel), 1, loop.scanner, _MOST_POINTS)
