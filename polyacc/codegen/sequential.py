@@ -1,0 +1,172 @@
+"""A region as it was written, for one thread of the host. It assumes nothing, and checks every subscript."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ..ppcg.plan import Memory, Plan, Primitive, Step
+from ..ppcg.storage import Layout, row_major
+from ..scop.effects import Allocate, Carried, Effect, For, Guard, Load, Store, Trap, While, operands, rewrite
+from ..scop.expr import (
+    BYTES,
+    FALSE,
+    Expr,
+    Substitution,
+    all_of,
+    any_of,
+    const,
+    make,
+    maximum,
+    postorder,
+    product,
+    var,
+    volume,
+)
+from ..scop.interface import Source
+from ..scop.memory import element_strides
+from . import native
+from .host import HostWriter
+from .text import Module
+
+_DIVISIONS = ("fdiv", "sdiv", "udiv", "srem", "urem", "floordiv", "floormod")
+
+
+class Failure(NamedTuple):
+    cause: str
+    """`raise`, `division`, `bounds` or `memory`."""
+    line: int
+    array: str = ""
+
+
+@dataclass(frozen=True)
+class Sequential:
+    """`code` has the function `run(frame)`. It returns 0, or the number of the failure, from 1."""
+
+    code: bytes
+    failures: tuple[Failure, ...]
+
+
+def compile_sequential(source: Source, effects: Sequence[Effect], outputs: Sequence[Expr]) -> Sequential:
+    plain = _Unassuming()
+    lowering = _Lowering(source, effects := rewrite(effects, plain))
+    steps = tuple(lowering.steps(effects))
+    plan = Plan(source.interface, (), (), lowering.memories, steps, tuple(map(plain, outputs)), const(0, "double"), ())
+    _Writer(module := Module(), plan).write()
+    return Sequential(native.host_object(str(module), 1, portable=True), tuple(lowering.failures))
+
+
+class _Unassuming(Substitution):
+    def __init__(self) -> None:
+        super().__init__({})
+
+    def rewrite(self, node: Expr) -> Expr:
+        return node.args[0] if node.op == "usually" else node
+
+
+@dataclass(frozen=True, eq=False)
+class _Fail(Primitive):
+    condition: Expr
+    status: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Reallocate(Primitive):
+    guard: Guard
+    array: str
+    size: Expr
+    status: int
+
+
+class _Lowering:
+    """To steps: each loop becomes a `While`, and each access gets its check and one offset."""
+
+    def __init__(self, source: Source, effects: Sequence[Effect]) -> None:
+        self.failures: list[Failure] = []
+        self.memories = {b.name: Memory("argument", b.type, buffer=b) for b in source.interface.buffers}
+        self.memories |= {b.name: Memory("global", b.type) for b in source.locals}
+        self._parts = {b.name: (const(b.parts),) * (b.parts > 1) for b in (*source.interface.buffers, *source.locals)}
+        self._shapes: dict[str, tuple[Guard, tuple[Expr, ...], Sequence[Expr]]] = {
+            b.name: ((), b.shape + self._parts[b.name], element_strides(b)) for b in source.interface.buffers
+        }
+        """When each array exists, its extents and its strides."""
+        self._divisors = {node.args[1] for node in postorder(operands(effects)) if node.op in _DIVISIONS}
+
+    def _status(self, cause: str, line: int, array: str = "") -> int:
+        if (failure := Failure(cause, line, array)) not in self.failures:
+            self.failures.append(failure)
+        return self.failures.index(failure) + 1
+
+    def steps(self, effects: Iterable[Effect]) -> Iterator[Step]:
+        for effect in effects:
+            match effect:
+                case Trap():
+                    cause = "division" if effect.guard and self._is_zero_divisor(effect.guard[-1]) else "raise"
+                    yield _Fail(all_of(effect.guard), self._status(cause, effect.line))
+                case Allocate():
+                    yield from self._allocation(effect)
+                case Load() | Store():
+                    exists, extents, strides = self._shapes[effect.array]
+                    outside = any_of((s < 0) | (s >= n) for s, n in zip(effect.subscripts, extents, strict=True))
+                    status = self._status("bounds", effect.line, effect.array)
+                    yield _Fail(all_of(effect.guard) & (outside | ~all_of(exists)), status)
+                    offset = Layout(self.memories[effect.array], tuple(strides)).offset(effect.subscripts)
+                    yield replace(effect, subscripts=(offset,))
+                case For() | While():
+                    loop = _as_while(effect) if isinstance(effect, For) else effect
+                    yield replace(loop, body=tuple(self.steps(loop.body)))  # type: ignore[arg-type]
+
+    def _is_zero_divisor(self, test: Expr) -> bool:
+        if test.op not in ("eq", "foeq") or test.args[1] is not const(0, test.args[1].type):
+            return False
+        return test.args[0] in self._divisors
+
+    def _allocation(self, allocation: Allocate) -> Iterator[Step]:
+        name, guard = allocation.array, allocation.guard
+        extents = tuple(maximum(extent, 0) for extent in allocation.extents) + self._parts[name]
+        self._shapes[name] = guard, extents, row_major(extents)
+        status = self._status("memory", allocation.line, name)
+        yield _Fail(all_of(guard) & make("fogt", "i1", volume(extents), const(2**56, "double")), status)
+        yield _Reallocate(guard, name, product(extents) * BYTES[self.memories[name].type] + 1, status)
+
+
+def _as_while(loop: For) -> While:
+    counter = Carried(loop.index, loop.start, loop.index + 1, var(f"{loop.index.value}.end", "i64"))
+    guard = (*loop.guard, loop.start < loop.stop)
+    return While(guard, loop.line, counter.next < loop.stop, (*loop.carried, counter), loop.body)
+
+
+class _Writer(HostWriter):
+    def __init__(self, module: Module, plan: Plan) -> None:
+        super().__init__(module, plan, {})
+        own = (name for name, memory in plan.memories.items() if memory.space == "global")
+        self._addresses = {name: self.function.at_entry("alloca ptr") for name in own}
+
+    def global_address(self, memory: str) -> str:
+        return self.function.let(f"load ptr, ptr {self._addresses[memory]}")
+
+    def special(self, step: Step) -> None:
+        function = self.function
+        if isinstance(step, _Fail):
+            if step.condition is not FALSE:
+                self.fail_if(self.value(step.condition), step.status)
+            return
+        assert isinstance(step, _Reallocate)
+        with self._guarded(step.guard):
+            function.call("void", "free", f"ptr {self.global_address(step.array)}")
+            address = function.call("ptr", "malloc", self.typed(step.size))
+            function.do(f"store ptr {address}, ptr {self._addresses[step.array]}")
+            self.fail_if(function.let(f"icmp eq ptr {address}, null"), step.status)
+
+    def write(self) -> None:
+        function = self.function
+        for address in self._addresses.values():
+            function.do(f"store ptr null, ptr {address}")
+        self.emit(self.plan.host)
+        self.write_outputs()
+        status = self.arrive()
+        for name in self._addresses:
+            function.call("void", "free", f"ptr {self.global_address(name)}")
+        function.do(f"ret i32 {status}")
+        function.define("i32 @run(ptr %frame)")

@@ -1,0 +1,1 @@
+"""The files that pass between the stages. `docs/formats.md` specifies them."""

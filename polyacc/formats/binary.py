@@ -1,0 +1,153 @@
+"""The `.bin` format: a plan, and the code that was made from it.
+
+Only the plan is for ever. The code follows the runtime's conventions of its day, and a polyacc with others
+translates the plan again.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from ..binary import Binary, KernelInfo
+from ..codegen import native
+from ..codegen.sequential import Failure, Sequential
+from ..ppcg.plan import Transfer
+from ..scop.expr import FALSE, TRUE
+from ..scop.interface import Assumption
+from .archives import opened
+from .files import VERSIONS, FilePath, Malformed, check_version, wrong_kind
+from .plan import Planned, parse_plan, plan_text
+
+_FORMAT = "polyacc binary"
+_MOST_BYTES = 256 << 20
+_CONVENTIONS = ("binary.py", "scop/interface.py", "formats/binary.py", "codegen/*", "runtime/*")
+"""The sources that say how compiled code and the runtime talk to each other."""
+
+
+@dataclass(frozen=True, eq=False)
+class Executable:
+    planned: Planned
+    binaries: Mapping[str, Binary]
+    """By target, as far as they can run here."""
+    sequential: Mapping[str, Sequential]
+    """By routine, likewise."""
+
+
+@cache
+def conventions() -> str:
+    """A digest, so that no change to them can go without a new version."""
+    root, digest = Path(__file__).parents[1], hashlib.sha256()
+    for path in sorted(path for pattern in _CONVENTIONS for path in root.glob(pattern)):
+        if path.suffix in (".py", ".ll"):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _host() -> dict[str, str]:
+    return {"conventions": conventions(), "triple": llvm.get_process_triple()}
+
+
+def binary_bytes(executable: Executable) -> bytes:
+    cuda, routines = executable.binaries["cuda"], executable.sequential
+    members = {
+        "plan.txt": plan_text(executable.planned).encode(),
+        "kernels.ptx": cuda.ptx.encode(),
+        **{f"{kind}.o": binary.code for kind, binary in executable.binaries.items()},
+        **{f"{name}.o": routine.code for name, routine in routines.items()},
+    }
+    manifest = {
+        "format": _FORMAT,
+        "version": VERSIONS["binary"],
+        "function": executable.planned.function.name,
+        "device": executable.planned.device.fields,
+        "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in members.items()},
+        "host": _host(),
+        "code": {
+            "processor": native.processor(),
+            "failures": {name: routine.failures for name, routine in routines.items()},
+            **_described(cuda),
+        },
+    }
+    manifest["sha256"]["code"] = _digest(manifest["code"])  # type: ignore[index]
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for name, content in {"manifest.json": json.dumps(manifest, indent=1).encode(), **members}.items():
+            entry = zipfile.ZipInfo(name)  # without a date, so that the same plan gives the same bytes
+            entry.external_attr = 0o644 << 16
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+    return packed.getvalue()
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _described(binary: Binary) -> dict[str, Any]:
+    """What the runtime asks of a binary. It is the same for both targets."""
+    return {
+        "assumptions": [(each.reason, each.line) for each in binary.assumptions],
+        "transfers": [(each.buffer.name, each.written) for each in binary.transfers],
+        "temporaries": binary.temporaries,
+        "computed_outputs": binary.computed_outputs,
+        "may_trap": binary.may_trap,
+        "needs_status": binary.needs_status,
+        "kernels": [(each.name, each.line, each.summary, each.dynamic_shared_bytes) for each in binary.kernels],
+    }
+
+
+def _restored(planned: Planned, kind: str, fields: Mapping[str, Any], members: Mapping[str, bytes]) -> Binary:
+    region = planned.function.region
+    return Binary(
+        target=planned.target(kind),
+        interface=region.source.interface,
+        assumptions=tuple(Assumption(FALSE, reason, line) for reason, line in fields["assumptions"]),
+        transfers=tuple(Transfer(region.buffers[name], TRUE, written, (), ()) for name, written in fields["transfers"]),
+        temporaries=fields["temporaries"],
+        computed_outputs=tuple(fields["computed_outputs"]),
+        may_trap=fields["may_trap"],
+        needs_status=fields["needs_status"],
+        kernels=tuple(KernelInfo(name, line, text, (), (), size, {}) for name, line, text, size in fields["kernels"]),
+        loops=(),
+        code=members[f"{kind}.o"],
+        ptx=members["kernels.ptx"].decode() if kind == "cuda" else "",
+        llvm="",
+        listing="",
+    )
+
+
+def read_binary(path: FilePath) -> Executable:
+    with opened(path, "binary") as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > _MOST_BYTES:
+            raise Malformed(f"the file is too large: the limit is {_MOST_BYTES >> 20} MiB, unpacked")
+        members = {name: archive.read(name) for name in archive.namelist()}
+        manifest = json.loads(members["manifest.json"])
+    if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:
+        raise wrong_kind(b"PK", "binary")
+    check_version("binary", manifest.get("version"))
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in members.items()}
+    digests["code"] = _digest(manifest.get("code"))
+    del digests["manifest.json"]
+    if manifest.get("sha256") != digests or "plan.txt" not in members:
+        raise Malformed("the file is damaged, or has been edited. Edit its plan instead, and translate that")
+    try:
+        planned = parse_plan(members["plan.txt"].decode(errors="replace"))
+    except Malformed as fault:
+        raise Malformed(f"in its plan, {fault.cause}") from None
+    if manifest.get("host") != _host():
+        return Executable(planned, {}, {})
+    code = manifest["code"]
+    kinds = ["cuda", "emulate"] if tuple(code["processor"]) == native.processor() else ["cuda"]
+    routines = {
+        name: Sequential(members[f"{name}.o"], tuple(Failure(*each) for each in failures))
+        for name, failures in code["failures"].items()
+    }
+    return Executable(planned, {kind: _restored(planned, kind, code, members) for kind in kinds}, routines)

@@ -1,0 +1,125 @@
+"""What all the formats share: their errors, their versions, and how files are read and written."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+VERSIONS = {"scop": 1, "plan": 1, "device": 1, "binary": 1}
+"""The newest of each format, which is the one that is written."""
+
+FilePath = str | os.PathLike[str]
+
+_MOST_TEXT_BYTES = 32 << 20
+_MAKERS = {"scop": "extract", "plan": "opt", "device": "query", "binary": "translate"}
+_MARKS = {
+    "scop": rb"polyacc scop",
+    "plan": rb"polyacc plan",
+    "device": rb'\{[^{]*"polyacc device"',
+    "binary": rb"PK.{28}manifest\.json",
+    "npz": rb"PK.{28,200}\.npy",
+}
+
+
+class StageError(ValueError):
+    """A file or an input is wrong, or a stage cannot do what is asked. The message needs no traceback."""
+
+
+class Malformed(Exception):
+    """A fault in a file, found by code that does not know the file's name."""
+
+    def __init__(self, cause: str, line: int = 0) -> None:
+        super().__init__(cause, line)
+        self.cause, self.line = cause, line
+
+
+@contextmanager
+def blaming(path: FilePath) -> Iterator[None]:
+    """Turn `Malformed` into `path:line: cause`."""
+    try:
+        yield
+    except Malformed as fault:
+        raise StageError(f"{os.fspath(path)}{f':{fault.line}' * bool(fault.line)}: {fault.cause}") from None
+    except RecursionError:
+        raise StageError(f"{os.fspath(path)}: something in it is nested too deeply") from None
+
+
+def shortened(value: object, most: int = 60) -> str:
+    text = " ".join(str(value).split())
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def wrong_kind(start: bytes, wanted: str) -> Malformed:
+    """The error for a file that begins with `start`."""
+    if not start.strip():
+        return Malformed("the file is empty")
+    names = {"npz": "an .npz file of arrays", "device": "a device description"}
+    found = next((kind for kind, mark in _MARKS.items() if re.match(mark, start, re.DOTALL)), None)
+    name = names.get(wanted, f"a polyacc {wanted}")
+    if found == wanted:
+        return Malformed("the file is truncated or damaged")
+    what = f"this is {names.get(found, f'a polyacc {found}')}, not" if found else "this is not"
+    return Malformed(f"{what} {name}" + (f", which `polyacc {_MAKERS[wanted]}` writes" if wanted in _MAKERS else ""))
+
+
+def check_version(kind: str, version: object) -> None:
+    if type(version) is not int or version < 1:
+        raise Malformed(f"the version is {shortened(repr(version))}, and has to be a whole number from 1")
+    if version > VERSIONS[kind]:
+        raise Malformed(
+            f"this {kind} has version {shortened(version)}, from a newer polyacc. "
+            f"This one reads up to version {VERSIONS[kind]}"
+        )
+
+
+def read_text(path: FilePath, kind: str) -> str:
+    """UTF-8, or UTF-16 with its mark, and any line ends."""
+    with open(path, "rb") as file:
+        content = file.read(_MOST_TEXT_BYTES + 1)
+    if content.startswith(b"PK"):
+        raise wrong_kind(content, kind)
+    if len(content) > _MOST_TEXT_BYTES:
+        raise Malformed(f"the file is too large: the limit is {_MOST_TEXT_BYTES >> 20} MiB")
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise Malformed("this is damaged, or is not text in UTF-8 or UTF-16", line) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def writing(path: FilePath) -> Iterator[BinaryIO]:
+    """The file appears whole when the block ends, or stays as it was. A pipe or a terminal is written directly."""
+    mode = os.stat(path).st_mode if os.path.exists(path) else None
+    if mode is not None and not stat.S_ISREG(mode):
+        with open(path, "wb") as stream:
+            yield stream
+        return
+    target = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(target), f".polyacc-{secrets.token_hex(8)}")
+    try:
+        with open(draft, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if mode is not None:
+            os.chmod(draft, stat.S_IMODE(mode))
+        os.replace(draft, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)
+
+
+def write(path: FilePath, content: str | bytes) -> None:
+    with writing(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)

@@ -1,0 +1,107 @@
+"""The types of arguments and results, spelled as numba's signatures have them."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ..scop.interface import Buffer
+from .syntax import fault
+
+MACHINE_TYPES = {
+    "bool": "i1",
+    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+    "float32": "float",
+    "float64": "double",
+}
+"""The types of expressions. Their integers have no sign: the operations do."""
+_DTYPES = {
+    **MACHINE_TYPES,
+    **{f"uint{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+    "complex64": "float",
+    "complex128": "double",
+}
+_SYNONYMS = {
+    **{f"{name[0]}{int(bits[0]) // 8}": name for name in _DTYPES if (bits := re.search(r"\d+", name))},
+    **dict.fromkeys(("b1", "boolean", "bool_"), "bool"),
+    "intp": "int64",
+    "uintp": "uint64",
+    "intc": "int32",
+    "double": "float64",
+}
+_MOST_AXES = 32
+
+
+@dataclass(frozen=True)
+class Number:
+    dtype: str
+    """NumPy's name."""
+
+    @property
+    def type(self) -> str:
+        return _DTYPES[self.dtype]
+
+    @property
+    def parts(self) -> int:
+        return 2 if self.dtype.startswith("complex") else 1
+
+
+@dataclass(frozen=True)
+class Array:
+    element: Number
+    rank: int
+    layout: str
+
+    def buffer(self, name: str) -> Buffer:
+        stored = "i8" if self.element.dtype == "bool" else self.element.type
+        return Buffer(name, stored, self.rank, self.layout, self.element.parts)
+
+
+Kind: TypeAlias = "Number | Array | tuple[Kind, ...] | None"
+
+
+def leaves(name: str, kind: Kind) -> Iterator[tuple[str, Number | Array]]:
+    """The arrays and the real numbers in a value, as `t[0]`, `t[1][0]` and so on."""
+    if isinstance(kind, Number) and kind.parts > 1:
+        kind = (Number("float32" if kind.type == "float" else "float64"),) * kind.parts
+    if isinstance(kind, tuple):
+        for k, item in enumerate(kind):
+            yield from leaves(f"{name}[{k}]", item)
+    elif kind:
+        yield name, kind
+
+
+def format_kind(kind: Kind) -> str:
+    if isinstance(kind, tuple):
+        return f"({', '.join(map(format_kind, kind))}{',' * (len(kind) == 1)})"
+    if not isinstance(kind, Array):
+        return kind.dtype if kind else "None"
+    contiguous = {"C": kind.rank - 1, "F": 0}.get(kind.layout)
+    axes = ("::1" if axis == contiguous else ":" for axis in range(kind.rank))
+    return f"{kind.element.dtype}[{', '.join(axes) or '()'}]"
+
+
+def read_kind(node: ast.expr) -> Kind:
+    match node:
+        case ast.Constant(None):
+            return None
+        case ast.Tuple(items):
+            return tuple(map(read_kind, items))
+        case ast.Subscript(element, index):
+            axes = [ast.unparse(axis) for axis in (index.elts if isinstance(index, ast.Tuple) else [index])]
+            rest = [":"] * (len(axes) - 1)
+            for layout, wanted in (("C", [*rest, "::1"]), ("F", ["::1", *rest]), ("A", [*rest, ":"])):
+                if axes in ([], wanted) and len(axes) <= _MOST_AXES:
+                    return Array(read_number(element), len(axes), layout)
+            raise fault(node, "{} is no type of array. Write `float64[:, ::1]`, `float64[::1, :]` or `float64[:, :]`")
+    return read_number(node)
+
+
+def read_number(node: ast.expr) -> Number:
+    name = _SYNONYMS.get(node.id, node.id) if isinstance(node, ast.Name) else None
+    if name not in _DTYPES:
+        raise fault(node, f"{{}} is no type of number. The types are {', '.join(_DTYPES)}")
+    return Number(str(name))

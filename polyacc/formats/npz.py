@@ -1,0 +1,74 @@
+"""Arguments in NumPy's `.npz` files. A number has no axes, and the items of a tuple `t` are `t[0]`, `t[1]`, ..."""
+
+from __future__ import annotations
+
+import math
+import re
+import zipfile
+from collections.abc import Iterator, Mapping
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from .archives import opened
+from .files import FilePath, Malformed, shortened, writing
+
+
+def read_values(path: FilePath) -> dict[str, Any]:
+    with opened(path, "npz") as archive:
+        return _grouped({name.removesuffix(".npy"): _read_array(archive, name) for name in archive.namelist()})
+
+
+def _read_array(archive: zipfile.ZipFile, member: str) -> NDArray[Any]:
+    name = shortened(member.removesuffix(".npy"))
+    try:
+        with archive.open(member) as file:
+            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+            shape, _, dtype = read_header(file)
+    except (ValueError, TypeError, SyntaxError, TokenError):
+        raise Malformed(f"`{name}` is damaged, or is no array") from None
+    if dtype.kind not in "biufc":
+        raise Malformed(f"`{name}` holds {'Python objects' if dtype.hasobject else dtype}, and only numbers are read")
+    if math.prod(shape) * dtype.itemsize > archive.getinfo(member).file_size:
+        raise Malformed(f"`{name}` is truncated")
+    try:
+        with archive.open(member) as file:
+            array: NDArray[Any] = npy.read_array(file, allow_pickle=False)
+        return array.astype(dtype.newbyteorder("="), copy=False)
+    except MemoryError:
+        raise Malformed(f"there is no memory for `{name}`, whose shape is {shape}") from None
+
+
+def _grouped(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    items: dict[str, dict[str, Any]] = {}
+    for name, array in arrays.items():
+        if item := re.fullmatch(r"(\w+)\[(\d+)\](.*)", name):
+            items.setdefault(item[1], {})[item[2] + item[3]] = array
+        else:
+            values[name] = array
+    for name, parts in items.items():
+        found = _grouped(parts)
+        if name in values or found.keys() != set(map(str, range(len(found)))):
+            raise Malformed(f"the items of the tuple `{name}` have to be numbered from 0, and nothing else so named")
+        values[name] = tuple(found[str(k)] for k in range(len(found)))
+    return values
+
+
+def write_values(path: FilePath, values: Mapping[str, Any]) -> None:
+    """Whatever is neither a number nor an array of numbers is left out."""
+    with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in (each for pair in values.items() for each in _flattened(*pair)):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, array, allow_pickle=False)
+
+
+def _flattened(name: str, value: object) -> Iterator[tuple[str, NDArray[Any]]]:
+    if isinstance(value, tuple):
+        for k, item in enumerate(value):
+            yield from _flattened(f"{name}[{k}]", item)
+    elif isinstance(value, np.ndarray | np.generic | int | float | complex) and np.asarray(value).dtype.kind in "biufc":
+        yield name, np.asarray(value)

@@ -1,0 +1,89 @@
+"""The `.plan` format: a scop, a device, and a schedule."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ..binary import Target
+from ..ppcg.settings import Config
+from .device import Device
+from .files import Malformed
+from .function import Function
+from .schedule import Entry, HostLoop, Kernel, Place
+from .scop import Sections, format_code, format_options, read_function
+from .syntax import arguments, callee, count, document, fault, literal, parse_document
+
+
+@dataclass(frozen=True, eq=False)
+class Planned:
+    function: Function
+    device: Device
+    schedule: tuple[Entry, ...]
+
+    def target(self, kind: str) -> Target:
+        options = self.function.options
+        config = Config.of(options.config)
+        return Target(kind, options.exact, self.device.chip, options.math, config, options.source_file)
+
+
+def plan_text(planned: Planned) -> str:
+    device = ", ".join(f"{key}={value!r}" for key, value in planned.device.fields.items())
+    head = f"{format_options(planned.function)}\ndevice({device})"
+    schedule = "\n".join(["def schedule():", *_format_entries(planned.schedule, "    ")])
+    return document("plan", head, schedule, *format_code(planned.function))
+
+
+def _format_entries(entries: Sequence[Entry], indent: str) -> Iterator[str]:
+    yield from [f"{indent}pass"] * (not entries)
+    for entry in entries:
+        if isinstance(entry, HostLoop):
+            yield f"{indent}with host_loop():"
+            yield from _format_entries(entry.body, indent + "    ")
+            continue
+        yield f"{indent}with kernel(outer_loops={entry.outer_loops}):"
+        for place in entry.places:
+            maps = {"launch": place.launch, "point": place.point, "where": place.where}
+            yield f"{indent}    place({place.statement!r},  # {place.remark}"
+            yield ",\n".join(f"{indent}          {key}={text!r}" for key, text in maps.items() if text) + ")"
+
+
+def parse_plan(text: str) -> Planned:
+    sections = Sections(parse_document(text, "plan"))
+    device, schedule = _read_device(sections.call("device")), sections.definition("schedule")
+    if not schedule:
+        raise Malformed("`def schedule` is missing")
+    return Planned(read_function(sections), device, _read_entries(schedule.body))
+
+
+def _read_device(node: ast.stmt) -> Device:
+    given = arguments(node, optional=("name", "architecture", "multiprocessors", "shared_bytes"))
+    try:
+        return Device.of({key: literal(value) for key, value in given.items()})
+    except Malformed as error:
+        raise Malformed(error.cause, node.lineno) from None
+
+
+def _read_entries(body: Sequence[ast.stmt]) -> tuple[Entry, ...]:
+    return tuple(_read_entry(node) for node in body if not isinstance(node, ast.Pass))
+
+
+def _read_entry(node: ast.stmt) -> Entry:
+    match node:
+        case ast.With([ast.withitem(call, None)], body) if callee(call) == "host_loop":
+            arguments(call)
+            if entries := _read_entries(body):
+                return HostLoop(entries)
+            raise fault(node, "this host loop is empty")
+        case ast.With([ast.withitem(call, None)], body) if callee(call) == "kernel":
+            outer = arguments(call, optional=("outer_loops",)).get("outer_loops", ast.Constant(0))
+            return Kernel(tuple(map(_read_place, body)), count(outer))
+    raise fault(node, "{} is neither `with kernel():` nor `with host_loop():`")
+
+
+def _read_place(node: ast.stmt) -> Place:
+    if callee(node) != "place":
+        raise fault(node, "{} is not `place(...)`, which is all that a kernel has")
+    given = arguments(node, "statement", "launch", "point", optional=("where",))
+    return Place(**{key: literal(value, str) for key, value in given.items()}, line=node.lineno)

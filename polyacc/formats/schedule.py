@@ -1,0 +1,209 @@
+"""A schedule as plain text, and the checks that make a schedule of such text again. They run in the worker."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import islpy as isl
+
+from ..ppcg.freedom import Freedom
+from ..ppcg.schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, together, violated
+from ..ppcg.scheduler import Schedule
+from ..ppcg.settings import Config
+from ..scop.dependences import Dependence, dependences, nests, union
+from ..scop.model import Scop, Statement
+from .files import Malformed, shortened
+
+_HUGE = re.compile(r"\d{6,}(\s*\*|[a-zA-Z(])|\*\s*\d{6,}|\d{14,}")
+"""A coefficient or a constant with which an index could overflow."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where the instances of a statement run. The maps are in isl's notation."""
+
+    statement: str
+    launch: str
+    point: str
+    where: str | None = None
+    """The instances that this is about, if not all. The set's name is that of the part."""
+    remark: str = ""
+    line: int = 0
+    """In the file."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    places: tuple[Place, ...]
+    outer_loops: int
+    """How many of the source's loops are the first host loops around it."""
+
+
+@dataclass(frozen=True)
+class HostLoop:
+    body: tuple[Kernel | HostLoop, ...]
+
+
+Entry = Kernel | HostLoop
+
+
+def entries_of(scop: Scop, nodes: Sequence[Node]) -> tuple[Entry, ...]:
+    whole = {statement.position: statement for statement in scop.statements}
+
+    def place(member: Placed) -> Place:
+        statement, origin = member.statement, whole[member.statement.position]
+        where = None if statement.name == origin.name else str(statement.domain)
+        loops = "".join(f", i{depth} = {loop.name}" for depth, loop in enumerate(statement.loops) if loop.name)
+        return Place(origin.name, str(member.time), str(member.point), where, f"line {statement.line}{loops}")
+
+    def entry(node: Node) -> Entry:
+        if isinstance(node, Sequential):
+            return HostLoop(tuple(map(entry, node.body)))
+        return Kernel(tuple(map(place, node.members)), node.relaxed_from)
+
+    return tuple(map(entry, nodes))
+
+
+def checked_schedule(scop: Scop, freedom: Freedom, config: Config, entries: Sequence[Entry]) -> Schedule:
+    """Raises `Malformed` unless every instance runs once, and in an order that keeps the exact dependences."""
+    reader = _Reader(scop)
+    nodes = tuple(reader.node(entry, 0) for entry in entries)
+    statements = [part for statement in scop.statements for part in reader.parts_of(statement)]
+    found = _dependences(scop, statements, nodes)
+    homes = {member.statement: kernel for kernel, _ in kernels(nodes) for member in kernel.members}
+    for dependence, same_launch in violated(nodes, found):
+        source, sink = dependence.source, dependence.sink
+        relaxed = source.position[0] == sink.position[0] and freedom.relaxes(dependence, homes[source].relaxed_from)
+        if not relaxed or (dependence.breaks_ties and not same_launch):
+            raise Malformed(_broken(scop, nodes, dependence, same_launch), reader.lines[sink])
+    return Schedule(scop, freedom, config, nodes, tuple(found))
+
+
+def _dependences(scop: Scop, statements: Sequence[Statement], nodes: Sequence[Node]) -> list[Dependence]:
+    """Without those between nests that run wholly one after the other."""
+    turn = {member.statement: position[0] for kernel, position in kernels(nodes) for member in kernel.members}
+    groups = nests(statements)
+    found = [dependence for nest in groups for dependence in dependences(scop, nest)]
+    for earlier, later in combinations(groups, 2):
+        for source in earlier:
+            if sinks := [sink for sink in later if turn[sink] <= turn[source]]:
+                found += dependences(scop, [source], sinks)
+    return found
+
+
+@dataclass
+class _Reader:
+    scop: Scop
+    lines: dict[Statement, int] = field(default_factory=dict)
+    _parts: dict[str, list[Statement]] = field(default_factory=lambda: defaultdict(list))
+
+    def node(self, entry: Entry, depth: int) -> Node:
+        if isinstance(entry, HostLoop):
+            return Sequential(tuple(self.node(part, depth + 1) for part in entry.body))
+        members = sorted((self._member(place, depth) for place in entry.places), key=lambda m: m.statement.position)
+        for member in members:
+            statement, line, outer = member.statement, self.lines[member.statement], entry.outer_loops
+            if member.point.dim(isl.dim_type.out) != members[0].point.dim(isl.dim_type.out):
+                raise Malformed("the points of one kernel need the same number of coordinates", line)
+            if outer > min(depth, statement.shared_loops(members[0].statement)) or not member.time.intersect_domain(
+                statement.domain
+            ).project_out(isl.dim_type.out, outer, depth - outer).is_subset(loops_of(statement, range(outer))):
+                raise Malformed(f"with outer_loops={outer}, each launch has to begin with so many shared loops", line)
+        return Parallel(tuple(members), entry.outer_loops)
+
+    def _member(self, place: Place, depth: int) -> Placed:
+        statement = self._statement(place)
+        launch, point = (self._map(text, statement, place.line) for text in (place.launch, place.point))
+        if launch.dim(isl.dim_type.out) != depth:
+            raise Malformed(f"the launch needs a coordinate for each host loop around it: {depth}", place.line)
+        return Placed(statement, launch, point)
+
+    def _statement(self, place: Place) -> Statement:
+        whole = {statement.name: statement for statement in self.scop.statements}
+        if not (statement := whole.get(place.statement)):
+            known = shortened(", ".join(whole), 200)
+            raise Malformed(f"there is no statement {shortened(place.statement)}, only {known}", place.line)
+        if place.where:
+            points = self._parsed(isl.Set, place.where, place.line)
+            name = points.get_tuple_name() or ""
+            if not re.fullmatch(rf"{statement.name}_\d+", name) or any(name == other.name for other in self.lines):
+                raise Malformed(f"a part needs a name of its own, such as {statement.name}_0", place.line)
+            points = points.set_tuple_name(statement.name)
+            if not points.get_space().has_equal_tuples(statement.domain.get_space()):
+                raise Malformed(f"{statement.name} has {statement.depth} indices", place.line)
+            inside = points if points.is_subset(statement.domain) else points.intersect(statement.domain)
+            statement = statement.restricted(inside, name)
+        parts = self._parts[place.statement]
+        if any(not _points(part).is_disjoint(_points(statement)) for part in parts):
+            raise Malformed(f"instances of {place.statement} would run twice", place.line)
+        parts.append(statement)
+        self.lines[statement] = place.line
+        return statement
+
+    def parts_of(self, statement: Statement) -> list[Statement]:
+        parts = self._parts[statement.name]
+        if not parts or not _points(statement).is_subset(union(map(_points, parts))):
+            some = "some instances of " * bool(parts)
+            raise Malformed(f"the schedule has no place for {some}{statement.name} (source line {statement.line})")
+        return sorted(parts, key=lambda part: (len(part.name), part.name))
+
+    def _parsed(self, kind: type, text: str, line: int) -> isl.Map | isl.Set:
+        try:
+            parsed = kind(text) if text.isascii() and text.rstrip().endswith("}") else None
+        except isl.Error:
+            parsed = None
+        if parsed is None:
+            raise Malformed(f"`{shortened(text)}` is no {kind.__name__.lower()} in isl's notation", line)
+        for name in set(parsed.get_var_names(isl.dim_type.param)) - self.scop.parameters.keys():
+            raise Malformed(f"there is no size `{name}`, only {', '.join(self.scop.parameters) or 'constants'}", line)
+        return parsed
+
+    def _map(self, text: str, statement: Statement, line: int) -> isl.Map:
+        if _HUGE.search(text):
+            raise Malformed(f"a number in `{shortened(text)}` is too large", line)
+        function = self._parsed(isl.Map, text, line)
+        if not function.get_space().domain().has_equal_tuples(statement.domain.get_space()):
+            raise Malformed(f"`{shortened(text)}` is no map of {statement.name}'s {statement.depth} indices", line)
+        if function.has_tuple_name(isl.dim_type.out) or function.range_is_wrapping():
+            raise Malformed(f"`{shortened(text)}` has to give a plain list of coordinates", line)
+        used = function.intersect_domain(statement.domain)
+        if not used.is_single_valued() or not statement.domain.is_subset(used.domain()):
+            raise Malformed(f"`{shortened(text)}` has to give each instance exactly one value", line)
+        return function
+
+
+def _points(statement: Statement) -> isl.Set:
+    return statement.domain.reset_tuple_id()
+
+
+def _broken(scop: Scop, nodes: Sequence[Node], dependence: Dependence, same_launch: bool) -> str:
+    pair = _misordered(nodes, dependence, same_launch).wrap().sample_point()
+    values = (pair.get_coordinate_val(isl.dim_type.set, k) for k in range(pair.get_space().dim(isl.dim_type.set)))
+    ends = []
+    for statement, access in ((dependence.source, dependence.first), (dependence.sink, dependence.second)):
+        at = ", ".join(f"{loop.name or ':'}={next(values)}" for loop in statement.loops)
+        verb = "write" if access.writes else "read"
+        ends.append(f"the {verb} in source line {access.effect.line} ({statement.name}{' at ' * bool(at)}{at})")
+    array = scop.arrays[dependence.first.array].name or "a scalar"
+    outcome = "they would run at the same time" if same_launch else "it would come after it"
+    return f"the schedule breaks a dependence on `{array}`: {ends[0]} has to come before {ends[1]}, but {outcome}"
+
+
+def _misordered(nodes: Sequence[Node], dependence: Dependence, same_launch: bool) -> isl.Map:
+    """The pairs of a dependence that `violated` has found fault with."""
+    where = {m.statement: (m, position) for kernel, position in kernels(nodes) for m in kernel.members}
+    (source, first), (sink, second) = where[dependence.source], where[dependence.sink]
+    shared = next((k for k, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), len(first) - 1)
+    earlier, later = (
+        member.time.project_out(isl.dim_type.out, shared, member.time.dim(isl.dim_type.out) - shared)
+        for member in (source, sink)
+    )
+    tied = dependence.relation.intersect(together(earlier, later))
+    if same_launch:
+        return tied.subtract(together(source.point, sink.point))
+    swapped = dependence.relation.intersect(earlier.lex_gt_map(later))
+    return tied if swapped.is_empty() else swapped

@@ -1,0 +1,80 @@
+"""From a scop to a plan, and from a plan to a binary. Whatever stands in the way is raised as `Malformed`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from .. import pipeline
+from ..binary import Binary
+from ..formats.binary import Executable
+from ..formats.device import Device
+from ..formats.files import Malformed
+from ..formats.function import Function
+from ..formats.plan import Planned
+from ..jit.variants import COMPILING, WORKER
+from ..runtime import cuda
+from ..scop.model import Scop
+from ..scop.rejection import Rejection, Unsupported
+from . import jobs
+
+TARGETS = ("cuda", "emulate")
+_T = TypeVar("_T")
+
+
+def local_device() -> Device:
+    """This machine's GPU, or else the one that the decorator takes for granted without any."""
+    device = cuda.usable_device()
+    return Device(device.name, device.chip) if device else Device.typical("sm_90")
+
+
+def model(function: Function) -> Scop:
+    region = function.region
+    try:
+        with COMPILING.held:
+            return pipeline.model(region.source, function.variant, function.options.exact, read=region.read)
+    except Unsupported as refusal:
+        raise _refused(Rejection(refusal.line, refusal.reason)) from None
+
+
+def _refused(rejection: Rejection) -> Malformed:
+    where = f" in source line {rejection.line}" * bool(rejection.line)
+    return Malformed(f"the loop{where} cannot be offloaded: {rejection.reason}")
+
+
+def _in_worker(job: Callable[[bool, jobs.Begin], _T | Malformed]) -> _T:
+    with COMPILING.held:
+        result = WORKER.run(job)
+    if isinstance(result, Rejection):
+        raise _refused(result)
+    if isinstance(result, Malformed):
+        raise result
+    return result
+
+
+def optimise(function: Function, device: Device) -> Planned:
+    planned = Planned(function, device, ())
+    return replace(planned, schedule=_in_worker(partial(jobs.optimise, model(function), planned.target("cuda"))))
+
+
+def kernels(planned: Planned, kinds: Sequence[str]) -> dict[str, Binary]:
+    function, targets = planned.function, [planned.target(kind) for kind in kinds]
+    return _in_worker(partial(jobs.translate, model(function), planned.schedule, targets, function.first_kernel))
+
+
+def translate(planned: Planned) -> Executable:
+    return completed(Executable(planned, kernels(planned, TARGETS), {}), "cuda")
+
+
+def completed(executable: Executable, kind: str) -> Executable:
+    """With all that it takes to run on `kind` here. What another polyacc or machine has made is made again."""
+    planned, binaries = executable.planned, executable.binaries
+    if kind not in binaries:
+        try:
+            binaries = kernels(planned, [kind])
+        except Malformed:  # this polyacc cuts the region into other statements
+            binaries = kernels(optimise(planned.function, planned.device), [kind])
+    sequential = executable.sequential or _in_worker(partial(jobs.sequential, planned.function.routines))
+    return Executable(planned, binaries, sequential)

@@ -1,0 +1,105 @@
+"""From a Python function to what a `.scop` holds, by way of the decorator."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import Any
+
+from numba.core.errors import NumbaError
+
+from ..formats.files import StageError
+from ..formats.function import Call, Function, Options, Routine
+from ..formats.kinds import format_kind
+from ..formats.routine_writer import format_routine
+from ..jit.compiled import Compiled
+from ..jit.dispatcher import Function as Decorated
+from ..jit.dispatcher import jit
+from ..jit.variants import Inputs
+from .outline import NotWhole, Outline
+
+
+def afresh(given: Any, python: Any = None, **changes: Any) -> Decorated:
+    """A function, decorated or not, with its own options but for `changes`. It does not use the cache."""
+    own = asdict(given._options) if isinstance(given, Decorated) else {}
+    options: dict[str, Any] = own | {"target": "cuda", "strict": False, "cache": False} | changes
+    decorated: Decorated = jit(getattr(given, "_declared", None), **options)(python or getattr(given, "py_func", given))
+    return decorated
+
+
+class Extraction:
+    """Of one signature. With `arguments`, the variants and the tuned settings are those of that call."""
+
+    def __init__(self, compiled: Compiled, arguments: Sequence[Any] | None) -> None:
+        self._compiled, self._outline = compiled, Outline(compiled)
+        self._values = {} if arguments is None else compiled.outline.foresight.first_values(arguments)
+        self._regions = [region for region in compiled.regions if region.outline.has_loops]
+        if not self._regions:
+            causes = "".join(f"\n  line {each.line}: {each.reason}" for each in compiled.rejections)
+            raise StageError(f"`{compiled.name}` has no loop that can be offloaded{':' * bool(causes)}{causes}")
+
+    def __len__(self) -> int:
+        return len(self._regions)
+
+    @cached_property
+    def whole(self) -> Function | str:
+        """Or why the function is not one region."""
+        declared = inspect.signature(self._compiled.function).parameters
+        if any(each.kind is each.VAR_POSITIONAL for each in declared.values()):
+            return "it takes any number of arguments"
+        defaults = {name: each.default for name, each in declared.items() if each.default is not each.empty}
+        try:
+            return self._function(0, *self._outline.whole(defaults))
+        except NotWhole as why:
+            return str(why)
+
+    def function(self, number: int | None) -> Function:
+        """A region that is the whole function stays so, whether or not it is asked for by `number`."""
+        name = self._compiled.name
+        if number is not None and not 0 <= number < len(self):
+            raise StageError(f"`{name}` has no region {number}. It has these:\n{self._listing()}")
+        if isinstance(self.whole, Function):
+            return self.whole
+        if number is None:
+            advice = "Choose one with --region N"
+            raise StageError(f"`{name}` is not one region: {self.whole}. {advice}:\n{self._listing()}")
+        return self._function(number, self._outline.alone(self._outline.regions[number]), None)
+
+    def _listing(self) -> str:
+        rows = []
+        for number, found in enumerate(self._outline.regions):
+            routine = self._outline.alone(found)
+            inputs = {k: kind for k, kind in routine.parameters.items() if k not in self._outline.constants}
+            takes = ", ".join(f"{name}: {format_kind(kind)}" for name, kind in inputs.items())
+            gives = f"; gives {', '.join(routine.results)}" * bool(routine.results)
+            rows.append(f"  region {number}, at line {routine.source.line}: takes {takes or 'nothing'}{gives}")
+        return "\n".join(rows)
+
+    def _function(self, number: int, routine: Routine, call: Call | None) -> Function:
+        compiled, region = self._compiled, self._regions[number]
+        known = region.outline.sources.known_inputs(region.outline.source.interface, self._values)
+        winner = compiled.choices.winner(region, "cuda", known) if self._values else None
+        target, config = compiled.target("cuda"), winner.config if winner else compiled.options.config
+        earlier = compiled.regions[: compiled.regions.index(region)]
+        first_kernel = sum(other.variants.kernel_count(target) for other in earlier)
+        options = Options(target.exact, target.math, config, target.source_file)
+        variant, constants = region.variants.variant_for(Inputs(known.copy)), dict(self._outline.constants)
+        return Function(compiled.name, first_kernel, options, variant, constants, routine, call)
+
+
+def with_free_defaults(function: Function, general: Callable[[], Function | str]) -> Function:
+    """numba compiles for the very value of an argument that is left out. `general` is given those values.
+
+    If its code is the same, it is taken instead, and the binary serves other values too.
+    """
+    with suppress(NumbaError, StageError):  # the function may need the value in order to be typed
+        if isinstance(other := general(), Function) and _code(other) == _code(function):
+            return replace(function, call=other.call)
+    return function
+
+
+def _code(function: Function) -> Mapping[str, str]:
+    return {name: format_routine(name, routine) for name, routine in function.routines.items()}

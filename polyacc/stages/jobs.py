@@ -1,0 +1,45 @@
+"""What the compile worker does for the stages. Each job is some of `pipeline.build`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from .. import pipeline
+from ..binary import Binary, Target
+from ..codegen.sequential import Sequential, compile_sequential
+from ..formats.files import Malformed
+from ..formats.function import Routine
+from ..formats.schedule import Entry, checked_schedule, entries_of
+from ..scop.model import Scop
+
+Begin = Callable[[str], None]
+
+
+def optimise(scop: Scop, target: Target, use_isl: bool, begin: Begin) -> tuple[Entry, ...]:
+    begin("schedule")
+    scop = pipeline.prepare(scop, target)
+    return entries_of(scop, pipeline.optimise(scop, target, use_isl).nodes)
+
+
+def translate(
+    scop: Scop, entries: Sequence[Entry], targets: Sequence[Target], first_kernel: int, use_isl: bool, begin: Begin
+) -> dict[str, Binary] | Malformed:
+    """The targets differ only in their kind, so one mapping serves them all."""
+    begin("schedule")
+    target = targets[0]
+    try:
+        schedule = checked_schedule(pipeline.prepare(scop, target), pipeline.freedom_of(target), target.config, entries)
+    except Malformed as fault:
+        return fault
+    begin("schedule")
+    plan, listing = pipeline.map_schedule(schedule, target, first_kernel)
+    binaries = {}
+    for target in targets:
+        begin("translate")
+        binaries[target.kind] = pipeline.translate(plan, target, listing)
+    return binaries
+
+
+def sequential(routines: Mapping[str, Routine], use_isl: bool, begin: Begin) -> dict[str, Sequential]:
+    begin("translate")
+    return {name: compile_sequential(each.source, each.effects, each.outputs) for name, each in routines.items()}

@@ -1,0 +1,197 @@
+"""`polyacc.load`: a binary as a function."""
+
+from __future__ import annotations
+
+import ctypes
+import inspect
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..binary import Binary
+from ..codegen.sequential import Failure, Sequential
+from ..errors import DeviceError, OffloadWarning
+from ..formats.binary import Executable, read_binary
+from ..formats.files import FilePath, Malformed, StageError, blaming
+from ..formats.function import Returned, Routine
+from ..nvptx.ptx import ARCHITECTURES
+from ..runtime import cuda
+from ..runtime.device import Fault
+from ..runtime.emulator import Emulator
+from ..runtime.program import ObjectCode, Origin, Program
+from ..runtime.session import Session, Trapped
+from ..scop.effects import written
+from .compiling import TARGETS, completed
+from .values import Frame, InputError, converted
+
+
+class OutOfBounds(InputError, IndexError):
+    """numba would have read or written beside an array."""
+
+
+class DivisionByZero(StageError, ZeroDivisionError):
+    pass
+
+
+def load(path: FilePath, target: str | None) -> Loaded:
+    if target is None and (target := os.environ.get("POLYACC_TARGET", "").strip().lower()) not in TARGETS:
+        target = "cuda" if cuda.usable_device() else "emulate"
+    if target not in TARGETS:
+        raise ValueError(f"a binary runs on {' or '.join(TARGETS)}, not on {target!r}")
+    with blaming(path):
+        executable = read_binary(path)
+        try:
+            device = cuda.open_device() if target == "cuda" else None
+        except Fault as fault:
+            raise DeviceError(f"there is no usable GPU: {fault}. The target `emulate` needs none") from None
+        executable = completed(executable, target)
+        if device:
+            _check_fit(executable.binaries[target], device)
+        return Loaded(executable, target, os.fspath(path))
+
+
+def _check_fit(binary: Binary, device: cuda.Cuda) -> None:
+    """The driver compiles PTX for later chips, but not for earlier ones."""
+    wanted, found = binary.target.chip.architecture, device.chip.architecture
+    shared = max((kernel.dynamic_shared_bytes for kernel in binary.kernels), default=0)
+    if min(wanted, max(ARCHITECTURES)) > found:
+        cause = f"is for sm_{wanted}, and the {device.name} is sm_{found}"
+    elif shared > device.chip.shared_bytes:
+        cause = f"needs {shared} bytes of shared memory, and the {device.name} has {device.chip.shared_bytes}"
+    else:
+        return
+    raise Malformed(f"this binary {cause}. Give `polyacc opt` this device's description, from `polyacc query`")
+
+
+class Loaded:
+    """Called like the function. If it holds one region of several, it returns that region's outputs by name."""
+
+    def __init__(self, executable: Executable, target: str, path: str) -> None:
+        self.target = target
+        self._function = function = executable.planned.function
+        self._program = Program(executable.binaries[target], Origin(function.name, path, function.region.source.line))
+        self._routines = {name: _Loops(each, executable.sequential[name]) for name, each in function.routines.items()}
+        self.__name__ = function.name
+        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+        self.__signature__ = inspect.Signature(
+            [
+                inspect.Parameter(name, kind, default=parameter.default[0] if parameter.default else empty)
+                for name, parameter in function.parameters.items()
+            ]
+        )
+
+    def __repr__(self) -> str:
+        return f"<polyacc binary {self.__name__}{self.__signature__} on {self.target}>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _as_python(self.run(self._bound(args, kwargs)))
+
+    def _bound(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        names = list(self._function.parameters)
+        if len(args) > len(names):
+            raise InputError(f"`{self.__name__}` takes {len(names)} arguments, not {len(args)}")
+        for name in kwargs.keys() & names[: len(args)]:
+            raise InputError(f"`{name}` is given twice")
+        return {**dict(zip(names, args, strict=False)), **kwargs}
+
+    def run(self, arguments: Mapping[str, Any]) -> Any:
+        """The same as a call, but numbers keep their NumPy types."""
+        function, values = self._function, self._checked(arguments)
+        region = self._routines["region"]
+        frame = Frame(function.region, values, region.written)
+        if reason := self._offload(frame):
+            region.run(frame)
+            message = f"`{self.__name__}` ran its loops in one thread of the CPU: {reason}"
+            warnings.warn(message, OffloadWarning, stacklevel=3)
+        frame.copy_back()
+        if not function.call:
+            return frame.results() or None
+        values |= frame.results()
+        if finish := self._routines.get("finish"):
+            finish.run(frame := Frame(finish.routine, values, finish.written))
+            frame.copy_back()
+            values |= frame.results()
+        return _returned(function.call.returned, values)
+
+    def _checked(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        parameters, values = self._function.parameters, dict[str, Any](self._function.constants)
+        unknown = [f"has no parameter `{name}`" for name in arguments if name not in parameters]
+        missing = [f"needs `{name}`" for name, p in parameters.items() if name not in arguments and not p.default]
+        if wrong := unknown[:3] + missing:
+            raise InputError(f"`{self.__name__}` {' and '.join(wrong)}. Its parameters are {', '.join(parameters)}")
+        for name, parameter in parameters.items():
+            default = parameter.default[0] if parameter.default else None
+            values[name] = converted(name, arguments.get(name, default), parameter.kind)
+            if parameter.fixed and repr(values[name]) != repr(converted(name, default, parameter.kind)):
+                raise InputError(
+                    f"the binary was made for {name}={default!r}. To vary `{name}`, give it to `polyacc extract`"
+                )
+        return values
+
+    def _offload(self, frame: Frame) -> str | None:
+        """Why not, if the kernels could not do it. The arrays are then as they were."""
+        answers = self._program.probe(frame.words.ctypes.data)
+        for assumption in answers.broken:
+            return f"in line {assumption.line}, {assumption.reason}"
+        session = Session(cuda.open_device() if self.target == "cuda" else Emulator())
+        try:
+            session.admit(self._program, frame.words)
+            session.run(self._program, frame.words, answers)
+            session.commit()
+        except Trapped:
+            return "a kernel met data that its code does not provide for"
+        except (Fault, MemoryError) as fault:
+            return str(fault) or "there is no memory for the copies"
+        finally:
+            session.close()
+        return None
+
+
+class _Loops:
+    """A routine's sequential code, in this process."""
+
+    def __init__(self, routine: Routine, sequential: Sequential) -> None:
+        self.routine, self._failures = routine, sequential.failures
+        self.written = frozenset(written(routine.effects))
+        self._run = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(ObjectCode(sequential.code).address("run"))
+
+    def run(self, frame: Frame) -> None:
+        """An exception of the function's own leaves what came before it, as in numba. Wrong shapes leave nothing."""
+        for first, second in (sorted(pair) for pair in self.routine.source.distinct if len(pair) == 2):
+            if {first, second} <= frame.arrays.keys() and frame.overlap(first, second):
+                raise InputError(f"`{first}` and `{second}` overlap, and the binary's slices need them apart")
+        before = {name: array.copy() for name, array in frame.arrays.items() if name in self.written}
+        if status := self._run(frame.words.ctypes.data):
+            failure = self._failures[status - 1]
+            for name, old in before.items() if failure.cause == "bounds" else ():
+                frame.arrays[name][...] = old
+            frame.copy_back()
+            raise _error(failure, frame)
+
+
+def _error(failure: Failure, frame: Frame) -> StageError:
+    where = f"in source line {failure.line}"
+    shapes = ", ".join(f"`{name}` is {array.shape}" for name, array in frame.arrays.items())
+    match failure.cause:
+        case "bounds":
+            return OutOfBounds(f"{where}, a subscript of `{failure.array}` is out of bounds. In shape, {shapes}")
+        case "division":
+            return DivisionByZero(f"division by zero {where}")
+        case "memory":
+            return StageError(f"{where}, there is no memory for `{failure.array}`")
+    return StageError(f"{where}, the function raises an exception, or shapes do not match. In shape, {shapes}")
+
+
+def _returned(names: Returned, values: Mapping[str, Any]) -> Any:
+    return tuple(_returned(name, values) for name in names) if isinstance(names, tuple) else names and values[names]
+
+
+def _as_python(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _as_python(item) for name, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_as_python, value))
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,128 @@
+"""The arguments of a binary: checking them against their types, and the frames that carry them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..formats.files import StageError, shortened
+from ..formats.function import Routine, model_name
+from ..formats.kinds import Array, Kind, Number, format_kind
+from ..runtime.program import Words
+
+_WIDER = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
+"""The kinds of number that convert to each."""
+
+
+class InputError(StageError, TypeError):
+    """An argument has the wrong name, type or shape."""
+
+
+def converted(name: str, value: Any, kind: Kind) -> Any:
+    """A number as NumPy's scalar of that type. An array stays itself, whatever its layout."""
+    if isinstance(kind, tuple):
+        if (isinstance(value, tuple) or (isinstance(value, np.ndarray) and value.ndim)) and len(value) == len(kind):
+            return tuple(converted(f"{name}[{k}]", value[k], item) for k, item in enumerate(kind))
+    elif isinstance(kind, Array):
+        if type(value) in (np.ndarray, np.memmap) and (value.dtype, value.ndim) == (kind.element.dtype, kind.rank):
+            return value
+    elif isinstance(kind, Number):
+        given = np.asarray(value if isinstance(value, np.ndarray | np.generic | int | float | complex) else None)
+        if not given.ndim and given.dtype.kind in _WIDER[(dtype := np.dtype(kind.dtype)).kind]:
+            if dtype.kind in "iu" and not np.iinfo(dtype).min <= int(given) <= np.iinfo(dtype).max:
+                raise InputError(f"`{name}` is {given}, which does not fit in {dtype}")
+            with np.errstate(over="ignore"):
+                return given.astype(dtype)[()]
+    elif value is None:
+        return None
+    raise InputError(f"`{name}` is {_described(value)}, but the binary takes {_wanted(kind)}")
+
+
+def _described(value: object) -> str:
+    if type(value) is np.ndarray:
+        return f"an array of {value.dtype} with shape {value.shape}" if value.ndim else f"one {value.dtype}"
+    return f"a tuple of {len(value)}" if isinstance(value, tuple) else f"of type {shortened(type(value).__name__)}"
+
+
+def _wanted(kind: Kind) -> str:
+    if isinstance(kind, Array):
+        return f"an array of {kind.element.dtype} with {kind.rank} ax{'i' if kind.rank == 1 else 'e'}s"
+    return f"one {kind.dtype}" if isinstance(kind, Number) else format_kind(kind)
+
+
+def _parts(name: str, value: Any, kind: Kind) -> Iterator[tuple[str, Any, Number | Array]]:
+    if isinstance(kind, tuple):
+        for k, item in enumerate(kind):
+            yield from _parts(f"{name}[{k}]", value[k], item)
+    elif kind:
+        yield model_name(name), value, kind
+
+
+class Frame:
+    """The words for one run of a routine. An array with another layout than the routine's takes part as a copy."""
+
+    def __init__(self, routine: Routine, values: Mapping[str, Any], written: frozenset[str]) -> None:
+        self._routine, self._written = routine, written
+        parts = [part for name, kind in routine.parameters.items() for part in _parts(name, values[name], kind)]
+        self._given = {name: value for name, value, kind in parts if isinstance(kind, Array)}
+        self.arrays = {
+            name: self._laid_out(name, value, kind) for name, value, kind in parts if isinstance(kind, Array)
+        }
+        self.words: Words = np.zeros(routine.source.interface.words, np.int64)
+        numbers = [(value, kind) for _, value, kind in parts if isinstance(kind, Number)]
+        reals = [real for value, kind in numbers for real in (value.real, value.imag)[: kind.parts]]
+        for position, real in enumerate(reals):
+            self._word(position, real.dtype)[0] = real
+        layout = [word for a in self.arrays.values() for word in (a.ctypes.data, 0, *a.shape, *a.strides)]
+        self.words[len(reals) : len(reals) + len(layout)] = layout
+
+    def _word(self, position: int, dtype: Any) -> NDArray[Any]:
+        word: NDArray[Any] = self.words[position : position + 1].view(dtype)
+        return word
+
+    def _laid_out(self, name: str, array: NDArray[Any], kind: Array) -> NDArray[Any]:
+        if name in self._written and not array.flags.writeable:
+            raise InputError(f"`{name}` is read-only, and the function writes to it")
+        if name in self._written and _overlaps_itself(array):
+            raise InputError(f"the elements of `{name}` overlap one another, and the function writes to it")
+        if array.flags.aligned and (kind.layout == "A" or array.flags[kind.layout]):  # type: ignore[index]
+            return array
+        for other in self._given.keys() - {name}:
+            if self._written & {name, other} and self.overlap(name, other):
+                raise InputError(f"`{name}` overlaps `{other}`, and does not have the layout of {format_kind(kind)}")
+        return array.copy("F" if kind.layout == "F" else "C")
+
+    def overlap(self, first: str, second: str) -> bool:
+        try:
+            return bool(np.shares_memory(self._given[first], self._given[second], max_work=1 << 16))  # type: ignore[arg-type]
+        except np.exceptions.TooHardError:
+            return True
+
+    def copy_back(self) -> None:
+        for name in self._written & self._given.keys():
+            if self.arrays[name] is not self._given[name]:
+                self._given[name][...] = self.arrays[name]
+
+    def results(self) -> dict[str, Any]:
+        positions = iter(range(self._routine.source.interface.trap_word + 1, len(self.words)))
+
+        def result(kind: Kind) -> Any:
+            if not isinstance(kind, Number):
+                return tuple(map(result, kind if isinstance(kind, tuple) else ()))
+            part = np.zeros((), kind.dtype).real.dtype
+            return np.array([self._word(next(positions), part)[0] for _ in range(kind.parts)]).view(kind.dtype)[0]
+
+        return {name: result(kind) for name, kind in self._routine.results.items()}
+
+
+def _overlaps_itself(array: NDArray[Any]) -> bool:
+    """False if each stride steps over all that the smaller ones reach."""
+    reach = array.itemsize
+    for stride, extent in sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1):
+        if stride < reach:
+            return bool(array.size)
+        reach += stride * (extent - 1)
+    return False
