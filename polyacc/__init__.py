@@ -3,6 +3,7 @@
 from .errors import BugWarning, DeviceError, OffloadError, OffloadWarning, TuningWarning
 from .jit import device_name, jit
 from .profiling import profile
+from .stages import load
 
 __all__ = [
     "BugWarning",
@@ -12,5 +13,6 @@ __all__ = [
     "TuningWarning",
     "device_name",
     "jit",
+    "load",
     "profile",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -184,11 +185,18 @@ class Function(registry.CPUDispatcher):
         if would_print():  # the table is to have the kernels of that call too
             return printed_afterwards()(lambda *values: self._compile_for_args(*args)(*values))
         values = zip(inspect.signature(self.py_func).parameters, args, strict=False)
-        checking = self._check({name: value for name, value in values if not isinstance(value, OmittedArg)})
+        checking = self._check(given := {name: value for name, value in values if not isinstance(value, OmittedArg)})
         with printed_afterwards():
             entry_point = super()._compile_for_args(*args)
             self._timeline_of(entry_point).add(checking)
+        self._dump((), given)
         return entry_point
+
+    def _dump(self, args: Any, kwargs: Any) -> None:
+        if os.environ.get("POLYACC_DUMP"):
+            from ..stages.dump import dump  # it builds on this module
+
+            dump(self, args, kwargs)
 
     def _explain_matching_error(self, *args: Any) -> None:
         """numba calls this in place of `_compile_for_args` if the signatures were declared."""
@@ -207,7 +215,15 @@ class Function(registry.CPUDispatcher):
         return _rebuild, (self._uuid, serialize.dumps((self.py_func, self._declared)), asdict(self._options))
 
 
-class _StrictFunction(Function):
+class _DumpingFunction(Function):
+    """A call whose signature was declared, or compiled for a report, would not come through Python otherwise."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self._dump(args, kwargs)
+        return super().__call__(*args, **kwargs)
+
+
+class _StrictFunction(_DumpingFunction):
     @printed_afterwards()
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Whether a call offloads anything may show only at its end, so what it could change before is saved."""
@@ -285,7 +301,8 @@ def jit(
         options.check_kernels(function.__name__)
         if numba.config.DISABLE_JIT:
             return function
-        decorated = (_StrictFunction if options.strict else Function)(function, options)
+        kind = _StrictFunction if options.strict else _DumpingFunction if os.environ.get("POLYACC_DUMP") else Function
+        decorated = kind(function, options)
         if signatures is not None:
             decorated._declare(signatures)
         return decorated

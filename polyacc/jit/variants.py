@@ -133,6 +133,17 @@ class Variants:
                 return Rejection(broken[0].line, broken[0].reason).about(self.source.line)
             variant = remedy
 
+    def variant_for(self, inputs: Inputs) -> Variant:
+        """The model that a call needs, or the first if none will do. No kernel is compiled."""
+        variant, known = Variant(), Substitution(inputs.values())
+        while not isinstance(assumptions := self._assumed(variant), Rejection):
+            if not (broken := [assumption for assumption in assumptions if known(assumption.broken) is TRUE]):
+                return variant
+            if (remedy := self._remedy(variant, broken, inputs)) == variant:
+                break
+            variant = remedy
+        return Variant()
+
     def _remedy(self, variant: Variant, broken: Sequence[Assumption], inputs: Inputs) -> Variant:
         """A variant without the broken assumptions, or the same one if there is none."""
         aliases = dict(pair[::-1] for pair in variant.aliases)
