@@ -1,5 +1,6 @@
 """What a benchmark is: a loop function, and its inputs at five standard sizes."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -18,8 +19,16 @@ class Benchmark:
     _make_inputs: Callable[..., Arguments] = field(repr=False)
     _extents: Sequence[tuple[int, ...]] = field(repr=False, compare=False)  # for `_make_inputs`, by size
 
-    def arguments(self, size: str) -> Arguments:
-        """New arguments for `function` at MINI, SMALL, MEDIUM, LARGE or EXTRALARGE (in any letter case)."""
+    def extents(self, size: str) -> dict[str, int]:
+        """Those of MINI, SMALL, MEDIUM, LARGE or EXTRALARGE (in any letter case), by PolyBench's names."""
         if size.upper() not in SIZES:
             raise ValueError(f"unknown size {size!r}: choose from {', '.join(SIZES)}")
-        return self._make_inputs(*self._extents[SIZES.index(size.upper())])
+        names = (name.rstrip("_") for name in inspect.signature(self._make_inputs).parameters)
+        return dict(zip(names, self._extents[SIZES.index(size.upper())], strict=True))
+
+    def arguments(self, size: str, **extents: int) -> Arguments:
+        """New arguments for `function` at a standard size, with any of its extents replaced."""
+        standard = self.extents(size)
+        for name in extents.keys() - standard.keys():
+            raise TypeError(f"{self.name} has no extent {name!r}: choose from {', '.join(standard)}")
+        return self._make_inputs(*(standard | extents).values())

@@ -1,20 +1,18 @@
 """Run one benchmark under polyacc and under numba, to compare their results and their times."""
 
-import copy
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numba
-
 import polyacc
+from polyacc.profiler.providers import Numba
+from polyacc.profiler.stopwatch import Repeats, clocked
+from polyacc.profiler.workspace import Values, Workspace
 
-from .benchmark import Arguments, Benchmark
-from .verify import find_mismatch, revealing_arguments
+from .benchmark import Benchmark
+from .verify import revealing_arguments, tolerance
 
-# A time is the best of up to this many calls. No more are made once they have taken this long together.
-MAX_CALLS = 5
-ENOUGH_SECONDS = 0.25
+_ONCE = Repeats(warmup=0, least=1)
+_A_FEW_TIMES = Repeats(warmup=0, least=1, seconds=0.25, most=5)
 
 
 @dataclass(frozen=True)
@@ -58,42 +56,30 @@ def trace(benchmark: Benchmark, settings: Settings) -> None:
 
 def measure(benchmark: Benchmark, settings: Settings) -> Measurement:
     """Verify and time `benchmark`. The times are of whole calls, so they include copies to and from a GPU."""
-    inputs = revealing_arguments(benchmark, settings.size)
+    workspace = Workspace(benchmark.function, revealing_arguments(benchmark, settings.size))
 
     # polyacc goes first, so that a missing GPU is reported before minutes are spent in numba's loops.
     function = polyacc.jit(benchmark.function, target=settings.target, exact=settings.exact)
-    first_seconds, first_results = _timed_call(function, inputs)
-    polyacc_seconds, last_results = _best_call(function, inputs)
+    first_seconds, first_results = _best_call(function, workspace, _ONCE)
+    polyacc_seconds, last_results = _best_call(function, workspace, _A_FEW_TIMES)
 
-    baseline = numba.njit(benchmark.function)
-    baseline.compile(tuple(map(numba.typeof, inputs)))
-    numba_seconds, expected = _best_call(baseline, inputs)
+    baseline, _ = Numba().compiled(benchmark.function, workspace.arguments)
+    numba_seconds, expected = _best_call(baseline, workspace, _A_FEW_TIMES)
 
+    allowed = tolerance(benchmark, exact=settings.exact)
     return Measurement(
         name=benchmark.name,
-        mismatch=find_mismatch(benchmark, first_results, expected, exact=settings.exact)
-        or find_mismatch(benchmark, last_results, expected, exact=settings.exact),
+        mismatch=allowed.mismatch(first_results, expected) or allowed.mismatch(last_results, expected),
         compile_seconds=max(first_seconds - polyacc_seconds, 0.0),
         polyacc_seconds=polyacc_seconds,
         numba_seconds=numba_seconds,
         ran_on=[place for place, count in function.stats.calls.items() if count],
         fallbacks=[str(cause) for cause, count in function.stats.fallbacks.items() if count],
-        kernels={kernel.name: kernel.line for kernel in function.explain(*inputs).kernels},
+        kernels={kernel.name: kernel.line for kernel in function.explain(*workspace.arguments).kernels},
     )
 
 
-def _timed_call(function: Callable[..., object], inputs: Arguments) -> tuple[float, Arguments]:
-    """Call `function` on a copy of `inputs`. Return the seconds it took, and that copy."""
-    arguments = copy.deepcopy(inputs)
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start, arguments
-
-
-def _best_call(function: Callable[..., object], inputs: Arguments) -> tuple[float, Arguments]:
-    """Like `_timed_call`, but with the shortest time of several calls and the results of the last."""
-    times: list[float] = []
-    while len(times) < MAX_CALLS and sum(times) < ENOUGH_SECONDS:
-        seconds, results = _timed_call(function, inputs)
-        times.append(seconds)
-    return min(times), results
+def _best_call(function: Callable[..., object], workspace: Workspace, repeats: Repeats) -> tuple[float, Values]:
+    """The shortest time of some calls, and the results of the last."""
+    samples = repeats.samples(lambda: clocked(function, workspace.arguments), workspace)
+    return min(sample.whole for sample in samples), workspace.results(None)

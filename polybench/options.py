@@ -1,10 +1,11 @@
 """The command line of `python -m polybench`."""
 
 import argparse
-import difflib
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+
+from polyacc.cli.flags import one_of
 
 from . import KERNELS
 from .benchmark import SIZES
@@ -23,7 +24,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--mode survey chooses its own targets, so it takes neither --target nor --exact")
     if options.target is None:
         try:
-            options.target = _one_of(TARGETS, "target")(os.environ.get("POLYACC_TARGET") or "auto")
+            options.target = one_of(TARGETS, "target")(os.environ.get("POLYACC_TARGET") or "auto")
         except argparse.ArgumentTypeError as error:
             parser.error(f"POLYACC_TARGET: {error}")
     if options.output and options.mode == "trace":
@@ -41,18 +42,18 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "kernels",
         nargs="*",
-        type=_one_of(KERNELS, "kernel"),
+        type=one_of(KERNELS, "kernel"),
         metavar="KERNEL",
         help="which to run (default: all)",
     )
     parser.add_argument(
         "--size",
-        type=_one_of(SIZES, "size"),
+        type=one_of(SIZES, "size"),
         help=f"{', '.join(SIZES)} (default: MEDIUM, or LARGE for a survey)",
     )
     parser.add_argument(
         "--target",
-        type=_one_of(TARGETS, "target"),
+        type=one_of(TARGETS, "target"),
         help=f"{', '.join(TARGETS)} (default: POLYACC_TARGET, or else auto)",
     )
     parser.add_argument(
@@ -62,27 +63,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--mode",
-        type=_one_of(MODES, "mode"),
+        type=one_of(MODES, "mode"),
         default="verify",
         help="verify (the default) checks and times; trace calls each kernel once and does nothing else; "
         "survey compares speed, first calls and memory on the CPU with numba's, in new processes",
     )
     parser.add_argument("--output", type=_json_path, metavar="FILE.json", help="also save the figures")
     return parser
-
-
-def _one_of(names: Collection[str], noun: str) -> Callable[[str], str]:
-    """An argument type that takes any of `names` in any letter case, and suggests one after a typo."""
-    spellings = {name.lower(): name for name in names}
-
-    def look_up(text: str) -> str:
-        if text.lower() in spellings:
-            return spellings[text.lower()]
-        nearest = difflib.get_close_matches(text.lower(), spellings, n=1)
-        advice = f"did you mean {spellings[nearest[0]]!r}?" if nearest else f"choose from {', '.join(names)}"
-        raise argparse.ArgumentTypeError(f"unknown {noun} {text!r}: {advice}")
-
-    return look_up
 
 
 def _json_path(text: str) -> Path:

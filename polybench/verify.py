@@ -1,10 +1,10 @@
 """Which inputs put a kernel to the test, and when its results count as numba's."""
 
 import inspect
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from polyacc.profiler.verification import Tolerance
 
 from .benchmark import Arguments, Benchmark
 
@@ -23,11 +23,11 @@ NEVER_EXACT = {"deriche"}
 TRIVIAL_INPUTS = {"correlation", "heat-3d", "seidel-2d"}
 
 
-def revealing_arguments(benchmark: Benchmark, size: str) -> Arguments:
+def revealing_arguments(benchmark: Benchmark, size: str, seed: int = 0, **extents: int) -> Arguments:
     """The standard arguments, with repeatable noise on them if a wrong kernel could otherwise pass."""
-    arguments = benchmark.arguments(size)
+    arguments = benchmark.arguments(size, **extents)
     if benchmark.name in TRIVIAL_INPUTS:
-        random = np.random.default_rng(0)
+        random = np.random.default_rng(seed)
         for argument in arguments:
             if isinstance(argument, np.ndarray):
                 argument *= random.uniform(0.5, 1.5, argument.shape)
@@ -36,24 +36,11 @@ def revealing_arguments(benchmark: Benchmark, size: str) -> Arguments:
 
 def find_mismatch(benchmark: Benchmark, actual: Arguments, expected: Arguments, *, exact: bool) -> str | None:
     """Describe the first array that two calls left different, or return None if they agree."""
-    bitwise = exact and benchmark.name not in NEVER_EXACT
-    tolerance = LOOSER_TOLERANCES.get(benchmark.name, TOLERANCE)
     names = inspect.signature(benchmark.function).parameters
-    for name, ours, theirs in zip(names, actual, expected, strict=True):
-        if not isinstance(theirs, np.ndarray):
-            continue
-        if bitwise or theirs.dtype.kind != "f":
-            wrong = _bits(ours) != _bits(theirs)
-        else:
-            wrong = ~(abs(ours - theirs) <= tolerance * abs(theirs).max())  # A NaN is wrong too.
-        if wrong.any():
-            first = np.unravel_index(wrong.argmax(), wrong.shape)
-            return (
-                f"{name}[{', '.join(map(str, first))}] is {ours[first]}, expected {theirs[first]}"
-                f" ({wrong.sum()} of {wrong.size} elements differ)"
-            )
-    return None
+    ours, theirs = (dict(zip(names, arguments, strict=True)) for arguments in (actual, expected))
+    return tolerance(benchmark, exact=exact).mismatch(ours, theirs)
 
 
-def _bits(array: NDArray[Any]) -> NDArray[Any]:
-    return array.view(f"u{array.itemsize}")
+def tolerance(benchmark: Benchmark, *, exact: bool) -> Tolerance:
+    bitwise = exact and benchmark.name not in NEVER_EXACT
+    return Tolerance(0 if bitwise else LOOSER_TOLERANCES.get(benchmark.name, TOLERANCE))

@@ -1,0 +1,104 @@
+"""All that one command asks for, and the checks that come before anything is run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..tuning.devices import describe
+from .distributions import Inputs
+from .limits import shortage
+from .offloaded import Polyacc
+from .operations.base import Arguments, Operation
+from .providers import Case, Provider
+from .refusal import Refusal
+from .results import as_flags
+from .selection import Selection
+from .stopwatch import Repeats
+from .sweeps import Problem
+from .tensors import Outline
+
+_SAMPLED = 16
+"""The most problems whose variants are listed to check the patterns."""
+
+
+@dataclass(frozen=True)
+class Search:
+    budget: float
+    """Seconds for each problem."""
+    reports_all: bool
+
+
+@dataclass(frozen=True)
+class Job:
+    mode: str
+    operation: Operation
+    problems: Sequence[Problem]
+    inputs: Inputs
+    polyacc: Polyacc
+    """It counts the work even if it is not among the providers."""
+    providers: Sequence[Provider]
+    selection: Selection
+    search: Search | None
+    repeats: Repeats
+    verifiers: Sequence[Provider]
+    epsilon: float | None
+    floor: float | None
+    save_workspace: str
+
+    @cached_property
+    def varied(self) -> list[str]:
+        """The parameters that differ between the problems."""
+        first = self.problems[0]
+        return [
+            name
+            for name in first
+            if any(each[name] is not first[name] and each[name] != first[name] for each in self.problems)
+        ]
+
+    def case(self, problem: Problem) -> Case:
+        arguments = self.operation.arguments(problem, self.inputs)
+        if reason := self.shortage(arguments):
+            raise Refusal(f"The problem is too large: {reason}.")
+        return Case(self.operation, problem, arguments)
+
+    def sketch(self, problem: Problem) -> Case | None:
+        """A case with placeholders for arrays, if their shapes can be known and fit the address space."""
+        outlines = self.operation.outlines(problem)
+        if outlines is None:
+            return None
+        try:
+            arguments = tuple(each.placeholder() if isinstance(each, Outline) else each for each in outlines)
+        except (OSError, OverflowError):
+            return None
+        return Case(self.operation, problem, arguments)
+
+    def shortage(self, arguments: Arguments) -> str | None:
+        """Besides the arguments, a run keeps their first values, each set of results, and room to compare them."""
+        copies = 1 if self.mode == "trace" else 2 + (len(self.verifiers) + 2 if self.verifiers else 0)
+        on_gpu = self.mode in ("profile", "trace") and self.polyacc.target == "cuda" and self.polyacc in self.providers
+        return shortage(
+            arguments, copies + (self.polyacc.target == "emulate"), describe("cuda").memory if on_gpu else None
+        )
+
+    def check_sizes(self) -> None:
+        for problem in reversed(self.problems):
+            if reason := self.shortage(self.operation.outlines(problem) or ()):
+                sizes = {name: value for name, value in problem.items() if isinstance(value, int) and value > 1}
+                raise Refusal(f"the problem {' '.join(as_flags(sizes))} is too large: {reason}")
+
+    def check_selection(self) -> None:
+        """Each pattern has to match in some problem. One that cannot be compiled fails later, on its own."""
+        names: dict[str, None] = {}
+        complaint = None
+        for problem in (*self.problems[:: len(self.problems) // _SAMPLED + 1], self.problems[-1]):
+            try:
+                case = self.sketch(problem) or (None if self.mode == "dry_run" else self.case(problem))
+                names |= dict.fromkeys(each.name for each in (self.polyacc.variants(case, Selection()) if case else ()))
+            except Exception:
+                continue
+            if names and not (complaint := self.selection.complaint(list(names))):
+                return
+        if complaint:
+            raise Refusal(complaint)

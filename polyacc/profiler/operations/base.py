@@ -1,0 +1,93 @@
+"""What the profiler needs to know of something that it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..distributions import Inputs
+from ..refusal import Refusal
+from ..sweeps import Parameter, Problem, integers, reals
+from ..tensors import Outline
+
+Arguments: TypeAlias = tuple[Any, ...]
+Function: TypeAlias = Callable[..., Any]
+
+SCALARS = (
+    Parameter("alpha", reals(), 1.0, "the factor of the product"),
+    Parameter("beta", reals(), 0.0, "the factor of the output's old value"),
+)
+
+
+class Work(NamedTuple):
+    """Of one call. None stands for a count that is not known."""
+
+    flops: int | None = None
+    bytes: int | None = None
+
+
+class Operation:
+    """A loop function, and the way from a problem to its arguments."""
+
+    name: str
+    summary: str
+    parameters: Sequence[Parameter]
+    epsilon: float | None = None
+    """If the operation needs another tolerance than its types do."""
+    has_cublas = False
+
+    def function(self, problem: Problem) -> Function:
+        """Undecorated."""
+        raise NotImplementedError
+
+    def completed(self, problem: Problem) -> Problem:
+        """With the defaults that depend on other values. Raises `Refusal` if the values do not go together."""
+        return problem
+
+    def outlines(self, problem: Problem) -> Arguments | None:
+        """The arguments with an `Outline` for each array, or None if only making them would tell."""
+        return None
+
+    def arguments(self, problem: Problem, inputs: Inputs) -> Arguments:
+        random, outlines = inputs.random(), self.outlines(problem) or ()
+        return tuple(inputs.fill(each.empty(), random) if isinstance(each, Outline) else each for each in outlines)
+
+    def library(self, problem: Problem) -> Function | None:
+        """The same with whole arrays. It takes the module `numpy` or `cupy`, and then the arguments."""
+        return None
+
+    def work(self, problem: Problem) -> Work | None:
+        """In place of the polyhedral model's counts, if the data decides them or they would include scratch arrays."""
+        return None
+
+
+def size(name: str, default: int | None, help: str, least: int = 1) -> Parameter:
+    return Parameter(name, integers(least), default, help)
+
+
+def check_output(problem: Problem, *tensors: str) -> None:
+    """The output is the last of the tensors."""
+    if any(problem[name].dtype.kind == "c" for name in tensors) and problem[tensors[-1]].dtype.kind != "c":
+        raise Refusal(f"--{tensors[-1]}={problem[tensors[-1]]} cannot hold a complex product: use cf32 or cf64")
+
+
+def scalars(problem: Problem, *tensors: str) -> tuple[Any, Any]:
+    """`alpha` and `beta`, in the type that sums are kept in: the widest of the tensors'."""
+    kind = np.result_type(*(problem[name].dtype for name in tensors))
+    values = problem["alpha"], problem["beta"]
+    if kind.kind in "iu":
+        kind = np.dtype(np.int64 if all(value == int(value) for value in values) else np.float64)
+    return kind.type(values[0]), kind.type(values[1])
+
+
+def widened(array: Any, like: Any) -> Any:
+    """In the type of the scalar `like`, since NumPy would let a product of small integers wrap."""
+    return array.astype(like.dtype, copy=False)
+
+
+def dense_work(terms: int, outlines: Arguments) -> Work:
+    """Of `out = alpha * sum + beta * out`, with two operations for each of the terms. `out` is the last array."""
+    *read, out = (each for each in outlines if isinstance(each, Outline))
+    return Work(2 * terms + 3 * out.nbytes // out.dtype.itemsize, sum(each.nbytes for each in read) + 2 * out.nbytes)

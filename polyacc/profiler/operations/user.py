@@ -1,0 +1,125 @@
+"""A function from a file of the user's, with arguments from a maker whose parameters become flags."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+import random
+import sys
+from contextlib import suppress
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..distributions import Inputs
+from ..refusal import Refusal, advice
+from ..sweeps import Parameter, Problem, Reader, boolean, integers, reals
+from .base import Arguments, Function, Operation
+
+_modules: dict[Path, ModuleType] = {}
+
+
+def load(reference: str) -> Function:
+    """What `FILE.py:NAME` names. A file runs once, however many names are taken from it."""
+    file, _, name = reference.rpartition(":")
+    if not file or not name:
+        raise Refusal(f"{reference!r} is not of the form FILE.py:NAME")
+    path = Path(file).expanduser().resolve()
+    if not path.is_file():
+        raise Refusal(f"there is no file {file}")
+    if path not in _modules:
+        _modules[path] = _imported(path)
+    functions: dict[str, Function] = {key: value for key, value in vars(_modules[path]).items() if callable(value)}
+    if name not in functions:
+        raise Refusal(f"{file} has no function {name!r}" + (f": {advice(name, functions)}" if functions else ""))
+    return functions[name]
+
+
+def _imported(path: Path) -> ModuleType:
+    """Under its own name if that is free. As for a script, the files beside it can be imported."""
+    name = path.stem
+    while name in sys.modules:
+        name += "_"
+    spec = importlib.util.spec_from_loader(name, loader := SourceFileLoader(name, str(path)))
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent))
+    try:
+        loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        del sys.modules[name]
+        raise Refusal(f"importing {path.name} failed with {type(error).__name__}: {error}") from error
+    return module
+
+
+class UserFunction(Operation):
+    def __init__(self, function: str, maker: str) -> None:
+        found = load(function)
+        self._function: Function = getattr(found, "py_func", found)
+        if not inspect.isfunction(self._function):
+            raise Refusal(f"{function} is not a Python function")
+        self._maker = load(maker)
+        self.name, self.summary = function.rpartition(":")[2], f"{function}, with arguments from {maker}"
+        declared = inspect.signature(self._maker).parameters
+        self._takes_seed = "seed" in declared
+        self.parameters = [
+            _parameter(each)
+            for each in declared.values()
+            if each.name != "seed" and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        ]
+
+    def function(self, problem: Problem) -> Function:
+        return self._function
+
+    def arguments(self, problem: Problem, inputs: Inputs) -> Arguments:
+        """The maker returns a tuple or a list, a dict by the function's parameters, or a single argument."""
+        random.seed(inputs.seed)
+        np.random.seed(inputs.seed % (1 << 32))
+        values = {each.name: problem[each.name] for each in self.parameters}
+        made = self._maker(**values, **({"seed": inputs.seed} if self._takes_seed else {}))
+        if made is None:
+            raise TypeError(f"the maker returned None, and not the arguments of `{self.name}`")
+        signature = inspect.signature(self._function)
+        try:
+            if isinstance(made, dict):
+                bound = signature.bind(**made)
+            else:
+                bound = signature.bind(*made) if isinstance(made, tuple | list) else signature.bind(made)
+        except TypeError as error:
+            raise TypeError(f"the maker's result does not fit {self.name}{signature}: {error}") from None
+        bound.apply_defaults()
+        arguments = (*bound.args, *bound.kwargs.values())
+        inputs.refill(arguments)
+        return arguments
+
+
+def _parameter(declared: inspect.Parameter) -> Parameter:
+    """Its type is that of its annotation, or else that of its default."""
+    required = declared.default is declared.empty
+    readers: dict[str, Reader] = {
+        "int": integers(),
+        "float": reals(),
+        "bool": lambda item: [boolean(item)],
+        "str": lambda item: [item],
+    }
+    annotated = getattr(declared.annotation, "__name__", str(declared.annotation))
+    read = readers.get(annotated) or readers.get(type(declared.default).__name__) or _guessed
+    if annotated != "int" and type(declared.default) is int:
+        read = _numbers
+    return Parameter(declared.name, read, None if required else declared.default, "of the maker", required)
+
+
+def _numbers(item: str) -> list[Any]:
+    """Whole numbers, unless one has a point or an exponent."""
+    return list(reals()(item) if "." in item or "e" in item.lower() else integers()(item))
+
+
+def _guessed(item: str) -> list[Any]:
+    if item.lstrip("+-.:")[:1].isdigit():
+        return _numbers(item)
+    with suppress(KeyError):
+        return [{"true": True, "false": False}[item.lower()]]
+    return [item]

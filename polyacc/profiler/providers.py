@@ -1,0 +1,148 @@
+"""The implementations that polyacc is compared with: numba, NumPy, cuBLAS, and functions of the user's."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+
+from .operations.base import Arguments, Function, Operation
+from .results import Disposition
+from .stopwatch import Sample, clocked
+from .sweeps import Problem
+
+
+@dataclass(frozen=True)
+class Case:
+    """A problem whose arguments have been made."""
+
+    operation: Operation
+    problem: Problem
+    arguments: Arguments
+
+    @property
+    def function(self) -> Function:
+        return self.operation.function(self.problem)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A provider's code for one case, compiled. A call leaves its results in the case's arguments."""
+
+    call: Callable[[], Sample]
+    compile_seconds: float | None = None
+    kernel: str = ""
+    notes: Callable[[], list[str]] = list
+    """What there is to say after the calls."""
+
+
+class Unavailable(Exception):
+    """The provider cannot take the case, through no fault of the case."""
+
+    def __init__(self, disposition: Disposition, reason: str) -> None:
+        super().__init__(reason)
+        self.disposition = disposition
+
+
+class Provider:
+    name: str
+
+    def check(self, operation: Operation, problem: Problem) -> None:
+        """Raise `Unavailable` if there is nothing to run. Nothing is compiled or launched."""
+
+    def candidate(self, case: Case) -> Candidate:
+        raise NotImplementedError
+
+
+class Numba(Provider):
+    """The same loops under `numba.njit`, on one thread."""
+
+    name = "numba"
+
+    def __init__(self) -> None:
+        self._compiled: dict[object, tuple[Function, float]] = {}
+
+    def candidate(self, case: Case) -> Candidate:
+        function, seconds = self.compiled(case.function, case.arguments)
+        return Candidate(lambda: clocked(function, case.arguments), seconds)
+
+    def compiled(self, function: Function, arguments: Arguments) -> tuple[Function, float]:
+        """With the seconds that it took the first time."""
+        key = function, tuple(map(numba.typeof, arguments))
+        if key not in self._compiled:
+            start, compiled = time.perf_counter(), numba.njit(function)
+            compiled.compile(key[1])
+            self._compiled[key] = compiled, time.perf_counter() - start
+        return self._compiled[key]
+
+
+class NumPy(Provider):
+    name = "numpy"
+
+    def check(self, operation: Operation, problem: Problem) -> None:
+        if not operation.library(problem):
+            raise Unavailable(Disposition.NOT_SUPPORTED, f"There is no NumPy version of {operation.name}.")
+
+    def candidate(self, case: Case) -> Candidate:
+        library = case.operation.library(case.problem)
+        assert library
+        return Candidate(lambda: clocked(functools.partial(library, np), case.arguments))
+
+
+class Cublas(Provider):
+    """`cupy.matmul`, timed by CuPy's events. The output is the last argument."""
+
+    name = "cublas"
+
+    def check(self, operation: Operation, problem: Problem) -> None:
+        if isinstance(self._cupy, str):
+            raise Unavailable(Disposition.NOT_AVAILABLE, self._cupy)
+        if not operation.has_cublas:
+            raise Unavailable(Disposition.NOT_SUPPORTED, f"There is no cuBLAS version of {operation.name}.")
+
+    def candidate(self, case: Case) -> Candidate:
+        cupy, library = self._cupy, case.operation.library(case.problem)
+        assert library
+
+        def call() -> Sample:
+            start, events = time.perf_counter(), [cupy.cuda.Event() for _ in range(4)]
+            events[0].record()
+            resident = [cupy.asarray(each) if isinstance(each, np.ndarray) else each for each in case.arguments]
+            events[1].record()
+            library(cupy, *resident)
+            events[2].record()
+            output = cupy.asnumpy(resident[-1], order="A")
+            events[3].record()
+            events[3].synchronize()
+            case.arguments[-1][...] = output
+            upload, kernels, download = (cupy.cuda.get_elapsed_time(*events[at : at + 2]) / 1e3 for at in range(3))
+            return Sample(None, "cuda", time.perf_counter() - start, kernels, upload + download)
+
+        return Candidate(call)
+
+    @functools.cached_property
+    def _cupy(self) -> Any:
+        """The module, or else why it cannot be used."""
+        try:
+            cupy = importlib.import_module("cupy")
+            return cupy if cupy.cuda.runtime.getDeviceCount() else "CuPy finds no GPU."
+        except Exception as error:
+            if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+                return "CuPy is not installed, and cuBLAS is called through it."
+            return f"CuPy cannot be used: {error}"
+
+
+class Custom(Provider):
+    """Any callable that takes the operation's arguments."""
+
+    def __init__(self, name: str, function: Function) -> None:
+        self.name, self._function = name, function
+
+    def candidate(self, case: Case) -> Candidate:
+        return Candidate(lambda: clocked(self._function, case.arguments))
