@@ -22,6 +22,7 @@ class Problem:
     unit: str = "float32"
     """The fastest arithmetic that could do them."""
     data_dependent: bool = False
+    math: str | None = None
 
 
 def gemm(C: Array, A: Array, B: Array) -> None:
@@ -192,6 +193,13 @@ _F4, _F8, _SQUARE = np.float32, np.float64, (4096, 4096)
 PRODUCTS = {
     "gemm-f64": Problem(gemm, _ones(_F8, _SQUARE, _SQUARE, _SQUARE), 32 * 4096**2, 2 * 4096**3, "float64 mma"),
     "gemm-f32": Problem(gemm, _ones(_F4, _SQUARE, _SQUARE, _SQUARE), 16 * 4096**2, 2 * 4096**3),
+    **{
+        f"gemm-{name}": Problem(gemm, _ones(_F4, *[_SQUARE] * 3), 16 * 4096**2, 2 * 4096**3, name, math=name)
+        for name in ("tf32", "f16", "bf16")
+    },
+    "gemm-int8": Problem(
+        gemm, lambda: (np.ones(_SQUARE, np.int32), *np.ones((2, *_SQUARE), np.int8)), 10 * 4096**2, 2 * 4096**3, "int8"
+    ),
 }
 STREAMS = {
     "sum": Problem(total, _ones(_F8, (1 << 27,)), 1 << 30),

@@ -16,11 +16,12 @@ from .programs import PROBLEMS, PROGRAMS, Problem
 
 _BYTES_PER_US = 3.0e6
 _FLOPS_PER_US = {"float32": 67e6, "float64": 33.5e6, "float64 mma": 67e6}
+_FLOPS_PER_US |= {"tf32": 495e6, "f16": 989e6, "bf16": 989e6, "int8": 1979e6}
 
 
 def call(name: str) -> None:
     problem = PROBLEMS[name]
-    polyacc.jit(problem.function, target="cuda", strict=True)(*problem.arguments())
+    polyacc.jit(problem.function, target="cuda", strict=True, math=problem.math)(*problem.arguments())
 
 
 def _modelled_us(simulator: str, name: str) -> float:
