@@ -40,10 +40,10 @@ class PtxKernelWriter(KernelWriter):
 
     def _in_32_bits(self, node: Expr, args: list[str]) -> str:
         """A GPU has no divider. A divisor that the host knows becomes a multiplier and a shift."""
-        if node.op not in ("udiv", "urem") or (divisor := node.args[1]).op == "const" or not self.outside(divisor):
+        parts = _reciprocal(node.args[1]) if node.op in ("udiv", "urem") and node.args[1].op != "const" else ()
+        if not parts or not all(map(self.outside, parts)):
             return super()._in_32_bits(node, args)
-        let = self.function.let
-        multiplier, shift = (self.value(make("trunc", "i32", part)) for part in _reciprocal(divisor))
+        let, (multiplier, shift) = self.function.let, map(self.value, parts)
         dividend, divisor_text = (let(f"trunc i64 {arg} to i32") for arg in args)
         wide = (let(f"zext i32 {factor} to i64") for factor in (let(f"shl i32 {dividend}, 1"), multiplier))
         high = let(f"trunc i64 {let('lshr i64 ' + let('mul i64 ' + ', '.join(wide)) + ', 32')} to i32")
@@ -106,4 +106,4 @@ def _reciprocal(divisor: Expr) -> tuple[Expr, Expr]:
     """`m` and `s` for which `n // divisor == (2 * n * m) >> (32 + s)`, if `n` is below 2 ** 31."""
     shift = const(64) - make("call", "i64", divisor - 1, FALSE, value="ctlz")
     multiplier = make("udiv", "i64", make("shl", "i64", ONE, shift + 31), divisor) + 1
-    return select(divisor > 0, multiplier, ZERO), shift & const(31)
+    return make("trunc", "i32", select(divisor > 0, multiplier, ZERO)), make("trunc", "i32", shift & const(31))

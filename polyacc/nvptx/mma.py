@@ -56,19 +56,21 @@ def _registers(writer: KernelWriter, product: MatrixProduct, memory: str, block:
 def _packed(function: Function, format: str, factors: Sequence[str]) -> str:
     let = function.let
     match format:
-        case "tf32":  # the instruction ignores the last 13 bits, so half of their range rounds to nearest
-            rounded = let(f"add i32 {let(f'bitcast float {factors[0]} to i32')}, 4096")
-            is_nan = let(f"fcmp uno float {factors[0]}, 0.0")
-            return "i32 " + let(f"select i1 {is_nan}, i32 -1, i32 {rounded}")
+        case "tf32":
+            return _converted(function, "cvt.rna.tf32.f32 $0, $1", factors)
         case "f16":
             halves = let(f"fptrunc {_vector(function, 'float', factors)} to <2 x half>")
             return "i32 " + let(f"bitcast <2 x half> {halves} to i32")
         case "bf16":
-            args = f"float {factors[1]}, float {factors[0]}"
-            return "i32 " + let(f'call i32 asm "cvt.rn.bf16x2.f32 $0, $1, $2;", "=r,f,f"({args}) nounwind memory(none)')
+            return _converted(function, "cvt.rn.bf16x2.f32 $0, $2, $1", factors)
         case "int8":
             return "i32 " + let(f"bitcast {_vector(function, 'i8', factors)} to i32")
     return f"double {factors[0]}"
+
+
+def _converted(function: Function, instruction: str, floats: Sequence[str]) -> str:
+    args, constraints = ", ".join(f"float {value}" for value in floats), "=r" + ",f" * len(floats)
+    return "i32 " + function.let(f'call i32 asm "{instruction};", "{constraints}"({args}) nounwind memory(none)')
 
 
 def _vector(function: Function, type: str, parts: Sequence[str]) -> str:

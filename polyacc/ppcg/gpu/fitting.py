@@ -121,7 +121,10 @@ class Fitter:
         narrowest = min(BYTES[operand.value.type] for loop in self.loops for operand in loop.operands)
         across, down = _near_square(threads, columns, rows, 1)
         run = min(VECTOR_BYTES // narrowest, 4) if points > 1 else 1
-        return Shape((across, down), (columns // across, rows // down), run=run)
+        shape = Shape((across, down), (columns // across, rows // down), run=run)
+        of_columns = (route for phase in self.routes(shape) for route in phase if self.x.index in route.lengths)
+        # Reading narrower elements one by one would cost more than it saves.
+        return replace(shape, interleaved=narrowest == 8 or all(route.transposes for route in of_columns))
 
     def _pipelines(self) -> Iterator[tuple[int, int, bool]]:
         """Depths and stages, with whether they have to leave room for other blocks. Our own choices give way first."""

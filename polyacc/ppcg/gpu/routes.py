@@ -57,7 +57,7 @@ class Route:
         return (self.across, self.along) if isinstance(self.shape, MatrixShape) else tuple(self.lengths)
 
     @property
-    def _transposes(self) -> bool:
+    def transposes(self) -> bool:
         return self._order[0] is self.along
 
     @property
@@ -69,12 +69,12 @@ class Route:
         """Whether it goes straight to shared memory, and not by way of registers."""
         if self.chip.architecture < BACKGROUND_ARCHITECTURE or self.shape.stages < 2 or not self.operand.is_plain:
             return False
-        return self._itemsize in BACKGROUND_BYTES or (self._longest_vector > 1 and not self._transposes)
+        return self._itemsize in BACKGROUND_BYTES or (self._longest_vector > 1 and not self.transposes)
 
     @property
     def vector(self) -> int:
         """The elements that a thread fetches at once where they are aligned."""
-        return 1 if self.background and self._transposes else self._longest_vector
+        return 1 if self.background and self.transposes else self._longest_vector
 
     @cached_property
     def _longest_vector(self) -> int:
@@ -97,7 +97,7 @@ class Route:
     def lanes(self, vector: int) -> int:
         """The threads that lie side by side."""
         most = min(self.lengths[self.along] // vector, self.shape.size)
-        if self._transposes and len(self.names) > 2:  # a few sectors of several rows spread over the banks
+        if self.transposes and len(self.names) > 2:  # a few sectors of several rows spread over the banks
             return min(most, max(_SECTOR_BYTES // (vector * self._itemsize), 4))
         if self.across is self.names[-1] and self._divides(self.across):  # one iteration a thread, so one division
             return min(most, max(self.shape.size // self.lengths[self.across], 4))
@@ -114,23 +114,31 @@ class Route:
         """Where in the tile the thread's vector starts. In a block with threads to spare, that may be past its end."""
         lanes = self.lanes(vector)
         steps = self.lengths[self.along] // (lanes * vector)
+        across = thread // lanes + turn // steps * (self.shape.size // lanes)
         return {
             self.along: (thread % lanes + turn % steps * lanes) * vector,
-            self.across: thread // lanes + turn // steps * (self.shape.size // lanes),
+            self.across: self.shape.scattered(across) if self._gathers else across,
         }
+
+    @property
+    def _gathers(self) -> bool:
+        """Elements that arrive one by one may as well lie as their readers want them."""
+        return self.transposes and self.across is self.names[0]
+
+    def _place(self, offsets: Mapping[Expr, Expr]) -> tuple[Expr, Expr]:
+        row, column = (offsets.get(name, ZERO) for name in self._order)
+        return row, self.shape.gathered(column) if self._gathers else column
 
     @cached_property
     def _layout(self) -> Padded:
-        (rows, columns), written = self._order, self.offsets(ZERO, self.vector)
-        read = {NOWHERE: ZERO, **dict(zip(self.names, self.shape.first_read(), strict=False))}
+        written, read = self.offsets(ZERO, self.vector), dict(zip(self.names, self.shape.first_read(), strict=False))
         most = VECTOR_BYTES // self._itemsize
-        stored, loaded = 1 if self._transposes else min(self.vector, most), min(self.shape.run, most)
-        patterns = [Pattern(written[rows], written[columns], stored), Pattern(read[rows], read[columns], loaded)]
-        return padded(self.lengths[columns], self._itemsize, max(stored, loaded), *patterns)
+        stored, loaded = 1 if self.transposes else min(self.vector, most), min(self.shape.run, most)
+        patterns = Pattern(*self._place(written), stored), Pattern(*self._place(read), loaded)
+        return padded(self.lengths[self._order[1]], self._itemsize, max(stored, loaded), *patterns)
 
     def position(self, offsets: Mapping[Expr, Expr]) -> Expr:
-        row, column = (offsets.get(name, ZERO) for name in self._order)
-        return self._layout.position(row, column)
+        return self._layout.position(*self._place(offsets))
 
     def shift(self, turn: Expr, vector: int) -> Expr:
         """How far a turn's position is from the first one's. All being powers of two, that is one for all threads."""

@@ -19,6 +19,8 @@ class Shape:
     """How many iterations of the loop are staged at a time."""
     stages: int = 1
     run: int = 1
+    interleaved: bool = False
+    """Whether its columns form no runs, so that neighbouring threads store neighbouring cells."""
 
     @property
     def tile(self) -> tuple[int, int]:
@@ -39,12 +41,21 @@ class Shape:
         """
         pair, wide = 2 if self.run > 1 and self.threads[1] > 1 else 1, self.threads[0]
         places = THREAD[0] // pair % wide, THREAD[0] // (pair * wide) * pair + THREAD[0] % pair
-        x, y = (
-            (point // run * threads + place) * run + point % run
-            for point, place, threads, count in zip((column, row), places, self.threads, self.points, strict=True)
-            for run in [min(self.run, count)]
-        )
-        return x, y
+        x = column * wide + places[0] if self.interleaved else self._in_runs(column, places[0], 0)
+        return x, self._in_runs(row, places[1], 1)
+
+    def _in_runs(self, point: Expr, place: Expr, axis: int) -> Expr:
+        run = min(self.run, self.points[axis])
+        return (point // run * self.threads[axis] + place) * run + point % run
+
+    def gathered(self, x: Expr) -> Expr:
+        """A place for each x, such that a thread's columns lie in runs there."""
+        return self._in_runs(x // self.threads[0], x % self.threads[0], 0) if self.interleaved else x
+
+    def scattered(self, place: Expr) -> Expr:
+        """The x that is gathered at a place."""
+        run, wide = min(self.run, self.points[0]), self.threads[0]
+        return (place // (run * wide) * run + place % run) * wide + place // run % wide if self.interleaved else place
 
     def first_read(self) -> tuple[Expr, Expr, Expr]:
         """The x, the y and the iteration of the operands that the thread reads first."""
