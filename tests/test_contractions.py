@@ -250,8 +250,9 @@ def test_a_convolution_is_a_product_over_its_channels_and_window_and_its_padding
     pair = Pair(convolve, device)
     for n, f, h, w, c, u, v in [
         (1, 1, 1, 1, 1, 1, 1),
-        (2, 3, 4, 4, 0, 3, 3),
-        (2, 3, 4, 4, 2, 3, 0),
+        (2, 9, 4, 4, 0, 3, 3),
+        (2, 9, 4, 4, 2, 3, 0),
+        (9, 8, 1, 1, 1, 3, 3),
         (3, 66, 5, 7, 4, 2, 3),
     ]:
         args = floats(n, f, h, w), floats(n, c, h, max(w - 2, 1)), floats(f, c, u, v), floats(f)

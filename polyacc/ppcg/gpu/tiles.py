@@ -12,7 +12,7 @@ from ...scop.expr import FALSE, ONE, TRUE, ZERO, Expr, Substitution, ceil_div, c
 from ..chip import Chip
 from ..geometry import MOST_BLOCKS, by_contiguity, count_of, unflatten
 from ..launch import Launch
-from ..nesting import Instance, Nest, Part, instances
+from ..nesting import Instance, Nest, Part, instances, nests_in
 from ..plan import BLOCK, Barrier, Choices, If, Kernel, Let, Loop, Step, unrolled, when
 from ..scan import Range
 from ..serial import Place, in_registers, promote, serial
@@ -35,7 +35,7 @@ _MOST_TRANSPOSED = 4
 _FINISHED_TOGETHER = 16
 """The points whose cells a thread loads before it stores any of them."""
 _SPARSEST = 8
-"""A batch of products that would fill at most this part of their tiles gets a thread for each point."""
+"""Points that would fill only this part of their tiles may do better with a thread each."""
 
 
 def map_to_tiles(launch: Launch, chip: Chip, math: str | None) -> list[Step] | None:
@@ -49,8 +49,19 @@ def map_to_tiles(launch: Launch, chip: Chip, math: str | None) -> list[Step] | N
 
 
 def _contraction(launch: Launch, chip: Chip, math: str | None) -> Step | None:
-    """The first pair of axes that will do, each with the other axes that the same operands follow."""
-    launch = fold_loops(launch)
+    if not (tiler := _first_tiler(flat := fold_loops(launch), chip, math)):
+        return None
+    has_window = len(list(nests_in(flat.body.parts))) < len(list(nests_in(launch.body.parts)))
+    tiled, sparse = tiler.kernel(), tiler.is_sparse(has_window)
+    if sparse is FALSE:
+        return tiled
+    untiled = map_to_threads(launch.alternative(), chip)
+    summary = f"{untiled.summary}, in place of {launch.space.name} where its tiles would be nearly empty"
+    return If(~sparse, (tiled,), (replace(untiled, summary=summary),))
+
+
+def _first_tiler(launch: Launch, chip: Chip, math: str | None) -> _Tiler | None:
+    """For the first pair of axes that will do, each with the other axes that the same operands follow."""
     for x, y in itertools.permutations(by_contiguity(launch), 2):
         if not (loops := contractions(launch, x, y)):
             continue
@@ -62,14 +73,8 @@ def _contraction(launch: Launch, chip: Chip, math: str | None) -> Step | None:
             x, y = folded.axes[x.index.value], folded.axes[y.index.value]
             loops = contractions(folded, x, y)
         fitter = _best_units(Fitter(folded, x, y, loops, None, chip), math)
-        if shape := fitter.shape():
-            tiler = _Tiler(Tile(folded, x, y, shape), fitter.loops, fitter.routes(shape), chip, fitter.is_light)
-            tiled = tiler.kernel()
-            if (sparse := tiler.is_sparse) is FALSE:
-                return tiled
-            untiled = map_to_threads(launch.alternative(), chip)
-            summary = f"{untiled.summary}, in place of {launch.space.name} for a batch of small products"
-            return If(~sparse, (tiled,), (replace(untiled, summary=summary),))
+        if loops and (shape := fitter.shape()):
+            return _Tiler(Tile(folded, x, y, shape), fitter.loops, fitter.routes(shape), chip, fitter.is_light)
     return None
 
 
@@ -131,11 +136,12 @@ class _Tiler:
         grids = Loop(_FIRST_BLOCK, ZERO, blocks, (replace(kernel, choices=self._choices),), const(MOST_BLOCKS[0]))
         return self._slices.launches(grids)
 
-    @property
-    def is_sparse(self) -> Expr:
-        tile, shape = self._tile, self._shape
-        small = count_of([tile.x, tile.y]) <= shape.slots * shape.size // _SPARSEST
-        return small & self._slices.count.equals(1) if tile.others else FALSE
+    def is_sparse(self, has_window: bool) -> Expr:
+        """For a batch of small products, or a convolution with few filters. A thin product still streams well."""
+        tile, (columns, rows) = self._tile, self._shape.tile
+        small = count_of([tile.x, tile.y]) <= columns * rows // _SPARSEST if tile.others else FALSE
+        thin = (tile.x.extent < columns // _SPARSEST) | (tile.y.extent < rows // _SPARSEST) if has_window else FALSE
+        return (small | thin) & self._slices.count.equals(1)
 
     @property
     def _contracts(self) -> bool:
