@@ -1,0 +1,195 @@
+"""From a user's schedule to a plan: the host program around its kernels."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from ..binary import Target
+from ..errors import ScheduleError
+from ..ppcg.launch import HostLoop, Launch, Mapper, Site
+from ..ppcg.mapping import make_plan, work
+from ..ppcg.names import kernel_name
+from ..ppcg.nesting import Nest
+from ..ppcg.plan import Kernel, Let, Loop, LoopNote, Memory, Plan, Step, when
+from ..ppcg.scan import Scanner
+from ..ppcg.schedule import Parallel, Placed
+from ..ppcg.scheduler import Schedule
+from ..ppcg.storage import Layout, Storage, address
+from ..ppcg.transfers import transfers
+from ..scop.expr import index
+from ..scop.model import Scop, Statement
+from ..scop.rejection import Unsupported
+from .checks import MOST_LOCAL_BYTES, Checked
+from .completion import completed, is_untouched
+from .on_cpu import CpuWriter
+from .on_gpu import GpuWriter
+from .replay import replay
+from .tree import For, Node, blocks, decodable, loops, points
+
+Scheduler = Callable[[Scop], Schedule]
+
+
+def checked_for(scop: Scop, target: Target) -> Checked:
+    """A variant of a region has dependences of its own, so the steps may not hold. Raises `Unsupported` then."""
+    assert target.script
+    try:
+        return Checked(replay(scop, target.script, target.exact))
+    except ScheduleError as error:
+        raise Unsupported(f"the schedule does not hold for these arguments: {error}".removesuffix(".")) from None
+
+
+def leaves_everything(checked: Checked) -> bool:
+    return checked.tree.automatic and is_untouched(checked, checked.body)
+
+
+def plan_by_hand(checked: Checked, target: Target, first_kernel: int, scheduler: Scheduler, mapper: Mapper) -> Plan:
+    """`scheduler` and `mapper` are the usual ones, for what `auto` leaves to them. Raises `Unsupported`."""
+    scop = checked.tree.scop
+    planner = _Planner(checked, target, first_kernel)
+    host = planner.finishing(scheduler, mapper) if checked.tree.automatic else planner.by_hand(checked.body)
+    notes = tuple(sorted(dict.fromkeys(planner.notes), key=lambda note: note.line))
+    return Plan(
+        scop.interface,
+        scop.assumptions,
+        transfers(scop),
+        planner.memories,
+        tuple(host),
+        scop.outputs,
+        work(scop),
+        notes,
+    )
+
+
+def _in_one_launch(statements: Sequence[Statement]) -> Parallel:
+    """A placing from which `Storage` concludes nothing: what these statements use gets a cell for each subscript."""
+    return Parallel(tuple(Placed.as_written(statement, 0) for statement in statements), 0)
+
+
+@dataclass(frozen=True)
+class _Omitting:
+    """A mapper that makes no kernel for one node."""
+
+    mapper: Mapper
+    omitted: Parallel
+
+    def refine(self, schedule: Schedule) -> Schedule:
+        return self.mapper.refine(schedule)
+
+    def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
+        return self.mapper.kernel(launch)
+
+    def sequence(self, nodes: Sequence[Parallel], site: Site) -> list[Step]:
+        return self.mapper.sequence([node for node in nodes if node is not self.omitted], site)
+
+    def loop(self, loop: HostLoop) -> list[Step]:
+        return self.mapper.loop(loop)
+
+
+class _Planner:
+    def __init__(self, checked: Checked, target: Target, first_kernel: int) -> None:
+        self.memories: dict[str, Memory] = {}
+        self.notes: list[LoopNote] = []
+        self._checked, self._target, self._number = checked, target, first_kernel
+        self._scop = checked.tree.scop
+        self._storage = Storage(self._scop, [_in_one_launch(list(checked.blocks))])
+
+    def finishing(self, scheduler: Scheduler, mapper: Mapper) -> list[Step]:
+        original = self._checked
+        left = [node for node in original.body if is_untouched(original, [node])]
+        self._checked = checked = completed(original, left, self._target.kind == "cpu")
+        steps: list[Step] = []
+        for run in self._runs():
+            try:
+                is_left = is_untouched(checked, run)
+                steps += self._as_usual(run, scheduler, mapper) if is_left else self.by_hand(run)
+            except Unsupported:
+                if not is_left:
+                    raise
+                self._checked = completed(
+                    checked, [n for n in checked.body if n not in run], self._target.kind == "cpu"
+                )
+                steps += self.by_hand([self._checked.body[checked.body.index(node)] for node in run])
+                self._checked = checked
+        return steps
+
+    def _runs(self) -> list[list[Node]]:
+        """The outermost nodes, with neighbours that are as in the source together."""
+        runs: list[list[Node]] = []
+        for node in self._checked.body:
+            if runs and is_untouched(self._checked, [*runs[-1], node]):
+                runs[-1].append(node)
+            else:
+                runs.append([node])
+        return runs
+
+    def _as_usual(self, nodes: Sequence[Node], scheduler: Scheduler, mapper: Mapper) -> list[Step]:
+        """The other statements stand by in a launch that is never made, so that what is shared with them lasts."""
+        ours = tuple(block.statement for block in blocks(*nodes))
+        others = [statement for statement in self._checked.blocks if statement not in ours]
+        scheduled = mapper.refine(replace(scheduler(replace(self._scop, statements=ours)), scop=self._scop))
+        standing = _in_one_launch(others)
+        scheduled = replace(scheduled, nodes=(*scheduled.nodes, *[standing] * bool(others)))
+        plan = make_plan(scheduled, _Omitting(mapper, standing), self._number)
+        numbers = (kernel.name.partition(".")[0].rpartition("_")[2] for kernel in plan.kernels)
+        self._number = max((int(number) + 1 for number in numbers if number.isdigit()), default=self._number)
+        self.memories.update(plan.memories)
+        self.notes += plan.loops
+        return list(plan.host)
+
+    def by_hand(self, nodes: Sequence[Node], scanner: Scanner | None = None, lets: tuple[Let, ...] = ()) -> list[Step]:
+        """`lets` give the variables of the loops on the host their values, there and again in each kernel."""
+        scanner = scanner or Scanner.outermost(self._checked.tree.affine)
+        steps: list[Step] = []
+        for is_serial, group in itertools.groupby(nodes, lambda node: not any(k.is_spread for k in loops(node))):
+            for part in [list(group)] if is_serial else ([node] for node in group):
+                if isinstance(loop := part[0], For) and not self._checked.kernel_of(loop):
+                    steps += self._host_loop(loop, scanner, lets)
+                else:
+                    guard, inside = scanner.guard(points(*part))
+                    steps += when(guard, [self._kernel(part, inside, lets)])
+        return steps
+
+    def _host_loop(self, loop: For, scanner: Scanner, lets: tuple[Let, ...]) -> list[Step]:
+        (bounds, inside), counter = scanner.range(loop.variable, points(loop)), index(f"h{len(lets)}")
+        decoded = [Let(index(name), value) for name, value in decodable(loop, inside.names).items()]
+        own = (Let(bounds.index, counter), *decoded)
+        body = self.by_hand(loop.body, inside.knowing(*(let.name for let in decoded)), (*lets, *own))
+        self.notes.append(LoopNote(loop.line, _shown(loop), "", "host"))
+        return when(bounds.guard, [Loop(counter, bounds.start, bounds.stop, (*own, *body))])
+
+    def _kernel(self, nodes: Sequence[Node], scanner: Scanner, lets: tuple[Let, ...]) -> Kernel:
+        on_cpu, members = self._target.kind == "cpu", blocks(*nodes)
+        name, self._number = kernel_name(self._scop.function, self._number), self._number + 1
+        line = next((loop.line for loop in loops(*nodes)), members[0].statement.line)
+        writer = (CpuWriter if on_cpu else GpuWriter)(self._checked, nodes, scanner)
+        kernel = writer.kernel(name, line)
+        private = {box.array for boxes in writer.private.values() for box in boxes}
+        layouts: dict[str, Layout] = {}
+        for array in dict.fromkeys(access.array for block in members for access in block.statement.accesses):
+            if array not in private:
+                layouts[array] = self._storage.lasting(array)
+                self.memories[array] = layouts[array].memory
+        if not on_cpu:
+            self._check_fit(kernel)
+        self.notes += (LoopNote(loop.line, _shown(loop), name, role) for loop, role in _roles(nodes))
+        return replace(kernel, body=(*lets, *address(kernel.body, layouts)))
+
+    def _check_fit(self, kernel: Kernel) -> None:
+        for space, most in (("shared", self._target.chip.shared_bytes), ("stack", 4 * MOST_LOCAL_BYTES["gpu"])):
+            if (size := sum(m.padded_bytes for m in kernel.memories.values() if m.space == space)) > most:
+                kind = "shared" if space == "shared" else "local"
+                reason = f"the schedule's {kind} caches take {size:,} bytes, and this GPU has room for {most:,}"
+                raise Unsupported(reason, kernel.line)
+
+
+def _shown(loop: For) -> str:
+    return loop.name.partition("#")[0]
+
+
+def _roles(nodes: Sequence[Node]) -> Iterator[tuple[For, Literal["parallel", "sequential"]]]:
+    return (
+        (loop, "parallel" if loop.is_spread or loop.mode == "vectorize" else "sequential") for loop in loops(*nodes)
+    )

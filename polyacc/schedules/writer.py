@@ -1,0 +1,296 @@
+"""The code that one thread runs for a part of a tree: its loops, caches and reductions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
+
+import islpy as isl
+
+from ..ppcg.accumulators import atomically
+from ..ppcg.plan import If, Kernel, Let, Loop, Memory, Step, load, store, unrolled, when
+from ..ppcg.scan import Scanner, project
+from ..ppcg.storage import MOST_ON_STACK, row_major
+from ..scop.effects import Effect, Load, Store, map_accesses
+from ..scop.expr import BYTES, FLOATS, TRUE, ZERO, Expr, all_of, const, index, make, postorder, total, var
+from ..scop.reductions import Reduction, combine, identity, without
+from .caches import Box, box_of, cached_box, element, uses
+from .checks import Checked
+from .tree import Block, For, Node, blocks, decodable, fixed_range, known_in, loops, most_values, points, walk
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A memory that stands in for a box of an array."""
+
+    box: Box
+    memory: str
+    writes: bool
+    is_whole: bool = False
+    """Whether the array lives nowhere else."""
+
+    def takes(self, access: Load | Store) -> bool:
+        is_covered = access.subscripts in self.box.cells and not access.in_bounds
+        return (
+            access.array == self.box.array
+            and (self.is_whole or is_covered)
+            and (self.writes or isinstance(access, Load))
+        )
+
+    def offset(self, offsets: Sequence[Expr]) -> tuple[Expr]:
+        strides = row_major([const(length) for length in self.box.shape])
+        return (total(offset * stride for offset, stride in zip(offsets, strides, strict=True)),)
+
+
+@dataclass(frozen=True)
+class Place:
+    scanner: Scanner
+    uniform: Scanner
+    """What all the threads of the block have in common."""
+    settled: frozenset[str] = frozenset()
+    """The axes that a loop around is bound to, or along which only the first comes here."""
+    views: tuple[View, ...] = ()
+    sums: Mapping[Reduction, tuple[str, Expr]] = field(default_factory=dict)
+    """The memory and the offset that take a reduction's contributions in place of its cell."""
+    is_versioned: bool = False
+
+    def at(self, scanner: Scanner) -> Place:
+        return replace(self, scanner=scanner)
+
+
+class Writer:
+    """What the kernels of all targets have in common."""
+
+    def __init__(self, checked: Checked, nodes: Sequence[Node], host: Scanner) -> None:
+        self.checked, self.nodes, self.host = checked, nodes, host
+        self.affine = checked.tree.affine
+        self.memories: dict[str, Memory] = {}
+        self._numbers = itertools.count()
+
+    def kernel(self, name: str, line: int) -> Kernel:
+        """Its accesses to arrays still have subscripts."""
+        raise NotImplementedError
+
+    def vectorised(self, loop: For, place: Place) -> list[Step]:
+        raise NotImplementedError
+
+    def index(self) -> Expr:
+        return index(f"k{next(self._numbers)}")
+
+    def var(self, type: str) -> Expr:
+        return var(f"w{next(self._numbers)}", type)
+
+    def memory(self, type: str, size: int = 1, shared: bool = False) -> str:
+        memory = Memory("shared" if shared else "stack", type, const(size))
+        self.memories[name := f"{memory.space}.{next(self._numbers)}"] = memory
+        return name
+
+    def knowing(self, scanner: Scanner, name: Expr, *facts: Expr) -> Scanner:
+        return scanner.knowing(name, given=self.affine.where(self.affine.constraints(facts)))
+
+    def sequence(self, nodes: Sequence[Node], place: Place, loop: For | None = None) -> list[Step]:
+        return [step for node in nodes for step in self.node(node, place)]
+
+    def node(self, node: Node, place: Place) -> list[Step]:
+        if isinstance(node, Block):
+            lets, place = self.decoded(node, place)
+            return [*lets, *when(place.scanner.guard([node.points])[0], self._statement(node, place))]
+        return self.accumulating(node, place, lambda inside: self.loop(node, inside))
+
+    def loop(self, loop: For, place: Place) -> list[Step]:
+        if loop.mode == "vectorize":
+            return self.vectorised(loop, place)
+        if loop.mode == "unroll":
+            return self.versioned(loop, place, lambda inside: self.unrolled(loop, inside))
+        bounds, inside = place.scanner.range(loop.variable, points(loop))
+        return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, self.body(loop, place.at(inside)))])
+
+    def unrolled(self, loop: For, place: Place) -> list[Step]:
+        """Every copy is there, and what is in them checks whether it has work."""
+        name, scanner = index(loop.variable), place.scanner
+        if values := fixed_range(loop, scanner.names):
+            inside = self.knowing(scanner, name, name >= values.start, name < values.stop)
+            return [
+                Loop(name, const(values.start), const(values.stop), self.body(loop, place.at(inside)), hint="unroll")
+            ]
+        bounds, turn = scanner.range(loop.variable, points(loop))[0], self.index()
+        body = (Let(name, bounds.start + turn), *self.body(loop, place.at(scanner.knowing(name))))
+        return when(bounds.guard, [unrolled(turn, most_values(points(loop), loop.variable, scanner.names) or 0, body)])
+
+    def versioned(self, loop: For, place: Place, build: Callable[[Place], list[Step]]) -> list[Step]:
+        """Unrolled loops twice: without checks for where all their iterations run, and with them for the edges."""
+        if place.is_versioned:
+            return build(place)
+        place, scanner = replace(place, is_versioned=True), place.scanner
+        full = self._where_full(loop, scanner.names).intersect(scanner.context).coalesce()
+        if full.is_empty() or full.n_basic_set() > 1:
+            return build(place)
+        if (condition := scanner.from_isl.condition(full.gist_params(scanner.context))) is TRUE:
+            return build(place)
+        return [If(condition, tuple(build(place.at(scanner.knowing(given=full)))), tuple(build(place)))]
+
+    def _where_full(self, loop: For, known: frozenset[str]) -> isl.Set:
+        full = self.affine.where("")
+        for block, path in ((node, path) for node, path in walk([loop]) if isinstance(node, Block)):
+            ranges = {
+                each.variable: values
+                for k, each in enumerate(path)
+                if each.mode in ("unroll", "vectorize")
+                and (values := fixed_range(each, known | {outer.variable for outer in path[:k]}))
+            }
+            names = known | {each.variable for each in path}
+            box = " and ".join(f"{values.start} <= {name} < {values.stop}" for name, values in ranges.items())
+            wanted = project(block.points, names - set(ranges)).intersect(self.affine.where(box))
+            missing = project(wanted.subtract(project(block.points, names)), known)
+            full = full.intersect(project(block.points, known).subtract(missing))
+        return full
+
+    def decoded(self, node: Node, place: Place) -> tuple[list[Step], Place]:
+        own, common = (decodable(node, scanner.names) for scanner in (place.scanner, place.uniform))
+        scanner, uniform = place.scanner.knowing(*map(index, own)), place.uniform.knowing(*map(index, common))
+        return [Let(index(name), value) for name, value in own.items()], replace(
+            place, scanner=scanner, uniform=uniform
+        )
+
+    def body(self, loop: For, place: Place) -> tuple[Step, ...]:
+        """One iteration, at a place where the loop's variable has its value."""
+        lets, place = self.decoded(loop, place)
+        own = (View(box, self.memory(box.type, box.size), True, True) for box in self.private.get(loop, ()))
+        place = replace(place, views=(*place.views, *own))
+        before, after, views = self.caches(loop, place)
+        inside = self.sequence(loop.body, replace(place, views=(*place.views, *views)), loop)
+        return (*lets, *before, *inside, *after)
+
+    @cached_property
+    def private(self) -> dict[For, list[Box]]:
+        """The temporaries that fit on a thread's stack, by the innermost loop that they do not outlive."""
+        checked, found = self.checked, dict[For, list[Box]]()
+        arrays = (access.array for block in blocks(*self.nodes) for access in block.statement.accesses)
+        for array in dict.fromkeys(array for array in arrays if checked.tree.scop.arrays[array].temporary):
+            users = [b for b in checked.blocks.values() if any(a.array == array for a in b.statement.accesses)]
+            pairs = [pairs for dependence, pairs in checked.pairs.items() if dependence.first.array == array]
+            around = checked.shared(users[0], users[-1])
+            lived = list(itertools.takewhile(lambda k: not any(p.where(k.variable, "!=") for p in pairs), around))  # noqa: B023
+            if not lived or any(loop.is_spread for loop in loops(*lived[-1].body)):
+                continue
+            if any(cache.array == array for loop in lived for cache in loop.caches):
+                continue
+            box = box_of(checked.tree, uses(lived[-1], array), known_in(lived))
+            if box and box.size <= MOST_ON_STACK:
+                found.setdefault(lived[-1], []).append(box)
+        return found
+
+    def caches(self, loop: For, place: Place) -> tuple[list[Step], list[Step], list[View]]:
+        """The copies at the start and at the end of an iteration, and the views between them."""
+        boxes = {cache: cached_box(self.checked, loop, cache, by_block=False) for cache in loop.caches}
+        views = [View(box, self.memory(box.type, box.size), cache.writes) for cache, box in boxes.items()]
+        before, after = (
+            [s for view in views for s in self.copy_alone(view, place, inward)] for inward in (True, False)
+        )
+        return before, after, views
+
+    def copy_alone(self, view: View, place: Place, inward: bool) -> list[Step]:
+        offsets = [self.index() for _ in view.box.shape]
+        steps = self.copy_one(view, offsets, place.scanner, place.views, inward)
+        for offset, length in reversed(list(zip(offsets, view.box.shape, strict=True))) if steps else ():
+            steps = [
+                Loop(offset, ZERO, const(length), tuple(steps), hint="unroll" if view.box.size <= MOST_ON_STACK else "")
+            ]
+        return steps
+
+    def copy_one(
+        self, view: View, offsets: Sequence[Expr], scanner: Scanner, outer: Sequence[View], inward: bool
+    ) -> list[Step]:
+        """Move an element of the box, if it is one that has to move."""
+        box, value = view.box, self.var(view.box.type)
+        if not (sets := box.needed if inward else box.changed):
+            return []
+        subscripts = tuple(origin + offset for origin, offset in zip(box.origin, offsets, strict=True))
+        for axis, (origin, length) in enumerate(zip(box.origin, box.shape, strict=True)):
+            facts = (element(axis) >= origin, element(axis) < origin + length) if self._is_simple(origin) else ()
+            scanner = self.knowing(scanner, element(axis), *facts)
+        behind = next((each for each in reversed(outer) if each.box.array == box.array), None)
+        far = (behind.memory, behind.offset(behind.box.offsets(subscripts))) if behind else (box.array, subscripts)
+        source, target = (far, (view.memory, view.offset(offsets)))[:: 1 if inward else -1]
+        moves: list[Step] = [Load((), 0, *source, value), Store((), 0, *target, value)]
+        return [*(Let(element(k), s) for k, s in enumerate(subscripts)), *when(scanner.guard(sets)[0], moves)]
+
+    def _is_simple(self, value: Expr) -> bool:
+        """Whether isl can take it in one piece, and without a new parameter."""
+        return all(node.op != "select" for node in postorder([value]))
+
+    def redirected(self, effects: Iterable[Effect], place: Place) -> tuple[Effect, ...]:
+        def redirect(access: Load | Store) -> Iterator[Effect]:
+            view = next((view for view in reversed(place.views) if view.takes(access)), None)
+            yield (
+                replace(access, array=view.memory, subscripts=view.offset(view.box.offsets(access.subscripts)))
+                if view
+                else access
+            )
+
+        return map_accesses(effects, redirect)
+
+    def reductions(self, node: Node) -> dict[Reduction, Reduction]:
+        """Each reduction, and the same in terms of the tree's variables."""
+        pairs = (zip(block.statement.reductions, block.code.reductions, strict=True) for block in blocks(node))
+        return dict(itertools.chain.from_iterable(pairs))
+
+    def _statement(self, block: Block, place: Place) -> list[Step]:
+        apart = {r: moved for r, moved in self.reductions(block).items() if r in place.sums or r in self.checked.atomic}
+        body = without(block.code.body, list(apart.values())) if apart else block.code.body
+        contributions = (self.contribute(reduction, moved.updates[0], place) for reduction, moved in apart.items())
+        return [*self.redirected(body, place), *itertools.chain.from_iterable(contributions)]
+
+    def contribute(self, reduction: Reduction, update: Store, place: Place) -> list[Step]:
+        if reduction in place.sums:
+            memory, offset = place.sums[reduction]
+            update = replace(update, array=memory, subscripts=(offset,))
+        elif reduction in self.checked.atomic:
+            return atomically(replace(reduction, updates=(update,)))
+        old = self.var(update.value.type)
+        fetch = Load((), update.line, update.array, update.subscripts, old)
+        change = replace(update, guard=(), value=combine(reduction.op, old, update.value))
+        return when(all_of(update.guard), self.redirected([fetch, change], place))
+
+    def accumulating(self, loop: For, place: Place, build: Callable[[Place], list[Step]]) -> list[Step]:
+        """A thread sums its contributions to a cell of all threads by itself, and makes one atomic update."""
+        wanted = (r for r in self.reductions(loop) if r in self.checked.atomic and r not in place.sums)
+        own = [reduction for reduction in wanted if self.checked.may_accumulate(loop, [reduction])]
+        return self.summing(loop, own, place, build)
+
+    def summing(
+        self,
+        loop: For,
+        reductions: Sequence[Reduction],
+        place: Place,
+        build: Callable[[Place], list[Step]],
+        slot: Expr = ZERO,
+        slots: int = 1,
+    ) -> list[Step]:
+        """What `build` makes, with `slots` partial results for each of `reductions`, which have one cell in it."""
+        before: list[Step] = []
+        after: list[Step] = []
+        sums = dict(place.sums)
+        for reduction in reductions:
+            update = self.reductions(loop)[reduction].updates[0]
+            type = update.value.type
+            memory, blank, parts = (
+                self.memory(type, slots),
+                identity(reduction.op, type),
+                [self.var(type) for _ in range(slots)],
+            )
+            sums[reduction] = memory, slot
+            before += (store(memory, k, blank) for k in range(slots))
+            after += (load(memory, k, part) for k, part in enumerate(parts))
+            result = reduce(partial(combine, reduction.op), parts)
+            # Without contributions, the cell may not even exist.
+            after += self.contribute(
+                reduction, replace(update, guard=(~_bits(result).equals(_bits(blank)),), value=result), place
+            )
+        return [*before, *build(replace(place, sums=sums)), *after]
+
+
+def _bits(value: Expr) -> Expr:
+    return make("bitcast", f"i{8 * BYTES[value.type]}", value) if value.type in FLOATS else value
