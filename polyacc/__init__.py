@@ -1,6 +1,6 @@
 """Run plain Python loop nests on a GPU: put `@polyacc.jit` on the function."""
 
-from .errors import BugWarning, DeviceError, OffloadError, OffloadWarning, TuningWarning
+from .errors import BugWarning, DeviceError, OffloadError, OffloadWarning, ScheduleError, TuningWarning
 from .jit import device_name, jit
 from .profiling import profile
 from .stages import load
@@ -10,6 +10,7 @@ __all__ = [
     "DeviceError",
     "OffloadError",
     "OffloadWarning",
+    "ScheduleError",
     "TuningWarning",
     "device_name",
     "jit",

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from .ppcg.chip import Chip
 from .ppcg.plan import Choices, LoopNote, Transfer
 from .ppcg.settings import Config
+from .schedules.script import Script
 from .scop.expr import Expr
 from .scop.interface import Assumption, Interface
 
@@ -38,6 +39,8 @@ class Target:
     config: Config = field(default_factory=Config)
     source_file: str | None = None
     """The file that line info in the PTX points at, if there is to be any."""
+    script: Script | None = None
+    """The user's schedule for the region."""
 
 
 @dataclass(frozen=True, eq=False)

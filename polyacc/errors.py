@@ -9,6 +9,10 @@ class OffloadError(RuntimeError):
     """Under `strict=True`, a call offloaded nothing. Its arguments are as they were."""
 
 
+class ScheduleError(ValueError):
+    """A step of a schedule could change the answer, or does not fit the loops or the target."""
+
+
 class OffloadWarning(UserWarning):
     """A call ran on the CPU although the GPU was asked for. Its results are numba's."""
 

@@ -1,6 +1,8 @@
 """The stages of the compiler, in order."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import ParamSpec, TypeVar
 
 from . import timing
@@ -25,12 +27,14 @@ from .ppcg.launch import Mapper
 from .ppcg.mapping import make_plan
 from .ppcg.narrowing import narrow
 from .ppcg.plan import Plan
-from .ppcg.printing import format_plan
+from .ppcg.printing import format_code, format_plan
 from .ppcg.privatize import privatize
 from .ppcg.scheduler import Schedule, schedule
 from .ppcg.screening import screen
 from .ppcg.snapshots import take_snapshots
 from .ppcg.transfers import with_least_copies
+from .schedules.planning import checked_for, leaves_everything, plan_by_hand
+from .schedules.printing import format_tree
 from .scop import limits, reader
 from .scop.budget import TooIntricate, operation_limit
 from .scop.extract import Reader, extract
@@ -48,14 +52,14 @@ def _run(step: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         return step(*args, **kwargs)
 
 
-def model(source: Source, variant: Variant, exact: bool, read: Reader = reader.read) -> Scop:
-    """The quick stages, which decide whether a region is worth trying. Raises `Unsupported`."""
+def model(source: Source, variant: Variant, exact: bool, read: Reader = reader.read, by_hand: bool = False) -> Scop:
+    """The quick stages, which decide whether a region is worth trying, unless the user has. Raises `Unsupported`."""
     freedom = Freedom(exact, atomics=True)
     try:
         with operation_limit(limits.MODELLING_OPERATIONS):
             scop = _run(extract, source, variant, read)
             scop = _run(privatize, scop, freedom)
-            return _run(screen, scop, freedom, variant.doubts)
+            return scop if by_hand else _run(screen, scop, freedom, variant.doubts)
     except TooIntricate:
         raise Unsupported("its bounds and subscripts are too intricate to analyse", source.line) from None
 
@@ -63,8 +67,10 @@ def model(source: Source, variant: Variant, exact: bool, read: Reader = reader.r
 def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: Callable[[str], None]) -> Binary:
     """The slow stages, which the compile worker runs. `begin` hears of each. Raises `Unsupported`."""
     begin("schedule")
-    scheduled = optimise(prepare(scop, target), target, use_isl)
-    plan, listing = map_schedule(scheduled, target, first_kernel)
+    if target.script:
+        plan, listing = follow_script(scop, target, first_kernel, use_isl)
+    else:
+        plan, listing = map_schedule(optimise(prepare(scop, target), target, use_isl), target, first_kernel)
     begin("translate")
     return _run(translate, plan, target, listing)
 
@@ -85,16 +91,35 @@ def optimise(scop: Scop, target: Target, use_isl: bool) -> Schedule:
 
 def map_schedule(scheduled: Schedule, target: Target, first_kernel: int) -> tuple[Plan, str]:
     """The plan and its listing. They are the same for `cuda` and `emulate`."""
-    scop, on_cpu = scheduled.scop, target.kind == "cpu"
-    mapper: Mapper = CpuMapper() if on_cpu else GpuMapper(target.chip, target.math)
+    scop, mapper = scheduled.scop, _mapper(target)
     scheduled = _run(mapper.refine, scheduled)
-    plan = _run(make_plan, scheduled, mapper, first_kernel)
+    plan = _finish(_run(make_plan, scheduled, mapper, first_kernel), scop, target)
+    return plan, _run(format_plan, scheduled, plan)
+
+
+def follow_script(scop: Scop, target: Target, first_kernel: int, use_isl: bool) -> tuple[Plan, str]:
+    """The plan and its listing for the user's schedule, whose steps are checked again."""
+    checked = _run(checked_for, scop, target)
+    if leaves_everything(checked):
+        with suppress(Unsupported):
+            return map_schedule(optimise(prepare(scop, target), target, use_isl), target, first_kernel)
+    scheduler = partial(optimise, target=target, use_isl=use_isl)
+    plan = _run(plan_by_hand, checked, target, first_kernel, scheduler, _mapper(target))
+    plan = _finish(plan, checked.tree.scop, target)
+    return plan, f"{_run(format_tree, checked.tree)}\n\n{_run(format_code, plan)}"
+
+
+def _mapper(target: Target) -> Mapper:
+    return CpuMapper() if target.kind == "cpu" else GpuMapper(target.chip, target.math)
+
+
+def _finish(plan: Plan, scop: Scop, target: Target) -> Plan:
+    on_cpu = target.kind == "cpu"
     if not on_cpu:
         plan = _run(narrow, plan, scop, target.config)
         plan = _run(with_least_copies, plan, scop, target.config.everywhere.partial_copies)
         plan = _run(with_graphs, plan, target.config)
-    plan = _run(with_memory_bound, plan, scop, on_cpu)
-    return plan, _run(format_plan, scheduled, plan)
+    return _run(with_memory_bound, plan, scop, on_cpu)
 
 
 def translate(plan: Plan, target: Target, listing: str) -> Binary:

@@ -14,6 +14,7 @@ from ..ppcg.chip import Chip
 from ..ppcg.settings import Config
 from ..runtime import cuda, nvtx
 from ..runtime.program import Origin, Program
+from ..schedules.script import Script
 from ..scop.interface import Assumption, Source
 from ..scop.model import Scop
 from ..scop.rejection import Rejection
@@ -62,6 +63,8 @@ class RegionOutline:
     """Whether it lies in one of numba's loops."""
     costs: Costs | None
     """Under `target="auto"`."""
+    script: Script | None = None
+    """The user's schedule for it."""
 
 
 @dataclass(frozen=True)
@@ -127,9 +130,19 @@ class Compiled:
         outline, shelf = self.outline.regions[number], Shelf(f"{self.outline.identity} {number}")
         first_kernel = partial(self._first_kernel, number)
         origin, targets = Origin(self.name, self.filename, outline.source.line), partial(self._tuned_targets, number)
-        source, exact = outline.source, self.options.exact
+        source, exact, by_hand = outline.source, self.options.exact, self.options.script is not None
         variants = Variants(
-            source, outline.assumptions, scop, exact, first_kernel, shelf, self.timeline, origin, targets
+            source,
+            outline.assumptions,
+            scop,
+            exact,
+            first_kernel,
+            shelf,
+            self.timeline,
+            origin,
+            targets,
+            outline.script,
+            by_hand,
         )
         return Region(outline, variants, f"{self.symbol}.{number}")
 

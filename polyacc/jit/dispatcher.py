@@ -8,8 +8,8 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numba
@@ -24,6 +24,7 @@ from ..errors import OffloadError
 from ..runtime import cuda
 from ..runtime.device import Fault
 from ..runtime.program import Program
+from ..schedules.replay import check_target
 from ..scop.printing import format_scop
 from .arguments import bind, check_types, mismatch, snapshot
 from .cache.host_code import HostCodeCache
@@ -32,6 +33,7 @@ from .forecast import Forecast, forecasts
 from .host import Pipeline
 from .options import TARGETS, Options
 from .report import Report, make_report
+from .scheduling import UNCHOSEN, Saved, Schedule, as_written, chosen_region, script_of, signature_of
 from .timeline import Timeline, holding, printed_afterwards, would_print
 from .timings import Timings
 from .variants import COMPILING
@@ -127,6 +129,28 @@ class Function(registry.CPUDispatcher):
 
         return search(self, args, kwargs, budget=budget)
 
+    def schedule(self, *args: Any, region: int | None = None, **kwargs: Any) -> Schedule:
+        """The loops as they are written, for arguments of these types. Its methods are the steps that change them."""
+        compiled, _ = self._unscheduled._compiled_for(args, kwargs)
+        signature = next(k for k, each in self._unscheduled.overloads.items() if each.metadata["polyacc"] is compiled)
+        regions = [each for each in compiled.regions if each.outline.has_loops]
+        chosen = regions[chosen_region(self.__name__, [each.line for each in regions], compiled.rejections, region)]
+        return as_written(chosen.variants.scop, self._options.exact, region, signature)
+
+    def with_schedule(self, schedule: Schedule | Saved) -> Function:
+        """A new function with the same options, which runs by a schedule or by a saved one."""
+        script, signature = script_of(schedule), signature_of(schedule)
+        check_target(script, self._options.target)
+        scheduled = _function(self.py_func, replace(self._options, script=script), self._declared)
+        if self._declared is None and signature and len(signature) == len(inspect.signature(self.py_func).parameters):
+            with suppress(numba.TypingError):  # the schedule may come from another function
+                scheduled.compile(signature)
+        return scheduled
+
+    @cached_property
+    def _unscheduled(self) -> Function:
+        return _function(self.py_func, replace(self._options, script=UNCHOSEN), self._declared)
+
     def inspect_scop(self, *args: Any, **kwargs: Any) -> str:
         """The polyhedral model of each region: domains, accesses and assumptions."""
         compiled, _ = self._compiled_for(args, kwargs)
@@ -212,7 +236,7 @@ class Function(registry.CPUDispatcher):
         """By name if another process can import it, and else by value."""
         if getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self and self.__module__ != "__main__":
             return self.__qualname__
-        return _rebuild, (self._uuid, serialize.dumps((self.py_func, self._declared)), asdict(self._options))
+        return _rebuild, (self._uuid, serialize.dumps((self.py_func, self._declared)), self._options)
 
 
 class _DumpingFunction(Function):
@@ -237,12 +261,20 @@ class _StrictFunction(_DumpingFunction):
             raise
 
 
-def _rebuild(identity: str, pickled: bytes, options: dict[str, Any]) -> Any:
+def _function(python: Callable[..., Any], options: Options, signatures: list[Any] | None) -> Function:
+    kind = _StrictFunction if options.strict else _DumpingFunction if os.environ.get("POLYACC_DUMP") else Function
+    function = kind(python, options)
+    if signatures is not None:
+        function._declare(signatures)
+    return function
+
+
+def _rebuild(identity: str, pickled: bytes, options: Options) -> Any:
     """A worker that is sent the same function with every task compiles it only once."""
     if (known := Function._memo.get(identity)) is not None:
         return known
     function, signatures = serialize.loads(pickled)
-    rebuilt = jit(signatures, **options)(function)
+    rebuilt = _function(function, options, signatures)
     rebuilt._set_uuid(identity)
     return rebuilt
 
@@ -301,11 +333,7 @@ def jit(
         options.check_kernels(function.__name__)
         if numba.config.DISABLE_JIT:
             return function
-        kind = _StrictFunction if options.strict else _DumpingFunction if os.environ.get("POLYACC_DUMP") else Function
-        decorated = kind(function, options)
-        if signatures is not None:
-            decorated._declare(signatures)
-        return decorated
+        return _function(function, options, signatures)
 
     return decorate(function_or_signatures) if bare else decorate
 

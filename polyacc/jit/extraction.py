@@ -14,14 +14,16 @@ from .. import timing
 from ..errors import BugWarning
 from ..ppcg.freedom import Freedom
 from ..runtime import cuda
+from ..schedules.replay import intended_kind, replay
 from ..scop import limits
 from ..scop.budget import TooIntricate, operation_limit
+from ..scop.expr import const
 from ..scop.model import Scop
 from ..scop.rejection import Rejection
 from . import glue
 from .cache.captures import frozen
 from .compiled import Compiled, Family, Outline, Region, RegionOutline
-from .costs import Demand, costs, demand
+from .costs import KINDS, Costs, Demand, costs, demand
 from .finder import Finder, Found
 from .foresight import Foresight, Sources
 from .lowering.blocks import control_flow
@@ -30,6 +32,7 @@ from .lowering.variables import user_name
 from .pieces import Piece, Structure, merge_blocks, split_statements
 from .residency import Scope, find_scopes, is_harmless
 from .rewrite import Rewriter
+from .scheduling import UNCHOSEN, chosen_region
 from .timeline import holding
 from .variants import COMPILING
 
@@ -46,7 +49,7 @@ def extract_regions(family: Family, function: Any, typed: Code) -> Compiled:
     on_device = family.has_device()
     with timing.stage("control flow"):
         code = replace(typed, blocks=split_statements(function.blocks, typed.typemap))
-        finder = Finder(python.__name__, code, family.options.exact, on_device)
+        finder = Finder(python.__name__, code, family.options.exact, on_device, family.options.script is not None)
     with holding(COMPILING.held):
         finder.run()
     with timing.stage("scopes"):
@@ -55,6 +58,8 @@ def extract_regions(family: Family, function: Any, typed: Code) -> Compiled:
     regions = [found for found in finder.regions if found.has_loops or found.piece in resident]
     is_alone = len(regions) == 1 and not finder.rejections
     outlines = [_outline(found, regions, scopes, finder.structure) for found in regions]
+    if family.options.script:
+        outlines = _with_script(outlines, regions, finder.rejections, family)
     outline = Outline(
         tuple(_with_costs(outlines, regions, family) if family.options.target == "auto" else outlines),
         tuple(sorted(finder.rejections, key=lambda rejection: rejection.line)),
@@ -77,18 +82,40 @@ def _outline(found: Found, regions: Sequence[Found], scopes: Sequence[Scope], st
     return RegionOutline(lowered.source, found.scop.assumptions, found.has_loops, sources, scope, repeats, None)
 
 
+@timing.stage("schedule's steps")
+def _with_script(
+    outlines: Sequence[RegionOutline], regions: Sequence[Found], rejections: Sequence[Rejection], family: Family
+) -> list[RegionOutline]:
+    """Give the user's schedule to its region. Raises `ScheduleError` if it does not hold there."""
+    script, candidates = family.options.script, [k for k, found in enumerate(regions) if found.has_loops]
+    assert script
+    if script == UNCHOSEN:
+        return list(outlines)
+    lines = [outlines[k].source.line for k in candidates]
+    chosen = candidates[chosen_region(family.function.__name__, lines, rejections, script.region)]
+    with holding(COMPILING.held):
+        replay(regions[chosen].scop, script, family.options.exact)
+    return [replace(outline, script=script) if k == chosen else outline for k, outline in enumerate(outlines)]
+
+
 @timing.stage("cost model")
 def _with_costs(outlines: Sequence[RegionOutline], regions: Sequence[Found], family: Family) -> list[RegionOutline]:
-    """Under `strict`, the user has asked for kernels at any size."""
+    """Under `strict`, or with a schedule, the user has asked for kernels at any size."""
     device, options = cuda.usable_device(), family.options
     freedom = Freedom(options.exact, atomics=True) if device else None
     with holding(COMPILING.held):
         demands = [_demand(found.scop, freedom, each.repeats) for found, each in zip(regions, outlines, strict=True)]
     priced = []
     for outline, own in zip(outlines, demands, strict=True):
-        on_host = ["numba"] if not outline.has_loops else ["cpu"] if options.strict else ["numba", "cpu"]
+        on_host = (
+            ["numba"] if not outline.has_loops else ["cpu"] if options.strict or outline.script else ["numba", "cpu"]
+        )
         scope, inputs = [demands[k] for k in outline.scope], outline.source.interface.inputs
-        priced.append(replace(outline, costs=costs(own, scope, inputs, device.chip if device else None, on_host)))
+        prices = costs(own, scope, inputs, device.chip if device else None, on_host)
+        if outline.script and (kind := intended_kind(outline.script)):
+            kind = kind if device else "cpu"
+            prices = Costs({kind: prices.seconds[kind]}, const(KINDS.index(kind)))
+        priced.append(replace(outline, costs=prices))
     return priced
 
 

@@ -46,6 +46,8 @@ class Finder:
     exact: bool
     keep_scalar_code: bool
     """Whether to model loop-free code that touches arrays, which lets the arrays stay on a device around it."""
+    by_hand: bool = False
+    """Whether the user gives a schedule, so that sequential loops are of interest too."""
     regions: list[Found] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
 
@@ -183,7 +185,7 @@ class Finder:
                     constants,
                     self.exact,
                 )
-            scop = model(lowered.source, Variant(), self.exact)
+            scop = model(lowered.source, Variant(), self.exact, by_hand=self.by_hand)
         return Found(whole, lowered, scop, outputs, aliases)
 
     def _constant(self, name: str) -> Any:

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..ppcg.names import kernel_name
 from ..ppcg.settings import Config, Settings, Value
+from ..schedules.script import Script
 
 TARGETS = ("auto", "cuda", "emulate", "cpu")
 _PRECISIONS = ("tf32", "f16", "bf16")
@@ -23,7 +24,7 @@ _KERNEL = re.compile(r"\w+_kernel_(\d+)")
 
 @dataclass(frozen=True)
 class Options:
-    """Plain data, which `jit` accepts again."""
+    """Plain data."""
 
     target: str
     exact: bool
@@ -32,6 +33,8 @@ class Options:
     config: dict[str, Any]
     cache: bool
     lineinfo: bool
+    script: Script | None = None
+    """From `with_schedule`, and no option of the decorator."""
 
     @staticmethod
     def checked(
@@ -46,7 +49,7 @@ class Options:
     ) -> Options:
         for name in unknown:
             raise TypeError(
-                f"polyacc.jit has no option `{name}`{_suggestion(name, [each.name for each in fields(Options)])}"
+                f"polyacc.jit has no option `{name}`{_suggestion(name, [each.name for each in fields(Options)[:-1]])}"
             )
         source = "target" if target is not None else "POLYACC_TARGET"
         if target is None:

@@ -7,13 +7,14 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .. import timing
 from ..binary import Binary, Target
 from ..pipeline import model
 from ..ppcg.settings import Config
 from ..runtime.program import Origin, Program
+from ..schedules.script import Script
 from ..scop import limits
 from ..scop.expr import TRUE, Expr, Substitution
 from ..scop.interface import Assumption, Source, Variant
@@ -77,8 +78,11 @@ class Variants:
         timeline: Timeline,
         origin: Origin,
         targets: Callable[[Target, Inputs], Sequence[Target]],
+        script: Script | None,
+        by_hand: bool,
     ) -> None:
-        self.source, self.shelf = source, shelf
+        """`script` is the user's schedule for this region, and `by_hand` whether there is one for any."""
+        self.source, self.shelf, self.script, self._by_hand = source, shelf, script, by_hand
         self._exact, self._first_kernel, self._timeline = exact, first_kernel, timeline
         self._origin, self._targets = origin, targets
         self._assumptions: dict[Variant, Sequence[Assumption] | Rejection] = {Variant(): assumptions}
@@ -97,7 +101,7 @@ class Variants:
         """The first model."""
         if Variant() not in self._models:
             with self._compiling("modelling"):
-                self._models[Variant()] = model(self.source, Variant(), self._exact)
+                self._models[Variant()] = model(self.source, Variant(), self._exact, by_hand=self._by_hand)
         scop = self._models[Variant()]
         assert isinstance(scop, Scop)
         return scop
@@ -178,7 +182,7 @@ class Variants:
     def _model(self, variant: Variant) -> Scop | Rejection:
         if variant not in self._models:
             try:
-                self._models[variant] = model(self.source, variant, self._exact)
+                self._models[variant] = model(self.source, variant, self._exact, by_hand=self._by_hand)
             except Unsupported as refusal:
                 self._models[variant] = Rejection(refusal.line, refusal.reason).about(self.source.line)
             except Exception:
@@ -196,7 +200,8 @@ class Variants:
 
         def build() -> Binary | Rejection:
             scop = self._model(variant)
-            return WORKER.build(scop, target, first_kernel) if isinstance(scop, Scop) else scop
+            scripted = replace(target, script=self.script)
+            return WORKER.build(scop, scripted, first_kernel) if isinstance(scop, Scop) else scop
 
         with self._compiling("kernels", f", for {target.kind}"):
             if (variant, target) in self._programs:

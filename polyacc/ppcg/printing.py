@@ -14,7 +14,11 @@ def format_plan(schedule: Schedule, plan: Plan) -> str:
     for kernel, position in kernels(schedule.nodes):
         lines.append(f"  at {position}:")
         lines += (f"    launch {member.time}, point {member.point}" for member in kernel.members)
-    lines += ["", "host:", *_format_steps(plan.host, "  ")]
+    return "\n".join([*lines, "", format_code(plan)])
+
+
+def format_code(plan: Plan) -> str:
+    lines = ["host:", *_format_steps(plan.host, "  ")]
     for code in plan.kernels:
         lines += ["", f"{code.name} ({code.summary or 'combines the results of the tasks'}):"]
         lines += (f"  {memory.space} {name}: {memory.type}[{memory.size}]" for name, memory in code.memories.items())

@@ -16,6 +16,8 @@ TRANSLATION_SECONDS = 60.0
 MODELLING_OPERATIONS = 40_000_000
 # The same for the cost model, which past this goes by the sizes of the arrays alone.
 COUNTING_OPERATIONS = 4_000_000
+# The same for one step of a user's schedule.
+STEP_OPERATIONS = 20_000_000
 
 VARIANTS_PER_REGION = 12
 
