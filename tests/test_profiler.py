@@ -64,6 +64,12 @@ def test_types_and_layouts_reach_the_arrays(profile):
     assert (C.dtype, alpha.dtype, alpha) == (np.float64, np.float64, 3)
 
 
+def test_integers_and_complex_numbers_are_counted(profile):
+    assert profile(f"{SMALL} --A=s8 --B=u8 --C=s32 --mode=dry_run").column("Flops") == [str(2 * 210 + 3 * 30)]
+    line = f"--operation=spmm {SMALL} --density=1 --A=cf32 --C=cf32 --mode=dry_run"
+    assert profile(line).column("Flops") == [str(8 * 210 + 14 * 30)]
+
+
 def test_a_polybench_kernel_takes_sizes_extents_and_scalars(profile):
     calls = profile(f"--operation=GESUMMV --size=mini,SMALL --alpha=3 {RECORD}").calls
     assert [(call[0], call[2].shape) for call in calls] == [(3, (30, 30)), (3, (90, 90))]

@@ -86,6 +86,7 @@ def test_lists_and_inclusive_ranges(read, text, values):
         ("--function=model.py --inputs=model.py:inputs", "not of the form FILE.py:NAME"),
         ("--function=modle.py:scale --inputs=model.py:inputs", "there is no file modle.py"),
         ("--function=model.py:scael --inputs=model.py:inputs", "did you mean 'scale'?"),
+        ("--function=model.py:by_keyword --inputs=model.py:inputs", "has keyword-only parameters"),
         (f"{SCALE} --facter=2", "did you mean --factor?"),
         (f"{SCALE} --operation=gemm", "either --operation"),
     ],

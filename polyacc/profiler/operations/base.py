@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -59,7 +60,7 @@ class Operation:
         return None
 
     def work(self, problem: Problem) -> Work | None:
-        """In place of the polyhedral model's counts, if the data decides them or they would include scratch arrays."""
+        """In place of the polyhedral model's counts, where it has none or they would mislead."""
         return None
 
 
@@ -88,6 +89,8 @@ def widened(array: Any, like: Any) -> Any:
 
 
 def dense_work(terms: int, outlines: Arguments) -> Work:
-    """Of `out = alpha * sum + beta * out`, with two operations for each of the terms. `out` is the last array."""
+    """Of `out = alpha * sum + beta * out`, with a product and a sum for each of the terms. `out` is the last array."""
     *read, out = (each for each in outlines if isinstance(each, Outline))
-    return Work(2 * terms + 3 * out.nbytes // out.dtype.itemsize, sum(each.nbytes for each in read) + 2 * out.nbytes)
+    times, plus = (6, 2) if out.dtype.kind == "c" else (1, 1)
+    flops = (times + plus) * terms + (2 * times + plus) * math.prod(out.shape)
+    return Work(flops, sum(each.nbytes for each in read) + 2 * out.nbytes)

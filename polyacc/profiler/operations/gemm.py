@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ..sweeps import Problem
 from ..tensors import MATRIX_LAYOUTS, Array, tensor_parameter
-from .base import SCALARS, Arguments, Function, Operation, check_output, scalars, size, widened
+from .base import SCALARS, Arguments, Function, Operation, Work, check_output, dense_work, scalars, size, widened
 
 
 def gemm(alpha: Any, A: Array, B: Array, beta: Any, C: Array) -> None:
@@ -63,3 +64,9 @@ class Gemm(Operation):
 
     def library(self, problem: Problem) -> Function:
         return _matmul
+
+    def work(self, problem: Problem) -> Work | None:
+        """The model counts no arithmetic on integers."""
+        if any(problem[name].dtype.kind in "fc" for name in "AB"):
+            return None
+        return dense_work(math.prod(problem[name] for name in ("batch_count", *"mnk")), self.outlines(problem))

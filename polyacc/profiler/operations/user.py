@@ -61,6 +61,8 @@ class UserFunction(Operation):
         self._function: Function = getattr(found, "py_func", found)
         if not inspect.isfunction(self._function):
             raise Refusal(f"{function} is not a Python function")
+        if self._function.__code__.co_kwonlyargcount:
+            raise Refusal(f"{function} has keyword-only parameters, and providers are called by position")
         self._maker = load(maker)
         self.name, self.summary = function.rpartition(":")[2], f"{function}, with arguments from {maker}"
         declared = inspect.signature(self._maker).parameters
@@ -91,9 +93,8 @@ class UserFunction(Operation):
         except TypeError as error:
             raise TypeError(f"the maker's result does not fit {self.name}{signature}: {error}") from None
         bound.apply_defaults()
-        arguments = (*bound.args, *bound.kwargs.values())
-        inputs.refill(arguments)
-        return arguments
+        inputs.refill(bound.args)
+        return bound.args
 
 
 def _parameter(declared: inspect.Parameter) -> Parameter:
