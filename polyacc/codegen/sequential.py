@@ -50,9 +50,10 @@ class Sequential:
 
 def compile_sequential(source: Source, effects: Sequence[Effect], outputs: Sequence[Expr]) -> Sequential:
     plain = _Unassuming()
-    lowering = _Lowering(source, effects := rewrite(effects, plain))
+    effects, outputs = rewrite(effects, plain), tuple(map(plain, outputs))
+    lowering = _Lowering(source, [*operands(effects), *outputs])
     steps = tuple(lowering.steps(effects))
-    plan = Plan(source.interface, (), (), lowering.memories, steps, tuple(map(plain, outputs)), const(0, "double"), ())
+    plan = Plan(source.interface, (), (), lowering.memories, steps, outputs, const(0, "double"), ())
     _Writer(module := Module(), plan).write()
     return Sequential(native.host_object(str(module), 1, portable=True), tuple(lowering.failures))
 
@@ -82,7 +83,7 @@ class _Reallocate(Primitive):
 class _Lowering:
     """To steps: each loop becomes a `While`, and each access gets its check and one offset."""
 
-    def __init__(self, source: Source, effects: Sequence[Effect]) -> None:
+    def __init__(self, source: Source, values: Sequence[Expr]) -> None:
         self.failures: list[Failure] = []
         self.memories = {b.name: Memory("argument", b.type, buffer=b) for b in source.interface.buffers}
         self.memories |= {b.name: Memory("global", b.type) for b in source.locals}
@@ -91,7 +92,7 @@ class _Lowering:
             b.name: ((), b.shape + self._parts[b.name], element_strides(b)) for b in source.interface.buffers
         }
         """When each array exists, its extents and its strides."""
-        self._divisors = {node.args[1] for node in postorder(operands(effects)) if node.op in _DIVISIONS}
+        self._divisors = {node.args[1] for node in postorder(values) if node.op in _DIVISIONS}
 
     def _status(self, cause: str, line: int, array: str = "") -> int:
         if (failure := Failure(cause, line, array)) not in self.failures:

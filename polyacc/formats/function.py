@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
+from ..schedules.script import Script
 from ..scop.effects import Allocate, Effect, For, Load, Store, Trap, While
 from ..scop.expr import Expr
 from ..scop.interface import Buffer, Interface, Scalar, Source, Variant
@@ -89,6 +90,8 @@ class Options:
     config: Mapping[str, Any] = field(default_factory=dict)
     source_file: str | None = None
     """For line info."""
+    script: Script | None = None
+    """The user's schedule."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,18 +21,19 @@ class Planned:
     function: Function
     device: Device
     schedule: tuple[Entry, ...]
+    """Empty if the options have a schedule of the user's."""
 
     def target(self, kind: str) -> Target:
         options = self.function.options
         config = Config.of(options.config)
-        return Target(kind, options.exact, self.device.chip, options.math, config, options.source_file)
+        return Target(kind, options.exact, self.device.chip, options.math, config, options.source_file, options.script)
 
 
 def plan_text(planned: Planned) -> str:
     device = ", ".join(f"{key}={value!r}" for key, value in planned.device.fields.items())
     head = f"{format_options(planned.function)}\ndevice({device})"
     schedule = "\n".join(["def schedule():", *_format_entries(planned.schedule, "    ")])
-    return document("plan", head, schedule, *format_code(planned.function))
+    return document("plan", head, "" if planned.function.options.script else schedule, *format_code(planned.function))
 
 
 def _format_entries(entries: Sequence[Entry], indent: str) -> Iterator[str]:
@@ -52,9 +53,10 @@ def _format_entries(entries: Sequence[Entry], indent: str) -> Iterator[str]:
 def parse_plan(text: str) -> Planned:
     sections = Sections(parse_document(text, "plan"))
     device, schedule = _read_device(sections.call("device")), sections.definition("schedule")
-    if not schedule:
-        raise Malformed("`def schedule` is missing")
-    return Planned(read_function(sections), device, _read_entries(schedule.body))
+    function = read_function(sections)
+    if bool(schedule) == bool(function.options.script):
+        raise Malformed("a plan has either `def schedule` or `steps(...)`")
+    return Planned(function, device, _read_entries(schedule.body if schedule else []))
 
 
 def _read_device(node: ast.stmt) -> Device:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import ast
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import ScheduleError
 from ..jit.options import Options as Decorator
+from ..schedules.script import Script
 from ..scop.interface import Variant
 from ..scop.model import Scop
 from ..scop.printing import format_scop
@@ -38,6 +41,11 @@ def format_options(function: Function) -> str:
             f"options(exact={options.exact}, math={options.math!r}, config={dict(options.config)!r}{located})",
             *(f"doubt({doubt!r})" for doubt in sorted(variant.doubts)),
             *(f"same({first!r}, {second!r})" for first, second in variant.aliases),
+            *(
+                ["steps(", *(f"    {line!r}," for line in options.script.text().splitlines()), ")"]
+                if options.script
+                else []
+            ),
         ]
     )
 
@@ -78,7 +86,7 @@ def _commented(model: Scop) -> str:
 def parse_scop(text: str) -> Function:
     """A plan will do too, as it holds its scop."""
     sections = Sections(parse_document(text, "scop", "plan"))
-    for name in ("device", "schedule", "steps"):
+    for name in ("device", "schedule"):
         sections.take(name)
     return read_function(sections)
 
@@ -127,7 +135,7 @@ def read_function(sections: Sections) -> Function:
     name, first_kernel = literal(given["name"], str), count(given.get("first_kernel", ast.Constant(0)))
     if not name.isprintable():
         raise fault(given["name"], "{} is no name")
-    options = _read_options(sections.call("options"), name)
+    options = replace(_read_options(sections.call("options"), name), script=_read_steps(sections.take("steps")))
     doubts, aliases = sections.take_all("doubt"), sections.take_all("same")
     constants = dict(map(_read_constant, sections.take_all("constant")))
     call, region, finish = map(sections.definition, ("call", "region", "finish"))
@@ -155,7 +163,19 @@ def checked_options(options: Options, function: str) -> Options:
     """Raises what the decorator would."""
     checked = Decorator.checked("cuda", options.exact, False, options.math, options.config, False, False, {})
     checked.check_kernels(function)
-    return Options(checked.exact, checked.math, checked.config, options.source_file)
+    return replace(options, config=checked.config)
+
+
+def _read_steps(node: ast.stmt | None) -> Script | None:
+    match node:
+        case None:
+            return None
+        case ast.Expr(ast.Call(_, lines, [])):
+            try:
+                return Script.parse("\n".join(literal(line, str) for line in lines), "`steps`")
+            except ScheduleError as error:
+                raise Malformed(str(error), node.lineno) from None
+    raise Malformed("`steps` takes the lines of a saved schedule", getattr(node, "lineno", 0))
 
 
 def _read_variant(doubts: Sequence[ast.stmt], aliases: Sequence[ast.stmt], region: Routine) -> Variant:

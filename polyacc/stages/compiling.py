@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from .. import pipeline
 from ..binary import Binary
+from ..errors import ScheduleError
 from ..formats.binary import Executable
 from ..formats.device import Device
 from ..formats.files import Malformed
@@ -16,6 +17,7 @@ from ..formats.function import Function
 from ..formats.plan import Planned
 from ..jit.variants import COMPILING, WORKER
 from ..runtime import cuda
+from ..schedules.replay import replay
 from ..scop.model import Scop
 from ..scop.rejection import Rejection, Unsupported
 from . import jobs
@@ -31,10 +33,16 @@ def local_device() -> Device:
 
 
 def model(function: Function) -> Scop:
-    region = function.region
+    """The user's schedule, if there is one, is checked against it."""
+    region, exact, script = function.region, function.options.exact, function.options.script
     try:
         with COMPILING.held:
-            return pipeline.model(region.source, function.variant, function.options.exact, read=region.read)
+            scop = pipeline.model(region.source, function.variant, exact, region.read, by_hand=bool(script))
+            if script:
+                replay(scop, script, exact)
+            return scop
+    except ScheduleError as error:
+        raise Malformed(f"the schedule does not hold: {error}") from None
     except Unsupported as refusal:
         raise _refused(Rejection(refusal.line, refusal.reason)) from None
 
@@ -55,8 +63,10 @@ def _in_worker(job: Callable[[bool, jobs.Begin], _T | Malformed]) -> _T:
 
 
 def optimise(function: Function, device: Device) -> Planned:
-    planned = Planned(function, device, ())
-    return replace(planned, schedule=_in_worker(partial(jobs.optimise, model(function), planned.target("cuda"))))
+    planned, scop = Planned(function, device, ()), model(function)
+    if function.options.script:
+        return planned
+    return replace(planned, schedule=_in_worker(partial(jobs.optimise, scop, planned.target("cuda"))))
 
 
 def kernels(planned: Planned, kinds: Sequence[str]) -> dict[str, Binary]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,17 +17,24 @@ from ..formats.kinds import format_kind
 from ..formats.routine_writer import format_routine
 from ..jit.compiled import Compiled
 from ..jit.dispatcher import Function as Decorated
-from ..jit.dispatcher import jit
+from ..jit.dispatcher import _function
+from ..jit.options import Options as Decorator
 from ..jit.variants import Inputs
 from .outline import NotWhole, Outline
 
 
 def afresh(given: Any, python: Any = None, **changes: Any) -> Decorated:
     """A function, decorated or not, with its own options but for `changes`. It does not use the cache."""
-    own = asdict(given._options) if isinstance(given, Decorated) else {}
-    options: dict[str, Any] = own | {"target": "cuda", "strict": False, "cache": False} | changes
-    decorated: Decorated = jit(getattr(given, "_declared", None), **options)(python or getattr(given, "py_func", given))
-    return decorated
+    options = replace(options_of(given), strict=False, cache=False, **{"target": "cuda", **changes})
+    return _function(python or getattr(given, "py_func", given), options, getattr(given, "_declared", None))
+
+
+def options_of(given: Any) -> Decorator:
+    return (
+        given._options
+        if isinstance(given, Decorated)
+        else Decorator.checked(None, False, False, None, None, False, False, {})
+    )
 
 
 class Extraction:
@@ -85,7 +92,7 @@ class Extraction:
         target, config = compiled.target("cuda"), winner.config if winner else compiled.options.config
         earlier = compiled.regions[: compiled.regions.index(region)]
         first_kernel = sum(other.variants.kernel_count(target) for other in earlier)
-        options = Options(target.exact, target.math, config, target.source_file)
+        options = Options(target.exact, target.math, config, target.source_file, region.variants.script)
         variant, constants = region.variants.variant_for(Inputs(known.copy)), dict(self._outline.constants)
         return Function(compiled.name, first_kernel, options, variant, constants, routine, call)
 

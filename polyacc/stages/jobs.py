@@ -26,13 +26,16 @@ def translate(
 ) -> dict[str, Binary] | Malformed:
     """The targets differ only in their kind, so one mapping serves them all."""
     begin("schedule")
-    target = targets[0]
-    try:
-        schedule = checked_schedule(pipeline.prepare(scop, target), pipeline.freedom_of(target), target.config, entries)
-    except Malformed as fault:
-        return fault
-    begin("schedule")
-    plan, listing = pipeline.map_schedule(schedule, target, first_kernel)
+    if (target := targets[0]).script:
+        plan, listing = pipeline.follow_script(scop, target, first_kernel, use_isl)
+    else:
+        scop, freedom = pipeline.prepare(scop, target), pipeline.freedom_of(target)
+        try:
+            schedule = checked_schedule(scop, freedom, target.config, entries)
+        except Malformed as fault:
+            return fault
+        begin("schedule")
+        plan, listing = pipeline.map_schedule(schedule, target, first_kernel)
     binaries = {}
     for target in targets:
         begin("translate")

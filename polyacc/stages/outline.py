@@ -45,7 +45,8 @@ class Outline:
         assert compiled.code
         typemap = dict(compiled.code.typemap)
         self._code = replace(compiled.code, typemap=typemap, blocks=split_statements(compiled.code.blocks, typemap))
-        self._compiled, self._finder = compiled, Finder(compiled.name, self._code, compiled.options.exact, False)
+        self._compiled, options = compiled, compiled.options
+        self._finder = Finder(compiled.name, self._code, options.exact, False, options.script is not None)
         with global_compiler_lock, COMPILING.held:
             self._finder.run()
         self.regions = [found for found in self._finder.regions if found.has_loops]
