@@ -1,0 +1,76 @@
+"""From `FILE.py:NAME` and `--inputs` to a decorated function and its arguments."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numba.core.errors import NumbaError
+
+from ..errors import ScheduleError
+from ..formats import npz
+from ..formats.files import Malformed, blaming
+from ..formats.function import Options
+from ..jit.dispatcher import Function
+from ..profiler.operations.user import load
+from ..profiler.refusal import Refusal
+from ..schedules.replay import check_target
+from ..stages.extraction import afresh, options_of
+from .stage_flags import tuned
+
+OPERAND = "FILE.py:NAME"
+INPUTS = "an .npz file with the arguments, under the names of the parameters"
+
+
+def decorated(flags: argparse.Namespace, target: str | None) -> Function:
+    """Without a `target`, it keeps its own."""
+    given = load(flags.operand)
+    if not inspect.isfunction(python := getattr(given, "py_func", given)):
+        raise Refusal(f"{flags.operand} is not a Python function")
+    own = options_of(given)
+    new = tuned(Options(own.exact, own.math, own.config, script=own.script), flags, python.__name__)
+    with compiling():
+        if new.script:
+            check_target(new.script, target or own.target)
+        return afresh(
+            given, target=target or own.target, exact=new.exact, math=new.math, config=new.config, script=new.script
+        )
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    try:
+        yield
+    except ScheduleError as error:
+        raise Refusal(str(error)) from None
+    except NumbaError as error:
+        raise Refusal(f"numba cannot compile the function for these arguments:\n{str(error).strip()}") from None
+
+
+def read_arguments(function: Function, path: str) -> inspect.BoundArguments:
+    signature = inspect.signature(function.py_func)
+    with blaming(path):
+        values = {name: _as_passed(value) for name, value in npz.read_values(path).items()}
+        wrong = [f"has no parameter `{name}`" for name in values if name not in signature.parameters][:3]
+        wrong += [f"needs `{k}`" for k, p in signature.parameters.items() if k not in values and p.default is p.empty]
+        if wrong:
+            known = ", ".join(signature.parameters)
+            raise Malformed(f"`{function.__name__}` {' and '.join(wrong)}. Its parameters are {known}")
+        bound = inspect.BoundArguments(signature, {k: values[k] for k in signature.parameters if k in values})
+        try:
+            with compiling():
+                function._compiled_for(bound.args, bound.kwargs)
+        except TypeError as error:
+            raise Malformed(str(error)) from None
+    return bound
+
+
+def _as_passed(value: Any) -> Any:
+    """An array without axes is a number."""
+    if isinstance(value, tuple):
+        return tuple(map(_as_passed, value))
+    return value[()] if isinstance(value, np.ndarray) and not value.ndim else value

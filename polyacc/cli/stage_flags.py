@@ -1,0 +1,125 @@
+"""What the commands for the stages share."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..formats import files
+from ..formats.device import Device
+from ..formats.files import Malformed
+from ..formats.function import Options
+from ..formats.scop import checked_options
+from ..ppcg.settings import Settings
+from ..profiler.offloaded import SETTINGS
+from ..profiler.refusal import Refusal, look_up
+from ..schedules.script import Script
+from .flags import Parser, writable
+
+
+class StageParser(Parser):
+    """For a command with at most one operand."""
+
+    def __init__(self, command: str, operand: str, description: str) -> None:
+        super().__init__(f"polyacc {command}", description, f"%(prog)s {operand}{' ' * bool(operand)}[FLAG ...]")
+        self._operand = operand
+        self.add_argument("-h", "--help", action="store_true", help="show this")
+        if operand:
+            self.add_argument("operand", nargs="?", help=argparse.SUPPRESS)
+
+    def output(self, what: str) -> None:
+        self.add_argument("-o", "--output", metavar="FILE", help=f"where to write {what}")
+
+    def options(self, words: Sequence[str]) -> argparse.Namespace | None:
+        """None once the help has been shown."""
+        options = self.read(words)
+        if options.help:
+            self.print_help()
+            return None
+        if self._operand and not options.operand:
+            raise Refusal(f"{self._operand} is missing; see --help")
+        return options
+
+
+def destination(given: str | None, *sources: str | None) -> Path | None:
+    """Checked before the work begins. None stands for standard output."""
+    if given in (None, "-"):
+        return None
+    path = writable(str(given))
+    if path.is_file() and any(source and os.path.exists(source) and path.samefile(source) for source in sources):
+        raise Refusal(f"{given} is an input of this command, and would be lost")
+    return path
+
+
+def emit(path: Path | None, text: str) -> None:
+    if path:
+        files.write(path, text)
+    else:
+        sys.stdout.write(text)
+
+
+def typical_device(architecture: str) -> Device:
+    try:
+        return Device.typical(architecture)
+    except Malformed as fault:
+        raise Refusal(fault.cause) from None
+
+
+def add_tuning(parser: Parser) -> None:
+    """Each flag overrules what the function's decorator says."""
+    parser.section("tuning")
+    parser.add_argument("--exact", action="store_true", help="keep the order of floating-point operations")
+    parser.choice("--math", ("tf32", "f16", "bf16"), "let tensor cores multiply float32 at this precision")
+    parser.flag("--config", _config, "JSON", 'as the decorator has it: {"f_kernel_0": {"stages": 2}}', default={})
+    parser.flag("--schedule", str, "FILE", "a saved schedule, to follow instead of the compiler's")
+    helps = {each.name: each.help for each in SETTINGS}
+    for setting in fields(Settings):
+        name, allowed = setting.name, setting.metadata["values"]
+        if isinstance(allowed[0], bool):
+            parser.switch(f"--{name}", "a transformation, on or off", default=None)  # type: ignore[arg-type]
+        else:
+            parser.flag(f"--{name}", partial(_setting, allowed), "VALUE", helps.get(name, "see docs/decorator.md"))
+
+
+def _setting(allowed: Sequence[Any], text: str) -> int | str:
+    if isinstance(allowed[0], str):
+        return look_up(text, allowed, "value")
+    try:
+        return int(text)
+    except ValueError:
+        raise Refusal(f"{text!r} is not one whole number") from None
+
+
+def _config(text: str) -> dict[str, Any]:
+    try:
+        config = json.loads(text)
+    except ValueError as error:
+        raise Refusal(f"this is not JSON: {error}") from None
+    if not isinstance(config, dict):
+        raise Refusal('this is not of the form {"name": value}')
+    return config
+
+
+def tuned(own: Options, flags: argparse.Namespace, function: str) -> Options:
+    """A flag holds for every kernel, also for those that `own` has other settings for."""
+    given = {each.name: value for each in fields(Settings) if (value := getattr(flags, each.name)) is not None}
+    config = {
+        name: {key: item for key, item in value.items() if key not in given} if isinstance(value, dict) else value
+        for name, value in own.config.items()
+    }
+    options = replace(
+        own, exact=own.exact or flags.exact, math=flags.math or own.math, config=config | given | flags.config
+    )
+    try:
+        return checked_options(
+            replace(options, script=Script.read(flags.schedule)) if flags.schedule else options, function
+        )
+    except (TypeError, ValueError) as error:
+        raise Refusal(str(error)) from None
