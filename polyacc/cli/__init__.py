@@ -8,9 +8,18 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import DeviceError
+from ..formats.files import StageError
 from ..profiler.refusal import Refusal, look_up
 
-COMMANDS = {"profile": "sweep, verify, time and tune a loop function"}
+COMMANDS = {
+    "profile": "sweep, verify, time and tune a loop function",
+    "explain": "say what becomes of each loop of a function, and why",
+    "query": "describe a device",
+    "extract": "function -> .scop",
+    "opt": ".scop -> .plan",
+    "translate": ".plan -> .bin, PTX or LLVM IR",
+    "run": "run a .bin on the arrays in an .npz file",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,9 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (Refusal, DeviceError, OSError) as error:
+    except (Refusal, StageError, DeviceError, OSError) as error:
         print(f"{prefix}: {error}", file=sys.stderr)
-        return 2 if isinstance(error, Refusal) else 1
+        return 2 if isinstance(error, Refusal | StageError) else 1
     except KeyboardInterrupt:
         print(f"{prefix}: interrupted", file=sys.stderr)
         return 130

@@ -39,14 +39,19 @@ def load(reference: str) -> Function:
 
 
 def _imported(path: Path) -> ModuleType:
-    """Under its own name if that is free. As for a script, the files beside it can be imported."""
-    name = path.stem
+    """Under its own name if that is free. As for a script, the files beside it can be imported.
+
+    A file in a package is made a module of it, so that its relative imports work.
+    """
+    name, root = path.stem, path.parent
+    while root.name.isidentifier() and (root / "__init__.py").is_file():
+        name, root = f"{root.name}.{name}", root.parent
     while name in sys.modules:
         name += "_"
     spec = importlib.util.spec_from_loader(name, loader := SourceFileLoader(name, str(path)))
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.parent))
+    sys.path.extend(dict.fromkeys(map(str, (root, path.parent))))
     try:
         loader.exec_module(module)
     except (Exception, SystemExit) as error:
