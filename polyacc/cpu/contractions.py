@@ -15,20 +15,21 @@ from ..ppcg.geometry import by_contiguity, count_of, unflatten
 from ..ppcg.launch import Launch
 from ..ppcg.nesting import Instance, Nest, Part, instances, points_of
 from ..ppcg.operands import Operand, find_operands, steady_loads
-from ..ppcg.plan import Kernel, Let, Loop, Step, when
-from ..ppcg.scan import Range, project
-from ..ppcg.serial import Place
+from ..ppcg.plan import If, Kernel, Let, Loop, Step, when
+from ..ppcg.scan import Range, Scanner, project
+from ..ppcg.serial import Place, serial
 from ..ppcg.strides import stride
 from ..scop.effects import Store
-from ..scop.expr import BYTES, ONE, TRUE, ZERO, Expr, ceil_div, const, index, maximum, minimum, select
-from .lockstep import is_plain
-from .loops import Free, Loops
+from ..scop.expr import BYTES, ONE, TRUE, ZERO, Expr, ceil_div, const, index, maximum, minimum, select, total, volume
+from .lockstep import is_plain, rolled
+from .loops import Free, Loops, scan
 from .processor import Processor
 from .register_tiles import Box, RegisterTile, Shape
 from .tasks import TASK, WORTH_THREADS, Limits, cost, exceeds, make_kernel
 
 _SHORT = 8
 _MOST_OPERANDS = 8
+_FEWEST_COLUMNS, _LEAST_WORK = 4, 400
 _MOST_TASKS = 256
 _TILE = 512
 _MOST_SLOTS = 1 << 18
@@ -148,10 +149,39 @@ class _Tiler:
             Let(_X_END, minimum(_X + width, x.stop)),
             Let(_Y_END, minimum(_Y + height, y.stop)),
         ]
-        body = [Loop(number, TASK, count, (*corner, *steps), tasks, "rolled")]
+        body = [
+            If(
+                self._is_slight(),
+                self._plainly(tasks),
+                (Loop(number, TASK, count, (*corner, *steps), tasks, "rolled"),),
+            )
+        ]
         summary = f"packed tiles shared among threads, {self._shape.rows} x {self._shape.columns} points in registers"
         choices = {"cta_m": self._height, "cta_n": self._width, "cta_k": self._depth, "tiles": True}
         return make_kernel(launch, [summary], tasks, body, choices)
+
+    def _is_slight(self) -> Expr:
+        """Whether the matrices are so thin or so small that packing them would take longer than the work."""
+        spans = [self._launch.span(nest) for nest in self._staged if isinstance(nest, Nest)]
+        depth = total(select(span.guard, span.extent, ZERO) for span in spans)
+        return (self._x.extent < _FEWEST_COLUMNS) | ~exceeds(
+            volume([self._x.extent, self._y.extent, depth]), _LEAST_WORK
+        )
+
+    def _plainly(self, tasks: Expr) -> tuple[Step, ...]:
+        """One point after another. Each is at the corner of a tile, so they all use the first slot."""
+        parts, axes = self._launch.body.parts, [self._x, self._y, *self._others][::-1]
+        shared_out = axes[0]
+        start, stop = (shared_out.start + shared_out.extent * end // tasks for end in (TASK, TASK + 1))
+
+        def point(scanner: Scanner) -> list[Step]:
+            corner = Let(_X, self._x.index), Let(_Y, self._y.index)
+            return [*corner, *serial(parts, Place(self._space, scanner))]
+
+        steps = scan(
+            [axis.index for axis in axes[1:]], points_of(parts), self._launch.inside([shared_out.index.value]), point
+        )
+        return (Loop(shared_out.index, start, stop, rolled(steps), hint="rolled"),)
 
     def _even_sizes(self, worth: Expr) -> tuple[Expr, Expr]:
         """Tiles of about equal size within the limits, and enough of them for all the cores."""

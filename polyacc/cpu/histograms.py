@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..ppcg.freedom import Freedom
-from ..ppcg.plan import Atomic, If, Loop, Memory, Step, load, store, when
+from ..ppcg.plan import Atomic, If, Loop, Memory, Step, load, store
 from ..ppcg.storage import Layout, own_extents, row_major
 from ..ppcg.workspace import Workspace
 from ..scop.effects import Load, Store
@@ -60,27 +60,34 @@ class Histograms:
         shares = make("fdiv", "double", work, volume([self._size * _COST_OF_A_CELL]))
         return minimum(self._most, log2(shares, MOST_DOUBLINGS))
 
-    def task(self, steps: Iterable[Step]) -> list[Step]:
+    def task(self, steps: Sequence[Step]) -> list[Step]:
         """Clear the task's copies, and let the atomic updates in `steps` go to them."""
         clear: list[Step] = []
         for (name, op), copies in self._copies.items():
             cell, size = self._space.index(), product(copies.extents)
             empty = store(copies.memory, (TASK - 1) * size + cell, identity(op, self._space.scop.arrays[name].type))
             clear.append(Loop(cell, ZERO, size, (empty,)))
-        return [*when(TASK > 0, clear), *self._redirected(steps)]
+        direct = self._redirected(steps, {})
+        return [If(TASK > 0, (*clear, *self._redirected(steps, self._copies)), direct)] if clear else list(direct)
 
-    def _redirected(self, steps: Iterable[Step]) -> Iterator[Step]:
+    def _redirected(self, steps: Iterable[Step], to: Mapping[tuple[str, str], _Copies]) -> tuple[Step, ...]:
+        changed: list[Step] = []
         for step in steps:
             if isinstance(step, Atomic):
-                direct = self._update(step.op, step.array, step.subscripts, step.value)
-                if copies := self._copies.get((step.array, step.op)):
-                    own = self._update(step.op, copies.memory, (copies.offset(TASK, step.subscripts),), step.value)
-                    direct = (If(TASK > 0, own, direct),)
-                yield from direct
+                copies = to.get((step.array, step.op))
+                cell = (
+                    (copies.memory, (copies.offset(TASK, step.subscripts),))
+                    if copies
+                    else (step.array, step.subscripts)
+                )
+                changed += self._update(step.op, *cell, step.value)
             elif isinstance(step, If):
-                yield If(step.condition, *(tuple(self._redirected(arm)) for arm in (step.body, step.otherwise)))
+                changed.append(
+                    If(step.condition, self._redirected(step.body, to), self._redirected(step.otherwise, to))
+                )
             else:
-                yield replace(step, body=tuple(self._redirected(step.body))) if isinstance(step, Loop) else step
+                changed.append(replace(step, body=self._redirected(step.body, to)) if isinstance(step, Loop) else step)
+        return tuple(changed)
 
     def _update(self, op: str, array: str, subscripts: tuple[Expr, ...], value: Expr) -> tuple[Step, ...]:
         old = self._space.var(value.type)

@@ -6,13 +6,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+import islpy as isl
+
 from ..ppcg.accumulators import Accumulator
 from ..ppcg.launch import Launch
 from ..ppcg.nesting import Nest, Part, instances, points_of
 from ..ppcg.plan import Let, Loop, Step, when
-from ..ppcg.scan import Range
+from ..ppcg.scan import Range, Scanner
 from ..ppcg.serial import Place, promote, serial
-from ..scop.expr import ZERO, Expr, const, index, minimum
+from ..scop.expr import Expr, const, index, minimum
+from .accumulators import accumulating, folded
 from .lockstep import LANE, ROW, in_lanes, in_rows, rolled, suits_vectors
 from .patterns import Patterns
 from .processor import Processor
@@ -61,7 +64,7 @@ class Loops:
             return serial([nest], place)
         if nest.kind == "parallel" or (nest.kind == "reduction" and not inner):
             self.shared_out.append(nest)
-            accumulators, inside = place.accumulating(nest.parts, nest.reductions - place.apart.keys())
+            accumulators, inside = accumulating(place, nest.parts, nest.reductions - place.apart.keys())
             steps = self.free(Free(nest.name, nest.parts, self.private_to(nest), limits), inside)
             clear, commit = (a.clear() for a in accumulators), (a.commit() for a in accumulators)
             return [*_chained(clear), *steps, *_chained(commit)]
@@ -109,8 +112,7 @@ class Loops:
         )
         own_vectors = any(map(self._has_own_vectors, inner))
         if not inner:
-            width = lanes * self._vectors(parts) if self._accumulators(parts, place) else lanes
-            width *= patterns.is_contiguous(parts, name)
+            width = lanes * self._flat_vectors(parts, place) * patterns.is_contiguous(parts, name)
         elif self._is_best_along(parts, name):
             width = lanes * self._vectors(parts)
         else:
@@ -121,6 +123,13 @@ class Loops:
     def _vectors(self, parts: Sequence[Part]) -> int:
         """How many to keep under way, so that none waits for its last result."""
         return 4 if self.patterns.is_light(parts) else 2
+
+    def _flat_vectors(self, parts: Sequence[Part], place: Place) -> int:
+        """The same for an innermost loop. Without a sum to wait for, two only save on counting and on broadcasts."""
+        ops = [accumulator.reduction.op for accumulator in self._accumulators(parts, place)]
+        if ops:
+            return 1 if "select" in ops else self._vectors(parts)
+        return 2 if self.patterns.is_light(parts) and self.patterns.lanes(parts) <= 8 else 1
 
     @staticmethod
     def _accumulators(parts: Sequence[Part], place: Place) -> list[Accumulator]:
@@ -163,7 +172,7 @@ class Loops:
         steps.append(Loop(first, limits.start, end, (Let(name, first + LANE), *body), const(width), "rolled"))
         steps += _chained(a.save(own, LANE) for a, own in partials.items())
         vectors: list[Step] = [in_lanes(width, steps, private | {cell for a in accumulators for cell in a.cells})]
-        vectors += _chained(_folded(a, own, width) for a, own in partials.items())
+        vectors += _chained(folded(a, own, width) for a, own in partials.items())
         self.remarks["vectors"], self.units[name.value] = None, width
         return [*when(limits.start < end, vectors), Loop(name, end, limits.stop, rolled(body), hint="rolled")]
 
@@ -232,16 +241,16 @@ class Loops:
         return when(bounds.guard & own.guard, [strips]) if across else []
 
 
+def scan(
+    names: Sequence[Expr], points: Sequence[isl.Set], scanner: Scanner, build: Callable[[Scanner], list[Step]]
+) -> list[Step]:
+    """Plain loops over `names`, the first outermost, around what `build` makes."""
+    if not names:
+        return build(scanner)
+    bounds, inside = scanner.range(names[0].value, points)
+    body = tuple(scan(names[1:], points, inside, build))
+    return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, body, hint="rolled")])
+
+
 def _chained(lists: Iterable[Sequence[Step]]) -> list[Step]:
     return [step for steps in lists for step in steps]
-
-
-def _folded(accumulator: Accumulator, partials: Sequence[str], width: int) -> list[Step]:
-    """Add the lanes' results to the accumulator, combining halves until one is left."""
-    steps: list[Step] = []
-    while (width := width // 2) > 1:
-        halves = [*accumulator.absorb(partials, LANE), *accumulator.absorb(partials, LANE + width)]
-        steps.append(
-            in_lanes(width, [*accumulator.clear(), *halves, *accumulator.save(partials, LANE)], accumulator.cells)
-        )
-    return [*steps, *accumulator.absorb(partials, ZERO), *accumulator.absorb(partials, const(1))]

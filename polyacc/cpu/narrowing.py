@@ -5,11 +5,14 @@ numba widens them to 64 bits first. The rules here change no bit of any result.
 
 from __future__ import annotations
 
-from ..scop.expr import Expr, Substitution, make, select
+import operator
+from collections.abc import Sequence
+
+from ..scop.expr import Expr, Substitution, bits, make, postorder, select
 
 _MIRRORED = {"slt": "sgt", "sgt": "slt", "sle": "sge", "sge": "sle"}
 _WRAPPING = ("add", "sub", "mul", "and", "or", "xor")
-_DEEPEST = 6
+_DEEPEST = 12
 
 
 class Narrowing(Substitution):
@@ -18,6 +21,8 @@ class Narrowing(Substitution):
     def rewrite(self, node: Expr) -> Expr:
         if node.op == "trunc" and node.type != "i1":
             return _truncated(node.args[0], node.type, _DEEPEST)
+        if node.op in (*_MIRRORED, "eq", "ne", "sitofp") and (type := _least_type(node)):
+            return make(node.op, node.type, *(_truncated(arg, type, _DEEPEST) for arg in node.args))
         if node.op in _MIRRORED:
             left, right = node.args
             return _compared(node.op, left, right) or _compared(_MIRRORED[node.op], right, left) or node
@@ -29,6 +34,34 @@ class Narrowing(Substitution):
             overflows = _overflows(*terms) < 0
             return overflows if node.op == "ne" else ~overflows
         return node
+
+
+def _least_type(node: Expr) -> str | None:
+    """One that holds all the values of the operands, if they have 64 bits and need fewer."""
+    if node.args[0].type != "i64":
+        return None
+    ranges: dict[Expr, tuple[int, int]] = {}
+    for each in postorder(node.args, lambda each: each.type == "i64"):
+        if each.type == "i64":
+            ranges[each] = _range(each, [ranges[arg] for arg in each.args if arg.type == "i64"])
+    largest = max(max(-ranges[arg][0], ranges[arg][1] + 1) for arg in node.args)
+    return next((type for type in ("i16", "i32")[node.op == "sitofp" :] if largest <= 1 << bits(type) - 1), None)
+
+
+def _range(node: Expr, args: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    """The least and the greatest value of a 64-bit integer, given those of its operands."""
+    ends = [-(1 << 63), (1 << 63) - 1]
+    if node.op == "const":
+        ends = [node.value]
+    elif node.op in ("sext", "zext"):
+        count = 1 << bits(node.args[0].type)
+        ends = [0, count - 1] if node.op == "zext" else [-count // 2, count // 2 - 1]
+    elif node.op == "select":
+        ends = [*args[0], *args[1]]
+    elif node.op in ("add", "sub", "mul"):
+        unwrapped = [getattr(operator, node.op)(a, b) for a in args[0] for b in args[1]]
+        ends = unwrapped if ends[0] <= min(unwrapped) and max(unwrapped) <= ends[1] else ends
+    return min(ends), max(ends)
 
 
 def _terms(node: Expr) -> tuple[Expr, Expr] | None:

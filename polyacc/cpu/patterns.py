@@ -67,8 +67,10 @@ class Patterns:
         """Whether the loop runs over something that is the same for all values of `name`."""
         return any(self._step(a, nest.name) and not self._step(a, name) for a in self._elements([nest]))
 
-    def is_transposed(self, parts: Sequence[Part], name: str) -> bool:
-        return any(stride(access, name, self._arrays) == FAR for access in self._elements(parts))
+    def is_transposed(self, parts: Sequence[Part], name: str, others: Sequence[str]) -> bool:
+        """Whether something is contiguous along one of the `others`, and far from it along `name`."""
+        far = (access for access in self._elements(parts) if stride(access, name, self._arrays) == FAR)
+        return any(stride(access, other, self._arrays) == 1 for access in far for other in others)
 
     def _moves(self, access: Load | Store, nest: Nest) -> bool:
         return any(self._step(access, loop.name) for loop in nests_in([nest]))

@@ -50,7 +50,8 @@ def _columns(launch: Launch, loops: Loops, axes: Sequence[Range], inside: bool) 
         columns = space.settings.cta_n or (_REUSED_COLUMNS if nested or len(axes) > 1 else _STREAMED_COLUMNS)
         scalars = sum(BYTES[space.scop.arrays[name].type] for name in space.private)
         return min(columns, 1 << max(_STACK_BYTES // max(scalars, 1), 4).bit_length() - 1)
-    if len(axes) > 1 and space.settings.tiles and loops.patterns.is_transposed(parts, axes[0].index.value):
+    names = [axis.index.value for axis in axes]
+    if axes and space.settings.tiles and loops.patterns.is_transposed(parts, names[0], names[1:]):
         return space.settings.cta_n or _TRANSPOSED_COLUMNS
     return None
 

@@ -9,6 +9,7 @@ from ..ppcg.launch import Launch
 from ..ppcg.plan import Choices, Kernel, Loop, Memory, Step
 from ..ppcg.serial import Place
 from ..scop.expr import ONE, ZERO, Expr, const, minimum
+from .accumulators import accumulating
 from .histograms import Histograms
 from .processor import Processor
 from .tasks import MOST_TASKS, TASK, doublings, make_kernel
@@ -22,7 +23,7 @@ class Totals:
         scattered = [own for r, own in shared.items() if r not in fixed]
         self._histograms = Histograms(space, scattered, processor.cores) if scattered else None
         outermost = Place(space, launch.scanner, dict.fromkeys(shared), reassociate=not launch.exact)
-        self._accumulators, self.place = outermost.accumulating(body.parts, fixed)
+        self._accumulators, self.place = accumulating(outermost, body.parts, fixed)
 
     def doublings(self, work: Expr) -> Expr:
         """The binary logarithm of the most tasks."""

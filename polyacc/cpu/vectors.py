@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol
 
 from ..codegen.steps import in_memory
 from ..codegen.text import Function
-from ..ppcg.plan import If, Let, Loop, Memory, Step
+from ..ppcg.plan import If, Let, Loop, Memory, Step, walk_steps
 from ..scop.effects import Guard, Load, Store, Trap
 from ..scop.expr import (
     BYTES,
@@ -32,6 +32,7 @@ from .lockstep import LANE, Vector, is_shift
 from .narrowing import Narrowing
 
 _PLAIN = ("add", "sub", "mul", "and", "or", "xor", "fdiv")
+_WORTH_A_BRANCH = 3
 _FUSED = ("fadd", "fsub", "fmul")
 
 
@@ -172,13 +173,15 @@ class VectorWriter:
         self._private = dict.fromkeys(loop.private, "")
         self._indices: dict[Expr, Expr] = {}
         """Those that depend on the lane, which are written out so that it shows how an address does."""
+        self._read: set[tuple[str, Expr]] = set()
+        """The elements that every lane has loaded. Nobody else writes those, so the lanes may write them back."""
 
     def emit(self, steps: Iterable[Step], mask: tuple[Expr, ...] = ()) -> None:
-        outer, lanes = dict(self._indices), self._lanes
-        with lanes.scope():
+        outer = dict(self._indices), set(self._read)
+        with self._lanes.scope():
             for step in steps:
                 self._emit(step, mask, Narrowing(self._indices))
-        self._indices = outer
+        self._indices, self._read = outer
 
     def _emit(self, step: Step, mask: tuple[Expr, ...], explicit: Substitution) -> None:
         lanes, scalars = self._lanes, self._scalars
@@ -190,7 +193,8 @@ class VectorWriter:
             case If() if lanes.varies(condition := explicit(step.condition)):
                 frozen = var(self._function.name("mask"), "i1")
                 lanes.define(frozen, lanes.value(condition))
-                self.emit(step.body, (*mask, frozen))
+                with self._skipped_if_idle(step.body, all_of((*mask, frozen))):
+                    self.emit(step.body, (*mask, frozen))
                 self.emit(step.otherwise, (*mask, ~frozen))
             case If():
                 otherwise = (lambda: self.emit(step.otherwise, mask)) if step.otherwise else None
@@ -218,8 +222,15 @@ class VectorWriter:
             case _:
                 raise AssertionError(f"a vector loop cannot contain {step}")
 
+    def _skipped_if_idle(self, steps: Sequence[Step], mask: Expr) -> AbstractContextManager[None]:
+        """A branch around steps that take longer than its mispredictions would."""
+        if sum(isinstance(step, Store) for step in walk_steps(steps)) < _WORTH_A_BRANCH:
+            return nullcontext()
+        return self._function.when(self._lanes.count(self._lanes.value(mask), "ne", 0))
+
     def _bind(self, name: Expr, value: str) -> None:
         self._indices.pop(name, None)
+        self._read.clear()
         self._lanes.define(name, None)
         self._scalars.bind(name, value)
 
@@ -291,6 +302,8 @@ class VectorWriter:
             name = f"llvm.masked.{'load' if direction else 'gather'}.{suffix}"
             vector = self._function.call(type, name, *where, f"{type} zeroinitializer")
         elif direction:
+            if all(name[0] not in "vw" for name in offset.free):
+                self._read.add((load.array, offset))
             first = self._in_lane(load.array, offset, 0 if direction > 0 else lanes.width - 1)
             vector = let(f"load {type}, ptr {first}, align {align}")
         else:
@@ -307,7 +320,7 @@ class VectorWriter:
 
     def _store(self, array: str, offset: Expr, guard: Expr, value: Expr) -> None:
         lanes, function, direction = self._lanes, self._function, self._direction(offset)
-        if guard is not TRUE and self._is_register(array, offset):
+        if guard is not TRUE and (self._is_register(array, offset) or (array, offset) in self._read):
             old = var(function.name("old"), value.type)
             self._load(Load((), 0, array, (), old), offset, TRUE)
             guard, value = TRUE, make("select", value.type, guard, value, old)

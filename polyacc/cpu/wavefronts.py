@@ -8,9 +8,7 @@ The long reductions of a dynamic program mostly need only earlier tiles. That bu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
-import islpy as isl
+from collections.abc import Callable
 
 from ..ppcg.accumulators import Accumulator
 from ..ppcg.gpu.diagonals import Diagonals
@@ -22,7 +20,8 @@ from ..ppcg.serial import Place, serial
 from ..ppcg.wavefronts import Split, Wavefront, long_nests, split
 from ..scop.effects import operands
 from ..scop.expr import FLOATS, ONE, TRUE, Expr, const, index, make, minimum, postorder, product, total, volume
-from .loops import Loops
+from .accumulators import accumulating
+from .loops import Loops, scan
 from .processor import Processor
 from .tasks import MOST_TASKS, TASK, Limits, cost_of, place_private
 from .totals import Totals
@@ -104,7 +103,7 @@ class _Tiler:
             steps = when(guard, build(self._totals.place.at(inside)))
             return [Let(column, _DIAGONAL - others), *steps] if self._overlaps else steps
 
-        return _scan([*outer, _DIAGONAL, row] if self._overlaps else self._point, points, self._in_tile, at_point)
+        return scan([*outer, _DIAGONAL, row] if self._overlaps else self._point, points, self._in_tile, at_point)
 
     def _with_bulk(self) -> list[Step]:
         launch, inside, (rows, columns) = self._launch, self._diagonals.in_tile, self._sizes
@@ -117,7 +116,7 @@ class _Tiler:
         rest: dict[Part, list[Step]] = {}
         for nest in long_nests(launch.body, launch.scanner.affine):
             pieces = split(self._kernel, nest, inside, self._sizes)
-            accumulators, apart = place.accumulating([nest], nest.reductions)
+            accumulators, apart = accumulating(place, [nest], nest.reductions)
             kept = {a: a.memories(lambda _, type: self._space.shared(type, rows * columns)) for a in accumulators}
             bulk += self._bulk(pieces, kept, slot, apart)
             rest[nest] = [step for a, memories in kept.items() for step in (*a.clear(), *a.absorb(memories, slot))]
@@ -147,14 +146,4 @@ class _Tiler:
             vectors = self._loops.in_lanes(column, limits, width, steps, cells)
             return when(bounds.guard, vectors or [Loop(column, limits.start, limits.stop, tuple(steps), hint="rolled")])
 
-        return _scan(outer, self._points, self._in_tile, one_row)
-
-
-def _scan(
-    names: Sequence[Expr], points: Sequence[isl.Set], scanner: Scanner, build: Callable[[Scanner], list[Step]]
-) -> list[Step]:
-    if not names:
-        return build(scanner)
-    bounds, inside = scanner.range(names[0].value, points)
-    body = tuple(_scan(names[1:], points, inside, build))
-    return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, body, hint="rolled")])
+        return scan(outer, self._points, self._in_tile, one_row)

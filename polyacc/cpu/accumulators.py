@@ -1,0 +1,51 @@
+"""Accumulators for the lanes of a vector."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ..ppcg.accumulators import Accumulator
+from ..ppcg.nesting import Part
+from ..ppcg.plan import Loop, Step, load, when
+from ..ppcg.serial import Place
+from ..scop.expr import ZERO, all_of, const
+from ..scop.reductions import Reduction
+from .lockstep import LANE, in_lanes
+
+
+class _Selection(Accumulator):
+    """Few values are as good as the best so far, so one comparison saves keeping track of ties for the others."""
+
+    def contribute(self) -> list[Step]:
+        first, beats = self.reduction.updates[0], self.reduction.beats
+        best, any_yet = self.space.var(first.value.type), self.space.var("i1")
+        contends = ~any_yet | ~beats(best, first.value) | beats(first.value, best)
+        loads = load(self.cells[0], 0, best), load(self.cells[-1], 0, any_yet)
+        return [*loads, *when(all_of(first.guard) & contends, super().contribute())]
+
+
+def accumulating(
+    place: Place, parts: Sequence[Part], reductions: Iterable[Reduction]
+) -> tuple[list[Accumulator], Place]:
+    """As `Place.accumulating`."""
+    plain, inside = place.accumulating(parts, reductions)
+    own = {each: _Selection(**vars(each)) if each.reduction.op == "select" else each for each in plain}
+    apart = {
+        reduction: own[sink] if isinstance(sink, Accumulator) and sink in own else sink
+        for reduction, sink in inside.apart.items()
+    }
+    return list(own.values()), replace(inside, apart=apart)
+
+
+def folded(accumulator: Accumulator, partials: Sequence[str], width: int) -> list[Step]:
+    """Add the lanes' results to the accumulator. Arithmetic combines halves until two are left."""
+    if isinstance(accumulator, _Selection):
+        lane = accumulator.space.index()
+        return [Loop(lane, ZERO, const(width), tuple(accumulator.absorb(partials, lane)), hint="rolled")]
+    steps: list[Step] = []
+    while (width := width // 2) > 1:
+        halves = [*accumulator.absorb(partials, LANE), *accumulator.absorb(partials, LANE + width)]
+        body = [*accumulator.clear(), *halves, *accumulator.save(partials, LANE)]
+        steps.append(in_lanes(width, body, accumulator.cells))
+    return [*steps, *accumulator.absorb(partials, ZERO), *accumulator.absorb(partials, const(1))]
