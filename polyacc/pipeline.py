@@ -13,6 +13,7 @@ from .codegen.graphs import BatchingHostWriter
 from .codegen.host import DeviceHostWriter, temporaries, write_probe
 from .codegen.text import Module
 from .cpu.histograms import HostFreedom
+from .cpu.in_place import accumulate_in_place
 from .cpu.kernel import TaskWriter
 from .cpu.mapping import CpuMapper
 from .cpu.timed import TimedCpuHostWriter
@@ -81,7 +82,9 @@ def freedom_of(target: Target) -> Freedom:
 
 def prepare(scop: Scop, target: Target) -> Scop:
     """The statements that a schedule for `target` places."""
-    return _run(take_snapshots, scop) if target.kind != "cpu" and target.config.everywhere.tiles else scop
+    if target.kind == "cpu":
+        return _run(accumulate_in_place, scop)
+    return _run(take_snapshots, scop) if target.config.everywhere.tiles else scop
 
 
 def optimise(scop: Scop, target: Target, use_isl: bool) -> Schedule:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import ClassVar
 
 from ..ppcg.plan import Atomic, If, Let, Loop, Memory, Step
-from ..scop.effects import Guard, Load, Store, Trap, While
+from ..scop.effects import Carried, Guard, Load, Store, Trap, While
 from ..scop.expr import BYTES, TRUE, Expr, all_of
 from .text import Function
 from .values import Values
@@ -153,16 +153,20 @@ class Steps(Values):
             function.begin(body)
             for carried, slot in slots.items():
                 self.bind(carried.var, function.let(f"load {carried.var.type}, ptr {slot}"))
-            self.emit(loop.body)
-            for carried, slot in slots.items():
-                function.do(f"store {self.typed(carried.next)}, ptr {slot}")
-            again = self.value(loop.again)
+            again = self._round(loop, slots, after)
             if self.trapped:
                 self._leave_if_trapped(rounds, after)
             function.branch(again, body, after)
             function.begin(after)
         for carried, slot in slots.items():
             self.bind(carried.final, function.let(f"load {carried.var.type}, ptr {slot}"))
+
+    def _round(self, loop: While, slots: Mapping[Carried, str], after: str) -> str:
+        """One iteration, and whether there is to be another. It may also jump to `after`."""
+        self.emit(loop.body)
+        for carried, slot in slots.items():
+            self.function.do(f"store {self.typed(carried.next)}, ptr {slot}")
+        return self.value(loop.again)
 
     def _leave_if_trapped(self, rounds: str, after: str) -> None:
         """Past a trap the data is garbage, on which the loop might never end."""

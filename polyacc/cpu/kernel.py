@@ -7,7 +7,9 @@ from typing import ClassVar
 
 from ..codegen.kernel import KernelWriter
 from ..codegen.text import Function
-from ..ppcg.plan import Kernel, Loop, Memory
+from ..ppcg.plan import STATUS, Kernel, Loop, Memory
+from ..scop.effects import Carried, Guard, Load, Store, While, results, rewrite
+from ..scop.expr import FALSE, TRUE, Expr, Substitution, all_of, conjuncts
 from .lockstep import Jammed, Vector, jam
 from .vectors import VectorWriter
 
@@ -38,6 +40,11 @@ class TaskWriter(KernelWriter):
     def fuses(self) -> bool:
         return not self.target.exact
 
+    def anyone_trapped(self) -> str | None:
+        """None if nothing can."""
+        let = self.function.let
+        return self.trapped and let(f"or i1 {let(f'load i1, ptr {self.trapped}')}, {self.others_trapped()}")
+
     def memory(self, name: str) -> Memory:
         return self.memories[name]
 
@@ -57,6 +64,32 @@ class TaskWriter(KernelWriter):
             self._nested(jam(loop, self._copy_of))
         else:
             super()._loop(loop)
+
+    def _check(self, access: Load | Store) -> Guard:
+        """A task has nobody to wait for, so it ends at a subscript that is out of bounds."""
+        if access.in_bounds:
+            with self.function.when(self.value(all_of(access.guard) & ~all_of(access.in_bounds))):
+                self.function.do(f"store volatile i32 1, {self.base(STATUS)}")
+                self.function.do("ret void")
+                self.function.begin(self.function.name("b"))
+        return access.guard
+
+    def _round(self, loop: While, slots: Mapping[Carried, str], after: str) -> str:
+        """The last iteration often only finds that it is the last. Kept apart from it, the others need no tests."""
+        found = {result.value for effect in loop.body for result in results(effect)}
+        if not found.isdisjoint(loop.again.free) or any(isinstance(effect, While) for effect in loop.body):
+            return super()._round(loop, slots, after)
+        with self.function.when(self.value(~loop.again)), self.scope():
+            self._round_given(loop, slots, {loop.again: FALSE, ~loop.again: TRUE})
+            self.function.leave_if("true", after)
+        self._round_given(loop, slots, dict.fromkeys((loop.again, *conjuncts(loop.again)), TRUE))
+        return "true"
+
+    def _round_given(self, loop: While, slots: Mapping[Carried, str], known: Mapping[Expr, Expr]) -> None:
+        simplified = Substitution(known)
+        self.emit(rewrite(loop.body, simplified))
+        for carried, slot in slots.items():
+            self.function.do(f"store {self.typed(simplified(carried.next))}, ptr {slot}")
 
     def _copy_of(self, memory: str, row: int) -> str:
         name = f"{memory}.{row}"

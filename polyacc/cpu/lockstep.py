@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from ..ppcg.plan import If, Let, Loop, Step, walk_steps
-from ..scop.effects import Load, Store, Trap, operands, rewrite_one
+from ..scop.effects import Load, Store, Trap, While, operands, rewrite_one
 from ..scop.expr import ZERO, Expr, Substitution, const, index, postorder, var
 from ..scop.functions import LIBM
 
@@ -46,13 +46,19 @@ def is_plain(steps: Iterable[Step]) -> bool:
 
 def suits_vectors(steps: Sequence[Step], name: str) -> bool:
     """Whether iterations of the loop over `name` take the same inner loops, and do only what vectors have."""
-    if not is_plain(steps):
+    every = list(walk_steps(steps))
+    if not is_plain(step for step in every if not isinstance(step, If | Loop) and not _only_computes(step)):
         return False
-    loops = (step for step in walk_steps(steps) if isinstance(step, Loop))
-    if any(name in (loop.start.free | loop.stop.free) for loop in loops):
+    if any(name in (step.start.free | step.stop.free) for step in every if isinstance(step, Loop)):
         return False
-    values = postorder(operands(step for step in walk_steps(steps) if isinstance(step, Load | Store | Trap)))
-    return not any(_is_scalar_work(node) for node in values if any(n == name or n[0] in "vw" for n in node.free))
+    values = list(postorder(operands(step for step in every if isinstance(step, Load | Store | Trap | While))))
+    varying = {name, *(node.value for node in values if node.op == "var")}
+    return not any(_is_scalar_work(node) for node in values if not varying.isdisjoint(node.free))
+
+
+def _only_computes(step: Step) -> bool:
+    """Whether it is an opaque loop that touches no memory. The lanes that have finished it wait for the others."""
+    return isinstance(step, While) and all(isinstance(effect, Trap) for effect in step.body)
 
 
 def _is_scalar_work(node: Expr) -> bool:

@@ -16,7 +16,7 @@ from ..ppcg.scan import Range, Scanner
 from ..ppcg.serial import Place, promote, serial
 from ..scop.expr import Expr, const, index, minimum
 from .accumulators import accumulating, folded
-from .lockstep import LANE, ROW, in_lanes, in_rows, rolled, suits_vectors
+from .lockstep import LANE, ROW, in_lanes, in_rows, is_plain, rolled, suits_vectors
 from .patterns import Patterns
 from .processor import Processor
 from .tasks import Limits
@@ -199,7 +199,12 @@ class Loops:
             return False
         if not self._space.settings.tiles or not all(map(self._space.is_on_stack, loop.private)):
             return False
-        return patterns.is_light([nest]) and patterns.shares_loads(nest, loop.name) and suits_vectors(body, loop.name)
+        return (
+            patterns.is_light([nest])
+            and patterns.shares_loads(nest, loop.name)
+            and is_plain(body)
+            and suits_vectors(body, loop.name)
+        )
 
     def _inside(self, loop: Free, place: Place) -> list[Step]:
         """Move the loop inside the others. An innermost one is cut into strips, over which cells stay in registers.

@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
-from ..scop.expr import Expr, Substitution, bits, make, postorder, select
+from ..scop.expr import CASTS, Expr, Substitution, bits, make, postorder, select
 
 _MIRRORED = {"slt": "sgt", "sgt": "slt", "sle": "sge", "sge": "sle"}
 _WRAPPING = ("add", "sub", "mul", "and", "or", "xor")
@@ -21,8 +21,9 @@ class Narrowing(Substitution):
     def rewrite(self, node: Expr) -> Expr:
         if node.op == "trunc" and node.type != "i1":
             return _truncated(node.args[0], node.type, _DEEPEST)
-        if node.op in (*_MIRRORED, "eq", "ne", "sitofp") and (type := _least_type(node)):
-            return make(node.op, node.type, *(_truncated(arg, type, _DEEPEST) for arg in node.args))
+        if node.op in (*_MIRRORED, "eq", "ne", "sitofp", "uitofp") and (type := _least_type(node)):
+            op = "sitofp" if node.op == "uitofp" else node.op
+            return make(op, node.type, *(_truncated(arg, type, _DEEPEST) for arg in node.args))
         if node.op in _MIRRORED:
             left, right = node.args
             return _compared(node.op, left, right) or _compared(_MIRRORED[node.op], right, left) or node
@@ -44,8 +45,10 @@ def _least_type(node: Expr) -> str | None:
     for each in postorder(node.args, lambda each: each.type == "i64"):
         if each.type == "i64":
             ranges[each] = _range(each, [ranges[arg] for arg in each.args if arg.type == "i64"])
+    if node.op == "uitofp" and ranges[node.args[0]][0] < 0:
+        return None
     largest = max(max(-ranges[arg][0], ranges[arg][1] + 1) for arg in node.args)
-    return next((type for type in ("i16", "i32")[node.op == "sitofp" :] if largest <= 1 << bits(type) - 1), None)
+    return next((type for type in ("i16", "i32")[node.op in CASTS :] if largest <= 1 << bits(type) - 1), None)
 
 
 def _range(node: Expr, args: Sequence[tuple[int, int]]) -> tuple[int, int]:
