@@ -11,7 +11,7 @@ import islpy as isl
 from ..ppcg.accumulators import Accumulator
 from ..ppcg.launch import Launch
 from ..ppcg.nesting import Nest, Part, instances, points_of
-from ..ppcg.plan import Let, Loop, Step, when
+from ..ppcg.plan import Let, Loop, Step, walk_steps, when
 from ..ppcg.scan import Range, Scanner
 from ..ppcg.serial import Place, promote, serial
 from ..scop.expr import Expr, const, index, minimum
@@ -25,6 +25,8 @@ _JAMMED_ROWS = 4
 _STRIP = 8
 """Rows that a loop down the columns takes at a time. The processor prefetches about that many streams."""
 _RECURRENCES = 8
+_WIDE = 16
+"""Lanes. What so many leave over is worth narrower vectors, if each iteration has loops of its own."""
 
 
 @dataclass(frozen=True)
@@ -173,8 +175,11 @@ class Loops:
         steps += _chained(a.save(own, LANE) for a, own in partials.items())
         vectors: list[Step] = [in_lanes(width, steps, private | {cell for a in accumulators for cell in a.cells})]
         vectors += _chained(folded(a, own, width) for a, own in partials.items())
+        rest: list[Step] = [Loop(name, end, limits.stop, rolled(body), hint="rolled")]
+        if width >= _WIDE and not accumulators and any(isinstance(step, Loop) for step in walk_steps(body)):
+            rest = self.in_lanes(name, Limits(end, limits.stop), min(width // 4, _WIDE // 2), body, private)
         self.remarks["vectors"], self.units[name.value] = None, width
-        return [*when(limits.start < end, vectors), Loop(name, end, limits.stop, rolled(body), hint="rolled")]
+        return [*when(limits.start < end, vectors), *rest]
 
     def _one_by_one(self, loop: Free, limits: Limits, place: Place) -> list[Step]:
         """The loops inside get the vectors. Rows that read the same data run side by side, to read it once."""
