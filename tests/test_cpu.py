@@ -1,5 +1,7 @@
 """The CPU target's transformations: that each applies, and gives numba's answer at awkward sizes."""
 
+import re
+
 import numba
 import numpy as np
 import pytest
@@ -164,6 +166,49 @@ def relax(a, b, c):
 def test_small_integers_are_compared_as_numba_does_when_their_sum_overflows():
     edges = np.array([-32768, -32767, -1, 0, 1, 32766, 32767], np.int16)
     on_cpu(relax).offloads(*(grid.flatten() for grid in np.meshgrid(edges, edges, edges)))
+
+
+def escape_times(out, points, most):
+    for i in range(len(points)):
+        z, n = 0.0, 0
+        while n < most and abs(z) < 2:
+            z, n = z * z + 1 / points[i], n + 1
+        out[i] = n
+
+
+def test_lanes_leave_a_while_loop_at_different_times():
+    pair = on_cpu(escape_times)
+    for n, most in [(0, 5), (5, 5), (77, 0), (77, 60)]:
+        pair.offloads(*(args := (integers(0, 9, n), 5 * floats(n), most)))
+    assert "vectors" in described(pair, *args)
+    args[1][20] = 0
+    pair.falls_back(*args, because="raise")
+
+
+def crout(A, late):
+    for i in range(len(A)):
+        for j in range(i + 1):
+            w = A[i, j]
+            for k in range(j):
+                w -= A[i, k] * A[j, k]
+            A[i, j] = w / 40
+
+
+def crout_with_the_old_value(A, late):
+    for i in range(len(A)):
+        for j in range(i + 1):
+            w = A[i, j]
+            for k in range(j + late):
+                w -= A[i, k] * A[j, k]
+            A[i, j] = w / 40
+
+
+@pytest.mark.parametrize(("function", "in_place"), [(crout, True), (crout_with_the_old_value, False)])
+def test_a_running_value_stays_in_its_element_unless_that_is_read(function, in_place):
+    pair = on_cpu(function)
+    for n in (0, 1, 101):
+        pair.offloads(A := floats(n, n), 1)
+    assert bool(re.search(r"\bt\d+\[", pair.jitted.inspect_schedule(A, 1))) != in_place
 
 
 def weigh(counts, sums, labels, weights):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from ..ppcg.plan import If, Let, Loop, Step, walk_steps
@@ -23,16 +23,22 @@ class Lockstep(Loop):
     """The stack memories of which each iteration has a copy. The copies start undefined and end with the loop."""
 
 
+@dataclass(frozen=True, eq=False)
 class Vector(Lockstep):
     """Each iteration is a lane. A branch that depends on the lane becomes a mask."""
+
+    ahead: Mapping[Expr, Expr] = field(default_factory=dict)
+    """Later values of some indices. The vectors of global memory that they will reach are prefetched."""
 
 
 class Jammed(Lockstep):
     """Unroll and jam: the iterations share the loops inside, and the loads that they have in common."""
 
 
-def in_lanes(count: int, steps: Iterable[Step], private: Iterable[str] = ()) -> Vector:
-    return Vector(LANE, ZERO, const(count), tuple(steps), hint="unroll", private=frozenset(private))
+def in_lanes(
+    count: int, steps: Iterable[Step], private: Iterable[str] = (), ahead: Mapping[Expr, Expr] | None = None
+) -> Vector:
+    return Vector(LANE, ZERO, const(count), tuple(steps), hint="unroll", private=frozenset(private), ahead=ahead or {})
 
 
 def in_rows(count: int, steps: Iterable[Step], private: Iterable[str] = ()) -> Jammed:

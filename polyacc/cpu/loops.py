@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -25,6 +25,8 @@ _JAMMED_ROWS = 4
 _STRIP = 8
 """Rows that a loop down the columns takes at a time. The processor prefetches about that many streams."""
 _RECURRENCES = 8
+_AHEAD = 12
+"""Rows. No processor foresees a recurrence that goes down the columns, so it prefetches for itself."""
 _WIDE = 16
 """Lanes. What so many leave over is worth narrower vectors, if each iteration has loops of its own."""
 
@@ -149,9 +151,10 @@ class Loops:
         if not width or not all(map(self._space.is_on_stack, loop.private)):
             return []
         body, registers = self._with_memories(build)
-        return self.in_lanes(
-            index(loop.name), limits, width, body, {*loop.private, *registers}, self._accumulators(loop.parts, place)
-        )
+        inner = () if self._is_best_along(loop.parts, loop.name) else self.patterns.innermost(loop.parts)
+        ahead = {index(nest.name): index(nest.name) + _AHEAD for nest in inner}
+        private, accumulators = {*loop.private, *registers}, self._accumulators(loop.parts, place)
+        return self.in_lanes(index(loop.name), limits, width, body, private, accumulators, ahead)
 
     def in_lanes(
         self,
@@ -161,6 +164,7 @@ class Loops:
         body: list[Step],
         private: set[str],
         accumulators: Sequence[Accumulator] = (),
+        ahead: Mapping[Expr, Expr] | None = None,
     ) -> list[Step]:
         """Vectors for as long as they are full. Each lane has its own accumulators. Empty if the body is not suited.
 
@@ -173,7 +177,9 @@ class Loops:
         steps = _chained(a.clear() for a in partials)
         steps.append(Loop(first, limits.start, end, (Let(name, first + LANE), *body), const(width), "rolled"))
         steps += _chained(a.save(own, LANE) for a, own in partials.items())
-        vectors: list[Step] = [in_lanes(width, steps, private | {cell for a in accumulators for cell in a.cells})]
+        vectors: list[Step] = [
+            in_lanes(width, steps, private | {cell for a in accumulators for cell in a.cells}, ahead)
+        ]
         vectors += _chained(folded(a, own, width) for a, own in partials.items())
         rest: list[Step] = [Loop(name, end, limits.stop, rolled(body), hint="rolled")]
         if width >= _WIDE and not accumulators and any(isinstance(step, Loop) for step in walk_steps(body)):

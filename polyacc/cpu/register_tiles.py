@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -11,7 +11,7 @@ import islpy as isl
 
 from ..ppcg.nesting import Instance, Nest, Part, instances, points_of
 from ..ppcg.operands import Operand
-from ..ppcg.plan import Let, Loop, Step, load, store, when
+from ..ppcg.plan import If, Let, Loop, Step, load, store, when
 from ..ppcg.scan import Range, Scanner
 from ..ppcg.serial import Place, in_registers, promote
 from ..ppcg.strides import stride
@@ -23,6 +23,7 @@ from ..scop.expr import (
     ZERO,
     Expr,
     Substitution,
+    all_of,
     conjuncts,
     const,
     index,
@@ -36,6 +37,7 @@ from .processor import Processor
 from .tasks import Limits
 
 _MOST_ROWS, _MOST_COLUMNS = 12, 32
+_TILES_AHEAD, _ROWS_AHEAD = 2, 4
 _PARAM = isl.dim_type.param
 _LEFT, _TOP = index("x3"), index("y3")
 
@@ -80,6 +82,11 @@ class Box:
         ends = (end for side in self.sides.values() for end in (side.start, side.stop))
         return self.outer.knowing(*(index(name) for end in ends for name in end.free))
 
+    @property
+    def corners(self) -> Iterator[dict[Expr, Expr]]:
+        ends = ((side.start, side.stop - 1) for side in self.sides.values())
+        return (dict(zip(self.sides, corner, strict=True)) for corner in itertools.product(*ends))
+
     def where(self, conditions: Sequence[Expr]) -> isl.Set:
         return self.outer.affine.where(self.outer.affine.constraints(conditions))
 
@@ -91,11 +98,9 @@ class Box:
 
     def common(self, nest: Nest, bounds: isl.Set) -> Range:
         """The iterations that are within the convex `bounds` at all the points, which is to say at the corners."""
-        ends = ([name.equals(side.start), name.equals(side.stop - 1)] for name, side in self.sides.items())
-        corners = (
-            self.scanner.visible([bounds.intersect(self.where(at))], nest.name) for at in itertools.product(*ends)
-        )
-        return self.scanner.range(nest.name, [reduce(isl.Set.intersect, corners)])[0]
+        corners = (self.where([name.equals(value) for name, value in corner.items()]) for corner in self.corners)
+        allowed = (self.scanner.visible([bounds.intersect(corner)], nest.name) for corner in corners)
+        return self.scanner.range(nest.name, [reduce(isl.Set.intersect, allowed)])[0]
 
 
 @dataclass
@@ -133,7 +138,9 @@ class RegisterTile:
         strides = [stride(effect, axis.value, arrays) for operand in found for effect in accesses(operand.loads)]
         contiguous = max(strides) <= 1
         if contiguous and axis is self.x:
-            panel: Step = in_lanes(size, [Let(position, LANE), Let(axis, first + LANE), *steps])
+            panel: Step = in_lanes(
+                size, [Let(position, LANE), Let(axis, first + LANE), *steps], ahead={k: k + _ROWS_AHEAD}
+            )
         else:
             body = (Let(axis, first + position), *steps)
             panel = Loop(position, ZERO, const(size), body, hint="unroll" if size <= 8 else "rolled")
@@ -150,10 +157,8 @@ class RegisterTile:
         wanted = self.chunk.within(bounds)
         steps = [Let(self.x, _LEFT + LANE), Let(self.y, _TOP + ROW), *self._one_point(box, wanted)]
         private = self.private | (self.space.memories.keys() - known)
-        tile = when(
-            bounds.guard & (wanted.start < wanted.stop),
-            [in_rows(shape.rows, [in_lanes(shape.columns, steps, private)], private)],
-        )
+        one_row = in_lanes(shape.columns, steps, private, {_LEFT: _LEFT + _TILES_AHEAD * shape.columns})
+        tile = when(bounds.guard & (wanted.start < wanted.stop), [in_rows(shape.rows, [one_row], private)])
         across = Loop(_LEFT, columns.start, columns.stop, tuple(tile), const(shape.columns), "rolled")
         return Loop(_TOP, rows.start, rows.stop, (across,), const(shape.rows), "rolled")
 
@@ -163,7 +168,7 @@ class RegisterTile:
         active = self._point.guard(points)[0]
         before, after, place = promote([self.nest], Place(self.space, self._point))
         # Writing every cell back is cheaper than noting which ones changed.
-        before += [store(register.dirty, 0, active) for register in place.registers.values() if register.dirty]
+        after = when(active, (step for each in after for step in (each.body if isinstance(each, If) else [each])))
         place = replace(place, registers={cell: replace(r, dirty=None) for cell, r in place.registers.items()})
         body = [step for instance in instances([self.nest]) for step in self._body(instance, place)]
         own = self.private | {register.memory for register in place.registers.values()}
@@ -173,14 +178,25 @@ class RegisterTile:
             steps = (*self._reads.values(), *when(guard, body))
             return [Loop(k, start, stop, steps, hint="rolled")] if start is not stop else []
 
+        whole = all_of(Substitution(corner)(active) for corner in box.corners)
         common, checked = self._common(box, wanted), self._point.knowing(k).guard(points)[0]
         return [
-            *before,
+            self._unmasked_if(whole, active, before),
             *loop(wanted.start, common.start, checked),
             *loop(common.start, common.stop, TRUE if harmless else active),
             *loop(common.stop, wanted.stop, checked),
-            *after,
+            self._unmasked_if(whole, active, after),
         ]
+
+    @staticmethod
+    def _unmasked_if(whole: Expr, active: Expr, steps: Sequence[Step]) -> Step:
+        """Most tiles lie wholly inside the domain."""
+        plain: list[Step] = []
+        for step in steps:
+            if isinstance(step, Load) and step.guard == conjuncts(active):
+                step = replace(step, guard=())
+            plain += step.body if isinstance(step, If) and step.condition is active else [step]
+        return If(whole, tuple(plain), tuple(steps))
 
     def _body(self, instance: Instance, place: Place) -> Sequence[Step]:
         packed = {operand.value: read.result for operand, read in self._reads.items() if operand.instance is instance}

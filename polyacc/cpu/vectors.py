@@ -35,6 +35,7 @@ class VectorWriter:
     def __init__(self, scalars: Scalars, loop: Vector) -> None:
         self._scalars, self._function = scalars, scalars.function
         self._lanes = Lanes(scalars, loop.stop.value)
+        self._ahead = Substitution(loop.ahead)
         self._private = dict.fromkeys(loop.private, "")
         self._indices: dict[Expr, Expr] = {}
         """Those that depend on the lane, which are written out so that it shows how an address does."""
@@ -82,6 +83,7 @@ class VectorWriter:
                     self._trap(all_of(guard) & ~all_of(checks))
                 offset = explicit(step.subscripts[0])
                 offset = offset * lanes.width + LANE if step.array in self._private else offset
+                self._prefetch(step, offset)
                 if isinstance(step, Load):
                     self._load(step, offset, all_of(guard + checks))
                 else:
@@ -179,6 +181,12 @@ class VectorWriter:
             place = f"{lanes.type('ptr')} {self._address(array, lanes.value(offset), lanes.type('i64'))}"
         mask = self._ordered("i1", lanes.value(guard), direction)
         return f"{lanes.suffix(in_memory(type))}.{kind}", [place, f"i32 {BYTES[type]}", f"{lanes.type('i1')} {mask}"]
+
+    def _prefetch(self, access: Load | Store, offset: Expr) -> None:
+        later, is_near = self._ahead(offset), self._scalars.memory(access.array).space in ("stack", "shared")
+        if later is not offset and not is_near and self._direction(offset) and (access.array, offset) not in self._read:
+            address = self._in_lane(access.array, later, self._lanes.width - 1)
+            self._function.call("void", "llvm.prefetch.p0", f"ptr {address}", "i32 0", "i32 3", "i32 1")
 
     def _load(self, load: Load, offset: Expr, guard: Expr) -> None:
         lanes, let, direction = self._lanes, self._function.let, self._direction(offset)
