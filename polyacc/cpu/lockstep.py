@@ -63,8 +63,12 @@ def suits_vectors(steps: Sequence[Step], name: str) -> bool:
 
 
 def _only_computes(step: Step) -> bool:
-    """Whether it is an opaque loop that touches no memory. The lanes that have finished it wait for the others."""
-    return isinstance(step, While) and all(isinstance(effect, Trap) for effect in step.body)
+    """Whether it is an opaque loop that does not move through memory. The lanes that have finished it can wait."""
+    return isinstance(step, While) and all(isinstance(effect, Trap) or _is_fixed_load(effect) for effect in step.body)
+
+
+def _is_fixed_load(step: Step) -> bool:
+    return isinstance(step, Load) and not any(node.op == "var" for node in postorder(step.subscripts))
 
 
 def _is_scalar_work(node: Expr) -> bool:

@@ -105,7 +105,8 @@ class VectorWriter:
         with lanes.scope():
             for name, slot in slots.items():
                 lanes.define(name, function.let(f"load {lanes.type(name.type)}, ptr {slot}"))
-            self.emit(loop.body, (active,))
+            for effect in loop.body:
+                self._emit(effect, (active,), explicit)
             for name, (_, following) in state.items():
                 function.do(f"store {lanes.typed(following)}, ptr {slots[name]}")
             if (trapped := self._scalars.anyone_trapped()) is not None:
