@@ -22,14 +22,11 @@ from polyacc.tuning import Workbench, chosen
 from .programs import gemm, matrix_vector, transpose
 
 
-def heat(a: Any, b: Any, steps: int) -> None:
+def seidel(a: Any, steps: int) -> None:
     for _ in range(steps):
         for i in range(1, a.shape[0] - 1):
             for j in range(1, a.shape[1] - 1):
-                b[i, j] = 0.25 * (a[i - 1, j] + a[i + 1, j] + a[i, j - 1] + a[i, j + 1])
-        for i in range(1, a.shape[0] - 1):
-            for j in range(1, a.shape[1] - 1):
-                a[i, j] = 0.25 * (b[i - 1, j] + b[i + 1, j] + b[i, j - 1] + b[i, j + 1])
+                a[i, j] = 0.25 * (a[i - 1, j] + a[i + 1, j] + a[i, j - 1] + a[i, j + 1])
 
 
 class Case(NamedTuple):
@@ -46,8 +43,8 @@ def _product(m: int, n: int, k: int) -> tuple[str, Case]:
     return f"gemm-{m}x{n}x{k}", Case(gemm, ((m, n), (m, k), (k, n)))
 
 
-def _heat(rows: int, columns: int, steps: int) -> tuple[str, Case]:
-    return f"heat-{rows}x{columns}x{steps}", Case(heat, ((rows, columns), (rows, columns), steps))
+def _seidel(side: int, steps: int) -> tuple[str, Case]:
+    return f"seidel-{side}x{side}x{steps}", Case(seidel, ((side, side), steps))
 
 
 def _matrix_vector(rows: int, columns: int) -> tuple[str, Case]:
@@ -62,12 +59,12 @@ CASES = {
     "cuda": dict([_product(2000, 8, 100), _product(4, 4000, 200), _product(12, 12, 20000), _matrix_vector(8, 50000)]),
     "cpu": dict(
         [
-            _product(20000, 2, 500),
-            _product(2, 4000, 2000),
-            _product(2000, 2000, 2),
-            _product(4, 4, 500000),
-            _heat(20, 100000, 10),
-            _transpose(1000000, 3),
+            _product(1, 4000, 1000),
+            _product(2, 2, 500000),
+            _product(3, 200000, 3),
+            _transpose(64, 16384),
+            _seidel(16, 2000),
+            _product(400, 400, 400),
         ]
     ),
 }
@@ -95,7 +92,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("target", choices=CASES)
     parser.add_argument("names", metavar="NAME", nargs="*")
-    parser.add_argument("--budget", type=float, default=15, help="seconds for each search")
+    parser.add_argument("--budget", type=float, default=12, help="seconds for each search")
     parser.add_argument("--saved", action="store_true", help="search nothing, and time what has been saved")
     options = parser.parse_args()
     cases = CASES[options.target]

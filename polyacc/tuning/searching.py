@@ -18,8 +18,10 @@ from .trials import MARGIN, Measured, Trials
 from .variants import Variant, settings_of
 from .workbench import Workbench
 
-_STEP_GAIN = 1.02
+_STEP_GAIN = 1.03
 """Less is taken for noise."""
+_TIE = 1.01
+"""Of winners that are this close, the simplest is taken."""
 _LEAST_SHARE = 0.03
 """Of the time, for a kernel to be worth moving."""
 _SEARCHING = Lock()
@@ -59,23 +61,27 @@ def _search(trials: Trials, variants: Iterable[Variant] | None, save: bool) -> T
     elif trials.default.times:
         _climb(trials, _restructured(trials))
     default, *winners = trials.final()
-    best = min(winners, key=lambda trial: trial.seconds or math.inf, default=default)
+    least = min((trial.seconds or 0 for trial in winners), default=0)
+    tied = (trial for trial in winners if (trial.seconds or 0) <= _TIE * least)
+    best = min(tied, key=lambda trial: len(trial.variant.name), default=default)
     device = trials.bench.original.choices.device(trials.bench.kind)
     file = _save(trials, device, best, default) if save and best.status == "passed" else None
     return Tuning(default, best, [each.trial for each in trials.measured.values()], device, file)
 
 
 def _restructured(trials: Trials) -> Measured:
-    """Most functions are touched by none of these switches, which one compilation shows."""
-    best, until = trials.default, trials.seconds_left * 2 / 3
+    """Most switches do not touch a function. One compilation with all the remaining ones off shows that."""
+    best, until = trials.default, max(trials.seconds_left * 2 / 3, 0)
     changes = [change for change in restructurings() if not change.keys() & trials.bench.fixed.keys()]
-    all_off = {name: on for change in changes for name, on in change.items() if not on}
-    if trials.seconds_left <= 0 or trials.kernels_with(all_off) == best.kernels:
-        return best
-    for change in changes:
-        if trials.seconds_left > max(until, 0):
-            found = trials.measure(best.trial.variant.config | change)
-            best = found if found.seconds * MARGIN < best.seconds else best
+    may_be_done = True
+    for k, change in enumerate(changes):
+        config = best.trial.variant.config
+        all_off = {name: on for each in changes[k:] for name, on in each.items() if not on}
+        if trials.seconds_left <= until or (may_be_done and trials.kernels_with(config | all_off) == best.kernels):
+            break
+        found = trials.measure(config | change)
+        may_be_done = found.trial.status != "duplicate"
+        best = found if found.seconds * MARGIN < best.seconds else best
     return best
 
 
@@ -88,7 +94,7 @@ class _Climber:
         self.settings: Change = {}
         self._tried = [dict(kernel.settings)]
         self._futile: set[tuple[str, Value]] = set()
-        """Values that the compiler has replaced, or that changed nothing."""
+        """Values that the compiler has replaced, and switches that have been tried."""
         self._change: Change = {}
         self._direction = self._last_good = ""
 
@@ -99,6 +105,7 @@ class _Climber:
             is_open = self._futile.isdisjoint(change.items()) and self._fixed.keys().isdisjoint(change)
             if is_open and wanted not in self._tried and not change.items() <= self.settings.items():
                 self._tried.append(wanted)
+                self._futile.update(item for item in change.items() if item[1] is False)
                 self._direction, self._change = direction, change
                 return self.settings | change
         return None

@@ -77,9 +77,10 @@ class Space:
         return ((label, change) for label, change in self._moves(dict(kernel.settings)) if self.fits(kernel, change))
 
     def _moves(self, has: Mapping[str, Any]) -> Iterator[tuple[str, Change]]:
-        for factor in (1 / 4, 4, 1 / 2, 2):
-            for name in filter(has.__contains__, _SCALED):
-                yield from _scaled(has, {name: factor})
+        if has.get("tiles") and not self.chip:  # the CPU's register tiles are of one size, which thin shapes waste
+            yield "tiles", {"tiles": False}
+        for factor, name in itertools.product((1 / 4, 4, 1 / 2, 2), filter(has.__contains__, _SCALED)):
+            yield from _scaled(has, {name: factor})
         if "cta_m" in has and "cta_n" in has:
             for rows, columns in itertools.product((1 / 2, 2), repeat=2):
                 yield from _scaled(has, {"cta_m": rows, "cta_n": columns})

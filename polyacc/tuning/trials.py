@@ -24,6 +24,7 @@ MARGIN = 1.05
 FINALISTS = 3
 _MOST_RUNS, _RUNS_SECONDS = 12, 0.15
 _LEAST_ROUNDS, _MOST_ROUNDS, _ROUNDS_SECONDS = 3, 40, 1.5
+_FINAL = "(in the final)"
 _HOPELESS = 2
 _MOST_SLACK = 10
 _WARM_UPS = 2
@@ -60,6 +61,7 @@ class Trials:
         self.measured: dict[str, Measured] = {}
         self._by_kernels: dict[tuple[Built, ...], Measured] = {}
         self._run_seconds = 0.0
+        self._preferred = ""
         if not bench.resolved():
             causes = (*bench.refusals(), *bench.original.rejections)
             why = next((f"line {each.line}: {each.reason}" for each in causes), "it has no loop over arrays")
@@ -122,8 +124,9 @@ class Trials:
         return found
 
     def prefer(self, config: Mapping[str, Any]) -> None:
-        """Measure it. If it is a duplicate, it is verified after all and takes the other's place."""
+        """Give it the first claim on the final. If it is a duplicate, it is verified and takes the other's place."""
         found = self.measure(config)
+        self._preferred = found.trial.variant.name
         if found.trial.status == "duplicate" and (other := self._by_kernels[found.kernels]) is not self.default:
             ours, theirs = found.trial.variant, other.trial.variant
             self.bench.use(config)
@@ -161,11 +164,14 @@ class Trials:
         """The default, and those that beat it when all are timed again in turns, as a whole and with their graphs."""
         passed = [each for each in self.measured.values() if each.trial.status == "passed" and each is not self.default]
         hopeful = [each for each in passed if each.seconds < self.default.seconds]
-        finalists = [self.default.trial, *(e.trial for e in sorted(hopeful, key=lambda e: e.seconds)[:FINALISTS])]
+        hopeful.sort(key=lambda each: (each.trial.variant.name != self._preferred, each.seconds))
+        finalists = [each.trial for each in (self.default, *hopeful[:FINALISTS])]
         if len(finalists) == 1:
             return finalists
         usual, *others = times = self._rounds([each.variant for each in finalists])
-        default, *timed = (replace(trial, seconds=min(each)) for trial, each in zip(finalists, times, strict=True))
+        default, *timed = (
+            replace(t, seconds=min(own), note=t.note or _FINAL) for t, own in zip(finalists, times, strict=True)
+        )
         for trial in (default, *timed):
             self.measured[trial.variant.name] = replace(self.measured[trial.variant.name], trial=trial)
         is_sound = default.status == "passed"
