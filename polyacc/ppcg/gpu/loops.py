@@ -17,7 +17,7 @@ def reschedule_loops(schedule: Schedule) -> Schedule:
 
 def map_loop(loop: HostLoop, chip: Chip) -> list[Step]:
     settings = loop.schedule.config.everywhere
-    tiling = as_time_tiles(loop) if settings.time_tiles else None
+    tiling = as_time_tiles(loop, chip) if settings.time_tiles else None
     one_block = in_one_block(loop) if settings.one_block else None
     alone = loop.rescheduled(one_block[0]) if one_block else []
     steps = tiling.launches() if tiling else loop.as_scheduled()

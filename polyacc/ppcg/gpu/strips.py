@@ -1,0 +1,161 @@
+"""The sweeps of a stencil over one tile. Each thread keeps a strip of it in registers, along the first axis.
+
+Shared memory has only what threads show one another: the ends of the strips, and arrays that are read sideways.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ...scop.effects import Store, accesses
+from ...scop.expr import FALSE, TRUE, Expr, any_of, conjuncts, const, index, select
+from ..plan import THREAD, Barrier, Let, Loop, Step, load, store, unrolled
+from ..scan import Scanner
+from ..stencil import Margins, Offset, Stencil, Sweep
+from ..workspace import Workspace
+
+THREADS = 256
+ROW, POINT = index("s0"), (index("p0"), index("p1"))
+_WIDTH, _STRIP = 64, 5
+"""A strip of a line has an odd length, so that neighbouring threads use different banks."""
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Each thread has a strip along the first axis, so that it can reuse what it loads."""
+
+    shape: tuple[int, ...]
+    padding: int
+    """The cells before and after it in shared memory, which those at its edges read."""
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape[1:])
+
+    @property
+    def strip(self) -> int:
+        return math.prod(self.shape) // THREADS
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) + 2 * self.padding
+
+    def middle(self, margins: Margins) -> list[int]:
+        return [max(side - sum(margin), 0) for side, margin in zip(self.shape, margins, strict=True)]
+
+    def most_steps(self, stencil: Stencil, limit: int, share: float) -> int:
+        """That leave `share` of the cells right."""
+        least = share * math.prod(self.shape)
+        return bisect.bisect(
+            range(1, limit + 1), False, key=lambda steps: math.prod(self.middle(stencil.margins(steps))) < least
+        )
+
+
+def largest_tile(stencil: Stencil, room: int) -> Tile:
+    """The largest that is of use, in `room` cells."""
+    width = _WIDTH if stencil.rank == 2 else 1
+    padding = max(abs(_flat(offset, width)) for sweep in stencil.sweeps for offset in sweep.offsets.values())
+    strip = max((room - 2 * padding) // THREADS, 0)
+    if stencil.rank == 1:
+        return Tile((min(strip, _STRIP) * THREADS,), padding)
+    return Tile((min(strip * THREADS // width, width), width), padding)
+
+
+def _flat(offset: Offset, width: int) -> int:
+    return offset[0] * width + sum(offset[1:])
+
+
+class Strips:
+    def __init__(self, space: Workspace, stencil: Stencil, tile: Tile) -> None:
+        self._space, self._stencil, self._tile = space, stencil, tile
+        types = {name: space.scop.arrays[name].type for name in stencil.arrays}
+        self.shared = {name: space.shared(type, tile.size) for name, type in types.items()}
+        self._own = {name: space.stack(type, tile.strip) for name, type in types.items()}
+        self.corner = [space.index() for _ in range(stencil.rank)]
+
+    def each_cell(self, down: Expr, steps: Sequence[Step]) -> Step:
+        """`down` is the row in the tile, as a function of `ROW`."""
+        place = (down, THREAD[0] % self._tile.width)
+        bind = (Let(name, corner + at) for name, corner, at in zip(POINT, self.corner, place, strict=False))
+        return unrolled(ROW, self._tile.strip, [*bind, *steps])
+
+    def _along_strip(self, steps: Sequence[Step]) -> Step:
+        return self.each_cell(THREAD[0] // self._tile.width * self._tile.strip + ROW, steps)
+
+    def _cell(self, offset: Offset = (0,)) -> Expr:
+        """A neighbour of the thread's current cell, as the top of its strip plus what will be a constant."""
+        tile = self._tile
+        top = THREAD[0] // tile.width * (tile.strip * tile.width) + THREAD[0] % tile.width
+        return top + (ROW * tile.width + (_flat(offset, tile.width) + tile.padding))
+
+    def _var(self, name: str) -> Expr:
+        return self._space.var(self._space.scop.arrays[name].type)
+
+    def _is_foreign(self, offset: Offset) -> Expr:
+        """Whether that neighbour of a cell is in another strip."""
+        return TRUE if any(offset[1:]) else (ROW + offset[0] < 0) | (ROW + offset[0] >= self._tile.strip)
+
+    def _is_shown(self, name: str) -> Expr:
+        """Whether another thread reads the current cell."""
+        offsets = {offset for s in self._stencil.sweeps for a, offset in s.offsets.items() if a.array == name}
+        return any_of(self._is_foreign(tuple(-shift for shift in offset)) for offset in sorted(offsets) if any(offset))
+
+    def clear(self, loaded: Collection[str]) -> Iterator[Step]:
+        """The margins compute with whatever lies around the tile, which has at least to be initialised."""
+        position, size, padding = self._space.index(), self._tile.size, self._tile.padding
+        for name, memory in self.shared.items():
+            zero = store(memory, position, const(0, self._space.memories[memory].type))
+            for start, stop in [(0, padding), (size - padding, size)] if name in loaded else [(0, size)]:
+                yield Loop(position, THREAD[0] + start, const(stop), (zero,), const(THREADS))
+
+    def take(self) -> Iterator[Step]:
+        for name, own in self._own.items():
+            value = self._var(name)
+            yield self._along_strip([load(self.shared[name], self._cell(), value), store(own, ROW, value)])
+
+    def give_back(self) -> Iterator[Step]:
+        for name, own in self._own.items():
+            if (hidden := ~self._is_shown(name)) is not FALSE:
+                value = self._var(name)
+                yield self._along_strip([load(own, ROW, value), store(self.shared[name], self._cell(), value, hidden)])
+
+    def one_step(self, scanner: Scanner) -> Iterator[Step]:
+        pending: list[Sweep] = []
+        for sweep in self._stencil.sweeps:
+            if any(_meet(sweep, earlier) or _meet(earlier, sweep) for earlier in pending):
+                pending = []
+                yield Barrier()
+            pending.append(sweep)
+            yield from self._sweep(sweep, scanner.guard([sweep.instance.points])[0])
+        yield Barrier()
+
+    def _sweep(self, sweep: Sweep, inside: Expr) -> Iterator[Step]:
+        """Other strips are read first and without tests, so that the cells of this one can share those loads."""
+        early: list[Step] = []
+        rest: list[Step] = []
+        for access in accesses(sweep.instance.body):
+            step, offset = replace(access, guard=conjuncts(inside, *access.guard)), sweep.offsets.get(access)
+            if offset is None:
+                rest.append(step)
+            elif isinstance(step, Store):
+                value, name = self._var(step.array), step.array
+                rest += [store(self._own[name], ROW, step.value, *step.guard), load(self._own[name], ROW, value)]
+                rest.append(store(self.shared[name], self._cell(), value, self._is_shown(name)))
+            elif not any(offset):
+                rest.append(load(self._own[step.array], ROW, step.result))
+            else:
+                kept, foreign = self._space.stack(step.result.type, self._tile.strip), self._is_foreign(offset)
+                theirs, ours = self._var(step.array), self._var(step.array)
+                early.append(load(self.shared[step.array], self._cell(offset), theirs, foreign))
+                early.append(load(self._own[step.array], ROW + offset[0], ours, ~foreign))
+                early.append(store(kept, ROW, select(foreign, theirs, ours)))
+                rest.append(load(kept, ROW, step.result))
+        yield from map(self._along_strip, (early, rest))
+
+
+def _meet(writer: Sweep, reader: Sweep) -> bool:
+    """Whether one sweep reads another thread's cell of an array that the other writes."""
+    return any(access.array in writer.written and any(offset) for access, offset in reader.offsets.items())
