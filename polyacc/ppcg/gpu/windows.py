@@ -20,8 +20,8 @@ from ..plan import THREAD, Let, Loop, Step, load, store, unrolled, when
 from ..scan import as_parameters
 from ..workspace import Workspace
 
-_FURTHEST = 16
-"""Accesses that are further apart than this would leave most of a box unused."""
+_FURTHEST, _STEEPEST = 16, 8
+"""Accesses that are further apart, or take longer strides, would leave most of a box unused."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +93,7 @@ def footprints(scop: Scop, effects: Sequence[Effect], band: Band, indices: Seque
         group
         for group in groups.values()
         if np.ptp(list(group.offsets.values()), axis=0).max() <= _FURTHEST
+        if np.abs(group.slopes).max() <= _STEEPEST
         if group.name not in changing
         or (all(a in group.offsets for a in accesses(effects) if a.array == group.name) and group.is_ordered)
     ]
