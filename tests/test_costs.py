@@ -94,6 +94,15 @@ def test_flops_and_bytes_of_a_stencil():
     assert (report.flops, report.bytes) == (4 * steps * inside, 8 * (n * m - 4 + inside))
 
 
+def test_a_sequential_loop_with_a_tuple_for_its_bounds_is_counted_too():
+    def running_sum(a, ends):
+        for i in range(ends[0] + 1, ends[1]):
+            a[i] += a[i - 1]
+
+    report = polyacc.jit(running_sum, target="cpu").explain(floats(50), (10, 41))
+    assert (len(report.rejections), report.flops, report.bytes) == (1, 30, 8 * (31 + 30))
+
+
 def test_a_loop_that_the_data_ends_has_no_count():
     report = polyacc.jit(halve_until_small, target="cpu").explain(floats(9))
     assert (report.flops, report.bytes) == (None, 2 * 8 * 9)

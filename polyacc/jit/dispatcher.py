@@ -29,7 +29,7 @@ from ..scop.printing import format_scop
 from .arguments import bind, check_types, mismatch, snapshot
 from .cache.host_code import HostCodeCache
 from .compiled import Compiled, Family
-from .forecast import Forecast, forecasts
+from .forecast import Forecast, Totals, forecasts
 from .host import Pipeline
 from .options import TARGETS, Options
 from .report import Report, make_report
@@ -105,7 +105,9 @@ class Function(registry.CPUDispatcher):
     @printed_afterwards()
     def explain(self, *args: Any, **kwargs: Any) -> Report:
         """What a call with these arguments would do with each loop, and why. The function is not run."""
-        return make_report(*self._forecasts(args, kwargs, self._options.target))
+        compiled, arguments = self._compiled_for(args, kwargs)
+        regions = list(forecasts(compiled, arguments, self._options.target))
+        return make_report(compiled, regions, Totals(compiled, arguments))
 
     @printed_afterwards()
     def timings(self, *args: Any, **kwargs: Any) -> Timings:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import traceback
 import warnings
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from numba.core import ir_utils
+from numba.core.compiler_lock import global_compiler_lock
 
 from .. import timing
 from ..errors import BugWarning
@@ -72,14 +74,32 @@ def extract_regions(family: Family, function: Any, typed: Code) -> Compiled:
     return compiled
 
 
+def whole_model(compiled: Compiled) -> list[tuple[Scop, Sources]] | None:
+    """Regions that cover all the loops, sequential ones too, and run once each. None if there are no such."""
+    if not compiled.rejections:
+        once = not any(region.outline.repeats for region in compiled.regions)
+        return [(region.variants.scop, region.outline.sources) for region in compiled.regions] if once else None
+    if not (typed := compiled.code):
+        return None
+    with global_compiler_lock, COMPILING.held:
+        typed = replace(typed, typemap=copy.copy(typed.typemap))
+        code = replace(typed, blocks=split_statements(typed.blocks, typed.typemap))
+        finder = Finder(compiled.name, code, compiled.options.exact, keep_scalar_code=False, by_hand=True)
+        finder.run()
+    return None if finder.rejections or not finder.regions else [(each.scop, _sources(each)) for each in finder.regions]
+
+
+def _sources(found: Found) -> Sources:
+    variables = tuple((name, user_name(name) or "") for name in found.lowered.inputs)
+    return Sources(variables, tuple(value.shape for value, _ in found.lowered.constants))
+
+
 def _outline(found: Found, regions: Sequence[Found], scopes: Sequence[Scope], structure: Structure) -> RegionOutline:
     lowered = found.lowered
     blocks = next((scope.blocks for scope in scopes if found.piece.entry in scope.blocks), frozenset())
-    variables = tuple((name, user_name(name) or "") for name in lowered.inputs)
-    sources = Sources(variables, tuple(value.shape for value, _ in lowered.constants))
     scope = tuple(k for k, other in enumerate(regions) if other.piece.entry in blocks)
     repeats = _repeats(found.piece, structure)
-    return RegionOutline(lowered.source, found.scop.assumptions, found.has_loops, sources, scope, repeats, None)
+    return RegionOutline(lowered.source, found.scop.assumptions, found.has_loops, _sources(found), scope, repeats, None)
 
 
 @timing.stage("schedule's steps")

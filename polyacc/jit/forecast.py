@@ -16,6 +16,8 @@ from ..scop.model import Scop
 from ..scop.rejection import Rejection
 from .compiled import Compiled, Region
 from .cores import thread_count
+from .extraction import whole_model
+from .foresight import sizes_in
 from .variants import COMPILING, Inputs
 
 
@@ -72,9 +74,16 @@ def forecasts(compiled: Compiled, arguments: Sequence[Any], kind: str) -> Iterat
 class Totals:
     """The work of a whole call. It is counted on demand, and is None if the model does not cover all of it."""
 
-    def __init__(self, compiled: Compiled, regions: Sequence[Forecast]) -> None:
-        is_whole = not compiled.rejections and not any(each.region.outline.repeats for each in regions)
-        self._regions = regions if is_whole else None
+    def __init__(self, compiled: Compiled, arguments: Sequence[Any]) -> None:
+        values = compiled.outline.foresight.first_values(arguments)
+        self._compiled, self._values = compiled, {name: sizes_in(value) for name, value in values.items()}
+
+    @cached_property
+    def _models(self) -> list[tuple[Scop, Mapping[Expr, Expr]]] | None:
+        found = whole_model(self._compiled)
+        if found is None:
+            return None
+        return [(scop, sources.known_inputs(scop.interface, self._values)) for scop, sources in found]
 
     @cached_property
     def flops(self) -> int | None:
@@ -85,12 +94,11 @@ class Totals:
         return self._sum(work.traffic)
 
     def _sum(self, measure: Callable[[Scop, Mapping[Expr, Expr]], int | None]) -> int | None:
-        if self._regions is None:
+        if self._models is None:
             return None
-        scops = [(each.region.variants.scop, each.known) for each in self._regions]
         try:
             with COMPILING.held, operation_limit(limits.MODELLING_OPERATIONS):
-                parts = [measure(*pair) for pair in scops]
+                parts = [measure(*pair) for pair in self._models]
         except TooIntricate:
             return None
         return None if None in parts else sum(filter(None, parts))

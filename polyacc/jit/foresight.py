@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -68,7 +68,7 @@ class Foresight:
             name, node = assignment.target.name, assignment.value
             try:
                 constants.setdefault(name, value := _constant(node, constants))
-                steps.append(_Step(name, "constant", detail=_sizes_in(value)))
+                steps.append(_Step(name, "constant", detail=sizes_in(value)))
             except _FAILURES:
                 steps += filter(None, [_step(name, node, constants)])
         return Foresight(tuple(steps))
@@ -92,11 +92,11 @@ def _constant(node: Any, constants: Mapping[str, Any]) -> Any:
     raise LookupError
 
 
-def _sizes_in(constant: object) -> object:
+def sizes_in(constant: object) -> object:
     """Without anything else, which may be large or impossible to store."""
     if isinstance(constant, tuple):
-        return tuple(map(_sizes_in, constant))
-    if isinstance(constant, np.ndarray):
+        return tuple(map(sizes_in, constant))
+    if isinstance(constant, np.ndarray | _Fresh):
         return _Fresh(constant.shape)
     return int(constant) if isinstance(constant, int | np.integer | np.bool_) else None
 
@@ -155,6 +155,14 @@ def _evaluate(step: _Step, operands: Sequence[Any], arguments: Sequence[object])
     raise LookupError
 
 
+def _leaves(name: str, value: object) -> Iterator[tuple[str, object]]:
+    """The items of a tuple are inputs of their own."""
+    if isinstance(value, tuple):
+        yield from (leaf for k, item in enumerate(value) for leaf in _leaves(f"{name}[{k}]", item))
+    else:
+        yield name, value
+
+
 @dataclass(frozen=True)
 class Sources:
     """Where the inputs of a region come from."""
@@ -165,7 +173,8 @@ class Sources:
     """The shapes of the global arrays, which are the last buffers."""
 
     def known_inputs(self, interface: Interface, values: Mapping[str, Any]) -> dict[Expr, Expr]:
-        named = {name: values[variable] for variable, name in reversed(self.variables) if variable in values}
+        given = ((name, values[variable]) for variable, name in reversed(self.variables) if variable in values)
+        named = dict(leaf for name, value in given for leaf in _leaves(name, value))
         known: dict[Expr, Any] = {}
         for scalar in interface.inputs[: len(interface.scalars)]:
             if isinstance(value := named.get(scalar.value), int | np.integer | np.bool_) and scalar.type not in FLOATS:

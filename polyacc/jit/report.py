@@ -69,7 +69,7 @@ class Report:
         return "<pre>" + "\n".join(rows) + "</pre>"
 
 
-def make_report(compiled: Compiled, regions: Sequence[Forecast]) -> Report:
+def make_report(compiled: Compiled, regions: Sequence[Forecast], totals: Totals) -> Report:
     refused = [*compiled.rejections, *(each.program for each in regions if isinstance(each.program, Rejection))]
     kernels: list[Kernel] = []
     counts: Counter[str] = Counter()
@@ -92,7 +92,7 @@ def make_report(compiled: Compiled, regions: Sequence[Forecast]) -> Report:
     title = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}: `{compiled.name}`"
     rows = [f"{title}: {summary or 'nothing is offloaded'}", *_annotated(code, notes)]
     refused.sort(key=lambda rejection: rejection.line)
-    return Report(kernels, refused, "\n".join(rows), Totals(compiled, regions))
+    return Report(kernels, refused, "\n".join(rows), totals)
 
 
 def chosen_settings(kernel: KernelInfo, known: Mapping[Expr, Expr]) -> dict[str, int | str]:
