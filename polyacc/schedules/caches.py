@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import islpy as isl
 
@@ -118,7 +118,8 @@ def cached_box(nesting: Nesting, loop: For, cache: Cache, by_block: bool) -> Box
             f"the part of `{name}` that {who} in one iteration of `{loop.name}` grows with the arguments. "
             "Split the loops that run over it, and cache it inside the outer ones"
         )
-    return box
+    # Threads that take turns each store the whole box, so all of it has to hold what the array does.
+    return replace(box, needed=box.needed + box.changed) if by_block else box
 
 
 def _is_predictable(tree: Tree, access: Load | Store) -> bool:

@@ -40,7 +40,8 @@ def completed(checked: Checked, left: Sequence[Node], on_cpu: bool) -> Checked:
     body = tuple(map(numbered, checked.body))
     names = [loop.name for old, new in zip(checked.body, body, strict=True) if old not in left for loop in loops(new)]
     current = Checked(replace(checked.tree, body=body))
-    for may_reduce, name in itertools.product((False, True), names):
+    # Outermost loops first, then the loops on the host around those that were parallel already, and reductions last.
+    for may_reduce, name in [*((False, name) for name in names + names[::-1]), *((True, name) for name in names)]:
         loop = next(loop for loop in loops(*current.tree.body) if loop.name == name)
         if not loop.mode and (mode := _wanted(current.tree, loop, on_cpu, may_reduce)):
             try:
@@ -59,6 +60,8 @@ def _wanted(tree: Tree, loop: For, on_cpu: bool, may_reduce: bool) -> str:
         return "parallel"
     if may_reduce:
         return ""
+    if modes == {"parallel"} and not any(each.is_spread for each in path):
+        return "parallel" if len(loop.body) == 1 and inside[0].is_spread and not loop.caches else ""
     if modes == {"parallel"}:
         is_adjacent = bool(path) and path[-1].mode == "parallel" and len(path[-1].body) == 1
         return "parallel" if is_adjacent and not on_cpu and not any(each.is_spread for each in inside) else ""

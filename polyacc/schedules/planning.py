@@ -49,7 +49,10 @@ def plan_by_hand(checked: Checked, target: Target, first_kernel: int, scheduler:
     """`scheduler` and `mapper` are the usual ones, for what `auto` leaves to them. Raises `Unsupported`."""
     scop = checked.tree.scop
     planner = _Planner(checked, target, first_kernel)
-    host = planner.finishing(scheduler, mapper) if checked.tree.automatic else planner.by_hand(checked.body)
+    try:
+        host = planner.finishing(scheduler, mapper) if checked.tree.automatic else planner.by_hand(checked.body)
+    except ScheduleError as error:  # without a block's threads, a shared cache has another shape
+        raise Unsupported(f"the schedule does not suit this target: {error}") from None
     notes = tuple(sorted(dict.fromkeys(planner.notes), key=lambda note: note.line))
     return Plan(
         scop.interface,

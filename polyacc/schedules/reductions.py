@@ -194,7 +194,11 @@ class _Factoring:
             self._update(r.op, replace(r.updates[0], array=array, subscripts=self._cell(variables)))
             for r, array in self._partials.items()
         ]
-        rest = without(old.body, self._reductions)
+        loads = {(each.result, each.guard): each for each in old.body if isinstance(each, Load)}
+        rest = [
+            loads.get((each.result, each.guard), each) if isinstance(each, Load) else each
+            for each in without(old.body, self._reductions)
+        ]
         others = [reduction for reduction in old.reductions if reduction not in self._reductions]
         body = [*rest, *(effect for reduction in found for effect in reduction.replaces)]
         statement = self._statement("partial", variables, block.points, body, [*others, *found])
