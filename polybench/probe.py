@@ -27,7 +27,7 @@ _PATIENCE = 0.5
 _STATUS = Path("/proc/self/status")
 
 
-def _first_call(benchmark: Benchmark, compiler: str) -> tuple[Callable[..., Any], float]:
+def _first_call(benchmark: Benchmark, compiler: str) -> tuple[Any, float]:
     """The compiled function, and the seconds from its decoration to the end of its first call. Imports do not count."""
     module = importlib.import_module("numba" if compiler == "numba" else "polyacc")
     arguments, start = benchmark.arguments("MINI"), time.perf_counter()
@@ -93,6 +93,8 @@ def main() -> None:
     figures = {"first_seconds": seconds, **{size: _run(function, benchmark, size) for size in chosen.sizes}}
     if chosen.weigh:
         figures[chosen.weigh] = _weigh(function, _inputs(benchmark, chosen.weigh), _PATIENCE if is_numba else None)
+    if not is_numba and (fallbacks := function.stats.fallbacks):
+        raise SystemExit(f"ran numba's own loops: {', '.join(map(str, fallbacks))}")
     print(json.dumps(figures), flush=True)
     if is_numba:
         os._exit(0)  # without freeing arrays that a call may still be using

@@ -201,6 +201,21 @@ def raising(error):
     return function
 
 
+def test_a_survey_gives_each_ratio(run, tmp_path):
+    status, out, _ = run("jacobi-1d", "--mode", "survey", "--output", tmp_path / "survey.json")
+    (kernel,) = json.loads((tmp_path / "survey.json").read_text())["benchmarks"]
+    assert status == 0, out
+    ours, theirs = (kernel["processes"][name] for name in ("cpu", "numba"))
+    assert kernel["ratios"]['speed-up, target="cpu", MINI'] == theirs["MINI"]["seconds"] / ours["MINI"]["seconds"]
+    assert kernel["ratios"]['first call, target="cpu"'] == ours["first_seconds"] / theirs["first_seconds"]
+    assert all(meaning in out for meaning in kernel["ratios"]) and len(kernel["ratios"]) == 7
+
+
+def test_a_survey_chooses_its_own_targets(run):
+    status, _, err = run("--mode", "survey", "--target", "cpu")
+    assert status == 2 and "neither --target nor --exact" in err
+
+
 @pytest.mark.parametrize("target", ["emulate", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_the_command_end_to_end(target):
     command = [sys.executable, "-m", "polybench", "gemm", "--size", "MINI", "--target", target, "--exact"]

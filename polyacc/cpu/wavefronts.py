@@ -13,10 +13,10 @@ from collections.abc import Callable
 from ..ppcg.accumulators import Accumulator
 from ..ppcg.gpu.diagonals import Diagonals
 from ..ppcg.launch import Launch
-from ..ppcg.nesting import Nest, Part, points_of
+from ..ppcg.nesting import Nest, Part, instances, points_of
 from ..ppcg.plan import If, Let, Loop, Step, when
 from ..ppcg.scan import Scanner
-from ..ppcg.serial import Place, serial
+from ..ppcg.serial import Place, run, serial
 from ..ppcg.wavefronts import Split, Wavefront, long_nests, split
 from ..scop.effects import operands
 from ..scop.expr import FLOATS, ONE, TRUE, Expr, const, index, make, minimum, postorder, product, total, volume
@@ -128,13 +128,7 @@ class _Tiler:
         """The partial results of all the points of a tile."""
         *outer, column = self._point
         body = [step for accumulator in kept for step in accumulator.clear()]
-        if pieces.bulk.parts:
-            # The bounds are those of the whole tile, so that neighbouring points take the loop together.
-            points = [each.intersect(apart.scanner.context) for each in points_of([pieces.bulk])]
-            bounds, within = self._in_tile.range(pieces.nest.name, points)
-            inside = apart.at(apart.scanner.knowing(bounds.index, given=within.context))
-            loop = Loop(bounds.index, bounds.start, bounds.stop, tuple(serial(pieces.bulk.parts, inside)))
-            body += when(bounds.guard, [loop])
+        body += self._bulk_loop(pieces.bulk, apart) if pieces.bulk.parts else []
         body += [step for accumulator, memories in kept.items() for step in accumulator.save(memories, slot)]
         cells = {cell for accumulator in kept for cell in accumulator.cells}
 
@@ -147,3 +141,14 @@ class _Tiler:
             return when(bounds.guard, vectors or [Loop(column, limits.start, limits.stop, tuple(steps), hint="rolled")])
 
         return scan(outer, self._points, self._in_tile, one_row)
+
+    def _bulk_loop(self, bulk: Nest, place: Place) -> list[Step]:
+        """Over the iterations of the whole tile, so that its points keep in step. Only those at the ends need tests."""
+        present = place.scanner.context.intersect(place.scanner.visible(self._points))
+        bounds = self._in_tile.range(bulk.name, [points.intersect(present) for points in points_of([bulk])])[0]
+        inside, body = place.at(place.scanner.knowing(bounds.index)), list[Step]()
+        for member in instances([bulk]):
+            lacking = present.subtract(inside.scanner.visible([member.points]))
+            some_lack = self._in_tile.knowing(bounds.index).guard([lacking])[0]
+            body.append(If(some_lack, tuple(serial([member], inside)), tuple(run(member, inside))))
+        return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, tuple(body))])
