@@ -293,6 +293,21 @@ def cheapest_splits(cost, sizes):
                 cost[i, j] = min(cost[i, j], cost[i, k] + cost[k + 1, j] + sizes[i] * sizes[k + 1] * sizes[j + 1])
 
 
+def best_folds(table):
+    n = len(table)
+    for i in range(n - 1, -1, -1):
+        for j in range(i + 1, n):
+            for k in range(i, j):
+                table[i, j] = max(table[i, j], table[i, k] + table[k + 1, j])
+
+
+def test_a_dynamic_program_survives_overflows():
+    pair, table = on_cpu(best_folds), integers(-300, 300, 150, 150, dtype=np.int16)
+    table[20, 90] = table[91, 140] = 32000
+    assert "the bulk of the reductions first" in described(pair.offloads(table), table)
+    assert "trap" not in pair.jitted.inspect_schedule(table)
+
+
 def test_a_wavefront_overlaps_slow_rows():
     pair = on_cpu(over_relax, time_steps=4, cta_n=64)
     for steps, n, m in [(0, 5, 5), (1, 3, 3), (9, 3, 200), (9, 200, 3), (19, 131, 301)]:

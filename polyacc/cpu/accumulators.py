@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..ppcg.accumulators import Accumulator
-from ..ppcg.nesting import Part
+from ..ppcg.nesting import Nest, Part, instances
 from ..ppcg.plan import Loop, Step, load, when
-from ..ppcg.serial import Place
-from ..scop.expr import ZERO, all_of, const
+from ..ppcg.serial import Place, Sink
+from ..scop.expr import FALSE, TRUE, ZERO, all_of, const, make
 from ..scop.reductions import Reduction
 from .lockstep import LANE, in_lanes
 
@@ -36,6 +36,33 @@ def accumulating(
         for reduction, sink in inside.apart.items()
     }
     return list(own.values()), replace(inside, apart=apart)
+
+
+@dataclass(frozen=True)
+class _Watched:
+    accumulator: Sink
+    overflows: Accumulator
+
+    def contribute(self) -> list[Step]:
+        return [*self.accumulator.contribute(), *self.overflows.contribute()]
+
+
+def watching_overflows(nest: Nest, place: Place) -> tuple[list[Accumulator], Nest, Place]:
+    """An extreme of small integers may be reordered only if no term overflows. Note that, where it would trap.
+
+    Returns accumulators that end up negative after an overflow, and the innermost loop and the place that feed them.
+    """
+    flags, apart, members = [], dict(place.apart), []
+    for member in instances([nest]):
+        reductions = dict(member.reductions)
+        for original, reduction in member.reductions.items():
+            if reduction.overflows is not FALSE and (sink := apart.get(original)):
+                (update,) = reduction.updates
+                noted = replace(update, value=make("sext", update.value.type, reduction.overflows))
+                flags.append(Accumulator.new(place.space, Reduction("or", (noted,), ()), (), TRUE))
+                apart[original], reductions[original] = _Watched(sink, flags[-1]), replace(reduction, narrows=False)
+        members.append(replace(member, reductions=reductions))
+    return flags, replace(nest, parts=tuple(members)), replace(place, apart=apart)
 
 
 def folded(accumulator: Accumulator, partials: Sequence[str], width: int) -> list[Step]:

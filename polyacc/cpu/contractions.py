@@ -20,9 +20,24 @@ from ..ppcg.plan import If, Kernel, Let, Loop, Step, when
 from ..ppcg.scan import Range, Scanner, project
 from ..ppcg.serial import Place, serial
 from ..ppcg.strides import stride
-from ..scop.effects import Store
-from ..scop.expr import BYTES, ONE, TRUE, ZERO, Expr, ceil_div, const, index, maximum, minimum, select, total, volume
-from .lockstep import is_plain, rolled
+from ..scop.effects import Store, operands
+from ..scop.expr import (
+    BYTES,
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+    ceil_div,
+    const,
+    index,
+    maximum,
+    minimum,
+    postorder,
+    select,
+    total,
+    volume,
+)
+from .lockstep import MOST_OPERATIONS, is_plain, rolled
 from .loops import Free, Loops, scan
 from .processor import Processor
 from .register_tiles import Box, RegisterTile, Shape
@@ -84,6 +99,8 @@ def _shared_operands(launch: Launch, part: Part, x: Range, y: Range) -> list[Ope
     both_ways = all(any({axis, part.name} <= operand.indices for operand in found) for axis in axes)
     if not both_ways or len(found) > _MOST_OPERANDS or not _is_one_convex_set(launch, part):
         return []
+    if len(list(postorder(operands(e for member in instances([part]) for e in member.body)))) > MOST_OPERATIONS // 8:
+        return []
     thin = any(extent is not None and extent < _SHORT for extent in (launch.span(part).count, x.count, y.count))
     return [] if thin else found
 
@@ -124,8 +141,8 @@ class _Tiler:
         self._block = min(max(_power_below(_BLOCK_BYTES // (self._depth * column)), shape.columns), self._width)
         self._rows = _rounded_up(const(self._height), shape.rows).value
 
-    def _bytes(self, operands: Sequence[Operand], along_x: bool) -> int:
-        return sum(BYTES[each.value.type] for each in operands if (self._x.index.value in each.indices) == along_x)
+    def _bytes(self, found: Sequence[Operand], along_x: bool) -> int:
+        return sum(BYTES[each.value.type] for each in found if (self._x.index.value in each.indices) == along_x)
 
     def _used_only_within(self, part: Part) -> frozenset[str]:
         """The scalars that live no longer than one iteration of a loop."""
@@ -217,9 +234,9 @@ class _Tiler:
         chunk = Limits(_CHUNK, minimum(_CHUNK + self._depth, bounds.stop))
         rows, columns = Limits(_Y, _Y_END), Limits(_BLOCK, minimum(_BLOCK + self._block, _X_END))
         tile = RegisterTile(self._space, self._outer, nest, shape, x, y, chunk, self._depth, self._within[nest])
-        operands = self._staged[nest]
-        packing_rows = tile.pack([each for each in operands if x.value not in each.indices], y, rows, self._rows)
-        packing_columns = tile.pack([each for each in operands if x.value in each.indices], x, columns, self._block)
+        found = self._staged[nest]
+        packing_rows = tile.pack([each for each in found if x.value not in each.indices], y, rows, self._rows)
+        packing_columns = tile.pack([each for each in found if x.value in each.indices], x, columns, self._block)
         blocks = Loop(_BLOCK, _X, _X_END, (*packing_columns, tile.over(rows, columns)), const(self._block), "rolled")
         chunks = Loop(_CHUNK, bounds.start, bounds.stop, (*packing_rows, blocks), const(self._depth), "rolled")
         return when(bounds.guard, [chunks])

@@ -12,6 +12,8 @@ from ..scop.expr import ZERO, Expr, Substitution, const, index, postorder, var
 from ..scop.functions import LIBM
 
 LANE, ROW = index("lane"), index("row")
+MOST_OPERATIONS = 1500
+"""In all the copies of a body. More would take long to compile."""
 _DIVISIONS = ("sdiv", "srem", "udiv", "urem", "floordiv", "floormod")
 
 
@@ -58,6 +60,8 @@ def suits_vectors(steps: Sequence[Step], name: str) -> bool:
     if any(name in (step.start.free | step.stop.free) for step in every if isinstance(step, Loop)):
         return False
     values = list(postorder(operands(step for step in every if isinstance(step, Load | Store | Trap | While))))
+    if len(every) + len(values) > MOST_OPERATIONS:
+        return False
     varying = {name, *(node.value for node in values if node.op == "var")}
     return not any(_is_scalar_work(node) for node in values if not varying.isdisjoint(node.free))
 

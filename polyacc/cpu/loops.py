@@ -63,7 +63,9 @@ class Loops:
         if self.patterns.is_short(nest) and not limits:
             return serial([nest], place)
         inner = self.patterns.long_loops(nest.parts)
-        if nest.kind == "reduction" and not inner and not self.patterns.is_contiguous(nest.parts, nest.name):
+        # Reordering an extreme that numba cuts down could trap, which would cost a copy of the results.
+        suited = self.patterns.is_contiguous(nest.parts, nest.name) and not any(r.narrows for r in nest.reductions)
+        if nest.kind == "reduction" and not inner and not suited:
             self.shared_out.append(nest)  # by LLVM, if it can
             return serial([nest], place)
         if nest.kind == "parallel" or (nest.kind == "reduction" and not inner):

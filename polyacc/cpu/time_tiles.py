@@ -74,7 +74,7 @@ class _TimeTiler:
 
     def _tile(self) -> tuple[Expr, Expr]:
         """The time steps of a tile, and the rows that a sweep does at a time."""
-        scop = self._space.scop
+        scop, settings = self._space.scop, self._space.settings
         names = dict.fromkeys(a.array for member in self._launch.members for a in member.statement.accesses)
         arrays = [scop.arrays[name] for name in names if scop.arrays[name].scope <= 1]
         size = total(product(array.extents) * BYTES[array.type] for array in arrays)
@@ -82,14 +82,10 @@ class _TimeTiler:
         near, far = ((const(room) // row - 2) // self._slope for room in (_NEAR_BYTES, _FAR_BYTES))
         fits = size <= _NEAR_BYTES
         depth = select(near >= _WORTH_NEAR, minimum(near, _MOST_STEPS), minimum(maximum(far, 1), _MOST_FAR_STEPS))
-        depth = (
-            const(self._space.settings.time_steps)
-            if self._space.settings.time_steps
-            else select(fits, const(_MOST_STEPS), depth)
-        )
+        depth = const(settings.time_steps) if settings.time_steps else select(fits, const(_MOST_STEPS), depth)
         depth = select(self._bands > 1, minimum(depth, self._height // self._bands // (2 * self._slope)), depth)
         chunk = select(fits, self._height + _MOST_STEPS * self._slope, maximum(const(_CHUNK_BYTES) // row, 1))
-        return depth, const(self._space.settings.cta_m) if self._space.settings.cta_m else chunk
+        return depth, const(settings.cta_m) if settings.cta_m else chunk
 
     def steps(self) -> list[Step]:
         space, time, rows, bands = self._space, self._time, self._rows, self._bands

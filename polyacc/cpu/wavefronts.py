@@ -8,19 +8,20 @@ The long reductions of a dynamic program mostly need only earlier tiles. That bu
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..ppcg.accumulators import Accumulator
 from ..ppcg.gpu.diagonals import Diagonals
 from ..ppcg.launch import Launch
 from ..ppcg.nesting import Nest, Part, instances, points_of
-from ..ppcg.plan import If, Let, Loop, Step, when
+from ..ppcg.plan import If, Let, Loop, Step, load, when
 from ..ppcg.scan import Scanner
 from ..ppcg.serial import Place, run, serial
 from ..ppcg.wavefronts import Split, Wavefront, long_nests, split
 from ..scop.effects import operands
-from ..scop.expr import FLOATS, ONE, TRUE, Expr, const, index, make, minimum, postorder, product, total, volume
-from .accumulators import accumulating
+from ..scop.expr import FLOATS, ONE, TRUE, Expr, any_of, const, index, make, minimum, postorder, product, total, volume
+from .accumulators import accumulating, watching_overflows
+from .lockstep import rolled
 from .loops import Loops, scan
 from .processor import Processor
 from .tasks import MOST_TASKS, TASK, Limits, cost_of, place_private
@@ -115,14 +116,28 @@ class _Tiler:
         bulk: list[Step] = []
         rest: dict[Part, list[Step]] = {}
         for nest in long_nests(launch.body, launch.scanner.affine):
-            pieces = split(self._kernel, nest, inside, self._sizes)
             accumulators, apart = accumulating(place, [nest], nest.reductions)
-            kept = {a: a.memories(lambda _, type: self._space.shared(type, rows * columns)) for a in accumulators}
+            flags, watched, apart = watching_overflows(nest, apart)
+            pieces = split(self._kernel, watched, inside, self._sizes)
+            kept = {
+                a: a.memories(lambda _, type: self._space.shared(type, rows * columns)) for a in accumulators + flags
+            }
             bulk += self._bulk(pieces, kept, slot, apart)
             rest[nest] = [step for a, memories in kept.items() for step in (*a.clear(), *a.absorb(memories, slot))]
-            rest[nest] += [*serial(pieces.near, apart), *(step for a in kept for step in a.commit())]
+            rest[nest] += [*rolled(serial(pieces.near, apart)), *self._committed(nest, accumulators, flags, place)]
         point = [step for part in launch.body.parts for step in rest.get(part) or serial([part], place)]
         return [*bulk, *self._each_point(lambda _: point)]
+
+    def _committed(
+        self, nest: Nest, accumulators: Sequence[Accumulator], flags: Sequence[Accumulator], place: Place
+    ) -> list[Step]:
+        """After an overflow the point runs its loop again, in order. A trap would cost a copy of the table."""
+        commits = [step for accumulator in accumulators for step in accumulator.commit()]
+        if not flags:
+            return commits
+        noted = {flag.cells[0]: self._space.var(flag.reduction.updates[0].value.type) for flag in flags}
+        again = If(any_of(value < 0 for value in noted.values()), rolled(serial([nest], place)), tuple(commits))
+        return [*(load(cell, 0, value) for cell, value in noted.items()), again]
 
     def _bulk(self, pieces: Split, kept: dict[Accumulator, list[str]], slot: Expr, apart: Place) -> list[Step]:
         """The partial results of all the points of a tile."""
