@@ -116,8 +116,8 @@ class Fitter:
             return None
         if self.instruction:
             across, down = _near_square(threads // WARP, columns // 8, rows // 16, 2)
-            shape = (4 * across, 8 * down)
-            return MatrixShape(shape, (columns // shape[0], rows // shape[1]), instruction=self.instruction)
+            wide, high = 4 * across, 8 * down
+            return MatrixShape((wide, high), (columns // wide, rows // high), instruction=self.instruction)
         narrowest = min(BYTES[operand.value.type] for loop in self.loops for operand in loop.operands)
         across, down = _near_square(threads, columns, rows, 1)
         run = min(VECTOR_BYTES // narrowest, 4) if points > 1 else 1
