@@ -20,6 +20,12 @@ def test_indices_have_32_bits_unless_that_is_turned_off():
     assert narrow.count(".s64") < wide.count(".s64") / 2
 
 
+def test_the_report_shows_the_variant_that_a_call_would_run():
+    function, arrays = polyacc.jit(window), (floats(9, 9), floats(9, 9, seed=1))
+    narrow, wide = (function.inspect_ptx(*arrays, first, 1) for first in (0, 2**32))
+    assert narrow.count(".s64") < wide.count(".s64") / 2
+
+
 def test_indices_on_both_sides_of_32_bits(device):
     pair = Pair(window, device)
     out, a = np.zeros((40, 33), np.int64), integers(0, 99, 7, 5)

@@ -125,6 +125,8 @@ class Variants:
             else:
                 if isinstance(assumptions := self._assumed(variant), Rejection):
                     return assumptions
+                if isinstance(program, Program):  # the mapping has added its own
+                    assumptions = program.binary.assumptions
                 known = Substitution(inputs.values())
                 broken = [assumption for assumption in assumptions if known(assumption.broken) is TRUE]
                 if not broken and not program:

@@ -83,7 +83,7 @@ class Magnitudes:
         for term, coefficient in reduce(Magnitude.__or__, bounds, Magnitude({})).size.items():
             value = reduce(lambda a, k: make("fmul", "double", a, factors[k]), term, const(coefficient, "double"))
             total = make("fadd", "double", total, value)
-        return make("fugt", "i1", total, const(_LIMIT, "double"))
+        return ~make("folt", "i1", total, const(_LIMIT, "double"))
 
     def _of(self, root: Expr) -> Magnitude | None:
         """None for a value that depends on data, or that may be huge whatever the inputs."""

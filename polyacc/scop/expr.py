@@ -164,6 +164,13 @@ _FOLD: dict[str, Callable[[int, int], int]] = {
     "sgt": operator.gt,
     "sge": operator.ge,
 }
+_FOLD_DOUBLES: dict[str, Callable[[float, float], float]] = {
+    "fadd": operator.add,
+    "fmul": operator.mul,
+    "fdiv": operator.truediv,
+    "folt": operator.lt,
+    "fuge": lambda a, b: not a < b,
+}
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor", "eq", "ne")
 
 
@@ -185,10 +192,8 @@ def make(op: str, type: str, *args: Expr, value: Any = None) -> Expr:
 def _simplify_binary(op: str, type: str, a: Expr, b: Expr) -> Expr | None:
     if op in ("fmul", "fadd") and (neutral := const(1.0 if op == "fmul" else -0.0, type)) in (a, b):
         return b if a is neutral else a
-    if type == "double" and op in ("fadd", "fmul") and a.op == b.op == "const":
-        return const(_FOLD[op[1:]](float_value(a), float_value(b)), type)  # type: ignore[arg-type]
-    if a.type == "double" and op in ("fdiv", "folt") and a.op == b.op == "const" and (op == "folt" or float_value(b)):
-        return const((operator.lt if op == "folt" else operator.truediv)(float_value(a), float_value(b)), type)
+    if a.type == "double" and op in _FOLD_DOUBLES and a.op == b.op == "const" and (op != "fdiv" or float_value(b)):
+        return const(_FOLD_DOUBLES[op](float_value(a), float_value(b)), type)
     if op not in _FOLD or (a.type == "i1" and op in ("slt", "sle", "sgt", "sge")):
         return None
     if a is b and op not in ("add", "mul", "shl", "floordiv", "floormod"):
@@ -239,6 +244,8 @@ def _simplify_cast(op: str, type: str, a: Expr) -> Expr | None:
         return const(a.value % (1 << bits(a.type)) if op == "zext" else -a.value if a is TRUE else a.value, type)
     if a.op == "const" and (op, a.type, type) in (("sitofp", "i64", "double"), ("bitcast", "double", "i64")):
         return const(a.value, type)
+    if a.op == "const" and (op, a.type, type) == ("uitofp", "i64", "double"):
+        return const(a.value % 2**64, type)
     if op == "trunc" and a.op in ("zext", "sext") and a.args[0].type == type:
         return a.args[0]
     return None
