@@ -169,6 +169,19 @@ def test_the_inputs_choose_the_variant():
         agrees(polyacc.load("f.bin", target="emulate"), numba.njit(gather), *arguments)
 
 
+def far_out(a, first, last):
+    for i in range(first, last):
+        a[i - first] = i
+
+
+def test_indices_beyond_32_bits_stay_on_the_device(device):
+    build(far_out, np.zeros(3), 0, 3)
+    loaded = polyacc.load("f.bin", target=device)
+    with offloading():
+        agrees(loaded, far_out, np.zeros(300), 2**35, 2**35 + 300)
+    assert "_wide" in vars(loaded)
+
+
 def reverse(a, b):
     a[:] = b[::-1]
 

@@ -94,7 +94,7 @@ def _digest(value: object) -> str:
 def _described(binary: Binary) -> dict[str, Any]:
     """What the runtime asks of a binary. It is the same for both targets."""
     return {
-        "assumptions": [(each.reason, each.line) for each in binary.assumptions],
+        "assumptions": [(each.reason, each.line, each.doubt) for each in binary.assumptions],
         "transfers": [(each.buffer.name, each.written) for each in binary.transfers],
         "temporaries": binary.temporaries,
         "computed_outputs": binary.computed_outputs,
@@ -109,7 +109,7 @@ def _restored(planned: Planned, kind: str, fields: Mapping[str, Any], members: M
     return Binary(
         target=planned.target(kind),
         interface=region.source.interface,
-        assumptions=tuple(Assumption(FALSE, reason, line) for reason, line in fields["assumptions"]),
+        assumptions=tuple(Assumption(FALSE, *each) for each in fields["assumptions"]),
         transfers=tuple(Transfer(region.buffers[name], TRUE, written, (), ()) for name, written in fields["transfers"]),
         temporaries=fields["temporaries"],
         computed_outputs=tuple(fields["computed_outputs"]),

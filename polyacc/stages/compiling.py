@@ -16,6 +16,7 @@ from ..formats.files import Malformed
 from ..formats.function import Function
 from ..formats.plan import Planned
 from ..jit.variants import COMPILING, WORKER
+from ..ppcg.narrowing import WIDE
 from ..runtime import cuda
 from ..schedules.replay import replay
 from ..scop.model import Scop
@@ -74,6 +75,13 @@ def kernels(planned: Planned, kinds: Sequence[str]) -> dict[str, Binary]:
     return _in_worker(partial(jobs.translate, model(function), planned.schedule, targets, function.first_kernel))
 
 
+def widened(planned: Planned, kind: str) -> Binary:
+    """The same schedule, for arrays so large that their indices need 64 bits."""
+    variant = planned.function.variant
+    function = replace(planned.function, variant=replace(variant, doubts=variant.doubts | {WIDE}))
+    return kernels(replace(planned, function=function), [kind])[kind]
+
+
 def translate(planned: Planned) -> Executable:
     return completed(Executable(planned, kernels(planned, TARGETS), {}), "cuda")
 
@@ -85,6 +93,6 @@ def completed(executable: Executable, kind: str) -> Executable:
         try:
             binaries = kernels(planned, [kind])
         except Malformed:  # this polyacc cuts the region into other statements
-            binaries = kernels(optimise(planned.function, planned.device), [kind])
+            binaries = kernels(planned := optimise(planned.function, planned.device), [kind])
     sequential = executable.sequential or _in_worker(partial(jobs.sequential, planned.function.routines))
     return Executable(planned, binaries, sequential)

@@ -7,6 +7,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,14 @@ from ..formats.binary import Executable, read_binary
 from ..formats.files import FilePath, Malformed, StageError, blaming
 from ..formats.function import Returned, Routine
 from ..nvptx.ptx import ARCHITECTURES
+from ..ppcg.narrowing import WIDE
 from ..runtime import cuda
 from ..runtime.device import Fault
 from ..runtime.emulator import Emulator
 from ..runtime.program import ObjectCode, Origin, Program
 from ..runtime.session import Session, Trapped
 from ..scop.effects import written
-from .compiling import TARGETS, completed
+from .compiling import TARGETS, completed, widened
 from .values import Frame, InputError, converted
 
 
@@ -71,8 +73,10 @@ class Loaded:
 
     def __init__(self, executable: Executable, target: str, path: str) -> None:
         self.target = target
+        self._planned = executable.planned
         self._function = function = executable.planned.function
-        self._program = Program(executable.binaries[target], Origin(function.name, path, function.region.source.line))
+        self._origin = Origin(function.name, path, function.region.source.line)
+        self._program = Program(executable.binaries[target], self._origin)
         self._routines = {name: _Loops(each, executable.sequential[name]) for name, each in function.routines.items()}
         self.__name__ = function.name
         kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
@@ -131,15 +135,25 @@ class Loaded:
                 )
         return values
 
+    @cached_property
+    def _wide(self) -> Program:
+        """The usual program, if this machine cannot make the other."""
+        try:
+            return Program(widened(self._planned, self.target), self._origin)
+        except Malformed:
+            return self._program
+
     def _offload(self, frame: Frame) -> str | None:
         """Why not, if the kernels could not do it. The arrays are then as they were."""
-        answers = self._program.probe(frame.words.ctypes.data)
+        answers = (program := self._program).probe(frame.words.ctypes.data)
+        if {assumption.doubt for assumption in answers.broken} == {WIDE}:
+            answers = (program := self._wide).probe(frame.words.ctypes.data)
         for assumption in answers.broken:
             return f"in line {assumption.line}, {assumption.reason}"
         session = Session(cuda.open_device() if self.target == "cuda" else Emulator())
         try:
-            session.admit(self._program, frame.words)
-            session.run(self._program, frame.words, answers)
+            session.admit(program, frame.words)
+            session.run(program, frame.words, answers)
             session.commit()
         except Trapped:
             return "a kernel met data that its code does not provide for"
