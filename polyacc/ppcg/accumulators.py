@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ..scop.effects import Load, Trap
-from ..scop.expr import FALSE, TRUE, ZERO, Expr, all_of, const, lift, make, minimum, select
+from ..scop.expr import FALSE, TRUE, ZERO, Expr, all_of, const, lift, make, maximum, minimum, select
 from ..scop.reductions import Reduction, combine, identity
 from .plan import Atomic, Barrier, Fence, If, Loop, Memory, Shuffle, Step, load, store, when
 from .workspace import Workspace
@@ -116,14 +116,15 @@ class Accumulator:
         """Leave in the first of each `2 ** levels` consecutive threads the result of them all."""
         scratch = self.memories(lambda k, type: self.space.scratch(k, type, most_threads // WARP))
         lane, warp = _low_bits(thread, lift(5)), make("lshr", "i64", thread, const(5))
-        warps = make("shl", "i64", const(1), levels - 5)
+        beyond = maximum(levels - 5, 0)  # the host computes the shifts by it even for a team within one warp
+        warps = make("shl", "i64", const(1), beyond)
         across_warps = [
             *when(lane.equals(0), self.save(scratch, warp)),
             Barrier(),
             *self.clear(),
-            *when(lane < warps, self.absorb(scratch, warp - _low_bits(warp, levels - 5) + lane)),
+            *when(lane < warps, self.absorb(scratch, warp - _low_bits(warp, beyond) + lane)),
             Barrier(),
-            self._butterfly(levels - 5),
+            self._butterfly(beyond),
         ]
         return [self._butterfly(minimum(levels, 5)), *when(levels > 5, across_warps)]
 
