@@ -25,6 +25,7 @@ from ..runtime import cuda
 from ..runtime.device import Fault
 from ..runtime.program import Program
 from ..schedules.replay import check_target
+from ..schedules.script import Script
 from ..scop.printing import format_scop
 from .arguments import bind, check_types, mismatch, snapshot
 from .cache.host_code import HostCodeCache
@@ -33,7 +34,7 @@ from .forecast import Forecast, Totals, forecasts
 from .host import Pipeline
 from .options import TARGETS, Options
 from .report import Report, make_report
-from .scheduling import UNCHOSEN, Saved, Schedule, as_written, chosen_region, script_of, signature_of
+from .scheduling import UNCHOSEN, Saved, Schedule, chosen_region, replayed, script_of, signature_of
 from .timeline import Timeline, holding, printed_afterwards, would_print
 from .timings import Timings
 from .variants import COMPILING
@@ -137,7 +138,7 @@ class Function(registry.CPUDispatcher):
         signature = next(k for k, each in self._unscheduled.overloads.items() if each.metadata["polyacc"] is compiled)
         regions = [each for each in compiled.regions if each.outline.has_loops]
         chosen = regions[chosen_region(self.__name__, [each.line for each in regions], compiled.rejections, region)]
-        return as_written(chosen.variants.scop, self._options.exact, region, signature)
+        return replayed(chosen.variants.scop, self._options.exact, Script((), region), signature)
 
     def with_schedule(self, schedule: Schedule | Saved) -> Function:
         """A new function with the same options, which runs by a schedule or by a saved one."""

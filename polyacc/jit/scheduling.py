@@ -50,8 +50,11 @@ class Schedule:
     Each step returns a new schedule, or raises `ScheduleError` if it could change the answer.
     """
 
-    def __init__(self, tree: Tree, script: Script, signature: tuple[Any, ...]) -> None:
-        self._tree, self._script, self._signature = tree, script, signature
+    def __init__(self, scop: Scop, tree: Tree, script: Script, signature: tuple[Any, ...]) -> None:
+        self._scop, self._tree, self._script, self._signature = scop, tree, script, signature
+
+    def __reduce__(self) -> Any:
+        return replayed, (self._scop, self._tree.exact, self._script, self._signature)
 
     def __str__(self) -> str:
         with COMPILING.held, replay.bounded():
@@ -151,7 +154,7 @@ class Schedule:
     def _after(self, call: Call) -> Schedule:
         with COMPILING.held:
             tree = replay.apply(self._tree, call)
-        return Schedule(tree, replace(self._script, steps=(*self._script.steps, call)), self._signature)
+        return Schedule(self._scop, tree, replace(self._script, steps=(*self._script.steps, call)), self._signature)
 
 
 def _plain(value: object) -> Argument:
@@ -195,6 +198,6 @@ def chosen_region(function: str, lines: Sequence[int], rejections: Sequence[Reje
     return number
 
 
-def as_written(scop: Scop, exact: bool, region: int | None, signature: tuple[Any, ...]) -> Schedule:
+def replayed(scop: Scop, exact: bool, script: Script, signature: tuple[Any, ...]) -> Schedule:
     with COMPILING.held:
-        return Schedule(replay.start(scop, exact), Script((), region), signature)
+        return Schedule(scop, replay.replay(scop, script, exact), script, signature)

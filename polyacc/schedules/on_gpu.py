@@ -13,32 +13,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 
-from ..ppcg.copies import VECTOR_BYTES, Aligned, Copy
 from ..ppcg.geometry import MOST_BLOCKS
-from ..ppcg.linear import Linear
-from ..ppcg.plan import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Step, Triple, load, store, unrolled, when
-from ..scop.effects import Load
+from ..ppcg.plan import BLOCK, THREAD, Barrier, Kernel, Let, Loop, Step, Triple, unrolled, when
 from ..scop.expr import (
-    BYTES,
     ONE,
     TRUE,
     ZERO,
     Expr,
-    Substitution,
     all_of,
     ceil_div,
     const,
     index,
     maximum,
     minimum,
-    postorder,
     product,
     select,
     total,
 )
 from .caches import cached_box
 from .spreading import Spread
-from .tree import BLOCK_AXES, THREAD_AXES, For, Node, blocks, fixed_range, known_in, loops, most_values, points
+from .tree import BLOCK_AXES, THREAD_AXES, For, Node, fixed_range, known_in, loops, most_values, points
+from .vector_loads import in_vectors
 from .writer import Place, View, Writer
 
 _MOST_THREADS, _MOST_ALONG = 1024, (1024, 1024, 64)
@@ -216,51 +211,10 @@ class GpuWriter(Writer):
 
             def build(at: Place) -> list[Step]:
                 body = self.body(loop, at.at(self.knowing(at.scanner, name, name >= values.start, name < values.stop)))
-                return self._in_lanes(loop, const(values.start), len(values), body)
+                return in_vectors(self, loop, const(values.start), len(values), body)
 
             return self.versioned(loop, place, build)
         (bounds, inside), first, lanes = place.scanner.range(loop.variable, points(loop)), self.index(), 4
         body, end = self.body(loop, place.at(inside)), bounds.start + bounds.extent // lanes * lanes
-        whole = Loop(first, bounds.start, end, tuple(self._in_lanes(loop, first, lanes, body)), const(lanes))
+        whole = Loop(first, bounds.start, end, tuple(in_vectors(self, loop, first, lanes, body)), const(lanes))
         return when(bounds.guard, [whole, Loop(name, maximum(end, bounds.start), bounds.stop, body, hint="rolled")])
-
-    def _in_lanes(self, loop: For, first: Expr, lanes: int, body: Sequence[Step]) -> list[Step]:
-        name, lane, arrays = index(loop.variable), self.index(), self.checked.tree.scop.arrays
-        written = {access.array for block in blocks(loop) for access in block.code.accesses if access.writes}
-        defined = {step.name.value for step in body if isinstance(step, Let)}
-        fetches: list[Step] = []
-        steps: list[Step] = [Let(name, first + lane)]
-        for step in body:
-            if isinstance(step, Load) and step.array in arrays and step.array not in written:
-                count = min(VECTOR_BYTES // BYTES[step.result.type], lanes & -lanes)
-                if (
-                    count > 1
-                    and step.result.type != "i1"
-                    and arrays[step.array].buffer
-                    and _is_consecutive(step, name, arrays[step.array].contiguous_axis, defined)
-                ):
-                    kept = self.memory(step.result.type, lanes)
-                    fetches += self._vector_load(step, kept, name, first, lanes, count)
-                    steps.append(load(kept, lane, step.result))
-                    continue
-            steps.append(step)
-        return [*fetches, unrolled(lane, lanes, steps)]
-
-    def _vector_load(self, source: Load, kept: str, name: Expr, first: Expr, lanes: int, count: int) -> list[Step]:
-        def at(lane: int) -> tuple[Expr, ...]:
-            return tuple(map(Substitution({name: first + lane}), source.subscripts))
-
-        aligned, value = self.var("i1"), self.var(source.result.type)
-        vectors = (Copy(kept, ZERO, const(k), source.array, at(k), count, TRUE, False) for k in range(0, lanes, count))
-        singly = ((replace(source, subscripts=at(k), result=value), store(kept, k, value)) for k in range(lanes))
-        return [
-            Aligned(aligned, source.array, count, (at(0),), at(1)),
-            If(aligned, tuple(vectors), tuple(itertools.chain.from_iterable(singly))),
-        ]
-
-
-def _is_consecutive(access: Load, name: Expr, axis: int, defined: set[str]) -> bool:
-    """Whether it always runs, and moves through memory element by element with the index `name`."""
-    is_known = all(node.op != "var" and node.value not in defined for node in postorder(access.subscripts))
-    slopes = [Linear.of(subscript).slope(name) for subscript in access.subscripts]
-    return not access.guard + access.in_bounds and is_known and slopes == [int(k == axis) for k in range(len(slopes))]

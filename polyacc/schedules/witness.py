@@ -43,7 +43,9 @@ def _small_point(points: isl.Set) -> list[int]:
         for k in range(points.dim(_SET)):
             box = box.lower_bound_val(_SET, k, least).upper_bound_val(_SET, k, _SMALL)
         if not box.is_empty():
-            points = box.lexmin()
+            for k in range(count):  # `lexmin` fails on some sets with divisions
+                box = box.fix_val(_SET, k, box.dim_min_val(k))
+            points = box
             break
     point = points.sample_point()
     return [point.get_coordinate_val(_SET, k).to_python() for k in range(count)]
