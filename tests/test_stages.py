@@ -291,6 +291,24 @@ def test_a_dump_replays_without_the_source():
     assert "return = 135.0" in command("run f.bin --inputs f.npz --target emulate")
 
 
+def allocating(a):
+    for i in range(len(a)):
+        a[i] += 1.0
+    out = np.empty(len(a))
+    for i in range(len(a)):
+        out[i] = 2.0 * a[i]
+    return out
+
+
+def test_a_dump_has_the_inputs_of_each_region(monkeypatch):
+    monkeypatch.setenv("POLYACC_DUMP", ".")
+    decorated, a = polyacc.jit(allocating, target="emulate"), floats(20)
+    agrees(decorated, allocating, a)
+    assert decorated.stats.calls == {"emulate": 1}
+    command("run allocating.region1.bin --inputs allocating.region1.npz --outputs out.npz --target emulate")
+    assert_same(np.load("out.npz")["out"], 2 * (a + 1))
+
+
 def test_a_dump_that_fails_leaves_the_call_alone(monkeypatch):
     Path("file").touch()
     decorated = polyacc.jit(reverse, target="cpu")

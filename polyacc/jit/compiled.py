@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -13,7 +13,7 @@ from ..binary import Target
 from ..ppcg.chip import Chip
 from ..ppcg.settings import Config
 from ..runtime import cuda, nvtx
-from ..runtime.program import Origin, Program
+from ..runtime.program import Origin, Program, Words
 from ..schedules.script import Script
 from ..scop.interface import Assumption, Source
 from ..scop.model import Scop
@@ -91,6 +91,8 @@ class Region:
     slot: glue.Slot = field(default_factory=glue.Slot)
     refusal: Rejection | None = None
     """Why it is skipped in every call."""
+    witness: Callable[[Words], None] | None = None
+    """Is shown the next frame that comes through Python, with the arrays on the host."""
 
     @property
     def line(self) -> int:

@@ -147,6 +147,10 @@ class Executor:
             return self._decline(call, Rejection(region.line, _REASONS[tried]))
         has_earlier_results = call.open
         try:
+            if witness := region.witness:
+                self._commit(call)
+                region.witness = None
+                witness(frame)
             return self._run(
                 region, call, frame, self._automatic(call, tried) if self._target == "auto" else self._target
             )

@@ -24,8 +24,10 @@ from ..formats.scop import parse_scop, scop_text
 from ..jit.arguments import bind
 from ..jit.compiled import Compiled
 from ..jit.dispatcher import Function as Decorated
+from ..runtime.program import Words
 from . import compiling
 from .extraction import Extraction, afresh
+from .values import values_in
 
 _dumped: WeakSet[Compiled] = WeakSet()
 _stems: Counter[str] = Counter()
@@ -51,9 +53,11 @@ def dump(decorated: Decorated, args: Any, kwargs: Any) -> None:
         npz.write_values(folder / f"{stem}.npz", {key: arguments[key] for key in arguments if key not in omitted})
         typed = compiled if compiled.code else afresh(decorated, compiled.function)._compiled_for(args, kwargs)[0]
         extraction = Extraction(typed, list(arguments.values()))
-        for number in range(len(extraction)):
+        for number, region in enumerate(each for each in compiled.regions if each.outline.has_loops):
             function = extraction.function(number)
             path = folder / (stem if function.call else f"{stem}.region{number}")
+            if not function.call:
+                region.witness = partial(_attempt, compiled, partial(_write_inputs, function, path))
             _attempt(compiled, partial(_write_stages, function, path))
 
     _attempt(compiled, write_all)
@@ -70,10 +74,15 @@ def _write_stages(function: Function, stem: Path) -> None:
     files.write(f"{stem}.bin", binary_bytes(compiling.translate(parse_plan(text))))
 
 
-def _attempt(compiled: Compiled, step: Callable[[], None]) -> None:
+def _write_inputs(function: Function, stem: Path, frame: Words) -> None:
+    values = values_in(function.region, frame)
+    npz.write_values(f"{stem}.npz", {name: values[name] for name in function.parameters})
+
+
+def _attempt(compiled: Compiled, step: Callable[..., None], *args: object) -> None:
     """The call goes on whatever happens, as it may be the very bug that is to be reported."""
     try:
-        step()
+        step(*args)
     except Exception as error:
         is_expected = isinstance(error, StageError | OSError)
         cause = error.cause if isinstance(error, Malformed) else str(error) if is_expected else repr(error)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..formats.files import StageError, shortened
 from ..formats.function import Routine, model_name
 from ..formats.kinds import Array, Kind, Number, format_kind
 from ..runtime.program import Words
+from ..runtime.resident import array_at
 
 _WIDER = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
 """The kinds of number that convert to each."""
@@ -75,13 +77,9 @@ class Frame:
         numbers = [(value, kind) for _, value, kind in parts if isinstance(kind, Number)]
         reals = [real for value, kind in numbers for real in (value.real, value.imag)[: kind.parts]]
         for position, real in enumerate(reals):
-            self._word(position, real.dtype)[0] = real
+            self.words[position : position + 1].view(real.dtype)[0] = real
         layout = [word for a in self.arrays.values() for word in (a.ctypes.data, 0, *a.shape, *a.strides)]
         self.words[len(reals) : len(reals) + len(layout)] = layout
-
-    def _word(self, position: int, dtype: Any) -> NDArray[Any]:
-        word: NDArray[Any] = self.words[position : position + 1].view(dtype)
-        return word
 
     def _laid_out(self, name: str, array: NDArray[Any], kind: Array) -> NDArray[Any]:
         if name in self._written and not array.flags.writeable:
@@ -107,15 +105,25 @@ class Frame:
                 self._given[name][...] = self.arrays[name]
 
     def results(self) -> dict[str, Any]:
-        positions = iter(range(self._routine.source.interface.trap_word + 1, len(self.words)))
+        words = iter(self.words[self._routine.source.interface.trap_word + 1 :])
+        return {name: _value(kind, words, iter(())) for name, kind in self._routine.results.items()}
 
-        def result(kind: Kind) -> Any:
-            if not isinstance(kind, Number):
-                return tuple(map(result, kind if isinstance(kind, tuple) else ()))
-            part = np.zeros((), kind.dtype).real.dtype
-            return np.array([self._word(next(positions), part)[0] for _ in range(kind.parts)]).view(kind.dtype)[0]
 
-        return {name: result(kind) for name, kind in self._routine.results.items()}
+def values_in(routine: Routine, frame: Words) -> dict[str, Any]:
+    """The inputs in a frame that the decorator has filled. The arrays are the caller's memory."""
+    scalars, buffers = iter(frame), iter(frame[len(routine.source.interface.scalars) :].tolist())
+    return {name: _value(kind, scalars, buffers) for name, kind in routine.parameters.items()}
+
+
+def _value(kind: Kind, scalars: Iterator[np.int64], buffers: Iterator[int]) -> Any:
+    if isinstance(kind, Number):
+        size = np.dtype(kind.dtype).itemsize // kind.parts
+        return np.frombuffer(b"".join(word.tobytes()[:size] for word in islice(scalars, kind.parts)), kind.dtype)[0]
+    if not isinstance(kind, Array):
+        return tuple(_value(item, scalars, buffers) for item in kind or ())
+    (address, _, *layout), dtype = islice(buffers, 2 + 2 * kind.rank), np.dtype(kind.element.dtype)
+    shape, strides = tuple(layout[: kind.rank]), tuple(layout[kind.rank :])
+    return np.empty(shape, dtype) if 0 in shape else array_at(address, dtype.itemsize, shape, strides).view(dtype)
 
 
 def _overlaps_itself(array: NDArray[Any]) -> bool:
