@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import polyacc
+import polybench
 from tests.compare import Pair, floats, integers
 
 
@@ -24,6 +25,14 @@ def test_the_report_shows_the_variant_that_a_call_would_run():
     function, arrays = polyacc.jit(window), (floats(9, 9), floats(9, 9, seed=1))
     narrow, wide = (function.inspect_ptx(*arrays, first, 1) for first in (0, 2**32))
     assert narrow.count(".s64") < wide.count(".s64") / 2
+
+
+@pytest.mark.parametrize("name", ["atax", "lu", "seidel-2d"])
+def test_ordinary_sizes_compile_only_once(name):
+    benchmark = polybench.KERNELS[name]
+    function, args = polyacc.jit(benchmark.function), benchmark.arguments("MINI")
+    sized = ([np.empty((n,) * a.ndim) if isinstance(a, np.ndarray) else a for a in args] for n in (3, 40, 4000))
+    assert len({function.inspect_ptx(*each) for each in sized}) == 1
 
 
 def test_indices_on_both_sides_of_32_bits(device):

@@ -100,6 +100,9 @@ class PtxKernelWriter(KernelWriter):
         # The old spelling of this bound, as the attribute means nothing before LLVM 21.
         bound = module.metadata(f"ptr @{name}", '!"maxntidx"', f"i32 {self.kernel.most_threads}")
         module.add(f"!nvvm.annotations = !{{{bound}}}")
+        if all(extent is ONE for extent in self.kernel.grid):  # or ptxas may spill to make room for more blocks
+            alone = module.metadata(f"ptr @{name}", '!"minctasm"', "i32 1")
+            module.add(f"!nvvm.annotations = !{{{alone}}}")
 
 
 def _reciprocal(divisor: Expr) -> tuple[Expr, Expr]:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from ..scop.expr import ONE, Expr, const, make, maximum, postorder
+from ..scop.expr import ONE, Expr, Substitution, const, float_value, make, maximum, postorder
 
 _LIMIT = 2**31 - 2**10
 """With room for the rounding of the bound itself."""
@@ -63,14 +63,19 @@ class Span:
 class Magnitudes:
     """The bounds are true only where `too_large` does not hold, as they take no account of wrapping."""
 
-    def __init__(self, spans: Mapping[Expr, Sequence[Span]]) -> None:
-        self._spans = spans
+    def __init__(self, spans: Mapping[Expr, Sequence[Span]], typical: Substitution) -> None:
+        """`typical` gives the inputs of a large call."""
+        self._spans, self._typical = spans, typical
+        self._typical_factors: list[float] = []
         self._known: dict[Expr, Magnitude | None] = {}
         self._factors: dict[Expr, int] = {}
 
     def is_small(self, value: Expr) -> bool:
-        """Whether it fits in 32 bits if the inputs are small enough."""
-        return bool((found := self._of(value)) and max(found.size.values()) < _LIMIT / 4)
+        """Whether its bound fits in 32 bits for a large call. A looser one would only make such calls compile twice."""
+        if not (found := self._of(value)):
+            return False
+        terms = (c * math.prod(self._typical_factors[k] for k in term) for term, c in found.size.items())
+        return sum(terms) < _LIMIT / 4
 
     def too_large(self, small: Collection[Expr]) -> Expr:
         """A condition on the inputs that holds if one of `small` may need more than 32 bits, or anything may wrap."""
@@ -94,7 +99,10 @@ class Magnitudes:
         return self._known[root]
 
     def _factor(self, value: Expr) -> Polynomial:
-        return {(self._factors.setdefault(value, len(self._factors)),): 1}
+        if value not in self._factors:
+            self._factors[value], typical = len(self._factors), self._typical(value)
+            self._typical_factors.append(float_value(typical) if typical.op == "const" else 1)
+        return {(self._factors[value],): 1}
 
     def _new(self, node: Expr) -> Magnitude | None:
         if not node.free and node.op != "const":

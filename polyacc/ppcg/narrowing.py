@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..scop.effects import Load, Store, While, accesses
-from ..scop.expr import FALSE, INVERSE, ONE, TRUE, ZERO, Expr, any_of, const, minimum, postorder
-from ..scop.interface import Assumption
+from ..scop.expr import FALSE, INVERSE, ONE, TRUE, ZERO, Expr, Substitution, any_of, const, minimum, postorder
+from ..scop.interface import Assumption, Interface
 from ..scop.model import Scop
 from .magnitudes import Magnitudes, Span
 from .plan import BLOCK, THREAD, If, Kernel, Let, Loop, Plan, Primitive, Step, walk_steps
@@ -17,6 +17,7 @@ from .settings import Config
 WIDE = "wide indices"
 """The doubt under which indices keep their 64 bits."""
 
+_TYPICAL_ELEMENTS = 1 << 24
 _NARROWED = frozenset({"add", "sub", "mul", "select", "floordiv", "floormod", "udiv", "urem", "and", "or", "xor"})
 
 
@@ -25,12 +26,13 @@ def narrow(plan: Plan, scop: Scop, config: Config) -> Plan:
     if WIDE in scop.doubts:
         return plan
     overflows: list[Expr] = []
+    typical = _typical_inputs(plan.interface)
 
     def rewritten(steps: Iterable[Step], loops: Sequence[Loop], reached: Expr) -> Iterator[Step]:
         """`reached` is as much as the inputs say about whether the steps run."""
         for step in steps:
             if isinstance(step, Kernel) and config.for_kernel(step.name).narrow_indices:
-                marked, overflow = _marked(step, loops)
+                marked, overflow = _marked(step, loops, typical)
                 overflows.append(reached & overflow)
                 yield replace(step, narrow=marked)
             elif isinstance(step, Loop):
@@ -50,16 +52,26 @@ def narrow(plan: Plan, scop: Scop, config: Config) -> Plan:
     return replace(plan, host=host, assumptions=(*plan.assumptions, assumption))
 
 
+def _typical_inputs(interface: Interface) -> Substitution:
+    """Every size is the same, and the arrays of the highest rank have `_TYPICAL_ELEMENTS`."""
+    rank = max([1, *(buffer.rank for buffer in interface.buffers)])
+    extent = round(_TYPICAL_ELEMENTS ** (1 / rank))
+    values = {name: const(extent, name.type) for name in interface.inputs if name.type in ("i32", "i64")}
+    for buffer in interface.buffers:
+        values |= {stride: const(buffer.itemsize * extent**k) for k, stride in enumerate(buffer.strides[::-1])}
+    return Substitution(values)
+
+
 def _and(known: Expr, condition: Expr) -> Expr:
     return known if condition.free else known & condition
 
 
-def _marked(kernel: Kernel, host_loops: Sequence[Loop]) -> tuple[frozenset[Expr], Expr]:
+def _marked(kernel: Kernel, host_loops: Sequence[Loop], typical: Substitution) -> tuple[frozenset[Expr], Expr]:
     """The operations and the loop indices to narrow, and when that would be wrong."""
     steps = list(walk_steps(kernel.body))
     spans = _spans(kernel, [*host_loops, *steps])
     wide = {step.index for step in steps if isinstance(step, Loop) and _may_carry_loads(step, kernel)}
-    sizes = Magnitudes({name: found for name, found in spans.items() if name not in wide})
+    sizes = Magnitudes({name: found for name, found in spans.items() if name not in wide}, typical)
     marked: set[Expr] = set()
     relied_on: set[Expr] = set()
     for node in postorder(_index_arithmetic(steps), lambda node: bool(node.free)):
