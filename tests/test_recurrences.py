@@ -92,6 +92,18 @@ def scramble(a, w, first):
                     a[j, i] = a[j, i] ^ (a[k, i] + a[j, k] + i)
 
 
+def special_cases(a):
+    for k in range(len(a)):
+        for i in range(len(a)):
+            for j in range(len(a)):
+                if i == j:
+                    a[i, j] += 1
+                elif i == k:
+                    a[i, j] ^= a[i, k]
+                else:
+                    a[i, j] += a[i, k] - 3 * a[k, j]
+
+
 def orthogonalise(a, r):
     for k in range(a.shape[1]):
         square = 0.0
@@ -188,6 +200,11 @@ def test_every_cell_sees_the_pivots_as_the_source_does(enabled):
         args = integers(0, 99, n, n, dtype=np.int32), *((integers(0, 9, n), first) if enabled else [floats(n, n)])
         pair.offloads(*args)
     assert ("rounds at once" in described(pair, *args)) == enabled
+
+
+def test_a_condition_may_equate_a_cell_with_its_pivot():
+    a = integers(0, 99, 35, 35)
+    assert "rounds at once" in described(Pair(special_cases, "emulate").offloads(a), a)
 
 
 def test_the_short_kernels_of_a_step_share_a_block(device):

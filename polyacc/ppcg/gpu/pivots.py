@@ -14,13 +14,29 @@ from dataclasses import replace
 
 from ...scop.affine import loop_index
 from ...scop.effects import Effect, Load, Store, accesses, map_accesses
-from ...scop.expr import ONE, TRUE, ZERO, Expr, all_of, ceil_div, conjuncts, const, index, make, minimum, select
+from ...scop.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+    Substitution,
+    all_of,
+    ceil_div,
+    conjuncts,
+    const,
+    index,
+    make,
+    minimum,
+    select,
+)
+from ...scop.model import Scop
 from ..geometry import by_contiguity
 from ..launch import Launch
-from ..nesting import instance_of
+from ..nesting import Instance, instance_of
 from ..pivots import Rounds
 from ..plan import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Memory, Step, load, store, unrolled, when
 from ..scan import as_parameters
+from ..schedule import Placed
 from ..serial import Place, serial
 from ..straight import straightened
 
@@ -37,6 +53,12 @@ def map_to_rounds(launch: Launch) -> list[Step] | None:
     return _RoundTiler(launch, kernel).launches() if isinstance(kernel, Rounds) else None
 
 
+def _in_one_round(scop: Scop, member: Placed) -> Instance:
+    """The subscripts keep their pivot and their cell apart, even under a condition that makes the two equal."""
+    cell = Substitution({loop_index(1): index("p0"), loop_index(2): index("p1")})
+    return replace(instance_of(scop, member), body=member.statement.rewritten(cell).body, reductions={})
+
+
 def _number(condition: Expr) -> Expr:
     return make("zext", "i64", condition)
 
@@ -46,7 +68,7 @@ class _RoundTiler:
 
     def __init__(self, launch: Launch, kernel: Rounds) -> None:
         self._launch, self._space, scop = launch, launch.space, launch.space.scop
-        space, members = launch.space, [instance_of(scop, member) for member in kernel.members]
+        space, members = launch.space, [_in_one_round(scop, member) for member in kernel.members]
         self._point = [index("p0"), index("p1")][:: 1 if by_contiguity(launch)[0].index.value == "p0" else -1]
         self._first, last = scop.from_isl.bounds(kernel.values, 0)
         self._stop, scanner = last + 1, launch.scanner
