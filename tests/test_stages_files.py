@@ -85,7 +85,8 @@ def test_files_from_a_windows_editor(encoding):
     line = "opt smooth-1.scop --device device-1.json"
     expected = command(line)
     for name in ("smooth-1.scop", "smooth-1.plan", "device-1.json"):
-        Path(name).write_text(Path(name).read_text(), encoding=encoding, newline="\r\n")
+        remark = "# edited\n" * name.startswith("smooth")
+        Path(name).write_text(remark + Path(name).read_text(), encoding=encoding, newline="\r\n")
     assert command(line) == expected == command("opt smooth-1.plan --device device-1.json")
 
 

@@ -61,6 +61,10 @@ def destination(given: str | None, *sources: str | None) -> Path | None:
 def emit(path: Path | None, text: str) -> None:
     if path:
         files.write(path, text)
+    elif binary := getattr(sys.stdout, "buffer", None):  # the formats are UTF-8 in any locale
+        sys.stdout.flush()
+        binary.write(text.encode())
+        binary.flush()
     else:
         sys.stdout.write(text)
 

@@ -13,7 +13,7 @@ from .files import VERSIONS, Malformed, check_version, shortened, wrong_kind
 _MOST_CODE = 2 << 20
 """Characters outside strings and comments. Python's parser takes hundreds of bytes for each."""
 _INERT = re.compile(r"""#.*|'[^'\n]*'|"[^"\n]*\"""")
-_HEADER = re.compile(r"\s*polyacc[ \t]+(\w+)[ \t]+(-?\d{1,9}|\S+)[ \t]*(?=\n|$)")
+_HEADER = re.compile(r"(?:\s++|#.*+)*+polyacc[ \t]+(\w+)[ \t]+(-?\d{1,9}|\S+)[ \t]*(?=\n|$)")
 _TYPES = {int: "a whole number", str: "a text", bool: "True or False", dict: "a dict", tuple: "a tuple"}
 
 
