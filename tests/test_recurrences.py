@@ -35,6 +35,12 @@ def hold_peaks(y, x):
                 y[i, j] = x[i, j]
 
 
+def scan_segments(x, count):
+    for i in range(count):
+        for j in range(64 * i + 1, 64 * i + 64):
+            x[j] += 0.5 * x[j - 1]
+
+
 def align(a, b, score, h):
     best = 0
     for i in range(1, len(a) + 1):
@@ -149,6 +155,13 @@ def test_columns_are_loaded_ahead_of_their_recurrence(enabled):
         args = floats(*shape), floats(*shape, seed=1)
         pair.offloads(*args)
     assert ("ahead" in described(pair, *args)) == enabled
+
+
+def test_the_segments_of_a_line_have_a_thread_each():
+    pair = Pair(scan_segments, "emulate", exact=True)
+    for count in (3, 300):  # the first go through shared memory, and the second lie too far apart for that
+        pair.offloads(floats(64 * count), count)
+    assert "one thread for each point" in described(pair, floats(192), 3)
 
 
 def test_an_alignment_is_tiled_and_keeps_its_best_score(device):

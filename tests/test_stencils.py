@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import polyacc
 from tests.compare import Pair, described, floats, integers
 
 
@@ -34,6 +35,14 @@ def driven_string(steps, u, v, force):
             v[i] += 0.1 * (u[i - 1] - 2 * u[i] + u[i + 2]) + force[t]
         for i in range(len(u)):
             u[i] += 0.1 * v[i]
+
+
+def slide(a, b, width):
+    for t in range(len(a) - width):
+        for i in range(t + 1, t + width):
+            b[i] = a[i - 1] + a[i + 1]
+        for i in range(t + 1, t + width):
+            a[i] = 0.4 * b[i]
 
 
 def diffuse(steps, a, b):
@@ -101,6 +110,14 @@ def test_a_line_takes_many_time_steps_in_one_launch(device):
         args = steps, floats(n), floats(n, seed=1), floats(131)
         pair.offloads(*args)
     assert "time steps at once" in described(pair, *args)
+
+
+def test_a_moving_window_takes_time_tiles_only_if_it_is_wide():
+    pair = Pair(slide, "emulate", exact=True)
+    for width, tiled in [(20, False), (1400, True)]:
+        with polyacc.profile() as profile:
+            pair.offloads(floats(1500), floats(1500, seed=1), width)
+        assert ("slide_kernel_3" in {row.name for row in profile.rows}) == tiled
 
 
 @pytest.mark.parametrize("wanted", [1, 64])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..scop.expr import ONE, Expr, const, make, product, total
+from ..scop.expr import ONE, Expr, Substitution, const, make, maximum, product, total
 from .launch import Launch
 from .plan import Let, Step
 from .scan import Range
@@ -28,6 +28,12 @@ def by_contiguity(launch: Launch) -> list[Range]:
 
 def count_of(axes: Iterable[Range]) -> Expr:
     return product(axis.extent for axis in axes)
+
+
+def at_either_end(size: Expr, axes: Sequence[Range]) -> Expr:
+    """The larger of the values that `size` has at the first point of the axes and at the last."""
+    first, last = ({axis.index: axis.stop - 1 if far else axis.start for axis in axes} for far in (False, True))
+    return maximum(Substitution(first)(size), Substitution(last)(size))
 
 
 def unflatten(flat: Expr, axes: Sequence[Range]) -> list[Step]:

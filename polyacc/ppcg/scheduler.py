@@ -76,7 +76,8 @@ class _Scheduler:
         if nest[0].depth == depth:
             return [Parallel(tuple(Placed.as_written(s, depth) for s in nest), depth)]
         binding = [d for d in found if not self.freedom.relaxes(d, depth)]
-        if not any(d.level == depth for d in binding):
+        parallel = not any(d.level == depth for d in binding)
+        if parallel:
             if not any(d.is_carried for d in binding) and len({s.position[:-1] for s in nest}) == 1:
                 return [self._kernel(nest, binding, depth, depth)]
             if self._must_stay_whole(nest, depth):
@@ -88,7 +89,7 @@ class _Scheduler:
             return split
         for gist in (True, False) if self.use_isl and len(nest) <= _MOST_FOR_ISL else ():
             nodes = schedule_with_isl(nest, binding, depth, gist)
-            if nodes and not (gist and _has_lone_loops(nodes)) and _keeps(nodes, binding, found):
+            if nodes and not ((gist or parallel) and _has_lone_loops(nodes)) and _keeps(nodes, binding, found):
                 return nodes
         return self._distribute(nest, binding, depth, depth)
 
@@ -163,5 +164,5 @@ def _is_uncrossed(depth: int, found: Sequence[Dependence]) -> bool:
 
 
 def _has_lone_loops(nodes: Sequence[Node]) -> bool:
-    """Whether a kernel with a single point has loops, which the exact dependences might have freed."""
+    """Whether a kernel with a single point has loops, which the exact dependences or the source's order might free."""
     return any(not k.rank and s.depth > k.depth for k, _ in kernels(nodes) for s in k.statements)

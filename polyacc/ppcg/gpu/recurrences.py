@@ -31,7 +31,7 @@ from ...scop.expr import (
 from ...scop.functions import LIBM
 from ..accumulators import WARP
 from ..chip import Chip
-from ..geometry import MOST_BLOCKS, by_contiguity, count_of, unflatten
+from ..geometry import MOST_BLOCKS, at_either_end, by_contiguity, count_of, unflatten
 from ..launch import Launch
 from ..nesting import Nest, points_of
 from ..plan import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Step, load, store, unrolled, when
@@ -50,6 +50,8 @@ _SHORT = 24
 """Iterations. Fewer do not repay the barriers."""
 _ENOUGH_ROWS = 128
 """For one multiprocessor to hide the latency of loads by itself."""
+_SPARSEST = 4
+"""Every row waits through the iterations of all the others, so it needs to have this part of them."""
 _MOST_OPERATIONS = 200
 _FIRST, _CHUNK, _HALF = map(index, ("h99", "z0", "z1"))
 
@@ -60,6 +62,8 @@ class _Recurrence:
 
     bounds: Range
     """Those of all the rows together."""
+    length: Expr
+    """Of the first row or the last, whichever is longer."""
     before: list[Step]
     effects: list[Effect]
     after: list[Step]
@@ -117,7 +121,8 @@ def _recurrence(launch: Launch, nest: Nest) -> _Recurrence | None:
     streams = find_streams(space, effects, bounds.index)
     inputs = {stream: is_along(stream) for stream in streams if stream.exposed()}
     outputs = [stream for stream in streams if is_along(stream) and _may_defer_stores(stream)]
-    return _Recurrence(bounds, before, effects, after, streams, inputs, outputs) if inputs or outputs else None
+    length = at_either_end(scanner.range(nest.name, points_of([nest]))[0].extent, by_contiguity(launch))
+    return _Recurrence(bounds, length, before, effects, after, streams, inputs, outputs) if inputs or outputs else None
 
 
 def _may_defer_stores(stream: Stream) -> bool:
@@ -145,6 +150,7 @@ class _Pipeline:
             loop.bounds.guard & (loop.bounds.extent >= _SHORT) & (TRUE if loop.is_bound_by_strides else few)
             for loop in loops.values()
         )
+        pays &= all_of(~loop.bounds.guard | (loop.bounds.extent // _SPARSEST <= loop.length) for loop in loops.values())
         place, staged = Place(space, launch.inside(launch.body.axes)), []
         for part in launch.body.parts:
             staged += self._loop(loops[part]) if part in loops else self._in_first_warp(serial([part], place))

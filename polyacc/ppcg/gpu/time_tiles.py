@@ -32,7 +32,7 @@ from ...scop.expr import (
 )
 from ...scop.model import Scop
 from ..chip import Chip
-from ..geometry import count_of, unflatten
+from ..geometry import at_either_end, count_of, unflatten
 from ..launch import HostLoop
 from ..plan import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Memory, Step, load, store, unrolled, walk_steps, when
 from ..scan import Range
@@ -47,6 +47,8 @@ _FEWEST_STEPS = 6
 _MOST_ACCESSES = 64
 _FEWEST_CELLS, _MOST_CELLS = {1: 1 << 10, 2: 1 << 12}, 1 << 28
 """Below these, the tiles would be mostly margin. Above them, the twins would take too much memory."""
+_SPARSEST = 8
+"""Each step runs over all the cells that any step touches, so it needs to have this part of them."""
 _LAUNCH, _TIME = index("h1"), index("h0")
 
 
@@ -76,12 +78,14 @@ class TimeTiles:
     steps: int
     boxes: dict[str, _Box]
     """The cells that the loop touches, for each array that lives from one time step to the next."""
+    swept: Expr
+    """The cells of the first step or the last, whichever has more."""
 
     @property
     def pays(self) -> Expr:
         time, cells = self.loop.bounds, _around(self.boxes.values()).cells
         large = (cells >= _FEWEST_CELLS[self.stencil.rank]) & (cells <= _MOST_CELLS)
-        return time.guard & (time.extent > _FEWEST_STEPS) & large
+        return time.guard & (time.extent > _FEWEST_STEPS) & large & (cells // _SPARSEST <= self.swept)
 
     def launches(self) -> list[Step]:
         """The loop's first step as scheduled, and the others spread over pairs of launches."""
@@ -104,7 +108,9 @@ def as_time_tiles(loop: HostLoop, chip: Chip) -> TimeTiles | None:
     if steps < 2:
         return None
     boxes = {name: _touched(scop, stencil, name) for name in stencil.arrays if not scop.arrays[name].scope}
-    return TimeTiles(loop, stencil, tile, steps, boxes)
+    at_step, points = loop.scanner.knowing(_TIME), [sweep.instance.points for sweep in stencil.sweeps]
+    swept = count_of(at_step.range(name.value, points)[0] for name in POINT[: stencil.rank])
+    return TimeTiles(loop, stencil, tile, steps, boxes, at_either_end(swept, [loop.bounds]))
 
 
 def _touched(scop: Scop, stencil: Stencil, name: str) -> _Box:
