@@ -69,7 +69,7 @@ def test_a_product_keeps_its_order_in_packed_tiles(config):
 
 def test_a_product_whose_bounds_slope_at_both_ends():
     pair = on_cpu(band_product, **SMALL_TILES)
-    for n, width in [(1, 1), (7, 0), (45, 3), (45, -20), (130, 200)]:
+    for n, width in [(1, 1), (3, 9), (7, 0), (45, 3), (45, -20), (130, 200)]:
         A, B = floats(n, n, seed=1), floats(n, n, seed=2)
         B[np.triu_indices(n, 1)] = np.nan  # which no point reads
         pair.offloads(args := floats(n, n), A, B, width)
@@ -85,6 +85,7 @@ def test_a_batch_of_products_over_another_semiring():
 def test_a_tile_traps_only_for_the_points_that_exist():
     pair, (C, A, B) = on_cpu(ratios), (floats(13, 11), floats(13, 9), floats(9, 11))
     assert "packed tiles" in described(pair.offloads(C, A, B), C, A, B)
+    pair.offloads(floats(3, 1030), floats(3, 9), floats(9, 1030))
     B[4, 10] = 0
     pair.falls_back(C, A, B, because="raise")
 

@@ -45,7 +45,7 @@ from .tasks import TASK, WORTH_THREADS, Limits, cost, exceeds, make_kernel
 
 _SHORT = 8
 _MOST_OPERANDS = 8
-_FEWEST_COLUMNS, _LEAST_WORK = 4, 400
+_FEWEST, _LEAST_WORK = 4, 400
 _MOST_TASKS = 256
 _TILE = 512
 _MOST_SLOTS = 1 << 18
@@ -128,6 +128,7 @@ class _Tiler:
         self._outer = launch.inside([axis.index.value for axis in self._others])
         self._shape = shape = Shape.fitting(processor, staged, x.index.value)
         self._within = {part: self._used_only_within(part) for part in launch.body.parts}
+        self._streams = all(self.loops.patterns.streams(nest, x.index.value) for nest in nests_in(list(staged)))
         self._in_slots = self._space.private.keys() - {name for names in self._within.values() for name in names}
 
         settings = self._space.settings
@@ -191,10 +192,9 @@ class _Tiler:
     def _is_slight(self) -> Expr:
         """Whether the matrices are so thin or so small that packing them would take longer than the work."""
         spans = [self._launch.span(nest) for nest in self._staged if isinstance(nest, Nest)]
+        thin = (self._x.extent if self._streams else minimum(self._x.extent, self._y.extent)) < _FEWEST
         depth = total(select(span.guard, span.extent, ZERO) for span in spans)
-        return (self._x.extent < _FEWEST_COLUMNS) | ~exceeds(
-            volume([self._x.extent, self._y.extent, depth]), _LEAST_WORK
-        )
+        return thin | ~exceeds(volume([self._x.extent, self._y.extent, depth]), _LEAST_WORK)
 
     def _plainly(self, tasks: Expr) -> tuple[Step, ...]:
         """One point after another. Each is at the corner of a tile, so they all use the first slot."""
@@ -239,4 +239,13 @@ class _Tiler:
         packing_columns = tile.pack([each for each in found if x.value in each.indices], x, columns, self._block)
         blocks = Loop(_BLOCK, _X, _X_END, (*packing_columns, tile.over(rows, columns)), const(self._block), "rolled")
         chunks = Loop(_CHUNK, bounds.start, bounds.stop, (*packing_rows, blocks), const(self._depth), "rolled")
-        return when(bounds.guard, [chunks])
+        packed = when(bounds.guard, [chunks])
+        if not self._streams or self._launch.body.time:
+            return packed
+        return [If(self._y.extent < _FEWEST, tuple(self._row_by_row(nest)), tuple(packed))]
+
+    def _row_by_row(self, nest: Nest) -> list[Step]:
+        """For a few long rows, which would use each packed operand only a few times."""
+        row = Free(self._x.index.value, (nest,), self._within[nest], Limits(_X, _X_END))
+        place = Place(self._space, self._outer.knowing(self._y.index))
+        return [Loop(self._y.index, _Y, _Y_END, tuple(self.loops.around(row, nest, place)), hint="rolled")]

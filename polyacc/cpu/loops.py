@@ -231,10 +231,11 @@ class Loops:
                 continue
             for nest in group:
                 assert isinstance(nest, Nest)
-                steps += self._in_strips(loop, nest, place) or self._around(loop, nest, place)
+                steps += self._in_strips(loop, nest, place) or self.around(loop, nest, place)
         return steps
 
-    def _around(self, loop: Free, nest: Nest, place: Place) -> list[Step]:
+    def around(self, loop: Free, nest: Nest, place: Place) -> list[Step]:
+        """The nest's loop, with the free one inside it."""
         bounds, scanner = place.scanner.range(nest.name, points_of([nest]))
         body = tuple(self._inside(replace(loop, parts=nest.parts), place.at(scanner)))
         return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, body, hint="rolled")])
