@@ -26,7 +26,7 @@ class _Poll(Primitive):
 
 
 class CpuHostWriter(HostWriter):
-    """`run(frame, pool, most)`, which declines more work than `most`."""
+    """`run(frame, pool)`."""
 
     def __init__(self, module: Module, plan: Plan, signatures: dict[Kernel, Signature]) -> None:
         written = {transfer.buffer for transfer in plan.transfers if transfer.written and plan.may_trap}
@@ -127,7 +127,6 @@ class CpuHostWriter(HostWriter):
         function.do(f"store i64 0, ptr {self._threads}")
         for address in (*self._addresses.values(), self._arenas):
             function.do(f"store ptr null, ptr {address}")
-        self.fail_if(function.let(f"fcmp ogt {self.typed(plan.work)}, %most"), BROKEN)
         self.fail_if(self.value(any_of(assumption.broken for assumption in plan.assumptions)), BROKEN)
         for name, memory in self._heap.items():
             self._allocate(self._addresses[name], self.value(byte_size(memory) + 1))
@@ -144,7 +143,7 @@ class CpuHostWriter(HostWriter):
         for address in (*self._addresses.values(), self._arenas):
             function.call("void", "free", f"ptr {function.let(f'load ptr, ptr {address}')}")
         function.do(f"ret i32 {status}")
-        function.define("i32 @run(ptr %frame, ptr %pool, double %most)")
+        function.define("i32 @run(ptr %frame, ptr %pool)")
 
     def _copies(self, restore: bool) -> Iterator[Step]:
         for name, memory in self._undone.items():

@@ -13,7 +13,7 @@ from ..runtime.program import ObjectCode, keep_for_ever
 from ..scop.expr import Expr
 from ..scop.interface import Interface
 
-_PARAMETERS = "ptr %frame, ptr %pool, double %most"
+_PARAMETERS = "ptr %frame, ptr %pool"
 
 
 class Gate:

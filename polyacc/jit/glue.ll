@@ -196,7 +196,7 @@ look:
 native:
   %pool.at = getelementptr %Slot, ptr %slot, i32 0, i32 2
   %pool = load ptr, ptr %pool.at
-  %status = call i32 %run(ptr %frame, ptr %pool, double 0x7FF0000000000000)
+  %status = call i32 %run(ptr %frame, ptr %pool)
   %wide = sext i32 %status to i64
   switch i32 %status, label %tell [ i32 0, label %done  i32 -1, label %raised ]
 done:

@@ -81,9 +81,8 @@ class Program:
         self.binary = binary
         self.code = ObjectCode(binary.code)
         pointer = ctypes.c_void_p
-        more = [ctypes.c_double] if binary.target.kind == "cpu" else []
         self._probe = ctypes.PYFUNCTYPE(None, pointer, pointer)(self.code.address("probe"))
-        self.run = ctypes.PYFUNCTYPE(ctypes.c_int32, pointer, pointer, *more)(self.code.address("run"))
+        self.run = ctypes.PYFUNCTYPE(ctypes.c_int32, pointer, pointer)(self.code.address("run"))
         """Raises what a signal handler raised while it ran."""
         self.places = [(transfer, binary.interface.word[transfer.buffer.address]) for transfer in binary.transfers]
         """Each transfer, and where its buffer starts in the frame."""
