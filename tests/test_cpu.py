@@ -186,6 +186,22 @@ def test_lanes_leave_a_while_loop_at_different_times():
     pair.falls_back(*args, because="raise")
 
 
+def sparse_times_dense(C, starts, columns, B):
+    for i in range(C.shape[0]):
+        for j in range(C.shape[1]):
+            total = 1.0
+            for p in range(starts[i], starts[i + 1]):
+                total = 0.5 * total + B[columns[p], j]
+            C[i, j] = total
+
+
+def test_lanes_share_a_loop_whose_bounds_come_from_data():
+    pair, starts = on_cpu(sparse_times_dense), np.array([0, 0, 3, 2, 30, 31])
+    for n in (0, 1, 8, 29):
+        pair.offloads(*(args := (floats(5, n), starts, integers(-7, 7, 31), floats(7, n))))
+    assert "vectors" in described(pair, *args)
+
+
 def crout(A, late):
     for i in range(len(A)):
         for j in range(i + 1):

@@ -50,7 +50,7 @@ class Lanes:
     def __init__(self, scalars: Scalars, width: int) -> None:
         self.scalars, self.function, self.width = scalars, scalars.function, width
         self.known: dict[Expr, str] = {LANE: self._listed("i64", range(width))}
-        self._varying = {LANE.value}
+        self.varying = {LANE.value}
 
     def type(self, element: str) -> str:
         return f"<{self.width} x {element}>"
@@ -59,22 +59,22 @@ class Lanes:
         return f"v{self.width}" + (f"f{bits(element)}" if element in FLOATS else element)
 
     def varies(self, node: Expr) -> bool:
-        return not self._varying.isdisjoint(node.free)
+        return not self.varying.isdisjoint(node.free)
 
     def define(self, name: Expr, vector: str | None) -> None:
         """Give `name` a new value, or with None note that it now has one for all lanes."""
         self.known = {node: known for node, known in self.known.items() if name.value not in node.free}
-        self._varying.discard(name.value)
+        self.varying.discard(name.value)
         if vector:
             self.known[name] = vector
-            self._varying.add(name.value)
+            self.varying.add(name.value)
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        known, varying = dict(self.known), set(self._varying)
+        known, varying = dict(self.known), set(self.varying)
         with self.scalars.scope():
             yield
-        self.known, self._varying = known, varying
+        self.known, self.varying = known, varying
 
     def typed(self, root: Expr) -> str:
         return f"{self.type(root.type)} {self.value(root)}"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from ..ppcg.plan import If, Let, Loop, Step, walk_steps
-from ..scop.effects import Load, Store, Trap, While, operands, rewrite_one
+from ..scop.effects import Load, Store, Trap, While, accesses, operands, rewrite_one, uses, walk
 from ..scop.expr import ZERO, Expr, Substitution, const, index, postorder, var
 from ..scop.functions import LIBM
 
@@ -55,7 +55,9 @@ def is_plain(steps: Iterable[Step]) -> bool:
 def suits_vectors(steps: Sequence[Step], name: str) -> bool:
     """Whether iterations of the loop over `name` take the same inner loops, and do only what vectors have."""
     every = list(walk_steps(steps))
-    if not is_plain(step for step in every if not isinstance(step, If | Loop) and not _only_computes(step)):
+    if not is_plain(step for step in every if not isinstance(step, If | Loop | While)):
+        return False
+    if not all(_can_wait(step, steps, name) for step in every if isinstance(step, While)):
         return False
     if any(name in (step.start.free | step.stop.free) for step in every if isinstance(step, Loop)):
         return False
@@ -66,13 +68,31 @@ def suits_vectors(steps: Sequence[Step], name: str) -> bool:
     return not any(_is_scalar_work(node) for node in values if not varying.isdisjoint(node.free))
 
 
-def _only_computes(step: Step) -> bool:
-    """Whether it is an opaque loop that does not move through memory. The lanes that have finished it can wait."""
-    return isinstance(step, While) and all(isinstance(effect, Trap) or _is_fixed_load(effect) for effect in step.body)
+def _can_wait(loop: While, around: Sequence[Step], name: str) -> bool:
+    """Whether lanes can share an opaque loop: it only reads, and goes through memory in the same way in each."""
+    if not all(isinstance(effect, Load | Trap) for effect in loop.body):
+        return False
+    # What the body stores may be private to a lane.
+    stored = {step.array for step in walk_steps(around) if isinstance(step, Store)}
+    varying = affected(list(walk_steps(around)), {name}, stored) - {name}
+    return all(varying.isdisjoint(each.free) for load in accesses(loop.body) for each in load.subscripts)
 
 
-def _is_fixed_load(step: Step) -> bool:
-    return isinstance(step, Load) and not any(node.op == "var" for node in postorder(step.subscripts))
+def affected(steps: Sequence[Step], names: set[str], private: Collection[str]) -> set[str]:
+    """`names`, and the vars whose values follow from them or from `private` memories."""
+    sources: list[tuple[Expr, set[str]]] = []
+    names = set(names)
+    for effect in walk(step for step in steps if isinstance(step, Load | While)):
+        if isinstance(effect, Load):
+            sources.append((effect.result, uses([effect])))
+            names |= effect.result.free if effect.array in private else set()
+        elif isinstance(effect, While):
+            control = set().union(*(each.free for each in (effect.again, *effect.guard)))
+            for each in effect.carried:
+                sources += [(each.var, control | each.initial.free | each.next.free), (each.final, set(each.var.free))]
+    while more := {name.value for name, used in sources if not names.isdisjoint(used)} - names:
+        names |= more
+    return names
 
 
 def _is_scalar_work(node: Expr) -> bool:

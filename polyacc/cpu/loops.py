@@ -135,6 +135,8 @@ class Loops:
         ops = [accumulator.reduction.op for accumulator in self._accumulators(parts, place)]
         if ops:
             return 1 if "select" in ops else self._vectors(parts)
+        if self.patterns.has_opaque_reads(parts):
+            return 4  # they share its tests of bounds
         return 2 if self.patterns.is_light(parts) and self.patterns.lanes(parts) <= 8 else 1
 
     @staticmethod

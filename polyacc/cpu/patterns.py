@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from ..ppcg.launch import Launch
 from ..ppcg.nesting import Nest, Part, instances, nests_in
 from ..ppcg.strides import FAR, stride
-from ..scop.effects import Load, Store, accesses
+from ..scop.effects import Load, Store, While, accesses
 from ..scop.expr import BYTES
 from .processor import Processor
 
@@ -44,6 +44,9 @@ class Patterns:
         """Whether several vectors of each value would still fit the registers."""
         return len(list(self._accesses(parts))) <= 8
 
+    def has_opaque_reads(self, parts: Sequence[Part]) -> bool:
+        return any(access.in_bounds and self._in_opaque_loop(access) for access in self._accesses(parts))
+
     def is_contiguous(self, parts: Sequence[Part], name: str) -> bool:
         """Whether few accesses, and no stores, would have to be made lane by lane along `name`."""
         steps = [(access, self._step(access, name)) for access in self._elements(parts)]
@@ -78,9 +81,14 @@ class Patterns:
     def _step(self, access: Load | Store, name: str) -> int:
         """Unlike `stride`, this counts on nothing that is only known at run time."""
         buffer, distance = self._arrays[access.array].buffer, stride(access, name, self._arrays)
-        if any(free[0] not in "hpi" for subscript in access.subscripts for free in subscript.free):
+        picked = any(free[0] not in "hpi" for subscript in access.subscripts for free in subscript.free)
+        if picked and not self._in_opaque_loop(access):
             return FAR
         return FAR if distance and buffer and (buffer.layout == "A" or buffer.parts > 1) else distance
+
+    def _in_opaque_loop(self, access: Load | Store) -> bool:
+        """`suits_vectors` sees to it that the lanes agree on what the data picks there."""
+        return any(isinstance(e, While) and access in e.body for member in self._launch.members for e in member.body)
 
     def _elements(self, parts: Sequence[Part]) -> Iterator[Load | Store]:
         """The accesses to arrays that are not kept in registers."""

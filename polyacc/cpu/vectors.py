@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 from ..codegen.steps import in_memory
 from ..ppcg.plan import If, Let, Loop, Step, walk_steps
-from ..scop.effects import Guard, Load, Store, Trap, While
+from ..scop.effects import Guard, Load, Store, Trap, While, rewrite_one
 from ..scop.expr import (
     BYTES,
     TRUE,
@@ -23,7 +24,7 @@ from ..scop.expr import (
     var,
 )
 from .lanes import Lanes, Scalars
-from .lockstep import LANE, Vector
+from .lockstep import LANE, Vector, affected
 from .narrowing import Narrowing
 
 _WORTH_A_BRANCH = 3
@@ -74,7 +75,7 @@ class VectorWriter:
                     self._bind(step.index, position)
                     self.emit(step.body, mask)
             case While():
-                self._while(step, all_of((*mask, *map(explicit, step.guard))), explicit)
+                self._while(replace(step, guard=(*mask, *step.guard)), explicit)
             case Trap():
                 self._trap(all_of((*mask, *map(explicit, step.guard))))
             case Load() | Store():
@@ -91,30 +92,45 @@ class VectorWriter:
             case _:
                 raise AssertionError(f"a vector loop cannot contain {step}")
 
-    def _while(self, loop: While, entered: Expr, explicit: Substitution) -> None:
-        """Go round until no lane is active. The others keep their last values."""
+    def _while(self, loop: While, explicit: Substitution) -> None:
+        """Go round until no lane is active. The others keep their last values. What no lane affects stays scalar."""
         lanes, function, active = self._lanes, self._function, var(self._function.name("active"), "i1")
-        state = {active: (entered, active & explicit(loop.again))}
-        state |= {c.var: (explicit(c.initial), select(active, explicit(c.next), c.var)) for c in loop.carried}
-        slots = {name: function.at_entry(f"alloca {lanes.type(name.type)}") for name in state}
+        loop = rewrite_one(loop, explicit)
+        state = {active: (all_of(loop.guard), active & loop.again)}
+        state |= {each.var: (each.initial, select(active, each.next, each.var)) for each in loop.carried}
+        varying = affected([loop], lanes.varying, self._private)
+        if not varying.isdisjoint(all_of((*loop.guard, loop.again)).free):
+            varying.add(active.value)
+        types = {name: lanes.type(name.type) if name.value in varying else name.type for name in state}
+        slots = {name: function.at_entry(f"alloca {type}") for name, type in types.items()}
+
+        def save(name: Expr, value: Expr) -> None:
+            text = lanes.value(value) if name.value in varying else self._scalars.value(value)
+            function.do(f"store {types[name]} {text}, ptr {slots[name]}")
+
+        def restore(name: Expr, called: Expr) -> None:
+            (lanes.define if name.value in varying else self._bind)(
+                called, function.let(f"load {types[name]}, ptr {slots[name]}")
+            )
+
         for name, (initial, _) in state.items():
-            function.do(f"store {lanes.typed(initial)}, ptr {slots[name]}")
+            save(name, initial)
         start, after = function.name("b"), function.name("b")
         function.jump(start)
         function.begin(start)
         with lanes.scope():
-            for name, slot in slots.items():
-                lanes.define(name, function.let(f"load {lanes.type(name.type)}, ptr {slot}"))
+            for name in state:
+                restore(name, name)
             for effect in loop.body:
-                self._emit(effect, (active,), explicit)
+                self._emit(effect, (active,), Substitution({}))
             for name, (_, following) in state.items():
-                function.do(f"store {lanes.typed(following)}, ptr {slots[name]}")
+                save(name, following)
             if (trapped := self._scalars.anyone_trapped()) is not None:
                 function.leave_if(trapped, after)
-            function.branch(lanes.count(lanes.value(state[active][1]), "ne", 0), start, after)
+            function.branch(self._scalars.value(all_of(self._in_any_lane(state[active][1]))), start, after)
         function.begin(after)
-        for carried in loop.carried:
-            lanes.define(carried.final, function.let(f"load {lanes.type(carried.var.type)}, ptr {slots[carried.var]}"))
+        for each in loop.carried:
+            restore(each.var, each.final)
 
     def _skipped_if_idle(self, steps: Sequence[Step], mask: Expr) -> AbstractContextManager[None]:
         """A branch around steps that take longer than its mispredictions would."""
