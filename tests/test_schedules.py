@@ -332,6 +332,7 @@ def test_a_negative_subscript_is_checked_again():
         (lambda s: s.cache_write("A", at="k"), "does not write `A`"),
         (lambda s: s.cache_write("C", at="k").parallel("k"), "Use `rfactor` first"),
         (lambda s: s.split("k", 60000).cache_read("A", at="ko", memory="shared"), "480,000 bytes"),
+        (lambda s: s.bind("j", "threadIdx.x").cache_read("A", at="i", memory="shared"), "`i` runs on the host"),
         (lambda s: s.rfactor("j"), "does not accumulate over `j`"),
         (lambda s: s.auto().parallel("i"), "no step can follow it"),
     ],

@@ -12,7 +12,7 @@ from ..scop.dependences import Dependence
 from ..scop.reductions import Reduction
 from .caches import cached_box, stale_reads
 from .nesting import Nesting, Pairs
-from .tree import BLOCK_AXES, Cache, For, Node, Path, Tree, blocks, known_in, loops, most_values, points
+from .tree import BLOCK_AXES, Cache, For, Path, Tree, blocks, known_in, loops, most_values, points
 from .witness import witness
 
 MOST_UNROLLED = 2048
@@ -146,7 +146,11 @@ class Checked(Nesting):
             raise ScheduleError(f"a shared cache of `{name}` cannot lie inside a local one")
         if cache.writes and not all(each.writes for each in outer):
             raise ScheduleError(f"a cache that writes `{name}` cannot lie inside one that only reads it")
-        kernel: Node = self.kernel_of(loop) or loop
+        if not (kernel := self.kernel_of(loop)):
+            raise ScheduleError(
+                f"`{loop.name}` runs on the host, and a shared cache ends with its kernel. "
+                "First bind it, or a loop around it, to an axis of `blockIdx`"
+            )
         accesses = (access for block in blocks(kernel) for access in block.statement.accesses)
         if any(access.array == cache.array and access.reduction in self.atomic for access in accesses):
             raise ScheduleError(

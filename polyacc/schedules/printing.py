@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import islpy as isl
 
@@ -43,6 +43,16 @@ class _Printer:
         self._nesting, self._tree = nesting, nesting.tree
         self._owners = {init.name: block.name for block in blocks(*self._tree.body) for init in block.inits}
 
+    @cached_property
+    def _arrays(self) -> dict[str, str]:
+        """A temporary gives way to a namesake in one of its statements, such as the array that it is a copy of."""
+        names: dict[str, str] = {}
+        groups = [{access.array for access in statement.accesses} for statement in self._nesting.blocks]
+        for array in sorted(self._tree.scop.arrays, key=lambda array: self._tree.scop.arrays[array].temporary):
+            beside = {names[other] for group in groups if array in group for other in group if other in names}
+            names[array] = unused(self._tree.array_name(array), beside)
+        return names
+
     def nodes(self, nodes: Iterable[Node], scope: _Scope) -> Iterator[str]:
         for node in nodes:
             yield from self._loop(node, scope) if isinstance(node, For) else self._block(node, scope)
@@ -66,7 +76,7 @@ class _Printer:
         after = []
         for cache in loop.caches:
             box = cached_box(self._nesting, loop, cache, cache.memory == "shared")
-            array, copy = self._tree.array_name(cache.array), f"{self._tree.array_name(cache.array)}_{cache.memory}"
+            array, copy = self._arrays[cache.array], f"{self._arrays[cache.array]}_{cache.memory}"
             sides = list(zip(box.origin, box.shape, strict=True))[self._tree.scop.arrays[cache.array].scope :]
             slices = ", ".join(
                 f"{self._text(origin, inside)} : {self._text(origin + n, inside)}" for origin, n in sides
@@ -99,7 +109,7 @@ class _Printer:
 
     def _cell(self, access: Load | Store, scope: _Scope) -> str:
         name, subscripts, array = (
-            self._tree.array_name(access.array),
+            self._arrays[access.array],
             access.subscripts,
             self._tree.scop.arrays[access.array],
         )

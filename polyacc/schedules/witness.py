@@ -44,7 +44,8 @@ def _small_point(points: isl.Set) -> list[int]:
             box = box.lower_bound_val(_SET, k, least).upper_bound_val(_SET, k, _SMALL)
         if not box.is_empty():
             for k in range(count):  # `lexmin` fails on some sets with divisions
-                box = box.fix_val(_SET, k, box.dim_min_val(k))
+                greatest = box.dim_max_val(k)
+                box = box.fix_val(_SET, k, box.dim_min_val(k) if greatest.is_pos() else greatest)
             points = box
             break
     point = points.sample_point()
