@@ -309,6 +309,20 @@ def test_the_key_ignores_what_it_does_not_use():
     assert key_of(helped(unused=object())) == key_of(helped(unused=1))
 
 
+def test_the_key_has_what_a_program_assigns_to_a_library(monkeypatch):
+    def key_with(level):
+        monkeypatch.setattr(np, "level", level, raising=False)
+        return key_of(module("def f(a):\n m = np\n return m.level * m.sin(a)").f)
+
+    assert key_with(1) == key_with(1) != key_with(2)
+
+
+@pytest.mark.parametrize("source", ["os.getenv('K')", "open('k').read()", "np.load('k')"])
+def test_code_that_reads_the_environment_or_a_file_is_not_cached(source):
+    with pytest.raises(Uncacheable, match="may give something else in another process"):
+        key_of(closure(module(f"def typing(x): return {source}", os=os).typing))
+
+
 def test_the_key_has_the_users_methods():
     def use(a):
         return a.polyacc_test_method()

@@ -5,12 +5,19 @@ from __future__ import annotations
 import dis
 import sys
 import sysconfig
+from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 _VERSIONED = ("llvmlite", "numba", "numpy", "polyacc")
+_SELF_CONTAINED = """
+    abc array bisect builtins cmath collections contextlib copy dataclasses decimal enum fractions functools heapq
+    inspect itertools math numbers operator random re statistics string struct textwrap types typing warnings
+"""
+"""The modules of Python's whose functions ask nothing of the world outside."""
+_READERS = {"numpy.fromfile", "numpy.genfromtxt", "numpy.load", "numpy.loadtxt"}
 _NAME_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
@@ -54,7 +61,7 @@ def frozen(function: Any) -> Any:
 
 def references(function: Any) -> Iterator[tuple[str, Any]]:
     """Each use of a global or closure variable, with its value. A module's attributes are followed."""
-    enclosed = _enclosed(function)
+    enclosed, outside = _enclosed(function), ChainMap(function.__globals__, {"open": open})
     for code in nested(function.__code__):
         path, value = "", None
         for instruction in dis.get_instructions(code):
@@ -66,7 +73,7 @@ def references(function: Any) -> Iterator[tuple[str, Any]]:
                 continue
             if path:
                 yield path, value
-            scope = enclosed if op == "LOAD_DEREF" else function.__globals__
+            scope = enclosed if op == "LOAD_DEREF" else outside
             path, value = (name, scope[name]) if op in _NAME_LOADS and name in scope else ("", None)
 
 
@@ -92,3 +99,9 @@ def library_name(value: Any) -> str | None:
         if isinstance(name, str) and is_library(module) and getattr(sys.modules.get(str(module)), name, None) is value:
             return f"{module}.{name}"
     return None
+
+
+def looks_outside(name: str) -> bool:
+    """Whether a library's function, such as `os.getenv`, may give an overload something else in each process."""
+    package = name.partition(".")[0].lstrip("_")
+    return name in _READERS or package not in (*_SELF_CONTAINED.split(), *_VERSIONED)

@@ -18,9 +18,11 @@ from numba.core import compiler, extending, imputils, ir, registry, types
 from numba.core.typing import templates
 from numba.np.ufunc.dufunc import DUFunc
 
-from .captures import captured, imports, is_library, library_name, nested, references
+from .captures import captured, imports, is_library, library_name, looks_outside, nested, references
 
 _LITERALS = (type(None), type(...), bool, int, str, bytes, range)
+_DATA = (int, float, complex, np.generic, np.ndarray)
+"""What counts among the attributes of a library, to which a program may assign as well."""
 _CODE_FIELDS = "name argcount posonlyargcount kwonlyargcount flags code consts names varnames freevars cellvars"
 _CODE_FIELDS += " firstlineno linetable exceptiontable"
 """Reports and errors give lines, so these count. The file's name does not: that of a notebook's cell is arbitrary."""
@@ -81,6 +83,8 @@ class Fingerprint:
         elif isinstance(value, np.dtype):
             self._write(repr(value))
         elif name := library_name(value):
+            if looks_outside(name):
+                raise Uncacheable(f"{self._within} may give something else in another process")
             self._write("library", name)
         elif self._is_new(value):
             self._add_object(value)
@@ -157,9 +161,9 @@ class Fingerprint:
 
     def _indirect(self) -> Iterator[tuple[object, str, object]]:
         for module in self.objects:
-            if isinstance(module, ModuleType) and not is_library(module.__name__):
-                for name in sorted(self._names & vars(module).keys()):
-                    yield module, f"{module.__name__}.{name}", vars(module)[name]
+            for name in sorted(self._names & vars(module).keys()) if isinstance(module, ModuleType) else ():
+                if isinstance(value := vars(module)[name], _DATA) or not is_library(module.__name__):
+                    yield module, f"{module.__name__}.{name}", value
         for template in self._overloads():
             function, inline = template._overload_func, template._inline._inline
             options = getattr(template, "_jit_options", None), inline, template.prefer_literal
