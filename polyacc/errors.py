@@ -23,3 +23,9 @@ class TuningWarning(UserWarning):
 
 class BugWarning(RuntimeWarning):
     """polyacc failed on a loop through a fault of its own, and left it to numba. Please report it."""
+
+
+def pass_on_interrupt(error: Exception) -> None:
+    """Raise what is really Ctrl-C: numba wraps it in a `SystemError` if it comes during a call."""
+    if isinstance(error.__cause__, KeyboardInterrupt):
+        raise error.__cause__

@@ -139,6 +139,40 @@ def test_a_wrong_candidate_cannot_win(clock, monkeypatch):
     assert tuning.best.variant.name == "gemm_m32" and "incorrect  gemm_m16" in str(tuning)
 
 
+def test_ctrl_c_during_a_candidates_call_ends_the_search(monkeypatch):
+    def interrupted(self, function):
+        if self.bench.function.config.everywhere.cta_m:
+            raise SystemError("returned a result with an exception set") from KeyboardInterrupt()
+        return real(self, function)
+
+    real = trials.Trials._outcome_of
+    monkeypatch.setattr(trials.Trials, "_outcome_of", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        two_variants(jitted(gemm, "emulate"), matrices(), save=False)
+
+
+def test_a_function_that_draws_random_numbers_is_tuned_and_draws_the_same_afterwards():
+    @polyacc.jit(target="cpu")
+    def noisy(a):
+        by = np.random.random()
+        for i in range(len(a)):
+            a[i] += by
+
+    numba.njit(lambda: np.random.seed(1))()
+    a = np.zeros(5)
+    assert noisy.tune(a, budget=0).default.status == "passed"
+    noisy(a)
+    assert a[0] == np.random.RandomState(1).random()
+
+
+def test_a_call_that_is_too_small_for_kernels_says_so():
+    tuning = jitted(gemm, "auto").tune(*matrices(2, 2, 2))
+    assert (str(tuning), tuning.file) == (
+        'Nothing was tuned: target="auto" leaves so little work to numba\'s loops.',
+        None,
+    )
+
+
 def test_without_a_budget_only_the_default_runs():
     tuning = search(jitted(gemm, "emulate"), matrices(), budget=0, save=False)
     assert tuning.trials == [tuning.default] and tuning.default.seconds > 0
@@ -238,6 +272,13 @@ def test_a_choice_is_not_inherited(folder, change, options):
     install_sample(folder)
     function = polyacc.jit(**{"target": "emulate", **options})(rewritten(*change))
     assert chosen(function, matrices()).config == options.get("config", {})
+
+
+def test_a_schedule_of_the_users_does_not_inherit_a_choice(folder):
+    install_sample(folder)
+    function = polyacc.jit(target="emulate")(gemm)
+    assert chosen(function, matrices()).config
+    assert not chosen(function.with_schedule(function.schedule(*matrices())), matrices()).config
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba import _helperlib
 from numba.core import errors, types
 
 
@@ -68,7 +69,9 @@ def snapshot(value: object) -> Iterator[Callable[[], object]]:
         if value.flags.writeable:
             yield partial(operator.setitem, value, ..., value.copy())
         return
-    if isinstance(value, MutableMapping):
+    if isinstance(value, np.random.Generator):
+        yield partial(setattr, value.bit_generator, "state", value.bit_generator.state)
+    elif isinstance(value, MutableMapping):
         yield value.clear
         yield partial(value.update, dict(value))
         value = tuple(value.values())
@@ -79,3 +82,9 @@ def snapshot(value: object) -> Iterator[Callable[[], object]]:
     if isinstance(value, tuple):
         for item in value:
             yield from snapshot(item)
+
+
+def snapshot_of_random() -> Iterator[Callable[[], object]]:
+    """The same for the states behind `random` and `np.random` in the compiled code of this thread."""
+    for address in (_helperlib.rnd_get_py_state_ptr(), _helperlib.rnd_get_np_state_ptr()):
+        yield partial(_helperlib.rnd_set_state, address, _helperlib.rnd_get_state(address))

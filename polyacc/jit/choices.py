@@ -42,8 +42,13 @@ class Choices:
 
     @cached_property
     def body(self) -> str:
-        """A digest of the regions as numba lowered them, with their helpers, constants and types, but no lines."""
+        """A digest of the regions as numba lowered them, with their helpers, constants and types, but no lines.
+
+        A schedule of the user's makes it another function.
+        """
         texts = [_essence(region.variants.source) for region in self._compiled.regions]
+        if script := self._compiled.options.script:
+            texts.append(script.text())
         return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
 
     @property

@@ -136,7 +136,8 @@ def _notes(forecast: Forecast, binary: Binary) -> Iterator[tuple[int, str]]:
         if not grid or not block:
             size = "sized at each launch"
         else:
-            size = f"{grid} tasks" if binary.target.kind == "cpu" else f"grid {grid}, block {block}"
+            tasks = f"{grid} task{'s' * (grid != '1')}"
+            size = tasks if binary.target.kind == "cpu" else f"grid {grid}, block {block}"
         yield kernel.line, f"{kernel.name}: {kernel.summary}; {size}."
     yield from ((note.line, _role(note)) for note in binary.loops)
 

@@ -43,6 +43,8 @@ class Tuning:
 
     def __str__(self) -> str:
         name = self.best.variant.name
+        if self.best.status != "passed":
+            return f"Nothing was tuned: {self.best.note}."
         verdict = f"{name} stays" if self.best is self.default else f"{name} is {self.gain:.2f} times as fast"
         device = "the emulator (these are not GPU times)" if self.device == "emulate" else self.device
         timed = sorted((each for each in self.trials if each.status == "passed"), key=lambda each: each.seconds or 0)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..errors import pass_on_interrupt
 from ..jit import saved
 from ..jit.dispatcher import Function
 from ..jit.variants import Lock
@@ -49,8 +50,12 @@ def search(
     """
     if isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not float(budget) >= 0:
         raise ValueError(f"the budget is a number of seconds, and cannot be {budget!r}")
-    with _SEARCHING.held:
-        return _search(Trials(Workbench(function, args, kwargs), budget, tolerance, on_trial), variants, save)
+    try:
+        with _SEARCHING.held:
+            return _search(Trials(Workbench(function, args, kwargs), budget, tolerance, on_trial), variants, save)
+    except SystemError as error:
+        pass_on_interrupt(error)
+        raise
 
 
 def _search(trials: Trials, variants: Iterable[Variant] | None, save: bool) -> Tuning:

@@ -10,7 +10,8 @@ from typing import Any
 
 import numba
 
-from ..errors import OffloadError
+from ..errors import OffloadError, pass_on_interrupt
+from ..jit.arguments import snapshot_of_random
 from ..profiling import profile
 from .checking import deviation, usual_tolerance
 from .copies import clone
@@ -67,14 +68,21 @@ class Trials:
             why = next((f"line {each.line}: {each.reason}" for each in causes), "it has no loop over arrays")
             raise OffloadError(f"`{bench.original.name}` has no kernel to tune: {why}.")
         self._refusals = bench.refusals()
-        args, kwargs = clone((bench.args, bench.kwargs))
-        reference = numba.njit(bench.function._declared)(bench.original.function)
-        self._expected = reference(*args, **kwargs), args, kwargs
+        self._expected = self._outcome_of(numba.njit(bench.function._declared)(bench.original.function))
         with bench.observing() as self.sizes:
             self._first = self._run()
         self._tolerance = self._own_tolerance() if tolerance is None else tolerance
         self.default = self.measure({})
         self._deadline = time.monotonic() + budget
+
+    def _outcome_of(self, function: Callable[..., object]) -> object:
+        """Each call draws the same random numbers, and leaves them to be drawn again."""
+        (args, kwargs), restorers = clone((self.bench.args, self.bench.kwargs)), list(snapshot_of_random())
+        try:
+            return function(*args, **kwargs), args, kwargs
+        finally:
+            for restore in restorers:
+                restore()
 
     def _own_tolerance(self) -> float:
         """Where the default has numba's bits under `exact`, so must the others. A badly conditioned sum gets more."""
@@ -90,9 +98,9 @@ class Trials:
 
     def _run(self, per_kernel: bool = True) -> _Run:
         started, function = time.monotonic(), self.bench.function
-        (args, kwargs), before = clone((self.bench.args, self.bench.kwargs)), Counter(function.stats.fallbacks)
+        before = Counter(function.stats.fallbacks)
         with profile(per_kernel=per_kernel) as timed:
-            result = function(*args, **kwargs)
+            outcome = self._outcome_of(function)
         times: dict[str, float] = {}
         rows = [row for row in timed.rows if row.kind != "copy" and row.file == self.bench.original.filename]
         for row in rows:
@@ -100,7 +108,7 @@ class Trials:
         spent = time.monotonic() - started
         self._run_seconds = min(self._run_seconds or spent, spent)
         fallbacks = set(Counter(function.stats.fallbacks) - before)
-        return _Run((result, args, kwargs), times, sum(row.calls for row in rows), fallbacks)
+        return _Run(outcome, times, sum(row.calls for row in rows), fallbacks)
 
     def kernels_with(self, config: Mapping[str, Any]) -> tuple[Built, ...]:
         self.bench.use(config)
@@ -138,16 +146,22 @@ class Trials:
         try:
             run = self._run()
         except Exception as error:  # numba has raised nothing on these arguments
-            return Measured(Trial(variant, None, "incorrect", f"it raised {error!r}"), kernels)
+            pass_on_interrupt(error)
+            return Measured(Trial(variant, None, "incorrect", f"the call raised {error!r}"), kernels)
         if reasons := run.fallbacks - self._first.fallbacks:
             return Measured(Trial(variant, None, "failed", min(reasons)), kernels)
         if (error_size := deviation(run.outcome, self._expected)) > self._tolerance:
-            note = f"it is {error_size:.1e} from numba's results, and {self._tolerance:.1e} is allowed"
+            note = f"the results are {error_size:.1e} from numba's, and {self._tolerance:.1e} is allowed"
             return Measured(Trial(variant, None, "incorrect", note), kernels)
         if not run.times:
-            return Measured(Trial(variant, None, "failed", "no kernel runs for these arguments"), kernels)
+            return Measured(Trial(variant, None, "failed", self._why_idle()), kernels)
         times = self._least_times(run.times, started)
         return Measured(Trial(variant, sum(times.values()), "passed"), kernels, times)
+
+    def _why_idle(self) -> str:
+        if self.bench.original.options.target == "auto" and not self._first.fallbacks:
+            return 'target="auto" leaves so little work to numba\'s loops'
+        return "no kernel runs for these arguments"
 
     def _least_times(self, times: dict[str, float], started: float) -> dict[str, float]:
         """The first run is cold, so there is a second unless that would take long and change nothing."""
