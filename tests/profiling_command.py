@@ -49,9 +49,6 @@ def stop_at_three(a, out, factor):
         raise KeyboardInterrupt
     out[:] = factor * a
 
-def by_keyword(a, *, out):
-    pass
-
 def record(*arguments):
     calls.append([np.copy(each) if isinstance(each, np.ndarray) else each for each in arguments])
 """

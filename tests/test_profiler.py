@@ -16,6 +16,7 @@ from polyacc.profiler import operations
 from polyacc.profiler.distributions import Inputs
 from polyacc.profiler.tensors import Outline
 from polyacc.profiler.verification import Tolerance
+from polyacc.profiler.workspace import Workspace
 from polybench import KERNELS
 
 RECORD = "--providers=model.py:record --verification-enabled=false"
@@ -116,6 +117,62 @@ def test_a_decorated_function_that_returns_a_value(profile):
     assert "`row_count` has no default: give --row_count" in profile(line).err
 
 
+ODD = """
+import sys
+import numba
+import numpy as np
+
+def by_keyword(a, *, out, by=3.0):
+    out[0] = by * a[0]
+
+def starred(*arrays):
+    arrays[1][0] = arrays[0][0]
+
+def pair():
+    return np.ones(1), np.zeros(1)
+
+def named():
+    return {"out": np.zeros(1), "a": np.ones(1)}
+
+def leave():
+    sys.exit(3)
+
+def draw(generator, lists):
+    lists[0][0] += generator.random() + np.random.random()
+
+def containers():
+    return np.random.default_rng(0), numba.typed.List([np.zeros(1)])
+
+def idle(generator, lists):
+    pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("function", "maker", "providers", "dispositions"),
+    [
+        ("by_keyword", "pair", "polyacc,odd.py:by_keyword", ["Passed", "Passed"]),
+        ("by_keyword", "named", "polyacc", ["Passed"]),
+        ("by_keyword", "leave", "polyacc", ["Failed"]),
+        ("starred", "pair", "polyacc", ["Passed"]),
+        ("draw", "containers", "polyacc,odd.py:idle", ["Passed", "Incorrect"]),
+    ],
+)
+def test_other_kinds_of_parameters_and_arguments(profile, function, maker, providers, dispositions):
+    Path("odd.py").write_text(ODD)
+    done = profile(f"--function=odd.py:{function} --inputs=odd.py:{maker} --providers={providers}")
+    assert done.column("Disposition") == dispositions, done.out
+
+
+def test_each_call_finds_a_dict_and_a_list_as_they_were():
+    workspace = Workspace(lambda counts, found: None, (counts := {"a": 1}, found := [1.0]))
+    counts.update(a=2, b=3)
+    found.append(2.0)
+    assert workspace.results(None) == {"counts['a']": [2], "counts['b']": [3], "found": [1, 2]}
+    workspace.reset()
+    assert (counts, found) == ({"a": 1}, [1])
+
+
 def test_one_failing_problem_does_not_stop_the_others(profile):
     done = profile(f"{SCALE} --n=12:14,1000000000000000 --junit-output=results.xml")
     assert (done.status, done.column("Disposition")) == (1, ["Passed", "Failed", "Passed", "Failed"])
@@ -144,6 +201,7 @@ def test_a_dry_run_counts_any_size_and_runs_nothing(profile, monkeypatch):
     assert (done.status, set(done.column("Disposition")), done.calls, seen.rows) == (0, {"Not run"}, [], [])
     assert done.column("Flops")[::2] == [str(19 * 10**12), str(2 * 10**18 + 3 * 10**12)]
     assert "too large to run" in done.out
+    assert profile("--mode=dry_run --m=100000000 --n=100000000 --k=8").column("Flops") == [str(19 * 10**16)]
     assert profile(f"{SCALE} --n=13 --mode=dry_run").column("Disposition") == ["Not run"]
 
 

@@ -70,6 +70,10 @@ def test_lists_and_inclusive_ranges(read, text, values):
         ("--dist=gausian", "did you mean 'gaussian'?"),
         ("--dist=gaussian,stdev:3", "did you mean 'stddev'?"),
         ("--dist=uniform,min:3,max:0", "min (3) is greater than max (0)"),
+        ("--dist=normal", "did you mean 'gaussian'?"),
+        ("--providers=cutlass", "did you mean 'polyacc'?"),
+        ("--alpha=1e50", "--alpha=1e+50 is too large for float32"),
+        ("--beta=1e30 --A=s8 --B=s8 --C=s32", "--beta=1e+30 is too large for int64"),
         ("--epsilon=-1", "the least is 0"),
         ("--cta_m=100", "`cta_m` cannot be 100. The choices are 4, 8"),
         ("--op_class=tensor", "did you mean 'tensorop'?"),
@@ -86,7 +90,6 @@ def test_lists_and_inclusive_ranges(read, text, values):
         ("--function=model.py --inputs=model.py:inputs", "not of the form FILE.py:NAME"),
         ("--function=modle.py:scale --inputs=model.py:inputs", "there is no file modle.py"),
         ("--function=model.py:scael --inputs=model.py:inputs", "did you mean 'scale'?"),
-        ("--function=model.py:by_keyword --inputs=model.py:inputs", "has keyword-only parameters"),
         (f"{SCALE} --facter=2", "did you mean --factor?"),
         (f"{SCALE} --operation=gemm", "either --operation"),
     ],
@@ -97,6 +100,11 @@ def test_a_wrong_request_is_refused_at_once_with_the_cause(profile, monkeypatch,
     done = profile(line)
     assert (done.status, done.out, Path("report.csv").read_text()) == (2, "", "an earlier report")
     assert message in done.err
+
+
+def test_other_spellings(profile):
+    done = profile("--operation=conv2d --mode=Dry-Run --stride::h=2 --pad-w=0")
+    assert (done.status, done.column("stride_h"), done.column("pad_w")) == (0, ["2"], ["0"])
 
 
 def test_a_plot_needs_matplotlib(profile, monkeypatch):

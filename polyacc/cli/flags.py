@@ -73,7 +73,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def _plain(name: str) -> str:
-    return name.replace("_", "-")
+    """CUTLASS also writes `--stride::h`."""
+    return name.replace("::", "-").replace("_", "-")
 
 
 def argument_type(read: Callable[[str], T]) -> Callable[[str], T]:

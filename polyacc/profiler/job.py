@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from ..errors import pass_on_interrupt
 from ..tuning.devices import describe
 from .distributions import Inputs
 from .limits import shortage
@@ -64,13 +65,13 @@ class Job:
         return Case(self.operation, problem, arguments)
 
     def sketch(self, problem: Problem) -> Case | None:
-        """A case with placeholders for arrays, if their shapes can be known and fit the address space."""
+        """A case with placeholders for arrays, if their shapes can be known and NumPy can describe them."""
         outlines = self.operation.outlines(problem)
         if outlines is None:
             return None
         try:
             arguments = tuple(each.placeholder() if isinstance(each, Outline) else each for each in outlines)
-        except (OSError, OverflowError):
+        except (ValueError, OverflowError):
             return None
         return Case(self.operation, problem, arguments)
 
@@ -96,7 +97,8 @@ class Job:
             try:
                 case = self.sketch(problem) or (None if self.mode == "dry_run" else self.case(problem))
                 names |= dict.fromkeys(each.name for each in (self.polyacc.variants(case, Selection()) if case else ()))
-            except Exception:
+            except Exception as error:
+                pass_on_interrupt(error)
                 continue
             if names and not (complaint := self.selection.complaint(list(names))):
                 return

@@ -85,7 +85,7 @@ class Polyacc(Provider):
         def notes() -> list[str]:
             causes = Counter(function.stats.fallbacks) - before
             found = [f"A loop ran as numba's own: {cause}." for cause in causes]
-            return found + list(_replaced(self._config(case.problem), function, case.arguments))
+            return found + list(_replaced(self._config(case.problem), self.math, function, case.arguments))
 
         kernel = variant.name if variant else self.kernel(case)
         return Candidate(lambda: self._call(function, case.arguments), compile_seconds, kernel, notes)
@@ -114,7 +114,7 @@ class Polyacc(Provider):
         return tuning.Workbench(self._jitted(case), case.arguments)
 
 
-def _replaced(config: dict[str, Any], function: Any, arguments: Arguments) -> Iterator[str]:
+def _replaced(config: dict[str, Any], math: str | None, function: Any, arguments: Arguments) -> Iterator[str]:
     """The compiler replaces a setting that does not fit, which a table of times must not hide."""
     kernels = function.explain(*arguments).kernels if config else []
     for name, value in config.items():
@@ -122,4 +122,5 @@ def _replaced(config: dict[str, Any], function: Any, arguments: Arguments) -> It
         if not used:
             yield f"--{name} applies to no kernel here."
         elif value not in used:
-            yield f"--{name}={value} does not fit, and {', '.join(map(str, used))} was used."
+            advice = " Tensor cores take float32 only with --math." * (value == "tensorop" and not math)
+            yield f"--{name}={value} does not fit, and {', '.join(map(str, used))} was used.{advice}"

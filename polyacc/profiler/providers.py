@@ -13,6 +13,7 @@ import numba
 import numpy as np
 
 from .operations.base import Arguments, Function, Operation
+from .operations.user import by_position
 from .results import Disposition
 from .stopwatch import Sample, clocked
 from .sweeps import Problem
@@ -77,7 +78,7 @@ class Numba(Provider):
         key = function, tuple(map(numba.typeof, arguments))
         if key not in self._compiled:
             start, compiled = time.perf_counter(), numba.njit(function)
-            compiled.compile(key[1])
+            compiled.compile(tuple(compiled.fold_argument_types(key[1], {})[1]))
             self._compiled[key] = compiled, time.perf_counter() - start
         return self._compiled[key]
 
@@ -142,7 +143,7 @@ class Custom(Provider):
     """Any callable that takes the operation's arguments."""
 
     def __init__(self, name: str, function: Function) -> None:
-        self.name, self._function = name, function
+        self.name, self._function = name, by_position(function)
 
     def candidate(self, case: Case) -> Candidate:
         return Candidate(lambda: clocked(self._function, case.arguments))

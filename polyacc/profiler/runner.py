@@ -11,7 +11,8 @@ from pathlib import Path
 
 import polyacc
 
-from ..tuning import Trial, Variant
+from ..errors import pass_on_interrupt
+from ..tuning import Trial, Tuning, Variant
 from ..tuning.devices import describe
 from .job import Job, Search
 from .operations.base import Work
@@ -26,9 +27,7 @@ _TRIALS = {"passed": Disposition.PASSED, "incorrect": Disposition.INCORRECT, "fa
 
 
 def described(error: Exception) -> str:
-    """Raises what is really Ctrl-C: numba wraps it in a `SystemError` if it comes during a call."""
-    if isinstance(error.__cause__, KeyboardInterrupt):
-        raise error.__cause__
+    pass_on_interrupt(error)
     return str(error) if isinstance(error, Refusal | Unavailable) else f"{type(error).__name__}: {error}"
 
 
@@ -184,13 +183,7 @@ class Run:
         best = replace(self._profiled(job.polyacc, tuning.best.variant, blank), compile_seconds=None)
         others = [trial for trial in tuning.trials if trial.variant != tuning.best.variant and trial.status in _TRIALS]
         yield from (_of_trial(each, best) for each in others if search.reports_all or each.status == "incorrect")
-        gain = (
-            "The default"
-            if tuning.best.variant == tuning.default.variant
-            else f"{tuning.gain:.2f} times as fast as the default, it"
-        )
-        saved = f" The choice is saved in {tuning.file}." if tuning.file else ""
-        yield replace(best, notes=(*best.notes, f"{gain} is the best of {len(others) + 1} variants.{saved}"))
+        yield replace(best, notes=(*best.notes, _finding(tuning, len(others) + 1)))
 
     def _roof(self, place: str) -> Roof | None:
         if place == "emulate" or None in self._work:
@@ -224,6 +217,14 @@ class Run:
 def _after(error: Exception, blank: Result) -> Result:
     disposition = error.disposition if isinstance(error, Unavailable) else Disposition.FAILED
     return replace(blank, disposition=disposition, notes=(described(error),))
+
+
+def _finding(tuning: Tuning, count: int) -> str:
+    if tuning.best.status != "passed":
+        return f"Nothing was tuned: {tuning.best.note}."
+    winner = "The default" if tuning.best is tuning.default else f"{tuning.gain:.2f} times as fast as the default, it"
+    verdict = f"{winner} is the best of {count} variants." if count > 1 else "Only the default was tried."
+    return verdict + f" The choice is saved in {tuning.file}." * bool(tuning.file)
 
 
 def _of_trial(trial: Trial, best: Result) -> Result:

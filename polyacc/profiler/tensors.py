@@ -47,8 +47,14 @@ class Outline:
         return self._view(np.empty(self.nbytes, np.uint8))
 
     def placeholder(self) -> Array:
-        """An array that has addresses and no memory. It can be explained, and must never be written."""
-        pages = np.frombuffer(mmap.mmap(-1, max(self.nbytes, 1), mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
+        """An array that has addresses and no memory. It can be explained, and must never be written.
+
+        If there are not so many addresses, all its elements share one, which is enough to count work.
+        """
+        try:
+            pages = np.frombuffer(mmap.mmap(-1, max(self.nbytes, 1), mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
+        except OSError:
+            return np.lib.stride_tricks.as_strided(np.zeros(1, self.dtype), self.shape, [0] * len(self.shape))
         writable = pages.__array_interface__ | {"data": (pages.ctypes.data, False)}
         return self._view(np.asarray(SimpleNamespace(__array_interface__=writable, pages=pages))[: self.nbytes])
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableSequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from ..jit.arguments import snapshot, snapshot_of_random
 
 FORMAT_VERSION = 1
 
@@ -23,26 +25,30 @@ class Workspace:
         self.arguments = arguments
         names = list(inspect.signature(function).parameters)
         names += (f"argument{number}" for number in range(len(names), len(arguments)))
-        self._leaves = dict(leaf for pair in zip(names, arguments, strict=False) for leaf in _leaves(*pair))
-        self._initial = {name: _copy(value) for name, value in self._leaves.items() if _is_writable(value)}
+        self._named = dict(zip(names, arguments, strict=False))
+        self._restorers = [*snapshot(arguments), *snapshot_of_random()]
+
+    def _leaves(self) -> Values:
+        return dict(leaf for pair in self._named.items() for leaf in _leaves(*pair))
 
     @property
     def dtypes(self) -> set[np.dtype[Any]]:
-        return {value.dtype for value in self._leaves.values() if isinstance(value, np.ndarray)}
+        return {value.dtype for value in self._leaves().values() if isinstance(value, np.ndarray)}
 
     def reset(self) -> None:
-        for name, value in self._initial.items():
-            self._leaves[name][... if isinstance(value, np.ndarray) else slice(None)] = value
+        for restore in self._restorers:
+            restore()
 
     def results(self, returned: Any) -> Values:
         """A copy of all that a call could have changed, with what it returned."""
-        values = {name: self._leaves[name] for name in self._initial}
+        values = {name: value for name, value in self._leaves().items() if _is_writable(value)}
         values |= {name: value for name, value in _leaves("result", returned) if value is not None}
         return {name: _copy(value) for name, value in values.items()}
 
     def save(self, path: Path, outcomes: Mapping[str, Values]) -> None:
-        """An `.npz` file with the keys `input_A`, and `OUTCOME_A` for each of the outcomes."""
-        groups = {"input": self._leaves | self._initial, **outcomes}
+        """An `.npz` file with the keys `input_A`, and `OUTCOME_A` for each of the outcomes. It resets the arguments."""
+        self.reset()
+        groups = {"input": self._leaves(), **outcomes}
         arrays = {f"{group}_{name}": value for group, values in groups.items() for name, value in values.items()}
         plain: dict[str, Any] = {name: value for name, value in arrays.items() if is_numeric(value)}
         np.savez(path, format_version=FORMAT_VERSION, **plain)
@@ -57,11 +63,21 @@ def is_numeric(value: Any) -> bool:
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, tuple) or (isinstance(value, list) and value and isinstance(value[0], np.ndarray)):
+    """A list of numbers is one leaf, and so is each number in a dict."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _leaves(f"{name}[{key!r}]", [item] if _is_plain(item) else item)
+    elif isinstance(value, tuple) or (isinstance(value, MutableSequence) and not all(map(_is_plain, value))):
         for index, item in enumerate(value):
             yield from _leaves(f"{name}[{index}]", item)
+    elif isinstance(value, MutableSequence):
+        yield name, list(value)
     else:
         yield name, value
+
+
+def _is_plain(value: Any) -> bool:
+    return all(map(_is_plain, value)) if isinstance(value, tuple) else np.isscalar(value)
 
 
 def _is_writable(value: Any) -> bool:

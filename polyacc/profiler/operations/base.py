@@ -68,19 +68,27 @@ def size(name: str, default: int | None, help: str, least: int = 1) -> Parameter
     return Parameter(name, integers(least), default, help)
 
 
-def check_output(problem: Problem, *tensors: str) -> None:
+def check_types(problem: Problem, *tensors: str) -> None:
     """The output is the last of the tensors."""
+    kind = _sum_type(problem, tensors)
+    most = float(np.finfo(kind).max) if kind.kind in "fc" else (1 << 63) - 1
+    for name in (each.name for each in SCALARS if abs(problem[each.name]) > most):
+        raise Refusal(f"--{name}={problem[name]:g} is too large for {kind}, in which the sums are kept")
     if any(problem[name].dtype.kind == "c" for name in tensors) and problem[tensors[-1]].dtype.kind != "c":
         raise Refusal(f"--{tensors[-1]}={problem[tensors[-1]]} cannot hold a complex product: use cf32 or cf64")
 
 
 def scalars(problem: Problem, *tensors: str) -> tuple[Any, Any]:
-    """`alpha` and `beta`, in the type that sums are kept in: the widest of the tensors'."""
+    """`alpha` and `beta`, in the type that sums are kept in."""
+    kind = _sum_type(problem, tensors)
+    return kind.type(problem["alpha"]), kind.type(problem["beta"])
+
+
+def _sum_type(problem: Problem, tensors: Sequence[str]) -> np.dtype[Any]:
     kind = np.result_type(*(problem[name].dtype for name in tensors))
-    values = problem["alpha"], problem["beta"]
     if kind.kind in "iu":
-        kind = np.dtype(np.int64 if all(value == int(value) for value in values) else np.float64)
-    return kind.type(values[0]), kind.type(values[1])
+        return np.dtype(np.int64 if all(problem[each.name].is_integer() for each in SCALARS) else np.float64)
+    return kind
 
 
 def widened(array: Any, like: Any) -> Any:

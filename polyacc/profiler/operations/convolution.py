@@ -12,7 +12,7 @@ import numpy as np
 from ..refusal import Refusal
 from ..sweeps import Problem
 from ..tensors import Array, tensor_parameter
-from .base import SCALARS, Arguments, Function, Operation, Work, check_output, dense_work, scalars, size, widened
+from .base import SCALARS, Arguments, Function, Operation, Work, check_types, dense_work, scalars, size, widened
 
 Steps: TypeAlias = tuple[int, ...]
 """A number for each axis of space."""
@@ -95,7 +95,7 @@ class Convolution(Operation):
         return self._specialised(self._steps(problem, "stride"), self._steps(problem, "dilation"))
 
     def completed(self, problem: Problem) -> Problem:
-        check_output(problem, *_TENSORS)
+        check_types(problem, *_TENSORS)
         problem = dict(problem)
         for axis, tap in zip(self._axes, self._taps, strict=True):
             if problem[f"pad_{axis}"] is None:

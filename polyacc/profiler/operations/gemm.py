@@ -7,7 +7,7 @@ from typing import Any
 
 from ..sweeps import Problem
 from ..tensors import MATRIX_LAYOUTS, Array, tensor_parameter
-from .base import SCALARS, Arguments, Function, Operation, Work, check_output, dense_work, scalars, size, widened
+from .base import SCALARS, Arguments, Function, Operation, Work, check_types, dense_work, scalars, size, widened
 
 
 def gemm(alpha: Any, A: Array, B: Array, beta: Any, C: Array) -> None:
@@ -53,7 +53,7 @@ class Gemm(Operation):
         return gemm if problem["batch_count"] == 1 else batched_gemm
 
     def completed(self, problem: Problem) -> Problem:
-        check_output(problem, *"ABC")
+        check_types(problem, *"ABC")
         return problem
 
     def outlines(self, problem: Problem) -> Arguments:

@@ -11,7 +11,7 @@ from ..distributions import Inputs
 from ..refusal import Refusal
 from ..sweeps import Parameter, Problem, reals
 from ..tensors import MATRIX_LAYOUTS, Array, Outline, tensor_parameter
-from .base import SCALARS, Arguments, Function, Operation, Work, check_output, dense_work, scalars, size, widened
+from .base import SCALARS, Arguments, Function, Operation, Work, check_types, dense_work, scalars, size, widened
 
 
 def spmm(alpha: Any, starts: Array, columns: Array, values: Array, B: Array, beta: Any, C: Array) -> None:
@@ -48,7 +48,7 @@ class Spmm(Operation):
     def completed(self, problem: Problem) -> Problem:
         if problem["density"] > 1:
             raise Refusal(f"--density is a share between 0 and 1, so it cannot be {problem['density']:g}")
-        check_output(problem, *"ABC")
+        check_types(problem, *"ABC")
         return problem
 
     def outlines(self, problem: Problem) -> Arguments:

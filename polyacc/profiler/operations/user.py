@@ -6,10 +6,11 @@ import importlib.util
 import inspect
 import random
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -60,14 +61,22 @@ def _imported(path: Path) -> ModuleType:
     return module
 
 
+def by_position(function: Function) -> Function:
+    """Providers are called by position, so `f(a, *, out)` becomes `f(a, out)`, without defaults."""
+    if not inspect.isfunction(function) or not (code := function.__code__).co_kwonlyargcount:
+        return function
+    if code.co_flags & inspect.CO_VARARGS:
+        return function
+    code = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
+    return FunctionType(code, function.__globals__, function.__name__, None, function.__closure__)
+
+
 class UserFunction(Operation):
     def __init__(self, function: str, maker: str) -> None:
         found = load(function)
-        self._function: Function = getattr(found, "py_func", found)
-        if not inspect.isfunction(self._function):
+        if not inspect.isfunction(plain := getattr(found, "py_func", found)):
             raise Refusal(f"{function} is not a Python function")
-        if self._function.__code__.co_kwonlyargcount:
-            raise Refusal(f"{function} has keyword-only parameters, and providers are called by position")
+        self._function, self._signature = by_position(plain), inspect.signature(plain)
         self._maker = load(maker)
         self.name, self.summary = function.rpartition(":")[2], f"{function}, with arguments from {maker}"
         declared = inspect.signature(self._maker).parameters
@@ -86,20 +95,26 @@ class UserFunction(Operation):
         random.seed(inputs.seed)
         np.random.seed(inputs.seed % (1 << 32))
         values = {each.name: problem[each.name] for each in self.parameters}
-        made = self._maker(**values, **({"seed": inputs.seed} if self._takes_seed else {}))
+        try:
+            made = self._maker(**values, **({"seed": inputs.seed} if self._takes_seed else {}))
+        except SystemExit as ending:
+            raise Refusal(f"The maker called exit({ending.code!r}).") from None
         if made is None:
             raise TypeError(f"the maker returned None, and not the arguments of `{self.name}`")
-        signature = inspect.signature(self._function)
+        arguments = self._bound(made if isinstance(made, dict | tuple | list) else [made])
+        inputs.refill(arguments)
+        return arguments
+
+    def _bound(self, made: dict[str, Any] | Sequence[Any]) -> Arguments:
+        in_order = inspect.signature(self._function).bind_partial
         try:
-            if isinstance(made, dict):
-                bound = signature.bind(**made)
-            else:
-                bound = signature.bind(*made) if isinstance(made, tuple | list) else signature.bind(made)
+            given = self._signature.bind_partial(**made) if isinstance(made, dict) else in_order(*made)
+            bound = inspect.BoundArguments(self._signature, given.arguments)
+            bound = self._signature.bind(*bound.args, **bound.kwargs)
         except TypeError as error:
-            raise TypeError(f"the maker's result does not fit {self.name}{signature}: {error}") from None
+            raise TypeError(f"the maker's result does not fit {self.name}{self._signature}: {error}") from None
         bound.apply_defaults()
-        inputs.refill(bound.args)
-        return bound.args
+        return *bound.args, *bound.kwargs.values()
 
 
 def _parameter(declared: inspect.Parameter) -> Parameter:

@@ -119,7 +119,7 @@ def _roofline(axes: Any, series: dict[str, list[Result]]) -> None:
     axes.set(xscale="log", yscale="log", xlabel="FLOPs per byte", ylabel="GFLOP/s")
     axes.set(xlim=(low, high), ylim=_decades(*axes.get_ylim()))
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter("{x:,g}")
+        axis.set_major_formatter("{x:,.12g}")
         axis.set_minor_formatter("")
     axes.grid(alpha=0.3)
     if roofs:
