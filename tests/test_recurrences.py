@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import polyacc
 from tests.compare import Pair, described, floats, integers
 
 
@@ -98,8 +99,27 @@ def scramble(a, w, first):
                     a[j, i] = a[j, i] ^ (a[k, i] + a[j, k] + i)
 
 
+def through_later_half(a):
+    for k in range(len(a) // 2, len(a)):
+        for i in range(len(a)):
+            for j in range(len(a)):
+                a[i, j] = min(a[i, j], a[i, k] + a[k, j])
+
+
 def special_cases(a):
     for k in range(len(a)):
+        for i in range(len(a)):
+            for j in range(len(a)):
+                if i == j:
+                    a[i, j] += 1
+                elif i == k:
+                    a[i, j] ^= a[i, k]
+                else:
+                    a[i, j] += a[i, k] - 3 * a[k, j]
+
+
+def launch_for_each_cell(a, first, stop):
+    for k in range(max(first, 0), min(stop, len(a))):
         for i in range(len(a)):
             for j in range(len(a)):
                 if i == j:
@@ -218,6 +238,16 @@ def test_every_cell_sees_the_pivots_as_the_source_does(enabled):
 def test_a_condition_may_equate_a_cell_with_its_pivot():
     a = integers(0, 99, 35, 35)
     assert "rounds at once" in described(Pair(special_cases, "emulate").offloads(a), a)
+
+
+def test_only_tiles_with_pivots_have_rounds():
+    with polyacc.profile() as profile:
+        Pair(through_later_half, "emulate").offloads(integers(-1, 99, 70, 70))
+    assert [row.calls for row in profile.rows if row.kind == "kernel"] == [6]
+
+
+def test_no_schedule_is_taken_that_has_a_launch_for_each_instance():
+    Pair(launch_for_each_cell, "emulate").falls_back(integers(0, 99, 9, 9), 0, 9, because="an earlier iteration wrote")
 
 
 def test_the_short_kernels_of_a_step_share_a_block(device):

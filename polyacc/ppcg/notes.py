@@ -33,6 +33,8 @@ class Notes:
                 # A sum that `exact` keeps in order is let through beside parallel loops as deep as itself.
                 weight = depth - any(reduction.reorders_rounding for reduction in instance.reductions)
                 self._stuck += [(weight, note) for note in notes if note.role == "sequential" and note.reason][:1]
+            elif not around and depth == launch.body.kernel.depth:  # a launch for each instance
+                self._stuck += [(depth, note) for note in notes if note.reason][-1:]
 
     def finish(self) -> tuple[LoopNote, ...]:
         """One note for each loop. Raises `Unsupported` if the heaviest statements would run in a single thread."""

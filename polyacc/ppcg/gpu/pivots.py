@@ -32,7 +32,7 @@ from ...scop.expr import (
 from ...scop.model import Scop
 from ..geometry import by_contiguity
 from ..launch import Launch
-from ..nesting import Instance, instance_of
+from ..nesting import Instance, instance_of, points_of
 from ..pivots import Rounds
 from ..plan import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Memory, Step, load, store, unrolled, when
 from ..scan import as_parameters
@@ -107,7 +107,9 @@ class _RoundTiler:
         summary = f"{_PIVOTS} rounds at once, their bulk in tiles of {_WIDE} x {_WIDE} points"
         shapes = (grid, ONE, ONE), (const(_THREADS), ONE, ONE)
         kernel = Kernel(space.name, self._launch.line, summary, *shapes, _THREADS, space.memories, body)
-        return [Loop(_ROUNDS, ZERO, self._tiles, (Loop(_PHASE, ZERO, const(3), (kernel,)),))]
+        pivots = self._launch.scanner.range(_K.value, points_of(self._launch.body.parts))[0]
+        first, stop = (pivots.start - self._first) // _PIVOTS, ceil_div(pivots.stop - self._first, _PIVOTS)
+        return [Loop(_ROUNDS, first, stop, (Loop(_PHASE, ZERO, const(3), (kernel,)),))]
 
     def _each_cell(self, side: int, steps: Sequence[Step]) -> Loop:
         """Of a square tile. In a wide one, each thread has four rows by four columns."""
