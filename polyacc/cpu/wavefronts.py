@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..ppcg.accumulators import Accumulator
-from ..ppcg.gpu.diagonals import Diagonals
+from ..ppcg.diagonals import Diagonals
 from ..ppcg.launch import Launch
 from ..ppcg.nesting import Nest, Part, instances, points_of
 from ..ppcg.plan import If, Let, Loop, Step, load, when

@@ -13,12 +13,12 @@ from collections.abc import Sequence
 from ...scop.expr import ONE, ZERO, Expr, ceil_div, const, index, minimum, select
 from ..accumulators import Accumulator
 from ..chip import Chip
+from ..diagonals import Diagonals
 from ..launch import Launch
 from ..nesting import Nest, instances, points_of
 from ..plan import BLOCK, THREAD, Barrier, If, Kernel, Loop, Memory, Step, when
 from ..serial import Place, serial
 from ..wavefronts import Split, Wavefront, long_nests, split
-from .diagonals import Diagonals
 
 _SIDE, _LEAST_SIDE, _MOST_SIDE = 32, 8, 64
 _LEVELS = 3

@@ -14,6 +14,7 @@ from ...scop.effects import Effect, Load, Store, map_accesses
 from ...scop.expr import ONE, Expr, const
 from ..accumulators import WARP, gather_grid
 from ..chip import Chip
+from ..diagonals import Diagonals
 from ..freedom import is_fixed
 from ..geometry import MOST_BLOCKS
 from ..launch import Launch
@@ -24,7 +25,6 @@ from ..settings import Settings
 from ..straight import straightened
 from ..wavefronts import Wavefront
 from .bulk import map_with_bulk
-from .diagonals import Diagonals
 from .windows import Footprint, Window, footprints
 
 _SIZES = {2: (64, 64), 3: (16, 16, 64), 4: (4, 4, 8, 32)}

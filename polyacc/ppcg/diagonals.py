@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 import islpy as isl
 
-from ...scop.expr import ZERO, Expr, all_of, const, index, minimum, total
-from ..geometry import count_of, unflatten
-from ..launch import Launch
-from ..nesting import points_of
-from ..plan import Barrier, Let, Loop, Step, when
-from ..scan import project
-from ..wavefronts import Wavefront
+from ..scop.expr import ZERO, Expr, all_of, const, index, minimum, total
+from .geometry import count_of, unflatten
+from .launch import Launch
+from .nesting import points_of
+from .plan import Barrier, Let, Loop, Step, when
+from .scan import project
+from .wavefronts import Wavefront
 
 
 class Diagonals:
