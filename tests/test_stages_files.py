@@ -12,16 +12,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from compare import floats
-from stage_commands import SAMPLES, command, edit, offloading, refusal
+from stage_commands import SAMPLES, command, edit, offloading, reference, refusal
 
 import polyacc
 from polyacc.codegen import native
 from polyacc.formats import binary, files
 from polyacc.formats.files import Malformed
+from polyacc.formats.kinds import Number
 from polyacc.formats.plan import parse_plan
 from polyacc.formats.scop import parse_scop, scop_text
 from polyacc.ppcg.chip import Chip
 from polyacc.runtime import cuda
+from polyacc.stages.values import converted
 
 READERS = {
     "device-1.json": "opt smooth-1.scop -o new --device {}",
@@ -80,20 +82,22 @@ def test_only_the_emulators_code_depends_on_the_processor(monkeypatch):
     assert set(binary.read_binary("fresh.bin").binaries) == {"cuda"}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_files_from_a_windows_editor(encoding):
     line = "opt smooth-1.scop --device device-1.json"
     expected = command(line)
     for name in ("smooth-1.scop", "smooth-1.plan", "device-1.json"):
-        remark = "# edited\n" * name.startswith("smooth")
-        Path(name).write_text(remark + Path(name).read_text(), encoding=encoding, newline="\r\n")
+        text = Path(name).read_text()
+        if name.startswith("smooth"):
+            text = "# édité\n" + text.replace("\n", "  # by hand\n", 1)
+        Path(name).write_text(text + "\x1a", encoding=encoding, newline="\r\n")
     assert command(line) == expected == command("opt smooth-1.plan --device device-1.json")
 
 
 @pytest.mark.parametrize("name", READERS)
 def test_truncated_files(name):
     whole = Path(name).read_bytes()
-    for length in (len(whole) // 3, len(whole) // 2, len(whole) - 3):
+    for length in (1, 9, len(whole) // 3, len(whole) // 2, len(whole) - 3):
         Path("cut").write_bytes(whole[:length])
         assert re.search(r": cut(:\d+)?: the file is truncated", refusal(READERS[name].format("cut")))
     Path("cut").write_bytes(b"")
@@ -128,6 +132,13 @@ def test_an_edited_binary():
     assert "has been edited" in refusal(READERS["smooth-1.bin"].format("edited"))
 
 
+def test_a_binary_for_a_later_device_than_llvm_knows(monkeypatch):
+    edit("smooth-1.plan", "sm_80", "sm_100", "edited")
+    command("translate edited -o new.bin")
+    monkeypatch.setattr(cuda, "open_device", lambda: SimpleNamespace(name="H100", chip=Chip()))
+    assert "is for sm_100, and the H100 is sm_90" in refusal("run new.bin --inputs in.npz --target cuda")
+
+
 def test_a_binary_for_another_device(monkeypatch):
     monkeypatch.setattr(cuda, "open_device", lambda: SimpleNamespace(name="Tesla T4", chip=Chip(75, 40, 64 << 10)))
     assert "is for sm_80, and the Tesla T4 is sm_75" in refusal("run fresh.bin --inputs in.npz --target cuda")
@@ -136,6 +147,7 @@ def test_a_binary_for_another_device(monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
+        pytest.param("a[i]", f"a[i].x[0x{'f' * 4000}]", "too large", id="huge"),
         ("a[i]", "c[i]", "`c` has no value here"),
         ("a[i]", "a[i, i]", "needs 1 subscript"),
         ("a[i]", "a[0.5]", "`0.5` is no int64"),
@@ -223,6 +235,7 @@ def test_a_legal_edit_of_a_plan_is_followed():
     [
         ({"a": None, "A": floats(40)}, "has no parameter `A` and needs `a`"),
         ({"a": floats(40, dtype=np.float32)}, "`a` is an array of float32 with shape (40,), but the binary takes an"),
+        ({"a": None, "b": None, "arr_0": 1}, "Give `np.savez` each argument by its name"),
         ({"a": floats(4, 10)}, "float64 with 1 axis"),
         ({"steps": 2.5}, "`steps` is one float64, but the binary takes one int64"),
         ({"steps": np.uint64(2**63)}, "does not fit in int64"),
@@ -236,6 +249,19 @@ def test_wrong_inputs(changes, cause):
     np.savez("wrong.npz", **{name: value for name, value in arrays.items() if value is not None})
     message = refusal(READERS["in.npz"].format("wrong.npz"))
     assert "wrong.npz: " in message and cause in message
+
+
+def test_a_number_is_rounded_but_does_not_overflow():
+    assert converted("s", 0.1, Number("float32")) == np.float32(0.1)
+    assert converted("s", -np.inf, Number("float32")) == -np.inf
+    for value, dtype in ((1e300, "float32"), (1e300j, "complex64"), (-1, "uint64"), (128, "int8")):
+        with pytest.raises(TypeError, match=f"does not fit in {dtype}"):
+            converted("s", value, Number(dtype))
+
+
+def test_inputs_that_numba_cannot_compile_for():
+    np.savez("half.npz", path=np.ones(3, np.float16))
+    assert "`path` is an array of float16" in refusal(f"extract {reference(assert_smooths)} --inputs half.npz")
 
 
 def test_outputs_are_written_whole_or_not_at_all():

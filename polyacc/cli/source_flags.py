@@ -20,6 +20,7 @@ from ..profiler.operations.user import load
 from ..profiler.refusal import Refusal
 from ..schedules.replay import check_target
 from ..stages.extraction import afresh, options_of
+from ..stages.values import check_names
 from .stage_flags import tuned
 
 OPERAND = "FILE.py:NAME"
@@ -55,13 +56,9 @@ def read_arguments(function: Function, path: str) -> inspect.BoundArguments:
     signature = inspect.signature(function.py_func)
     with blaming(path):
         values = {name: _as_passed(value) for name, value in npz.read_values(path).items()}
-        wrong = [f"has no parameter `{name}`" for name in values if name not in signature.parameters][:3]
-        wrong += [f"needs `{k}`" for k, p in signature.parameters.items() if k not in values and p.default is p.empty]
-        if wrong:
-            known = ", ".join(signature.parameters)
-            raise Malformed(f"`{function.__name__}` {' and '.join(wrong)}. Its parameters are {known}")
         bound = inspect.BoundArguments(signature, {k: values[k] for k in signature.parameters if k in values})
         try:
+            check_names(function.__name__, values, {k: p.default is p.empty for k, p in signature.parameters.items()})
             with compiling():
                 function._compiled_for(bound.args, bound.kwargs)
         except TypeError as error:

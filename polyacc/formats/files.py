@@ -18,6 +18,7 @@ FilePath = str | os.PathLike[str]
 
 _MOST_TEXT_BYTES = 32 << 20
 _MAKERS = {"scop": "extract", "plan": "opt", "device": "query", "binary": "translate"}
+_OPENINGS = {"scop": b"polyacc scop", "plan": b"polyacc plan", "device": b"{"}
 _MARKS = {
     "scop": rb"polyacc scop",
     "plan": rb"polyacc plan",
@@ -62,7 +63,7 @@ def wrong_kind(start: bytes, wanted: str) -> Malformed:
     names = {"npz": "an .npz file of arrays", "device": "a device description"}
     found = next((kind for kind, mark in _MARKS.items() if re.match(mark, start, re.DOTALL)), None)
     name = names.get(wanted, f"a polyacc {wanted}")
-    if found == wanted:
+    if found == wanted or _OPENINGS.get(wanted, b"PK").startswith(start.strip()):
         return Malformed("the file is truncated or damaged")
     what = f"this is {names.get(found, f'a polyacc {found}')}, not" if found else "this is not"
     return Malformed(f"{what} {name}" + (f", which `polyacc {_MAKERS[wanted]}` writes" if wanted in _MAKERS else ""))
@@ -79,20 +80,26 @@ def check_version(kind: str, version: object) -> None:
 
 
 def read_text(path: FilePath, kind: str) -> str:
-    """UTF-8, or UTF-16 with its mark, and any line ends."""
+    """In any of the encodings of a Windows editor, and with any line ends."""
     with open(path, "rb") as file:
         content = file.read(_MOST_TEXT_BYTES + 1)
     if content.startswith(b"PK"):
         raise wrong_kind(content, kind)
     if len(content) > _MOST_TEXT_BYTES:
         raise Malformed(f"the file is too large: the limit is {_MOST_TEXT_BYTES >> 20} MiB")
+    if (text := decoded(content)) is None:
+        raise Malformed("this is truncated or damaged, or is not text")
+    return text
+
+
+def decoded(content: bytes) -> str | None:
+    """UTF-8, UTF-16 with its mark, or else what Windows calls ANSI. A Ctrl-Z at the end is dropped."""
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise Malformed("this is damaged, or is not text in UTF-8 or UTF-16", line) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    is_binary = re.search(rb"[\0-\x08]", content)
+    for encoding in ["utf-16"] if is_wide else ["utf-8-sig"] + ["cp1252"] * (not is_binary):
+        with suppress(UnicodeDecodeError):
+            return content.decode(encoding).removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    return None
 
 
 @contextmanager

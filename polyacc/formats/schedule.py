@@ -187,7 +187,7 @@ def _broken(scop: Scop, nodes: Sequence[Node], dependence: Dependence, same_laun
     for statement, access in ((dependence.source, dependence.first), (dependence.sink, dependence.second)):
         at = ", ".join(f"{loop.name or ':'}={next(values)}" for loop in statement.loops)
         verb = "write" if access.writes else "read"
-        ends.append(f"the {verb} in source line {access.effect.line} ({statement.name}{' at ' * bool(at)}{at})")
+        ends.append(f"the {verb} in source line {statement.line_of(access)} ({statement.name}{' at ' * bool(at)}{at})")
     array = scop.arrays[dependence.first.array].name or "a scalar"
     outcome = "they would run at the same time" if same_launch else "it would come after it"
     return f"the schedule breaks a dependence on `{array}`: {ends[0]} has to come before {ends[1]}, but {outcome}"

@@ -13,7 +13,7 @@ from .files import VERSIONS, Malformed, check_version, shortened, wrong_kind
 _MOST_CODE = 2 << 20
 """Characters outside strings and comments. Python's parser takes hundreds of bytes for each."""
 _INERT = re.compile(r"""#.*|'[^'\n]*'|"[^"\n]*\"""")
-_HEADER = re.compile(r"(?:\s++|#.*+)*+polyacc[ \t]+(\w+)[ \t]+(-?\d{1,9}|\S+)[ \t]*(?=\n|$)")
+_HEADER = re.compile(r"(?:\s++|#.*+)*+polyacc[ \t]+(\w+)[ \t]+(-?\d{1,9}|[^\s#]+)[ \t]*(?:#.*)?(?=\n|$)")
 _TYPES = {int: "a whole number", str: "a text", bool: "True or False", dict: "a dict", tuple: "a tuple"}
 
 
@@ -39,11 +39,15 @@ def parse(text: str) -> list[ast.stmt]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ast.parse(text).body
+            module = ast.parse(text)
     except SyntaxError as error:
         raise Malformed(shortened(error.msg, 100), error.lineno or 0) from None
     except (ValueError, MemoryError, RecursionError):
         raise Malformed("this is not text, or something in it is nested too deeply") from None
+    for node in ast.walk(module):
+        if isinstance(node, ast.Constant) and type(node.value) is int and node.value >> 64:
+            raise fault(node, "this number is too large")
+    return module.body
 
 
 def fault(node: ast.AST, cause: str) -> Malformed:
@@ -60,8 +64,6 @@ def literal(node: ast.expr, *types: type) -> Any:
         raise fault(node, "{} is not a plain value") from None
     if types and type(value) not in types:
         raise fault(node, f"{{}} is not {_TYPES[types[0]]}")
-    if type(value) is int and abs(value) >> 64:
-        raise fault(node, "this number is too large")
     return value
 
 

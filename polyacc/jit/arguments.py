@@ -43,7 +43,7 @@ def _problem(value: object) -> str | None:
         kind = numba.typeof(value)
     except (ValueError, errors.NumbaError):
         kind = None
-    if kind is not None and getattr(kind, "dtype", None) != types.pyobject:
+    if kind is not None and getattr(kind, "dtype", None) not in (types.pyobject, types.float16):
         return None
     if type(value) is np.ndarray:
         return f"an array of {value.dtype}, which numba cannot compile for. Convert it with `astype`."

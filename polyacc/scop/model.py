@@ -86,6 +86,11 @@ class Statement:
     def depth(self) -> int:
         return len(self.loops)
 
+    def line_of(self, access: Access) -> int:
+        """The load of a carried scalar has the line of its loop, which would mislead."""
+        is_loops = not access.writes and any(loop.line == access.effect.line for loop in self.loops)
+        return self.line if is_loops else access.effect.line
+
     def restricted(self, domain: isl.Set, name: str) -> Statement:
         """Some of the instances, as a statement of their own."""
 

@@ -24,7 +24,8 @@ def format_scop(scop: Scop) -> str:
             f"  domain {statement.domain}",
         ]
         for access in statement.accesses:
-            kind = "reduces" if access.reduction else "writes" if access.writes else "reads"
+            accumulates = access.reduction and len(access.reduction.replaces) > 1
+            kind = "reduces" if accumulates else "writes" if access.writes else "reads"
             lines.append(
                 f"  {'' if access.exact else 'perhaps '}{kind} {access.relation.gist_domain(statement.domain)}"
             )

@@ -18,7 +18,6 @@ from ..errors import DeviceError, OffloadWarning
 from ..formats.binary import Executable, read_binary
 from ..formats.files import FilePath, Malformed, StageError, blaming
 from ..formats.function import Returned, Routine
-from ..nvptx.ptx import ARCHITECTURES
 from ..ppcg.narrowing import WIDE
 from ..runtime import cuda
 from ..runtime.device import Fault
@@ -27,7 +26,7 @@ from ..runtime.program import ObjectCode, Origin, Program
 from ..runtime.session import Session, Trapped
 from ..scop.effects import written
 from .compiling import TARGETS, completed, widened
-from .values import Frame, InputError, converted
+from .values import Frame, InputError, check_names, converted
 
 
 class OutOfBounds(InputError, IndexError):
@@ -59,7 +58,7 @@ def _check_fit(binary: Binary, device: cuda.Cuda) -> None:
     """The driver compiles PTX for later chips, but not for earlier ones."""
     wanted, found = binary.target.chip.architecture, device.chip.architecture
     shared = max((kernel.dynamic_shared_bytes for kernel in binary.kernels), default=0)
-    if min(wanted, max(ARCHITECTURES)) > found:
+    if wanted > found:
         cause = f"is for sm_{wanted}, and the {device.name} is sm_{found}"
     elif shared > device.chip.shared_bytes:
         cause = f"needs {shared} bytes of shared memory, and the {device.name} has {device.chip.shared_bytes}"
@@ -122,10 +121,7 @@ class Loaded:
 
     def _checked(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         parameters, values = self._function.parameters, dict[str, Any](self._function.constants)
-        unknown = [f"has no parameter `{name}`" for name in arguments if name not in parameters]
-        missing = [f"needs `{name}`" for name, p in parameters.items() if name not in arguments and not p.default]
-        if wrong := unknown[:3] + missing:
-            raise InputError(f"`{self.__name__}` {' and '.join(wrong)}. Its parameters are {', '.join(parameters)}")
+        check_names(self.__name__, arguments, {name: not each.default for name, each in parameters.items()})
         for name, parameter in parameters.items():
             default = parameter.default[0] if parameter.default else None
             values[name] = converted(name, arguments.get(name, default), parameter.kind)

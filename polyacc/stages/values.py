@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -23,6 +23,18 @@ class InputError(StageError, TypeError):
     """An argument has the wrong name, type or shape."""
 
 
+def check_names(function: str, given: Collection[str], is_required: Mapping[str, bool]) -> None:
+    """`is_required` has all the parameters."""
+    unknown = [f"`{shortened(name)}`" for name in given if name not in is_required]
+    missing = [f"`{name}`" for name, required in is_required.items() if required and name not in given]
+    if not unknown and not missing:
+        return
+    wrong = [f"has no parameter {' or '.join(unknown[:3])}"] * bool(unknown)
+    wrong += [f"needs {', '.join(missing)}"] * bool(missing)
+    advice = ". Give `np.savez` each argument by its name" * ("`arr_0`" in unknown)
+    raise InputError(f"`{function}` {' and '.join(wrong)}. Its parameters are {', '.join(is_required)}{advice}")
+
+
 def converted(name: str, value: Any, kind: Kind) -> Any:
     """A number as NumPy's scalar of that type. An array stays itself, whatever its layout."""
     if isinstance(kind, tuple):
@@ -34,13 +46,19 @@ def converted(name: str, value: Any, kind: Kind) -> Any:
     elif isinstance(kind, Number):
         given = np.asarray(value if isinstance(value, np.ndarray | np.generic | int | float | complex) else None)
         if not given.ndim and given.dtype.kind in _WIDER[(dtype := np.dtype(kind.dtype)).kind]:
-            if dtype.kind in "iu" and not np.iinfo(dtype).min <= int(given) <= np.iinfo(dtype).max:
-                raise InputError(f"`{name}` is {given}, which does not fit in {dtype}")
-            with np.errstate(over="ignore"):
-                return given.astype(dtype)[()]
+            return _narrowed(name, given, dtype)
     elif value is None:
         return None
     raise InputError(f"`{name}` is {_described(value)}, but the binary takes {_wanted(kind)}")
+
+
+def _narrowed(name: str, given: NDArray[Any], dtype: np.dtype[Any]) -> Any:
+    """A float may be rounded, but not to infinity."""
+    with np.errstate(over="ignore"):
+        number = given.astype(dtype)[()]
+    if int(number) != int(given) if dtype.kind in "iu" else np.isfinite(number) != np.isfinite(given):
+        raise InputError(f"`{name}` is {given}, which does not fit in {dtype}")
+    return number
 
 
 def _described(value: object) -> str:
