@@ -14,6 +14,7 @@ import polyacc
 from polyacc import cli
 
 MODEL = """
+import signal
 import time
 import numpy as np
 
@@ -48,6 +49,13 @@ def stop_at_three(a, out, factor):
         calls.append(open("report.csv").read())
         raise KeyboardInterrupt
     out[:] = factor * a
+
+def deaf_at_three(a, out, factor):
+    try:
+        if len(a) == 3:
+            signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        pass
 
 def record(*arguments):
     calls.append([np.copy(each) if isinstance(each, np.ndarray) else each for each in arguments])

@@ -4,6 +4,7 @@
 
 import re
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -149,6 +150,16 @@ def test_rows_are_written_as_they_finish_and_ctrl_c_keeps_them(profile):
     assert done.calls == [Path("report.csv").read_text()]
     assert len(list(ElementTree.parse("results.xml").iter("testcase"))) == 2
     assert "2/5" in done.out
+
+
+def test_ctrl_c_ends_a_sweep_even_if_its_exception_is_dropped(profile):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        done = profile(f"{QUICK} --n=1:5 --providers=model.py:deaf_at_three")
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert (done.status, done.column("n")) == (130, ["1", "2"])
 
 
 def test_a_terminal_shows_progress(profile, monkeypatch):

@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -30,6 +30,7 @@ from ..profiler.selection import Selection
 from ..profiler.stopwatch import Repeats
 from ..profiler.sweeps import problems
 from ..tuning.devices import describe
+from .interrupts import remembered_interrupts
 from .profile_flags import TARGETS, chooser, destination, parser_for
 
 
@@ -46,7 +47,7 @@ def main(words: Sequence[str]) -> int:
     _check_combinations(options)
     job = _job(operation, options)
     tags = checked_tags(options.tags, job.problems[0])
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), remembered_interrupts() as check_interrupt:
         warnings.simplefilter("ignore", polyacc.OffloadWarning)  # A result's notes say it.
         if job.mode in ("profile", "trace"):
             job.check_sizes()
@@ -54,7 +55,7 @@ def main(words: Sequence[str]) -> int:
             job.check_selection()
         if job.mode == "enumerate":
             return _enumerate(job, all_operations=not (options.operation or options.function))
-        return _run(job, _reports(job, options, tags), sorts=options.sort_results_flops_per_sec)
+        return _run(job, _reports(job, options, tags), check_interrupt, sorts=options.sort_results_flops_per_sec)
 
 
 def _operation(options: Namespace) -> Operation:
@@ -160,17 +161,23 @@ def _reports(job: Job, options: Namespace, tags: dict[str, str]) -> list[Report]
     return [*reports, Table(job, sorts=sorts) if has_many else Blocks(sorts=sorts)]
 
 
-def _run(job: Job, reports: Sequence[Report], *, sorts: bool) -> int:
+def _run(job: Job, reports: Sequence[Report], check_interrupt: Callable[[], None], *, sorts: bool) -> int:
     """Whatever ends the loop, each report is finished with what there is."""
     results: list[Result] = []
     progress = Progress(len(job.problems))
+
+    def announce(activity: str) -> None:
+        check_interrupt()
+        progress.show(activity)
+
     with ExitStack() as ending:
         for report in reversed(reports):
             ending.callback(lambda each: each.finish(fastest_first(results) if sorts else results), report)
         ending.callback(progress.clear)
         for _ in job.problems:
             progress.next()
-            for result in Run(job, progress.number, progress.show).results():
+            for result in Run(job, progress.number, announce).results():
+                check_interrupt()
                 progress.clear()
                 results.append(result)
                 for report in reports:
