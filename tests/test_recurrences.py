@@ -191,6 +191,7 @@ def test_an_alignment_is_tiled_and_keeps_its_best_score(device):
         args = integers(0, 4, n), integers(0, 4, m, seed=1), integers(-2, 4, 4, 4), table
         pair.offloads(*args)
     assert "a wavefront of tiles of 64 x 64 points in shared memory, reduced" in described(pair, *args)
+    assert "the loop over `j` is part of a wavefront" in described(pair, *args)
 
 
 def test_the_bulk_of_an_interval_program_comes_first_until_a_sum_wraps(device):

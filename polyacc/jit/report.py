@@ -194,6 +194,7 @@ def _role(note: LoopNote) -> str:
     return {
         "parallel": f"{loop} runs in parallel in {note.kernel}.",
         "reduction": f"{loop} is a parallel reduction in {note.kernel}.",
+        "wavefront": f"{loop} is part of a wavefront in {note.kernel}, parallel within each diagonal.",
         "host": f"{loop} stays sequential, on the host{why}.",
         "sequential": f"{loop} stays sequential, inside each thread of {note.kernel}{why}.",
     }[note.role]

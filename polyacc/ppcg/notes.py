@@ -10,6 +10,7 @@ from .nesting import Instance, Nest, instances, nests_in
 from .plan import LoopNote
 from .reasons import why_sequential
 from .scheduler import Schedule
+from .wavefronts import Wavefront
 
 
 class Notes:
@@ -47,6 +48,8 @@ class Notes:
     def _note(self, launch: Launch, instance: Instance, depth: int, spread: bool) -> LoopNote:
         statement, freedom = instance.statement, self._schedule.freedom
         loop, kernel = statement.loops[depth], launch.space.name
+        if isinstance(launch.body.kernel, Wavefront) and depth in launch.body.kernel.band.loops:
+            return LoopNote(loop.line, loop.name, kernel, "wavefront")
         carried = [
             d
             for d in self._schedule.dependences

@@ -181,7 +181,7 @@ class LoopNote:
     line: int
     name: str
     kernel: str
-    role: Literal["parallel", "reduction", "host", "sequential"]
+    role: Literal["parallel", "reduction", "wavefront", "host", "sequential"]
     reason: str = ""
 
 
