@@ -404,6 +404,35 @@ def test_a_schedule_is_saved_and_checked_again_on_a_changed_function(product, tm
     np.testing.assert_array_equal(arguments[2], factors()[2])
 
 
+def test_blocks_and_arrays_keep_their_names_when_two_arguments_are_one():
+    def scale(x, y):
+        for i in range(x.size):
+            y[i] = x[i] * 2 + 1
+
+    function, x = polyacc.jit(scale, target="emulate", strict=True), floats(21)
+    s = function.schedule(x, x).split("i", 4).cache_write("y", at="io").parallel("io")
+    assert s.get_block(s.get_block("y")).name == "y"
+    function.with_schedule(s)(x, x)
+    np.testing.assert_allclose(x, floats(21) * 2 + 1)
+
+    def shift(x, y, z):
+        for i in range(x.size):
+            y[i] = x[i] + 1
+            z[i] = z[i] * 2
+
+    function, x, z = polyacc.jit(shift, target="emulate", strict=True), floats(21), floats(21)
+    function.with_schedule(function.schedule(x, x, z).fission("i", after="y").parallel("i"))(x, x, z)
+    np.testing.assert_allclose([x, z], [floats(21) + 1, floats(21) * 2])
+
+
+def test_saving_writes_through_a_link_and_names_a_missing_folder(product, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "file")
+    product.save(tmp_path / "link")
+    assert (tmp_path / "file").read_text().startswith("polyacc schedule")
+    with pytest.raises(FileNotFoundError, match="nowhere/s'"):
+        product.save(tmp_path / "nowhere" / "s")
+
+
 def test_schedules_are_part_of_the_cache_key_and_of_a_pickle(product, tmp_path, monkeypatch):
     monkeypatch.setenv("POLYACC_CACHE_DIR", str(tmp_path))
     function = polyacc.jit(matmul, target="emulate", cache=True)

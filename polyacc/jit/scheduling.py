@@ -71,9 +71,9 @@ class Schedule:
     def blocks(self) -> tuple[Block, ...]:
         return tuple(self.get_block(block.name) for block in blocks(*self._tree.body))
 
-    def get_block(self, name: str) -> Block:
+    def get_block(self, name: BlockLike) -> Block:
         """A block is named after the array that it writes: `C`, and then `C_1`."""
-        block = names.find_block(self._tree, name)
+        block = names.find_block(self._tree, str(_scalar(name)))
         return Block(block.name, block.statement.line, tuple(Loop(k.name, k.line) for k in self._tree.path(block)))
 
     def save(self, path: Saved) -> None:

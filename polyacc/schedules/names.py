@@ -89,6 +89,6 @@ def find_node(tree: Tree, name: str) -> Node:
 def find_array(tree: Tree, name: str, loop: For) -> str:
     used = dict.fromkeys(access.array for block in blocks(loop) for access in block.statement.accesses)
     for array in used:
-        if tree.array_name(array) == name:
+        if name in (tree.array_name(array), *tree.scop.arrays[array].aliases):
             return array
     raise ScheduleError(f"loop `{loop.name}` uses no array `{name}`. It uses {listed(map(tree.array_name, used))}")

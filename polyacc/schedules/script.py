@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import ast
-import codecs
 import json
 import os
 import re
-import secrets
 from dataclasses import dataclass
-from pathlib import Path
 
 from ..errors import ScheduleError
+from ..formats import files
 
 VERSION = 1
 _HEADER = "polyacc schedule"
 _LONGEST_LINE = 2000
+_MOST_BYTES = 1 << 20
 
 Argument = str | int | tuple[str | int, ...]
 
@@ -51,21 +50,17 @@ class Script:
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Whole or not at all."""
-        partial = Path(f"{os.fspath(path)}.{secrets.token_hex(4)}")
-        try:
-            partial.write_text(self.text(), encoding="utf-8")
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        files.write(path, self.text())
 
     @staticmethod
     def read(path: str | os.PathLike[str]) -> Script:
-        data = Path(path).read_bytes()
-        encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
-        try:
-            return Script.parse(data.decode(encoding), os.fspath(path))
-        except UnicodeDecodeError:
-            raise ScheduleError(f"{os.fspath(path)} is not a schedule: it is not text in UTF-8 or UTF-16") from None
+        with open(path, "rb") as file:
+            content = file.read(_MOST_BYTES + 1)
+        if len(content) > _MOST_BYTES:
+            raise ScheduleError(f"{os.fspath(path)} is not a schedule: it is larger than {_MOST_BYTES >> 20} MiB")
+        if (text := files.decoded(content)) is None:
+            raise ScheduleError(f"{os.fspath(path)} is not a schedule: it is not text")
+        return Script.parse(text, os.fspath(path))
 
     @staticmethod
     def parse(text: str, where: str = "the text") -> Script:

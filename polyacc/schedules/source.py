@@ -63,9 +63,13 @@ def _name_blocks(scop: Scop, body: Sequence[Node]) -> tuple[Node, ...]:
         taken.append(unused(wanted, taken))
         return taken[-1]
 
+    def spelled(store: Load | Store) -> str:
+        array = scop.arrays[store.array]
+        return dict(array.written_as).get(store.line) or array.name or store.array
+
     def named(block: Block) -> Block:
-        written = (access.array for access in block.statement.accesses if access.writes)
-        name = take(next((scop.arrays[array].name or array for array in written), "check"))
+        stores = (access.effect for access in block.statement.accesses if access.writes)
+        name = take(next(map(spelled, stores), "check"))
         return replace(block, name=name, inits=tuple(replace(init, name=take(f"{name}_init")) for init in block.inits))
 
     return map_blocks(body, named)

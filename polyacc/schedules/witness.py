@@ -29,8 +29,8 @@ def witness(tree: Tree, dependence: Dependence, pairs: Pairs) -> str:
         for a in (first, second)
     ]
     return (
-        f"line {_line(first, pairs.source)} {verbs[0]} {_element(tree, first, values[end:])}{earlier}, "
-        f"and then line {_line(second, pairs.sink)} {verbs[1]} it{later}{_remark(tree, dependence)}"
+        f"line {pairs.source.statement.line_of(first)} {verbs[0]} {_element(tree, first, values[end:])}{earlier}, "
+        f"and then line {pairs.sink.statement.line_of(second)} {verbs[1]} it{later}{_remark(tree, dependence)}"
     )
 
 
@@ -59,12 +59,6 @@ def _iteration(tree: Tree, block: Block, values: list[int]) -> str:
         if loop.line
     ]
     return f" in iteration ({', '.join(shown)})" if shown else ""
-
-
-def _line(access: Access, block: Block) -> int:
-    """The load of a carried scalar has the line of its loop."""
-    is_loops = not access.writes and any(loop.line == access.effect.line for loop in block.statement.loops)
-    return block.statement.line if is_loops else access.effect.line
 
 
 def _element(tree: Tree, access: Access, subscripts: list[int]) -> str:

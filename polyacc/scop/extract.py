@@ -46,6 +46,8 @@ def extract(source: Source, variant: Variant, read: Reader) -> Scop:
 
     touched = {access.array for statement in builder.statements for access in statement.accesses}
     arrays = {name: array for name, array in arrays.items() if name in touched}
+    if same:
+        arrays = _with_aliases(arrays, same, read(source, {name: name for name in names})[0])
     buffers = {buffer.name: buffer for buffer in interface.buffers}
     layout = layout_assumptions(
         [array.buffer for array in arrays.values() if array.buffer],
@@ -63,6 +65,17 @@ def extract(source: Source, variant: Variant, read: Reader) -> Scop:
     return Scop(
         source.function, interface, parameters, arrays, tuple(builder.statements), assumptions, fixed, variant.doubts
     )
+
+
+def _with_aliases(arrays: Mapping[str, Array], same: Mapping[str, str], apart: Sequence[Effect]) -> dict[str, Array]:
+    """A schedule goes by the names in the source, which the effects `apart` still have."""
+    stores = sorted({(effect.line, effect.array) for effect in walk(apart) if isinstance(effect, Store)})
+
+    def named(array: Array) -> Array:
+        aliases = tuple(name for name, first in same.items() if array.buffer and first == array.name)
+        return replace(array, aliases=aliases, written_as=tuple(each for each in stores if each[1] in aliases))
+
+    return {key: named(array) for key, array in arrays.items()}
 
 
 def _parts(buffer: Buffer) -> tuple[Expr, ...]:

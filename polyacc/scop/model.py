@@ -29,6 +29,10 @@ class Array:
     """A temporary is private to an iteration of this many loops. Their indices are its first subscripts."""
     buffer: Buffer | None = None
     output: int | None = None
+    aliases: tuple[str, ...] = ()
+    """The other arguments that this variant takes for the same array."""
+    written_as: tuple[tuple[int, str], ...] = ()
+    """The lines that write to it by one of those names."""
 
     @property
     def temporary(self) -> bool:
