@@ -216,9 +216,10 @@ def test_a_function_that_is_not_one_region():
     assert command("translate f.plan --emit ptx") in polyacc.jit(two_regions).inspect_ptx(a, 40)
     with offloading():
         assert polyacc.load("f.bin", target="emulate")(a=a, n=40) == {"total": 0}
-    np.savez("in.npz", a=a + 1, n=40)
+    np.savez("in.npz", a=a + 1, n=40, for_another_region=7)
     command("run f.bin --inputs in.npz --outputs out.npz --target emulate")
     assert np.load("out.npz")["total"] == (a[:40] + 1 > 1).sum()
+    assert np.load("out.npz")["for_another_region"] == 7
 
 
 @polyacc.jit(config={"cta_m": 32}, math="tf32")

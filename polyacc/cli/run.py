@@ -31,7 +31,7 @@ def main(words: Sequence[str]) -> int:
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always", OffloadWarning)
         try:
-            result = function.run(values)
+            result = function.run(function.inputs_among(values))
         except StageError as error:
             raise StageError(f"{flags.inputs}: {error}") from None
     if not flags.target and function.target == "emulate":

@@ -100,6 +100,11 @@ class Loaded:
             raise InputError(f"`{name}` is given twice")
         return {**dict(zip(names, args, strict=False)), **kwargs}
 
+    def inputs_among(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """One region of several may be given all the function's arguments, if those that it needs are among them."""
+        names = self._function.parameters.keys()
+        return values if self._function.call or names - values.keys() else {name: values[name] for name in names}
+
     def run(self, arguments: Mapping[str, Any]) -> Any:
         """The same as a call, but numbers keep their NumPy types."""
         function, values = self._function, self._checked(arguments)
