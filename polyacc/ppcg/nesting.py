@@ -86,6 +86,12 @@ class Body:
     def time(self) -> list[str]:
         return [f"h{k}" for k in range(self.kernel.depth)]
 
+    @property
+    def gathered(self) -> list[Reduction]:
+        """The shared reductions whose cells are the same all through a launch."""
+        moved = {original: r for member in instances(self.parts) for original, r in member.reductions.items()}
+        return [r for r in moved if r in self.shared and all(is_fixed(u, set(self.time)) for u in moved[r].updates)]
+
 
 def body_of(schedule: Schedule, kernel: Parallel) -> Body:
     time = [f"h{k}" for k in range(kernel.depth)]

@@ -3,7 +3,6 @@
 from ...scop.expr import BYTES, ONE, ZERO, Expr, ceil_div, const, maximum, minimum, product, total
 from ..accumulators import gather_grid
 from ..chip import Chip
-from ..freedom import is_fixed
 from ..geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
 from ..launch import Launch
 from ..nesting import nests_in
@@ -48,12 +47,11 @@ def map_to_threads(launch: Launch, chip: Chip) -> Kernel:
             space.put_on_stack(name)
 
     reductions = {original: r for member in launch.members for original, r in member.reductions.items()}
-    gathered = [r for r in body.shared if all(is_fixed(update, set(body.time)) for update in reductions[r].updates)]
-    scattered = [r for r in reductions if r in body.shared and r not in gathered]
+    scattered = [r for r in reductions if r in body.shared and r not in body.gathered]
     private = [r for r in scattered if space.settings.shared_histograms and has_fixed_size(launch, r)]
     histograms = {r: Histogram.new(launch, reductions[r], len(private)) for r in private}
     place = Place(space, launch.scanner, {**dict.fromkeys(scattered), **histograms})
-    accumulators, place = place.accumulating(body.parts, gathered)
+    accumulators, place = place.accumulating(body.parts, body.gathered)
     steps: list[Step] = serial(body.parts, place.at(launch.inside(body.axes)))
     for k, group in enumerate(groups):
         flat = space.index()

@@ -15,7 +15,6 @@ from ...scop.expr import ONE, Expr, const
 from ..accumulators import WARP, gather_grid
 from ..chip import Chip
 from ..diagonals import Diagonals
-from ..freedom import is_fixed
 from ..geometry import MOST_BLOCKS
 from ..launch import Launch
 from ..nesting import points_of
@@ -60,10 +59,8 @@ def _sizes(rank: int, settings: Settings, wanted: Sequence[Footprint]) -> list[i
 class _WavefrontTiler:
     def __init__(self, launch: Launch, kernel: Wavefront) -> None:
         self._launch, space, body = launch, launch.space, launch.body
-        reductions = {original: r for member in launch.members for original, r in member.reductions.items()}
-        fixed = [r for r in body.shared if all(is_fixed(update, set(body.time)) for update in reductions[r].updates)]
         outside = Place(space, launch.scanner, dict.fromkeys(body.shared))
-        self._accumulators, place = outside.accumulating(body.parts, fixed)
+        self._accumulators, place = outside.accumulating(body.parts, body.gathered)
         for name in filter(space.fits_stack, space.private):
             space.put_on_stack(name)
         self._present, inside = launch.scanner.knowing(*kernel.indices("p")).guard(points_of(body.parts))
