@@ -22,7 +22,9 @@ BEST_TARGET = $$($(PY) -c 'import polyacc; print("cuda" if polyacc.device_name()
 demo: $(INSTALLED)
 	@$(PY) -m polybench --size $(DEMO_SIZE) --target "$(BEST_TARGET)"
 
+# Many tests start processes, which would each compile the source again where Python may not write bytecode.
 test: $(INSTALLED_DEV)
+	$(PY) -m compileall -q polyacc polybench
 	$(PY) -m pytest -n auto $(PYTEST_FLAGS)
 
 lint: $(INSTALLED_DEV)

@@ -185,7 +185,7 @@ def _labels() -> tuple[Array, ...]:
 def _banded(rows: int = 1 << 18, width: int = 32) -> tuple[Array, ...]:
     near = np.sort(np.random.default_rng(0).integers(-2000, 2000, (rows, width)))
     columns = (np.arange(rows)[:, None] + near).clip(0, rows - 1).astype(np.int32).ravel()
-    return np.ones(rows), np.arange(0, rows * width + 1, width, np.int32), columns, np.ones(rows * width), np.ones(rows)
+    return np.ones(rows), np.arange(rows + 1, dtype=np.int32) * width, columns, np.ones(rows * width), np.ones(rows)
 
 
 _F4, _F8, _SQUARE = np.float32, np.float64, (4096, 4096)

@@ -6,6 +6,7 @@ import io
 import re
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=2048)
     size = parser.parse_args().size
-    names: dict = {}
+    names: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()):
         for code in re.findall(r"```python\n(.*?)```", TUTORIAL.read_text(), re.DOTALL):
             exec(code, names)

@@ -64,6 +64,8 @@ def _seconds(function: Callable[..., Any], arguments: Arguments) -> float:
 def _run(function: Callable[..., Any], benchmark: Benchmark, size: str) -> dict[str, Any]:
     """The best time, the peak of the first call, and a sum of each result."""
     results = _inputs(benchmark, size)
+    if hasattr(function, "timings"):
+        function.timings(*results)  # under "auto", this may be the first size that needs kernels
     times, peak = [_seconds(function, results)], _peak_bytes()
     sums = [float(np.abs(each).sum(dtype=float)) for each in results if isinstance(each, np.ndarray)]
     if times[0] < 4 * _ENOUGH_SECONDS:

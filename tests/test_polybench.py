@@ -269,7 +269,7 @@ def test_the_default_target_comes_from_the_environment(jit, run, monkeypatch):
     ("arguments", "message"),
     [
         (["colesky"], "unknown kernel 'colesky': did you mean 'cholesky'?"),
-        (["jacobi_2d"], "did you mean 'jacobi-2d'?"),
+        (["jacobi2d"], "did you mean 'jacobi-2d'?"),
         (["fft"], "unknown kernel 'fft': choose from correlation, covariance"),
         (["--size", "larg"], "unknown size 'larg': did you mean 'LARGE'?"),
         (["--target", "metal"], "unknown target 'metal': choose from auto, cuda, emulate, cpu"),

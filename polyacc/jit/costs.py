@@ -31,8 +31,8 @@ _OPAQUE_ROUNDS = 100
 """What a loop that the data ends is taken to run."""
 _HOST_BYTE = 1 / 20e9
 
-_CPU_START, _CPU_GAIN = 20e-6, 2
-"""The threads have to wake. Each is then this much faster than numba's loops, through tiles and vectors."""
+_CPU_START, _CPU_GAIN = 50e-6, 2
+"""Short loops gain nothing, and the threads have to wake. Each is then this much faster than numba's loops, through tiles and vectors."""
 _STREAMING_THREADS = 4
 """They take all the bandwidth of memory."""
 
