@@ -32,7 +32,7 @@ _OPAQUE_ROUNDS = 100
 _HOST_BYTE = 1 / 20e9
 
 _CPU_START, _CPU_GAIN = 50e-6, 2
-"""Short loops gain nothing, and the threads have to wake. Each is then this much faster than numba's loops, through tiles and vectors."""
+"""Short loops gain nothing. In long ones, each thread is this much faster than numba, through tiles and vectors."""
 _STREAMING_THREADS = 4
 """They take all the bandwidth of memory."""
 
