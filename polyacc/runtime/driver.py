@@ -1,14 +1,18 @@
 """The CUDA driver, as far as it can be asked without a context on any GPU."""
 
+import ctypes
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 from .device import Fault
 
 NOT_READY = 600
 _OUT_OF_MEMORY = 2
-_STICKY = frozenset({214, 220, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 999})
+_STICKY = frozenset({214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911, 999})
 """Errors that leave the context unusable until the process ends."""
+_DEVICE_ORDINAL = 9
+_PointerQuery = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int), ctypes.c_int, ctypes.c_uint64)
 
 
 class Driver:
@@ -43,7 +47,13 @@ class Driver:
         self.lost = self.lost or (message if status in _STICKY else None)
         return Fault(message, out_of_memory=status == _OUT_OF_MEMORY)
 
+    @cached_property
+    def _pointer_attribute(self) -> Any:
+        """cuda-bindings 12.9.6 to 12.9.8 and 13.2.0 to 13.4.1 read every device ordinal as 0."""
+        return _PointerQuery(*self.addresses(["cuPointerGetAttribute"]))
+
     def holder_of(self, address: int) -> int:
         """The ordinal of the GPU that has this memory."""
-        attribute = self._driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        return int(self._call("cuPointerGetAttribute", attribute, address))
+        if status := self._pointer_attribute(ordinal := ctypes.c_int(), _DEVICE_ORDINAL, address):
+            raise self.fault("cuPointerGetAttribute", status)
+        return ordinal.value
