@@ -22,7 +22,7 @@ from ..runtime.views import View, packed_strides
 from ..versions import OBJECTION
 from . import dlpack
 from .dlpack import Unusable
-from .places import checked_device, checked_stream, chosen_gpu
+from .places import checked_device, checked_stream, opened_gpu
 from .protocols import speaks_a_protocol, view_of
 
 
@@ -126,7 +126,7 @@ def to_device(array: object, *, device: Any = None, stream: Any = None) -> Devic
     order: Any = "F" if host.flags.f_contiguous and not host.flags.c_contiguous else "C"
     if numba.config.DISABLE_JIT or OBJECTION:
         return np.array(host, order=order).view(_PlainArray)  # type: ignore[return-value]
-    if not (gpu := chosen_gpu(ordinal)):
+    if not (gpu := opened_gpu(ordinal)):
         return _on_host(np.array(host, host.dtype.newbyteorder("="), order=order))
     host, handle = np.asarray(host, host.dtype.newbyteorder("="), order), home.handle if home else cuda.LEGACY_STREAM
     with _using(gpu.ordinal, f"to_device of {host.nbytes:,} bytes"):

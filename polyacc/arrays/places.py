@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,4 +71,12 @@ def chosen_gpu(ordinal: int | None) -> cuda.Cuda | None:
         cuda.open_device(ordinal)
     except Fault as fault:
         raise DeviceError(f"device={ordinal} cannot be used: {fault}") from None
-    return None
+    return cuda.usable_device(ordinal)
+
+
+def opened_gpu(ordinal: int | None) -> cuda.Cuda | None:
+    """The same with its context, for which a GPU that looks usable may have no room."""
+    if device := chosen_gpu(ordinal):
+        with suppress(Fault):
+            device.open()
+    return chosen_gpu(ordinal)

@@ -20,7 +20,7 @@ def main(words: Sequence[str]) -> int:
 
 def _own() -> Device:
     try:
-        device = cuda.open_device()
+        device = cuda.find_device()
     except Fault as fault:
         raise DeviceError(f"there is no usable GPU: {fault}. Use --arch sm_80, say, to describe another") from None
     return Device(device.name, device.chip)

@@ -194,17 +194,20 @@ class Compiled:
         return self._targets[kind]
 
     def open_gpu(self) -> cuda.Cuda:
-        """Raises `Fault` if there is no usable one."""
+        """Raises `Fault` if there is no usable one. Under `auto`, the context waits for the first program."""
+        find = cuda.open_device if self.options.target == "cuda" and self.regions else cuda.find_device
         if not self._has_opened:
             with self.timeline.stage("driver's start"):
-                cuda.open_device(self.options.device or 0)
+                find(self.options.device or 0)
             self._has_opened = True
-        return cuda.open_device(self.options.device or 0)
+        return find(self.options.device or 0)
 
     def load_on_gpu(self, program: Program) -> None:
         """Have the driver compile the program's PTX, if it has not yet. Raises `Fault`."""
         if program not in self._loaded:
             device = self.open_gpu()
+            with self.timeline.stage("driver's start"):
+                device.open()
             with self.timeline.stage("driver's compiler"), device.current():
                 device.load(program)
             self._loaded.add(program)

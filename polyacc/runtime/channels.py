@@ -65,7 +65,7 @@ class Channel:
     def __init__(self, device: Cuda, key: _Key) -> None:
         self.device, self.stream, self._key = device, device.stream(key[1]), key
         launch, *functions = device.addresses([FUNCTIONS[0], *InPlace.DRIVER])
-        first = [launch, self.stream.handle, self.stream.batcher_address, int(device.context)]
+        first = [launch, self.stream.handle, self.stream.batcher_address, int(device.open())]
         words = [*first, *[0] * (InPlace.FUNCTIONS - len(first)), *functions]
         self.words = (ctypes.c_int64 * len(words))(*words)
         self.address = ctypes.addressof(self.words)

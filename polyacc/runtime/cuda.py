@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import Any
 
 from ..binary import KernelInfo
 from ..ppcg.chip import Chip
@@ -33,7 +34,10 @@ _MOST_PINNED_BUFFERS = 32
 
 
 class Cuda(Driver):
-    """One visible device, in its primary context, which is shared with other libraries and never reset."""
+    """One visible device, in its primary context, which is shared with other libraries and never reset.
+
+    A context takes hundreds of MB on the host and on the device, so it is only opened for the first piece of work.
+    """
 
     def __init__(self, ordinal: int) -> None:
         super().__init__()
@@ -48,7 +52,9 @@ class Cuda(Driver):
             raise Fault(f"the {self.name} has compute capability {major}.{minor}, and 7.0 is needed")
         self._functions = self.addresses(FUNCTIONS)
         self.capacity = int(self._call("cuDeviceTotalMem", device))
-        self.context = self._call("cuDevicePrimaryCtxRetain", device)
+        self._context: Any = None
+        self.is_shut = False
+        """Whether the last attempt to open the context failed, as it does on a full GPU or one in exclusive mode."""
         self._lock = threading.Lock()
         self._streams: list[Stream] = []
         self._events: list[int] = []
@@ -56,7 +62,19 @@ class Cuda(Driver):
         self._pinned: list[Pinned] = []
         self._pinned_quota = threading.Semaphore(_MOST_PINNED_BUFFERS)
         self._modules: dict[Program, list[int]] = {}
-        atexit.register(self._at_exit)
+
+    def open(self) -> Any:
+        """The context."""
+        if self._context is None:
+            if self.lost:
+                raise Fault(self.lost)
+            try:
+                self._context, self.is_shut = self._call("cuDevicePrimaryCtxRetain", self._device), False
+            except Fault:
+                self.is_shut = True
+                raise
+            atexit.register(self._at_exit)
+        return self._context
 
     def attribute(self, name: str) -> int:
         key = getattr(self._driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -73,7 +91,7 @@ class Cuda(Driver):
     def current(self) -> Iterator[None]:
         if self.lost:
             raise Fault(self.lost)
-        self._call("cuCtxPushCurrent", self.context)
+        self._call("cuCtxPushCurrent", self.open())
         try:
             yield
         finally:
@@ -243,25 +261,33 @@ _absent: set[int] = set()
 _opening = threading.Lock()
 
 
-def open_device(ordinal: int = 0) -> Cuda:
-    """Raises `Fault` if there is no such GPU, or it cannot be used. A later call tries again."""
+def find_device(ordinal: int = 0) -> Cuda:
+    """Opens no context. Raises `Fault` if there is no such GPU, or it is too old. A later call tries again."""
     with _opening:
         if ordinal not in _devices:
             _devices[ordinal] = Cuda(ordinal)
     return _devices[ordinal]
 
 
+def open_device(ordinal: int = 0) -> Cuda:
+    """The same with its context, unless the device is lost."""
+    if not (device := find_device(ordinal)).lost:
+        device.open()
+    return device
+
+
 def usable_device(ordinal: int = 0) -> Cuda | None:
-    """The GPU, if there is one and it still works. Its absence is remembered."""
+    """The GPU, if there is one and it has not failed. It opens no context, and its absence is remembered."""
     try:
-        device = _devices.get(ordinal) or (None if ordinal in _absent else open_device(ordinal))
+        device = _devices.get(ordinal) or (None if ordinal in _absent else find_device(ordinal))
     except Fault:
         _absent.add(ordinal)
         return None
-    return device if device and not device.lost else None
+    return device if device and not device.lost and not device.is_shut else None
 
 
 def _after_fork() -> None:
+    """`cuInit` in the parent is enough to bar a child from the driver, even if there is no context."""
     global _opening
     _opening = threading.Lock()
     for device in _devices.values():

@@ -56,7 +56,7 @@ def describe(target: str) -> Description:
     """Raises `DeviceError` for `cuda` without a GPU. `auto` is the GPU if there is one."""
     if target == "cuda" or (target == "auto" and cuda.usable_device()):
         try:
-            return _gpu(cuda.open_device())
+            return _gpu(cuda.find_device())
         except Fault as fault:
             raise DeviceError(f"there is no usable GPU: {fault}") from None
     if target == "emulate":
