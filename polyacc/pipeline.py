@@ -29,6 +29,7 @@ from .ppcg.launch import Mapper
 from .ppcg.mapping import make_plan
 from .ppcg.narrowing import narrow
 from .ppcg.plan import Plan
+from .ppcg.precision import assign_flags
 from .ppcg.printing import format_code, format_plan
 from .ppcg.privatize import privatize
 from .ppcg.scheduler import Schedule, schedule
@@ -61,6 +62,7 @@ def model(source: Source, variant: Variant, exact: bool, read: Reader = reader.r
         with operation_limit(limits.MODELLING_OPERATIONS):
             scop = _run(extract, source, variant, read)
             scop = _run(privatize, scop, freedom)
+            scop = _run(assign_flags, scop, exact)
             return scop if by_hand else _run(screen, scop, freedom, variant.doubts)
     except TooIntricate:
         raise Unsupported("its bounds and subscripts are too intricate to analyse", source.line) from None

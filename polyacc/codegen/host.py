@@ -34,9 +34,7 @@ class HostWriter(Steps):
         signatures: Mapping[Kernel, Signature],
         memories: Mapping[str, Memory] | None = None,
     ) -> None:
-        super().__init__(
-            Function(module), {STATUS: Memory("status", "i32"), **plan.memories, **(memories or {})}, fuse=False
-        )
+        super().__init__(Function(module), {STATUS: Memory("status", "i32"), **plan.memories, **(memories or {})})
         self.plan = plan
         self.signatures = signatures
         self._status = self.function.at_entry("alloca i32")

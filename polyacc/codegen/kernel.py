@@ -46,7 +46,7 @@ class KernelWriter(Steps):
 
     def __init__(self, module: Module, plan: Plan, kernel: Kernel, target: Target) -> None:
         memories = {STATUS: Memory("status", "i32", volatile=True), **plan.memories, **kernel.memories}
-        super().__init__(Function(module), memories, fuse=not target.exact)
+        super().__init__(Function(module), memories)
         self.target = target
         self.kernel = kernel
         self.narrow = kernel.narrow

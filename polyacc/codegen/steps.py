@@ -29,12 +29,11 @@ class Steps(Values):
         "rolled": ['!"llvm.loop.unroll.disable"'],
     }
 
-    def __init__(self, function: Function, memories: Mapping[str, Memory], fuse: bool) -> None:
-        super().__init__(function, fuse)
+    def __init__(self, function: Function, memories: Mapping[str, Memory]) -> None:
+        super().__init__(function)
         self.memories = memories
         self.trapped: str | None = None
         """Where the thread notes that it has trapped, if anything can."""
-        self._regroup = False
 
     def base(self, memory: str) -> str:
         """The type and the value of a pointer to the start of a memory."""
@@ -126,7 +125,7 @@ class Steps(Values):
         self.bind(load.result, value if type == load.result.type else function.let(f"trunc i8 {value} to i1"))
 
     def _store(self, store: Store) -> None:
-        value = self.value(store.value, self._regroup and self.memories[store.array].space == "stack")
+        value = self.value(store.value)
         volatile, type, pointer = self._access(store)
         value = value if type == store.value.type else self.function.let(f"zext i1 {value} to i8")
         self.function.do(f"store {volatile}{type} {value}, {pointer}")
@@ -134,11 +133,9 @@ class Steps(Values):
     def _loop(self, loop: Loop) -> None:
         start, stop, step = map(self.value, (loop.start, loop.stop, loop.step))
         hints = self.hints.get(loop.hint if self.unrolls else "rolled", ())
-        outer, self._regroup = self._regroup, loop.hint == "reassociate"
         with self.function.loop(start, stop, step, hints, loop.index in self.narrow) as position, self.scope():
             self.bind(loop.index, position)
             self.emit(loop.body)
-        self._regroup = outer
 
     def _while(self, loop: While) -> None:
         function = self.function

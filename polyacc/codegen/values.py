@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from ..scop.expr import CASTS, FLOATS, INVERSE, Expr, bits, const, make, postorder, var
 from ..scop.functions import LIBM
+from .conversions import IN_RANGE, as_on_host
 from .text import Function
 
 
@@ -16,9 +17,8 @@ class Values:
     narrow: frozenset[Expr] = frozenset()
     """See `Kernel.narrow`."""
 
-    def __init__(self, function: Function, fuse: bool) -> None:
+    def __init__(self, function: Function) -> None:
         self.function = function
-        self._fuse = fuse
         self._known: dict[Expr, str] = {}
 
     def outside(self, node: Expr) -> str | None:
@@ -43,8 +43,7 @@ class Values:
     def typed(self, root: Expr) -> str:
         return f"{root.type} {self.value(root)}"
 
-    def value(self, root: Expr, regroup: bool = False) -> str:
-        """With `regroup`, the vectoriser may reassociate the outermost operation."""
+    def value(self, root: Expr) -> str:
         known = self._known
 
         def is_new(node: Expr) -> bool:
@@ -56,10 +55,7 @@ class Values:
             if is_new(node):
                 assert node.args, f"`{node}` has no value here"
                 args = [known[arg] for arg in node.args]
-                narrow = node in self.narrow
-                known[node] = (
-                    self._in_32_bits(node, args) if narrow else self._compute(node, args, regroup and node is root)
-                )
+                known[node] = self._in_32_bits(node, args) if node in self.narrow else self._compute(node, args)
         return known[root]
 
     def _in_32_bits(self, node: Expr, args: list[str]) -> str:
@@ -73,15 +69,17 @@ class Values:
             result = let(f"{node.op} nsw i32 {args[0]}, {args[1]}")
         else:
             operands = (_like_in_32_bits(arg, str(k)) for k, arg in enumerate(node.args))
-            result = self._compute(make(node.op, "i1" if node.type == "i1" else "i32", *operands), args, False)
+            result = self._compute(make(node.op, "i1" if node.type == "i1" else "i32", *operands), args)
         return result if node.type == "i1" else let(f"sext i32 {result} to i64")
 
-    def _compute(self, node: Expr, args: list[str], regroup: bool) -> str:
+    def _compute(self, node: Expr, args: list[str]) -> str:
         let, op, type, source = self.function.let, node.op, node.type, node.args[0].type
         if op in INVERSE:
             return let(f"{'fcmp ' + op[1:] if source in FLOATS else 'icmp ' + op} {source} {args[0]}, {args[1]}")
         if op in ("fptosi", "fptoui"):
-            return self._to_integer(op, source, args[0], type)
+            return self.value(as_on_host(node))
+        if op in IN_RANGE:
+            return let(f"freeze {type} {let(f'{IN_RANGE[op]} {source} {args[0]} to {type}')}")
         if op in CASTS or op == "narrow":
             return let(f"{'trunc' if op == 'narrow' else op} {source} {args[0]} to {type}")
         if op in ("sdiv", "srem", "udiv", "urem", "floordiv", "floormod"):
@@ -97,15 +95,7 @@ class Values:
                 return self._call(node, args)
             case "shl" | "lshr" | "ashr":  # the host's shifts ignore the high bits of the count
                 return let(f"{op} {type} {args[0]}, {let(f'and {type} {args[1]}, {max(bits(type), 2) - 1}')}")
-        flags = " contract" + " reassoc" * regroup if self._fuse and op in ("fadd", "fsub", "fmul") else ""
-        return let(f"{op}{flags} {type} {args[0]}, {args[1]}")
-
-    def _to_integer(self, op: str, source: str, value: str, type: str) -> str:
-        """A narrow result wraps, as it does on the host, where a GPU would saturate."""
-        let = self.function.let
-        op, wide = (op, type) if bits(type) == 64 or (op, type) == ("fptosi", "i32") else ("fptosi", "i64")
-        result = let(f"freeze {wide} {let(f'{op} {source} {value} to {wide}')}")
-        return result if wide == type else let(f"trunc {wide} {result} to {type}")
+        return let(f"{opcode(node)} {type} {args[0]}, {args[1]}")
 
     def _divide(self, node: Expr, a: str, b: str) -> str:
         """Dividing by zero gives zero, as in numba when it does not raise. So does the one quotient that overflows."""
@@ -140,6 +130,11 @@ class Values:
             return self.function.call(node.type, name, *typed, attributes="nounwind willreturn memory(none)")
         suffix = f"f{bits(node.type)}" if node.type in FLOATS else node.type
         return self.function.call(node.type, f"llvm.{node.value}.{suffix}", *typed)
+
+
+def opcode(node: Expr) -> str:
+    """Of a binary operation, with its fast-math flags."""
+    return " ".join([node.op, *sorted(node.flags)])
 
 
 def _like_in_32_bits(operand: Expr, name: str) -> Expr:

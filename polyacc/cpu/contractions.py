@@ -213,7 +213,7 @@ class _Tiler:
         """What comes before or after the contraction runs over the whole tile, as in any other kernel."""
         private = frozenset(name for part in parts for name in self._within[part])
         row = Free(self._x.index.value, parts, private, Limits(_X, _X_END))
-        place = Place(self._space, self._outer, reassociate=not self._launch.exact)
+        place = Place(self._space, self._outer)
         return self.loops.rows(row, [(self._y, Limits(_Y, _Y_END))], place)
 
     def _contraction(self, nest: Part) -> list[Step]:

@@ -11,8 +11,10 @@ from fractions import Fraction
 import numpy as np
 
 from ..scop.expr import Expr, const, make, select
+from ..scop.fastmath import APPROXIMATE, CONTRACT
 
 _LN2 = Fraction(Context(prec=40).ln(2))
+_FUSED = frozenset({CONTRACT})
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,13 @@ class _Format:
         return const(float(np.float32(value)) if self.type == "float" else value, self.type)
 
     def add(self, a: Expr, b: Expr | float) -> Expr:
-        return make("fadd", self.type, a, self.number(b))
+        return make("fadd", self.type, a, self.number(b), flags=_FUSED)
 
     def subtract(self, a: Expr, b: Expr | float) -> Expr:
-        return make("fsub", self.type, a, self.number(b))
+        return make("fsub", self.type, a, self.number(b), flags=_FUSED)
 
     def times(self, a: Expr, b: Expr | float) -> Expr:
-        return make("fmul", self.type, a, self.number(b))
+        return make("fmul", self.type, a, self.number(b), flags=_FUSED)
 
     def compare(self, a: Expr, predicate: str, b: float) -> Expr:
         return make(predicate, "i1", a, self.number(b))
@@ -118,8 +120,9 @@ def _log(x: Expr, f: _Format) -> Expr:
 _FUNCTIONS: dict[str, Callable[[Expr, _Format], Expr]] = {"exp": _exp, "log": _log}
 
 
-def is_elementary(node: Expr) -> bool:
-    return node.op == "call" and node.value in _FUNCTIONS
+def is_approximate(node: Expr) -> bool:
+    """Whether it is a call that is to be written out."""
+    return APPROXIMATE in node.flags
 
 
 def written_out(call: Expr) -> Expr:

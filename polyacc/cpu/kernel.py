@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import ClassVar
 
-from ..binary import Target
 from ..codegen.kernel import KernelWriter
-from ..codegen.text import Function, Module
-from ..ppcg.plan import STATUS, Kernel, Loop, Memory, Plan
+from ..codegen.text import Function
+from ..ppcg.plan import STATUS, Kernel, Loop, Memory
 from ..scop.effects import Carried, Guard, Load, Store, While, results, rewrite
 from ..scop.expr import FALSE, TRUE, Expr, Substitution, all_of, conjuncts, maximum, select
-from .elementary import is_elementary, written_out
-from .last_bit import plan_may_write_out
+from .elementary import is_approximate, written_out
 from .lockstep import Jammed, Vector, jam
 from .vectors import VectorWriter
 
@@ -50,22 +47,6 @@ class TaskWriter(KernelWriter):
 
     hints: ClassVar[Mapping[str, Sequence[str]]] = {**KernelWriter.hints, "rolled": _SCALAR}
 
-    def __init__(self, module: Module, plan: Plan, kernel: Kernel, target: Target) -> None:
-        super().__init__(module, plan, kernel, target)
-        self._plan = plan
-
-    @property
-    def fuses(self) -> bool:
-        return not self.target.exact
-
-    def writes_out(self, node: Expr) -> bool:
-        """Whether `node` is a call that becomes plain arithmetic."""
-        return is_elementary(node) and self._may_write_out
-
-    @cached_property
-    def _may_write_out(self) -> bool:
-        return self.fuses and plan_may_write_out(self._plan)
-
     def anyone_trapped(self) -> str | None:
         """None if nothing can."""
         let = self.function.let
@@ -93,7 +74,7 @@ class TaskWriter(KernelWriter):
 
     def _call(self, node: Expr, args: list[str]) -> str:
         """As in a vector, so that equal arguments give equal results all along a loop."""
-        return self.value(written_out(node)) if self.writes_out(node) else super()._call(node, args)
+        return self.value(written_out(node)) if is_approximate(node) else super()._call(node, args)
 
     def _check(self, access: Load | Store) -> Guard:
         """The bounds are left to `_access`, which is inside the guard."""

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
+from ..codegen.conversions import IN_RANGE, as_on_host
 from ..codegen.text import Function
+from ..codegen.values import opcode
 from ..ppcg.plan import Memory, Step
 from ..scop.expr import (
     BYTES,
@@ -23,11 +25,10 @@ from ..scop.expr import (
     var,
 )
 from ..scop.functions import BITWISE, EXACT
-from .elementary import written_out
+from .elementary import is_approximate, written_out
 from .lockstep import LANE, is_shift
 
-_PLAIN = ("add", "sub", "mul", "and", "or", "xor", "fdiv")
-_FUSED = ("fadd", "fsub", "fmul")
+_PLAIN = ("add", "sub", "mul", "and", "or", "xor", "fadd", "fsub", "fmul", "fdiv")
 
 
 class Scalars(Protocol):
@@ -35,9 +36,6 @@ class Scalars(Protocol):
 
     function: Function
 
-    @property
-    def fuses(self) -> bool: ...
-    def writes_out(self, node: Expr) -> bool: ...
     def anyone_trapped(self) -> str | None: ...
     def end_if(self, out_of_bounds: str) -> None: ...
     def memory(self, name: str) -> Memory: ...
@@ -132,9 +130,13 @@ class Lanes:
         typed, last = [self.typed(arg) for arg in node.args], self.known[node.args[-1]]
         if op in INVERSE:
             return let(f"{'fcmp ' + op[1:] if node.args[0].type in FLOATS else 'icmp ' + op} {typed[0]}, {last}")
-        if op in _PLAIN or op in _FUSED:
-            return let(f"{op}{' contract' * (self.scalars.fuses and op in _FUSED)} {typed[0]}, {last}")
-        if op == "narrow" or (op in CASTS and not op.startswith("fpto")):
+        if op in _PLAIN:
+            return let(f"{opcode(node)} {typed[0]}, {last}")
+        if op in ("fptosi", "fptoui"):
+            return self.value(as_on_host(node))
+        if op in IN_RANGE:
+            return let(f"freeze {type} {let(f'{IN_RANGE[op]} {typed[0]} to {type}')}")
+        if op == "narrow" or op in CASTS:
             return let(f"{'trunc' if op == 'narrow' else op} {typed[0]} to {type}")
         if op in ("select", "fneg"):
             return let(f"{op} {', '.join(typed)}")
@@ -149,7 +151,7 @@ class Lanes:
             return self.value(make(op, node.type, node.args[0], const(operand, node.type)))
         if op == "call" and node.value in EXACT | BITWISE:
             return self.function.call(type, f"llvm.{node.value}.{self.suffix(node.type)}", *typed)
-        if self.scalars.writes_out(node):
+        if is_approximate(node):
             return self.value(written_out(node))
         return self.joined(node.type, [self._in_one_lane(node, lane) for lane in range(self.width)])
 

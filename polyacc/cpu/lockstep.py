@@ -10,7 +10,7 @@ from ..ppcg.plan import If, Let, Loop, Step, walk_steps
 from ..scop.effects import Load, Store, Trap, While, accesses, operands, rewrite_one, uses, walk
 from ..scop.expr import ZERO, Expr, Substitution, const, index, postorder, var
 from ..scop.functions import LIBM
-from .elementary import is_elementary
+from .elementary import is_approximate
 
 LANE, ROW = index("lane"), index("row")
 MOST_OPERATIONS = 1500
@@ -53,7 +53,7 @@ def is_plain(steps: Iterable[Step]) -> bool:
     return all(isinstance(step, Let | Load | Store | Trap | If | Loop) for step in walk_steps(steps))
 
 
-def suits_vectors(steps: Sequence[Step], name: str, writes_out: bool) -> bool:
+def suits_vectors(steps: Sequence[Step], name: str) -> bool:
     """Whether iterations of the loop over `name` take the same inner loops, and do only what vectors have."""
     every = list(walk_steps(steps))
     if not is_plain(step for step in every if not isinstance(step, If | Loop | While)):
@@ -66,7 +66,7 @@ def suits_vectors(steps: Sequence[Step], name: str, writes_out: bool) -> bool:
     if len(every) + len(values) > MOST_OPERATIONS:
         return False
     varying = {name, *(node.value for node in values if node.op == "var")}
-    return not any(_is_scalar_work(node, writes_out) for node in values if not varying.isdisjoint(node.free))
+    return not any(_is_scalar_work(node) for node in values if not varying.isdisjoint(node.free))
 
 
 def _can_wait(loop: While, around: Sequence[Step], name: str) -> bool:
@@ -96,10 +96,10 @@ def affected(steps: Sequence[Step], names: set[str], private: Collection[str]) -
     return names
 
 
-def _is_scalar_work(node: Expr, writes_out: bool) -> bool:
+def _is_scalar_work(node: Expr) -> bool:
     if node.op in _DIVISIONS:
         return not is_shift(node)
-    return node.op == "call" and node.value in LIBM and not (writes_out and is_elementary(node))
+    return node.op == "call" and node.value in LIBM and not is_approximate(node)
 
 
 def is_shift(node: Expr) -> bool:

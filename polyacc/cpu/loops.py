@@ -16,7 +16,6 @@ from ..ppcg.scan import Range, Scanner
 from ..ppcg.serial import Place, promote, serial
 from ..scop.expr import Expr, const, index, minimum
 from .accumulators import accumulating, folded
-from .last_bit import may_write_out
 from .lockstep import LANE, ROW, in_lanes, in_rows, is_plain, rolled, suits_vectors
 from .patterns import Patterns
 from .processor import Processor
@@ -47,7 +46,6 @@ class Free:
 class Loops:
     def __init__(self, launch: Launch, processor: Processor) -> None:
         self._space = launch.space
-        self._writes_out = not launch.exact and may_write_out(launch.space.scop)
         self.patterns = Patterns(launch, processor)
         self.shared_out: list[Nest] = []
         """The inner loops whose iterations no longer run one after another."""
@@ -185,7 +183,7 @@ class Loops:
 
         for i: s += f(i)   ->   for i0 by 16: lanes += f(i0 : i0 + 16);   s += sum(lanes);   for the rest: s += f(i)
         """
-        if not width or not suits_vectors(body, name.value, self._writes_out):
+        if not width or not suits_vectors(body, name.value):
             return []
         first, end = self._space.index(), limits.whole(width)
         partials = {a: a.memories(lambda _, type: self._space.stack(type, width)) for a in accumulators}
@@ -207,8 +205,7 @@ class Loops:
         name, inner = index(loop.name), self.patterns.innermost(loop.parts)
         body, registers = self._with_memories(lambda: self.parts(loop.parts, place))
         if not inner:  # LLVM may still find vectors
-            regroup = place.reassociate and self._accumulators(loop.parts, place)
-            return [Loop(name, limits.start, limits.stop, tuple(body), hint="reassociate" if regroup else "")]
+            return [Loop(name, limits.start, limits.stop, tuple(body))]
         if not self._gains_from_jamming(loop, inner, body):
             return [Loop(name, limits.start, limits.stop, tuple(body), hint="rolled")]
         first, end = self._space.index(), limits.whole(_JAMMED_ROWS)
@@ -229,7 +226,7 @@ class Loops:
             patterns.is_light([nest])
             and patterns.shares_loads(nest, loop.name)
             and is_plain(body)
-            and suits_vectors(body, loop.name, self._writes_out)
+            and suits_vectors(body, loop.name)
         )
 
     def _inside(self, loop: Free, place: Place) -> list[Step]:

@@ -44,8 +44,8 @@ class _Slicer:
         return tuple(reversed([kept for step in reversed(steps) for kept in self._kept(step)]))
 
     def _need(self, *roots: Expr) -> None:
-        """A product could be fused with a sum here and not in the real run, and then round differently."""
-        if any(node.op == "fmul" or node.value in LIBM for node in postorder(roots, _varies) if _varies(node)):
+        """An operation with flags could round differently here and in the real run, and the library is slow."""
+        if any(node.flags or node.value in LIBM for node in postorder(roots, _varies) if _varies(node)):
             raise _Unforeseeable
         self._needed.update(*(root.free for root in roots))
 

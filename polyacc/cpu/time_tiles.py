@@ -123,7 +123,7 @@ class _TimeTiler:
         lag = (self._time.index - _FIRST_STEP) * self._slope + own_lag
         inwards = select(_FILLING.equals(1), ZERO - lag, lag)
         rows = Limits(_UPPER + inwards, _LOWER - inwards).within(Limits(_FRONT - lag, _FRONT + self._chunk - lag))
-        place = Place(self._space, self._inside, reassociate=not self._launch.exact)
+        place = Place(self._space, self._inside)
         if sweep.lead is None:
             row = self._fixed_row(sweep)
             return when((rows.start <= row) & (row < rows.stop), self.loops.parts([sweep.part], place))

@@ -21,7 +21,7 @@ class Totals:
         fixed = body.gathered
         scattered = [own for r, own in shared.items() if r not in fixed]
         self._histograms = Histograms(space, scattered, processor.cores) if scattered else None
-        outermost = Place(space, launch.scanner, dict.fromkeys(shared), reassociate=not launch.exact)
+        outermost = Place(space, launch.scanner, dict.fromkeys(shared))
         self._accumulators, self.place = accumulating(outermost, body.parts, fixed)
 
     def doublings(self, work: Expr) -> Expr:

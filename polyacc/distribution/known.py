@@ -49,7 +49,7 @@ class Known:
 
 class _FromFrame(Values):
     def __init__(self, function: Function, inputs: list[Expr]) -> None:
-        super().__init__(function, fuse=False)
+        super().__init__(function)
         self._inputs = inputs
 
     def outside(self, node: Expr) -> str | None:

@@ -13,8 +13,10 @@ from typing import TypeAlias
 import numpy as np
 
 from ..scop.expr import CASTS, FLOATS, INVERSE, Expr, bits, const, float_from_bits, make, select
+from ..scop.fastmath import APPROXIMATE, CONTRACT, REASSOCIATE, permitted
 from ..scop.functions import BITWISE, EXACT, LIBM
 from ..scop.interface import Buffer
+from .files import shortened
 from .kinds import MACHINE_TYPES
 from .syntax import arguments, callee, fault, literal
 
@@ -178,6 +180,8 @@ class ExpressionReader:
         if name == "usually":
             given = arguments(node, "condition", "otherwise")
             return make(name, "i1", self.scalar(given["condition"], "i1"), value=literal(given["otherwise"], str))
+        if name == "fastmath":
+            return self._with_flags(node)
         if name in CASTS | {"narrow"} and (name not in _ARITIES or len(node.args) == 2):
             return self._cast(name, node)
         if name not in _ARITIES:
@@ -187,6 +191,13 @@ class ExpressionReader:
         if (args[0].type in FLOATS) == (name in BITWISE):
             raise fault(node, f"{{}} is not defined for {TYPE_NAMES[args[0].type]}")
         return make("call", args[0].type, *args, value=name)
+
+    def _with_flags(self, node: ast.Call) -> Expr:
+        given = arguments(node, "operation", "flags")
+        operation, flags = self.scalar(given["operation"]), literal(given["flags"], str).split()
+        if unknown := set(flags) - {CONTRACT, REASSOCIATE, APPROXIMATE}:
+            raise fault(node, f"`{shortened(min(unknown))}` is none of {CONTRACT}, {REASSOCIATE} and {APPROXIMATE}")
+        return permitted(operation, flags)
 
     def _constant(self, type: str, node: ast.Call) -> Expr:
         """`int32(5)`, `float32(0.1)`, `float64("inf")` or, for a NaN with a payload, `float64(bits=0x7ff8...)`."""

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-VERSIONS = {"scop": 1, "plan": 1, "device": 1, "binary": 1}
+VERSIONS = {"scop": 2, "plan": 2, "device": 1, "binary": 1}
 """The newest of each format, which is the one that is written."""
 
 FilePath = str | os.PathLike[str]

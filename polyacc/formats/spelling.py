@@ -64,6 +64,11 @@ def spell_constant(node: Expr) -> ast.expr:
 
 
 def spell_operation(node: Expr, args: Sequence[ast.expr]) -> ast.expr:
+    plain = _spell_without_flags(node, args)
+    return _call("fastmath", plain, ast.Constant(" ".join(sorted(node.flags)))) if node.flags else plain
+
+
+def _spell_without_flags(node: Expr, args: Sequence[ast.expr]) -> ast.expr:
     op, last = node.op, node.args[-1]
     if op == "add" and last.op == "const" and -(1 << bits(last.type) - 1) < last.value < 0:
         return ast.BinOp(args[0], ast.Sub(), spell_constant(const(-last.value, last.type)))

@@ -10,7 +10,7 @@ from .costs import IN_SCOPE, THREADS
 
 class _Chooser(Values):
     def __init__(self, function: Function, interface: Interface) -> None:
-        super().__init__(function, fuse=False)
+        super().__init__(function)
         self._interface = interface
 
     def outside(self, node: Expr) -> str | None:

@@ -11,8 +11,7 @@ from functools import reduce
 
 import islpy as isl
 
-from ..cpu.elementary import is_elementary
-from ..cpu.last_bit import may_write_out
+from ..cpu.elementary import is_approximate
 from ..cpu.rehearsal import rehearsal
 from ..ppcg.chip import Chip
 from ..ppcg.freedom import Freedom
@@ -203,8 +202,7 @@ def demand(scop: Scop, freedom: Freedom | None, repeats: bool) -> Demand:
         each = _GPU_LAUNCH / _WAVEFRONT_TILE if is_wavefront else _GPU_LAUNCH * len(nests(nest, len(outer)))
         waiting += [_times(launches, each), _times(steps, 0 if is_wavefront else _GPU_STEP)]
     loops = _sum(_times(n, _seconds(s)) for s, n in runs.items())
-    writes_out = may_write_out(scop)
-    scalar = {s for s in runs if _is_scalar(s, writes_out)}
+    scalar = {s for s in runs if _is_scalar(s)}
 
     def on_one_thread(statement: Statement) -> Expr:
         seconds = _times(runs[statement], _seconds(statement))
@@ -219,9 +217,9 @@ def demand(scop: Scop, freedom: Freedom | None, repeats: bool) -> Demand:
     return Demand(loops, _sum(traffic), _sum(waiting), tuned, _precaution(scop, scalar), repeats)
 
 
-def _is_scalar(statement: Statement, writes_out: bool) -> bool:
+def _is_scalar(statement: Statement) -> bool:
     """Whether it calls the math library, or the data picks its elements one by one and not a row at a time."""
-    if any(node.value in LIBM and not (writes_out and is_elementary(node)) for node in float_operations(statement)):
+    if any(node.value in LIBM and not is_approximate(node) for node in float_operations(statement)):
         return True
     picked = [subscript for access in accesses(statement.body) if access.in_bounds for subscript in access.subscripts]
     return bool(picked) and loop_index(statement.depth - 1) not in postorder(picked)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from ..scop.effects import Load, Trap
 from ..scop.expr import FALSE, TRUE, ZERO, Expr, all_of, const, lift, make, maximum, minimum, select
-from ..scop.reductions import Reduction, combine, identity
+from ..scop.reductions import Reduction
+from .partials import Partial, State, representation
 from .plan import Atomic, Barrier, Fence, If, Loop, Memory, Shuffle, Step, load, store, when
 from .workspace import Workspace
 
-State = Sequence[Expr]
 WARP = 32
 
 
@@ -44,15 +44,19 @@ class Accumulator:
         return self.reduction.op == "select"
 
     @property
+    def _partial(self) -> Partial:
+        return representation(self.reduction)
+
+    @property
     def _empty(self) -> State:
-        values = [update.value for update in self.reduction.updates]
         if not self._selects:
-            return [identity(self.reduction.op, values[0].type)]
+            return self._partial.empty
+        values = [update.value for update in self.reduction.updates]
         return [*(const(0, part.type) for part in (*values, *self.position)), FALSE]
 
     def _merged(self, ours: State, theirs: State) -> State:
         if not self._selects:
-            return [combine(self.reduction.op, ours[0], theirs[0])]
+            return self._partial.merged(ours, theirs)
         count, later = len(self.reduction.updates), FALSE
         for mine, other in reversed(list(zip(ours[count:-1], theirs[count:-1], strict=True))):
             later = (other > mine) | (other.equals(mine) & later)
@@ -75,9 +79,12 @@ class Accumulator:
         return self._write(self.cells, self.slot, self._empty)
 
     def contribute(self) -> list[Step]:
-        updates = self.reduction.updates
-        state = [update.value for update in updates] + ([*self.position, TRUE] if self._selects else [])
-        return when(all_of(updates[0].guard), self._absorb(state))
+        updates, (loads, state) = self.reduction.updates, self._read(self.cells, self.slot)
+        if self._selects:
+            state = self._merged(state, [*(update.value for update in updates), *self.position, TRUE])
+        else:
+            state = self._partial.added(state)
+        return when(all_of(updates[0].guard), [*loads, *self._write(self.cells, self.slot, state)])
 
     def save(self, memories: Sequence[str], offset: Expr) -> list[Step]:
         loads, state = self._read(self.cells, self.slot)
@@ -97,7 +104,7 @@ class Accumulator:
         old = self.space.var(first.value.type)
         fetch = Load((), first.line, first.array, first.subscripts, old, first.in_bounds)
         if not self._selects:
-            update = replace(first, guard=(), value=combine(self.reduction.op, old, state[0]))
+            update = replace(first, guard=(), value=self._partial.applied(old, state))
             return when(self.present, [*loads, fetch, update])
         wins = self.reduction.beats(state[0], old)
         updates = [replace(u, guard=(), value=value) for u, value in zip(self.reduction.updates, state, strict=False)]

@@ -27,7 +27,6 @@ class Launch:
     axes: dict[str, Range]
     """The bounding box of its points."""
     line: int
-    exact: bool
     alternative: Callable[[], Launch]
     """The same work under the next name, for a kernel that runs instead of this one at some sizes."""
 

@@ -87,10 +87,10 @@ class _Builder:
         node, points = body.kernel, points_of(body.parts)
         guard, inside = scanner.guard(points)
         axes = {name: inside.range(name, points)[0] for name in body.axes}
-        line, exact = _line(node.statements, node.relaxed_from), self.schedule.freedom.exact
+        line = _line(node.statements, node.relaxed_from)
 
         def named() -> Launch:
-            return Launch(body, self.workspace(node, other), inside, axes, line, exact, named)
+            return Launch(body, self.workspace(node, other), inside, axes, line, named)
 
         return guard, named()
 

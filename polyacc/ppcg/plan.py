@@ -65,8 +65,7 @@ class Loop:
     stop: Expr
     body: tuple[Step, ...]
     step: Expr = ONE
-    hint: Literal["", "unroll", "rolled", "reassociate"] = ""
-    """With `reassociate`, the sums and products that run through the loop may be regrouped."""
+    hint: Literal["", "unroll", "rolled"] = ""
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,8 +43,6 @@ class Place:
     apart: Mapping[Reduction, Sink | None] = field(default_factory=dict)
     """The reductions that go to a sink here, or else to memory by atomics."""
     registers: Mapping[Cell, Register] = field(default_factory=dict)
-    reassociate: bool = False
-    """Whether to leave it to the vectoriser to regroup innermost reductions."""
 
     def at(self, scanner: Scanner) -> Place:
         return replace(self, scanner=scanner)
@@ -70,9 +68,8 @@ def serial(parts: Iterable[Part], place: Place) -> list[Step]:
             continue
         bounds, inside = place.scanner.range(part.name, points_of([part]))
         before, after, inner = promote([part], place.at(place.scanner.guard(points_of([part]))[1]))
-        regroup = place.reassociate and part.kind == "reduction"
         body = tuple(serial(part.parts, inner.at(inside)))
-        loop = Loop(bounds.index, bounds.start, bounds.stop, body, hint="reassociate" if regroup else "")
+        loop = Loop(bounds.index, bounds.start, bounds.stop, body)
         steps += when(bounds.guard, [*before, loop, *after])
     return steps
 

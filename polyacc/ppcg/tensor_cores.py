@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 from ..scop.expr import FLOATS, ZERO, Expr, const, index, make, select, var
+from ..scop.fastmath import CONTRACT
 from .plan import THREAD, Barrier, Loop, Primitive, Step, load, store
 
 _FORMATS = {
@@ -119,11 +120,11 @@ class MatrixProduct(Primitive):
 
 
 def plus(a: Expr, b: Expr) -> Expr:
-    return make("fadd", a.type, a, b) if a.type in FLOATS else a + b
+    return make("fadd", a.type, a, b, flags=frozenset({CONTRACT})) if a.type in FLOATS else a + b
 
 
 def times(a: Expr, b: Expr) -> Expr:
-    return make("fmul", a.type, a, b) if a.type in FLOATS else a * b
+    return make("fmul", a.type, a, b, flags=frozenset({CONTRACT})) if a.type in FLOATS else a * b
 
 
 def widened(byte: Expr, signed: bool) -> Expr:

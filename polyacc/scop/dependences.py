@@ -49,10 +49,10 @@ def dependences(scop: Scop, sources: Sequence[Statement], sinks: Sequence[Statem
         orders = list(precedes(source, sink))
         for first, second in itertools.product(groups[source], groups[sink]) if orders else ():
             if first.array == second.array and (first.writes or second.writes):
-                conflicts = _conflicts(first, second)
-                conflicts = conflicts.intersect_params(scop.context) if scop.context else conflicts
+                pairs = conflicts(first, second)
+                pairs = pairs.intersect_params(scop.context) if scop.context else pairs
                 for level, order in orders:
-                    if not (relation := conflicts.intersect(order)).is_empty():
+                    if not (relation := pairs.intersect(order)).is_empty():
                         found.append(Dependence(source, sink, first, second, level, relation.coalesce()))
     return found
 
@@ -71,7 +71,8 @@ def _order(source_depth: int, sink_depth: int, level: int, carried: bool) -> isl
     return isl.Map(f"{{ [{dimensions(source_depth)}] -> [{dimensions(sink_depth, 'o')}] : {' and '.join(terms)} }}")
 
 
-def _conflicts(first: Access, second: Access) -> isl.Map:
+def conflicts(first: Access, second: Access) -> isl.Map:
+    """The pairs of instances that may touch one element, in either order."""
     if first.digits and second.digits and _digit_space(first) == _digit_space(second):
         return first.digits.apply_range(second.digits.reverse())
     return first.relation.apply_range(second.relation.reverse())

@@ -27,16 +27,21 @@ INVERSE = {a: b for pair in _OPPOSITES.split() for a, b in (pair.split(":"), pai
 
 CASTS = frozenset({"trunc", "zext", "sext", "fptrunc", "fpext", "fptosi", "fptoui", "sitofp", "uitofp", "bitcast"})
 
+Flags = frozenset[str]
+NO_FLAGS: Flags = frozenset()
+
 
 class Expr:
     """One node. Build nodes with `make` and the helpers below, never directly."""
 
-    __slots__ = ("__weakref__", "args", "free", "op", "type", "value")
+    __slots__ = ("__weakref__", "args", "flags", "free", "op", "type", "value")
     op: str
     type: str
     args: tuple[Expr, ...]
     value: Any
     """The integer or the bits of a constant, the name of a leaf, or the function that is called."""
+    flags: Flags
+    """How a floating-point operation may or must depart from numba's bits. `fastmath` lists them."""
     free: frozenset[str]
     """The names of the indices and vars below this node."""
 
@@ -82,7 +87,7 @@ class Expr:
     def __reduce__(self) -> tuple[Any, ...]:
         # A flat listing, because chains of operations outgrow pickle's recursion.
         number = {node: k for k, node in enumerate(postorder([self]))}
-        return _from_listing, ([(n.op, n.type, [number[a] for a in n.args], n.value) for n in number],)
+        return _from_listing, ([(n.op, n.type, [number[a] for a in n.args], n.value, sorted(n.flags)) for n in number],)
 
     def __repr__(self) -> str:
         return describe(self)
@@ -91,21 +96,21 @@ class Expr:
 _NODES: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
 
 
-def _node(op: str, type: str, args: tuple[Expr, ...], value: Any) -> Expr:
-    key = (op, type, args, value)
+def _node(op: str, type: str, args: tuple[Expr, ...], value: Any, flags: Flags = NO_FLAGS) -> Expr:
+    key = (op, type, args, value, flags)
     node = _NODES.get(key)
     if node is None:
         node = Expr()
-        node.op, node.type, node.args, node.value = key
+        node.op, node.type, node.args, node.value, node.flags = key
         node.free = frozenset([value] if op in ("index", "var") else ()).union(*(a.free for a in args))
         node = _NODES.setdefault(key, node)
     return node
 
 
-def _from_listing(listing: list[tuple[str, str, list[int], Any]]) -> Expr:
+def _from_listing(listing: list[tuple[str, str, list[int], Any, list[str]]]) -> Expr:
     nodes: list[Expr] = []
-    for op, type, args, value in listing:
-        nodes.append(_node(op, type, tuple(nodes[k] for k in args), value))
+    for op, type, args, value, flags in listing:
+        nodes.append(_node(op, type, tuple(nodes[k] for k in args), value, frozenset(flags)))
     return nodes[-1]
 
 
@@ -174,7 +179,7 @@ _FOLD_DOUBLES: dict[str, Callable[[float, float], float]] = {
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor", "eq", "ne")
 
 
-def make(op: str, type: str, *args: Expr, value: Any = None) -> Expr:
+def make(op: str, type: str, *args: Expr, value: Any = None, flags: Flags = NO_FLAGS) -> Expr:
     """The node `op(*args)`, after the simplifications that change no bit of any result."""
     if op in _COMMUTATIVE and args[0].op == "const":
         args = args[::-1]
@@ -186,7 +191,7 @@ def make(op: str, type: str, *args: Expr, value: Any = None) -> Expr:
         simpler = args[0] if args[0].op == "const" else None
     else:
         simpler = _simplify_binary(op, type, *args) if len(args) == 2 else None
-    return simpler or _node(op, type, args, value)
+    return simpler or _node(op, type, args, value, flags)
 
 
 def _simplify_binary(op: str, type: str, a: Expr, b: Expr) -> Expr | None:
@@ -351,7 +356,12 @@ class Substitution:
 
 
 def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
-    return ~args[0] if node.op == "not" else make(node.op, node.type, *args, value=node.value)
+    return ~args[0] if node.op == "not" else make(node.op, node.type, *args, value=node.value, flags=node.flags)
+
+
+def flagged(node: Expr, flags: Flags) -> Expr:
+    """The same operation with these flags and no others."""
+    return _node(node.op, node.type, node.args, node.value, flags)
 
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "floormod": "%", "and": "&", "or": "|"}

@@ -1,8 +1,9 @@
 """The allow-list of functions that lowered code may call, and what each call means."""
 
+import math
 import re
 
-from .expr import FLOATS, Expr, const, make, select
+from .expr import FLOATS, Expr, const, float_value, make, select
 
 EXACT = frozenset(
     ["sqrt", "fabs", "copysign", "floor", "ceil", "trunc", "rint", "nearbyint", "round", "minnum", "maxnum", "fma"]
@@ -48,6 +49,9 @@ LIBM = frozenset(
 )
 """Functions that come from the C library on the host and from libdevice on the GPU."""
 
+ROUNDED_LIBM = LIBM - {"fmod", "ldexp", "nextafter"}
+"""Those of them whose last bits differ between libraries."""
+
 _ALIASES = {"gamma": "tgamma", "fmin": "minnum", "fmax": "maxnum", "roundeven": "rint"}
 _EXTREMES = {"smax": "sgt", "smin": "slt", "umax": "ugt", "umin": "ult"}
 
@@ -59,6 +63,8 @@ def call(callee: str, type: str, args: list[Expr]) -> Expr | None:
         if type == "float" and not callee.startswith("llvm."):
             name = name.removesuffix("f")
         name = _ALIASES.get(name, name)
+        if name == "pow" and args[1].op == "const" and (simple := _simple_power(args[0], float_value(args[1]))):
+            return simple
         return make("call", type, *args, value=name) if name in EXACT or name in LIBM else None
     if not callee.startswith("llvm."):
         return None
@@ -76,8 +82,17 @@ def call(callee: str, type: str, args: list[Expr]) -> Expr | None:
     return make("call", type, *args, value=name) if name in BITWISE else None
 
 
+def _simple_power(base: Expr, exponent: float) -> Expr | None:
+    """What LLVM makes of `pow` in numba's code. One rounded operation has the same bits on every target."""
+    type = base.type
+    if exponent == 0.5:
+        root = make("call", type, make("call", type, base, value="sqrt"), value="fabs")
+        return select(make("foeq", "i1", base, const(-math.inf, type)), const(math.inf, type), root)
+    return {2.0: make("fmul", type, base, base), -1.0: make("fdiv", type, const(1, type), base)}.get(exponent)
+
+
 def _is_in_class(value: Expr, mask: int) -> Expr | None:
     """The tests for infinity and NaN, which LLVM's optimiser folds into one intrinsic."""
     predicate = {0x204: "foeq", 0x207: "fueq", 0x1F8: "fone", 0x1FB: "fune"}.get(mask)
     magnitude = make("call", value.type, value, value="fabs")
-    return make(predicate, "i1", magnitude, const(float("inf"), value.type)) if predicate else None
+    return make(predicate, "i1", magnitude, const(math.inf, value.type)) if predicate else None

@@ -6,6 +6,7 @@ Any other instruction is parsed as `other`, for the reader to refuse with its so
 
 from __future__ import annotations
 
+import itertools
 import re
 from dataclasses import dataclass
 
@@ -54,6 +55,8 @@ class Instruction:
     detail: str = ""
     """The predicate of a comparison, the callee, or the text of an `other`."""
     indices: tuple[int, ...] = ()
+    keywords: frozenset[str] = frozenset()
+    """The flags and attributes before its type."""
 
 
 class _Foreign(Exception):
@@ -83,6 +86,10 @@ class _Line:
             if self.accept("("):
                 while self.take() != ")":
                     pass
+
+    def keywords(self) -> frozenset[str]:
+        """The plain words that come next. They stay in the line."""
+        return frozenset(itertools.takewhile(str.isalpha, reversed(self._tokens)))
 
     def type(self) -> Type:
         self._skip_attributes()
@@ -152,8 +159,9 @@ def _zero(type: Type) -> Operand:
 def _instruction(line: _Line, result: str | None) -> Instruction:
     while (opcode := line.take()) in ("tail", "notail"):
         pass
+    keywords = line.keywords()
     if opcode in BINARY:
-        return Instruction(result, opcode, *line.pair())
+        return Instruction(result, opcode, *line.pair(), keywords=keywords)
     if opcode in CASTS:
         operand = line.operand()
         return Instruction(result, opcode, line.type(), (operand,))
@@ -175,7 +183,9 @@ def _instruction(line: _Line, result: str | None) -> Instruction:
             type, callee = line.type(), line.take()
             if not callee.startswith("@") or not line.accept("("):
                 raise _Foreign
-            return Instruction(result, opcode, type, line.operands(")"), detail=callee[1:].strip('"'))
+            return Instruction(
+                result, opcode, type, line.operands(")"), detail=callee[1:].strip('"'), keywords=keywords
+            )
         case "phi":
             type, values, labels = line.type(), [], []
             while line.accept("["):

@@ -25,6 +25,7 @@ from typing import Any
 from . import functions
 from .effects import Allocate, Carried, Effect, For, Guard, Load, Store, Trap, While, rewrite
 from .expr import FALSE, Expr, Substitution, all_of, any_of, conjuncts, const, index, input_, make, maximum, select, var
+from .fastmath import permitted
 from .flow import Flow
 from .induction import solve_inductions
 from .interface import Source
@@ -190,12 +191,13 @@ class _Reader:
             case "call" if instruction.detail.startswith("polyacc."):
                 return self._marker(instruction.detail.split(".")[1], str(type), args, block, guard, effects)
             case "call" if isinstance(type, str) and (value := functions.call(instruction.detail, type, args)):
-                return value
+                return permitted(value, instruction.keywords) if value.args == tuple(args) else value
             case "call" | "other":
                 raise self._foreign(instruction)
             case "frem":
                 return make("call", str(type), *args, value="fmod")
-        return make(instruction.opcode, str(type), *args)
+        value = make(instruction.opcode, str(type), *args)
+        return permitted(value, instruction.keywords) if value.args == tuple(args) else value
 
     def _foreign(self, instruction: Instruction) -> Unsupported:
         callee = re.search(r'call [^@]*@"?([\w.]+)', instruction.detail)

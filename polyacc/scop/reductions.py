@@ -25,6 +25,7 @@ from .expr import (
     select,
     var,
 )
+from .fastmath import CONTRACT
 
 _FAMILIES = {"sub": "add", "fsub": "fadd", **{op: op for op in ("add", "mul", "and", "or", "xor", "fadd", "fmul")}}
 _RESIZES = ("sext", "zext", "trunc", "fpext", "fptrunc")
@@ -70,6 +71,20 @@ class Reduction:
         return self.op in ("fadd", "fmul")
 
     @property
+    def running(self) -> Expr:
+        """Of an arithmetic reduction: the old value of the cell."""
+        load = self.replaces[0]
+        assert isinstance(load, Load)
+        return load.result
+
+    @property
+    def path(self) -> list[Expr]:
+        """The operations that lead from that to the new value, which is the last."""
+        store = self.replaces[1]
+        assert isinstance(store, Store)
+        return _path(self.running, store.value)
+
+    @property
     def outcomes(self) -> list[bool]:
         """Of a selection: whether a later value wins, in each of the cases that `_truth_table` lists."""
         type = self.updates[0].value.type
@@ -93,7 +108,9 @@ def identity(op: str, type: str) -> Expr:
 
 
 def combine(op: str, a: Expr, b: Expr) -> Expr:
-    return select(make(_EXTREMES[op], "i1", b, a), b, a) if op in _EXTREMES else make(op, a.type, a, b)
+    if op in _EXTREMES:
+        return select(make(_EXTREMES[op], "i1", b, a), b, a)
+    return make(op, a.type, a, b, flags=frozenset([CONTRACT] if op == "fadd" else []))
 
 
 def without(body: Sequence[Effect], reductions: Sequence[Reduction]) -> tuple[Effect, ...]:
@@ -177,14 +194,17 @@ def _origin(subscript: Expr) -> Expr:
     return const(0) if subscript.op == "const" else subscript
 
 
+def _path(running: Expr, value: Expr) -> list[Expr]:
+    nodes = postorder([value], lambda node: running.value in node.free)
+    return [node for node in nodes if running.value in node.free and node is not running]
+
+
 def _arithmetic(load: Load, store: Store) -> Reduction | None:
     """`cell = cell + x`, `cell = x + cell - y`, `cell = cell * (x if c else y)` and the like."""
     running, ops = load.result, set()
     if running.value not in store.value.free:
         return None
-    for node in postorder([store.value], lambda node: running.value in node.free):
-        if running.value not in node.free or node is running:
-            continue
+    for node in _path(running, store.value):
         holders = [k for k, arg in enumerate(node.args) if running.value in arg.free]
         if node.op in _FAMILIES and (holders == [0] or (holders == [1] and node.op == _FAMILIES[node.op])):
             ops.add(_FAMILIES[node.op])

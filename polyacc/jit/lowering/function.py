@@ -295,7 +295,7 @@ class FunctionLowering(Variables):
         ]
         helper.fndesc.typemap[_RESULT] = signature.return_type
         try:
-            with code.context.push_code_library(self.context.active_code_library):
+            with code.context.push_code_library(self.context.active_code_library), self.builder.within(code.context):
                 helper.lower_blocks(min(code.blocks), set(code.blocks))
         except Unsupported as refusal:
             cause = f"in `{name}`, {refusal.reason}"

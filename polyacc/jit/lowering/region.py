@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba.core import types
 
 from ...scop.interface import Buffer, Interface, Scalar, Source
+from .builder import Builder
 from .function import FunctionLowering
 from .markers import I64, VOID, Markers, is_number
 from .scalars import Code, is_plain
@@ -65,7 +66,7 @@ def lower_region(
     library = context.codegen().create_library(_NAME)
     module = library.create_ir_module(_NAME)
     definition = ir.Function(module, context.call_conv.get_function_type(types.none, ()), _NAME)
-    builder = ir.IRBuilder(definition.append_basic_block("entry"))
+    builder = Builder(definition.append_basic_block("entry"))
     markers = Markers(context, builder, exact)
     markers.line = line
     frame = _Frame(markers)
@@ -79,7 +80,7 @@ def lower_region(
             lowering.storevar(Listed(markers, type.dtype, items), name)
         else:
             lowering.storevar(context.get_constant_generic(builder, type, value), name)
-    with context.push_code_library(library):
+    with context.push_code_library(library), builder.within(context):
         lowering.lower_blocks(entry, labels)
     for name in outputs:
         frame.write(user_name(name) or "value", lowering.loadvar(name))

@@ -67,7 +67,7 @@ def _tallied(launch: Launch, nest: Nest) -> tuple[Reduction, ...]:
         if (
             nest.kind != "reduction"
             or not nest.reductions >= set(instance.reductions)
-            or any(reduction.narrows for reduction in own)
+            or any(reduction.narrows or reduction.op == "fmul" for reduction in own)
             or any(access.in_bounds for access in accesses(instance.body))
             or not all(isinstance(effect, Load) and effect.result in steady for effect in without(instance.body, own))
         ):

@@ -11,6 +11,7 @@ from ..chip import Chip
 from ..geometry import log2_ceil
 from ..launch import Launch, Site
 from ..nesting import Body, Nest, body_of, nests_in, points_of
+from ..partials import representation
 from ..plan import BLOCK, THREAD, Barrier, If, Loop, Step, when
 from ..rows import Columns, Pass, passes
 from ..scan import Range, Scanner
@@ -80,8 +81,8 @@ def _with_columns(found: Pass, body: Body, columns: Columns, site: Site, chip: C
     guard, launch = site.launch(body)
     (axis,) = finishing.axes.values()
     blocks = const(_RESIDENT_BLOCKS * chip.multiprocessors)
-    type = columns.reduction.updates[0].value.type
-    capacity = (chip.shared_bytes // _RESIDENT_BLOCKS - _SCRATCH_BYTES) // BYTES[type]
+    cell_bytes = sum(BYTES[part.type] for part in representation(columns.reduction).empty)
+    capacity = (chip.shared_bytes // _RESIDENT_BLOCKS - _SCRATCH_BYTES) // cell_bytes
 
     rows = TeamKernel(launch, _loops(launch), chip)
     large = make("foge", "i1", volume([rows.points, axis.extent]), const(_FEWEST_ELEMENTS, "double"))

@@ -1,0 +1,87 @@
+"""Python's operators on float64 expressions, for the numerical code that the compiler writes itself."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from .expr import BYTES, Expr, const, make, select
+
+
+@dataclass(frozen=True)
+class Double:
+    """Each operation is rounded by itself."""
+
+    node: Expr
+
+    @staticmethod
+    def of(value: Double | float) -> Double:
+        return value if isinstance(value, Double) else Double(const(value, "double"))
+
+    def _binary(self, op: str, other: Double | float, type: str = "double") -> Expr:
+        return make(op, type, self.node, Double.of(other).node)
+
+    def __add__(self, other: Double | float) -> Double:
+        return Double(self._binary("fadd", other))
+
+    def __sub__(self, other: Double | float) -> Double:
+        return Double(self._binary("fsub", other))
+
+    def __mul__(self, other: Double | float) -> Double:
+        return Double(self._binary("fmul", other))
+
+    def __truediv__(self, other: Double | float) -> Double:
+        return Double(self._binary("fdiv", other))
+
+    def __neg__(self) -> Double:
+        return Double(make("fneg", "double", self.node))
+
+    def __abs__(self) -> Double:
+        return self.call("fabs")
+
+    def __lt__(self, other: Double | float) -> Expr:
+        return self._binary("folt", other, "i1")
+
+    def __le__(self, other: Double | float) -> Expr:
+        return self._binary("fole", other, "i1")
+
+    def __gt__(self, other: Double | float) -> Expr:
+        return self._binary("fogt", other, "i1")
+
+    def equals(self, other: Double | float) -> Expr:
+        return self._binary("foeq", other, "i1")
+
+    def call(self, function: str, *others: Double | float) -> Double:
+        return Double(make("call", "double", self.node, *(Double.of(each).node for each in others), value=function))
+
+    def provided(self, condition: Expr, otherwise: Double | float) -> Double:
+        return Double(select(condition, self.node, Double.of(otherwise).node))
+
+    @property
+    def exponent(self) -> Expr:
+        """The binary logarithm of a normal number's magnitude, rounded down."""
+        return (make("bitcast", "i64", self.node) // (1 << 52) & const(0x7FF)) - 1023
+
+    def two_sum(self, other: Double) -> tuple[Double, Double]:
+        """The rounded sum and its exact error (Knuth)."""
+        total = self + other
+        theirs = total - self
+        return total, (self - (total - theirs)) + (other - theirs)
+
+    def two_product(self, other: Double) -> tuple[Double, Double]:
+        """The rounded product and its exact error."""
+        product = self * other
+        return product, self.call("fma", other, -product)
+
+
+def power_of_two(exponent: Expr) -> Double:
+    """For an exponent from -1022 to 1023."""
+    return Double(make("bitcast", "double", (exponent + 1023) * (1 << 52)))
+
+
+def resized(value: Expr, type: str) -> Expr:
+    return make("fptrunc" if BYTES[type] < BYTES[value.type] else "fpext", type, value)
+
+
+def is_finite(value: Expr) -> Expr:
+    return make("folt", "i1", make("call", value.type, value, value="fabs"), const(math.inf, value.type))
