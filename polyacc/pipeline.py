@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import ParamSpec, TypeVar
 
 from . import timing
@@ -19,6 +21,7 @@ from .cpu.kernel import TaskWriter
 from .cpu.mapping import CpuMapper
 from .cpu.timed import TimedCpuHostWriter
 from .nvptx.kernel import PtxKernelWriter
+from .nvptx.library import shortfalls
 from .nvptx.lines import LocatedKernelWriter
 from .nvptx.ptx import TRIPLE, emit_ptx
 from .ppcg.footprint import with_memory_bound
@@ -40,8 +43,9 @@ from .schedules.planning import checked_for, leaves_everything, plan_by_hand
 from .schedules.printing import format_tree
 from .scop import limits, reader
 from .scop.budget import TooIntricate, operation_limit
+from .scop.expr import const
 from .scop.extract import Reader, extract
-from .scop.interface import Source, Variant
+from .scop.interface import Assumption, Source, Variant
 from .scop.model import Scop
 from .scop.rejection import Unsupported
 
@@ -136,7 +140,11 @@ def translate(plan: Plan, target: Target, listing: str) -> Binary:
     signatures = {}
     for kernel in plan.kernels:
         with timing.stage(kernel.name):
-            signatures[kernel] = writer(kernels, plan, kernel, target).write()
+            written = writer(kernels, plan, kernel, target)
+            signatures[kernel] = written.write()
+        for reason in islice(shortfalls(written.library_calls, target.exact), 1):
+            on_gpu = Assumption(const(target.kind == "cuda", "i1"), reason, kernel.line)
+            plan = replace(plan, assumptions=(*plan.assumptions, on_gpu))
     llvm = str(kernels)
     host_writer = {"cuda": BatchingHostWriter, "emulate": DeviceHostWriter, "cpu": TimedCpuHostWriter}[target.kind]
     with timing.stage("host program"):

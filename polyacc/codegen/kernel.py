@@ -24,7 +24,9 @@ from ..ppcg.plan import (
 )
 from ..ppcg.tensor_cores import MatrixProduct
 from ..scop.effects import Store, While, written
-from ..scop.expr import BYTES, Expr
+from ..scop.expr import BYTES, Expr, postorder
+from ..scop.fastmath import DECISIVE
+from ..scop.functions import ROUNDED_LIBM
 from .steps import Steps, in_memory
 from .text import Function, Module
 
@@ -43,6 +45,7 @@ class KernelWriter(Steps):
     """Whatever is the same for all threads is computed by the host, and becomes a parameter."""
 
     global_pointer = "ptr"
+    has_hosts_library = False
 
     def __init__(self, module: Module, plan: Plan, kernel: Kernel, target: Target) -> None:
         memories = {STATUS: Memory("status", "i32", volatile=True), **plan.memories, **kernel.memories}
@@ -57,6 +60,8 @@ class KernelWriter(Steps):
         self._parameters: dict[str | Expr, str] = {}
         self._bases: dict[str, str] = {}
         self.shared_bytes = 0
+        self.library_calls: list[Expr] = []
+        """Those that the kernel makes itself, and whose last bits differ between libraries."""
 
     def coordinate(self, kind: str, axis: int) -> str:
         """The `thread` within its block or the `block` within the grid, as an i64."""
@@ -160,8 +165,15 @@ class KernelWriter(Steps):
             (node.op == "add" and node.args[1].op == "const") or len(self._parameters) > _MOST_PARAMETERS
         ):
             return None
+        if not self.has_hosts_library and any(each.flags & DECISIVE for each in postorder([node])):
+            return None
         name = self._parameter(node)
         return self.function.at_entry(f"trunc i8 {name} to i1") if node.type == "i1" else name
+
+    def _compute(self, node: Expr, args: list[str]) -> str:
+        if node.op == "call" and node.value in ROUNDED_LIBM and not self.has_hosts_library:
+            self.library_calls.append(node)
+        return super()._compute(node, args)
 
     def base(self, memory: str) -> str:
         if memory not in self._bases:

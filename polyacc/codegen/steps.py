@@ -60,10 +60,7 @@ class Steps(Values):
                 case Trap():
                     self._trap(all_of(step.guard))
                 case Atomic():
-                    op, pointer = _ATOMICS.get(step.op, step.op), self._pointer(step)
-                    old = function.let(f"atomicrmw {op} {pointer}, {self.typed(step.value)} monotonic")
-                    if step.result:
-                        self.bind(step.result, old)
+                    self._atomic(step)
                 case While():
                     self._while(step)
                 case Loop():
@@ -129,6 +126,12 @@ class Steps(Values):
         volatile, type, pointer = self._access(store)
         value = value if type == store.value.type else self.function.let(f"zext i1 {value} to i8")
         self.function.do(f"store {volatile}{type} {value}, {pointer}")
+
+    def _atomic(self, step: Atomic) -> None:
+        op, pointer = _ATOMICS.get(step.op, step.op), self._pointer(step)
+        old = self.function.let(f"atomicrmw {op} {pointer}, {self.typed(step.value)} monotonic")
+        if step.result:
+            self.bind(step.result, old)
 
     def _loop(self, loop: Loop) -> None:
         start, stop, step = map(self.value, (loop.start, loop.stop, loop.step))

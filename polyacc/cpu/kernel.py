@@ -46,6 +46,7 @@ class TaskWriter(KernelWriter):
     """The function `(task, thread, arguments)` that the pool calls, and its body, which the host may call itself."""
 
     hints: ClassVar[Mapping[str, Sequence[str]]] = {**KernelWriter.hints, "rolled": _SCALAR}
+    has_hosts_library = True
 
     def anyone_trapped(self) -> str | None:
         """None if nothing can."""

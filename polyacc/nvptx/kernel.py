@@ -3,17 +3,51 @@
 from ..codegen.kernel import KernelWriter
 from ..codegen.steps import in_memory
 from ..ppcg.copies import VECTOR_BYTES, Copy
-from ..ppcg.plan import Memory
+from ..ppcg.plan import Atomic, Memory
 from ..ppcg.tensor_cores import MatrixProduct
 from ..scop.expr import BYTES, FALSE, FLOATS, ONE, ZERO, Expr, bits, const, make, select
+from ..scop.functions import LIBM
+from .library import call_library
 from .mma import multiply_matrices
+
+_UNFLUSHED = 2.0**-101
+"""Adding a float32 of this magnitude gives no subnormal number, and rounds one away."""
 
 
 class PtxKernelWriter(KernelWriter):
     global_pointer = "ptr addrspace(1)"
 
-    def library_function(self, name: str) -> str:
-        return f"__nv_{name}"
+    def _call(self, node: Expr, args: list[str]) -> str:
+        return call_library(self, node, args) if node.value in LIBM else super()._call(node, args)
+
+    def _atomic(self, step: Atomic) -> None:
+        """`atom.global.add.f32` flushes subnormal numbers to zero, which only shows if the term is tiny."""
+        if (step.op, step.value.type) != ("fadd", "float") or self.memories[step.array].space == "shared":
+            return super()._atomic(step)
+        assert not step.result
+        function, term, pointer = self.function, self.value(step.value), self._pointer(step)
+        is_tiny = make("folt", "i1", make("call", "float", step.value, value="fabs"), const(_UNFLUSHED, "float"))
+
+        def by_instruction() -> None:  # some versions of LLVM would make a loop of `atomicrmw`
+            address = function.let(f"ptrtoint {pointer} to i64")
+            self._ordered("red.global.add.f32 [$0], $1", "l,f,", f"i64 {address}", f"float {term}")
+
+        with function.when(self.value(is_tiny), by_instruction):
+            self._add_by_swapping(pointer, term)
+
+    def _add_by_swapping(self, pointer: str, term: str) -> None:
+        """A term that changes nothing, as most zeros do, only loads."""
+        function, let = self.function, self.function.let
+        again, after = function.name("b"), function.name("b")
+        function.jump(again)
+        function.begin(again)
+        old = let(f"load atomic i32, {pointer} monotonic, align 4")
+        total = let(f"fadd float {let(f'bitcast i32 {old} to float')}, {term}")
+        new = let(f"bitcast float {total} to i32")
+        function.leave_if(let(f"icmp eq i32 {old}, {new}"), after)
+        outcome = let(f"cmpxchg {pointer}, i32 {old}, i32 {new} monotonic monotonic")
+        function.branch(let(f"extractvalue {{ i32, i1 }} {outcome}, 1"), after, again)
+        function.begin(after)
 
     def coordinate(self, kind: str, axis: int) -> str:
         register = f"llvm.nvvm.read.ptx.sreg.{'tid' if kind == 'thread' else 'ctaid'}.{'xyz'[axis]}"

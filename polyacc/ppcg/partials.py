@@ -9,11 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 
-from ..scop.expr import Expr, const, flagged, make, maximum, minimum, select
+from ..scop.expr import Expr, const, flagged, make, select
 from ..scop.fastmath import CONTRACT, REASSOCIATE
-from ..scop.floats import Double, is_finite, power_of_two, resized
+from ..scop.floats import Double, is_finite, resized
 from ..scop.reductions import Reduction, combine, identity
 
 State = Sequence[Expr]
@@ -121,9 +120,7 @@ class _Normalised(Partial):
 
     def applied(self, old: Expr, state: State) -> Expr:
         fraction, exponent = self.merged(_split(resized(old, "double")), state)
-        exponent = minimum(maximum(exponent, -2000), 2000)  # either half of it is that of a normal number
-        halves = map(power_of_two, (exponent // 2, exponent - exponent // 2))
-        return resized(reduce(Double.__mul__, halves, Double(fraction)).node, old.type)
+        return resized(Double(fraction).scaled(exponent).node, old.type)
 
 
 def _split(value: Expr) -> State:

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import islpy as isl
 
-from ..scop.decisions import decisive_calls
+from ..scop.decisions import rounded_calls, tied_calls
 from ..scop.dependences import conflicts, precedes, union
 from ..scop.effects import operands
 from ..scop.expr import NO_FLAGS, Expr, Flags, Substitution, flagged, postorder
-from ..scop.fastmath import APPROXIMATE, CONTRACT, REASSOCIATE, ROUNDED, applicable
+from ..scop.fastmath import APPROXIMATE, CONTRACT, REASSOCIATE, ROUNDED, TIED, applicable
 from ..scop.model import Access, Scop, Statement
 from ..scop.reductions import Reduction, identity
 
@@ -32,8 +32,9 @@ def assign_flags(scop: Scop, exact: bool) -> Scop:
                     own[node] = own.get(node, NO_FLAGS) | more
         for statement, call in _only_summed(flags):
             flags[statement][call] = frozenset({APPROXIMATE})
-        for statement, call in decisive_calls(scop):
-            flags[statement][call] = frozenset({ROUNDED})
+        for flag, calls in ((TIED, tied_calls(scop)), (ROUNDED, rounded_calls(scop))):
+            for statement, call in calls:
+                flags[statement][call] = frozenset({flag})
     return replace(scop, statements=tuple(_with_flags(statement, own) for statement, own in flags.items()))
 
 

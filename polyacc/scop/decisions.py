@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from .effects import For, Load, Store, While, operands, walk
 from .expr import FLOATS, INVERSE, Expr, float_value, postorder
@@ -15,15 +15,25 @@ _STEPS = ("fptosi", "fptoui", "fmod", "floor", "ceil", "trunc", "rint", "nearbyi
 _EQUALITIES = ("foeq", "fone", "fueq", "fune")
 
 
-def decisive_calls(scop: Scop) -> Iterator[tuple[Statement, Expr]]:
-    """As in `int(log(x) / log(b))`, `log(x) >= limit` or `sqrt(log(b) - log(x))`, where `x` may be `b`.
+def rounded_calls(scop: Scop) -> Iterator[tuple[Statement, Expr]]:
+    """As in `int(log(x) / log(b))` or `x ** y == z`."""
+    return _calls_behind(scop, _jumps)
+
+
+def tied_calls(scop: Scop) -> Iterator[tuple[Statement, Expr]]:
+    """As in `log(x) >= limit` or `sqrt(log(b) - log(x))`, where `x` may be `b`."""
+    return _calls_behind(scop, _may_tie)
+
+
+def _calls_behind(scop: Scop, decides: Callable[[Expr], bool]) -> Iterator[tuple[Statement, Expr]]:
+    """The calls that lead to an operation that `decides`.
 
     A result counts wherever it goes, also by way of an array. A call that is the same for the whole region is left to
     the host, unless it may have to tie with one that is not.
     """
     if not any(_is_call(node) for s in scop.statements for node in postorder(operands(s.body))):
         return
-    slices = [_Slice(statement) for statement in scop.statements]
+    slices = [_Slice(statement, decides) for statement in scop.statements]
     arrays: set[str] = set()
     while (loaded := set[str]().union(*(each.grow(arrays) for each in slices))) != arrays:
         arrays = loaded
@@ -35,9 +45,9 @@ def decisive_calls(scop: Scop) -> Iterator[tuple[Statement, Expr]]:
 class _Slice:
     """The floats of a statement that lead to a decision."""
 
-    def __init__(self, statement: Statement) -> None:
+    def __init__(self, statement: Statement, decides: Callable[[Expr], bool]) -> None:
         self.statement, self._effects = statement, list(walk(statement.body))
-        deciding = (node for node in postorder(operands(statement.body)) if node.free and _decides(node))
+        deciding = (node for node in postorder(operands(statement.body)) if node.free and decides(node))
         self.nodes = _floats_behind([arg for node in deciding for arg in node.args])
 
     def grow(self, arrays: set[str]) -> set[str]:
@@ -60,20 +70,24 @@ def _is_call(node: Expr) -> bool:
     return node.op == "call" and node.value in ROUNDED_LIBM
 
 
-def _decides(node: Expr) -> bool:
-    """An ordering counts only where a tie is likely. Between two values that vary, equal arguments still make one."""
-    if (node.value if node.op == "call" else node.op) in _STEPS:
-        return True
+def _jumps(node: Expr) -> bool:
+    if node.op not in _EQUALITIES:
+        return (node.value if node.op == "call" else node.op) in _STEPS
+    if any(map(_is_extreme, node.args)):
+        return any(arg.op == "fsub" for arg in node.args)
+    return node.args[0] is not node.args[1]
+
+
+def _may_tie(node: Expr) -> bool:
+    """Only where a tie is likely. Between two values that vary, equal arguments still make one."""
     if node.op not in INVERSE and node.op != "fsub":
         return False
     fixed, varying = ([arg for arg in node.args if bool(arg.free) == varies] for varies in (False, True))
     if any(map(_is_call, postorder(fixed))):
         return True
-    if node.op in ("fsub", "ford", "funo") or any(map(_is_extreme, fixed)):
-        return node.op in _EQUALITIES and varying[0].op == "fsub"
-    if node.op in _EQUALITIES:
-        return node.args[0] is not node.args[1]
-    return bool(fixed) and _is_call(varying[0].args[0] if varying[0].op == "fpext" else varying[0])
+    if not fixed or node.op in ("fsub", "ford", "funo") or _is_extreme(fixed[0]):
+        return False
+    return _is_call(varying[0].args[0] if varying[0].op == "fpext" else varying[0])
 
 
 def _is_extreme(value: Expr) -> bool:

@@ -14,7 +14,10 @@ REASSOCIATE = "reassoc"
 APPROXIMATE = "afn"
 """`exp` or `log` may be a polynomial that errs by one unit in the last place."""
 ROUNDED = "rounded"
-"""The last bit of a library function decides something, so a GPU has to round it correctly."""
+"""A library function's result is rounded to an integer or tested for equality, so it must be correctly rounded."""
+TIED = "tied"
+"""Its result may tie with another's, so a kernel computes both itself, correctly rounded if it can."""
+DECISIVE = frozenset({ROUNDED, TIED})
 
 _ARITHMETIC = frozenset({CONTRACT, REASSOCIATE})
 _APPROXIMATED = ("exp", "log")

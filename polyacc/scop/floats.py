@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from .expr import BYTES, Expr, const, make, select
+from .expr import BYTES, Expr, const, make, maximum, minimum, select
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,11 @@ class Double:
         """The binary logarithm of a normal number's magnitude, rounded down."""
         return (make("bitcast", "i64", self.node) // (1 << 52) & const(0x7FF)) - 1023
 
+    def scaled(self, exponent: Expr) -> Double:
+        """Times a power of two, in two steps so that each factor is a normal number."""
+        exponent = minimum(maximum(exponent, -2000), 2000)
+        return self * _power_of_two(exponent // 2) * _power_of_two(exponent - exponent // 2)
+
     def two_sum(self, other: Double) -> tuple[Double, Double]:
         """The rounded sum and its exact error (Knuth)."""
         total = self + other
@@ -74,7 +79,7 @@ class Double:
         return product, self.call("fma", other, -product)
 
 
-def power_of_two(exponent: Expr) -> Double:
+def _power_of_two(exponent: Expr) -> Double:
     """For an exponent from -1022 to 1023."""
     return Double(make("bitcast", "double", (exponent + 1023) * (1 << 52)))
 

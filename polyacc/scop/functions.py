@@ -56,14 +56,18 @@ _ALIASES = {"gamma": "tgamma", "fmin": "minnum", "fmax": "maxnum", "roundeven": 
 _EXTREMES = {"smax": "sgt", "smin": "slt", "umax": "ugt", "umin": "ult"}
 
 
-def call(callee: str, type: str, args: list[Expr]) -> Expr | None:
+def call(callee: str, type: str, args: list[Expr], is_fast: bool) -> Expr | None:
     """The value of a call of an intrinsic or a C function, or None if it is not on the list."""
     name = callee.split(".")[1] if callee.startswith("llvm.") else re.sub("^numba_", "", callee)
     if type in FLOATS:
         if type == "float" and not callee.startswith("llvm."):
             name = name.removesuffix("f")
         name = _ALIASES.get(name, name)
-        if name == "pow" and args[1].op == "const" and (simple := _simple_power(args[0], float_value(args[1]))):
+        if (
+            name == "pow"
+            and args[1].op == "const"
+            and (simple := _simple_power(args[0], float_value(args[1]), is_fast))
+        ):
             return simple
         return make("call", type, *args, value=name) if name in EXACT or name in LIBM else None
     if not callee.startswith("llvm."):
@@ -82,9 +86,11 @@ def call(callee: str, type: str, args: list[Expr]) -> Expr | None:
     return make("call", type, *args, value=name) if name in BITWISE else None
 
 
-def _simple_power(base: Expr, exponent: float) -> Expr | None:
+def _simple_power(base: Expr, exponent: float, is_fast: bool) -> Expr | None:
     """What LLVM makes of `pow` in numba's code. One rounded operation has the same bits on every target."""
     type = base.type
+    if exponent == 1 / 3 and is_fast:  # which is how numba spells `np.cbrt`
+        return make("call", type, base, value="cbrt")
     if exponent == 0.5:
         root = make("call", type, make("call", type, base, value="sqrt"), value="fabs")
         return select(make("foeq", "i1", base, const(-math.inf, type)), const(math.inf, type), root)

@@ -190,7 +190,9 @@ class _Reader:
                 return _insert(args[0], instruction.indices, args[1])
             case "call" if instruction.detail.startswith("polyacc."):
                 return self._marker(instruction.detail.split(".")[1], str(type), args, block, guard, effects)
-            case "call" if isinstance(type, str) and (value := functions.call(instruction.detail, type, args)):
+            case "call" if isinstance(type, str) and (
+                value := functions.call(instruction.detail, type, args, "fast" in instruction.keywords)
+            ):
                 return permitted(value, instruction.keywords) if value.args == tuple(args) else value
             case "call" | "other":
                 raise self._foreign(instruction)
