@@ -20,6 +20,7 @@ from .cpu.in_place import accumulate_in_place
 from .cpu.kernel import TaskWriter
 from .cpu.mapping import CpuMapper
 from .cpu.timed import TimedCpuHostWriter
+from .cpu.undo import with_undo
 from .nvptx.kernel import PtxKernelWriter
 from .nvptx.library import shortfalls
 from .nvptx.lines import LocatedKernelWriter
@@ -38,7 +39,7 @@ from .ppcg.privatize import privatize
 from .ppcg.scheduler import Schedule, schedule
 from .ppcg.screening import screen
 from .ppcg.snapshots import take_snapshots
-from .ppcg.transfers import with_least_copies
+from .ppcg.transfers import with_least_copies, with_written_boxes
 from .schedules.planning import checked_for, leaves_everything, plan_by_hand
 from .schedules.printing import format_tree
 from .scop import limits, reader
@@ -129,11 +130,13 @@ def _finish(plan: Plan, scop: Scop, target: Target) -> Plan:
         plan = _run(narrow, plan, scop, target.config)
         plan = _run(with_least_copies, plan, scop, target.config.everywhere.partial_copies)
         plan = _run(with_graphs, plan, target.config)
+    elif plan.may_trap:
+        plan = _run(with_written_boxes, plan, scop)
     return _run(with_memory_bound, plan, scop, on_cpu)
 
 
 def translate(plan: Plan, target: Target, listing: str) -> Binary:
-    host = Module()
+    plan, host = with_undo(plan) if target.kind == "cpu" else plan, Module()
     kernels = Module() if target.kind == "cuda" else host
     for_ptx = PtxKernelWriter if target.source_file is None else LocatedKernelWriter
     writer = {"cuda": for_ptx, "emulate": EmulatedKernelWriter, "cpu": TaskWriter}[target.kind]
@@ -146,9 +149,12 @@ def translate(plan: Plan, target: Target, listing: str) -> Binary:
             on_gpu = Assumption(const(target.kind == "cuda", "i1"), reason, kernel.line)
             plan = replace(plan, assumptions=(*plan.assumptions, on_gpu))
     llvm = str(kernels)
-    host_writer = {"cuda": BatchingHostWriter, "emulate": DeviceHostWriter, "cpu": TimedCpuHostWriter}[target.kind]
     with timing.stage("host program"):
-        host_writer(host, plan, signatures).write()
+        on_device = BatchingHostWriter if target.kind == "cuda" else DeviceHostWriter
+        if target.kind == "cpu":
+            TimedCpuHostWriter(host, plan, signatures).write()
+        else:
+            on_device(host, plan, signatures, target.in_place).write()
         write_probe(host, plan)
         if target.kind == "emulate":
             write_launcher(host)

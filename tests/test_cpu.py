@@ -165,7 +165,7 @@ def exp_and_log(powers, logarithms, a):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_exp_and_log_in_vectors_are_within_a_unit_of_the_librarys(dtype):
-    limits, function = np.finfo(dtype), polyacc.jit(exp_and_log, target="cpu")
+    limits, function = np.finfo(dtype), polyacc.jit(exp_and_log, target="cpu", fastmath={"afn"})
     ends = np.log([limits.max, limits.smallest_normal, limits.smallest_subnormal])
     edges = [0.0, -0.0, 1, np.inf, -np.inf, np.nan, limits.max, limits.min, limits.smallest_subnormal, *ends]
     any_bits = integers(0, 256, 80_000, dtype=np.uint8).view(dtype)
@@ -234,8 +234,18 @@ def clipped_softmax(out, scores):
             out[i, j] = max(out[i, j] / norm, 1e-9)
 
 
-def test_maxima_and_divisions_leave_exp_written_out():
-    pair, args = on_cpu(clipped_softmax, exact=False), (floats(3, 200), floats(3, 200, seed=1))
+def test_maxima_and_divisions_leave_exp_written_out_under_fastmath():
+    pair, args = Pair(clipped_softmax, "cpu", fastmath=True), (floats(3, 200), floats(3, 200, seed=1))
+    assert "@exp(" not in pair.offloads(*args).jitted.inspect_llvm(*args)
+
+
+def test_exp_is_written_out_where_it_only_goes_into_a_sum():
+    def density(out, x):
+        for i in range(len(out)):
+            for j in range(len(x)):
+                out[i] += 0.4 * math.exp(-((x[j] - i) ** 2))
+
+    pair, args = on_cpu(density, exact=False), (floats(3), floats(200))
     assert "@exp(" not in pair.offloads(*args).jitted.inspect_llvm(*args)
 
 

@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
-import pytest
 from compare import Pair, assert_same, described, floats, integers
 from isolation import Log, simulate
 
-from polyacc.runtime import cuda, staging
+from polyacc.runtime import cuda
 from polyacc.runtime.boxes import Packing, Window, slices
 from polyacc.runtime.emulator import Emulator
 from polyacc.runtime.memory import size_class
@@ -139,14 +138,6 @@ def test_pieces_and_surroundings_cover_each_element_once():
             seen[slices(piece)] += 1
         assert (seen == 1).all()
         assert all(set(inner) <= set(outer) for inner, outer in zip(box, packing.rounded(box), strict=True))
-
-
-def test_ctrl_c_while_results_are_written_leaves_them_all_written():
-    targets, values = np.zeros((2, 1 << 18)), floats(2, 1 << 18)
-    with mock.patch.object(staging.Copiers, "start", side_effect=[mock.Mock(), KeyboardInterrupt]):
-        with pytest.raises(KeyboardInterrupt):
-            staging.deliver(list(zip(targets, values, strict=True)))
-    assert_same(targets, values)
 
 
 def test_size_classes_waste_little():

@@ -39,6 +39,13 @@ class BatchingHostWriter(DeviceHostWriter):
         self._ask("flush")
         self._batcher = None
 
+    def interrupt_if(self, condition: str) -> None:
+        """The user's own arrays need the rest of the iteration, which may still be in the batch."""
+        if self._batcher and self.in_place:
+            with self.function.when(condition):
+                self.function.do(f"call i32 @graphs.flush({self._batcher})")
+        super().interrupt_if(condition)
+
     def _ask(self, operation: str, *args: str) -> None:
         assert self._batcher
         self.check(self.function.let(f"call i32 @graphs.{operation}({', '.join([self._batcher, *args])})"))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from ..binary import INTERRUPTED, Environment
-from ..ppcg.plan import STATUS, Kernel, Memory, Plan, Step
+from ..ppcg.plan import STATUS, Kernel, Memory, Pause, Plan, Step
 from ..scop.expr import BYTES, Expr
 from ..scop.interface import Interface
 from .kernel import Signature
@@ -32,13 +32,13 @@ class HostWriter(Steps):
         module: Module,
         plan: Plan,
         signatures: Mapping[Kernel, Signature],
-        memories: Mapping[str, Memory] | None = None,
     ) -> None:
-        super().__init__(Function(module), {STATUS: Memory("status", "i32"), **plan.memories, **(memories or {})})
+        super().__init__(Function(module), {STATUS: Memory("status", "i32"), **plan.memories})
         self.plan = plan
         self.signatures = signatures
         self._status = self.function.at_entry("alloca i32")
         self._launches = self.function.at_entry("alloca i32")
+        """Since the last poll."""
         self.function.do(f"store i32 0, ptr {self._status}")
         self.function.do(f"store i32 0, ptr {self._launches}")
 
@@ -90,6 +90,8 @@ class HostWriter(Steps):
                 self.function.store_word(self.widened(value), "%frame", word)
 
     def special(self, step: Step) -> None:
+        if isinstance(step, Pause):
+            return self._poll()
         assert isinstance(step, Kernel)
         function, parameters = self.function, self.signatures[step].parameters
         values, pointers = (function.at_entry(f"alloca [{len(parameters)} x i64]") for _ in range(2))
@@ -99,19 +101,27 @@ class HostWriter(Steps):
                 self.widened(parameter) if isinstance(parameter, Expr) else self.base(parameter), values, k
             )
             function.store_word(f"ptr {function.word(values, k)}", pointers, k)
-        self._poll()
+        self._count_launch()
         self.launch(step, pointers)
 
+    def _count_launch(self) -> None:
+        count = self.function.let(f"add i32 {self.function.let(f'load i32, ptr {self._launches}')}, 1")
+        self.function.do(f"store i32 {count}, ptr {self._launches}")
+
     def _poll(self) -> None:
-        """Let Python handle a pending Ctrl-C now and then. The exception that it raises stays set."""
+        """Let Python handle its pending signals now and then. The exception that a handler raises stays set."""
         function = self.function
-        count = function.let(f"add i32 {function.let(f'load i32, ptr {self._launches}')}, 1")
-        function.do(f"store i32 {count}, ptr {self._launches}")
-        with function.when(function.let(f"icmp eq i32 {function.let(f'urem i32 {count}, {_POLL_EVERY}')}, 1")):
+        with function.when(
+            function.let(f"icmp uge i32 {function.let(f'load i32, ptr {self._launches}')}, {_POLL_EVERY}")
+        ):
+            function.do(f"store i32 0, ptr {self._launches}")
             lock = function.call("i32", "PyGILState_Ensure")
             raised = function.call("i32", "PyErr_CheckSignals")
             function.call("void", "PyGILState_Release", f"i32 {lock}")
-            self.fail_if(function.let(f"icmp ne i32 {raised}, 0"), INTERRUPTED)
+            self.interrupt_if(function.let(f"icmp ne i32 {raised}, 0"))
+
+    def interrupt_if(self, condition: str) -> None:
+        self.fail_if(condition, INTERRUPTED)
 
 
 def temporaries(plan: Plan) -> dict[str, Memory]:
@@ -139,8 +149,11 @@ def write_probe(module: Module, plan: Plan) -> None:
 class DeviceHostWriter(HostWriter):
     """`run(frame, environment)` for a device, whose frame holds device addresses. It releases the GIL."""
 
-    def __init__(self, module: Module, plan: Plan, signatures: Mapping[Kernel, Signature]) -> None:
+    def __init__(
+        self, module: Module, plan: Plan, signatures: Mapping[Kernel, Signature], in_place: bool = False
+    ) -> None:
         super().__init__(module, plan, signatures)
+        self.in_place = in_place
         self._words: Sequence[object] = [*range(Environment.FIXED), *plan.kernels, *temporaries(plan)]
 
     def environment(self, key: object) -> str:
@@ -151,6 +164,12 @@ class DeviceHostWriter(HostWriter):
 
     def global_address(self, memory: str) -> str:
         return self.environment(memory)
+
+    def special(self, step: Step) -> None:
+        """Nobody else sees a copy of a host array, so a handler may then run before any launch."""
+        if not self.in_place and isinstance(step, Kernel):
+            self._poll()
+        super().special(step)
 
     def configuration(self, kernel: Kernel) -> str:
         """The arguments of `cuLaunchKernel` before the stream."""

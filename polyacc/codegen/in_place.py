@@ -6,8 +6,8 @@ from itertools import accumulate
 
 from ..binary import BROKEN, DONE, FAILED, INTERRUPTED, NO_MEMORY, TRAPPED, Environment, InPlace
 from ..ppcg.plan import Plan, Transfer
-from ..scop.expr import BYTES, ZERO, Expr, any_of, ceil_div, const, maximum, minimum, select, total
-from ..scop.memory import element_strides, is_empty
+from ..scop.expr import BYTES, ZERO, Expr, any_of, ceil_div, const, maximum, minimum
+from ..scop.memory import is_empty, stretch
 from .host import HostWriter, byte_size, temporaries
 from .text import Module
 
@@ -93,16 +93,17 @@ class _Launcher(_Writer):
             self._ask("cuMemsetD8Async", f"i64 {status}", "i8 zeroext 0", f"i64 {status_bytes}", self._stream)
         for start, size, copy in saved:
             self._copy(copy, start, size)
-        self._run(status, places[: len(sizes) - 1])
+        interrupted = self._run(status, places[: len(sizes) - 1])
         if plan.may_trap or None in plan.outputs:
             fetched = self._fetch(status, status_bytes - 8)
             with function.when(function.let(f"icmp ne i64 {function.load_word('i64', fetched, 0)}, 0")):
                 for start, size, copy in saved:
                     self._copy(start, copy, size)
-                self.fail_if("true", TRAPPED)
+                self.fail_if(function.let(f"xor i1 {interrupted}, true"), TRAPPED)
             for k in (k for k, value in enumerate(plan.outputs) if value is None):
                 value = function.load_word("i64", fetched, 1 + k)
                 function.store_word(f"i64 {value}", "%results", plan.interface.trap_word + 1 + k)
+        self.fail_if(interrupted, INTERRUPTED)
         result = self.arrive()
         self._driver("cuCtxPopCurrent", f"ptr {function.at_entry('alloca ptr')}")
         function.do(f"ret i32 {result}")
@@ -118,7 +119,8 @@ class _Launcher(_Writer):
         self.return_if(function.let(f"icmp ugt i64 {wanted}, {capacity}"), NO_MEMORY)
         return [function.let(f"add i64 {base}, {offset}") for offset in offsets]
 
-    def _run(self, status: str, temporaries: list[str]) -> None:
+    def _run(self, status: str, temporaries: list[str]) -> str:
+        """Returns whether a signal handler has raised. What was queued after a trap is taken back even so."""
         function = self.function
         fixed = [function.load_word("i64", "%launching", word) for word in range(Environment.STATUS)]
         kernels = [function.load_word("i64", "%kernels", k) for k in range(len(self.plan.kernels))]
@@ -127,8 +129,10 @@ class _Launcher(_Writer):
         for position, word in enumerate(words):
             function.store_word(f"i64 {word}", environment, position)
         result = function.let(f"call i32 @run(ptr %frame, ptr {environment})")
-        self.fail_if(function.let(f"icmp eq i32 {result}, {INTERRUPTED}"), INTERRUPTED)
+        interrupted = function.let(f"icmp eq i32 {result}, {INTERRUPTED}")
+        result = function.let(f"select i1 {interrupted}, i32 {DONE}, i32 {result}")
         self.fail_if(self._note(result, len(InPlace.DRIVER)), FAILED)
+        return interrupted
 
     def _copy(self, target: str, source: str, size: str) -> None:
         with self.function.when(self.function.let(f"icmp ne i64 {size}, 0")):
@@ -166,11 +170,5 @@ class _Launcher(_Writer):
 
 def _changed_bytes(transfer: Transfer) -> tuple[Expr, Expr]:
     """The address and the size of a stretch of memory around all that a region may write."""
-    buffer = transfer.buffer
-    strides = [stride * BYTES[buffer.type] for stride in element_strides(buffer)[: buffer.rank]]
-    ends = [
-        (stride * start, stride * (stop - 1)) for stride, (start, stop) in zip(strides, transfer.changed, strict=True)
-    ]
-    first, last = (total(pick(*pair) for pair in ends) for pick in (minimum, maximum))
-    nothing = any_of(start >= stop for start, stop in transfer.changed)
-    return buffer.address + first, select(nothing, ZERO, last - first + buffer.itemsize)
+    buffer, (first, length) = transfer.buffer, stretch(transfer.buffer, transfer.changed)
+    return buffer.address + first * BYTES[buffer.type], length * BYTES[buffer.type]

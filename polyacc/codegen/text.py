@@ -6,6 +6,7 @@ llvmlite's builder lacks what the emulator's coroutines need, and fixes a functi
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -18,6 +19,11 @@ class Module:
     def add(self, entity: str) -> None:
         """A definition or a declaration. Adding the same text again does nothing."""
         self._entities[entity] = None
+
+    def include(self, text: str) -> None:
+        """Handwritten code, which may declare a function that generated code declares too."""
+        for part in re.split(r"^(declare .*)$", text, flags=re.MULTILINE):
+            self.add(part)
 
     def metadata(self, *fields: str, distinct: bool = False) -> str:
         name = f"!{next(self._metadata)}"

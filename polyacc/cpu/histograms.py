@@ -10,7 +10,7 @@ from ..ppcg.plan import Atomic, If, Loop, Memory, Step, load, store
 from ..ppcg.storage import Layout, own_extents, row_major
 from ..ppcg.workspace import Workspace
 from ..scop.effects import Guard, Load, Store, Trap
-from ..scop.expr import ONE, ZERO, Expr, conjuncts, const, make, maximum, minimum, product, total, volume
+from ..scop.expr import ONE, ZERO, Expr, conjuncts, const, differs, make, maximum, minimum, product, total, volume
 from ..scop.reductions import Reduction, combine, identity
 from .tasks import MOST_DOUBLINGS, TASK, log2
 
@@ -110,7 +110,8 @@ class Histograms:
         for (name, op), copies in self._copies.items():
             task, cell = self._space.index(), tuple(self._space.index() for _ in copies.extents)
             value = self._space.var(self._space.scop.arrays[name].type)
-            steps = (load(copies.memory, copies.offset(task, cell), value), *self._update(op, name, cell, value))
+            update = If(differs(value, identity(op, value.type)), self._update(op, name, cell, value))
+            steps: tuple[Step, ...] = (load(copies.memory, copies.offset(task, cell), value), update)
             for position, extent in zip(cell[::-1], copies.extents[::-1], strict=True):
                 steps = (Loop(position, ZERO, extent, steps),)
             yield Loop(task, const(1), tasks, steps, hint="rolled")

@@ -6,16 +6,70 @@
 
 ;             0 busy  1 offer  2 done  3 tasks  4 function  5 arguments  6 sleepers
 ;             7 the Python callable that starts the workers  8 the last worker's number  9 mutex  10 condition
-%Pool = type { i64, i64, i64, i64, ptr, ptr, i64, ptr, i64, [16 x i64], [16 x i64] }
+;             11 the threads that exist  12 those wanted  13 a C function that overrules that number, once there is one
+;             14 a built-in callable that tells whether there is one by now
+%Pool = type { i64, i64, i64, i64, ptr, ptr, i64, ptr, i64, [16 x i64], [16 x i64], i64, i64, ptr, ptr }
 ;            target, source, bytes
 %Copy = type { ptr, ptr, i64 }
 
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
+declare ptr @PyObject_CallNoArgs(ptr)
+declare i32 @PyObject_IsTrue(ptr)
+declare i64 @PyLong_AsLongLong(ptr)
+declare void @Py_DecRef(ptr)
 declare i32 @sched_yield()
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
+
+; The threads that a launch may use, or -1 if Python has raised. Bytecode would let other Python threads in, so
+; none runs once the workers exist.
+define internal i64 @pool.start(ptr %pool) noinline {
+entry:
+  %starter.at = getelementptr %Pool, ptr %pool, i32 0, i32 7
+  %existing.at = getelementptr %Pool, ptr %pool, i32 0, i32 11
+  %usual.at = getelementptr %Pool, ptr %pool, i32 0, i32 12
+  %counter.at = getelementptr %Pool, ptr %pool, i32 0, i32 13
+  %finder.at = getelementptr %Pool, ptr %pool, i32 0, i32 14
+  %lock = call i32 @PyGILState_Ensure()
+  %counter = load ptr, ptr %counter.at
+  %unknown = icmp eq ptr %counter, null
+  br i1 %unknown, label %find, label %count
+find:
+  %finder = load ptr, ptr %finder.at
+  %found = call ptr @PyObject_CallNoArgs(ptr %finder)
+  %truth = call i32 @PyObject_IsTrue(ptr %found)
+  call void @Py_DecRef(ptr %found)
+  %usual = load i64, ptr %usual.at
+  %absent = icmp eq i32 %truth, 0
+  br i1 %absent, label %compare, label %python
+count:
+  %narrow = call i32 %counter()
+  %counted = sext i32 %narrow to i64
+  br label %compare
+compare:
+  %wanted = phi i64 [ %usual, %find ], [ %counted, %count ]
+  %existing = load i64, ptr %existing.at
+  %last = sub i64 %wanted, 1
+  %enough = icmp ult i64 %last, %existing
+  br i1 %enough, label %exit, label %python
+python:
+  %starter = load ptr, ptr %starter.at
+  %answer = call ptr @PyObject_CallNoArgs(ptr %starter)
+  %raised = icmp eq ptr %answer, null
+  br i1 %raised, label %exit, label %unbox
+unbox:
+  %started = call i64 @PyLong_AsLongLong(ptr %answer)
+  call void @Py_DecRef(ptr %answer)
+  br label %exit
+exit:
+  %threads = phi i64 [ %wanted, %compare ], [ -1, %python ], [ %started, %unbox ]
+  call void @PyGILState_Release(i32 %lock)
+  ret i64 %threads
+}
 
 ; Whether an offer has a task for the thread with this number.
 define internal i1 @pool.includes(i64 %offer, i64 %number) {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+from collections.abc import Iterable
 from dataclasses import replace
 from importlib.resources import files
 
@@ -10,43 +11,26 @@ from ..binary import BROKEN, INTERRUPTED, NO_MEMORY, TRAPPED, Target
 from ..codegen.host import HostWriter, byte_size, temporaries
 from ..codegen.kernel import Signature
 from ..codegen.text import Module
-from ..ppcg.plan import STATUS, Kernel, Loop, Memory, Plan, Primitive, Step, load, store, walk_steps
-from ..ppcg.storage import Layout, row_major
-from ..scop.expr import FALSE, ONE, ZERO, Expr, any_of, const, index, make, product, select, total, var, volume
-from ..scop.memory import element_strides
+from ..ppcg.plan import STATUS, Kernel, Loop, Pause, Plan, Step, walk_steps
+from ..scop.expr import BYTES, ONE, Expr, any_of
 from .kernel import TaskWriter, arena_bytes, call_task
-from .rehearsal import rehearsal, written_by
 from .tasks import WORTH_THREADS, exceeds
+from .undo import Saved, Undo
 
-_STARTER_WORD = 7
 _LINE = 64
-_REHEARSED_WORK, _LEAST_REHEARSED = 8, 1 << 14
-"""A rehearsal beats the copy at up to so many accesses for each element of that, from so many elements on."""
 _SHARED_COPY_BYTES, _HUGE_BYTES, _HUGE_PAGE = 1 << 20, 8 << 20, 2 << 20
-
-
-class _Poll(Primitive):
-    """A chance for Python to handle Ctrl-C."""
 
 
 class CpuHostWriter(HostWriter):
     """`run(frame, pool)`."""
 
     def __init__(self, module: Module, plan: Plan, signatures: dict[Kernel, Signature]) -> None:
-        written = {transfer.buffer for transfer in plan.transfers if transfer.written and plan.may_trap}
-        self._undone = {name: memory for name, memory in plan.memories.items() if memory.buffer in written}
-        elements = {name: product(m.buffer.shape) * m.buffer.parts for name, m in self._undone.items() if m.buffer}
-        self._rehearsal = rehearsal(plan.host, written_by(plan.host)) if elements else None
-        self._rehearses = _gains_by_rehearsing(plan, total(elements.values())) if self._rehearsal else FALSE
-        copies = {
-            f"{name}.undo": Memory("global", self._undone[name].type, select(self._rehearses, ZERO, count))
-            for name, count in elements.items()
-        }
-        checks = (step for step in walk_steps(self._rehearsal or ()) if isinstance(step, Kernel))
+        self._undo = Undo(plan)
+        checks = (step for step in walk_steps(self._undo.rehearsal or ()) if isinstance(step, Kernel))
         signatures = signatures | {each: TaskWriter(module, plan, each, Target("cpu", True)).write() for each in checks}
-        super().__init__(module, plan, signatures, copies)
-        module.add(files(__package__).joinpath("pool.ll").read_text())
-        self._heap = {**temporaries(plan), **copies}
+        super().__init__(module, plan, signatures)
+        module.include(files(__package__).joinpath("pool.ll").read_text())
+        self._heap = temporaries(plan)
         self._addresses = {name: self.function.at_entry("alloca ptr") for name in self._heap}
         self._threads = self.function.at_entry("alloca i64")
         self._arenas = self.function.at_entry("alloca ptr")
@@ -59,10 +43,12 @@ class CpuHostWriter(HostWriter):
 
     def special(self, step: Step) -> None:
         """A launch of one task is a plain call, which is all that small sizes pay."""
-        if isinstance(step, _Poll):
-            self._poll()
+        if isinstance(step, Pause):
+            with self.function.when(self._has_trapped("eq")):
+                self._poll()
             return
         assert isinstance(step, Kernel)
+        self._count_launch()
         function, parameters = self.function, self.signatures[step].parameters
         arguments = [self.widened(each) if isinstance(each, Expr) else self.base(each) for each in parameters]
         arguments = [f"ptr {self._first_arena()}"] * bool(arena_bytes(step)) + arguments
@@ -82,7 +68,7 @@ class CpuHostWriter(HostWriter):
 
     def _loop(self, loop: Loop) -> None:
         launches = any(isinstance(step, Kernel) for step in walk_steps(loop.body))
-        super()._loop(replace(loop, body=(_Poll(), *loop.body), hint="rolled") if launches else loop)
+        super()._loop(replace(loop, hint="rolled") if launches else loop)
 
     def launch(self, kernel: Kernel, arguments: str) -> None:
         function = self.function
@@ -116,8 +102,9 @@ class CpuHostWriter(HostWriter):
         last = self.function.let(f"getelementptr i8, ptr {address}, i64 {unit - 1}")
         return self.function.call("ptr", "llvm.ptrmask.p0.i64", f"ptr {last}", f"i64 {-unit}")
 
-    def _allocate(self, slot: str, size: str) -> None:
-        address = self.function.call("ptr", "malloc", f"i64 {size}")
+    def _allocate(self, slot: str, size: str, cleared: bool = False) -> None:
+        call = self.function.call
+        address = call("ptr", "calloc", f"i64 {size}", "i64 1") if cleared else call("ptr", "malloc", f"i64 {size}")
         self.function.do(f"store ptr {address}, ptr {slot}")
         self.fail_if(self.function.let(f"icmp eq ptr {address}, null"), NO_MEMORY)
 
@@ -130,35 +117,34 @@ class CpuHostWriter(HostWriter):
             self.function.call("i32", "madvise", f"ptr {first}", self.typed(length), f"i32 {advice}")
 
     def _start_threads(self) -> None:
-        """Ask Python how many threads to use, once in a run and only if a launch is large."""
-        function = self.function
-        lock = function.call("i32", "PyGILState_Ensure")
-        answer = function.call("ptr", "PyObject_CallNoArgs", f"ptr {function.load_word('ptr', '%pool', _STARTER_WORD)}")
-        with function.when(function.let(f"icmp ne ptr {answer}, null")):
-            function.do(f"store i64 {function.call('i64', 'PyLong_AsLongLong', f'ptr {answer}')}, ptr {self._threads}")
-            function.call("void", "Py_DecRef", f"ptr {answer}")
-        function.call("void", "PyGILState_Release", f"i32 {lock}")
-        self.fail_if(function.let(f"icmp eq ptr {answer}, null"), INTERRUPTED)
+        """Once in a run, and only if a launch is large."""
+        count = self.function.let("call i64 @pool.start(ptr %pool)")
+        self.function.do(f"store i64 {count}, ptr {self._threads}")
+        self.fail_if(self.function.let(f"icmp slt i64 {count}, 0"), INTERRUPTED)
 
     def write(self) -> None:
-        function, plan = self.function, self.plan
+        function, plan, undo = self.function, self.plan, self._undo
         function.do(f"store i64 0, ptr {self._threads}")
         for address in (*self._addresses.values(), self._arenas):
             function.do(f"store ptr null, ptr {address}")
         self.fail_if(self.value(any_of(assumption.broken for assumption in plan.assumptions)), BROKEN)
+        marked = [saved for saved in undo.arrays if not saved.transfer.solid]
         for name, memory in self._heap.items():
-            self._allocate(self._addresses[name], self.value(byte_size(memory) + 1))
-            self._ask_for_huge_pages(name, byte_size(memory))
+            is_marks = any(name == saved.marks for saved in marked)
+            self._allocate(self._addresses[name], self.value(byte_size(memory) + 1), cleared=is_marks)
+            if not is_marks and not any(name == saved.values for saved in marked):
+                self._ask_for_huge_pages(name, byte_size(memory))
         self._allocate_arenas()
         function.do(f"store i32 0, {self.base(STATUS)}")
-        with function.when(self.value(self._rehearses), lambda: self._copy_all(restore=False)), self.scope():
-            self.emit(self._rehearsal or ())
+        boxes = [saved for saved in undo.arrays if saved.transfer.solid]
+        with function.when(self.value(undo.rehearses), lambda: self._copy(boxes, restore=False)), self.scope():
+            self.emit(undo.rehearsal or ())
             self.fail_if(self._has_trapped(), TRAPPED)
         self.emit(plan.host)
         if plan.may_trap:
             trapped = self._has_trapped()
-            with function.when(function.let(f"and i1 {trapped}, {self.value(~self._rehearses)}")):
-                self._copy_all(restore=True)
+            with function.when(function.let(f"and i1 {trapped}, {self.value(~undo.rehearses)}")):
+                self._copy(undo.arrays, restore=True)
             self.fail_if(trapped, TRAPPED)
         self.write_outputs()
         status = self.arrive()
@@ -167,41 +153,30 @@ class CpuHostWriter(HostWriter):
         function.do(f"ret i32 {status}")
         function.define("i32 @run(ptr %frame, ptr %pool)")
 
-    def _has_trapped(self) -> str:
-        return self.function.let(f"icmp ne i32 {self.function.let(f'load i32, {self.base(STATUS)}')}, 0")
+    def _has_trapped(self, predicate: str = "ne") -> str:
+        return self.function.let(f"icmp {predicate} i32 {self.function.let(f'load i32, {self.base(STATUS)}')}, 0")
 
-    def _copy_all(self, restore: bool) -> None:
-        with self.scope():
-            for name, memory in self._undone.items():
-                self._copy(name, memory, restore)
+    def _copy(self, arrays: Iterable[Saved], restore: bool) -> None:
+        for saved in arrays:
+            with self.scope():
+                self._copy_one(saved, restore)
 
-    def _copy(self, name: str, memory: Memory, restore: bool) -> None:
-        assert memory.buffer
-        if memory.buffer.layout == "A":
-            self.emit(_strided_copy(name, memory, restore))
-            return
-        size, ends = byte_size(self._heap[f"{name}.undo"]), [self.base(f"{name}.undo"), self.base(name)]
-        self._count_threads(self.value(size > _SHARED_COPY_BYTES))
-        threads = "i64 " + self.function.let(f"load i64, ptr {self._threads}")
-        arguments = ", ".join([*(ends[::-1] if restore else ends), self.typed(size), threads])
-        self.function.do(f"call void @pool.copy(ptr %pool, {arguments})")
+    def _copy_one(self, saved: Saved, restore: bool) -> None:
+        """The pool shares out the copy of a box without gaps."""
+        function, buffer, (first, length) = self.function, saved.transfer.buffer, saved.stretch
 
+        def in_loops() -> None:
+            self._nested(saved.copy(restore))
 
-def _gains_by_rehearsing(plan: Plan, copied: Expr) -> Expr:
-    return (copied >= _LEAST_REHEARSED) & make("folt", "i1", plan.work, volume([copied, const(_REHEARSED_WORK)]))
-
-
-def _strided_copy(name: str, memory: Memory, restore: bool) -> tuple[Step, ...]:
-    buffer = memory.buffer
-    assert buffer
-    extents = [*buffer.shape, *[const(2)] * (buffer.parts - 1)]
-    indices, value = [index(f"u{k}") for k in range(len(extents))], var("kept", memory.type)
-    ends = [
-        (name, Layout(memory, tuple(element_strides(buffer))).offset(indices)),
-        (f"{name}.undo", Layout(memory, row_major(extents)).offset(indices)),
-    ]
-    source, target = ends[::-1] if restore else ends
-    steps: tuple[Step, ...] = (load(*source, value), store(*target, value))
-    for position, extent in zip(indices[::-1], extents[::-1], strict=True):
-        steps = (Loop(position, ZERO, extent, steps),)
-    return steps
+        if buffer.layout == "A" or not saved.transfer.solid:
+            return in_loops()
+        with function.when(self.value(length.equals(saved.count)), in_loops), self.scope():
+            size, offset = length * BYTES[buffer.type], self.typed(first * BYTES[buffer.type])
+            ends = [
+                self.base(saved.values),
+                "ptr " + function.let(f"getelementptr i8, {self.base(saved.array)}, {offset}"),
+            ]
+            self._count_threads(self.value(size > _SHARED_COPY_BYTES))
+            threads = "i64 " + function.let(f"load i64, ptr {self._threads}")
+            arguments = ", ".join([*(ends[::-1] if restore else ends), self.typed(size), threads])
+            function.do(f"call void @pool.copy(ptr %pool, {arguments})")

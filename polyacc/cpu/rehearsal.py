@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ..ppcg.plan import If, Kernel, Let, Loop, Primitive, Step, walk_steps
+from ..ppcg.plan import If, Kernel, Let, Loop, Pause, Primitive, Step, walk_steps
 from ..scop.effects import Load, Store, Trap, While, may_trap, operands, results, written
 from ..scop.expr import Expr, all_of, postorder
 from ..scop.functions import LIBM
@@ -66,6 +66,8 @@ class _Slicer:
                 yield from self._kept(Trap((*step.guard, ~all_of(step.in_bounds)), step.line))
             case While() if may_trap([step]) or any(final.value in self._needed for final in results(step)):
                 raise _Unforeseeable
+            case Pause():
+                pass
             case Primitive():
                 raise _Unforeseeable
             case Loop() if body := self.steps(step.body):

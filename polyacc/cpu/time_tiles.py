@@ -13,7 +13,7 @@ from itertools import accumulate
 
 from ..ppcg.launch import Launch
 from ..ppcg.nesting import Nest, points_of
-from ..ppcg.plan import Choices, Let, Loop, Step, when
+from ..ppcg.plan import Choices, Let, Loop, Pause, Step, when
 from ..ppcg.serial import Place
 from ..scop.expr import BYTES, ONE, ZERO, Expr, const, index, make, maximum, minimum, product, select, total, volume
 from .loops import Loops
@@ -117,7 +117,7 @@ class _TimeTiler:
         choices: Choices = {"time_steps": self._depth, "time_tiles": True, **rows_given}
         kernel = make_kernel(self._launch, summary, bands - _FILLING, body, choices)
         phases = Loop(_FILLING, ZERO, minimum(bands, 2), (kernel,), hint="rolled")
-        return when(time.guard, [Loop(_FIRST_STEP, time.start, time.stop, (phases,), self._depth, "rolled")])
+        return when(time.guard, [Loop(_FIRST_STEP, time.start, time.stop, (Pause(), phases), self._depth, "rolled")])
 
     def _sweep(self, sweep: Sweep, own_lag: int) -> list[Step]:
         lag = (self._time.index - _FIRST_STEP) * self._slope + own_lag

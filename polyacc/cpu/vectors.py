@@ -41,7 +41,7 @@ class VectorWriter:
         self._indices: dict[Expr, Expr] = {}
         """Those that depend on the lane, which are written out so that it shows how an address does."""
         self._read: set[tuple[str, Expr]] = set()
-        """The elements that every lane has loaded. Nobody else writes those, so the lanes may write them back."""
+        """The elements that every lane has loaded."""
 
     def emit(self, steps: Iterable[Step], mask: tuple[Expr, ...] = ()) -> None:
         outer = dict(self._indices), set(self._read)
@@ -234,9 +234,13 @@ class VectorWriter:
         """Whether it is a fixed cell of a private memory, which every lane may read and write back."""
         return array in self._private and Substitution({LANE: ZERO})(offset).op == "const"
 
+    def _may_write_back(self, array: str, offset: Expr) -> bool:
+        """No other task writes what every lane has loaded, but the user's other threads may."""
+        return (array, offset) in self._read and not self._scalars.memory(array).buffer
+
     def _store(self, array: str, offset: Expr, guard: Expr, value: Expr) -> None:
         lanes, function, direction = self._lanes, self._function, self._direction(offset)
-        if guard is not TRUE and (self._is_register(array, offset) or (array, offset) in self._read):
+        if guard is not TRUE and (self._is_register(array, offset) or self._may_write_back(array, offset)):
             old = var(function.name("old"), value.type)
             self._load(Load((), 0, array, (), old), offset, TRUE)
             guard, value = TRUE, make("select", value.type, guard, value, old)

@@ -31,6 +31,8 @@ _SIZES = {2: (64, 512), 3: (16, 16, 256), 4: (4, 8, 16, 256)}
 """By the rank of the band."""
 _OVERLAPPED_ROWS = 16
 _BULK_SIDE, _LEAST_BULK_SIDE, _MOST_BULK_SIDE = 32, 8, 64
+_ROWS_PER_CORE = 8
+"""Of tiles, between two pauses for signals."""
 _SLOW = 2
 """Floating-point operations. A shorter chain costs less than the strides of a diagonal."""
 _DIAGONAL = index("z0")
@@ -58,7 +60,7 @@ class _Tiler:
         """Of a function that every dependence increases."""
         self._overlaps = not kernel.has_bulk and self._slopes[-1] == 1 and _is_slow(launch)
         self._sizes = self._tile_sizes()
-        self._diagonals = Diagonals(launch, kernel, self._sizes)
+        self._diagonals = Diagonals(launch, kernel, self._sizes, _ROWS_PER_CORE * processor.cores)
         tile = kernel.in_tile(launch.scanner.affine, self._sizes)
         self._points = [points.intersect(tile) for points in points_of(launch.body.parts)]
         self._in_tile = launch.scanner.knowing(*kernel.indices("t"))

@@ -95,7 +95,7 @@ def _described(binary: Binary) -> dict[str, Any]:
     """What the runtime asks of a binary. It is the same for both targets."""
     return {
         "assumptions": [(each.reason, each.line, each.doubt) for each in binary.assumptions],
-        "transfers": [(each.buffer.name, each.written) for each in binary.transfers],
+        "transfers": [(each.buffer.name, each.written, each.solid) for each in binary.transfers],
         "temporaries": binary.temporaries,
         "computed_outputs": binary.computed_outputs,
         "may_trap": binary.may_trap,
@@ -110,7 +110,9 @@ def _restored(planned: Planned, kind: str, fields: Mapping[str, Any], members: M
         target=planned.target(kind),
         interface=region.source.interface,
         assumptions=tuple(Assumption(FALSE, *each) for each in fields["assumptions"]),
-        transfers=tuple(Transfer(region.buffers[name], TRUE, written, (), ()) for name, written in fields["transfers"]),
+        transfers=tuple(
+            Transfer(region.buffers[name], TRUE, written, (), (), solid) for name, written, solid in fields["transfers"]
+        ),
         temporaries=fields["temporaries"],
         computed_outputs=tuple(fields["computed_outputs"]),
         may_trap=fields["may_trap"],

@@ -23,9 +23,9 @@ from ..runtime.threads import Pool
 from ..scop.expr import FLOATS, Expr, const
 from ..scop.interface import Assumption, Interface
 from ..scop.rejection import Rejection
-from . import glue, placed
+from . import glue, placed, turns
 from .compiled import Compiled, Region
-from .cores import thread_count
+from .cores import find_numbas_counter, thread_count
 from .costs import KINDS
 from .ledger import Ledger
 from .variants import Inputs
@@ -37,7 +37,7 @@ REASONS = {
 }
 
 
-_POOL = Pool(thread_count)
+_POOL = Pool(thread_count, find_numbas_counter)
 
 
 class Owner:
@@ -192,7 +192,8 @@ class Executor:
         slot.pool, slot.threads = _POOL.address, thread_count()
         self._compiled.choices.fill_slot(region, program)
         call.deferring = False
-        if (status := glue.run_unlocked(program.code.address("run"), frame.ctypes.data, _POOL.address)) != DONE:
+        run = program.run if turns.is_ours() else partial(glue.run_unlocked, program.code.address("run"))
+        if (status := run(frame.ctypes.data, _POOL.address)) != DONE:
             return self._decline(call, Rejection(region.line, REASONS[status]))
         call.where |= glue.WHERE["cpu"]
         return glue.RAN

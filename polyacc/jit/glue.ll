@@ -9,11 +9,17 @@
 ;            the callback, a `run` that needs no Python, its pool, the threads that it would get, when to skip, how often
 ;            that happened, and where `run` runs
 %Slot = type { ptr, ptr, ptr, double, i64, i64, i64 }
+;            the thread that holds it, how many wait for it, and the Python function in which they do. See `turns.py`.
+%Turn = type { i64, i64, ptr }
 
+@polyacc_turn = external global %Turn
 @format = private constant [4 x i8] c"LLL\00"
 
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
+declare i32 @PyGILState_Check()
+declare i64 @PyThread_get_thread_ident()
+declare ptr @PyObject_CallNoArgs(ptr)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare i64 @PyLong_AsLongLong(ptr)
 declare void @Py_DecRef(ptr)
@@ -22,8 +28,85 @@ declare void @PyErr_Restore(ptr, ptr, ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 
+; Before anything that may let go of the GIL. A call that has no GIL gets no turn, and needs none.
+define internal i1 @take_turn() {
+entry:
+  %locked = call i32 @PyGILState_Check()
+  %unlocked = icmp eq i32 %locked, 0
+  br i1 %unlocked, label %without, label %look
+look:
+  %holder = load i64, ptr @polyacc_turn
+  %free = icmp eq i64 %holder, 0
+  br i1 %free, label %take, label %without
+take:
+  %thread = call i64 @PyThread_get_thread_ident()
+  store i64 %thread, ptr @polyacc_turn
+  ret i1 true
+without:
+  ret i1 false
+}
+
+define internal void @end_turn(i1 %taken) {
+entry:
+  br i1 %taken, label %give, label %exit
+give:
+  store i64 0, ptr @polyacc_turn
+  br label %exit
+exit:
+  ret void
+}
+
+; Wait until no other thread holds the turn. With `queue`, first let those go who are waiting already.
+define internal i64 @await_turn(i1 %queue) noinline {
+entry:
+  %waiting.at = getelementptr %Turn, ptr @polyacc_turn, i32 0, i32 1
+  %wait.at = getelementptr %Turn, ptr @polyacc_turn, i32 0, i32 2
+  %locked = call i32 @PyGILState_Check()
+  %unlocked = icmp eq i32 %locked, 0
+  %thread = call i64 @PyThread_get_thread_ident()
+  br i1 %unlocked, label %exit, label %look
+look:
+  %yields = phi i1 [ %queue, %entry ], [ false, %woken ]
+  %holder = load volatile i64, ptr @polyacc_turn
+  %held = icmp ne i64 %holder, 0
+  %hindered = or i1 %held, %yields
+  %foreign = icmp ne i64 %holder, %thread
+  %waits = and i1 %hindered, %foreign
+  br i1 %waits, label %wait, label %exit
+wait:
+  %wait.function = load ptr, ptr %wait.at
+  %fewer = atomicrmw add ptr %waiting.at, i64 1 monotonic
+  %answer = call ptr @PyObject_CallNoArgs(ptr %wait.function)
+  %more = atomicrmw sub ptr %waiting.at, i64 1 monotonic
+  %raised = icmp eq ptr %answer, null
+  br i1 %raised, label %exit, label %woken
+woken:
+  %was.free = call i64 @PyLong_AsLongLong(ptr %answer)
+  call void @Py_DecRef(ptr %answer)
+  %gave.up = icmp eq i64 %was.free, 0
+  br i1 %gave.up, label %exit, label %look
+exit:
+  %result = phi i64 [ 0, %entry ], [ 0, %look ], [ -1, %wait ], [ 0, %woken ]
+  ret i64 %result
+}
+
+; For a call from Python. One from compiled code must not queue, as its caller is under way.
+define i64 @polyacc_queue() {
+entry:
+  %waiting.at = getelementptr %Turn, ptr @polyacc_turn, i32 0, i32 1
+  %waiting = load volatile i64, ptr %waiting.at
+  %alone = icmp sle i64 %waiting, 0
+  br i1 %alone, label %exit, label %wait
+wait:
+  %result = call i64 @await_turn(i1 true)
+  ret i64 %result
+exit:
+  ret i64 0
+}
+
 define internal i64 @python(ptr %owner, ptr %call, i64 %first, i64 %second) noinline {
 entry:
+  %turn = call i1 @take_turn()
   %lock = call i32 @PyGILState_Ensure()
   %callback = load ptr, ptr %owner
   %address = ptrtoint ptr %call to i64
@@ -37,6 +120,7 @@ unbox:
 exit:
   %result = phi i64 [ -1, %entry ], [ %value, %unbox ]
   call void @PyGILState_Release(i32 %lock)
+  call void @end_turn(i1 %turn)
   ret i64 %result
 }
 
@@ -54,12 +138,22 @@ entry:
   %push.at = getelementptr %Record, ptr %record, i32 0, i32 5
   %push = load ptr, ptr %push.at
   %unheard = icmp eq ptr %push, null
-  br i1 %unheard, label %look, label %range
+  br i1 %unheard, label %turn, label %range
 range:
   %name.at = getelementptr %Record, ptr %record, i32 0, i32 4
   %name = load ptr, ptr %name.at
   %depth = call i32 %push(ptr %name)
-  br label %look
+  br label %turn
+turn:
+  %holder = load volatile i64, ptr @polyacc_turn
+  %free = icmp eq i64 %holder, 0
+  br i1 %free, label %look, label %wait
+wait:
+  %waited = call i64 @await_turn(i1 false)
+  %interrupted = icmp slt i64 %waited, 0
+  br i1 %interrupted, label %raised, label %look
+raised:
+  ret i64 -1
 look:
   %wanted.at = getelementptr %Record, ptr %record, i32 0, i32 1
   %wanted = load volatile i64, ptr %wanted.at
@@ -213,7 +307,9 @@ look:
 native:
   %pool.at = getelementptr %Slot, ptr %slot, i32 0, i32 2
   %pool = load ptr, ptr %pool.at
+  %turn = call i1 @take_turn()
   %status = call i32 %run(ptr %frame, ptr %pool)
+  call void @end_turn(i1 %turn)
   %wide = sext i32 %status to i64
   switch i32 %status, label %tell [ i32 0, label %done  i32 -1, label %raised ]
 done:

@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 
 from ..codegen.native import host_object
 from ..runtime.program import ObjectCode, keep_for_ever
+from . import turns
 from .cache.folder import Folder, Shelf
 from .cache.key import installation
 
@@ -19,7 +20,7 @@ STATE = "numba.dynamic.globals.polyacc."
 """How the symbols of records and slots begin. It keeps numba's own cache from storing a caller without them."""
 
 _word = ctypes.c_int64
-_FUNCTIONS = ("polyacc_enter", "polyacc_defer", "polyacc_commit", "polyacc_touch", "polyacc_leave", "polyacc_region")
+_FUNCTIONS = ("queue", "enter", "defer", "commit", "touch", "leave", "region")
 _RunUnlocked = ctypes.PYFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)
 _code: ObjectCode | None = None
 
@@ -80,9 +81,10 @@ def load(folder: Folder | None) -> None:
             files(__package__).joinpath("glue.ll").read_text(),
             Shelf(installation() if folder else "", folder),
         )
+        publish(turns.TURN, "polyacc_turn")
         code = ObjectCode(shelf.fetch("glue", lambda: host_object(text, 0)))
         for name in _FUNCTIONS:
-            llvm.add_symbol(name, code.address(name))
+            llvm.add_symbol(f"polyacc_{name}", code.address(f"polyacc_{name}"))
         _code = code
 
 

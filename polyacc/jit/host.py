@@ -12,7 +12,7 @@ from numba.core import callconv, cgutils, codegen, compiler, compiler_machinery,
 from numba.parfors.parfor_lowering import ParforLower
 
 from .. import timing
-from . import glue
+from . import glue, turns
 from .activation import activate
 from .cache.folder import Folder
 from .chooser import chooser
@@ -141,6 +141,13 @@ class _HostLowering(lowering.Lower):
         for block in [block for block in self.function.blocks if isinstance(block.terminator, llvm.Ret)]:
             self._lower_leaving(block)
         return tail
+
+    def create_cpython_wrapper(self, release_gil: bool = False) -> None:
+        if release_gil or self.generator_info:
+            super().create_cpython_wrapper(release_gil)
+            return
+        library = turns.Queueing(self.library, self.fndesc.llvm_cpython_wrapper_name)
+        self.context.create_cpython_wrapper(library, self.fndesc, self.env, self.call_helper)
 
     def _lower_unwinding(self) -> None:
         """When a callback raises, let go of the variables, or else the user's arrays would never be freed."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ..scop.effects import Load, Trap
-from ..scop.expr import FALSE, TRUE, ZERO, Expr, all_of, const, lift, make, maximum, minimum, select
+from ..scop.expr import FALSE, TRUE, ZERO, Expr, all_of, const, differs, lift, make, maximum, minimum, select
 from ..scop.reductions import Reduction
 from .partials import Partial, State, representation
 from .plan import Atomic, Barrier, Fence, If, Loop, Memory, Shuffle, Step, load, store, when
@@ -104,7 +104,9 @@ class Accumulator:
         old = self.space.var(first.value.type)
         fetch = Load((), first.line, first.array, first.subscripts, old, first.in_bounds)
         if not self._selects:
-            update = replace(first, guard=(), value=self._partial.applied(old, state))
+            new = self._partial.applied(old, state)
+            is_users = bool(first.guard and self.space.scop.arrays[first.array].buffer)  # which may have got no term
+            update = replace(first, guard=(differs(new, old),) if is_users else (), value=new)
             return when(self.present, [*loads, fetch, update])
         wins = self.reduction.beats(state[0], old)
         updates = [replace(u, guard=(), value=value) for u, value in zip(self.reduction.updates, state, strict=False)]

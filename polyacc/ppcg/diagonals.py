@@ -10,26 +10,36 @@ from ..scop.expr import ZERO, Expr, all_of, const, index, minimum, total
 from .geometry import count_of, unflatten
 from .launch import Launch
 from .nesting import points_of
-from .plan import Barrier, Let, Loop, Step, when
-from .scan import project
+from .plan import Barrier, Let, Loop, Pause, Step, when
+from .scan import Range, project
 from .wavefronts import Wavefront
+
+_ROWS = 1024
+"""Of tiles. So many keep a GPU full, and the ramps at the ends of a strip are then short beside it."""
 
 
 class Diagonals:
-    def __init__(self, launch: Launch, kernel: Wavefront, sizes: Sequence[int]) -> None:
+    def __init__(self, launch: Launch, kernel: Wavefront, sizes: Sequence[int], rows: int = _ROWS) -> None:
+        """If the first coordinate is the source's outermost index, the wavefront starts afresh after so many `rows`."""
         self.sizes = sizes
         self._launch, self._band = launch, kernel.band
         self._point, self._tile, self.within = map(kernel.indices, "ptu")
         self.origin = [tile * size for tile, size in zip(self._tile, sizes, strict=True)]
-        self._wave, self._first = (index(f"h{kernel.depth + k}") for k in range(2))
+        self._wave, self._first, strip = (index(f"h{kernel.depth + k}") for k in range(3))
         scanner, points = launch.scanner, points_of(launch.body.parts)
         self.in_tile = scanner.knowing(*self._point, *self._tile, given=kernel.in_tile(scanner.affine, sizes))
         tiles = self.in_tile.visible(points).remove_divs().intersect(self.in_tile.context)
         self._occupied = self._seen(tiles, *self._tile)
         """The tiles that have points, and perhaps a few that border on those."""
         numbered = self._occupied.intersect(scanner.affine.where(f"{self._wave} = {' + '.join(map(str, self._tile))}"))
-        self._waves, inside = scanner.range(self._wave.value, [self._seen(numbered, self._wave)])
-        self._axes = [inside.range(t.value, [self._seen(numbered, self._wave, t)])[0] for t in self._tile[-2::-1]]
+        self._strips: Range | None = None
+        outer = [self._wave]
+        if not any(self._band.rows[0][1:]):
+            numbered = numbered.intersect(scanner.affine.where(f"0 <= {self._tile[0]} - {rows}*{strip} < {rows}"))
+            self._strips, scanner = scanner.range(strip.value, [self._seen(numbered, strip)])
+            outer.append(strip)
+        self._waves, inside = scanner.range(self._wave.value, [self._seen(numbered, *outer)])
+        self._axes = [inside.range(t.value, [self._seen(numbered, *outer, t)])[0] for t in self._tile[-2::-1]]
 
     def _seen(self, points: isl.Set, *indices: Expr) -> isl.Set:
         return project(points, self._launch.scanner.knowing(*indices).names).remove_divs()
@@ -39,7 +49,10 @@ class Diagonals:
         count, waves = count_of(self._axes), self._waves
         diagonal = Loop(self._first, ZERO, count, (steps(minimum(count - self._first, most)),), const(most))
         any_tiles = all_of(axis.guard & (axis.extent > 0) for axis in self._axes)
-        return when(waves.guard, [Loop(self._wave, waves.start, waves.stop, tuple(when(any_tiles, [diagonal])))])
+        loop = when(waves.guard, [Loop(self._wave, waves.start, waves.stop, tuple(when(any_tiles, [diagonal])))])
+        if not (strips := self._strips):
+            return loop
+        return when(strips.guard, [Loop(strips.index, strips.start, strips.stop, (Pause(), *loop))])
 
     def at_tile(self, number: Expr, steps: Sequence[Step]) -> list[Step]:
         return [

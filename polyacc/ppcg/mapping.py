@@ -16,7 +16,8 @@ from .launch import Launch, Mapper
 from .names import kernel_name
 from .nesting import Body, Nest, points_of
 from .notes import Notes
-from .plan import If, Kernel, Loop, Memory, Plan, Step, when
+from .pauses import whole_loops, without_pauses
+from .plan import If, Kernel, Loop, Memory, Pause, Plan, Step, when
 from .scan import Scanner
 from .schedule import Node, Parallel, Sequential, kernels
 from .scheduler import Schedule
@@ -29,7 +30,9 @@ from .workspace import Workspace
 def make_plan(schedule: Schedule, mapper: Mapper, first_kernel: int) -> Plan:
     """Raises `Unsupported` if the heaviest statements would run in a single thread."""
     scop, builder = schedule.scop, _Builder(schedule, mapper, first_kernel)
-    host = builder.sequence(schedule.nodes, builder.scanner, lambda loop: mapper.loop(_HostLoop(builder, loop)))
+    host = builder.sequence(
+        schedule.nodes, builder.scanner, lambda loop: builder.pausing(loop, mapper.loop(_HostLoop(builder, loop)))
+    )
     return Plan(
         interface=scop.interface,
         assumptions=scop.assumptions,
@@ -62,6 +65,11 @@ class _Builder:
         self._mapper = mapper
         self._numbers = itertools.count(first_kernel)
         self.body = cache(partial(kernel_body, schedule))
+        self._whole_loops = set(whole_loops(schedule.scop, schedule.nodes))
+
+    def pausing(self, node: Node, steps: list[Step]) -> list[Step]:
+        """A mapper pauses between iterations of its loop. That only helps if the rest of the region keeps its place."""
+        return steps if node in self._whole_loops else without_pauses(steps)
 
     def points(self, node: Node) -> list[isl.Set]:
         return [points for kernel, _ in kernels([node]) for points in points_of(self.body(kernel).parts)]
@@ -101,13 +109,13 @@ class _Builder:
             if other:
                 body = [step for part in node.body for step in self.steps(part, inside, other)]
             else:
-                body = self.sequence(node.body, inside, lambda loop: self.steps(loop, inside))
-            return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop - leave, tuple(body))])
+                body = self.sequence(node.body, inside, lambda loop: self.pausing(loop, self.steps(loop, inside)))
+            return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop - leave, (Pause(), *body))])
         guard, launch = self.launch(self.body(node), scanner, other)
         steps, shared_out = self._mapper.kernel(launch)
         if not other:
             self.notes.add(launch, shared_out)
-        return when(guard, steps)
+        return when(guard, self.pausing(node, steps))
 
 
 def _line(statements: Sequence[Statement], depth: int) -> int:

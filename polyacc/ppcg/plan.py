@@ -133,6 +133,13 @@ class Shuffle(Primitive):
         return f"{self.result} = shuffle({self.value}, {self.mask})"
 
 
+class Pause(Primitive):
+    """In a host loop: the arrays are as after some iterations of the source's loop, so signal handlers may run."""
+
+    def __str__(self) -> str:
+        return "pause for signals"
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """As a step of the host program, one launch. On the CPU a block is a task for one thread."""
@@ -171,6 +178,8 @@ class Transfer:
     """A box around the old contents that it then needs."""
     changed: Bounds
     """If it is written, a box around what may be. Each element of it is surely written, or else needed."""
+    solid: bool = False
+    """Whether all of that box is surely written."""
 
 
 @dataclass(frozen=True, eq=False)

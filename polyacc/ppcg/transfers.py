@@ -19,6 +19,7 @@ _MOST_WRITES = 6
 _MOST_CASES = 24
 _MOST_OPERATIONS = 300_000
 """Of isl's, for the boxes of one buffer. Past them, it is copied whole."""
+_AT_LEAST = isl.Map("{ [i] -> [j] : j >= i }")
 _NOWHERE = const(2**62), const(-(2**62))
 """The ends of an axis of an empty box, which leave the hull with another box as it is."""
 
@@ -41,17 +42,54 @@ def with_least_copies(plan: Plan, scop: Scop, partial: bool) -> Plan:
     return replace(plan, transfers=tuple(_least(scop, names[t.buffer], t, partial) for t in plan.transfers))
 
 
+def with_written_boxes(plan: Plan, scop: Scop) -> Plan:
+    """For a plan that works in place, and so copies only what it may have to take back."""
+    names = {array.buffer: name for name, array in scop.arrays.items()}
+
+    def boxed(transfer: Transfer) -> Transfer:
+        writes = [access for access in _accesses(scop, names[transfer.buffer]) if access.writes]
+        solid = _is_solid(scop, transfer.buffer, writes)
+        with suppress(TooIntricate), operation_limit(_MOST_OPERATIONS):
+            changed = _bounds(scop, transfer.buffer, [access.relation.range() for access in writes])
+            return replace(transfer, changed=changed, solid=solid)
+        return transfer
+
+    return replace(plan, transfers=tuple(boxed(each) if each.written else each for each in plan.transfers))
+
+
+def _accesses(scop: Scop, name: str) -> list[Access]:
+    return [access for statement in scop.statements for access in statement.accesses if access.array == name]
+
+
+def _is_solid(scop: Scop, buffer: Buffer, accesses: Sequence[Access]) -> bool:
+    """Whether the box around all that may be written is surely written, at any sizes."""
+    writes = [access for access in accesses if access.writes]
+    if not (sure := [access.relation.range() for access in writes if access.exact]):
+        return False
+    with suppress(TooIntricate), operation_limit(_MOST_OPERATIONS):
+        reached = union(access.relation.range() for access in writes)
+        box = isl.Set.from_params(reached.params())
+        for axis in range(buffer.rank):
+            line = _along(reached, axis).reset_tuple_id()
+            box = box.flat_product(line.apply(_AT_LEAST).intersect(line.apply(_AT_LEAST.reverse())))
+        box = box.flat_product(isl.Set("{ [part] : 0 <= part < 2 }")) if buffer.parts > 1 else box
+        box = box.intersect_params(scop.context) if scop.context else box
+        return bool(box.is_subset(union(sure).reset_tuple_id()))
+    return False
+
+
 def _least(scop: Scop, name: str, transfer: Transfer, partial: bool) -> Transfer:
-    accesses = [access for statement in scop.statements for access in statement.accesses if access.array == name]
+    accesses = _accesses(scop, name)
     sure = _sure_writes(accesses)
     reads = unwritten_reads(scop.statements, name) if sure else (a.relation for a in accesses if not a.writes)
     old = [relation.range() for relation in reads]
     if partial and transfer.buffer.rank:
+        solid = _is_solid(scop, transfer.buffer, accesses)
         with suppress(TooIntricate), operation_limit(_MOST_OPERATIONS):
             changed = _bounds(scop, transfer.buffer, [access.relation.range() for access in accesses if access.writes])
             gaps = _has_gaps(scop, transfer.buffer, changed, sure) if sure else TRUE
             needed = _hull(_bounds(scop, transfer.buffer, old), _provided(gaps, changed))
-            return replace(transfer, needed=needed, changed=changed)
+            return replace(transfer, needed=needed, changed=changed, solid=solid)
     if not sure:
         return transfer
     return replace(transfer, upload=_any_point(scop.from_isl, [scop.elements(name).subtract(union(sure)), *old]))

@@ -40,6 +40,17 @@ def hull(first: Box | None, second: Box | None) -> Box | None:
     return tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
 
 
+def overlap(first: Box, second: Box) -> Box | None:
+    axes = tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
+    return axes if all(axes) else None
+
+
+def joined(first: Box, second: Box) -> Box | None:
+    """Their union, if that is a box."""
+    both = hull(first, second)
+    return both if volume(both) == volume(first) + volume(second) - volume(overlap(first, second)) else None
+
+
 def slices(box: Box) -> tuple[slice, ...]:
     return tuple(slice(axis.start, axis.stop) for axis in box)
 

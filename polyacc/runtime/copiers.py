@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+_T = TypeVar("_T")
 LANES = 4
 
 
@@ -21,33 +23,34 @@ def _threads() -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_threads.cache_clear)
 
 
-def _copy(done: Future[None], target: NDArray[Any], source: NDArray[Any]) -> None:
+def _run(done: Future[_T], job: Callable[[], _T]) -> None:
     if done.set_running_or_notify_cancel():
         try:
-            np.copyto(target, source)
+            done.set_result(job())
         except Exception as error:
             done.set_exception(error)
-        else:
-            done.set_result(None)
 
 
 class Copiers:
     """No copy outlasts the `with` block that started it, however that ends. The memory may then be freed."""
 
     def __init__(self) -> None:
-        self._started: list[Future[None]] = []
+        self._started: list[Future[Any]] = []
 
     def __enter__(self) -> Copiers:
         return self
 
     def start(self, target: NDArray[Any], source: NDArray[Any]) -> Future[None]:
-        done: Future[None] = Future()
+        return self.run(partial(np.copyto, target, source))
+
+    def run(self, job: Callable[[], _T]) -> Future[_T]:
+        done: Future[_T] = Future()
         self._started.append(done)  # before it can start, as Ctrl-C may come at any point
         try:
-            _threads().submit(_copy, done, target, source)
+            _threads().submit(_run, done, job)
         except RuntimeError:  # no thread can be started, as in an `atexit` handler
             if done.cancel():
-                _copy(done := Future(), target, source)
+                _run(done := Future(), job)
         return done
 
     def __exit__(self, *_: object) -> None:

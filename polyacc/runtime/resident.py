@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .boxes import Box, Packing, hull
+from .boxes import Box, Packing, hull, joined
+
+_MOST_BOXES = 32
 
 
 class Region(NamedTuple):
@@ -63,6 +65,10 @@ class Resident:
     valid: Box | None = None
     dirty: Box | None = None
     """Where the host's values may be out of date."""
+    written: tuple[Box, ...] = ()
+    """Boxes in that of which every element is written."""
+    before: NDArray[Any] | None = None
+    """What the device began with. It tells which other elements are written, and is kept only if any may be."""
 
     @property
     def is_gapless(self) -> bool:
@@ -90,6 +96,25 @@ class Resident:
         missing, self.valid = list(self.packing.around(self.valid)), self.packing.whole
         return missing if needed or changed != self.valid else []
 
+    def note_written(self, box: Box, solid: bool) -> bool:
+        """False if `written` cannot account for what a region writes in `box`, so that it takes `before`."""
+        if any(hull(other, box) == other for other in self.written):
+            return True
+        apart = []
+        for other in self.written if solid else ():
+            apart += [] if (both := joined(other, box)) else [other]
+            box = both or box
+        if solid and len(apart) < _MOST_BOXES:
+            self.written = (*apart, box)
+        return solid and len(apart) < _MOST_BOXES
+
+    def may_repack(self, packing: Packing) -> bool:
+        """Part of an array is no box in another shape."""
+        return packing == self.packing or self.written in ((), (self.packing.whole,))
+
     def repack(self, packing: Packing) -> None:
         """See the same bytes in another shape. They have to be all valid, or none."""
         self.packing, self.valid, self.dirty = packing, self.valid and packing.whole, self.dirty and packing.whole
+        self.written = (packing.whole,) if self.written else ()
+        if self.before is not None:
+            self.before = self.before.reshape(-1).view(self.elements.dtype).reshape(packing.shape)

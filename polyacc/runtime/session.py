@@ -11,13 +11,14 @@ import numpy as np
 
 from ..binary import DONE
 from ..ppcg.plan import Transfer
-from .boxes import Box, Packing, Window
+from .boxes import Box, Packing, Window, hull, slices
 from .claims import Claim, Claims
+from .delivery import deliver
 from .device import Device, Fault, Stream
 from .events import Launching
 from .program import Answers, Program, Words, keep_for_ever
 from .resident import Region, Resident
-from .staging import Staging, deliver
+from .staging import Staging
 from .tallies import RECORDER
 
 _MOST_IDLE_BLOCKS = 32
@@ -42,6 +43,7 @@ class Use(NamedTuple):
     word: int
     """Where it starts in the frame."""
     written: bool
+    solid: bool
     packing: Packing
     region: Region | None
     """None if there is nothing to copy."""
@@ -55,13 +57,13 @@ def _locate(transfer: Transfer, word: int, address: int, *layout: int) -> Use:
     shape, strides = layout[: buffer.rank], layout[buffer.rank :]
     packing = Packing.of(buffer, shape, strides)
     if 0 in shape:
-        return Use(word, transfer.written, packing, None, None)
+        return Use(word, transfer.written, transfer.solid, packing, None, None)
     if buffer.layout == "A" and buffer.rank:
         packed = [stride * (extent > 1) for stride, extent in zip(packing.strides, packing.shape, strict=True)]
         if any(ours not in (0, theirs) for ours, theirs in zip(packed, strides, strict=True)):
             region = Region(address, buffer.itemsize, packing.shape, strides)
-            return Use(word, transfer.written, packing, region, packed)
-    return Use(word, transfer.written, packing, Region.gapless(address, packing.size), None)
+            return Use(word, transfer.written, transfer.solid, packing, region, packed)
+    return Use(word, transfer.written, transfer.solid, packing, Region.gapless(address, packing.size), None)
 
 
 class Session:
@@ -92,6 +94,9 @@ class Session:
         if self._staging:
             dirty = [region for region, resident in self._residents.items() if resident.dirty]
             if any(region != other and region.overlaps(other) for region, _ in wanted for other in dirty):
+                return False
+            held = ((self._residents.get(use.region), use.packing) for use in self._admitted if use.region)
+            if not all(resident.may_repack(packing) for resident, packing in held if resident):
                 return False
             _CLAIMS.keep_only(self, {region.span for region in self._residents})
         return _CLAIMS.take(self, [Claim(*region.span, written) for region, written in wanted])
@@ -150,6 +155,9 @@ class Session:
                 resident = self._resident(use.region, use, int(frame[use.word + 1]))
                 needed = use.packing.box(*ends[: len(ends) // 2]) if upload else None
                 changed = use.packing.box(*ends[len(ends) // 2 :]) if use.written else None
+                # A box with gaps is always needed, so one that is not has none at these sizes.
+                if changed and not resident.note_written(changed, use.solid or hull(needed, changed) != needed):
+                    self._remember(resident)
                 self._upload(resident, resident.use(needed, changed, lasting=bool(self._own)))
                 theirs[use.word] = resident.address
             if use.strides:
@@ -169,6 +177,17 @@ class Session:
                 self._upload(resident, resident.use(resident.packing.whole, None, lasting=True))
             resident.repack(use.packing)
         return resident
+
+    def _remember(self, resident: Resident) -> None:
+        """Keep what the device begins with. If it holds some of the array already, that has to be fetched."""
+        assert self._staging
+        if resident.before is None:
+            resident.before = before = np.empty(resident.packing.shape, resident.elements.dtype)
+            self._busy |= bool(resident.valid)
+            if arrivals := self._staging.fetch_all([(resident, resident.valid)] if resident.valid else []):
+                self._wait()
+                for _, box, values in arrivals:
+                    before[slices(box)] = values
 
     def _upload(self, resident: Resident, boxes: Sequence[Box]) -> None:
         assert self._staging

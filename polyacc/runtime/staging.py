@@ -7,7 +7,7 @@ few threads fill or empty buffers while the bus is busy with others.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -15,16 +15,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .boxes import Box, Window, slices, volume
+from .boxes import Box, Window, overlap, slices, volume
 from .copiers import LANES, Copiers
+from .delivery import Delivery
 from .device import PINNED_BYTES, Device, Pinned
 from .events import IN, OUT, Stopwatch
 from .resident import Resident, array_at
 
 Piece = tuple[NDArray[Any], int, Window]
 """Some of the host's elements, and the address and the window of their place on the device."""
-Delivery = tuple[NDArray[Any], NDArray[Any]]
-"""Some of the user's elements, and their new values."""
 
 _LEAST_STAGED_BYTES = 1 << 21
 _LEAST_PIECE_BYTES = 1 << 19
@@ -54,16 +53,17 @@ class Staging:
         return self.stopwatch.copying(direction, window.width * window.rows) if self.stopwatch else nullcontext()
 
     def upload(self, resident: Resident, boxes: Sequence[Box]) -> None:
-        size = sum(map(volume, boxes)) * resident.packing.itemsize
+        """What is to be compared later is sent from the copy, since another thread may change the array meanwhile."""
+        size, source = sum(map(volume, boxes)) * resident.packing.itemsize, resident.elements
+        if resident.before is not None:
+            _copy_boxes(resident.before, source, [box for box, _ in _cut(resident, boxes, _piece_bytes(size))], size)
+            source = resident.before
         if self._has_ring(size, min(len(self._ring) + LANES, _UPLOAD_RING)):
-            return self._upload_staged(_pieces(resident, boxes, _piece_bytes(size)))
-        for box in boxes:
-            for piece, window in resident.packing.pieces(box, size):
-                host = resident.region.address + window.start
-                if window.rows > 1 or not resident.is_gapless:
-                    self.in_flight.append(packed := np.ascontiguousarray(resident.elements[slices(piece)]))
-                    host = packed.ctypes.data
-                self._send(resident.address, window, host)
+            cut = _cut(resident, boxes, _piece_bytes(size))
+            return self._upload_staged([(source[slices(box)], resident.address, window) for box, window in cut])
+        for box, window in _cut(resident, boxes, size):
+            self.in_flight.append(packed := np.ascontiguousarray(source[slices(box)]))
+            self._send(resident.address, window, packed.ctypes.data)
 
     def _upload_staged(self, pieces: Sequence[Piece]) -> None:
         device, lanes = self._device, min(LANES, len(self._ring) // 2)
@@ -86,19 +86,18 @@ class Staging:
 
     def download(self, residents: Sequence[Resident]) -> list[Delivery]:
         """Fetch what is dirty into memory of our own. It has arrived once the stream has been waited for."""
-        boxes = [(r, r.packing.rounded(r.dirty), r.dirty) for r in residents if r.dirty]
-        size = sum(volume(box) * resident.packing.itemsize for resident, box, _ in boxes)
+        arrivals = self.fetch_all([(r, r.packing.rounded(r.dirty)) for r in residents if r.dirty])
+        return [delivery for arrival in arrivals for delivery in _deliveries(*arrival)]
+
+    def fetch_all(self, boxes: Sequence[tuple[Resident, Box]]) -> list[tuple[Resident, Box, NDArray[Any]]]:
+        """The values of these boxes, in pieces. They last until the next copy."""
+        size = sum(volume(box) * resident.packing.itemsize for resident, box in boxes)
         most = _piece_bytes(size)
         staged = self._has_ring(size, size // most + 2 * len(boxes))
-        pieces: list[Piece] = []
-        parts: list[tuple[slice, ...]] = []
-        for resident, copied, dirty in boxes:
-            elements = resident.elements
-            for box, window in resident.packing.pieces(copied, most if staged else size):
-                pieces.append((elements[slices(box)], resident.address, window))
-                parts.append(() if dirty == box else _within(dirty, box))
+        cut = [(r, *piece) for r, box in boxes for piece in r.packing.pieces(box, most if staged else size)]
+        pieces = [(resident.elements[slices(box)], resident.address, window) for resident, box, window in cut]
         arrivals = self._download_staged(pieces) if staged else [self._download_pageable(*piece) for piece in pieces]
-        return [(piece[0][part], values[part]) for piece, values, part in zip(pieces, arrivals, parts, strict=True)]
+        return [(resident, box, values) for (resident, box, _), values in zip(cut, arrivals, strict=True)]
 
     def _download_pageable(self, elements: NDArray[Any], address: int, window: Window) -> NDArray[Any]:
         self.in_flight.append(values := np.empty(elements.shape, elements.dtype))
@@ -143,34 +142,34 @@ class Staging:
             self._device.return_pinned(self._ring.pop())
 
 
-def deliver(deliveries: Sequence[Delivery]) -> None:
-    """Write the results to the user's arrays. Once that has begun, not even Ctrl-C leaves it half done."""
-    try:
-        if sum(values.nbytes for _, values in deliveries) < _LEAST_STAGED_BYTES:
-            _copy_all(deliveries)
-        else:
-            with Copiers() as copiers:
-                for copied in [copiers.start(*delivery) for delivery in deliveries]:
-                    copied.result()
-    except BaseException:
-        _copy_all(deliveries)
-        raise
-
-
-def _copy_all(deliveries: Sequence[Delivery]) -> None:
-    for elements, values in deliveries:
-        elements[...] = values
-
-
 def _piece_bytes(size: int) -> int:
     """Small enough to occupy all the threads."""
     return min(max(size // LANES, _LEAST_PIECE_BYTES), PINNED_BYTES)
 
 
-def _pieces(resident: Resident, boxes: Sequence[Box], most: int) -> list[Piece]:
-    elements, packing = resident.elements, resident.packing
-    cut = (piece for box in boxes for piece in packing.pieces(box, most))
-    return [(elements[slices(box)], resident.address, window) for box, window in cut]
+def _cut(resident: Resident, boxes: Sequence[Box], most: int) -> list[tuple[Box, Window]]:
+    return [piece for box in boxes for piece in resident.packing.pieces(box, most)]
+
+
+def _copy_boxes(target: NDArray[Any], source: NDArray[Any], boxes: Sequence[Box], size: int) -> None:
+    if size < _LEAST_STAGED_BYTES:
+        for box in boxes:
+            target[slices(box)] = source[slices(box)]
+        return
+    with Copiers() as copiers:
+        for copied in [copiers.start(target[slices(box)], source[slices(box)]) for box in boxes]:
+            copied.result()
+
+
+def _deliveries(resident: Resident, box: Box, values: NDArray[Any]) -> Iterator[Delivery]:
+    """Those of the `values` of a box that the user's array is to get."""
+    elements, before = resident.elements, resident.before
+    for written in resident.written:
+        if part := overlap(written, box):
+            yield Delivery(elements[slices(part)], values[_within(part, box)])
+    unsure = None if resident.dirty in resident.written else resident.dirty
+    if before is not None and unsure and (part := overlap(unsure, box)):
+        yield Delivery(elements[slices(part)], values[_within(part, box)], before[slices(part)])
 
 
 def _like(elements: NDArray[Any], buffer: Pinned) -> NDArray[Any]:
@@ -179,4 +178,4 @@ def _like(elements: NDArray[Any], buffer: Pinned) -> NDArray[Any]:
 
 def _within(part: Box, box: Box) -> tuple[slice, ...]:
     """The elements of `part` in an array that holds `box`."""
-    return tuple(slice(max(p.start - b.start, 0), max(p.stop - b.start, 0)) for p, b in zip(part, box, strict=True))
+    return tuple(slice(p.start - b.start, p.stop - b.start) for p, b in zip(part, box, strict=True))

@@ -8,6 +8,8 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable
+from types import NoneType
+from typing import Any
 
 from .program import keep_for_ever
 
@@ -24,12 +26,17 @@ class _State(ctypes.Structure):
         ("last_worker", ctypes.c_int64),
         ("mutex", ctypes.c_int64 * 16),
         ("condition", ctypes.c_int64 * 16),
+        ("existing", ctypes.c_int64),
+        ("usual", ctypes.c_int64),
+        ("counter", ctypes.c_void_p),
+        ("find_counter", ctypes.py_object),
     )
 
 
 class Pool:
-    def __init__(self, wanted: Callable[[], int]) -> None:
-        self._wanted = wanted
+    def __init__(self, wanted: Callable[[], int], find_counter: Callable[[], Any] = NoneType) -> None:
+        """`wanted` is constant until the built-in `find_counter` gives a C function that stands for it."""
+        self._wanted, self._find_counter = wanted, find_counter
         self._state = _State()
         self.address = ctypes.addressof(self._state)
         self.worker_code = 0
@@ -40,7 +47,7 @@ class Pool:
 
     def _reset(self) -> None:
         ctypes.memset(self.address, 0, ctypes.sizeof(_State))
-        self._state.starter = self._start
+        self._state.starter, self._state.find_counter = self._start, self._find_counter
         self._workers = 0
         self._lock = threading.Lock()
         _libc.pthread_mutex_init(self._state.mutex, None)
@@ -59,4 +66,6 @@ class Pool:
                 if _libc.pthread_create(ctypes.byref(handle), None, code, state):
                     break
                 self._workers += 1
+            self._state.existing, self._state.usual = self._workers + 1, wanted
+            self._state.counter = ctypes.cast(self._find_counter(), ctypes.c_void_p)
         return wanted

@@ -13,7 +13,8 @@ from ..ppcg.launch import HostLoop, Launch, Mapper, Site
 from ..ppcg.mapping import make_plan, work
 from ..ppcg.names import kernel_name
 from ..ppcg.nesting import Nest
-from ..ppcg.plan import Kernel, Let, Loop, LoopNote, Memory, Plan, Step, when
+from ..ppcg.pauses import is_whole_loop
+from ..ppcg.plan import Kernel, Let, Loop, LoopNote, Memory, Pause, Plan, Step, when
 from ..ppcg.scan import Scanner
 from ..ppcg.schedule import Parallel, Placed
 from ..ppcg.scheduler import Schedule
@@ -161,7 +162,15 @@ class _Planner:
         own = (Let(bounds.index, counter), *decoded)
         body = self.by_hand(loop.body, inside.knowing(*(let.name for let in decoded)), (*lets, *own))
         self.notes.append(LoopNote(loop.line, _shown(loop), "", "host"))
-        return when(bounds.guard, [Loop(counter, bounds.start, bounds.stop, (*own, *body))])
+        pauses = [Pause()] if not lets and self._is_as_in_source(loop) else []
+        return when(bounds.guard, [Loop(counter, bounds.start, bounds.stop, (*pauses, *own, *body))])
+
+    def _is_as_in_source(self, loop: For) -> bool:
+        """Whether an outermost loop runs the iterations of one of the source's, in their order and in its place."""
+        nodes = self._checked.body
+        sides = [loop], nodes[: nodes.index(loop)], nodes[nodes.index(loop) + 1 :]
+        own, before, after = ([block.statement for block in blocks(*side)] for side in sides)
+        return is_whole_loop(own, before, after, 0) and all(b.variables[0] == loop.variable for b in blocks(loop))
 
     def _kernel(self, nodes: Sequence[Node], scanner: Scanner, lets: tuple[Let, ...]) -> Kernel:
         on_cpu, members = self._target.kind == "cpu", blocks(*nodes)

@@ -272,6 +272,11 @@ def _negate(condition: Expr) -> Expr:
     return negated[condition]
 
 
+def differs(a: Expr, b: Expr) -> Expr:
+    """In any bit."""
+    return ~make("bitcast", f"i{bits(a.type)}", a).equals(make("bitcast", f"i{bits(b.type)}", b))
+
+
 def select(condition: Expr, yes: Expr, no: Expr) -> Expr:
     return make("select", yes.type, condition, yes, no)
 

@@ -22,5 +22,5 @@ STEP_OPERATIONS = 20_000_000
 VARIANTS_PER_REGION = 12
 
 # Temporaries may take this many bytes, plus this many times the size of the region's arrays.
-TEMPORARY_BYTES = 1 << 30
+TEMPORARY_BYTES = 64 << 20
 TEMPORARY_FACTOR = 2

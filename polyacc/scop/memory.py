@@ -27,6 +27,14 @@ def span(buffer: Buffer) -> tuple[Expr, Expr]:
     return start, select(is_empty(buffer), start, stop)
 
 
+def stretch(buffer: Buffer, box: Sequence[tuple[Expr, Expr]]) -> tuple[Expr, Expr]:
+    """The offset and the length of the memory from a box's first element to its last, in values of `buffer.type`."""
+    strides = element_strides(buffer)[: buffer.rank]
+    ends = [(stride * start, stride * (stop - 1)) for stride, (start, stop) in zip(strides, box, strict=True)]
+    first, last = (total(pick(*pair) for pair in ends) for pick in (minimum, maximum))
+    return first, select(any_of(start >= stop for start, stop in box), ZERO, last - first + buffer.parts)
+
+
 def layout_assumptions(
     buffers: Sequence[Buffer], written: set[str], aliases: Sequence[tuple[Buffer, Buffer]], line: int
 ) -> Iterator[Assumption]:

@@ -34,7 +34,23 @@ from ...scop.model import Scop
 from ..chip import Chip
 from ..geometry import at_either_end, count_of, unflatten
 from ..launch import HostLoop
-from ..plan import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Memory, Step, load, store, unrolled, walk_steps, when
+from ..plan import (
+    BLOCK,
+    THREAD,
+    Barrier,
+    If,
+    Kernel,
+    Let,
+    Loop,
+    Memory,
+    Pause,
+    Step,
+    load,
+    store,
+    unrolled,
+    walk_steps,
+    when,
+)
 from ..scan import Range
 from ..stencil import Stencil, as_stencil
 from ..storage import row_major
@@ -177,7 +193,7 @@ class _TimeTiler:
         shapes = (count_of(tiles), ONE, ONE), (const(THREADS), ONE, ONE)
         steps, choices = space.finish(body), {"time_steps": self._steps}
         kernel = Kernel(space.name, self._loop.line, summary, *shapes, THREADS, space.memories, steps, choices=choices)
-        return Loop(_LAUNCH, ZERO, count, (kernel,))
+        return Loop(_LAUNCH, ZERO, count, (If(outward, (Pause(),)), kernel))
 
     def _element(self, name: str, twins: dict[str, str]) -> tuple[str, tuple[Expr, ...]]:
         box = self._boxes[name]

@@ -1,0 +1,128 @@
+"""Take back the stores of a region that has trapped, so that numba's loops can run it from the start.
+
+Another thread or process may own the elements that the region does not write, so those are never stored to. A box that
+is written whole is copied beforehand. In any other array, the first store to an element saves it:
+
+    a[k] = x   ->   if not marks[k]: (saved[k] = a[k]; marks[k] = 1);  a[k] = x
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ..ppcg.plan import If, Kernel, Loop, Memory, Plan, Step, Transfer, load, store
+from ..ppcg.storage import Layout, row_major
+from ..scop.effects import Effect, Load, Store, map_accesses
+from ..scop.expr import FALSE, ZERO, Expr, conjuncts, const, index, make, maximum, product, select, total, var, volume
+from ..scop.memory import element_strides, stretch
+from .rehearsal import rehearsal, written_by
+
+_REHEARSED_WORK, _LEAST_REHEARSED = 8, 1 << 14
+"""A rehearsal beats the copy at up to so many accesses for each element of that, from so many elements on."""
+
+
+@dataclass(frozen=True)
+class Saved:
+    """The old values of one array."""
+
+    array: str
+    transfer: Transfer
+
+    @property
+    def values(self) -> str:
+        return f"{self.array}.undo"
+
+    @property
+    def marks(self) -> str:
+        return f"{self.array}.marks"
+
+    @property
+    def _box(self) -> list[tuple[Expr, Expr]]:
+        parts = self.transfer.buffer.parts
+        return [*self.transfer.changed, *[(ZERO, const(parts))] * (parts > 1)]
+
+    @property
+    def _extents(self) -> list[Expr]:
+        return [maximum(stop - start, 0) for start, stop in self._box]
+
+    @property
+    def count(self) -> Expr:
+        return product(self._extents)
+
+    @property
+    def stretch(self) -> tuple[Expr, Expr]:
+        return stretch(self.transfer.buffer, self.transfer.changed)
+
+    def memories(self, unneeded: Expr) -> dict[str, Memory]:
+        """Beside marks, the values lie as in the array. Only the pages that are touched then take memory."""
+        size = select(unneeded, ZERO, self.count if self.transfer.solid else self.stretch[1])
+        values = {self.values: Memory("global", self.transfer.buffer.type, size)}
+        return values if self.transfer.solid else {**values, self.marks: Memory("global", "i8", size)}
+
+    def copy(self, restore: bool) -> tuple[Step, ...]:
+        """Of the box, with the axis of the shortest stride innermost."""
+        buffer, memory = self.transfer.buffer, Memory("global", "")
+        axes = [*range(buffer.rank)][:: -1 if buffer.layout == "F" else 1] + [buffer.rank] * (buffer.parts > 1)
+        indices, value = [index(f"u{k}") for k in range(len(axes))], var("kept", buffer.type)
+        place = Layout(memory, tuple(element_strides(buffer))).offset(
+            [position + start for position, (start, _) in zip(indices, self._box, strict=True)]
+        )
+        if self.transfer.solid:
+            kept = Layout(memory, row_major([self._extents[k] for k in axes])).offset([indices[k] for k in axes])
+            ends = [(self.array, place), (self.values, kept)][:: -1 if restore else 1]
+            steps: tuple[Step, ...] = (load(*ends[0], value), store(*ends[1], value))
+        else:
+            kept, mark = place - self.stretch[0], var("mark", "i8")
+            back = (load(self.values, kept, value), store(self.array, place, value))
+            steps = (load(self.marks, kept, mark), If(mark.equals(1), back))
+        for k in reversed(axes):
+            steps = (Loop(indices[k], ZERO, self._extents[k], steps),)
+        return steps
+
+    def before(self, access: Store, needed: Expr, number: int) -> Iterator[Effect]:
+        (offset,), mark, old = access.subscripts, var(f"vmark{number}", "i8"), var(f"vold{number}", access.value.type)
+        guard, kept = conjuncts(needed, *access.guard, *access.in_bounds), offset - self.stretch[0]
+        first = (*guard, mark.equals(0))
+        yield from (load(self.marks, kept, mark, *guard), load(self.array, offset, old, *first))
+        yield from (store(self.values, kept, old, *first), store(self.marks, kept, const(1, "i8"), *first))
+
+
+class Undo:
+    def __init__(self, plan: Plan) -> None:
+        names = {memory.buffer: name for name, memory in plan.memories.items()}
+        written = (each for each in plan.transfers if each.written and plan.may_trap and each.buffer in names)
+        self.arrays = [Saved(names[each.buffer], each) for each in written]
+        self.rehearsal = rehearsal(plan.host, written_by(plan.host)) if self.arrays else None
+        self.rehearses = _gains_by_rehearsing(plan, self.arrays) if self.rehearsal else FALSE
+        """When the traps are found beforehand, so that nothing needs saving."""
+
+
+def _gains_by_rehearsing(plan: Plan, arrays: Sequence[Saved]) -> Expr:
+    copied = total(each.count for each in arrays)
+    return (copied >= _LEAST_REHEARSED) & make("folt", "i1", plan.work, volume([copied, const(_REHEARSED_WORK)]))
+
+
+def with_undo(plan: Plan) -> Plan:
+    """With the memories for the old values, and the steps that save single elements."""
+    undo, numbers = Undo(plan), itertools.count()
+    marked = {each.array: each for each in undo.arrays if not each.transfer.solid}
+
+    def saving(access: Load | Store) -> Iterator[Effect]:
+        if isinstance(access, Store) and access.array in marked:
+            yield from marked[access.array].before(access, ~undo.rehearses, next(numbers))
+        yield access
+
+    def changed(steps: Iterable[Step]) -> tuple[Step, ...]:
+        return tuple(new for step in steps for new in one(step))
+
+    def one(step: Step) -> Iterable[Step]:
+        if isinstance(step, Effect):
+            return map_accesses([step], saving)
+        if isinstance(step, If):
+            return [If(step.condition, changed(step.body), changed(step.otherwise))]
+        return [replace(step, body=changed(step.body)) if isinstance(step, Loop | Kernel) else step]
+
+    memories = {name: memory for each in undo.arrays for name, memory in each.memories(undo.rehearses).items()}
+    return replace(plan, host=changed(plan.host), memories={**plan.memories, **memories})

@@ -1,0 +1,74 @@
+"""Store the results of a device in the user's arrays: only what the function has written, and all at once.
+
+Python runs signal handlers between its instructions. So that none sees half the results, and Ctrl-C cannot strike
+there, the calling thread makes all the stores, or waits for them, within one call of a built-in function.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from functools import partial
+from itertools import starmap
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .copiers import Copiers
+
+_T = TypeVar("_T")
+_LEAST_SHARED_BYTES = 1 << 21
+_libc = ctypes.CDLL(None)
+
+
+class Delivery(NamedTuple):
+    elements: NDArray[Any]
+    values: NDArray[Any]
+    before: NDArray[Any] | None = None
+    """What the device began with, unless all the elements are written. One that has not changed is left alone."""
+
+    def assignment(self) -> tuple[NDArray[Any], Any, NDArray[Any]]:
+        """The arguments of `setitem`."""
+        if self.before is None:
+            return self.elements, ..., self.values
+        if self.values.dtype.kind == "c":
+            changed = _differ(self.values.real, self.before.real) | _differ(self.values.imag, self.before.imag)
+        else:
+            changed = self.values != self.before
+        return self.elements, changed, self.values[changed]
+
+
+def _differ(first: NDArray[Any], second: NDArray[Any]) -> Any:
+    return first.view(np.uint64) != second.view(np.uint64)
+
+
+def deliver(deliveries: Sequence[Delivery]) -> None:
+    if sum(each.values.nbytes for each in deliveries) < _LEAST_SHARED_BYTES or sys.is_finalizing():
+        deque(starmap(operator.setitem, [each.assignment() for each in deliveries]), 0)
+        return
+    assignments = _in_threads(each.assignment for each in deliveries)
+    if not _uninterrupted(lambda: _in_threads(partial(operator.setitem, *each) for each in assignments)):
+        deque(starmap(operator.setitem, assignments), 0)
+
+
+def _in_threads(jobs: Iterable[Callable[[], _T]]) -> list[_T]:
+    with Copiers() as copiers:
+        started: list[Future[_T]] = [copiers.run(job) for job in jobs]
+        return [each.result() for each in started]
+
+
+def _uninterrupted(job: Callable[[], object]) -> bool:
+    """Run it in a new thread, while this one waits where it handles no signals. False if it has not succeeded."""
+    handle, done = ctypes.c_void_p(), []
+    start = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: done.append(job()))
+    calls = (
+        partial(_libc.pthread_create, ctypes.byref(handle), None, start, None),
+        partial(_libc.pthread_join, handle, None),
+    )
+    any(map(operator.call, calls))
+    return bool(done)
