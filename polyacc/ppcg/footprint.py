@@ -26,7 +26,8 @@ def with_memory_bound(plan: Plan, scop: Scop, on_host: bool) -> Plan:
     if not expanded or (FRUGAL in scop.doubts and not on_host):
         return plan
     given = total(product(transfer.buffer.shape) * transfer.buffer.itemsize for transfer in plan.transfers)
-    too_much = total(expanded) > given * limits.TEMPORARY_FACTOR + limits.TEMPORARY_BYTES
+    spare = limits.TEMPORARY_BYTES if on_host else limits.DEVICE_TEMPORARY_BYTES
+    too_much = total(expanded) > given * limits.TEMPORARY_FACTOR + spare
     reason = "in parallel, its scalars and scratch arrays would take far more memory than its arguments"
     assumption = Assumption(too_much, reason, plan.kernels[0].line, None if FRUGAL in scop.doubts else FRUGAL)
     return replace(plan, assumptions=(*plan.assumptions, assumption))

@@ -82,7 +82,9 @@ class _Scheduler:
                 return [self._kernel(nest, binding, depth, depth)]
             if self._must_stay_whole(nest, depth):
                 return [self._kernel(nest, binding, depth, depth)]
-        elif self._is_time_loop(nest, found, binding, depth):
+        elif self._is_time_loop(nest, found, binding, depth) or (
+            FRUGAL in self.scop.doubts and self._must_stay_whole(nest, depth)
+        ):
             parts = (self.nest(part, among(found, part, depth + 1), depth + 1) for part in nests(nest, depth + 1))
             return [Sequential(tuple(node for part in parts for node in part))]
         elif self.settings.index_set_splitting and (split := self._split(nest, binding, depth)):

@@ -23,4 +23,5 @@ VARIANTS_PER_REGION = 12
 
 # Temporaries may take this many bytes, plus this many times the size of the region's arrays.
 TEMPORARY_BYTES = 64 << 20
+DEVICE_TEMPORARY_BYTES = 256 << 20
 TEMPORARY_FACTOR = 2
