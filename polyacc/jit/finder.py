@@ -164,13 +164,10 @@ class Finder:
         for statement, kinds in self._types(piece):
             arrays = sum(isinstance(kind, types.Array) for kind in kinds)
             if isinstance(statement, ir.SetItem | ir.StaticSetItem):
-                index = self.code.calltypes[statement].args[1]
+                target, index = self.code.typemap[statement.target.name], self.code.calltypes[statement].args[1]
                 subscripts = index if isinstance(index, types.BaseTuple) else [index]
-                if (
-                    arrays
-                    and sum(isinstance(s, types.Integer) for s in subscripts)
-                    < self.code.typemap[statement.target.name].ndim
-                ):
+                fixed = sum(isinstance(subscript, types.Integer) for subscript in subscripts)
+                if isinstance(target, types.Array) and fixed < target.ndim:
                     return True
             elif _op(statement) in ("arrayexpr", "inplace_binop", "binop") and arrays:
                 return True
