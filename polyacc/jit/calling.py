@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numba
@@ -16,11 +17,11 @@ from numba.core.dispatcher import OmittedArg
 from .. import timing
 from ..schedules.replay import intended_kind
 from .arguments import bind, check_types, mismatch
+from .attempts import Attempts
 from .cache.host_code import HostCodeCache
 from .compiled import Compiled, Family
 from .detour import Detouring
 from .foreign import check_defaults, foreign_among
-from .host import Pipeline
 from .numba_options import for_dispatcher
 from .options import Options
 from .placed import Placed
@@ -32,7 +33,7 @@ _NO_KEYWORDS: Mapping[str, Any] = {}
 class Dispatcher(registry.CPUDispatcher, Detouring):
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         self._family = Family(function, options)
-        pipeline = Pipeline.of(self._family)
+        pipeline = partial(Attempts, self._family)
         super().__init__(function, pipeline_class=pipeline, **for_dispatcher(options.numba, options.exact))
         self._options = options
         self._declared: list[Any] | None = None
@@ -124,15 +125,29 @@ class Dispatcher(registry.CPUDispatcher, Detouring):
         kinds = tuple(
             types.Omitted(value) if name in omitted else self.typeof_pyval(value) for name, value in values.items()
         )
-        if self._declared is not None:
+        if not self._can_compile:
             chosen = self.typingctx.resolve_overload(self.py_func, self.nopython_signatures, kinds, {})
             if not chosen:
                 raise mismatch(self, kinds)
             kinds = tuple(chosen.args)
         elif kinds not in self.overloads:
             with printed_afterwards():
-                self._timeline_of(self.compile(kinds)).add(checking)
+                kinds = self._compile_with_literals(kinds, list(values.values()))
+                self._timeline_of(self.overloads[kinds].entry_point).add(checking)
         return self.overloads[kinds].metadata["polyacc"], list(values.values())
+
+    def _compile_with_literals(self, kinds: tuple[Any, ...], values: Sequence[Any]) -> tuple[Any, ...]:
+        """Returns the types that it was compiled for: `numba.literally` asks for those of some values."""
+        try:
+            self.compile(kinds)
+        except numba.ForceLiteralArg as request:
+            literals = tuple(
+                types.literal(values[k]) if k in request.requested_args else t for k, t in enumerate(kinds)
+            )
+            if literals == kinds:
+                raise
+            return self._compile_with_literals(literals, values)
+        return kinds
 
     def _check(self, values: Mapping[str, object]) -> timing.Span:
         """Raise if numba has no type for a value. In a new process this takes time, as numba loads its extensions."""

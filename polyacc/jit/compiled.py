@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import secrets
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -27,12 +28,12 @@ from .costs import Costs
 from .foresight import Foresight, Sources
 from .options import Options
 from .timeline import Timeline
+from .touches import Touch
 from .variants import Inputs, Variants
 
 if TYPE_CHECKING:
     from .ledger import Ledger
     from .lowering.scalars import Code
-    from .touches import Touch
 
 
 @dataclass(eq=False)
@@ -93,6 +94,10 @@ class Outline:
     """numba's, which a helper inherits from its first caller."""
     touches: tuple[Touch, ...] = ()
     """If its arguments are on the GPU, where host code needs arrays."""
+    touches_on_entry: bool = False
+    """Whether the first of them comes before all of the function, and not at a step."""
+    respects_read_only: bool = False
+    """Whether it surely leaves read-only arguments unchanged."""
     identity: str = field(default_factory=partial(secrets.token_hex, 16))
     """What the cache files its regions' binaries under."""
 
@@ -143,6 +148,22 @@ class Compiled:
         self._targets: dict[str, Target] = {}
         self._has_opened = False
         self._loaded: set[Program] = set()
+
+    @classmethod
+    def after_bug(cls, family: Family, details: str) -> Compiled:
+        """All of the function stays numba's, so it needs every argument on the host."""
+        function, in_place = family.function, family.options.in_place
+        line, count = function.__code__.co_firstlineno, len(inspect.signature(function).parameters)
+        touches = (Touch(range(line, line + 1), frozenset(range(count))),) if in_place else ()
+        outline = Outline(
+            (), (Rejection.of_bug(line, details),), Foresight(()), touches=touches, touches_on_entry=in_place
+        )
+        return cls(family, function, outline, glue.new_symbol())
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether its host code differs from numba's between its entry and its exit."""
+        return bool(self.regions or self.outline.touches)
 
     def _region(self, number: int, scop: Scop | None) -> Region:
         outline, shelf = self.outline.regions[number], Shelf(f"{self.outline.identity} {number}")

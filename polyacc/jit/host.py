@@ -2,77 +2,73 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
+from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import binding
 from llvmlite import ir as llvm
-from numba.core import callconv, cgutils, codegen, compiler, compiler_machinery, errors, lowering, typed_passes, types
+from numba.core import callconv, cgutils, codegen, compiler, compiler_machinery, lowering, typed_passes, types
+from numba.parfors.parfor import Parfor
 from numba.parfors.parfor_lowering import ParforLower
 
 from .. import timing
 from . import glue, turns
-from .activation import activate
 from .cache.folder import Folder
 from .chooser import chooser
-from .compiled import Family, Region
+from .compiled import Compiled, Family, Region
 from .extraction import extract_regions
 from .lowering.markers import I64
 from .lowering.region import fields
 from .lowering.scalars import Code, is_plain
-from .parfors import NUMBAS_PASSES, MakeParfors, NoParfors
+from .parfors import NUMBAS_PASSES, MakeParfors, numbas_parfors
 from .timeline import holding
+from .unwinding import pin_reference, unwound_variables
 from .variants import COMPILING, WORKER
 
 _POINTER = llvm.IntType(8).as_pointer()
 
 
-class Pipeline(compiler.CompilerBase):
+@dataclass
+class Attempt:
+    """One run of the pipeline, and how far it got."""
+
     family: Family
+    bug: str | None = None
+    """The traceback of an earlier attempt. No region is looked for then."""
+    is_typed: bool = False
+    """Whether numba's front end has accepted the function."""
+    has_regions: bool = False
+
+
+class Pipeline(compiler.CompilerBase):
+    attempt: Attempt
 
     @classmethod
-    def of(cls, family: Family) -> type[Pipeline]:
+    def of(cls, attempt: Attempt) -> type[Pipeline]:
         """A class, because numba compiles what remains around a `with` block by another instance of the same."""
-        return type(cls.__name__, (cls,), {"family": family})
+        return type(cls.__name__, (cls,), {"attempt": attempt})
 
     def __init__(self, *args: Any) -> None:
         with timing.stage("worker's start"), holding(COMPILING.held):
             WORKER.start_early()
         with timing.stage("numba's start"):
             super().__init__(*args)
-        self.state.polyacc = self.family
-        self._arguments = args
+        self.state.polyacc = self.attempt
 
     def compile_extra(self, function: Any) -> Any:
-        try:
-            with timing.stage("numba's front end"):  # `_ExtractRegions` ends it, and begins the stages that follow
-                return super().compile_extra(function)
-        except NoParfors:
-            return self._without_parfors().compile_extra(function)
-        except Exception as error:
-            compiled = self.state.metadata.get("polyacc")
-            if not (self.state.flags.auto_parallel.enabled and compiled and compiled.regions):
-                raise
-            cause = f"{type(error).__name__}: {error}"
-        result = self._without_parfors().compile_extra(function)
-        message = f"`{compiled.name}`: the loops that are not offloaded run on one thread, as parallel=True failed"
-        warnings.warn_explicit(f"{message} with {cause}", errors.NumbaWarning, compiled.filename, compiled.line)
-        return result
-
-    def _without_parfors(self) -> Pipeline:
-        *others, flags, variables = self._arguments
-        flags = flags.copy()
-        flags.auto_parallel = False
-        return type(self)(*others, flags, variables)
+        with timing.stage("numba's front end"):  # `_ExtractRegions` ends it, and begins the stages that follow
+            return super().compile_extra(function)
 
     def define_pipelines(self) -> list[Any]:
-        manager = compiler_machinery.PassManager("nopython")
+        """After a bug, numba's parallel passes stay in their place."""
+        manager, replaced = compiler_machinery.PassManager("nopython"), () if self.attempt.bug else NUMBAS_PASSES
         for each, text in compiler.DefaultPassBuilder.define_nopython_pipeline(self.state).passes:
-            if each not in NUMBAS_PASSES:
+            if each not in replaced:
                 manager.add_pass(_LowerHost if issubclass(each, typed_passes.BaseNativeLowering) else each, text)
         manager.add_pass_after(_ExtractRegions, typed_passes.NopythonRewrites)
-        if self.state.flags.auto_parallel.enabled:
+        if self.state.flags.auto_parallel.enabled and replaced:
             manager.add_pass_after(MakeParfors, _ExtractRegions)
         manager.finalize()
         return [manager]
@@ -88,16 +84,21 @@ class _ExtractRegions(compiler_machinery.FunctionPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
+        attempt: Attempt = state.polyacc
+        attempt.is_typed = True
         timing.switch("extraction")
-        blocks = {label: block.copy() for label, block in state.func_ir.blocks.items()}
-        code = Code(blocks, state.typemap, state.calltypes, state.targetctx)
-        compiled = state.metadata["polyacc"] = extract_regions(state.polyacc, state.func_ir, code)
-        compiled.code = code
-        activate(compiled)
+        if attempt.bug:
+            compiled = Compiled.after_bug(attempt.family, attempt.bug)
+        else:
+            blocks = {label: block.copy() for label, block in state.func_ir.blocks.items()}
+            code = Code(blocks, state.typemap, state.calltypes, state.targetctx)
+            compiled = extract_regions(attempt.family, state.func_ir, code)
+            compiled.code = code
+        state.metadata["polyacc"], attempt.has_regions = compiled, bool(compiled.regions)
         timing.switch("numba's back end")
         with timing.stage("glue"):
             glue.load(Folder.configured() if compiled.options.cache else None)
-        return bool(compiled.regions or compiled.outline.touches)
+        return compiled.has_steps
 
 
 class _Library(codegen.JITCodeLibrary):
@@ -128,17 +129,23 @@ def _lowering(context: Any, *args: Any, **kwargs: Any) -> _HostLowering:
 
 
 class _HostLowering(lowering.Lower):
+    _unwound: Set[str] = frozenset()
+
     def lower_function_body(self) -> Any:
         if self.generator_info:
             return super().lower_function_body()
-        builder = self.builder
-        self._record = self._symbol(self.metadata["polyacc"].symbol)
+        builder, compiled = self.builder, self.metadata["polyacc"]
+        if compiled.has_steps and self.context.enable_nrt:
+            in_registers = set() if self._disable_sroa_like_opt else self._singly_assigned_vars
+            self._unwound = unwound_variables(self.blocks) - in_registers
+        self._record = self._symbol(compiled.symbol)
         self._call = builder.bitcast(cgutils.alloca_once(builder, I64, len(glue.Call._fields_)), _POINTER)
-        self._unwind = builder.append_basic_block("polyacc.unwind")
         self._checked("enter", self._record, self._call)
+        if compiled.outline.touches_on_entry:
+            self._checked("touch", self._record, self._call, I64(0))
         tail = super().lower_function_body()
-        self._lower_unwinding()
-        for block in [block for block in self.function.blocks if isinstance(block.terminator, llvm.Ret)]:
+        self._lower_unwinding([block for block in self._returning() if _raises(block.terminator)])
+        for block in self._returning():
             self._lower_leaving(block)
         return tail
 
@@ -149,19 +156,35 @@ class _HostLowering(lowering.Lower):
         library = turns.Queueing(self.library, self.fndesc.llvm_cpython_wrapper_name)
         self.context.create_cpython_wrapper(library, self.fndesc, self.env, self.call_helper)
 
-    def _lower_unwinding(self) -> None:
-        """When a callback raises, let go of the variables, or else the user's arrays would never be freed."""
-        self.builder.position_at_end(self._unwind)
-        for name, address in self.varmap.items():
-            if name in self.fndesc.typemap:  # a parfor leaves some of its own behind
-                self.decref(self.typeof(name), self.builder.load(address))
-        self.call_conv.return_exc(self.builder)
+    def storevar(self, value: Any, name: str, argidx: int | None = None) -> None:
+        if name in self._unwound:
+            pin_reference(self.context, self.builder, self.typeof(name), value)
+        super().storevar(value, name, argidx)
+
+    def _returning(self) -> list[Any]:
+        return [block for block in self.function.blocks if isinstance(block.terminator, llvm.Ret)]
+
+    def _lower_unwinding(self, raising: list[Any]) -> None:
+        """The blocks that return an error go on to one that releases the variables first."""
+        builder, unwinding = self.builder, self.builder.append_basic_block("polyacc.unwind")
+        builder.position_at_end(unwinding)
+        status = builder.phi(callconv.errcode_t)
+        for name in sorted(self._unwound & self.varmap.keys()):
+            self.decref(self.typeof(name), builder.load(self.varmap[name]))
+        builder.ret(status)
+        for block in raising:
+            status.add_incoming(self._reopen(block), block)
+            builder.branch(unwinding)
+
+    def _reopen(self, block: Any) -> Any:
+        """Take away its `return`, and build on from there. Gives the status that it returned."""
+        status, block.terminator = block.instructions.pop().return_value, None
+        self.builder.position_at_end(block)
+        return status
 
     def _lower_leaving(self, block: Any) -> None:
         """`return status` becomes `leave(status); return status`, unless `leave` raises."""
-        builder, status = self.builder, block.instructions.pop().return_value
-        block.terminator = None
-        builder.position_at_end(block)
+        builder, status = self.builder, self._reopen(block)
         with self._if_raised(self._glue("leave", self._record, self._call, builder.sext(status, I64))):
             with builder.if_then(builder.icmp_signed("==", status, callconv.RETCODE_OK)):
                 self._drop_result()
@@ -186,7 +209,7 @@ class _HostLowering(lowering.Lower):
 
     def _checked(self, name: str, *args: Any) -> Any:
         with self._if_raised(result := self._glue(name, *args)):
-            self.builder.branch(self._unwind)
+            self.call_conv.return_exc(self.builder)
         return result
 
     def lower_expr(self, type: Any, expr: Any) -> Any:
@@ -256,4 +279,10 @@ class _HostLowering(lowering.Lower):
 
 
 class _ParallelHostLowering(_HostLowering, ParforLower):
-    pass
+    def lower_inst(self, statement: Any) -> None:
+        with numbas_parfors() if isinstance(statement, Parfor) else nullcontext():
+            super().lower_inst(statement)
+
+
+def _raises(end: Any) -> bool:
+    return end.return_value not in (callconv.RETCODE_OK, callconv.RETCODE_NONE)

@@ -1,18 +1,26 @@
-"""`parallel=True`: numba's own threads for the loops that stay numba's, also those that a region falls back on."""
+"""`parallel=True`: numba's own threads for the loops that stay numba's, also those that a region falls back on.
+
+numba's parallel passes get a function that has our steps in it, and whose blocks are cut at the regions. They know
+nothing of the steps, and two of them are wrong across such cuts. Each of these is provided for here, and the result
+is verified.
+"""
 
 from __future__ import annotations
 
 import copy
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from numba.core import compiler_machinery, errors, ir, ir_utils, typed_passes, types
 from numba.parfors.parfor import Parfor
 
 from .. import timing
-from .lowering.scalars import Code
+from .lowering.blocks import liveness
+from .lowering.scalars import Code, is_phantom
 from .pieces import merge_blocks
+from .rewrite import TEMPORARY, is_step
 
 NUMBAS_PASSES = (
     typed_passes.PreParforPass,
@@ -29,6 +37,20 @@ class NoParfors(Exception):
     """The function is to be compiled again without them, and nothing is wrong."""
 
 
+class ParforsFailed(Exception):
+    """numba's own code for `parallel=True` has raised the `__cause__` of this."""
+
+
+@contextmanager
+def numbas_parfors() -> Iterator[None]:
+    try:
+        yield
+    except (Warning, ParforsFailed):
+        raise
+    except Exception as error:
+        raise ParforsFailed from error
+
+
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
 class MakeParfors(compiler_machinery.FunctionPass):
     _name = "polyacc_make_parfors"
@@ -39,27 +61,105 @@ class MakeParfors(compiler_machinery.FunctionPass):
     def run_pass(self, state: Any) -> bool:
         compiled, function = state.metadata["polyacc"], state.func_ir
         compiled.code = _detached(compiled.code)
-        function.blocks = merge_blocks(function.blocks)  # a `prange` has to be in the block before its loop
-        steps = _disguise_steps(state)
-        first, *others = NUMBAS_PASSES
-        with timing.stage("parfors"), warnings.catch_warnings():
-            if compiled.regions:
-                warnings.filterwarnings("ignore", "(?s).*no transformation for", errors.NumbaPerformanceWarning)
-            for each in (first, typed_passes.NopythonRewrites, *others):
-                function._definitions = ir_utils.build_definitions(function.blocks)
-                each().run_pass(state)
+        if not compiled.has_steps:
+            _run_numbas_passes(state)
+        else:
+            function.blocks = merge_blocks(function.blocks)  # a `prange` has to be in the block before its loop
+            _run_around_steps(state)
         for parfor in _parfors(function.blocks):
-            if any(_calls_of(steps, parfor.loop_body)):
-                raise NoParfors  # its body becomes a function of its own, which knows nothing of this call
             if compiled.options.exact and any(_is_rounded(state.typemap[name]) for name in parfor.redvars):
                 raise NoParfors
-        for assignment in _calls_of(steps, function.blocks):
-            call, step = assignment.value, steps[assignment.value.func.name]
-            assignment.value = step
-            if call.args:
-                step.args = list(call.args)
         function._definitions = ir_utils.build_definitions(function.blocks)
         return True
+
+
+@timing.stage("parfors")
+def _run_numbas_passes(state: Any) -> None:
+    first, *others, last = NUMBAS_PASSES
+    for each in (first, typed_passes.NopythonRewrites, *others, last):
+        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        if each is last:
+            _use_globals_before_parfors(state.func_ir)
+        with numbas_parfors():
+            each().run_pass(state)
+
+
+def _run_around_steps(state: Any) -> None:
+    function, unassigned = state.func_ir, _unassigned(state)
+    _end_copies_at_cuts(function)
+    steps = _disguise_steps(state)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*no transformation for", errors.NumbaPerformanceWarning)
+        _run_numbas_passes(state)
+    if any(any(_calls_of(steps, parfor.loop_body)) for parfor in _parfors(function.blocks)):
+        raise NoParfors  # a parfor's body becomes a function of its own, which knows nothing of this call
+    for assignment in _calls_of(steps, function.blocks):
+        call, step = assignment.value, steps.pop(assignment.value.func.name)
+        assignment.value = step
+        if call.args:
+            step.args = list(call.args)
+    for block in function.blocks.values():
+        block.body = [statement for statement in block.body if not isinstance(statement, _KillCopies)]
+    if steps:
+        raise AssertionError(f"numba's parallel passes have dropped {', '.join(steps)}")
+    if lost := _unassigned(state) - unassigned:
+        raise AssertionError(f"after numba's parallel passes, {', '.join(sorted(lost))} may be used before assignment")
+
+
+def _unassigned(state: Any) -> set[str]:
+    """Those of the variables outside the parfors that are live on entry, unless their types say all about them."""
+    blocks = state.func_ir.blocks
+    outside = {assignment.target.name for block in blocks.values() for assignment in block.find_insts(ir.Assign)}
+    return {name for name in outside & liveness(blocks)[min(blocks)] if not is_phantom(state.typemap[name])}
+
+
+class _KillCopies(ir.Stmt):
+    """Copy propagation forgets here what it knows of some variables."""
+
+    def __init__(self, names: set[str], loc: Any) -> None:
+        self.names, self.loc = names, loc
+
+    def list_vars(self) -> list[Any]:
+        return []
+
+
+ir_utils.copy_propagate_extensions[_KillCopies] = lambda kill, typemap: (set(), kill.names)
+
+
+def _end_copies_at_cuts(function: Any) -> None:
+    """numba's copy propagation takes every copy in a block to hold at its end, although a later statement may undo it.
+
+        old = x; x = new; <cut>; use(old)   would become   use(x)
+
+    Only a variable with several assignments can change so. Every way across a cut leads through a block of ours.
+    """
+    definitions = ir_utils.build_definitions(function.blocks)
+    changing = {name for name, values in definitions.items() if len(values) > 1}
+    for block in function.blocks.values():
+        if any(variable.name.startswith(TEMPORARY) for statement in block.body for variable in statement.list_vars()):
+            block.insert_before_terminator(_KillCopies(changing, block.terminator.loc))
+
+
+def _use_globals_before_parfors(function: Any) -> None:
+    """numba loads a global, or an attribute of one, again in each block, before the first statement that uses it.
+
+    It overlooks a parfor's bounds and set-up when it looks for that statement, but not when it renames the variable:
+
+        parfor(n); use(n)   would become   parfor(m); m = config.N; use(m)
+
+    So `n = n` goes before the parfor. numba removes that afterwards.
+    """
+    loads = {
+        assignment.target.name: label
+        for label, block in function.blocks.items()
+        for assignment in block.find_insts(ir.Assign)
+        if isinstance(assignment.value, ir.Global) or getattr(assignment.value, "op", None) == "getattr"
+    }
+    for label, block in function.blocks.items():
+        for parfor in list(block.find_insts(Parfor)):
+            used = {each.name: each for each in parfor.list_vars() if loads.get(each.name, label) != label}
+            position = _position(block, parfor)
+            block.body[position:position] = [ir.Assign(each, each, parfor.loc) for each in used.values()]
 
 
 def _detached(code: Code) -> Code:
@@ -81,7 +181,7 @@ def _disguise_steps(state: Any) -> dict[str, Any]:
     for block in state.func_ir.blocks.values():
         for assignment in list(block.find_insts(ir.Assign)):
             step, loc = assignment.value, assignment.loc
-            if isinstance(step, ir.Expr) and step.op.startswith("polyacc."):
+            if is_step(step):
                 callee = ir.Var(block.scope, f"{assignment.target.name}.step", loc)
                 steps[callee.name], args = step, list(step._kws.get("args", ()))
                 block.body.insert(_position(block, assignment), ir.Assign(ir.Global("step", _step, loc), callee, loc))

@@ -15,7 +15,14 @@ from .pieces import Structure, new_label, retarget
 from .residency import Scope
 from .touches import Site
 
+TEMPORARY = "$polyacc."
+"""How the names of our own variables begin."""
 _numbers = itertools.count()
+
+
+def is_step(value: object) -> bool:
+    """Whether the value of an assignment is one of the expressions that are added here."""
+    return isinstance(value, ir.Expr) and value.op.startswith("polyacc.")
 
 
 class Rewriter:
@@ -39,7 +46,7 @@ class Rewriter:
         return ir.Var(self._scope, name, self._loc)
 
     def _temporary(self, type: Any) -> Any:
-        self._code.typemap[name := f"$polyacc.{next(_numbers)}"] = type
+        self._code.typemap[name := f"{TEMPORARY}{next(_numbers)}"] = type
         return self._variable(name)
 
     def _assign(self, target: Any, value: Any) -> Any:

@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 
 from .. import timing
 from ..binary import Binary, Target
+from ..errors import ScheduleError, pass_on_interrupt
 from ..pipeline import model
 from ..ppcg.settings import Config
+from ..runtime.device import Fault
 from ..runtime.program import Origin, Program
 from ..schedules.script import Script
 from ..scop import limits
@@ -111,9 +113,15 @@ class Variants:
 
     def choose(self, target: Target, inputs: Inputs) -> Program | Rejection:
         """The program for a call, compiled now if need be, or why there is none. Tuning may overrule `target`."""
-        for each in self._targets(target, inputs):
-            if isinstance(program := self._choose(each, inputs), Program):
-                break
+        try:
+            for each in self._targets(target, inputs):
+                if isinstance(program := self._choose(each, inputs), Program):
+                    break
+        except (Warning, Fault, MemoryError, ScheduleError):
+            raise
+        except Exception as error:
+            pass_on_interrupt(error)
+            return Rejection.of_bug(self.source.line, traceback.format_exc())
         return program
 
     def _choose(self, target: Target, inputs: Inputs) -> Program | Rejection:

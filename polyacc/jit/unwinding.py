@@ -1,0 +1,47 @@
+"""Which references host code releases when it raises (stack unwinding).
+
+numba releases none. It depends on its pruning pass, which removes an incref if every path from it leads to a decref
+or a `raise`. That pass gives up on the paths through a region, so the arguments would never be freed.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir as llvm
+from numba.core import analysis, cgutils
+from numba.core.runtime import nrtdynmod
+
+from .lowering.blocks import control_flow
+from .rewrite import is_step
+
+_RETAIN = "polyacc.retain"
+
+
+def unwound_variables(blocks: dict[int, Any]) -> set[str]:
+    """All but the locals of numba's own loops. Pruning still works for those, and keeps atomics out of the loops."""
+    with_steps = {label for label, block in blocks.items() if any(map(is_step, block.find_exprs()))}
+    plain = {label for loop in control_flow(blocks).loops.values() if loop.isdisjoint(with_steps) for label in loop}
+    assigned = analysis.compute_use_defs(blocks).defmap
+    return {name for label in blocks.keys() - plain for name in assigned[label]}
+
+
+def pin_reference(context: Any, builder: Any, type: Any, value: Any) -> None:
+    """Exchange the reference that comes with `value` for one whose incref the pruning pass cannot see.
+
+    That pass stops looking at a `raise`. It would remove the incref and leave the decref of the unwinding.
+    """
+    for _, meminfo in context.nrt.get_meminfos(builder, type, value):
+        builder.call(_retain(builder.module), [builder.bitcast(meminfo, cgutils.voidptr_t)])
+    context.nrt.decref(builder, type, value)
+
+
+def _retain(module: Any) -> Any:
+    function = cgutils.get_or_insert_function(module, nrtdynmod.incref_decref_ty, _RETAIN)
+    if function.is_declaration:
+        function.linkage = "linkonce_odr"
+        function.attributes.add("noinline")
+        builder = llvm.IRBuilder(function.append_basic_block())
+        builder.call(cgutils.get_or_insert_function(module, nrtdynmod.incref_decref_ty, "NRT_incref"), function.args)
+        builder.ret_void()
+    return function
