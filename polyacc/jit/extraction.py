@@ -27,10 +27,10 @@ from .costs import KINDS, Costs, Demand, costs, demand
 from .finder import Finder, Found
 from .foresight import Foresight, Sources
 from .lowering.blocks import control_flow
-from .lowering.helpers import error_model_of
 from .lowering.scalars import Code
 from .lowering.variables import user_name
 from .pieces import Piece, Structure, merge_blocks, split_statements
+from .recompiling import error_model_of
 from .residency import Scope, find_scopes, is_beside_loops, is_harmless
 from .rewrite import Rewriter
 from .scheduling import UNCHOSEN, chosen_region

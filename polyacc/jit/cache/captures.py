@@ -6,7 +6,7 @@ import dis
 import sys
 import sysconfig
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -44,13 +44,14 @@ def _enclosed(function: Any) -> dict[str, Any]:
     return values
 
 
-def frozen(function: Any) -> Any:
-    """A copy that later assignments to its globals and closure variables do not reach."""
-    enclosed, code = _enclosed(function), function.__code__
+def frozen(function: Any, values: Mapping[str, Any] | None = None) -> Any:
+    """A copy that later assignments to its globals and closure variables do not reach. `values` replace some."""
+    code, values = function.__code__, values or {}
     names = {"__name__", "__builtins__", *(name for each in nested(code) for name in each.co_names)}
+    enclosed = {name: values.get(name, value) for name, value in _enclosed(function).items()}
     copy = FunctionType(
         code,
-        {name: function.__globals__[name] for name in names if name in function.__globals__},
+        {name: values.get(name, function.__globals__[name]) for name in names if name in function.__globals__},
         function.__name__,
         function.__defaults__,
         tuple(CellType(enclosed[name]) if name in enclosed else CellType() for name in code.co_freevars),

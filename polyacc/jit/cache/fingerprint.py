@@ -14,11 +14,12 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
-from numba.core import compiler, cpu_options, extending, imputils, ir, registry, types
+from numba.core import compiler, cpu_options, extending, imputils, registry, types
 from numba.core.typing import templates
 from numba.np.ufunc.dufunc import DUFunc
 
-from .captures import captured, imports, is_library, library_name, looks_outside, nested, references
+from ..recompiling import snapshot_of
+from .captures import imports, is_library, library_name, looks_outside, nested, references
 
 _LITERALS = (type(None), type(...), bool, int, str, bytes, range)
 _DATA = (int, float, complex, np.generic, np.ndarray)
@@ -189,11 +190,13 @@ class Fingerprint:
         """A helper that is compiled already has the globals of that time, and not those that were digested."""
         implementations = (entry[0] for each in self._overloads() for entry in each._impl_cache.values())
         for helper in (*self.objects, *implementations):
-            if isinstance(helper, registry.CPUDispatcher) and helper is not root:
-                now = captured(helper.py_func)
-                for name, then in _compiled_with(helper):
-                    if now.get(name, then) is not then and str(Fingerprint(then)) != str(Fingerprint(now[name])):
-                        raise Uncacheable(f"`{helper.__name__}` was compiled when `{name}` had another value")
+            if isinstance(helper, registry.CPUDispatcher) and helper is not root and _if_users(helper.py_func):
+                name = helper.py_func.__name__
+                for compiled in list(helper.overloads.values()):
+                    if not (snapshot := snapshot_of(helper, compiled)):
+                        raise Uncacheable(f"`{name}` may have been compiled when its globals had other values")
+                    if changes := snapshot.changes():
+                        raise Uncacheable(f"`{name}` was compiled when {changes[0]} had another value")
 
 
 class _Extensions:
@@ -216,18 +219,6 @@ def _is_users_overload(template: Any) -> bool:
 def _if_users(function: Any) -> Any:
     module = getattr(function, "__globals__", {}).get("__name__", getattr(function, "__module__", None))
     return None if is_library(module) else function
-
-
-def _compiled_with(dispatcher: Any) -> Iterator[tuple[str, object]]:
-    file = dispatcher.py_func.__code__.co_filename
-    for result in dispatcher.overloads.values():
-        if ours := (result.metadata or {}).get("polyacc"):
-            yield from ((path, value) for path, value in references(ours.function))
-            continue
-        for block in getattr(result.type_annotation, "blocks", {}).values():
-            for value in (each.value for each in block.find_insts(ir.Assign)):
-                if isinstance(value, ir.Global | ir.FreeVar) and value.loc.filename == file:
-                    yield value.name, value.value
 
 
 def _parts_of_type(kind: Any) -> list[object]:

@@ -10,7 +10,10 @@ import io
 import pickle
 import re
 import secrets
+import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,9 +23,11 @@ from numba.core import caching, compiler, environment, errors, sigutils
 from numba.core.codegen import RuntimeLinker
 
 from ... import timing
+from ...errors import BugWarning
 from .. import glue
 from ..activation import activate
 from ..compiled import Compiled, Outline
+from ..snapshots import SNAPSHOTS, Snapshot
 from .captures import frozen
 from .fingerprint import Fingerprint, Uncacheable
 from .folder import Folder
@@ -62,21 +67,42 @@ class HostCodeCache(caching.NullCache):
         self._dispatcher = dispatcher
         self._missed: dict[tuple[Any, ...], tuple[str, Fingerprint]] = {}
 
+    @property
+    def cache_path(self) -> str:
+        return str(Folder.configured().path)
+
+    @contextmanager
+    def _optional(self) -> Iterator[None]:
+        """The function works without the cache, so a failure here is only a warning."""
+        family = self._dispatcher._family
+        code = family.function.__code__
+        try:
+            yield
+        except Uncacheable as refusal:
+            if (reason := str(refusal)) not in family.warned:
+                family.warned[reason] = True
+                message = f"`{family.function.__name__}` is not cached, because {reason}."
+                warnings.warn_explicit(message, errors.NumbaWarning, code.co_filename, code.co_firstlineno)
+        except Warning:
+            raise
+        except Exception as error:
+            message = f"it is not cached because of a bug in polyacc:\n{traceback.format_exc()}"
+            family.warn(BugWarning, repr(error), code.co_firstlineno, message)
+
     @timing.stage("cache")
     def load_overload(self, signature: Any, context: Any) -> Any:
         arguments, result = sigutils.normalize_signature(signature)
-        try:
+        self._missed.pop(tuple(arguments), None)
+        with self._optional():
             with timing.stage("key"):
                 key, fingerprint = self._key(tuple(arguments), result)
-        except Uncacheable as refusal:
-            self._missed.pop(tuple(arguments), None)
-            return self._warn(refusal)
-        folder = Folder.configured()
-        with timing.stage("read"):
-            payload = folder.read(key)
-        if payload and (loaded := _load(pickle.loads(payload), fingerprint, folder, context)):
-            return loaded
-        self._missed[tuple(arguments)] = key, fingerprint
+            folder = Folder.configured()
+            with timing.stage("read"):
+                payload = folder.read(key)
+            if payload and (loaded := _load(pickle.loads(payload), fingerprint, folder, context)):
+                SNAPSHOTS[loaded.library] = Snapshot(self._dispatcher.py_func, with_helpers=True)
+                return loaded
+            self._missed[tuple(arguments)] = key, fingerprint
         return None
 
     def _key(self, arguments: tuple[Any, ...], result: Any) -> tuple[str, Fingerprint]:
@@ -95,24 +121,16 @@ class HostCodeCache(caching.NullCache):
         if not (missed := self._missed.pop(tuple(sigutils.normalize_signature(signature)[0]), None)):
             return
         (key, fingerprint), folder = missed, Folder.configured()
-        linked = Compiled.linked_into(each.name for each in result.library._final_module.global_variables)
-        parts = list(dict.fromkeys([result.metadata["polyacc"], *linked]))
-        if not all(rejection.lasting for part in parts for rejection in part.rejections):
-            return
-        try:
+        with self._optional():
+            linked = Compiled.linked_into(each.name for each in result.library._final_module.global_variables)
+            parts = list(dict.fromkeys([result.metadata["polyacc"], *linked]))
+            if not all(rejection.lasting for part in parts for rejection in part.rejections):
+                return
+            fingerprint.check_helpers(self._dispatcher)  # one may have come from numba's cache meanwhile
             with timing.stage("write"):
                 folder.write(key, pickle.dumps(_entry(result, parts, fingerprint)))
-        except Uncacheable as refusal:
-            return self._warn(refusal)
-        for part in parts:
-            part.keep_in(folder)
-
-    def _warn(self, refusal: Uncacheable) -> None:
-        family, reason = self._dispatcher._family, str(refusal)
-        if reason not in family.warned:
-            family.warned[reason], code = True, family.function.__code__
-            message = f"`{family.function.__name__}` is not cached, because {reason}."
-            warnings.warn_explicit(message, errors.NumbaWarning, code.co_filename, code.co_firstlineno)
+            for part in parts:
+                part.keep_in(folder)
 
 
 def _entry(result: Any, parts: list[Compiled], fingerprint: Fingerprint) -> _Entry:

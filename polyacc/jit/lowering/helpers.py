@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import numba
 import numpy as np
-from numba.core import compiler, registry, types, typing
+from numba.core import registry, types, typing
 
+from ..recompiling import compiled_again, snapshot_of
 from .iteration import Typed
 from .markers import Markers
 from .scalars import Code
@@ -18,9 +17,6 @@ _LIBRARIES = ("builtins", "cmath", "math", "numba", "numpy", "operator", "random
 
 _WRITTEN_AS_LOOPS = {np.cross, np.nanmean, np.nanstd, np.nansum, np.nanvar, np.round, np.searchsorted, np.trace}
 """NumPy functions whose implementation in numba is plain enough to be lowered like a helper."""
-
-_AGAIN: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
-"""What `_compiled_again` gave, by the library of the first compilation."""
 
 
 def is_library(function: Any) -> bool:
@@ -49,46 +45,31 @@ def dispatcher_of(callee: Any, signature: Any, within_library: bool) -> Any:
 
 
 def code_of(markers: Markers, dispatcher: Any, signature: Any) -> Code:
-    """From the IR that numba kept when it compiled the function."""
+    """From the IR that numba kept when it compiled the function.
+
+    It is compiled again if it came from a disk cache without that, has parfors, or has globals that have changed since.
+    """
     if not isinstance(dispatcher, registry.CPUDispatcher) or not dispatcher.targetoptions.get("nopython", True):
         raise markers.unsupported("object mode needs the Python interpreter")
     name = dispatcher.py_func.__name__
     if isinstance(signature.return_type, types.Generator):
         raise markers.unsupported(f"`{name}` is a generator")
     compiled = dispatcher.get_compile_result(signature)
-    if ours := (compiled.metadata or {}).get("polyacc"):
-        if ours.options.exact and not markers.exact:
-            raise markers.unsupported(f"`{name}` is exact, and its caller is not")
-        if ours.code:
-            return ours.code  # type: ignore[no-any-return]
-    if isinstance(compiled.type_annotation, str) or compiled.target_context.auto_parallel.enabled:
-        if compiled.library not in _AGAIN:
-            _AGAIN[compiled.library] = _compiled_again(
-                ours.function if ours else dispatcher.py_func, dispatcher, compiled
-            )
-        compiled = _AGAIN[compiled.library]
+    ours = (compiled.metadata or {}).get("polyacc")
+    if ours and ours.options.exact and not markers.exact:
+        raise markers.unsupported(f"`{name}` is exact, and its caller is not")
+    snapshot = None
+    if not is_library(dispatcher.py_func) and not (snapshot := snapshot_of(dispatcher, compiled)):
+        raise markers.unsupported(f"`{name}` may have been compiled when its globals had other values")
+    is_spoilt = snapshot and snapshot.spoils_ir()
+    if ours and ours.code and not is_spoilt:
+        return ours.code  # type: ignore[no-any-return]
+    if ours or is_spoilt or isinstance(compiled.type_annotation, str) or compiled.target_context.auto_parallel.enabled:
+        if snapshot and (lost := snapshot.lost()):
+            raise markers.unsupported(f"`{name}` was compiled when {lost[0]} had another value")
+        compiled = compiled_again(dispatcher, compiled, snapshot)
     typed = compiled.type_annotation
     return Code(typed.blocks, typed.typemap, typed.calltypes, compiled.target_context)
-
-
-def _compiled_again(function: Any, dispatcher: Any, compiled: Any) -> Any:
-    """For one that came from a disk cache, without its IR, or whose loops `parallel=True` has made into parfors."""
-    options = {**dispatcher.targetoptions, "parallel": False}
-    options["error_model"] = _error_model(compiled)
-    return numba.jit(function, locals=dispatcher.locals, **options).get_compile_result(compiled.signature)
-
-
-def error_model_of(context: Any) -> str:
-    return "python" if context.error_model.raise_on_fp_zero_division else "numpy"
-
-
-def _error_model(compiled: Any) -> str:
-    """It may have been inherited from another caller, even in another process. numba keeps the flags in a tag."""
-    if not isinstance(compiled.type_annotation, str):
-        return error_model_of(compiled.target_context)
-    if ours := (compiled.metadata or {}).get("polyacc"):  # our cache renames the tags
-        return str(ours.outline.error_model)
-    return "numpy" if "error_model=numpy" in compiler.Flags.demangle(compiled.fndesc.abi_tags[0]) else "python"
 
 
 def by_position(signature: Any, args: Sequence[Typed], keywords: dict[str, Typed]) -> Sequence[Typed]:
