@@ -38,8 +38,14 @@ class _Unavailable:
 class _Function(_Dispatcher):
     """numba's own, with the names that polyacc adds."""
 
-    stats = timings = tune = schedule = with_schedule = _Unavailable("this part of a decorated function")
-    inspect_scop = inspect_schedule = inspect_llvm = inspect_ptx = stats
+    timings = tune = schedule = with_schedule = _Unavailable("this part of a decorated function")
+    inspect_scop = inspect_schedule = inspect_ptx = timings
+
+    @property
+    def stats(self) -> _Unavailable:
+        stats = _Unavailable("this part of `stats`")
+        vars(stats).update(super().stats._asdict())
+        return stats
 
     def explain(self, *args: Any, **kwargs: Any) -> _Unavailable:
         return _Unavailable("offloading")

@@ -7,12 +7,12 @@ import os
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numba
-from numba.core import serialize
+from numba.core import serialize, types
 
 from ..binary import Binary
 from ..errors import OffloadError
@@ -43,6 +43,11 @@ class Stats:
     """Calls by where they ran: `cuda`, `emulate`, `cpu`, or `numba` if nothing was offloaded."""
     fallbacks: Mapping[str, int]
     """How often a loop was left to numba, by cause."""
+    cache_path: str | None = field(default=None, compare=False)
+    cache_hits: Mapping[Any, int] = field(default_factory=Counter, compare=False)
+    """As in numba: the signatures that were loaded from the cache."""
+    cache_misses: Mapping[Any, int] = field(default_factory=Counter, compare=False)
+    """Those that were compiled."""
 
 
 class Function(Dispatcher):
@@ -52,7 +57,9 @@ class Function(Dispatcher):
     def stats(self) -> Stats:
         ledgers = list(self._family.ledgers)
         return Stats(
-            sum((each.calls() for each in ledgers), Counter()), sum((each.fallbacks() for each in ledgers), Counter())
+            sum((each.calls() for each in ledgers), Counter()),
+            sum((each.fallbacks() for each in ledgers), Counter()),
+            **super().stats._asdict(),
         )
 
     @printed_afterwards()
@@ -125,9 +132,21 @@ class Function(Dispatcher):
         """The schedule of each region, and the loops that it was mapped to."""
         return self._inspect(args, kwargs, self._options.target, "#", lambda binary: binary.listing)
 
-    def inspect_llvm(self, *args: Any, **kwargs: Any) -> str:
-        """The kernels as LLVM IR, before optimisation."""
+    def inspect_llvm(self, *args: Any, **kwargs: Any) -> Any:
+        """The kernels for these arguments as LLVM IR, before optimisation.
+
+        With a signature or with nothing, it is numba's method, and gives the host code.
+        """
+        given = [*args, *kwargs.values()]
+        if len(given) <= 1 and set(kwargs) <= {"signature"} and all(map(self._is_signature, given)):
+            return super().inspect_llvm(*given)
         return self._inspect(args, kwargs, self._options.target, ";", lambda binary: binary.llvm)
+
+    def _is_signature(self, value: object) -> bool:
+        """numba takes None for all of them. It is an argument if the function has been compiled for None alone."""
+        if value is None:
+            return (types.none,) not in self.overloads
+        return isinstance(value, tuple) and all(isinstance(item, types.Type) for item in value)
 
     def inspect_ptx(self, *args: Any, **kwargs: Any) -> str:
         """The kernels as PTX, for this machine's GPU or else for sm_90."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsInt, TypeGuard
 
 import numpy as np
 from numba.core import ir
@@ -24,7 +24,7 @@ _CALLS = {
     "new": (np.empty, np.zeros, np.ones, np.full),
     "like": (np.empty_like, np.zeros_like, np.ones_like, np.full_like, np.copy),
 }
-_FAILURES = (LookupError, ArithmeticError, AttributeError, TypeError)
+_FAILURES = (LookupError, ArithmeticError, AttributeError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,12 @@ def sizes_in(constant: object) -> object:
         return tuple(map(sizes_in, constant))
     if isinstance(constant, np.ndarray | _Fresh):
         return _Fresh(constant.shape)
-    return int(constant) if isinstance(constant, int | np.integer | np.bool_) else None
+    return int(constant) if _is_integer(constant) else None
+
+
+def _is_integer(value: object) -> TypeGuard[SupportsInt]:
+    """NumPy counts a time span among the integers."""
+    return isinstance(value, int | np.integer | np.bool_) and not isinstance(value, np.timedelta64)
 
 
 def _step(name: str, node: Any, constants: Mapping[str, Any]) -> _Step | None:
@@ -142,7 +147,7 @@ def _evaluate(step: _Step, operands: Sequence[Any], arguments: Sequence[object])
             return tuple(operands)
         case "item" if isinstance(first, tuple):
             return first[step.detail]
-        case "arithmetic" if all(isinstance(side, int | np.integer) for side in operands):
+        case "arithmetic" if all(map(_is_integer, operands)):
             return step.detail(*operands)
         case "method" if isinstance(first.__self__, _Fresh):
             return first()
@@ -177,7 +182,7 @@ class Sources:
         named = dict(leaf for name, value in given for leaf in _leaves(name, value))
         known: dict[Expr, Any] = {}
         for scalar in interface.inputs[: len(interface.scalars)]:
-            if isinstance(value := named.get(scalar.value), int | np.integer | np.bool_) and scalar.type not in FLOATS:
+            if _is_integer(value := named.get(scalar.value)) and scalar.type not in FLOATS:
                 known[scalar] = int(value)
         arrays = [named.get(buffer.name) for buffer in interface.buffers]
         arrays[len(arrays) - len(self.constants) :] = map(_Fresh, self.constants)
