@@ -30,6 +30,7 @@ from .lowering.blocks import control_flow
 from .lowering.scalars import Code
 from .lowering.variables import user_name
 from .pieces import Piece, Structure, merge_blocks, split_statements
+from .read_only import respects_read_only
 from .recompiling import error_model_of
 from .residency import Scope, find_scopes, is_beside_loops, is_harmless
 from .rewrite import Rewriter
@@ -72,6 +73,7 @@ def extract_regions(family: Family, function: Any, typed: Code) -> Compiled:
         decides_early=not regions or (is_alone and _comes_first(regions[0].piece, code, finder.structure)),
         error_model=error_model_of(typed.context),
         touches=tuple(site.touch for site in sites),
+        respects_read_only=respects_read_only(typed.blocks, typed.typemap, typed.calltypes),
     )
     compiled = Compiled(family, python, outline, glue.new_symbol(), [found.scop for found in regions])
     if regions or sites:

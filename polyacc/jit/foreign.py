@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
@@ -21,6 +22,7 @@ from .arguments import ArgumentError, bind
 
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 _MOST_CLASSES = 1024
+_NONE: Mapping[View, Any] = {}
 
 
 class _Kind(IntEnum):
@@ -84,10 +86,21 @@ def _like(model: Any, items: list[Any]) -> Any:
     return getattr(model, "_make", type(model))(items)
 
 
+def _stand_ins(views: Sequence[View], values: Mapping[View, Any]) -> dict[View, Any]:
+    """Arrays in new memory with the strides, alignment and overlaps of the views."""
+    mirrors = mirrors_of(views)
+    stand_ins = Mirrors(views, mirrors, address_space(room_for(mirrors))).stand_ins
+    for view, elements in values.items():
+        stand_ins[view].flags.writeable = True
+        stand_ins[view][...] = elements
+        stand_ins[view].flags.writeable = view.writable
+    return stand_ins
+
+
 class Foreign:
     """The foreign arrays of one call, and a view of each."""
 
-    __slots__ = ("_args", "_function", "_held", "_kwargs", "arrays", "lends", "views")
+    __slots__ = ("_args", "_copies", "_function", "_held", "_kwargs", "arrays", "lends", "views")
 
     def __init__(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], stream: int = LEGACY_STREAM
@@ -95,6 +108,7 @@ class Foreign:
         """Those that do not name a stream are asked to be ready on `stream`."""
         self._function, self._args, self._kwargs = function, args, kwargs
         self._held: list[object] = []
+        self._copies: Mapping[View, Any] = _NONE
         self.lends = False
         """Whether a result is a part of another library's array on the GPU. It goes to the legacy default stream."""
         self.arrays = foreign_among((*args, *kwargs.values()) if kwargs else args)
@@ -125,11 +139,27 @@ class Foreign:
         if (plain := self._plain(stand_ins)) is not None:
             return plain, self._kwargs
         others = {
-            id(array): view.array((array, self._held)) if view.gpu is None else stand_ins[view]
+            id(array): self._on_host(array, view) if view.gpu is None else stand_ins[view]
             for array, view in zip(self.arrays, self.views, strict=True)
         }
         kwargs = self._kwargs and dict(zip(self._kwargs, _replaced(self._kwargs.values(), others), strict=True))
         return _replaced(self._args, others), kwargs
+
+    def _on_host(self, array: object, view: View) -> Any:
+        return self._copies[view] if view in self._copies else view.array((array, self._held))
+
+    def read_only_on_host(self) -> list[View]:
+        return [view for view in self.views if not view.writable and view.gpu is None and view.nbytes]
+
+    @contextmanager
+    def protecting(self, views: Sequence[View]) -> Iterator[None]:
+        """Meanwhile `arguments` has copies of these. Raises `ValueError` afterwards if one of those has changed."""
+        self._copies = _stand_ins(views, {view: view.array(None) for view in views})
+        yield
+        shifts = {view: view.address - copy.ctypes.data for view, copy in self._copies.items()}
+        if changed := [v for v in views if not np.array_equal(v.stretches.array(0), v.stretches.array(shifts[v]))]:
+            name, names = self._function.__name__, self.names(changed)
+            raise ValueError(f"`{name}` would write to a read-only array ({names}), which has been left as it was")
 
     def _plain(self, stand_ins: Mapping[View, Any]) -> list[Any] | None:
         """The same in a third of the time, if all the arrays are on a GPU and are positional arguments themselves."""
@@ -147,13 +177,7 @@ class Foreign:
         """NumPy arrays that are laid out as the arguments are. Those for the GPU's have no values unless asked."""
         if not (views := [view for view in self.views if view.gpu is not None]):
             return self.arguments({})
-        mirrors = mirrors_of(views)
-        stand_ins = Mirrors(views, mirrors, address_space(room_for(mirrors))).stand_ins
-        for view, array in stand_ins.items() if with_values else ():
-            array.flags.writeable = True
-            array[...] = copy_of(view)
-            array.flags.writeable = view.writable
-        return self.arguments(stand_ins)
+        return self.arguments(_stand_ins(views, {view: copy_of(view) for view in views} if with_values else {}))
 
     def restored(self, result: Any, given: Arguments, mirrors: Mirrors | None) -> Any:
         """A result, with what is an argument or a part of one as the caller knows it. The call was `given` these."""

@@ -98,6 +98,14 @@ class Placed:
         return self.function._edition(self.device or 0, False)
 
     def run(self) -> Any:
+        if views := self.foreign.read_only_on_host():
+            compiled, _ = self.edition._compiled_for(*self.foreign.for_questions())
+            if not compiled.outline.respects_read_only:
+                with self.foreign.protecting(views):
+                    return self._run()
+        return self._run()
+
+    def _run(self) -> Any:
         if self.route:
             return self._on_gpu(self.route)
         args, kwargs = given = self.foreign.arguments({})
