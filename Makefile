@@ -5,6 +5,7 @@ VENV ?= .venv
 DEMO_SIZE ?= MEDIUM
 PYTEST_FLAGS ?=
 PIP_FLAGS ?=
+LIBRARIES ?=
 
 ifeq ($(VENV),)
 PY := $(PYTHON)
@@ -17,7 +18,7 @@ endif
 # Not "auto", which would keep the smaller benchmarks off the GPU.
 BEST_TARGET = $$($(PY) -c 'import polyacc; print("cuda" if polyacc.device_name() else "cpu")')
 
-.PHONY: demo test test-with install-dev lint gpu-check docs-check
+.PHONY: demo test test-with install-dev lint gpu-check docs-check libraries-check
 
 # Run PolyBench on the GPU if there is one, else on the CPU.
 demo: $(INSTALLED)
@@ -46,6 +47,15 @@ gpu-check: $(INSTALLED_DEV)
 # The code blocks of the README and the docs, against a wheel in an environment of its own.
 docs-check:
 	$(PYTHON) scripts/check_docs.py
+
+# Published numba libraries with their decorator swapped, beside plain numba: make libraries-check LIBRARIES=pandas
+libraries-check: build/libraries/.installed
+	build/libraries/bin/python scripts/check_libraries.py $(LIBRARIES)
+
+build/libraries/.installed: setup.cfg pyproject.toml scripts/library-requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet $(PIP_FLAGS) --editable . --requirement scripts/library-requirements.txt
+	@touch $@
 
 $(VENV)/.installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)
