@@ -13,6 +13,7 @@ from tests.fuzz import campaign
 from tests.fuzz.compare import Outcome, check, difference, expectations
 from tests.fuzz.generator import generate
 from tests.fuzz.program import Array, Call, Program
+from tests.fuzz.sums import may_reduce
 
 SCALE = Program(
     "def f(n, a):\n    unused = 1\n    for i in range(n):\n        a[i] *= 0.3\n",
@@ -36,7 +37,11 @@ def test_programs_agree_with_numba(target, exact):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    @given(st.randoms(use_true_random=False).map(lambda rng: generate(rng, exact, lines=4)))
+    @given(
+        st.randoms(use_true_random=False).map(
+            lambda rng: generate(rng, exact, lines=4, library=target in campaign.ON_HOST)
+        )
+    )
     def agrees(program):
         note(program.source)
         verdict = check(program, target)
@@ -69,8 +74,32 @@ def test_a_wrong_answer_is_noticed():
 
 
 def test_calls_with_no_single_right_answer_are_left_out():
-    assert not expectations(replace(SCALE, exact=False))
+    assert expectations(replace(SCALE, exact=False))
+    assert not expectations(replace(SCALE, exact=False, source=SCALE.source.replace("a[i]", "a[0]")))
     assert not expectations(replace(SCALE, source=SCALE.source.replace("a[i]", "a[i + 1]")))
+
+
+@pytest.mark.parametrize(
+    ("body", "reduces"),
+    [
+        ("a[i] += x[i] * x[i]", False),
+        ("a[i] = a[i - 1] * 0.3 + x[i]", False),
+        ("s = max(s, x[i] + 1)", False),
+        ("K[0] += 1", False),
+        ("s -= x[i]", True),
+        ("v = a[0]; a[0] = v * x[i]", True),
+        ("a[K[i]] += x[i]", True),
+        ("a[i] += 0.1; a[n - i] += x[i]", True),
+    ],
+)
+def test_sums_are_told_from_other_arithmetic(body, reduces):
+    assert may_reduce(f"for i in range(n):\n    {body}", {"K"}) == reduces
+
+
+def test_a_parallel_program_with_helpers_agrees_with_numba(target):
+    programs = (generate(random.Random(number), exact=False, lines=3) for number in range(1000))
+    verdict = check(next(each for each in programs if each.parallel and "on_host" in each.source), target)
+    assert (verdict.failure, verdict.launched) == (None, True)
 
 
 def test_reduction_keeps_what_the_failure_needs():
@@ -81,4 +110,6 @@ def test_reduction_keeps_what_the_failure_needs():
 def test_a_hang_is_counted_and_saved(tmp_path):
     counts = campaign.campaign(range(1), 0, 3, ["cpu"], tmp_path, patience=0, reduce=False)
     assert (counts["programs"], counts["hangs"]) == (1, 1)
-    assert runpy.run_path(str(tmp_path / "program_0_0.py"))["PROGRAM"] == generate(random.Random("0 0"), True, 3)
+    assert runpy.run_path(str(tmp_path / "program_0_0.py"))["PROGRAM"] == generate(
+        random.Random("0 0"), True, 3, library=True
+    )

@@ -10,6 +10,8 @@ from dataclasses import replace
 from .compare import Invalid, Verdict, check
 from .generator import generate
 
+ON_HOST = ("cpu", "emulate")
+"""The targets that have numba's math library."""
 _PROGRAMS_PER_PROCESS = 250
 """numba never frees what it has compiled."""
 
@@ -92,10 +94,11 @@ def campaign(numbers, seed, lines, targets, directory, patience, reduce, only_fa
     """Check the programs `numbers` of `seed`, and count the outcomes."""
     counts, checker, start = Counter(), Checker(patience), time.monotonic()
     for number in numbers:
-        target, exact = targets[number % len(targets)], number // len(targets) % 2 == 0
-        program = generate(random.Random(f"{seed} {number}"), exact, lines, only_families)
+        target, exact = targets[number % len(targets)], number // len(targets) % 3 == 0
+        program = generate(random.Random(f"{seed} {number}"), exact, lines, only_families, target in ON_HOST)
         kind, verdict = checker.check(program, target)
         counts.update({"programs": 1, "launched kernels": int(verdict.launched), "calls compared": verdict.compared})
+        counts.update({"rounded by default": verdict.rounded, "on threads": verdict.threaded})
         if kind:
             counts[kind] += 1
             if reduce:
@@ -114,4 +117,5 @@ FAILURES = ("mismatches", "crashes", "hangs", "invalid")
 
 
 def summary(counts):
-    return ", ".join(f"{counts[name]} {name}" for name in ("programs", "launched kernels", "calls compared", *FAILURES))
+    names = "programs", "launched kernels", "calls compared", "rounded by default", "on threads", *FAILURES
+    return ", ".join(f"{counts[name]} {name}" for name in names)

@@ -10,7 +10,10 @@ import numba
 import numpy as np
 
 import polyacc
+from polyacc.jit import execution
 
+_TASKS = 3
+"""The word in which the pool keeps the size of its last job."""
 _LIBM = ctypes.CDLL(ctypes.util.find_library("m"))
 _FE_INEXACT = 0x20 if platform.machine() == "x86_64" else 0x10
 
@@ -26,6 +29,10 @@ class Verdict:
     """Whether any call that was compared ran kernels."""
     compared: int = 0
     """The number of calls."""
+    rounded: int = 0
+    """Of those, the calls without `exact` that ran generated code, and in which numba rounded."""
+    threaded: int = 0
+    """And those that shared a kernel among the CPU's threads."""
 
 
 @dataclass(frozen=True)
@@ -41,24 +48,35 @@ def run(function, program, call):
     _LIBM.feclearexcept(_FE_INEXACT)
     try:
         result, raised = function(*arguments), None
-    except (ArithmeticError, ValueError, IndexError) as error:
+    except (ArithmeticError, ValueError, IndexError, AssertionError) as error:
         result, raised = None, type(error)
     rounded = bool(_LIBM.fetestexcept(_FE_INEXACT))
     results = () if result is None else result if isinstance(result, tuple) else (result,)
     return Outcome(raised, {f"result {k}": np.array([each]) for k, each in enumerate(results)} | memories, rounded)
 
 
-def expectations(program):
+def expectations(program, threaded=False):
     """numba's outcome for each call that has only one right answer.
 
-    A subscript out of bounds has none. Without `exact`, neither has a call in which numba rounded.
+    A subscript out of bounds has none. Neither has a call in which numba rounded, if a sum may be reordered.
+    Arrays that overlap can make a sum of any statement, and a race of any `prange`.
     """
     try:
-        reference = numba.njit(program.signature(), boundscheck=True, no_cfunc_wrapper=True)(program.function())
+        options = {"parallel": program.parallel, "boundscheck": not program.parallel, "no_cfunc_wrapper": True}
+        reference = numba.njit(program.signature(), **options)(program.function())
     except (numba.NumbaError, SyntaxError) as error:
         raise Invalid(str(error)) from None
-    outcomes = [(call, run(reference, program, call)) for call in program.calls]
-    return [(call, o) for call, o in outcomes if o.raised is not IndexError and (program.exact or not o.rounded)]
+    calls = [call for call in program.calls if threaded or not call.threaded]
+    outcomes = [(call, run(reference, program, call)) for call in calls if call.overlap is None or not program.parallel]
+    return [(call, o) for call, o in outcomes if _is_settled(program, call, o)]
+
+
+def _is_settled(program, call, outcome):
+    if outcome.raised in (IndexError, AssertionError):  # the latter is numba's parallel passes, wrong on empty slices
+        return False
+    if program.exact or (program.may_round and call.overlap is None):
+        return True
+    return not outcome.rounded
 
 
 def difference(expected, actual):
@@ -79,16 +97,20 @@ def difference(expected, actual):
 
 def check(program, target, expected=None):
     """Compare `target` with numba. `expected` saves compiling the program again for another target."""
-    expected = expectations(program) if expected is None else expected
+    expected = expectations(program, threaded=target == "cpu") if expected is None else expected
+    rounded, threaded, job = 0, 0, execution._POOL._state.job
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", polyacc.OffloadWarning)
         warnings.simplefilter("error", polyacc.BugWarning)
         try:
-            options = {"target": target, "exact": program.exact, "config": program.config}
+            options = {"target": target, "exact": program.exact, "config": program.config, "parallel": program.parallel}
             function = polyacc.jit(program.signature(), **options)(program.function())
             for call, outcome in expected:
+                job[_TASKS], before = 0, function.stats.calls[target]
                 if failure := difference(outcome, run(function, program, call)):
                     return Verdict(f"{failure}\nin {call}")
+                rounded += outcome.rounded and not program.exact and function.stats.calls[target] > before
+                threaded += job[_TASKS] > 1
         except Exception as error:
             return Verdict(f"{type(error).__name__}: {error}")
-    return Verdict(None, bool(set(function.stats.calls) - {"numba"}), len(expected))
+    return Verdict(None, bool(set(function.stats.calls) - {"numba"}), len(expected), rounded, threaded)

@@ -116,4 +116,36 @@ def row_recurrence(writer, scope):
                 writer.emit(*[f"r = {at(writer.one_of(*arrays))}"] * writer.chance(0.5))
 
 
+def parallel_steps(writer, scope):
+    """Slice statements and loops that are regions, between `prange` loops that may be left to numba. Nothing races."""
+    n, m = axes = writer.one_of(*SIZES), writer.one_of(*SIZES)
+    matrices = [writer.new_array(float, axes, flat=False).name for _ in range(2)]
+    rows, columns = ([writer.new_array(float, (size,)).name for _ in range(2)] for size in axes)
+    for number in range(writer.one_of(2, 3, 4, 5)):
+        (matrix, other), (row, given), column = writer.rng.sample(matrices, 2), writer.rng.sample(rows, 2), columns[0]
+        bound, new = writer.one_of(n, n, f"min({n}, LIMIT)", "min(LIMIT, ROWS)"), f"t{number}"
+        loop = f"for i in {writer.one_of('numba.prange', 'numba.prange', 'range')}({bound.replace('ROWS', n)}):"
+        forms = (
+            [f"{row}[:{n}] = {given}[:{n}] * alpha"],
+            [f"{row}[1:{n}] = {given}[:max({n} - 1, 0)]", f"{row}[:1] = 0"],
+            [f"{matrix}[:{n}, :{m}] = {other}[:{n}, :{m}] + 1.0"],
+            [f"{new} = np.full({n}, alpha)", loop, f"    put({new}, i, {given}[i])", f"{row}[:{n}] = {new}"],
+            [
+                f"{new} = np.empty({m})",
+                f"{new}[:] = {columns[1]}[:{m}]",
+                loop,
+                f"    fill_row({matrix}, i, {new}, {m})",
+            ],
+            [loop, f"    put({row}, i, {given}[i])"],
+            [loop, f"    fill_row_on_host({matrix}, i, {column}, {m})"],
+            [loop, f"    fill_row_on_host({matrix}, i, {other}[i], {m})", f"    {row}[i] = blend({given}[i], 1.0)"],
+            [loop, f"    for j in range({m}):", f"        {matrix}[i, j] = blend({other}[i, j], {column}[j])"],
+        )
+        if writer.chance(0.2):
+            with writer.block(writer.one_of("if q > 0", "for _ in range(d)")):
+                writer.emit(*writer.one_of(*forms))
+        else:
+            writer.emit(*writer.one_of(*forms))
+
+
 FAMILIES = (matrix_sweeps, wavefront, dynamic_program, neighbourhood, row_recurrence)

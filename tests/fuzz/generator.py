@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from .families import FAMILIES, settings
+from .families import FAMILIES, parallel_steps, settings
 from .program import SCALARS, SIZES, Array, Program, choose_calls
 
 _DTYPES = {float: ("float64", "float64", "float64", "float32"), int: ("int64", "int64", "int32", "int16", "uint8")}
@@ -39,17 +39,21 @@ class Scope:
         return replace(self, values=(*self.values, (kind, value)))
 
 
-def generate(rng, exact, lines, only_families=False):
-    """From `lines` lines on, the program only finishes what it has begun.
+def generate(rng, exact, lines, only_families=False, library=False):
+    """From `lines` lines on, the program only finishes what it has begun. With `library`, it may call `exp` and so on.
 
-    Without `exact`, floats are only added and multiplied, so that most calls round nothing.
+    A program whose sums may be reordered only adds and multiplies its floats, so that most calls round nothing.
     """
+    if exact or rng.random() < 0.6:
+        program = _Writer(rng, exact, lines, rounds=True, library=library).program(only_families)
+        if program.may_round:
+            return program
     return _Writer(rng, exact, lines).program(only_families)
 
 
 class _Writer:
-    def __init__(self, rng, exact, room):
-        self.rng, self.exact, self.room = rng, exact, room
+    def __init__(self, rng, exact, room, rounds=False, library=False):
+        self.rng, self.exact, self.room, self.rounds, self.library = rng, exact, room, rounds, library
         self.lines, self.depth = [], 1
         self.arrays, self.volumes, self.results = [], set(), []
         self.read, self.written = set(), set()
@@ -168,7 +172,9 @@ class _Writer:
             forms += ["({a} * 3)", "({a} ^ {b})", "({a} >> 1)", "({a} // 2)", "({a} // {b})", "({a} % q)", "int({c})"]
         else:
             forms += ["({a} * {b})"] * 4 + ["({a} + {b})", "({a} + {k})", "(-{a})"]
-            forms += ["({a} / {b})", "math.sqrt(abs({a}))", "({a} * 0.3)", "np.float32({a})"] * self.exact
+            forms += ["({a} / {b})", "math.sqrt(abs({a}))", "({a} * 0.3)", "np.float32({a})"] * self.rounds
+            forms += ["({a} * {b} + {a})", "({a} - {b} * {b})", "blend({a}, {b})"]
+            forms += ["math.exp({a})", "math.log(abs({a}))", "math.sin({a})", "(abs({a}) ** {b})"] * self.library
         operands = {
             "a": lambda: self.value(scope, kind, depth - 1),
             "b": lambda: self.value(scope, kind, depth - 1),
@@ -606,6 +612,9 @@ class _Writer:
         scope = Scope()
         general = [(10, self.nest), (4, self.reduction), (2, self.time_loop)]
         general += [(1, part) for part in (self.slices, self.carried, self.tangle, self.whole_arrays)]
+        if not only_families and self.chance(0.08):
+            self.room = 0
+            parallel_steps(self, scope)
         while not self.lines or (self.has_room and self.chance(0.35)):
             self.read, self.written = set(), set()
             part = self.weighted(

@@ -3,8 +3,12 @@
 import math
 import random
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+
+from .helpers import NAMES
+from .sums import may_reduce
 
 SIZES = ("n", "m", "p")
 SCALARS = {"d": (0, 1, 2, 3), "step": (1, 1, 2, 3), "q": (-3, -1, 0, 1, 2, 2, 3, 5), "alpha": (-2.0, 0.0, 1.0, 3.0)}
@@ -44,6 +48,8 @@ class Call:
     """Whether the data has NaNs, infinities and negative zeros."""
     overlap: int | None = None
     """If set, two arrays share their memory, this many elements apart."""
+    threaded: bool = False
+    """Whether it is large enough for the CPU's threads, and so too slow for a simulated GPU."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +62,17 @@ class Program:
     exact: bool
     config: dict | None = None
 
+    @property
+    def parallel(self):
+        return "prange" in self.source
+
+    @cached_property
+    def may_round(self):
+        """Whether every bit has to be numba's, whatever the data."""
+        return self.exact or not may_reduce(self.source, {array.name for array in self.arrays if "int" in array.dtype})
+
     def function(self):
-        namespace = {"np": np, "math": math, "__name__": "fuzzed"}
+        namespace = {"np": np, "math": math, **NAMES, "__name__": "fuzzed"}
         exec(compile(self.source, "<fuzzed>", "exec"), namespace)
         return namespace["f"]
 
@@ -78,7 +93,7 @@ class Program:
                 arrays.append(_view(memories[first.name][4 + call.overlap :], shape, first, call))
             else:
                 count = math.prod(shape) * (2 ** len(shape) if array.layout == "A" else 1) + 8
-                memories[array.name] = _data(array, count, call, self.exact, rng)
+                memories[array.name] = _data(array, count, call, self.may_round, rng)
                 arrays.append(_view(memories[array.name][4:], shape, array, call))
         return [*(scalars[name] for name in self.scalars), *arrays], memories
 
@@ -115,15 +130,16 @@ def _view(memory, shape, array, call):
 
 
 def choose_calls(rng, volumes):
-    """Calls that are small, empty, single, thin, and past a warp and a tile.
+    """Calls that are small, empty, single, thin, past a warp and a tile, and worth threads.
 
     `volumes` has the sizes that each loop nest and each array multiplies, which keeps the work bounded.
     """
 
-    def call(*choices, **options):
+    def call(*choices, most=_MOST_POINTS, **options):
         sizes = dict(zip(SIZES, (rng.choice(each) for each in rng.sample(choices, 3)), strict=True))
-        while any(math.prod(sizes[size] + 2 for size in volume) > _MOST_POINTS for volume in volumes):
-            sizes[max(sizes, key=sizes.get)] //= 2
+        while any(math.prod(sizes[size] + 2 for size in volume) > most for volume in volumes):
+            widest = max(volumes, key=lambda volume: (math.prod(sizes[size] + 2 for size in volume), volume))
+            sizes[max(widest, key=sizes.get)] //= 2
         return Call(sizes, rng.randrange(10**6), **options)
 
     small, large = range(2, 10), (31, 33, 64, 65, 70)
@@ -134,6 +150,7 @@ def choose_calls(rng, volumes):
         call([1, 2], [3, 17], [129, 257, 1030, 5000], special=rng.random() < 0.3),
         call(large, large, large),
         call(small, small, large, special=True),
+        call(*[(150_001, 300_000)] * 3, most=3 * _MOST_POINTS, threaded=True),
     ]
     if rng.random() < 0.2:
         calls.append(call(small, small, large, overlap=rng.choice((0, 0, 0, 1, -2))))
