@@ -1,4 +1,4 @@
-"""The math library's functions of float64, correctly rounded. libdevice errs by up to three units in the last place.
+"""The math library's functions of float64, correctly rounded. libdevice errs by a few units in the last place.
 
 Each is computed to about 100 bits, and the inverse functions take one Newton step from libdevice's result. That result
 also stands for the special cases: wherever ours is not close to it, as after a NaN or an overflow on the way.
