@@ -8,6 +8,7 @@ import pytest
 from compare import Pair, floats, offloads
 
 import polyacc
+from polyacc.jit.choices import _essence
 
 N = 30_000
 
@@ -118,3 +119,13 @@ def test_atomic_sums_keep_subnormal_numbers(target):
     for size in (7, 20_000):
         weights = np.resize(np.float32([1e-42, 0, 3e-45]), N)
         pair.offloads(np.arange(N) % size, weights, np.full(size, 1e-40, np.float32))
+
+
+def test_fastmath_does_not_change_the_key_of_a_saved_tuning():
+    def key(**options):
+        function = polyacc.jit(half_chord, target="cpu", **options)
+        function(*np.ones((3, 5)))
+        (region,) = function.overloads[function.signatures[0]].metadata["polyacc"].regions
+        return _essence(region.variants.source)
+
+    assert key(fastmath=True) == key()

@@ -73,6 +73,21 @@ def test_the_stored_texts_translate():
     assert_smooths("new.bin")
 
 
+def test_version_2_keeps_fastmath():
+    """The samples come from `b[i] = a[i] * math.exp(-rate * i) + b[i]` under `fastmath=True`."""
+    command("opt decay-2.scop --device device-1.json -o new.plan")
+    for plan in ("decay-2.plan", "new.plan"):
+        command(f"translate {plan} -o new.bin")
+        a, b = floats(300), floats(300, seed=1)
+        wanted = a * np.exp(-0.01 * np.arange(300)) + b
+        with offloading():
+            polyacc.load("new.bin", target="emulate")(a, b, 0.01)
+        np.testing.assert_allclose(b, wanted, atol=1e-15)
+        assert "'contract reassoc'" in Path(plan).read_text()
+    Path("edited").write_text(Path("decay-2.scop").read_text().replace("afn", "quick"))
+    assert "`quick` is none of" in refusal("opt edited -o other")
+
+
 def test_only_the_emulators_code_depends_on_the_processor(monkeypatch):
     text = "define double @f(double %a) { %b = fadd double %a, %a\n ret double %b }"
     portable = native.host_object(text, 1, portable=True)

@@ -26,7 +26,7 @@ from .variants import Inputs
 if TYPE_CHECKING:
     from .compiled import Compiled, Region
 
-_INCIDENTAL = re.compile(r"call void @polyacc\.line\(.*|;.*|\b[\w.$]+:$", re.MULTILINE)
+_INCIDENTAL = re.compile(r"call void @polyacc\.line\(.*|;.*|\b[\w.$]+:$|(?<= )(?:reassoc|contract|afn) ", re.MULTILINE)
 _LOCAL = re.compile(r'%(?:"[^"]*"|[\w.$-]+)')
 
 

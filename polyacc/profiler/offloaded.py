@@ -107,7 +107,7 @@ class Polyacc(Provider):
         config = self._config(case.problem)
         if (key := (case.function, *config.values())) not in self._functions:
             options: dict[str, Any] = {"target": self.target, "exact": self.exact, "math": self.math}
-            options |= case.operation.numba_options()
+            options |= case.operation.numba_options(self.exact)
             self._functions[key] = polyacc.jit(case.function, config=config, **options)
         return self._functions[key]
 

@@ -70,7 +70,7 @@ class Numba(Provider):
         self._compiled: dict[object, tuple[Function, float]] = {}
 
     def candidate(self, case: Case) -> Candidate:
-        function, seconds = self.compiled(case.function, case.arguments, **case.operation.numba_options())
+        function, seconds = self.compiled(case.function, case.arguments, **case.operation.numba_options(exact=True))
         return Candidate(lambda: clocked(function, case.arguments), seconds)
 
     def compiled(self, function: Function, arguments: Arguments, **options: Any) -> tuple[Function, float]:

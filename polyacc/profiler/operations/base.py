@@ -43,7 +43,7 @@ class Operation:
         """Undecorated."""
         raise NotImplementedError
 
-    def numba_options(self) -> dict[str, Any]:
+    def numba_options(self, exact: bool) -> dict[str, Any]:
         """For both decorators, since some of them decide the answer."""
         return {}
 

@@ -91,10 +91,10 @@ class UserFunction(Operation):
     def function(self, problem: Problem) -> Function:
         return self._function
 
-    def numba_options(self) -> dict[str, Any]:
-        """Without those that would make the reference inexact, or give it more than one thread."""
-        given = keywords_of(self._decorated)
-        return {name: value for name, value in given.items() if name not in ("fastmath", "parallel")}
+    def numba_options(self, exact: bool) -> dict[str, Any]:
+        """Without those that would give the reference more than one thread, or make an `exact` result inexact."""
+        given, dropped = keywords_of(self._decorated), ("parallel", "fastmath") if exact else ("parallel",)
+        return {name: value for name, value in given.items() if name not in dropped}
 
     def arguments(self, problem: Problem, inputs: Inputs) -> Arguments:
         """The maker returns a tuple or a list, a dict by the function's parameters, or a single argument."""
