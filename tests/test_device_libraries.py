@@ -81,3 +81,99 @@ def test_pytorch_shares_our_arrays_and_cupys(torch, cupy):
 def test_the_last_gpu(cupy):
     with cupy.cuda.Device(cupy.cuda.runtime.getDeviceCount() - 1):
         assert_ordered(cupy.zeros(SIZE), cupy.zeros(SIZE))
+
+
+@polyacc.jit
+def diffuse(a, steps):
+    """Its temporary is scratch memory, and its loop would be replayed from graphs of our own."""
+    b = np.empty_like(a)
+    for _ in range(steps):
+        for i in range(len(a)):
+            b[i] = a[len(a) - 1 - i] + 1
+        for i in range(len(a)):
+            a[i] = b[len(a) - 1 - i]
+
+
+@polyacc.jit
+def total(a):
+    result = 0.0
+    for i in range(len(a)):
+        result += a[i]
+    return result
+
+
+@pytest.mark.parametrize("mode", ["global", "thread_local", "relaxed"])
+def test_pytorch_captures_calls(torch, mode):
+    x, y = (torch.zeros(SIZE, dtype=torch.float64, device="cuda") for _ in range(2))
+    for _ in range(4):
+        diffuse(x, 100)
+    axpy(0.0, x, y)
+    assert total(y) == 0
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode=mode):
+        x.zero_()
+        diffuse(x, 100)
+        with pytest.raises(polyacc.DeviceError, match="wait for the result"):
+            total(x)
+        axpy(1.0, x * 2, y)
+    assert float(y.max()) == 0
+    for _ in range(3):
+        graph.replay()
+    assert (float(y.min()), float(y.max())) == (600, 600)
+
+
+def test_pytorch_captures_a_call_with_one_of_our_arrays(torch):
+    x, y = polyacc.to_device(np.ones(SIZE)), torch.zeros(SIZE, dtype=torch.float64, device="cuda")
+    axpy(0.0, x, y)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        axpy(2.0, x, y)
+    graph.replay()
+    graph.replay()
+    assert (float(y.min()), float(y.max())) == (4, 4)
+
+
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_cupy_captures_calls(cupy, non_blocking):
+    with cupy.cuda.Stream(non_blocking=non_blocking) as stream:
+        x = cupy.zeros(SIZE)
+        for _ in range(4):
+            diffuse(x, 100)
+        x += 1
+        stream.begin_capture()
+        diffuse(x, 100)
+        x += 1
+        graph = stream.end_capture()
+        graph.launch(stream)
+        graph.launch(stream)
+        assert (float(x.min()), float(x.max())) == (603, 603)
+
+
+def test_the_legacy_stream_is_refused_while_cupy_captures_a_blocking_one(cupy):
+    x = polyacc.to_device(np.zeros(SIZE))
+    diffuse(x, 1)
+    stream = cupy.cuda.Stream()
+    stream.begin_capture()
+    try:
+        with pytest.raises(polyacc.DeviceError, match="legacy default stream"):
+            diffuse(x, 1)
+        diffuse(x, 2, stream=stream)
+    finally:
+        graph = stream.end_capture()
+    graph.launch(stream)
+    assert (x.copy_to_host() == 3).all()
+
+
+def test_an_array_of_jax_is_read_in_a_capture(cupy, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax", reason="JAX is not installed")
+    if jax.default_backend() != "gpu":
+        pytest.skip("JAX cannot use the GPU")
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x, y = jax.numpy.ones(SIZE), cupy.zeros(SIZE)
+        axpy(1.0, x, y, stream=stream)
+        stream.begin_capture()
+        axpy(2.0, x, y, stream=stream)
+        graph = stream.end_capture()
+        graph.launch(stream)
+        assert (float(y.min()), float(y.max())) == (3, 3)

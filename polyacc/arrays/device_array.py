@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from ..errors import DeviceError
 from ..runtime import cuda
 from ..runtime.boxes import Window
+from ..runtime.captures import refusal
 from ..runtime.device import Fault
 from ..runtime.mirrors import address_space, download
 from ..runtime.views import View, packed_strides
@@ -98,7 +99,8 @@ class DeviceArray:
             return to_device(self, device=view.gpu).__dlpack__(stream=stream, max_version=max_version)
         if view.gpu is not None and (consumer := stream or cuda.LEGACY_STREAM) not in (-1, view.stream):
             with _using(view.gpu, "sharing an array") as device:
-                device.order(view.stream, consumer)
+                if device.is_capturing(view.stream) == device.is_capturing(consumer):
+                    device.order(view.stream, consumer)
         return dlpack.export(view, self, max_version)
 
 
@@ -129,7 +131,7 @@ def to_device(array: object, *, device: Any = None, stream: Any = None) -> Devic
     if not (gpu := opened_gpu(ordinal)):
         return _on_host(np.array(host, host.dtype.newbyteorder("="), order=order))
     host, handle = np.asarray(host, host.dtype.newbyteorder("="), order), home.handle if home else cuda.LEGACY_STREAM
-    with _using(gpu.ordinal, f"to_device of {host.nbytes:,} bytes"):
+    with _using(gpu.ordinal, f"to_device of {host.nbytes:,} bytes", waits_on=handle):
         memory = _Allocation(gpu, host.nbytes)
         if host.nbytes:
             gpu.upload(memory.address, Window(0, host.nbytes), host.ctypes.data, handle)
@@ -182,17 +184,19 @@ def copy_of(view: View) -> NDArray[Any]:
     is_whole = stop - start == view.nbytes and view.address == start and not view.stretches.joined().axes
     space = np.empty(view.nbytes, np.uint8) if is_whole else address_space(stop - start)
     array: NDArray[Any] = np.ndarray(view.shape, view.dtype, space, view.address - start, view.strides)
-    with _using(view.gpu, "copy_to_host") as device:
+    with _using(view.gpu, "copy_to_host", waits_on=view.stream) as device:
         download(view, array.ctypes.data, device, view.stream)
         device.wait(view.stream)
     return array if is_whole else array.copy("K")
 
 
 @contextmanager
-def _using(ordinal: int, purpose: str) -> Iterator[cuda.Cuda]:
+def _using(ordinal: int, purpose: str, waits_on: int | None = None) -> Iterator[cuda.Cuda]:
     device = None
     try:
         with (device := cuda.open_device(ordinal)).current():
+            if waits_on and device.is_capturing(waits_on):
+                raise refusal(f"{purpose} waits for its copy")
             yield device
     except Fault as fault:
         loss = " The contents of the arrays on the GPU are undefined." if device and device.lost else ""

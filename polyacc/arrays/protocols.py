@@ -16,6 +16,7 @@ from ..runtime.driver import Driver
 from ..runtime.views import View, packed_strides
 from . import dlpack
 from .dlpack import Unusable
+from .places import outside_capture
 
 _INTERFACE = "__cuda_array_interface__"
 _IMMUTABLE = frozenset({"jax", "jaxlib", "pyarrow", "tensorflow"})
@@ -52,10 +53,11 @@ def view_of(value: Any, stream: int, held: list[object]) -> View:
 
 
 def _borrowed(value: Any, stream: int, held: list[object], writable: bool) -> View:
-    place = int(value.__dlpack_device__()[0]) if hasattr(value, "__dlpack_device__") else dlpack.CPU
+    place, ordinal = map(int, value.__dlpack_device__()) if hasattr(value, "__dlpack_device__") else (dlpack.CPU, 0)
     if place not in (dlpack.CPU, dlpack.PINNED, dlpack.CUDA, dlpack.MANAGED):
         raise Unusable(f"is neither on the host nor on an NVIDIA GPU (its DLPack device type is {place})")
-    held.append(capsule := dlpack.borrow(value, stream if place in (dlpack.CUDA, dlpack.MANAGED) else None))
+    ready_on = outside_capture(ordinal, stream) if place in (dlpack.CUDA, dlpack.MANAGED) else None
+    held.append(capsule := dlpack.borrow(value, ready_on))
     return dlpack.view_in(capsule, stream, writable)
 
 

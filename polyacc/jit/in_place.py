@@ -13,6 +13,7 @@ from ..runtime.channels import Channel
 from ..runtime.device import Fault
 from ..runtime.in_place import InPlaceSession, NoRoom, mirrored
 from ..runtime.program import Answers, Program, Words, words_at
+from ..runtime.recording import RecordingChannel
 from ..runtime.session import Trapped
 from ..scop.rejection import Rejection
 from . import glue
@@ -81,12 +82,21 @@ class InPlaceExecutor(Executor):
         is_on_host = not call.open and all(mirror.fetched is not None for mirror, _ in used)
         if is_on_host and not region.outline.has_loops:
             return self._decline(call)
+        if isinstance(channel, RecordingChannel):
+            channel.hold(self._warm(region, program, frame, channel), frame, region.line)
+            call.where |= glue.WHERE["cuda"]
+            return glue.RAN
         tired = [m for m, written in used if written and m.fetched is not None and m.fetches >= _FREE_TRIPS]
         if answers[program].work * _BYTES_A_STEP < sum(mirror.stop - mirror.start for mirror in tired):
             return self._decline(call, Rejection(region.line, "it has less work than copying its arrays again"))
         self._prepare(region, program, channel)
         self._launch(call, program, frame, answers[program], channel)
         return glue.RAN
+
+    def _warm(self, region: Region, program: Program, frame: Words, channel: Channel) -> Program:
+        """Calls like this one may never have loaded `program`, if a more general variant was in the slot."""
+        loaded = (each for each in (program, *region.variants.programs) if channel.device.has_loaded(each))
+        return next((each for each in loaded if not each.probe(frame.ctypes.data).broken), program)
 
     def _prepare(self, region: Region, program: Program, channel: Channel) -> None:
         """Also lets later calls launch the program without coming through Python."""

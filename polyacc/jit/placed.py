@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from inspect import CO_GENERATOR
@@ -13,8 +13,10 @@ from ..arrays.places import UserStream, checked_device, checked_stream
 from ..binary import InPlace
 from ..errors import DeviceError, OffloadError, OffloadWarning
 from ..runtime import cuda
+from ..runtime.captures import refusal
 from ..runtime.channels import Channel
 from ..runtime.device import Fault
+from ..runtime.recording import RecordingChannel
 from ..runtime.tallies import RECORDER
 from ..runtime.views import View
 from .arguments import snapshot
@@ -44,6 +46,8 @@ class Route(NamedTuple):
     """The other streams of its arguments. It comes after their work so far, and before their later work."""
     hides_stream: bool
     """Whether a producer has a stream that is not known, and so cannot be made to wait."""
+    probes: tuple[Callable[[], bool], ...]
+    """For each of the streams, whether it is being captured."""
 
 
 @lru_cache(1024)
@@ -58,7 +62,15 @@ def _route(views: tuple[View, ...], ordinal: int | None, stream: int | None) -> 
         raise ValueError(f"device={ordinal} was asked for, but its arguments are on GPU {gpus[0]}")
     ours = stream or next((view for view in filled if not view.hides_stream), filled[0]).stream
     producers = tuple({view.stream for view in filled} - {ours})
-    return Route(cuda.open_device(gpus[0]), views, ours, producers, any(view.hides_stream for view in filled))
+    device = cuda.open_device(gpus[0])
+    probes = tuple(map(device.capture_probe, (ours, *producers)))
+    return Route(device, views, ours, producers, any(view.hides_stream for view in filled), probes)
+
+
+def _fetch_all(channel: Channel, edition: Dispatcher) -> None:
+    options = edition._options
+    why = "it has a schedule for the CPU" if options.script else f'it has target="{options.target}"'
+    channel.fetch(channel.mirrors.each, edition.py_func.__code__.co_firstlineno, why)
 
 
 class Placed:
@@ -122,6 +134,9 @@ class Placed:
         try:
             if route.device.lost:
                 raise Fault(route.device.lost)
+            for is_capturing in route.probes:
+                if is_capturing():
+                    return self._captured(route)
             channel = Channel.take(route.device, route.stream)
             try:
                 return self._through(channel, route)
@@ -146,9 +161,7 @@ class Placed:
         keeps_writes = True
         try:
             if not edition._options.in_place:
-                why = "it has a schedule for the CPU" if edition._options.script else ""
-                why = why or f'it has target="{edition._options.target}"'
-                channel.fetch(mirrors.each, edition.py_func.__code__.co_firstlineno, why)
+                _fetch_all(channel, edition)
             result = edition(*args, **kwargs)
             return result if result is None else self.foreign.restored(result, (args, kwargs), mirrors)
         except (Fault, OffloadError) as error:
@@ -159,6 +172,29 @@ class Placed:
         finally:
             if route.producers or route.hides_stream or channel.cause or self.foreign.lends:
                 self._finish(channel, route, keeps_writes)
+
+    def _captured(self, route: Route) -> Any:
+        """Join the capture that one of the call's streams is in. A graph cannot wait for the other streams."""
+        device = route.device
+        with device.current():
+            named = [each for each in (route.stream, *route.producers) if each != cuda.LEGACY_STREAM]
+            captures = {each: found for each in named or [route.stream] if (found := device.capture_of(each))}
+        if len({capture.number for capture in captures.values()}) != 1:
+            raise refusal("its arguments' streams are not all in one capture")
+        stream, *producers = captures
+        channel = RecordingChannel.take(device, stream)
+        try:
+            channel.begin(captures[stream], producers)
+            edition, mirrors = self.edition, channel.mirror(route.views)
+            args, kwargs = channel.arguments = self.foreign.arguments(mirrors.stand_ins)
+            if not edition._options.in_place:
+                _fetch_all(channel, edition)
+            try:
+                return self.foreign.restored(edition(*args, **kwargs), (args, kwargs), mirrors)
+            finally:
+                channel.submit()
+        finally:
+            channel.give_back()
 
     def _snapshot(self, route: Route) -> list[Any]:
         """Of what is on the host. The GPU's arrays are unchanged if nothing is offloaded and nothing is stored."""

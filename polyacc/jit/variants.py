@@ -108,6 +108,11 @@ class Variants:
         assert isinstance(scop, Scop)
         return scop
 
+    @property
+    def programs(self) -> list[Program]:
+        """Those that have been compiled."""
+        return [each for each in list(self._programs.values()) if isinstance(each, Program)]
+
     def refuses_all(self, target: Target) -> bool:
         return isinstance(self._programs.get((Variant(), target)), Rejection)
 

@@ -7,11 +7,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ..binary import InPlace
+from .captures import refusal
 from .cuda import PER_THREAD_STREAM, Cuda
 from .device import Fault
 from .graphs import FUNCTIONS
@@ -40,18 +41,9 @@ class _Thread(threading.local):
 
 
 THREAD = _Thread()
-_Key = tuple[Cuda, int, int]
-"""The stream's handle, and its thread if each has its own."""
-_spare: dict[_Key, list[Channel]] = {}
-
-
-def _make_room() -> None:
-    """Other threads may be taking channels meanwhile."""
-    for key in list(_spare)[: 1 - MOST_STREAMS]:
-        channels = _spare.pop(key, [])
-        with suppress(IndexError):
-            while True:
-                channels.pop().close()
+_Key = tuple[Cuda, int, int, type]
+"""The stream's handle, its thread if each has its own, and the kind of channel."""
+_spare: dict[_Key, list[Any]] = {}
 
 
 class Channel:
@@ -77,13 +69,13 @@ class Channel:
         self.cause: tuple[int, str] | None = None
         """The line at which the current call first fetched something, and why."""
 
-    @staticmethod
-    def take(device: Cuda, handle: int) -> Channel:
-        key = device, handle, threading.get_ident() if handle == PER_THREAD_STREAM else 0
+    @classmethod
+    def take(cls, device: Cuda, handle: int) -> Self:
+        key = device, handle, threading.get_ident() if handle == PER_THREAD_STREAM else 0, cls
         try:
-            channel = _spare[key].pop()
+            channel: Self = _spare[key].pop()
         except LookupError:
-            channel = Channel(device, key)
+            channel = cls(device, key)
         if channel.cause:  # Ctrl-C has cut the last call's end short
             channel.forget_mirrors()
         thread = THREAD
@@ -104,9 +96,17 @@ class Channel:
             with suppress(Fault), self.device.current():
                 self._drop_scratch()
         if (others := _spare.get(self._key)) is None:
-            _make_room()
+            self.make_room()
             others = _spare.setdefault(self._key, [])
         others.append(self)
+
+    def make_room(self) -> None:
+        """Among the spare channels, which other threads may be taking meanwhile."""
+        for key in list(_spare)[: 1 - MOST_STREAMS]:
+            channels = _spare.pop(key, [])
+            with suppress(IndexError):
+                while True:
+                    channels.pop().close()
 
     def mirror(self, views: tuple[View, ...]) -> Mirrors:
         if not (mirrors := self._known.get(views)):
@@ -178,6 +178,8 @@ class BorrowingSession(Session):
     """For arrays on the host, on a stream of the user's."""
 
     def __init__(self, device: Cuda, own: Callable[[int], Owner] | None, handle: int) -> None:
+        if device.is_capturing(handle):
+            raise refusal("its arrays are in host memory, so it would wait for their copies. Pass them on the GPU")
         self._channels = [Channel.take(device, handle)]
         super().__init__(device, own, self._channels[0].stream)
 

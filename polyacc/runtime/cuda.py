@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from ..binary import KernelInfo
 from ..ppcg.chip import Chip
 from .boxes import Window
+from .captures import DESTRUCTOR, Capture, Loans, refusal
 from .device import PINNED_BYTES, Fault, Pinned, Stream
-from .driver import NOT_READY, Driver
+from .driver import CAPTURE_IMPLICIT, NOT_READY, Driver
 from .events import EVENT_FUNCTIONS, EVENTS, Stopwatch
 from .graphs import FUNCTIONS, Batcher
 from .memory import MemoryPool
@@ -31,6 +33,9 @@ _ATTRIBUTES = (
     "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
 )
 _MOST_PINNED_BUFFERS = 32
+_PROBING = ("cuCtxPushCurrent", "cuStreamIsCapturing", "cuCtxPopCurrent")
+_INVALIDATED = 2
+_Status = ctypes.c_int * 1
 
 
 class Cuda(Driver):
@@ -51,6 +56,7 @@ class Cuda(Driver):
         if self.chip.architecture < _OLDEST_ARCHITECTURE:
             raise Fault(f"the {self.name} has compute capability {major}.{minor}, and 7.0 is needed")
         self._functions = self.addresses(FUNCTIONS)
+        self._probing = [ctypes.PYFUNCTYPE(ctypes.c_int)(address) for address in self.addresses(_PROBING)]
         self.capacity = int(self._call("cuDeviceTotalMem", device))
         self._context: Any = None
         self.is_shut = False
@@ -59,6 +65,7 @@ class Cuda(Driver):
         self._streams: list[Stream] = []
         self._events: list[int] = []
         self._memory = MemoryPool(self._allocate, self.free, self.capacity)
+        self._loans = Loans()
         self._pinned: list[Pinned] = []
         self._pinned_quota = threading.Semaphore(_MOST_PINNED_BUFFERS)
         self._modules: dict[Program, list[int]] = {}
@@ -89,11 +96,18 @@ class Cuda(Driver):
 
     @contextmanager
     def current(self) -> Iterator[None]:
+        """Also relaxes the thread's capture mode, or allocating and waiting would end any capture of the user's."""
         if self.lost:
             raise Fault(self.lost)
         self._call("cuCtxPushCurrent", self.open())
         try:
-            yield
+            relaxed = self._driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+            mode = self._call("cuThreadExchangeStreamCaptureMode", relaxed)
+            try:
+                yield
+            finally:
+                with suppress(Fault):
+                    self._call("cuThreadExchangeStreamCaptureMode", mode)
         finally:
             with suppress(Fault):
                 self._call("cuCtxPopCurrent")
@@ -122,6 +136,49 @@ class Cuda(Driver):
         self._call("cuStreamWaitEvent", later, event := self.record(earlier), 0)
         self._events.append(event)
 
+    def capture_probe(self, stream: int) -> Callable[[], bool]:
+        """A function that tells whether work on the stream would meet a capture.
+
+        Every call on device arrays asks, so the driver's arguments are made ready here, and there is no `current`.
+        """
+        push, ask, pop = self._probing
+        context, handle = ctypes.c_void_p(int(self.open())), ctypes.c_void_p(stream)
+        shared = None if stream == PER_THREAD_STREAM else _Status()
+
+        def probe() -> bool:
+            if failure := push(context):
+                raise self.fault("cuCtxPushCurrent", failure)
+            try:
+                failure = ask(handle, status := shared or _Status())
+            finally:
+                pop(None)
+            if failure and failure != CAPTURE_IMPLICIT:
+                raise self.fault("cuStreamIsCapturing", failure)
+            return bool(failure or status[0])
+
+        return probe
+
+    def is_capturing(self, stream: int) -> bool:
+        return self.capture_probe(stream)()
+
+    @cached_property
+    def _capture_info(self) -> Any:
+        """cuda-bindings always asks for the dependencies too, and crashes if the driver has no data on their edges."""
+        version = min(int(self._call("cuDriverGetVersion")), 12030)  # which adds an optional result
+        return ctypes.CFUNCTYPE(ctypes.c_int)(*self.addresses(["cuStreamGetCaptureInfo"], version))
+
+    def capture_of(self, stream: int) -> Capture | None:
+        """Raises `DeviceError` if work on the stream could neither run nor be captured."""
+        status, number, graph = ctypes.c_int(), ctypes.c_uint64(), ctypes.c_void_p()
+        error = self._capture_info(ctypes.c_void_p(stream), *map(ctypes.byref, (status, number, graph)), *[None] * 3)
+        if error == CAPTURE_IMPLICIT:
+            raise refusal("it would run on the legacy default stream. Pass the stream that is captured as `stream=`")
+        if error:
+            raise self.fault("cuStreamGetCaptureInfo", error)
+        if status.value == _INVALIDATED:
+            raise refusal("an earlier error has invalidated the capture")
+        return Capture(number.value, graph.value) if status and graph.value else None
+
     def record(self, stream: int) -> int:
         """An event that follows what is queued now."""
         try:
@@ -144,10 +201,26 @@ class Cuda(Driver):
         return int(self._call("cuEventCreate", self._driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
     def allocate(self, size: int) -> int:
+        self._reclaim()
         return self._memory.take(size)
+
+    def allocate_for_graph(self, size: int, graph: int) -> int:
+        """Memory that returns to the pool when the graph, its copies and their launches are all gone."""
+        address, driver = self.allocate(size), self._driver
+        flags = driver.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
+        owner = self._call("cuUserObjectCreate", self._loans.lend(address), DESTRUCTOR, 1, flags)
+        self._call(
+            "cuGraphRetainUserObject", graph, owner, 1, driver.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
+        )
+        return address
+
+    def _reclaim(self) -> None:
+        for address in self._loans.returned():
+            self._memory.release(address)
 
     def allocate_for_user(self, size: int) -> int:
         """Memory that any stream may use, and so is no block of the pool. It goes back by `free`."""
+        self._reclaim()
         return self._memory.take_untracked(size)
 
     def _allocate(self, size: int) -> int:
@@ -238,6 +311,9 @@ class Cuda(Driver):
             if program not in self._modules:
                 self._modules[program] = self._load(program)
         return self._functions[0], self._modules[program]
+
+    def has_loaded(self, program: Program) -> bool:
+        return program in self._modules
 
     def _load(self, program: Program) -> list[int]:
         module = self._call("cuModuleLoadData", program.binary.ptx.encode() + b"\0")

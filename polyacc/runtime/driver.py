@@ -8,6 +8,8 @@ from typing import Any
 from .device import Fault
 
 NOT_READY = 600
+CAPTURE_IMPLICIT = 906
+"""What the legacy stream answers while a stream that it would wait for is being captured."""
 _OUT_OF_MEMORY = 2
 _STICKY = frozenset({214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911, 999})
 """Errors that leave the context unusable until the process ends."""

@@ -23,6 +23,11 @@ Launching = tuple[int, int, int, Sequence[int]]
 """What a host program launches with: the function, the stream, the batcher and the kernels."""
 
 
+def batcher_without_graphs(launch: int, stream: int) -> Batcher:
+    """It launches kernel by kernel, and never waits."""
+    return Batcher([launch, *[timing_function("refuse_graph")] * (len(FUNCTIONS) - 1)], stream)
+
+
 class _Ring(ctypes.Structure):
     _fields_ = (
         ("launch", ctypes.c_uint64),
@@ -96,8 +101,7 @@ class Stopwatch:
 
     def _without_graphs(self, launch: int, stream: int) -> int:
         if (launch, stream) not in self._batchers:
-            functions = [launch, *[timing_function("refuse_graph")] * (len(FUNCTIONS) - 1)]
-            self._batchers[launch, stream] = Batcher(functions, stream)
+            self._batchers[launch, stream] = batcher_without_graphs(launch, stream)
         return ctypes.addressof(self._batchers[launch, stream])
 
     def read(self) -> None:

@@ -31,6 +31,16 @@ def mirrored(channel: Channel, program: Program, frame: Words) -> dict[int, tupl
     return found
 
 
+def launch_in_place(
+    channel: Channel, program: Program, theirs: Words, frame: Words, launching: int, kernels: int
+) -> int:
+    """`theirs` has the device's addresses, and `frame` gets the results. Returns the host program's status."""
+    launch = _Launch(program.code.address("launch_in_place"))
+    while (status := launch(theirs.ctypes.data, frame.ctypes.data, channel.address, launching, kernels)) == NO_MEMORY:
+        channel.grow_scratch()
+    return int(status)
+
+
 class InPlaceSession(Session):
     """It cannot start again from the host's arrays. Instead, a region that traps or finds no room is undone."""
 
@@ -76,15 +86,13 @@ class InPlaceSession(Session):
 
     def _execute(self, program: Program, frame: Words, theirs: Words, answers: Answers, usual: Launching) -> None:
         assert self._staging
-        channel, launch = self._channel, _Launch(program.code.address("launch_in_place"))
         self._busy |= self.holds_arrays or self._staging.stopwatch is not None
         with self._launching(program, usual) as (*fixed, kernels):
             launching = np.array([*fixed, *kernels], np.uint64)
-            words = (theirs.ctypes.data, frame.ctypes.data, channel.address, launching.ctypes.data)
-            while (status := launch(*words, launching[len(fixed) :].ctypes.data)) == NO_MEMORY:
-                channel.grow_scratch()
+            addresses = launching.ctypes.data, launching[len(fixed) :].ctypes.data
+            status = launch_in_place(self._channel, program, theirs, frame, *addresses)
             self._has_launched = True
             if status not in (DONE, TRAPPED):
-                raise channel.failure()
+                raise self._channel.failure()
         if status == TRAPPED:
             raise Trapped

@@ -1,0 +1,47 @@
+"""The user's stream captures, and the device memory that their graphs own."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ..errors import DeviceError
+from .program import keep_for_ever
+
+_libc = ctypes.CDLL(None)
+_Semaphore = ctypes.c_int64 * 8
+
+DESTRUCTOR = ctypes.cast(_libc.sem_post, ctypes.c_void_p).value
+"""What the driver calls when a graph is gone. It may neither call CUDA nor wait for the GIL, so it only signals."""
+
+
+class Capture(NamedTuple):
+    number: int
+    """Unique in the process."""
+    graph: int
+
+
+def refusal(why: str) -> DeviceError:
+    return DeviceError(f"this call cannot be captured in a CUDA graph, as {why}.")
+
+
+class Loans:
+    """Blocks of device memory that graphs use, each with a semaphore for `DESTRUCTOR`."""
+
+    def __init__(self) -> None:
+        self._signals: dict[int, Any] = {}
+        keep_for_ever(self._signals)
+
+    def lend(self, address: int) -> int:
+        """Returns the argument for `DESTRUCTOR`."""
+        _libc.sem_init(signal := _Semaphore(), 0, 0)
+        self._signals[address] = signal
+        return ctypes.addressof(signal)
+
+    def returned(self) -> Iterator[int]:
+        """The blocks whose graphs are gone. Each comes once, however many threads ask."""
+        for address, signal in list(self._signals.items()):
+            if _libc.sem_trywait(signal) == 0:
+                del self._signals[address]
+                yield address
