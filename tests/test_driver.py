@@ -1,9 +1,11 @@
 """When a context is opened, which errors end it, and which of several GPUs is used."""
 
 import ctypes
+import gc
 import os
 import sys
 import tempfile
+from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
@@ -14,6 +16,9 @@ from isolation import in_fork, recorded_warnings, run_alone, simulate
 from producers import driver
 
 import polyacc
+from polyacc.distribution import running
+from polyacc.ppcg.settings import Config
+from polyacc.runtime import cuda
 from polyacc.runtime.device import Fault
 from polyacc.runtime.driver import Driver
 
@@ -109,6 +114,68 @@ def test_the_gpu_that_holds_an_address(four_gpus):
     assert [four_gpus.holder_of((k + 1 << 40) + 512) for k in range(4)] == [0, 1, 2, 3]
     with pytest.raises(Fault, match="cuPointerGetAttribute failed with ERROR_1"):
         four_gpus.holder_of(512)
+
+
+@contextmanager
+def machine(*bus_ids, old=()):
+    """A process that sees the GPUs at these places on the bus, in this order. Yields those that get a context."""
+    opened = []
+
+    def attribute(name, ordinal):
+        known = {"PCI_DOMAIN_ID": os.getpid(), "PCI_BUS_ID": bus_ids[ordinal]}
+        known["COMPUTE_CAPABILITY_MAJOR"] = 6 if bus_ids[ordinal] in old else 8
+        return 0, known.get(name.removeprefix("CU_DEVICE_ATTRIBUTE_"), 0)
+
+    class Names:
+        def __getattr__(self, name):
+            return name
+
+    bindings = SimpleNamespace(
+        cuInit=lambda flags: (0,),
+        cuDeviceGetCount=lambda: (0, len(bus_ids)),
+        cuDeviceGet=lambda ordinal: (0, ordinal),
+        cuDeviceGetName=lambda room, device: (0, b"mock"),
+        cuDeviceGetAttribute=attribute,
+        cuDeviceTotalMem=lambda device: (0, 1 << 30),
+        cuGetProcAddress=lambda name, version, flags: (0, 1, 0),
+        cuDevicePrimaryCtxRetain=lambda device: (0, opened.append(bus_ids[device]) or 1),
+        CUdevice_attribute=Names(),
+    )
+    with (
+        mock.patch.dict(sys.modules, {"cuda.bindings": SimpleNamespace(driver=bindings)}),
+        mock.patch.multiple(cuda, _devices={}, _absent=set(), atexit=mock.Mock()),
+    ):
+        yield opened
+
+
+class Worker:
+    def gpu(self, *bus_ids, target="cuda", old=()):
+        """The one that its tasks use."""
+        dask = SimpleNamespace(get_worker=lambda: self)
+        with machine(*bus_ids, old=old) as opened, mock.patch.dict(sys.modules, {"distributed": dask}):
+            device = running._device(running.Where(target, False, None, Config(), "", False))
+            assert opened == ([bus_ids[device.ordinal]] if target == "cuda" else [])
+            return bus_ids[device.ordinal]
+
+
+@pytest.mark.parametrize("target", ["cuda", "auto"])
+def test_dask_workers_spread_over_the_gpus(target):
+    workers, gpus = [Worker() for _ in range(7)], (1, 2, 3) if target == "cuda" else (4, 5, 6)
+    for _ in range(2):
+        assert [worker.gpu(*gpus, target=target) for worker in workers] == [*gpus, *gpus, gpus[0]]
+    del workers[1]
+    gc.collect()
+    assert Worker().gpu(*gpus, target=target) == gpus[1]
+
+
+def test_dask_workers_that_number_the_gpus_differently():
+    workers, views = [Worker() for _ in range(4)], [(12, 13, 11), (11, 12, 13), (12, 11, 13), (11,)]
+    assert [worker.gpu(*view) for worker, view in zip(workers, views, strict=True)] == [12, 11, 13, 11]
+
+
+def test_dask_workers_pass_over_a_gpu_that_is_too_old():
+    workers = [Worker() for _ in range(3)]
+    assert [worker.gpu(21, 22, 23, old={21}) for worker in workers] == [22, 23, 22]
 
 
 @pytest.mark.parametrize("status", [226, 700, 721, 810, 911])

@@ -150,12 +150,12 @@ def test_an_edited_binary():
 def test_a_binary_for_a_later_device_than_llvm_knows(monkeypatch):
     edit("smooth-1.plan", "sm_80", "sm_100", "edited")
     command("translate edited -o new.bin")
-    monkeypatch.setattr(cuda, "find_device", lambda: SimpleNamespace(name="H100", chip=Chip()))
+    monkeypatch.setattr(cuda, "open_device", lambda: SimpleNamespace(name="H100", chip=Chip()))
     assert "is for sm_100, and the H100 is sm_90" in refusal("run new.bin --inputs in.npz --target cuda")
 
 
 def test_a_binary_for_another_device(monkeypatch):
-    monkeypatch.setattr(cuda, "find_device", lambda: SimpleNamespace(name="Tesla T4", chip=Chip(75, 40, 64 << 10)))
+    monkeypatch.setattr(cuda, "open_device", lambda: SimpleNamespace(name="Tesla T4", chip=Chip(75, 40, 64 << 10)))
     assert "is for sm_80, and the Tesla T4 is sm_75" in refusal("run fresh.bin --inputs in.npz --target cuda")
 
 

@@ -24,6 +24,7 @@ from ..runtime.session import Session, Trapped
 from ..runtime.threads import Pool
 from ..scop.rejection import Rejection
 from .kernels import Kernel, Packed, build, build_sequential
+from .seats import own_gpu
 
 _T = TypeVar("_T")
 _POOL = Pool(lambda: 1)
@@ -69,10 +70,12 @@ def launch_all(launches: Sequence[Launch], where: Where) -> None:
 
 
 def _device(where: Where) -> Device | None:
+    if where.target == "auto":
+        return cuda.usable_device(own_gpu())
     if where.target != "cuda":
-        return Emulator() if where.target == "emulate" else cuda.usable_device() if where.target == "auto" else None
+        return Emulator() if where.target == "emulate" else None
     try:
-        return None if (device := cuda.open_device()).lost else device
+        return None if (device := cuda.open_device(own_gpu())).lost else device
     except Fault as fault:
         raise DeviceError(f'the function has target="cuda", but this Dask worker has no usable GPU: {fault}') from None
 

@@ -87,6 +87,11 @@ class Cuda(Driver):
         key = getattr(self._driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(self._call("cuDeviceGetAttribute", key, self._device))
 
+    @property
+    def bus_address(self) -> str:
+        """The same in every process, unlike the ordinal."""
+        return ":".join(str(self.attribute(f"PCI_{part}_ID")) for part in ("DOMAIN", "BUS", "DEVICE"))
+
     def launch_failure(self, status: int, stream: Stream) -> Fault:
         assert stream.batcher
         return self.fault(stream.batcher.take_failure(), status)
