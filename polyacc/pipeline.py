@@ -40,6 +40,7 @@ from .ppcg.scheduler import Schedule, schedule
 from .ppcg.screening import screen
 from .ppcg.snapshots import take_snapshots
 from .ppcg.transfers import with_least_copies, with_written_boxes
+from .ppcg.watchdog import with_short_launches
 from .schedules.planning import checked_for, leaves_everything, plan_by_hand
 from .schedules.printing import format_tree
 from .scop import limits, reader
@@ -130,6 +131,7 @@ def _finish(plan: Plan, scop: Scop, target: Target) -> Plan:
         plan = _run(narrow, plan, scop, target.config)
         plan = _run(with_least_copies, plan, scop, target.config.everywhere.partial_copies)
         plan = _run(with_graphs, plan, target.config)
+        plan = _run(with_short_launches, plan, target.chip)
     elif plan.may_trap:
         plan = _run(with_written_boxes, plan, scop)
     return _run(with_memory_bound, plan, scop, on_cpu)
@@ -171,7 +173,7 @@ def translate(plan: Plan, target: Target, listing: str) -> Binary:
         may_trap=plan.may_trap,
         needs_status=plan.needs_status,
         kernels=tuple(
-            KernelInfo(k.name, k.line, k.summary, k.grid, k.block, k.dynamic_shared_bytes, k.choices)
+            KernelInfo(k.name, k.line, k.summary, k.whole_grid or k.grid, k.block, k.dynamic_shared_bytes, k.choices)
             for k in plan.kernels
             if k.summary
         ),

@@ -151,11 +151,17 @@ class Executor:
             replay = has_earlier_results and call.deferring
             self._discard(call)
             if isinstance(failure, Trapped):
-                return glue.REPLAY if replay else self._decline(call, Rejection(region.line, REASONS[TRAPPED]))
+                return glue.REPLAY if replay else self._decline(call, self._trap_in(region))
             self._ledger.faulted(call, failure, region.line)
         if replay:
             return glue.REPLAY
         return self._run(region, call, frame, "cpu") if self._target == "auto" else self._decline(call)
+
+    def _trap_in(self, region: Region) -> Rejection:
+        """Why a kernel on the device may have trapped."""
+        chip = self._compiled.target("emulate" if self._target == "emulate" else "cuda").chip
+        late = ", or a loop ran long enough to near the display's watchdog" if chip.watchdog_seconds else ""
+        return Rejection(region.line, REASONS[TRAPPED] + late)
 
     def _automatic(self, call: glue.Call, tried: int) -> str:
         """Once the arrays are on the GPU, everything goes there."""

@@ -19,7 +19,7 @@ from ..scop.rejection import Rejection
 from . import glue
 from .arguments import bind
 from .compiled import Region
-from .execution import REASONS, Executor, Owner, inputs_in
+from .execution import Executor, Owner, inputs_in
 from .foreign import leaves
 
 _FREE_TRIPS = 2
@@ -66,7 +66,7 @@ class InPlaceExecutor(Executor):
                 raise Trapped
             return self._run_in_place(region, call, frame, _channel())
         except Trapped:
-            return self._decline(call, Rejection(region.line, REASONS[TRAPPED]))
+            return self._decline(call, self._trap_in(region))
         except NoRoom as why:
             return self._decline(call, Rejection(region.line, f"the GPU's memory is full: {why}"))
 

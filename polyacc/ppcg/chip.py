@@ -11,3 +11,5 @@ class Chip:
     multiprocessors: int = 132
     shared_bytes: int = 227 << 10
     """The most that one block can have."""
+    watchdog_seconds: float = 0
+    """After how long a display's watchdog may end a launch, if the GPU has one."""

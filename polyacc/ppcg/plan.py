@@ -157,6 +157,8 @@ class Kernel:
     """The settings that it was made with, as far as they have an effect on it."""
     narrow: frozenset[Expr] = frozenset()
     """The operations whose integers all fit in 32 bits, and the indices whose loops do."""
+    whole_grid: Triple | None = None
+    """If it is launched in slices, all of them together."""
 
     @property
     def dynamic_shared_bytes(self) -> int:

@@ -31,7 +31,10 @@ _ATTRIBUTES = (
     "COMPUTE_CAPABILITY_MINOR",
     "MULTIPROCESSOR_COUNT",
     "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
+    "KERNEL_EXEC_TIMEOUT",
 )
+_WATCHDOG_SECONDS = 2.0
+"""The driver says only whether there is a limit. This is Windows' default, also under WSL. X11's is longer."""
 _MOST_PINNED_BUFFERS = 32
 _PROBING = ("cuCtxPushCurrent", "cuStreamIsCapturing", "cuCtxPopCurrent")
 _INVALIDATED = 2
@@ -51,8 +54,8 @@ class Cuda(Driver):
             raise Fault(f"there is no GPU {ordinal}: the driver shows {self.gpus}, and they are numbered from 0")
         device = self._device = self._call("cuDeviceGet", ordinal)
         self.name = str(self._call("cuDeviceGetName", 256, device).split(b"\0")[0].decode(errors="replace").strip())
-        major, minor, multiprocessors, shared_bytes = map(self.attribute, _ATTRIBUTES)
-        self.chip = Chip(10 * major + minor, multiprocessors, shared_bytes)
+        major, minor, multiprocessors, shared_bytes, has_watchdog = map(self.attribute, _ATTRIBUTES)
+        self.chip = Chip(10 * major + minor, multiprocessors, shared_bytes, _WATCHDOG_SECONDS if has_watchdog else 0)
         if self.chip.architecture < _OLDEST_ARCHITECTURE:
             raise Fault(f"the {self.name} has compute capability {major}.{minor}, and 7.0 is needed")
         self._functions = self.addresses(FUNCTIONS)

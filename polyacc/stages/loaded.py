@@ -7,6 +7,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..errors import DeviceError, OffloadWarning
 from ..formats.binary import Executable, read_binary
 from ..formats.files import FilePath, Malformed, StageError, blaming
 from ..formats.function import Returned, Routine
+from ..ppcg.chip import Chip
 from ..ppcg.narrowing import WIDE
 from ..runtime import cuda
 from ..runtime.device import Fault
@@ -48,10 +50,19 @@ def load(path: FilePath, target: str | None) -> Loaded:
             device = cuda.open_device() if target == "cuda" else None
         except Fault as fault:
             raise DeviceError(f"there is no usable GPU: {fault}. The target `emulate` needs none") from None
+        if device and device.chip.watchdog_seconds:
+            executable = _for_watchdog(executable, device.chip)
         executable = completed(executable, target)
         if device:
             _check_fit(executable.binaries[target], device)
         return Loaded(executable, target, os.fspath(path))
+
+
+def _for_watchdog(executable: Executable, found: Chip) -> Executable:
+    """Without its kernels, which have no bound on the time of a launch. They are made again from the plan."""
+    device = executable.planned.device
+    chip = replace(device.chip, multiprocessors=found.multiprocessors, watchdog_seconds=found.watchdog_seconds)
+    return Executable(replace(executable.planned, device=replace(device, chip=chip)), {}, executable.sequential)
 
 
 def _check_fit(binary: Binary, device: cuda.Cuda) -> None:
