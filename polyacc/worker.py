@@ -68,6 +68,9 @@ def _answer(requests: BinaryIO) -> object:
         return job(use_isl, start)
     except Unsupported as refusal:
         return Rejection(refusal.line, refusal.reason, transient=isinstance(refusal, Unavailable))
+    except MemoryError as error:
+        traceback.clear_frames(error.__traceback__)
+        return Rejection(0, "the compile worker ran out of memory", transient=True)
     except Exception:
         return Rejection.of_bug(0, traceback.format_exc())
     finally:

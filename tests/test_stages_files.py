@@ -214,6 +214,7 @@ LAUNCH, POINT = "launch='{ S1[i0, i1] -> [i0] }'", "point='{ S1[i0, i1] -> [i1] 
         (POINT, POINT.replace("[i1] }", "[i1] : i1 > 3 }"), "exactly one value"),
         (POINT, POINT.replace("[i1] }", "[i1 * i1] }"), "no map in isl's notation"),
         (POINT, POINT.replace("[i1] }", "[9999999i1] }"), "too large"),
+        (POINT, POINT.replace("[i1] }", f"[{'9 * ' * 5000}i1] }}"), "too large"),
         ("place('S1'", "place('S9'", "there is no statement S9"),
         ("place('S1'", "place('S0'", "would run twice"),
     ],

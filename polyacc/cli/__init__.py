@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.metadata
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 from ..errors import DeviceError
@@ -67,6 +68,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (Refusal, StageError, DeviceError, OSError) as error:
         print(f"{prefix}: {error}", file=sys.stderr)
         return 2 if isinstance(error, Refusal | StageError) else 1
+    except MemoryError as error:
+        traceback.clear_frames(error.__traceback__)
+        print(f"{prefix}: the job is too large for the memory that this process may have", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print(f"{prefix}: interrupted", file=sys.stderr)
         return 130

@@ -12,7 +12,7 @@ from ..formats.scop import parse_scop
 from ..profiler.refusal import Refusal
 from ..scop.effects import For, walk
 from ..stages import compiling
-from .stage_flags import StageParser, add_tuning, destination, emit, tuned, typical_device
+from .stage_flags import StageParser, add_tuning, destination, emit, tuned, typical_device, working_on
 
 
 def main(words: Sequence[str]) -> int:
@@ -27,14 +27,13 @@ def main(words: Sequence[str]) -> int:
         raise Refusal("give --device or --arch, not both")
     path = destination(flags.output, flags.operand, flags.device)
     device = _device(flags.device) if flags.device else flags.arch or compiling.local_device()
-    with blaming(flags.operand):
+    with working_on(flags.operand):
         function = parse_scop(read_text(flags.operand, "scop"))
         has_slices = any(isinstance(effect, For) and not effect.name for effect in walk(function.region.effects))
         if flags.exact and not function.options.exact and has_slices:
             raise Malformed("the order of NumPy's operations is settled earlier: give --exact to `polyacc extract`")
         function = replace(function, options=tuned(function.options, flags, function.name))
-        planned = compiling.optimise(function, device)
-    emit(path, plan_text(planned))
+        emit(path, plan_text(compiling.optimise(function, device)))
     return 0
 
 

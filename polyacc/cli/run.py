@@ -10,7 +10,7 @@ from ..formats.files import StageError, blaming
 from ..profiler.refusal import Refusal
 from ..stages.compiling import TARGETS
 from ..stages.loaded import load
-from .stage_flags import INPUTS, StageParser, destination
+from .stage_flags import INPUTS, StageParser, destination, working_on
 
 
 def main(words: Sequence[str]) -> int:
@@ -25,10 +25,11 @@ def main(words: Sequence[str]) -> int:
     if flags.outputs == "-":
         raise Refusal("--outputs needs a file")
     path = destination(flags.outputs, flags.operand)
-    function = load(flags.operand, flags.target)
+    with working_on(flags.operand):
+        function = load(flags.operand, flags.target)
     with blaming(flags.inputs):
         values = npz.read_values(flags.inputs)
-    with warnings.catch_warnings(record=True) as notes:
+    with blaming(flags.inputs), warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always", OffloadWarning)
         try:
             result = function.run(function.inputs_among(values))

@@ -5,8 +5,11 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -25,6 +28,8 @@ from ..schedules.script import Script
 from .flags import Parser, writable
 
 INPUTS = "an .npz file with the arguments, under the names of the parameters"
+_SECONDS = 60.0
+"""Of processor time, as for generating code."""
 _NUMBERS = {each.name: each.help for each in SETTINGS} | {
     "threads": "the threads of a block that has no tile",
     "time_steps": "the steps of a stencil in one time tile",
@@ -83,6 +88,25 @@ def destination(given: str | None, *sources: str | None) -> Path | None:
     return path
 
 
+@contextmanager
+def working_on(path: str) -> Iterator[None]:
+    """Blame the file for its faults, and give up on one that keeps this process busy too long.
+
+    Reading a region and modelling it happen outside the compile worker, and so outside its limits.
+    """
+
+    def give_up(*_: object) -> None:
+        raise Malformed(f"it is too large or intricate: reading it took more than the limit of {_SECONDS:g} s")
+
+    with files.blaming(path), ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGVTALRM, signal.signal(signal.SIGVTALRM, give_up))
+            # It repeats, as an exception in a finaliser is lost.
+            stack.callback(signal.setitimer, signal.ITIMER_VIRTUAL, 0)
+            signal.setitimer(signal.ITIMER_VIRTUAL, _SECONDS, 1)
+        yield
+
+
 def emit(path: Path | None, text: str) -> None:
     if path:
         files.write(path, text)
@@ -129,7 +153,7 @@ def _setting(allowed: Sequence[Any], text: str) -> int | str:
 def _config(text: str) -> dict[str, Any]:
     try:
         config = json.loads(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise Refusal(f"this is not JSON: {error}") from None
     if not isinstance(config, dict):
         raise Refusal('this is not of the form {"name": value}')

@@ -7,7 +7,7 @@ from ..formats.binary import binary_bytes
 from ..formats.plan import parse_plan
 from ..profiler.refusal import Refusal
 from ..stages import compiling
-from .stage_flags import StageParser, destination, emit
+from .stage_flags import StageParser, destination, emit, working_on
 
 
 def main(words: Sequence[str]) -> int:
@@ -17,7 +17,7 @@ def main(words: Sequence[str]) -> int:
     if not (flags := parser.options(words)):
         return 0
     path = destination(flags.output, flags.operand)
-    with files.blaming(flags.operand):
+    with working_on(flags.operand):
         planned = parse_plan(files.read_text(flags.operand, "plan"))
         if flags.emit != "bin":
             binary = compiling.kernels(planned, ["cuda"])["cuda"]

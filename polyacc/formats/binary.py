@@ -25,11 +25,13 @@ from ..ppcg.plan import Transfer
 from ..scop.expr import FALSE, TRUE
 from ..scop.interface import Assumption
 from .archives import opened
-from .files import VERSIONS, FilePath, Malformed, check_version, wrong_kind
+from .constants import MOST_WRITTEN_BYTES
+from .files import VERSIONS, FilePath, Malformed, check_version, too_large, wrong_kind
 from .plan import Planned, parse_plan, plan_text
 
 _FORMAT = "polyacc binary"
 _MOST_BYTES = 256 << 20
+_MOST_PARSED_BYTES = {"manifest.json": 8 << 20, "plan.txt": MOST_WRITTEN_BYTES}
 _CONVENTIONS = ("binary.py", "scop/interface.py", "formats/binary.py", "codegen/*", "runtime/*")
 """The sources that say how compiled code and the runtime talk to each other."""
 
@@ -126,11 +128,18 @@ def _restored(planned: Planned, kind: str, fields: Mapping[str, Any], members: M
     )
 
 
+def _unpacked(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
+    if entry.file_size > (most := _MOST_PARSED_BYTES.get(entry.filename, _MOST_BYTES)):
+        raise too_large(most, f" for its {entry.filename}")
+    with archive.open(entry) as member:
+        return member.read(entry.file_size + 1)  # without a size, it would unpack gigabytes before it saw the lie
+
+
 def read_binary(path: FilePath) -> Executable:
     with opened(path, "binary") as archive:
         if sum(entry.file_size for entry in archive.infolist()) > _MOST_BYTES:
-            raise Malformed(f"the file is too large: the limit is {_MOST_BYTES >> 20} MiB, unpacked")
-        members = {name: archive.read(name) for name in archive.namelist()}
+            raise too_large(_MOST_BYTES, ", unpacked")
+        members = {entry.filename: _unpacked(archive, entry) for entry in archive.infolist()}
         manifest = json.loads(members["manifest.json"])
     if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:
         raise wrong_kind(b"PK", "binary")

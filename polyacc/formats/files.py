@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import codecs
+import io
 import os
 import re
 import secrets
 import stat
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
@@ -16,7 +18,9 @@ VERSIONS = {"scop": 2, "plan": 2, "device": 1, "binary": 1}
 
 FilePath = str | os.PathLike[str]
 
-_MOST_TEXT_BYTES = 32 << 20
+_MOST_BYTES = {"scop": 32 << 20, "plan": 32 << 20, "device": 1 << 20}
+_CHUNK_BYTES = 1 << 20
+_LONGEST_CAUSE = 450
 _MAKERS = {"scop": "extract", "plan": "opt", "device": "query", "binary": "translate"}
 _OPENINGS = {"scop": b"polyacc scop", "plan": b"polyacc plan", "device": b"{"}
 _MARKS = {
@@ -36,6 +40,8 @@ class Malformed(Exception):
     """A fault in a file, found by code that does not know the file's name."""
 
     def __init__(self, cause: str, line: int = 0) -> None:
+        if len(cause) > _LONGEST_CAUSE:  # it quotes a name, which may have any length
+            cause = f"{cause[: _LONGEST_CAUSE // 2]}...{cause[-_LONGEST_CAUSE // 2 :]}"
         super().__init__(cause, line)
         self.cause, self.line = cause, line
 
@@ -49,10 +55,13 @@ def blaming(path: FilePath) -> Iterator[None]:
         raise StageError(f"{os.fspath(path)}{f':{fault.line}' * bool(fault.line)}: {fault.cause}") from None
     except RecursionError:
         raise StageError(f"{os.fspath(path)}: something in it is nested too deeply") from None
+    except MemoryError as error:
+        traceback.clear_frames(error.__traceback__)  # they hold what has filled the memory
+        raise StageError(f"{os.fspath(path)}: it is too large for the memory that this process may have") from None
 
 
 def shortened(value: object, most: int = 60) -> str:
-    text = " ".join(str(value).split())
+    text = " ".join(str(value).split(maxsplit=most)[:most])
     return text if len(text) <= most else text[: most - 3] + "..."
 
 
@@ -79,14 +88,25 @@ def check_version(kind: str, version: object) -> None:
         )
 
 
+def too_large(most: int, of_what: str = "") -> Malformed:
+    return Malformed(f"the file is too large: the limit is {most >> 20} MiB{of_what}")
+
+
+def read_bytes(path: FilePath, most: int) -> bytes:
+    """Raises `Malformed` if there are more. The file may be a pipe without end."""
+    with open(path, "rb") as file:
+        if os.fstat(file.fileno()).st_size <= most:
+            content = io.BytesIO()
+            while content.tell() <= most:
+                if not content.write(file.read(_CHUNK_BYTES)):
+                    return content.getvalue()
+    raise too_large(most)
+
+
 def read_text(path: FilePath, kind: str) -> str:
     """In any of the encodings of a Windows editor, and with any line ends."""
-    with open(path, "rb") as file:
-        content = file.read(_MOST_TEXT_BYTES + 1)
-    if content.startswith(b"PK"):
-        raise wrong_kind(content, kind)
-    if len(content) > _MOST_TEXT_BYTES:
-        raise Malformed(f"the file is too large: the limit is {_MOST_TEXT_BYTES >> 20} MiB")
+    if (content := read_bytes(path, _MOST_BYTES[kind])).startswith(b"PK"):
+        raise wrong_kind(content[:400], kind)
     if (text := decoded(content)) is None:
         raise Malformed("this is truncated or damaged, or is not text")
     return text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import re
 import zipfile
@@ -13,12 +14,18 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from ..host_memory import host_memory
 from .archives import opened
 from .files import FilePath, Malformed, shortened, writing
+
+_MOST_HEADER_BYTES = 16 << 10
+"""NumPy refuses a header of more than 10,000, but only after it has read it."""
 
 
 def read_values(path: FilePath) -> dict[str, Any]:
     with opened(path, "npz") as archive:
+        if (size := sum(entry.file_size for entry in archive.infolist())) > (memory := host_memory()):
+            raise Malformed(f"its arrays take {size >> 20:,} MiB, and this machine has {memory >> 20:,} MiB of memory")
         return _grouped({name.removesuffix(".npy"): _read_array(archive, name) for name in archive.namelist()})
 
 
@@ -26,8 +33,9 @@ def _read_array(archive: zipfile.ZipFile, member: str) -> NDArray[Any]:
     name = shortened(member.removesuffix(".npy"))
     try:
         with archive.open(member) as file:
-            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-            shape, _, dtype = read_header(file)
+            start = io.BytesIO(file.read(_MOST_HEADER_BYTES))
+        read_header = npy.read_array_header_1_0 if npy.read_magic(start) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read_header(start)
     except (ValueError, TypeError, SyntaxError, TokenError):
         raise Malformed(f"`{name}` is damaged, or is no array") from None
     if dtype.kind not in "biufc":
@@ -37,7 +45,7 @@ def _read_array(archive: zipfile.ZipFile, member: str) -> NDArray[Any]:
     try:
         with archive.open(member) as file:
             array: NDArray[Any] = npy.read_array(file, allow_pickle=False)
-        return array.astype(dtype.newbyteorder("="), copy=False)
+        return array if dtype.isnative else array.byteswap(inplace=True).view(dtype.newbyteorder("="))
     except MemoryError:
         raise Malformed(f"there is no memory for `{name}`, whose shape is {shape}") from None
 

@@ -11,6 +11,7 @@ from ..ppcg.settings import Config
 from .device import Device
 from .files import Malformed
 from .function import Function
+from .isl_text import excess_in
 from .schedule import Entry, HostLoop, Kernel, Place
 from .scop import Sections, format_code, format_options, read_function
 from .syntax import arguments, callee, count, document, fault, literal, parse_document
@@ -88,4 +89,8 @@ def _read_place(node: ast.stmt) -> Place:
     if callee(node) != "place":
         raise fault(node, "{} is not `place(...)`, which is all that a kernel has")
     given = arguments(node, "statement", "launch", "point", optional=("where",))
-    return Place(**{key: literal(value, str) for key, value in given.items()}, line=node.lineno)
+    texts = {key: literal(value, str) for key, value in given.items()}
+    for key, text in texts.items():
+        if excess := excess_in(text):
+            raise fault(given[key], f"`{key}` {excess}")
+    return Place(**texts, line=node.lineno)

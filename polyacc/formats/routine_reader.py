@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import ast
 import itertools
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from ..scop.effects import Allocate, Carried, Effect, For, Guard, Load, Store, Trap, While
-from ..scop.expr import ZERO, Expr, all_of, conjuncts, index, input_, select, var
+from ..scop.expr import ZERO, Expr, all_of, conjuncts, index, input_, postorder, select, var
 from ..scop.interface import Buffer, Source
 from .expressions import TYPE_NAMES, ExpressionReader, Sized, Value
 from .function import Routine, interface_of, model_name, user_name
 from .kinds import Array, Kind, Number, format_kind, leaves, read_kind, read_number
 from .syntax import arguments, callee, count, fault
+
+_MOST_DEPENDENCES = 1 << 25
+"""Each operation keeps the set of the loads and counters that it depends on, at about 32 bytes for each."""
+_MOST_TERMS = 2000
 
 
 def read_parameters(node: ast.FunctionDef) -> dict[str, Kind]:
@@ -67,16 +73,48 @@ def _assigned(body: Sequence[ast.stmt]) -> list[str]:
     return list(dict.fromkeys(node.id for node in targets))[::-1]
 
 
+class _MeteredReader(ExpressionReader):
+    """The sets of a chain of operations grow with its square, so a short text could fill any memory."""
+
+    def __init__(self, names: Mapping[str, Value]) -> None:
+        super().__init__(names)
+        self._seen: set[Expr] = set()
+        self._dependences = 0
+
+    def value(self, node: ast.expr) -> Value:
+        _check_terms(node)
+        return self.counted(found, node) if isinstance(found := super().value(node), Expr) else found
+
+    def counted(self, root: Expr, where: ast.AST) -> Expr:
+        for node in postorder([root], lambda node: node not in self._seen):
+            self._dependences += 0 if node in self._seen else len(node.free)
+            self._seen.add(node)
+        if self._dependences > _MOST_DEPENDENCES:
+            raise fault(where, "the code is too large: its values depend on too many loads")
+        return root
+
+
+def _check_terms(node: ast.expr) -> None:
+    terms = node.values if isinstance(node, ast.BoolOp) else node.comparators if isinstance(node, ast.Compare) else []
+    if len(terms) > _MOST_TERMS:
+        raise fault(node, f"this condition is too long: the limit is {_MOST_TERMS:,} terms")
+
+
 class _Reader:
     def __init__(self, names: dict[str, Value]) -> None:
-        self._names, self._line, self._numbers = names, 0, itertools.count()
+        self._names, self._line, self._numbers = ChainMap(names), 0, itertools.count()
+        self._read = _MeteredReader(self._names)
         self.first_line = 0
         self.locals: dict[str, Buffer] = {}
         self.distinct: set[frozenset[str]] = set()
 
-    @property
-    def _read(self) -> ExpressionReader:
-        return ExpressionReader(self._names)
+    @contextmanager
+    def _scope(self) -> Iterator[dict[str, Value]]:
+        """What is assigned meanwhile goes into the dict, and is then forgotten here."""
+        assigned: dict[str, Value] = {}
+        self._names.maps.insert(0, assigned)
+        yield assigned
+        del self._names.maps[0]
 
     def _fresh(self, type: str) -> Expr:
         return var(f"v{next(self._numbers)}", type)
@@ -127,9 +165,9 @@ class _Reader:
             case ast.For(ast.Name(name), ast.Call() as span, _, []) if callee(span) == "range":
                 yield self._for(node, name, span, guard)
             case ast.While(ast.Constant(True), [*body, ast.If(ast.UnaryOp(ast.Not(), again), [ast.Break()], [])], []):
-                line, (before, inside) = self._line, self._enter(body)
-                effects, repeats = tuple(self.block(body, ())), self._read.scalar(again, "i1")
-                yield While(guard, line, repeats, self._leave(before, inside), effects)
+                with self._loop(body) as carried:
+                    line, effects, repeats = self._line, tuple(self.block(body, ())), self._read.scalar(again, "i1")
+                yield While(guard, line, repeats, tuple(carried), effects)
             case _:
                 raise fault(node, "{} is not a statement of this format")
 
@@ -156,19 +194,22 @@ class _Reader:
 
     def _branch(self, node: ast.If, guard: Guard) -> Iterator[Effect]:
         """A name that only one branch knows stays known. Elsewhere its value is arbitrary."""
-        test, before = node.test, self._names
+        _check_terms(test := node.test)
         parts = test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]
         terms = [self._read.scalar(part, "i1") for part in parts]
-        condition, yes = all_of(terms), dict(before)
-        self._names = yes
-        yield from self.block(node.body, conjuncts(*guard, *terms))
-        yes, self._names = self._names, before
-        yield from self.block(node.orelse, conjuncts(*guard, ~condition))
-        for name, value in yes.items():
-            if (other := self._names.setdefault(name, value)) is not value:
+        condition = self._read.counted(all_of(terms), node)
+        with self._scope() as yes:
+            yield from self.block(node.body, conjuncts(*guard, *terms))
+        with self._scope() as no:
+            yield from self.block(node.orelse, conjuncts(*guard, ~condition))
+        for name, assigned in (yes | no).items():
+            before = self._names.get(name, assigned)
+            value, other = yes.get(name, before), no.get(name, before)
+            if other is not value:
                 if not isinstance(value, Expr) or not isinstance(other, Expr) or value.type != other.type:
                     raise fault(node, f"`{name}` has another type in each branch")
-                self._names[name] = select(condition, value, other)
+                value = self._read.counted(select(condition, value, other), node)
+            self._names[name] = value
 
     def _for(self, node: ast.For, name: str, span: ast.Call, guard: Guard) -> For:
         if name in self._names:
@@ -176,23 +217,21 @@ class _Reader:
         if len(span.args) not in (1, 2) or span.keywords:
             raise fault(span, "`range` takes a stop, or a start and a stop")
         start, stop = [ZERO, *(self._read.scalar(bound, "i64") for bound in span.args)][-2:]
-        line, (before, inside) = self._line, self._enter(node.body)
-        counter = self._names[name] = index(f"n{next(self._numbers)}")
-        body = tuple(self.block(node.body, ()))
-        return For(guard, line, user_name(name), counter, start, stop, self._leave(before, inside), body)
+        with self._loop(node.body) as carried:
+            counter = self._names[name] = index(f"n{next(self._numbers)}")
+            line, body = self._line, tuple(self.block(node.body, ()))
+        return For(guard, line, user_name(name), counter, start, stop, tuple(carried), body)
 
-    def _enter(self, body: Sequence[ast.stmt]) -> tuple[dict[str, Value], dict[str, tuple[Expr, Expr]]]:
-        """A loop carries the names that have a value before it and are assigned in it."""
-        before = self._names
-        values = {name: before.get(name) for name in _assigned(body)}
-        carried = {name: (self._fresh(value.type), value) for name, value in values.items() if isinstance(value, Expr)}
-        self._names = before | {name: inside for name, (inside, _) in carried.items()}
-        return before, carried
-
-    def _leave(self, before: dict[str, Value], carried: dict[str, tuple[Expr, Expr]]) -> tuple[Carried, ...]:
-        found = {
-            name: Carried(inside, first, self._read.scalar(ast.Name(name)), self._fresh(first.type), user_name(name))
-            for name, (inside, first) in carried.items()
-        }
-        self._names = before | {name: each.final for name, each in found.items()}
-        return tuple(found.values())
+    @contextmanager
+    def _loop(self, body: Sequence[ast.stmt]) -> Iterator[list[Carried]]:
+        """A loop carries the names that have a value before it and are assigned in it. They are listed at its end."""
+        before = {name: value for name in _assigned(body) if isinstance(value := self._names.get(name), Expr)}
+        inside = {name: self._fresh(value.type) for name, value in before.items()}
+        carried: list[Carried] = []
+        with self._scope() as assigned:
+            assigned |= inside
+            yield carried
+            following = {name: self._read.scalar(ast.Name(name)) for name in before}
+        for name, first in before.items():
+            final = self._names[name] = self._fresh(first.type)
+            carried.append(Carried(inside[name], first, following[name], final, user_name(name)))

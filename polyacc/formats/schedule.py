@@ -158,6 +158,8 @@ class _Reader:
             parsed = None
         if parsed is None:
             raise Malformed(f"`{shortened(text)}` is no {kind.__name__.lower()} in isl's notation", line)
+        if re.search(r"\d{40}", str(parsed)):  # isl multiplies numbers out
+            raise Malformed(f"a number in `{shortened(text)}` is too large", line)
         for name in set(parsed.get_var_names(isl.dim_type.param)) - self.scop.parameters.keys():
             raise Malformed(f"there is no size `{name}`, only {', '.join(self.scop.parameters) or 'constants'}", line)
         return parsed

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import ast
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import ScheduleError
@@ -17,14 +15,13 @@ from ..schedules.script import Script
 from ..scop.interface import Variant
 from ..scop.model import Scop
 from ..scop.printing import format_scop
+from .constants import format_constant, read_constant
 from .files import Malformed, shortened
 from .function import Call, Function, Options, Parameter, Returned, Routine
 from .kinds import Array, Kind, format_kind, read_number
 from .routine_reader import read_parameters, read_routine
 from .routine_writer import format_header, format_routine
 from .syntax import arguments, callee, count, document, fault, literal, parse_document
-
-_ELEMENTS: Mapping[str, Any] = {"b": int, "i": int, "u": int, "f": float, "c": complex}
 
 
 def scop_text(function: Function, model: Scop | None = None) -> str:
@@ -54,7 +51,7 @@ def format_code(function: Function) -> Iterator[str]:
     if call := function.call:
         header = format_header("call", (_format_parameter(*pair) for pair in call.parameters.items()))
         yield f"{header}\n    return {_format_returned(call.returned)}"
-    yield from (_format_constant(name, array) for name, array in function.constants.items())
+    yield from (format_constant(name, array) for name, array in function.constants.items())
     yield from (format_routine(name, routine) for name, routine in function.routines.items())
 
 
@@ -70,12 +67,6 @@ def _format_returned(returned: Returned) -> str:
     if isinstance(returned, tuple):
         return f"({', '.join(map(_format_returned, returned))}{',' * (len(returned) == 1)})"
     return str(returned)
-
-
-def _format_constant(name: str, array: NDArray[Any]) -> str:
-    elements = " ".join(map(repr, (array.view(np.uint8) if array.dtype == bool else array).ravel().tolist()))
-    rows = textwrap.wrap(elements, 110, break_on_hyphens=False) or [""]
-    return "\n".join([f"{name} = constant({array.shape}, {array.dtype},", *(f"    '{row} '" for row in rows), ")"])
 
 
 def _commented(model: Scop) -> str:
@@ -137,7 +128,7 @@ def read_function(sections: Sections) -> Function:
         raise fault(given["name"], "{} is no name")
     options = replace(_read_options(sections.call("options"), name), script=_read_steps(sections.take("steps")))
     doubts, aliases = sections.take_all("doubt"), sections.take_all("same")
-    constants = dict(map(_read_constant, sections.take_all("constant")))
+    constants = dict(map(read_constant, sections.take_all("constant")))
     call, region, finish = map(sections.definition, ("call", "region", "finish"))
     sections.finish()
     if not region or (finish and not call):
@@ -190,19 +181,6 @@ def _read_variant(doubts: Sequence[ast.stmt], aliases: Sequence[ast.stmt], regio
             raise fault(node, "these cannot be one array")
         pairs.append((first, second))
     return Variant(frozenset(literal(arguments(node, "text")["text"], str) for node in doubts), tuple(pairs))
-
-
-def _read_constant(node: ast.stmt) -> tuple[str, NDArray[Any]]:
-    match node:
-        case ast.Assign([ast.Name(name)], value) if callee(value) == "constant":
-            given = arguments(value, "shape", "type", "elements")
-            dtype, words = np.dtype(read_number(given["type"]).dtype), literal(given["elements"], str).split()
-            try:
-                elements = np.array([_ELEMENTS[dtype.kind](word) for word in words], dtype)
-                return name, elements.reshape(literal(given["shape"], tuple))
-            except (ValueError, TypeError, OverflowError) as error:
-                raise fault(node, f"the elements of `{name}` are wrong: {shortened(error)}") from None
-    raise fault(node, "{} does not belong in this file")
 
 
 def _kind_of(constant: NDArray[Any]) -> Array:

@@ -8,11 +8,17 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from .files import VERSIONS, Malformed, check_version, shortened, wrong_kind
+from .files import VERSIONS, Malformed, check_version, shortened, too_large, wrong_kind
 
 _MOST_CODE = 2 << 20
 """Characters outside strings and comments. Python's parser takes hundreds of bytes for each."""
-_INERT = re.compile(r"""#.*|'[^'\n]*'|"[^"\n]*\"""")
+_MOST_STRINGS = 1 << 19
+"""The rows of a constant are the most numerous, and each takes five characters of code."""
+_QUOTED = "|".join(
+    rf"{q * 3}(?:[^{q}\\]++|\\.|{q}(?!{q * 2}))*+(?:{q * 3})?|{q}(?:[^{q}\\\n]++|\\.)*+{q}?" for q in "'\""
+)
+_INERT = re.compile(rf"#[^\r\n]*+|(?P<string>{_QUOTED})", re.DOTALL)
+_INTERPOLATING = re.compile(r"(?<!\w)(?:[ft]r?|r[ft])\Z", re.IGNORECASE)
 _HEADER = re.compile(r"(?:\s++|#.*+)*+polyacc[ \t]+(\w+)[ \t]+(-?\d{1,9}|[^\s#]+)[ \t]*(?:#.*)?(?=\n|$)")
 _TYPES = {int: "a whole number", str: "a text", bool: "True or False", dict: "a dict", tuple: "a tuple"}
 
@@ -27,12 +33,27 @@ def parse_document(text: str, *kinds: str) -> list[ast.stmt]:
     if not header or header[1] not in kinds:
         raise wrong_kind(text[:400].lstrip().encode(), kinds[0])
     check_version(header[1], int(header[2]) if re.fullmatch(r"-?\d{1,9}", header[2]) else header[2])
-    code = _INERT.sub("", text)
-    if len(code) > _MOST_CODE:
-        raise Malformed(f"the file is too large: the limit is {_MOST_CODE >> 20} MiB of code")
-    if not code.rstrip().endswith("\nend"):
+    if not _code_of(text).rstrip().endswith("\nend"):
         raise Malformed("the file is truncated: its last line is not `end`", text.rstrip().count("\n") + 1)
     return parse("\n" * header[0].count("\n") + text[header.end() :])[:-1]
+
+
+def _code_of(text: str) -> str:
+    """Without strings and comments. It stops at a limit, before Python's parser has seen any of the text."""
+    pieces: list[str] = []
+    size = strings = end = 0
+    for inert in _INERT.finditer(text):
+        if (size := size + inert.start() - end) > _MOST_CODE:
+            raise too_large(_MOST_CODE, " of code")
+        pieces.append(text[end : inert.start()])
+        end = inert.end()
+        if inert.lastgroup and _INTERPOLATING.search(pieces[-1][-3:]):
+            raise Malformed("an f-string does not belong in this file", text.count("\n", 0, inert.start()) + 1)
+        if inert.lastgroup and (strings := strings + 1) > _MOST_STRINGS:
+            raise Malformed(f"the file is too large: the limit is {_MOST_STRINGS:,} strings")
+    if size + len(text) - end > _MOST_CODE:
+        raise too_large(_MOST_CODE, " of code")
+    return "".join([*pieces, text[end:]])
 
 
 def parse(text: str) -> list[ast.stmt]:
@@ -42,8 +63,12 @@ def parse(text: str) -> list[ast.stmt]:
             module = ast.parse(text)
     except SyntaxError as error:
         raise Malformed(shortened(error.msg, 100), error.lineno or 0) from None
-    except (ValueError, MemoryError, RecursionError):
-        raise Malformed("this is not text, or something in it is nested too deeply") from None
+    except ValueError:
+        raise Malformed("this is not text") from None
+    except MemoryError:  # which Python's parser also raises when its own stack is full
+        raise Malformed("something in it is nested too deeply, or it is too large for this process's memory") from None
+    except RecursionError:
+        raise Malformed("something in it is nested too deeply") from None
     for node in ast.walk(module):
         if isinstance(node, ast.Constant) and type(node.value) is int and node.value >> 64:
             raise fault(node, "this number is too large")

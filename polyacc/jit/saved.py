@@ -12,11 +12,14 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from ..formats.files import Malformed, read_bytes, shortened
 from ..ppcg.names import kernel_name
 from .cache.folder import Folder
 from .options import checked_config
 
 VERSION = 1
+MOST_BYTES = 16 << 20
+"""About 25,000 winners."""
 Sizes = dict[str, int]
 
 
@@ -24,8 +27,8 @@ class Unreadable(Exception):
     """The message completes a sentence that starts with the file's name."""
 
 
-class TooNew(Unreadable):
-    pass
+class OutOfReach(Unreadable):
+    """The file may be sound, so it is not to be replaced."""
 
 
 @dataclass(frozen=True)
@@ -56,18 +59,22 @@ def file_for(function: str) -> Path:
 def read(file: Path) -> list[Winner]:
     """The newest first. Raises `Unreadable`."""
     try:
-        content = json.loads(file.read_bytes())
+        content = json.loads(read_bytes(file, MOST_BYTES))
         if (version := _typed(content["version"], int)) > VERSION:
-            raise TooNew(f"has version {version}, and this polyacc reads only up to {VERSION}")
+            raise OutOfReach(f"has version {version}, and this polyacc reads only up to {VERSION}")
         return [_parsed(entry) for entry in _typed(content["choices"], list)]
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
         raise Unreadable(f"cannot be read ({error.strerror})") from None
+    except Malformed as fault:
+        raise Unreadable(f"cannot be read ({fault.cause})") from None
+    except MemoryError:
+        raise OutOfReach("is too large for the memory that this process may have") from None
     except KeyError as error:
         raise Unreadable(f"is damaged (it lacks {error})") from None
     except (ValueError, TypeError, RecursionError) as error:
-        raise Unreadable(f"is damaged ({error})") from None
+        raise Unreadable(f"is damaged ({shortened(error, 200)})") from None
 
 
 def _parsed(entry: Any) -> Winner:
@@ -87,20 +94,22 @@ def _typed(value: Any, kind: type) -> Any:
 
 
 def write(file: Path, winner: Winner) -> None:
-    """Add a winner, in place of one for the same calls. Raises `OSError` or `TooNew`.
+    """Add a winner, in place of one for the same calls. Raises `OSError` or `OutOfReach`.
 
-    Readers see the old file or the new. A damaged one is kept beside it.
+    Readers see the old file or the new. A damaged one is kept beside it. A full one loses its oldest winners.
     """
     file.parent.mkdir(0o700, parents=True, exist_ok=True)
     with _locked(file.parent):
         try:
             others = [each for each in read(file) if each.key != winner.key]
-        except TooNew:
+        except OutOfReach:
             raise
         except Unreadable:
             others = []
             file.replace(file.with_suffix(".damaged"))
-        text = json.dumps({"version": VERSION, "choices": list(map(asdict, [winner, *others]))}, indent=2)
+        choices = list(map(asdict, [winner, *others]))
+        while len(text := json.dumps({"version": VERSION, "choices": choices}, indent=2)) >= MOST_BYTES:
+            del choices[len(choices) * 9 // 10 :]
         draft = file.with_suffix(f".{secrets.token_hex(8)}")
         try:
             with draft.open("w") as opened:

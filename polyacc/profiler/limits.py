@@ -2,27 +2,11 @@
 
 from __future__ import annotations
 
-import os
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
-
 import numpy as np
 
+from ..host_memory import host_memory
 from .operations.base import Arguments
 from .tensors import Outline
-
-_QUOTAS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
-@cache
-def host_memory() -> int:
-    """In bytes. A container may allow less than the machine has."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for quota in _QUOTAS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(quota).read_text()))
-    return min(limits)
 
 
 def shortage(arguments: Arguments, copies: int, device_memory: int | None) -> str | None:

@@ -6,10 +6,11 @@ import difflib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path
 
-from ..formats.files import decoded
+from ..formats.files import Malformed, decoded, read_bytes
 from .refusal import Refusal
+
+_MOST_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,11 @@ def _matches(pattern: str, names: Collection[str]) -> list[str]:
 def read_patterns(file: str) -> list[str]:
     """One a line, or several with commas. A comment starts with `#`."""
     try:
-        text = decoded(Path(file).read_bytes())
+        text = decoded(read_bytes(file, _MOST_BYTES))
     except OSError as error:
         raise Refusal(f"cannot read {file}: {error.strerror}") from None
+    except Malformed as fault:
+        raise Refusal(f"cannot read {file}: {fault.cause}") from None
     if text is None:
         raise Refusal(f"{file} is not text")
     pieces = (piece.strip() for line in text.splitlines() for piece in line.partition("#")[0].split(","))

@@ -54,16 +54,18 @@ class Script:
 
     @staticmethod
     def read(path: str | os.PathLike[str]) -> Script:
-        with open(path, "rb") as file:
-            content = file.read(_MOST_BYTES + 1)
-        if len(content) > _MOST_BYTES:
-            raise ScheduleError(f"{os.fspath(path)} is not a schedule: it is larger than {_MOST_BYTES >> 20} MiB")
+        try:
+            content = files.read_bytes(path, _MOST_BYTES)
+        except files.Malformed:
+            raise _too_large(os.fspath(path)) from None
         if (text := files.decoded(content)) is None:
             raise ScheduleError(f"{os.fspath(path)} is not a schedule: it is not text")
         return Script.parse(text, os.fspath(path))
 
     @staticmethod
     def parse(text: str, where: str = "the text") -> Script:
+        if len(text) > _MOST_BYTES:
+            raise _too_large(where)
         numbered = enumerate(text.lstrip("\ufeff").splitlines(), 1)
         lines = [(number, line) for number, raw in numbered if (line := raw.partition("#")[0].strip())]
         if not lines or not (header := re.fullmatch(_HEADER + r" +([1-9]\d{0,8})", lines[0][1])):
@@ -75,6 +77,10 @@ class Script:
         region = re.fullmatch(r"region +(\d{1,9})", lines[1][1])
         steps = tuple(_call(line, f"{where}:{number}") for number, line in lines[1 + bool(region) : -1])
         return Script(steps, int(region[1]) if region else None)
+
+
+def _too_large(where: str) -> ScheduleError:
+    return ScheduleError(f"{where} is not a schedule: it is larger than {_MOST_BYTES >> 20} MiB")
 
 
 def _call(line: str, where: str) -> Call:

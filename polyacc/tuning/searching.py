@@ -169,7 +169,7 @@ def _save(trials: Trials, device: str, best: Trial, default: Trial) -> Path | No
     choices.adopt(winner)
     try:
         saved.write(choices.file, winner)
-    except (OSError, saved.TooNew) as error:
+    except (OSError, saved.OutOfReach) as error:
         why = f"cannot be written ({error.strerror})" if isinstance(error, OSError) else error
         choices.warn(f"{choices.file} {why}, so only this process uses the result of tuning.")
         return None

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ... import timing
+from ...formats.files import Malformed, read_bytes
 
 VERSION = 1
 MOST_BYTES = 256 << 20
@@ -44,15 +45,15 @@ class Folder:
     def read(self, key: str) -> bytes | None:
         file = self._file(key)
         try:
-            content = file.read_bytes()
-        except OSError:
+            content = read_bytes(file, MOST_BYTES)
+        except (OSError, Malformed, MemoryError):
             return None
-        payload = content[len(_header(key, b"")) :]
+        payload = memoryview(content)[len(_header(key, b"")) :]
         if not content.startswith(_header(key, payload)):
             return None
         with suppress(OSError):
             os.utime(file)
-        return payload
+        return bytes(payload)
 
     def write(self, key: str, payload: bytes) -> None:
         """Readers see the whole entry or none of it."""
@@ -82,9 +83,10 @@ class Folder:
                     os.unlink(path)
 
 
-def _header(key: str, payload: bytes) -> bytes:
-    checksum = hashlib.sha256(hashlib.sha256(key.encode()).digest() + payload).digest()
-    return b"polyacc\0" + VERSION.to_bytes(4, "little") + checksum
+def _header(key: str, payload: bytes | memoryview) -> bytes:
+    checksum = hashlib.sha256(hashlib.sha256(key.encode()).digest())
+    checksum.update(payload)
+    return b"polyacc\0" + VERSION.to_bytes(4, "little") + checksum.digest()
 
 
 @dataclass
