@@ -73,10 +73,9 @@ def before_the_kernels(out, a, b):
 def assert_releases(jitted):
     """numba's reference to an array is one of Python's too. A second release would free the array."""
     arrays = np.ones(100), np.ones((100, 2)), np.ones(100)
+    before = list(map(sys.getrefcount, arrays))
     jitted(*arrays)
     arrays[2][50] = 0
-    gc.collect()
-    before = list(map(sys.getrefcount, arrays))
     for _ in range(3):
         with pytest.raises(ZeroDivisionError):
             jitted(*arrays)

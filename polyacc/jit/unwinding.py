@@ -15,7 +15,8 @@ from numba.core.runtime import nrtdynmod
 from .lowering.blocks import control_flow
 from .rewrite import is_step
 
-_RETAIN = "polyacc.retain"
+_RETAIN = "NRT_polyacc_retain"
+"""Without the prefix, numba 0.62 may take the function for one that needs no counts, and remove all its decrefs."""
 
 
 def unwound_variables(blocks: dict[int, Any]) -> set[str]:
