@@ -11,6 +11,7 @@ import islpy as isl
 from ..ppcg.accumulators import Accumulator
 from ..ppcg.launch import Launch
 from ..ppcg.nesting import Nest, Part, instances, points_of
+from ..ppcg.partials import representation
 from ..ppcg.plan import If, Let, Loop, Step, walk_steps, when
 from ..ppcg.scan import Range, Scanner
 from ..ppcg.serial import Place, promote, serial
@@ -27,7 +28,9 @@ _STRIP = 8
 _RECURRENCES = 8
 _AHEAD = 12
 """Rows. No processor foresees a recurrence that goes down the columns, so it prefetches for itself."""
-_LONG_SELECTION = 128
+_LONG_SELECTION, _LONG_SUM = 128, 48
+_GATHERED_LANES = 8
+"""For a sum with guard digits, whose arithmetic outweighs loading its terms one by one."""
 _WIDE = 16
 """Lanes. What so many leave over is worth narrower vectors, if each iteration has loops of its own."""
 
@@ -67,7 +70,7 @@ class Loops:
         # Reordering an extreme that numba cuts down could trap, which would cost a copy of the results.
         suited = self.patterns.is_contiguous(nest.parts, nest.name) and not any(r.narrows for r in nest.reductions)
         if nest.kind == "reduction" and not inner and not suited:
-            self.shared_out.append(nest)  # by LLVM, if it can
+            self.shared_out.append(nest)  # by LLVM, if its flags allow
             return serial([nest], place)
         if nest.kind == "parallel" or (nest.kind == "reduction" and not inner):
             self.shared_out.append(nest)
@@ -75,8 +78,7 @@ class Loops:
             steps = self.free(Free(nest.name, nest.parts, self.private_to(nest), limits), inside)
             clear, commit = (a.clear() for a in accumulators), (a.commit() for a in accumulators)
             steps = [*_chained(clear), *steps, *_chained(commit)]
-            selects = any(accumulator.reduction.op == "select" for accumulator in accumulators)
-            return self._unless_short(nest, place, steps) if selects else steps
+            return self._unless_short(nest, place, steps, max(map(_least_length, accumulators), default=0))
         if not inner:
             return serial([nest], place)
         bounds, scanner = place.scanner.range(nest.name, points_of([nest]))
@@ -84,10 +86,11 @@ class Loops:
         return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, body, hint="rolled")])
 
     @staticmethod
-    def _unless_short(nest: Nest, place: Place, steps: list[Step]) -> list[Step]:
-        """The lanes of a selection have ties to settle, which a loop in the source's order has not."""
+    def _unless_short(nest: Nest, place: Place, steps: list[Step], least: int) -> list[Step]:
+        if not least:
+            return steps
         bounds = place.scanner.range(nest.name, points_of([nest]))[0]
-        return [If(bounds.extent < _LONG_SELECTION, tuple(serial([nest], place)), tuple(steps))]
+        return [If(bounds.extent < least, tuple(serial([nest], place)), tuple(steps))]
 
     def private_to(self, nest: Nest) -> frozenset[str]:
         used = {access.array for instance in instances([nest]) for access in instance.statement.accesses}
@@ -128,6 +131,8 @@ class Loops:
         own_vectors = any(map(self._has_own_vectors, inner))
         if not inner:
             width = lanes * self._flat_vectors(parts, place) * patterns.is_contiguous(parts, name)
+            if not width and any(map(_is_costly, self._accumulators(parts, place))):
+                width = min(lanes, _GATHERED_LANES) * patterns.only_reads(parts)
         elif self._is_best_along(parts, name):
             width = lanes * self._vectors(parts)
         else:
@@ -141,9 +146,10 @@ class Loops:
 
     def _flat_vectors(self, parts: Sequence[Part], place: Place) -> int:
         """The same for an innermost loop. Without a sum to wait for, two only save on counting and on broadcasts."""
-        ops = [accumulator.reduction.op for accumulator in self._accumulators(parts, place)]
-        if ops:
-            return 1 if "select" in ops else self._vectors(parts)
+        if accumulators := self._accumulators(parts, place):
+            if any(each.reduction.op == "select" for each in accumulators):
+                return 1
+            return 2 if any(map(_is_costly, accumulators)) else self._vectors(parts)
         if self.patterns.has_opaque_reads(parts):
             return 4  # they share its tests of bounds
         return 2 if self.patterns.is_light(parts) and self.patterns.lanes(parts) <= 8 else 1
@@ -279,6 +285,15 @@ def scan(
     bounds, inside = scanner.range(names[0].value, points)
     body = tuple(scan(names[1:], points, inside, build))
     return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, body, hint="rolled")])
+
+
+def _is_costly(accumulator: Accumulator) -> bool:
+    return accumulator.reduction.op != "select" and representation(accumulator.reduction).is_costly
+
+
+def _least_length(accumulator: Accumulator) -> int:
+    """Of a loop that gains from lanes, given that they have ties to settle or guard digits to keep."""
+    return _LONG_SELECTION if accumulator.reduction.op == "select" else _LONG_SUM if _is_costly(accumulator) else 0
 
 
 def _chained(lists: Iterable[Sequence[Step]]) -> list[Step]:

@@ -55,6 +55,10 @@ class Patterns:
         cost = sum(4 if access.in_bounds else 2 for access in scattered)
         return cost <= whole and all(isinstance(access, Load) for access in scattered)
 
+    def only_reads(self, parts: Sequence[Part]) -> bool:
+        """Whether all that changes from one iteration to the next is loaded."""
+        return not any(isinstance(a, Store) and any(s.free for s in a.subscripts) for a in self._elements(parts))
+
     def streams(self, nest: Nest, name: str) -> bool:
         """Whether all that changes in the loop is contiguous along `name`, or the same for all its values."""
         moving = (a for a in self._elements([nest]) if self._moves(a, nest))

@@ -18,6 +18,11 @@ class Processor:
     """For vectors."""
     cores: int
 
+    @property
+    def has_quick_masks(self) -> bool:
+        """With AVX-512, a masked store costs no more than a whole one."""
+        return self.vector_bytes == 64
+
 
 @cache
 def host() -> Processor:

@@ -15,8 +15,24 @@ from dataclasses import dataclass, replace
 from ..ppcg.plan import If, Kernel, Loop, Memory, Plan, Step, Transfer, load, store
 from ..ppcg.storage import Layout, row_major
 from ..scop.effects import Effect, Load, Store, map_accesses
-from ..scop.expr import FALSE, ZERO, Expr, conjuncts, const, index, make, maximum, product, select, total, var, volume
+from ..scop.expr import (
+    BYTES,
+    FALSE,
+    ZERO,
+    Expr,
+    conjuncts,
+    const,
+    index,
+    make,
+    maximum,
+    product,
+    select,
+    total,
+    var,
+    volume,
+)
 from ..scop.memory import element_strides, stretch
+from .processor import host
 from .rehearsal import rehearsal, written_by
 
 _REHEARSED_WORK, _LEAST_REHEARSED = 8, 1 << 14
@@ -39,6 +55,11 @@ class Saved:
         return f"{self.array}.marks"
 
     @property
+    def _mark_type(self) -> str:
+        """AVX2 has masked accesses for no narrower elements."""
+        return "i32" if BYTES[self.transfer.buffer.type] >= 4 and not host().has_quick_masks else "i8"
+
+    @property
     def _box(self) -> list[tuple[Expr, Expr]]:
         parts = self.transfer.buffer.parts
         return [*self.transfer.changed, *[(ZERO, const(parts))] * (parts > 1)]
@@ -59,7 +80,7 @@ class Saved:
         """Beside marks, the values lie as in the array. Only the pages that are touched then take memory."""
         size = select(unneeded, ZERO, self.count if self.transfer.solid else self.stretch[1])
         values = {self.values: Memory("global", self.transfer.buffer.type, size)}
-        return values if self.transfer.solid else {**values, self.marks: Memory("global", "i8", size)}
+        return values if self.transfer.solid else {**values, self.marks: Memory("global", self._mark_type, size)}
 
     def copy(self, restore: bool) -> tuple[Step, ...]:
         """Of the box, with the axis of the shortest stride innermost."""
@@ -74,7 +95,7 @@ class Saved:
             ends = [(self.array, place), (self.values, kept)][:: -1 if restore else 1]
             steps: tuple[Step, ...] = (load(*ends[0], value), store(*ends[1], value))
         else:
-            kept, mark = place - self.stretch[0], var("mark", "i8")
+            kept, mark = place - self.stretch[0], var("mark", self._mark_type)
             back = (load(self.values, kept, value), store(self.array, place, value))
             steps = (load(self.marks, kept, mark), If(mark.equals(1), back))
         for k in reversed(axes):
@@ -82,11 +103,15 @@ class Saved:
         return steps
 
     def before(self, access: Store, needed: Expr, number: int) -> Iterator[Effect]:
-        (offset,), mark, old = access.subscripts, var(f"vmark{number}", "i8"), var(f"vold{number}", access.value.type)
+        (offset,), mark, old = (
+            access.subscripts,
+            var(f"vmark{number}", self._mark_type),
+            var(f"vold{number}", access.value.type),
+        )
         guard, kept = conjuncts(needed, *access.guard, *access.in_bounds), offset - self.stretch[0]
         first = (*guard, mark.equals(0))
         yield from (load(self.marks, kept, mark, *guard), load(self.array, offset, old, *first))
-        yield from (store(self.values, kept, old, *first), store(self.marks, kept, const(1, "i8"), *first))
+        yield from (store(self.values, kept, old, *first), store(self.marks, kept, const(1, mark.type), *first))
 
 
 class Undo:

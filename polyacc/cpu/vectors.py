@@ -26,6 +26,7 @@ from ..scop.expr import (
 from .lanes import Lanes, Scalars
 from .lockstep import LANE, Vector, affected
 from .narrowing import Narrowing
+from .processor import host
 
 _WORTH_A_BRANCH = 3
 
@@ -260,17 +261,22 @@ class VectorWriter:
                 )
 
         def masked() -> None:
+            suffix, where = self._masked(array, offset, guard)
+            name = f"llvm.masked.{'store' if direction else 'scatter'}.{suffix}"
+            function.call("void", name, f"{type} {vector}", *where)
+
+        def unless_empty() -> None:
             with function.when(lanes.count(mask, "ne", 0)), lanes.scope():
-                suffix, where = self._masked(array, offset, guard)
-                name = f"llvm.masked.{'store' if direction else 'scatter'}.{suffix}"
-                function.call("void", name, f"{type} {vector}", *where)
+                masked()
 
         if guard is TRUE:
             plain()
         elif not lanes.varies(guard):
             with function.when(self._scalars.value(guard)), lanes.scope():
                 plain()
-        else:  # Masked stores are slow on many processors, and most masks are full or empty.
+        elif direction and host().has_quick_masks:
+            masked()
+        else:  # Masked stores are slow here, and most masks are full or empty.
             mask = lanes.value(guard)
-            with function.when(lanes.count(mask, "eq", -1), masked), lanes.scope():
+            with function.when(lanes.count(mask, "eq", -1), unless_empty), lanes.scope():
                 plain()

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ..scop.expr import Expr, const, flagged, make, select
 from ..scop.fastmath import CONTRACT, REASSOCIATE
@@ -37,6 +38,9 @@ class Partial:
     """One value of the cell's type, which is all that integers need."""
 
     reduction: Reduction
+
+    is_costly: ClassVar[bool] = False
+    """Whether a term takes several operations."""
 
     @property
     def empty(self) -> State:
@@ -78,6 +82,8 @@ class _Widened(_Reassociated):
 class _Compensated(Partial):
     """A sum of float64 as `high * _HEADROOM + low`, where `low` collects what rounding `high` has lost."""
 
+    is_costly = True
+
     @property
     def empty(self) -> State:
         return [const(-0.0, "double")] * 2
@@ -107,30 +113,32 @@ class _Compensated(Partial):
 class _Normalised(Partial):
     """A product as a float64 of a magnitude from 1 to 2, and an exponent. Zero, infinity and NaN stay as they are."""
 
+    is_costly = True
+
     @property
     def empty(self) -> State:
         return [const(1, "double"), const(0)]
 
     def added(self, state: State) -> State:
-        return self.merged(state, _split(_wide_term(self.reduction)))
+        return self.merged(state, _away_from_limits(_wide_term(self.reduction)))
 
     def merged(self, ours: State, theirs: State) -> State:
-        fraction, carry = _split((Double(ours[0]) * Double(theirs[0])).node)
-        return [fraction, ours[1] + theirs[1] + carry]
+        product = Double(ours[0]) * Double(theirs[0])
+        bits = make("bitcast", "i64", product.node) & const(~(0x7FF << 52))
+        is_usual = is_finite(product.node) & make("fone", "i1", product.node, const(0, "double"))
+        fraction = select(is_usual, make("bitcast", "double", bits | const(1023 << 52)), product.node)
+        return [fraction, ours[1] + theirs[1] + product.exponent]
 
     def applied(self, old: Expr, state: State) -> Expr:
-        fraction, exponent = self.merged(_split(resized(old, "double")), state)
+        fraction, exponent = self.merged(state, _away_from_limits(resized(old, "double")))
         return resized(Double(fraction).scaled(exponent).node, old.type)
 
 
-def _split(value: Expr) -> State:
-    """C's `frexp`, but from 1 to 2."""
+def _away_from_limits(value: Expr) -> State:
+    """A factor and an exponent, such that the factor times a fraction neither overflows nor is subnormal."""
     is_small = abs(Double(value)) < 1
-    scaled = Double(select(is_small, (Double(value) * 2.0**64).node, value))  # which is not subnormal
-    bits = make("bitcast", "i64", scaled.node)
-    fraction = make("bitcast", "double", (bits & const(~(0x7FF << 52))) | const(1023 << 52))
-    is_usual = is_finite(value) & make("fone", "i1", value, const(0, "double"))
-    return [select(is_usual, fraction, value), scaled.exponent - select(is_small, const(64), const(0))]
+    factor = Double(value) * Double.of(2.0**64).provided(is_small, 2.0**-64)
+    return [factor.node, select(is_small, const(-64), const(64))]
 
 
 def _multiply_add(value: Expr, power: float, addend: Expr) -> Expr:
