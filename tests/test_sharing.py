@@ -26,8 +26,7 @@ def counted(total, x, count):
     for i in range(len(total)):
         for k in range(len(x)):
             total[i] += x[k, i]
-    np.random.random()
-    count[0] = before + 1
+    count[0] = before + np.sort(np.ones(2))[0]  # which ends the region
 
 
 def test_calls_from_threads_take_turns_from_the_first(target):
@@ -62,7 +61,7 @@ def test_python_threads_do_not_see_a_warm_call_half_done():
     def both(a, b):
         for i in range(len(a)):
             a[i] += math.floor(math.cos(a[i]) * 0) + 1
-        np.random.random()
+        a[0] = np.sort(a[:2])[0]  # which ends the region
         for i in range(len(b)):
             b[i] += math.floor(math.cos(b[i]) * 0) + 1
 
