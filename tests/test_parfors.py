@@ -100,6 +100,15 @@ def reduction_from_a_region(a):
     return total
 
 
+def update_of_a_reassigned_array(a):
+    b, c = a, 2 * a
+    if a[0] < 2:
+        c += b
+        b = np.zeros(len(a))
+    b += c
+    return b
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -110,6 +119,7 @@ def reduction_from_a_region(a):
         between_two_pranges,
         stores_that_only_a_region_reads,
         reduction_from_a_region,
+        update_of_a_reassigned_array,
     ],
 )
 @pytest.mark.parametrize("target", ["cpu", "emulate"])

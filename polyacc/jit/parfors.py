@@ -1,8 +1,8 @@
 """`parallel=True`: numba's own threads for the loops that stay numba's, also those that a region falls back on.
 
 numba's parallel passes get a function that has our steps in it, and whose blocks are cut at the regions. They know
-nothing of the steps, and two of them are wrong across such cuts. Each of these is provided for here, and the result
-is verified.
+nothing of the steps, and some of them go wrong across such cuts. Each case is provided for here, and the result is
+verified.
 """
 
 from __future__ import annotations
@@ -87,6 +87,7 @@ def _run_numbas_passes(state: Any) -> None:
 def _run_around_steps(state: Any) -> None:
     function, unassigned = state.func_ir, _unassigned(state)
     _end_copies_at_cuts(function)
+    _rename_updated_arrays(state)
     steps = _disguise_steps(state)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*no transformation for", errors.NumbaPerformanceWarning)
@@ -138,6 +139,21 @@ def _end_copies_at_cuts(function: Any) -> None:
     for block in function.blocks.values():
         if any(variable.name.startswith(TEMPORARY) for statement in block.body for variable in statement.list_vars()):
             block.insert_before_terminator(_KillCopies(changing, block.terminator.loc))
+
+
+def _rename_updated_arrays(state: Any) -> None:
+    """numba needs the shape of an array that is updated, and a join makes it forget that of a reassigned variable.
+
+    a += b   ->   t = a; t += b
+    """
+    for block in state.func_ir.blocks.values():
+        for assignment in list(block.find_insts(ir.Assign)):
+            update, loc = assignment.value, assignment.loc
+            is_update = getattr(update, "op", None) == "inplace_binop"
+            if is_update and isinstance(type := state.typemap[update.lhs.name], types.Array):
+                renamed = ir.Var(block.scope, ir_utils.mk_unique_var("$updated"), loc)
+                block.body.insert(_position(block, assignment), ir.Assign(update.lhs, renamed, loc))
+                update.lhs, state.typemap[renamed.name] = renamed, type
 
 
 def _use_globals_before_parfors(function: Any) -> None:
