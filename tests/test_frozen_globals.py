@@ -4,7 +4,6 @@ import importlib.util
 import sys
 import warnings
 from contextlib import contextmanager
-from unittest import mock
 
 import numba
 import numpy as np
@@ -70,12 +69,11 @@ def imported(tmp_path, monkeypatch):
 
     def imported():
         spec = importlib.util.spec_from_file_location("weights", file)
-        sys.modules["weights"] = module = importlib.util.module_from_spec(spec)
+        monkeypatch.setitem(sys.modules, "weights", module := importlib.util.module_from_spec(spec))
         spec.loader.exec_module(module)
         return module
 
-    with mock.patch.dict(sys.modules):
-        yield imported
+    return imported
 
 
 def applied(weight, target="cpu", **options):
@@ -174,3 +172,11 @@ def test_a_helper_that_was_compiled_before_polyacc_was_imported(imported, name, 
         module.change()
     values, stats = applied(weight)
     assert (values, stats.calls) == ({1.0}, {"numba" if is_changed else "cpu": 1})
+
+
+def test_such_a_helper_whose_global_has_another_type(imported):
+    (weight := (module := imported()).array)(0)
+    del SNAPSHOTS[next(iter(weight.overloads.values())).library]
+    module.TABLE = 1.0
+    values, stats = applied(weight)
+    assert values == {1.0} and "other values" in next(iter(stats.fallbacks))

@@ -19,6 +19,8 @@ _DIFFERENT: WeakSet[Any] = WeakSet()
 _COMMENT_OR_GROUP = re.compile(r";[^\n\"]*$| #\d+|,? ![\w.]+ !\d+", re.MULTILINE)
 _NAME = re.compile(r'c"[^"]*"|([@%])("[^"]*"|[-\w$.]+)|^("[^"]*"|[-\w$.]+): *$', re.MULTILINE)
 """A string, which is skipped; a symbol or a value; or a label."""
+_MESSAGES = (".const.pickle", ".const.missing Environment")
+"""The texts of exceptions differ between compilations. No kernel uses them."""
 
 
 def snapshot_of(dispatcher: Any, compiled: Any) -> Snapshot | None:
@@ -30,15 +32,21 @@ def snapshot_of(dispatcher: Any, compiled: Any) -> Snapshot | None:
     library = compiled.library
     if library not in SNAPSHOTS and library not in _DIFFERENT:
         snapshot = Snapshot(dispatcher.py_func, with_helpers=True)
-        if not snapshot.has_data:
+        if not snapshot.has_data or _gives_the_same_code(dispatcher, compiled):
             SNAPSHOTS[library] = snapshot
-        elif _code(again := _compile(dispatcher.py_func, dispatcher, compiled)) == _code(compiled):
-            SNAPSHOTS[library] = snapshot
-            if not again.target_context.auto_parallel.enabled:
-                _AGAIN[library] = again
         else:
             _DIFFERENT.add(library)
     return SNAPSHOTS.get(library)
+
+
+def _gives_the_same_code(dispatcher: Any, compiled: Any) -> bool:
+    try:
+        again = _compile(dispatcher.py_func, dispatcher, compiled)
+    except numba.NumbaError:  # a global has been deleted, or has another type
+        return False
+    if not again.target_context.auto_parallel.enabled:
+        _AGAIN[compiled.library] = again
+    return _code(again) == _code(compiled)
 
 
 def compiled_again(dispatcher: Any, compiled: Any, snapshot: Snapshot | None) -> Any:
@@ -85,6 +93,8 @@ def _code(compiled: Any) -> list[str]:
         name = (match[2] or match[3] or "").strip('"')
         if match[1] != "@":
             return f"%{values.setdefault(name, len(values))}" if name else match[0]
+        if name.startswith(_MESSAGES):
+            return "@message"
         if name in defined and name not in symbols:
             symbols.append(name)
         return f"@{symbols.index(name)}" if name in defined else match[0]
