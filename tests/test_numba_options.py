@@ -98,6 +98,38 @@ def test_locals_give_their_types_to_kernels():
     assert a[0] == float(np.float32(0.1))
 
 
+def test_locals_convert_the_value_of_any_expression():
+    def narrow(a, out):
+        for i in prange(len(a)):
+            rows, columns = len(a), a.shape[1]
+            size = a.size
+            first = a.flat[0]
+            total = np.sum(a[i])
+            width = a.shape[1]
+            out[i] = total + first + rows + columns + size + width
+
+    sizes = dict.fromkeys(("rows", "columns", "size", "width"), numba.int32)
+    jitted = polyacc.jit(narrow, target="cpu", locals={**sizes, "first": numba.float32, "total": numba.float32})
+    jitted(np.tile([0.5, 1e9, 0.25, -1e9], (9, 1)), out := np.zeros(9))
+    assert set(out) == {0.75 + 0.5 + 9 + 4 + 36 + 4} and jitted.stats.calls == {"cpu": 1}
+
+
+def test_a_loop_with_a_call_of_a_function_that_is_not_defined_yet():
+    source = """
+@jit("f8(f8[:], i8)", target="cpu")
+def nested(a, depth):
+    for i in range(len(a)):
+        a[i] += 1
+    for i in range(depth):
+        a[i] += nested(a[1:], depth - 1)
+    return a[0]
+"""
+    exec(source, ours := {"jit": polyacc.jit})
+    exec(source, plain := {"jit": lambda *_, **__: lambda function: function})
+    assert ours["nested"](np.ones(9), 2) == plain["nested"](np.ones(9), 2)
+    assert ours["nested"].stats.calls["cpu"] and "recursive call" in " ".join(ours["nested"].stats.fallbacks)
+
+
 @pytest.mark.parametrize(("flags", "spelling"), [(True, "fmul fast"), ({"contract", "nsz"}, "fmul nsz contract")])
 def test_fastmath_is_for_numbas_loops_and_kernels_keep_nan(flags, spelling):
     pair = migrated(dot, "emulate", fastmath=flags).offloads(floats(1000), floats(1000, seed=1))

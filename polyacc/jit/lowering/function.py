@@ -166,9 +166,14 @@ class FunctionLowering(Variables):
 
     def _evaluate(self, value: Any, name: str, type: Any) -> Any:
         if isinstance(value, ir.Expr):
+            own = self._own_type(value) if isinstance(type, types.Number) else None
+            if isinstance(own, types.Number | types.Boolean) and types.unliteral(own) != types.unliteral(type):
+                return self.convert(self._expression(value, name, types.unliteral(own)), types.unliteral(own), type)
             return self._expression(value, name, type)
         if is_phantom(type):
             return None
+        if isinstance(type, types.RecursiveCall):  # its name may not be defined yet
+            raise self.markers.unsupported("a kernel cannot make a recursive call")
         if isinstance(value, ir.Var):
             if isinstance(type, types.Optional):
                 raise self.unsupported_value(name, type)
@@ -183,6 +188,17 @@ class FunctionLowering(Variables):
                 return self.context.get_constant_generic(self.builder, type, value.value)
             return self.constant(value.value, getattr(value, "name", name))[0]
         raise self.markers.unsupported("this kind of statement is not offloaded")
+
+    def _own_type(self, expr: Any) -> Any:
+        """`locals=` can give the variable that it is assigned to another. None if numba has no record of it."""
+        if signature := self.fndesc.calltypes.get(expr):
+            return signature.return_type
+        typing = self.context.typing_context
+        if expr.op == "getattr":
+            return typing.resolve_getattr(self.typeof(expr.value.name), expr.attr)
+        if expr.op == "static_getitem" and isinstance(owner := self.typeof(expr.value.name), types.BaseTuple):
+            return owner.types[expr.index] if isinstance(expr.index, int) else None
+        return None
 
     def _expression(self, expr: Any, name: str, type: Any) -> Any:
         if expr.op == "call":
