@@ -166,6 +166,17 @@ def test_exact_sums_go_from_chunk_to_chunk():
     agrees(polyacc.jit(programs.normalised, exact=True), (a,), (lazy(a),), tolerance=0)
 
 
+def test_a_product_stays_in_range_although_a_chunks_own_does_not():
+    def product(a):
+        p = 1.0
+        for i in range(len(a)):
+            p *= a[i]
+        return p
+
+    a = np.repeat([0.5, 2.0, 2.0, 0.5], 1000)
+    agrees(product, [a], [da.from_array(a, chunks=((1000, 2000, 1000),))], tolerance=0)
+
+
 def test_ties_and_nans_of_a_selection_are_numbas():
     def extremes(a):
         last, where = np.inf, -1

@@ -39,7 +39,15 @@ def cell_after_a_sum(r, x, out):
         out[i] = s * r[i] - x[i] * x[i]
 
 
-@pytest.mark.parametrize("function", [half_chord, axpy, leapfrog, cell_after_a_sum])
+def softmax_of_a_peak(r, x, out):
+    for i in range(len(r)):
+        s = 0.0
+        for k in range(50):
+            s += math.exp(r[i] - 900.0 * k)
+        out[i] = math.exp(r[i]) / s
+
+
+@pytest.mark.parametrize("function", [half_chord, axpy, leapfrog, cell_after_a_sum, softmax_of_a_peak])
 def test_nothing_is_fused_outside_a_reduction(function, target):
     offloads(function, target, floats(2000), floats(2000), floats(2000, seed=1), tolerance=0)
 
@@ -70,6 +78,11 @@ def product(a, cell):
         cell[0] *= a[i]
 
 
+def three_factors(a, cell):
+    for i in range(len(a) // 3):
+        cell[0] = cell[0] * a[3 * i] * a[3 * i + 1] * a[3 * i + 2]
+
+
 def total(a, cell):
     for i in range(len(a)):
         cell[0] += a[i]
@@ -81,6 +94,7 @@ def total(a, cell):
         (product, [1.25, 0.8], 1.0),
         (product, [1e200, 1e-200, -1.0], 1e-5),
         (product, [1e-50, 1e50], np.float32(1e30)),
+        (three_factors, [1e-170] * 3 + [1e170] * 3, 1e300),
         (product, [3.0, 0.0, -1.0], 1.0),
         (product, [2.0, math.inf], -1.0),
         (total, np.float32([1e4, -1e4, 0.25, 0.25]), np.float32(0)),
@@ -110,11 +124,27 @@ def test_conversions_out_of_range(dtype, target):
     offloads(convert, target, x, x.astype(np.float32), np.zeros((2, 13), dtype))
 
 
-def test_atomic_sums_keep_subnormal_numbers(target):
-    def binned(bins, weights, out):
-        for i in range(len(bins)):
-            out[bins[i]] += weights[i]
+def binned(bins, weights, out):
+    for i in range(len(bins)):
+        out[bins[i]] += weights[i]
 
+
+def test_a_cell_that_the_data_picks_for_one_term_has_numbas_bits():
+    def deposit(places, x, out):
+        for i in range(len(x)):
+            out[places[i]] += x[i] * x[i]
+
+    places = np.random.default_rng(0).permutation(N)
+    for dtype in (np.float32, np.float64):
+        offloads(deposit, "cpu", places, floats(N), floats(N, seed=1, dtype=dtype), tolerance=0)
+
+
+def test_the_copies_of_a_float32_histogram_have_guard_digits(target):
+    weights = np.resize(np.float32([4096, -4096, 2.0**-10, 2.0**-10]), 8 * N)
+    offloads(binned, target, np.zeros(8 * N, int), weights, np.zeros(4, np.float32), tolerance=0)
+
+
+def test_atomic_sums_keep_subnormal_numbers(target):
     pair = Pair(binned, target, tolerance=0)
     for size in (7, 20_000):
         weights = np.resize(np.float32([1e-42, 0, 3e-45]), N)

@@ -187,6 +187,22 @@ def histogram(a, x):
                 a[2 * int(x[i, j] * x[i, j] * 20), int(abs(x[i, j]) * 9)] += 1
 
 
+def longest_paths(a, x):
+    for i in range(len(a)):
+        for k in range(len(x)):
+            for j in range(a.shape[1]):
+                if x[i, k] * abs(x[k, j]) > a[i, j]:
+                    a[i, j] = x[i, k] * abs(x[k, j])
+
+
+def integer_maxima(a, x):
+    whole = a.view(np.int64)
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            if int(x[i, j] * 99) > whole[i, 0]:
+                whole[i, 0] = int(x[i, j] * 99)
+
+
 def separate_regions(a, x):
     for row in (0, 2, 6):
         for j in range(a.shape[1]):
@@ -200,7 +216,16 @@ def write_beside_read_only_rows():
     x[1::2] *= -1
     trapping = x.copy()
     trapping[100, 7] = 0
-    for function in (clipped, even_rows, chosen_rows, guarded_sums, histogram, separate_regions):
+    for function in (
+        clipped,
+        even_rows,
+        chosen_rows,
+        guarded_sums,
+        histogram,
+        longest_paths,
+        integer_maxima,
+        separate_regions,
+    ):
         jitted = polyacc.jit(function)
         for given in (x, trapping):
             a, wanted = np.frombuffer(mmap.mmap(-1, x.nbytes)).reshape(shape), np.zeros(shape)
@@ -299,6 +324,11 @@ def use_little_memory():
             for j in range(a.shape[1]):
                 a[k, j] = 1 / math.sin(a[k, j])
 
+    def one_column(a, rows):
+        for k in range(len(a)):
+            if a[k, 3] > 0:
+                a[k, 3] = 1 / math.sin(a[k, 3])
+
     def distances(x, best):
         for i in range(len(x)):
             d = np.empty(len(x))
@@ -310,6 +340,7 @@ def use_little_memory():
     a = np.ones((10_000, 2000))
     cases = (
         (picked_rows, a, integers(0, 100, 30)),
+        (one_column, a, np.arange(1)),
         (first_rows, a, np.arange(100)),
         (distances, floats(5000, 4), floats(5000)),
     )

@@ -9,6 +9,7 @@ from typing import ClassVar
 from ..ppcg.plan import Atomic, If, Let, Loop, Memory, Step
 from ..scop.effects import Carried, Guard, Load, Store, Trap, While
 from ..scop.expr import BYTES, TRUE, Expr, all_of
+from ..scop.floats import resized
 from .text import Function
 from .values import Values
 
@@ -127,9 +128,12 @@ class Steps(Values):
         value = value if type == store.value.type else self.function.let(f"zext i1 {value} to i8")
         self.function.do(f"store {volatile}{type} {value}, {pointer}")
 
+    def _operand(self, step: Atomic) -> Expr:
+        return resized(step.value, self.memories[step.array].type)
+
     def _atomic(self, step: Atomic) -> None:
         op, pointer = _ATOMICS.get(step.op, step.op), self._pointer(step)
-        old = self.function.let(f"atomicrmw {op} {pointer}, {self.typed(step.value)} monotonic")
+        old = self.function.let(f"atomicrmw {op} {pointer}, {self.typed(self._operand(step))} monotonic")
         if step.result:
             self.bind(step.result, old)
 

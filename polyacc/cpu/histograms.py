@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..ppcg.freedom import Freedom
+from ..ppcg.partials import atomic_term
 from ..ppcg.plan import Atomic, If, Loop, Memory, Step, load, store
 from ..ppcg.storage import Layout, own_extents, row_major
 from ..ppcg.workspace import Workspace
 from ..scop.effects import Guard, Load, Store, Trap
 from ..scop.expr import ONE, ZERO, Expr, conjuncts, const, differs, make, maximum, minimum, product, total, volume
+from ..scop.floats import resized
 from ..scop.reductions import Reduction, combine, identity
 from .tasks import MOST_DOUBLINGS, TASK, log2
 
@@ -30,6 +32,7 @@ class HostFreedom(Freedom):
 @dataclass(frozen=True)
 class _Copies:
     memory: str
+    type: str
     extents: tuple[Expr, ...]
 
     def offset(self, task: Expr, subscripts: Sequence[Expr]) -> Expr:
@@ -49,7 +52,7 @@ def _checked_atomic(step: If) -> Atomic | None:
 class Histograms:
     def __init__(self, space: Workspace, reductions: Iterable[Reduction], cores: int) -> None:
         self._space, scop = space, space.scop
-        kinds = dict.fromkeys((reduction.updates[0].array, reduction.op) for reduction in reductions)
+        kinds = {(each.updates[0].array, each.op): atomic_term(each).type for each in reductions}
         self._size = maximum(total(product(own_extents(scop.arrays[name])) for name, _ in kinds), 1)
         given = total(product(buffer.shape) for buffer in scop.interface.buffers)
         room = maximum(given // _SPARE_SHARE, _SPARE_ELEMENTS) // self._size
@@ -59,8 +62,9 @@ class Histograms:
         for name, op in kinds if wanted else ():
             array = scop.arrays[name]
             size = product(own_extents(array)) * (make("shl", "i64", ONE, self._most) - 1)
+            type = kinds[name, op]
             self._copies[name, op] = _Copies(
-                space.lasting(Memory("global", array.type, size)), tuple(own_extents(array))
+                space.lasting(Memory("global", type, size)), type, tuple(own_extents(array))
             )
 
     def doublings(self, work: Expr) -> Expr:
@@ -71,9 +75,9 @@ class Histograms:
     def task(self, steps: Sequence[Step]) -> list[Step]:
         """Clear the task's copies, and let the atomic updates in `steps` go to them."""
         clear: list[Step] = []
-        for (name, op), copies in self._copies.items():
+        for (_, op), copies in self._copies.items():
             cell, size = self._space.index(), product(copies.extents)
-            empty = store(copies.memory, (TASK - 1) * size + cell, identity(op, self._space.scop.arrays[name].type))
+            empty = store(copies.memory, (TASK - 1) * size + cell, identity(op, copies.type))
             clear.append(Loop(cell, ZERO, size, (empty,)))
         direct = self._redirected(steps, {})
         return [If(TASK > 0, (*clear, *self._redirected(steps, self._copies)), direct)] if clear else list(direct)
@@ -103,13 +107,17 @@ class Histograms:
     def _update(
         self, op: str, array: str, subscripts: tuple[Expr, ...], value: Expr, in_bounds: Guard = ()
     ) -> tuple[Step, ...]:
-        old = self._space.var(value.type)
-        return Load((), 0, array, subscripts, old, in_bounds), Store((), 0, array, subscripts, combine(op, old, value))
+        """An extreme is stored only where it wins, as the source may leave the other cells alone."""
+        own = self._space.scop.arrays.get(array)
+        old = self._space.var(own.type if own else value.type)
+        new = resized(combine(op, resized(old, value.type), value), old.type)
+        guard = (differs(new, old),) if own and new.op == "select" else ()
+        return Load((), 0, array, subscripts, old, in_bounds), Store(guard, 0, array, subscripts, new)
 
     def merge(self, tasks: Expr) -> Iterator[Step]:
         for (name, op), copies in self._copies.items():
             task, cell = self._space.index(), tuple(self._space.index() for _ in copies.extents)
-            value = self._space.var(self._space.scop.arrays[name].type)
+            value = self._space.var(copies.type)
             update = If(differs(value, identity(op, value.type)), self._update(op, name, cell, value))
             steps: tuple[Step, ...] = (load(copies.memory, copies.offset(task, cell), value), update)
             for position, extent in zip(cell[::-1], copies.extents[::-1], strict=True):

@@ -167,9 +167,7 @@ class RegisterTile:
         points, k = points_of([self.nest]), self._k
         active = self._point.guard(points)[0]
         before, after, place = promote([self.nest], Place(self.space, self._point))
-        # Writing every cell back is cheaper than noting which ones changed.
         after = when(active, (step for each in after for step in (each.body if isinstance(each, If) else [each])))
-        place = replace(place, registers={cell: replace(r, dirty=None) for cell, r in place.registers.items()})
         body = [step for instance in instances([self.nest]) for step in self._body(instance, place)]
         own = self.private | {register.memory for register in place.registers.values()}
         harmless = all(isinstance(step, Load | Store) and step.array in own for step in body)

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ..ppcg.plan import If, Kernel, Loop, Memory, Plan, Step, Transfer, load, store
-from ..ppcg.storage import Layout, row_major
+from ..ppcg.storage import row_major
 from ..scop.effects import Effect, Load, Store, map_accesses
 from ..scop.expr import (
     BYTES,
@@ -76,41 +76,42 @@ class Saved:
     def stretch(self) -> tuple[Expr, Expr]:
         return stretch(self.transfer.buffer, self.transfer.changed)
 
+    @property
+    def _axes(self) -> list[int]:
+        """With that of the shortest stride last."""
+        buffer = self.transfer.buffer
+        return [*range(buffer.rank)][:: -1 if buffer.layout == "F" else 1] + [buffer.rank] * (buffer.parts > 1)
+
+    def _position(self, within: Sequence[Expr]) -> Expr:
+        """Among the values and the marks, given the coordinates within the box."""
+        strides = row_major([self._extents[k] for k in self._axes])
+        return total(within[k] * stride for k, stride in zip(self._axes, strides, strict=True))
+
     def memories(self, unneeded: Expr) -> dict[str, Memory]:
-        """Beside marks, the values lie as in the array. Only the pages that are touched then take memory."""
-        size = select(unneeded, ZERO, self.count if self.transfer.solid else self.stretch[1])
+        """With marks, only the pages that are touched take memory."""
+        size = select(unneeded, ZERO, self.count)
         values = {self.values: Memory("global", self.transfer.buffer.type, size)}
         return values if self.transfer.solid else {**values, self.marks: Memory("global", self._mark_type, size)}
 
     def copy(self, restore: bool) -> tuple[Step, ...]:
-        """Of the box, with the axis of the shortest stride innermost."""
-        buffer, memory = self.transfer.buffer, Memory("global", "")
-        axes = [*range(buffer.rank)][:: -1 if buffer.layout == "F" else 1] + [buffer.rank] * (buffer.parts > 1)
-        indices, value = [index(f"u{k}") for k in range(len(axes))], var("kept", buffer.type)
-        place = Layout(memory, tuple(element_strides(buffer))).offset(
-            [position + start for position, (start, _) in zip(indices, self._box, strict=True)]
-        )
-        if self.transfer.solid:
-            kept = Layout(memory, row_major([self._extents[k] for k in axes])).offset([indices[k] for k in axes])
-            ends = [(self.array, place), (self.values, kept)][:: -1 if restore else 1]
-            steps: tuple[Step, ...] = (load(*ends[0], value), store(*ends[1], value))
-        else:
-            kept, mark = place - self.stretch[0], var("mark", self._mark_type)
-            back = (load(self.values, kept, value), store(self.array, place, value))
-            steps = (load(self.marks, kept, mark), If(mark.equals(1), back))
-        for k in reversed(axes):
+        buffer, indices = self.transfer.buffer, [index(f"u{k}") for k in range(len(self._box))]
+        sides = zip(indices, self._box, element_strides(buffer), strict=True)
+        place = total((position + start) * stride for position, (start, _), stride in sides)
+        kept, value, mark = self._position(indices), var("kept", buffer.type), var("mark", self._mark_type)
+        source, target = [(self.array, place), (self.values, kept)][:: -1 if restore else 1]
+        steps: tuple[Step, ...] = (load(*source, value), store(*target, value))
+        if not self.transfer.solid:
+            steps = (load(self.marks, kept, mark), If(mark.equals(1), steps))
+        for k in reversed(self._axes):
             steps = (Loop(indices[k], ZERO, self._extents[k], steps),)
         return steps
 
     def before(self, access: Store, needed: Expr, number: int) -> Iterator[Effect]:
-        (offset,), mark, old = (
-            access.subscripts,
-            var(f"vmark{number}", self._mark_type),
-            var(f"vold{number}", access.value.type),
-        )
-        guard, kept = conjuncts(needed, *access.guard, *access.in_bounds), offset - self.stretch[0]
+        kept = self._position([each - start for each, (start, _) in zip(access.element, self._box, strict=True)])
+        mark, old = var(f"vmark{number}", self._mark_type), var(f"vold{number}", access.value.type)
+        guard = conjuncts(needed, *access.guard, *access.in_bounds)
         first = (*guard, mark.equals(0))
-        yield from (load(self.marks, kept, mark, *guard), load(self.array, offset, old, *first))
+        yield from (load(self.marks, kept, mark, *guard), load(self.array, access.subscripts[0], old, *first))
         yield from (store(self.values, kept, old, *first), store(self.marks, kept, const(1, mark.type), *first))
 
 

@@ -20,6 +20,7 @@ from ..ppcg.schedule import loops_of, together
 from ..scop.affine import loop_index
 from ..scop.dependences import Dependence, among, components, dependences, nests
 from ..scop.model import Access, Scop, Statement
+from ..scop.reductions import Reduction
 from ..scop.rejection import Unsupported
 from .bounds import bounds_of
 from .boxes import is_from_data
@@ -28,6 +29,12 @@ from .program import Program
 
 _MOST_IN_ONE_TASK = 1 << 22
 """Elements of an array in a nest that cannot be cut, and that no array of several chunks takes part in."""
+
+
+class _ChunkFreedom(Freedom):
+    def may_reorder(self, reduction: Reduction | None) -> bool:
+        """A chunk's own product could be out of range where the running product is not."""
+        return super().may_reorder(reduction) and not (reduction and reduction.op == "fmul")
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,7 @@ def _dependences(scop: Scop, statements: tuple[Statement, ...]) -> list[Dependen
 class _Splitter:
     def __init__(self, program: Program, scop: Scop) -> None:
         self._program, self._scop = program, scop
-        self._freedom = Freedom(program.compiled.options.exact, atomics=True)
+        self._freedom = _ChunkFreedom(program.compiled.options.exact, atomics=True)
 
     def nodes(
         self, statements: Sequence[Statement], depth: int, found: list[Dependence] | None = None

@@ -22,11 +22,12 @@ class PtxKernelWriter(KernelWriter):
 
     def _atomic(self, step: Atomic) -> None:
         """`atom.global.add.f32` flushes subnormal numbers to zero, which only shows if the term is tiny."""
-        if (step.op, step.value.type) != ("fadd", "float") or self.memories[step.array].space == "shared":
+        value = self._operand(step)
+        if (step.op, value.type) != ("fadd", "float") or self.memories[step.array].space == "shared":
             return super()._atomic(step)
         assert not step.result
-        function, term, pointer = self.function, self.value(step.value), self._pointer(step)
-        is_tiny = make("folt", "i1", make("call", "float", step.value, value="fabs"), const(_UNFLUSHED, "float"))
+        function, term, pointer = self.function, self.value(value), self._pointer(step)
+        is_tiny = make("folt", "i1", make("call", "float", value, value="fabs"), const(_UNFLUSHED, "float"))
 
         def by_instruction() -> None:  # some versions of LLVM would make a loop of `atomicrmw`
             address = function.let(f"ptrtoint {pointer} to i64")

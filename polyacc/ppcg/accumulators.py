@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ..scop.effects import Load, Trap
 from ..scop.expr import FALSE, TRUE, ZERO, Expr, all_of, const, differs, lift, make, maximum, minimum, select
 from ..scop.reductions import Reduction
-from .partials import Partial, State, representation
+from .partials import Partial, State, atomic_term, representation
 from .plan import Atomic, Barrier, Fence, If, Loop, Memory, Shuffle, Step, load, store, when
 from .workspace import Workspace
 
@@ -105,8 +105,8 @@ class Accumulator:
         fetch = Load((), first.line, first.array, first.subscripts, old, first.in_bounds)
         if not self._selects:
             new = self._partial.applied(old, state)
-            is_users = bool(first.guard and self.space.scop.arrays[first.array].buffer)  # which may have got no term
-            update = replace(first, guard=(differs(new, old),) if is_users else (), value=new)
+            may_be_unwritten = (first.guard or self.reduction.is_extreme) and self.space.scop.arrays[first.array].buffer
+            update = replace(first, guard=(differs(new, old),) if may_be_unwritten else (), value=new)
             return when(self.present, [*loads, fetch, update])
         wins = self.reduction.beats(state[0], old)
         updates = [replace(u, guard=(), value=value) for u, value in zip(self.reduction.updates, state, strict=False)]
@@ -150,9 +150,9 @@ def _low_bits(value: Expr, count: Expr) -> Expr:
 
 
 def atomically(reduction: Reduction, divert: Callable[[Atomic], Step] = lambda atomic: atomic) -> list[Step]:
-    """One contribution, made straight to memory."""
+    """One contribution, made straight to memory. That to a float32 is a float64, for copies that have guard digits."""
     (update,) = reduction.updates
-    atomic = divert(Atomic(reduction.op, update.array, update.subscripts, update.value))
+    atomic = divert(Atomic(reduction.op, update.array, update.subscripts, atomic_term(reduction)))
     checked = If(all_of(update.in_bounds), (atomic,), (Trap((), update.line),)) if update.in_bounds else atomic
     return when(all_of(update.guard), [checked])
 

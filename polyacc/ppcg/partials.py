@@ -33,6 +33,12 @@ def representation(reduction: Reduction) -> Partial:
     return _Widened(reduction) if reduction.updates[0].value.type == "float" else _Compensated(reduction)
 
 
+def atomic_term(reduction: Reduction) -> Expr:
+    """The contribution to a histogram, in the type that private copies of that have."""
+    value = reduction.updates[0].value
+    return _wide_term(reduction) if (reduction.op, value.type) == ("fadd", "float") else value
+
+
 @dataclass(frozen=True)
 class Partial:
     """One value of the cell's type, which is all that integers need."""
@@ -120,7 +126,18 @@ class _Normalised(Partial):
         return [const(1, "double"), const(0)]
 
     def added(self, state: State) -> State:
-        return self.merged(state, _away_from_limits(_wide_term(self.reduction)))
+        """Factor by factor, since the product of one iteration's may be out of range too."""
+        states = {self.reduction.running: state}
+        for node in self.reduction.path:
+            first, *others = (states[arg] for arg in node.args if arg in states)
+            if node.op == "select":
+                states[node] = [select(node.args[0], *arms) for arms in zip(first, *others, strict=True)]
+            elif node.op == "fmul":
+                (factor,) = (arg for arg in node.args if arg not in states)
+                states[node] = self.merged(first, _away_from_limits(resized(factor, "double")))
+            else:
+                states[node] = first
+        return states[self.reduction.path[-1]]
 
     def merged(self, ours: State, theirs: State) -> State:
         product = Double(ours[0]) * Double(theirs[0])

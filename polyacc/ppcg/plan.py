@@ -87,7 +87,10 @@ class Primitive:
 
 @dataclass(frozen=True, eq=False)
 class Atomic(Primitive):
-    """`array[offset] = op(array[offset], value)` in one piece. `result` gets the old value."""
+    """`array[offset] = op(array[offset], value)` in one piece. `result` gets the old value.
+
+    A float64 `value` may go with an array of float32.
+    """
 
     op: str
     array: str

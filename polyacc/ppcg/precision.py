@@ -55,7 +55,10 @@ def _accumulates(scop: Scop, statement: Statement, reduction: Reduction) -> bool
     """Whether a loop updates one cell again and again, and nothing looks at it in between.
 
     That tells `C[i, j] += ...` in a loop over `k` from `x[i] += dt * v[i]` in a time loop whose forces depend on `x`.
+    A cell that the data picks may get a single term.
     """
+    if any(name[0] != "i" for subscript in reduction.updates[0].subscripts for name in subscript.free):
+        return False
     update = next(access for access in statement.accesses if access.effect is reduction.replaces[1])
     same_cell = conflicts(update, update)
     levels = [level for level, order in precedes(statement, statement) if not same_cell.is_disjoint(order)]
@@ -85,16 +88,16 @@ def _orders(source: Statement, sink: Statement, least: int) -> isl.Map:
 def _only_summed(flags: Mapping[Statement, Mapping[Expr, Flags]]) -> list[tuple[Statement, Expr]]:
     """The calls of `exp` and `log` whose results go through plain arithmetic into accumulating sums, and nowhere else.
 
-    A statement has its own copy of what it shares with another, so each is judged alone.
+    No call of that function may serve anything else, or `exp(x[i]) / sum(exp(x))` could exceed 1.
     """
-    found = []
+    found, otherwise = [], set()
     for statement, own in flags.items():
         sums = [each for each in statement.reductions if each.op == "fadd" and _is_marked(each, own)]
         totals = {each.path[-1] for each in sums}
         others = _used_otherwise([root for root in operands(statement.body) if root not in totals], totals)
-        calls = (node for node in postorder(totals) if APPROXIMATE in applicable(node) and node.free)
-        found += [(statement, call) for call in calls if call not in others]
-    return found
+        otherwise |= {node.value for node in others if APPROXIMATE in applicable(node) and node.free}
+        found += [(statement, node) for node in postorder(totals) if APPROXIMATE in applicable(node) and node.free]
+    return [(statement, call) for statement, call in found if call.value not in otherwise]
 
 
 def _is_marked(reduction: Reduction, flags: Mapping[Expr, Flags]) -> bool:

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from ..scop.affine import both
 from ..scop.effects import Effect, Load, Store, Trap, accesses, map_accesses
-from ..scop.expr import FALSE, TRUE, ZERO, Expr, conjuncts, const
+from ..scop.expr import FALSE, ZERO, Expr, conjuncts, const, differs
 from ..scop.reductions import Reduction, without
 from .accumulators import Accumulator, atomically
 from .nesting import Instance, Part, instances, points_of
@@ -30,8 +30,8 @@ class Sink(Protocol):
 class Register:
     memory: str
     slot: Expr
-    dirty: str | None
-    """A flag for whether it was written, if that depends on data."""
+    original: str | None
+    """Keeps the value that was loaded, unless the cell is surely written. It is then stored only if it has changed."""
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,6 @@ def in_registers(effects: Iterable[Effect], place: Place) -> tuple[Effect, ...]:
     def redirect(access: Load | Store) -> Iterator[Effect]:
         register = place.registers.get((access.array, access.subscripts))
         yield replace(access, array=register.memory, subscripts=(register.slot,)) if register else access
-        if register and register.dirty and isinstance(access, Store):
-            yield store(register.dirty, register.slot, TRUE, *access.guard)
 
     return map_accesses(effects, redirect)
 
@@ -130,17 +128,19 @@ def promote(
             continue
         type, space, line, scanner = own[0].value.type, place.space, own[0].line, place.scanner
         writers = [user for user in users if any(not access.guard and access in bodies[user] for access in own)]
-        dirty = None if _cover(writers, users, scanner) else space.stack("i1", slots)
-        register = registers[cell] = Register(space.stack(type, slots), slot, dirty)
+        original = None if _cover(writers, users, scanner) else space.stack(type, slots)
+        register = registers[cell] = Register(space.stack(type, slots), slot, original)
         used, old, new = scanner.guard(points_of(users))[0], space.var(type), space.var(type)
         first = next(access for access in accesses(bodies[users[0]]) if (access.array, access.subscripts) == cell)
         overwritten = first in own and not first.guard and users[0] in parts and _cover(users[:1], users, scanner)
         before += [] if overwritten else [Load(conjuncts(used), line, array, subscripts, old)]
         before.append(store(register.memory, slot, const(0, type) if overwritten else old))
-        if register.dirty:
-            before.append(store(register.dirty, slot, FALSE))
-            after.append(load(register.dirty, slot, used := space.var("i1")))
-        after += when(used, [load(register.memory, slot, new), Store((), line, array, subscripts, new)])
+        back, guard = [load(register.memory, slot, new)], conjuncts()
+        if original:
+            before.append(store(original, slot, old))
+            back.append(load(original, slot, loaded := space.var(type)))
+            guard = conjuncts(differs(new, loaded))
+        after += when(used, [*back, Store(guard, line, array, subscripts, new)])
     return before, after, replace(place, registers=registers)
 
 

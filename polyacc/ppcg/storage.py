@@ -110,6 +110,7 @@ def address(steps: Iterable[Step], layouts: Mapping[str, Layout]) -> tuple[Step,
         return (layouts[array].offset(subscripts),) if array in layouts else subscripts
 
     def flat(access: Load | Store) -> list[Load | Store]:
+        access = replace(access, element=access.subscripts) if isinstance(access, Store) else access
         return [replace(access, subscripts=offset(access.array, access.subscripts))]
 
     addressed: list[Step] = []

@@ -35,6 +35,8 @@ class Store:
     subscripts: tuple[Expr, ...]
     value: Expr
     in_bounds: Guard = ()
+    element: tuple[Expr, ...] = ()
+    """The subscripts as they were, in a plan where an offset has just taken their place."""
 
 
 @dataclass(frozen=True, eq=False)

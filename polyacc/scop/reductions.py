@@ -71,6 +71,11 @@ class Reduction:
         return self.op in ("fadd", "fmul")
 
     @property
+    def is_extreme(self) -> bool:
+        """A minimum or maximum of integers, whose comparison is no longer a guard of the update."""
+        return self.op in _EXTREMES
+
+    @property
     def running(self) -> Expr:
         """Of an arithmetic reduction: the old value of the cell."""
         load = self.replaces[0]

@@ -113,7 +113,7 @@ class PointwiseLoop:
         for instance in instances([chunks.nest]):
             reads, staged = self._reads(instance)
             bodies[instance] = [*reads, *in_registers(prune(rewrite(instance.body, staged), set()), place)]
-        registers = [register.memory for register in place.registers.values() if not register.dirty]
+        registers = [register.memory for register in place.registers.values() if not register.original]
         everywhere = tile.at_point.visible(points_of(tile.launch.body.parts))
         use = self._chunk(bodies, registers, dict.fromkeys(bodies, everywhere))
         loop = chunks.pipeline(chunks.bounds.start, chunks.bounds.stop, use)

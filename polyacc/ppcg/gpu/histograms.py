@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...scop.expr import BYTES, TRUE, ZERO, Expr, bits, const, make, product, select, total, volume
+from ...scop.expr import BYTES, FLOATS, TRUE, ZERO, Expr, const, differs, make, product, select, total, volume
 from ...scop.reductions import Reduction, identity
 from ..accumulators import atomically
 from ..geometry import count_of, unflatten
 from ..launch import Launch
 from ..nesting import nests_in
+from ..partials import atomic_term
 from ..plan import Atomic, Barrier, If, Loop, Step, load, store, when
 from ..scan import Range
 from ..storage import row_major
@@ -37,7 +38,7 @@ class Histogram:
     def new(launch: Launch, reduction: Reduction, among: int) -> Histogram:
         """Counts are kept in 32 bits, as only those have an atomic addition of their own in shared memory."""
         space, (update,) = launch.space, reduction.updates
-        type, fits = update.value.type, TRUE
+        type, fits = atomic_term(reduction).type, TRUE
         if reduction.op == "add" and type == "i64" and update.value.op == "const":
             spans = (
                 select(span.guard, span.extent + 1, const(1)) for span in map(launch.span, nests_in(launch.body.parts))
@@ -78,11 +79,12 @@ class Histogram:
     def flush(self, thread: Expr, threads: Expr) -> list[Step]:
         """A bin that the block left empty may not belong to the histogram at all, so it is not touched."""
         space, (update,), empty = self.launch.space, self.reduction.updates, self._empty
-        bin, value, pattern = space.index(), space.var(empty.type), f"i{bits(empty.type)}"
+        bin, value = space.index(), space.var(empty.type)
         axes = [Range(space.index(), TRUE, ZERO, extent, None) for extent in self._extents]
-        atomic = Atomic(
-            self.reduction.op, update.array, tuple(axis.index for axis in axes), make("sext", update.value.type, value)
+        term = value if value.type in FLOATS else make("sext", update.value.type, value)
+        atomic, used = (
+            Atomic(self.reduction.op, update.array, tuple(axis.index for axis in axes), term),
+            differs(value, empty),
         )
-        used = ~make("bitcast", pattern, value).equals(make("bitcast", pattern, empty))
         body = (load(self.copy, bin, value), *when(used, [*unflatten(bin, axes[::-1]), atomic]))
         return when(self.fits, [Barrier(), Loop(bin, thread, product(self._extents), body, threads)])
