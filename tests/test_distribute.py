@@ -86,11 +86,11 @@ def test_no_task_needs_much_more_than_a_chunk(name):
     assert largest_window(polyacc.distribute(function, *args), name) <= 4 * 100
 
 
-def overlapping(a, sums, products):
+def overlapping(a, sums, squares):
     for i in range(a.shape[0]):
         for j in range(a.shape[1]):
             sums[i + j] += a[i, j]
-            products[i // 2, j // 2] *= a[i, j]
+            squares[i // 2, j // 2] += a[i, j] * a[i, j]
 
 
 def worst_row(a):
