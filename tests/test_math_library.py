@@ -7,7 +7,7 @@ import mpmath
 import numba
 import numpy as np
 import pytest
-from compare import Pair, floats, offloads
+from compare import Pair, floats, integers, offloads
 
 import polyacc
 from polyacc.codegen.native import host_object
@@ -185,3 +185,94 @@ def test_the_cpu_has_the_librarys_bits_unless_fastmath_is_given():
     np.testing.assert_allclose(args[1], wanted, rtol=1e-15)
     assert (args[1] != wanted).any()
     assert fast.stats.calls == {"cpu": 1}
+
+
+def exp_and_log(powers, logarithms, a):
+    for i in range(len(a)):
+        powers[i], logarithms[i] = math.exp(a[i]), math.log(a[i])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_exp_and_log_in_vectors_are_within_a_unit_of_the_librarys(dtype):
+    limits, function = np.finfo(dtype), polyacc.jit(exp_and_log, target="cpu", fastmath={"afn"})
+    ends = np.log([limits.max, limits.smallest_normal, limits.smallest_subnormal])
+    edges = [0.0, -0.0, 1, np.inf, -np.inf, np.nan, limits.max, limits.min, limits.smallest_subnormal, *ends]
+    any_bits = integers(0, 256, 80_000, dtype=np.uint8).view(dtype)
+    a = np.concatenate([edges, floats(9999) * ends[2] * 1.01, 2 * floats(9999), any_bits, edges], dtype=dtype)
+    ours, theirs = ([np.empty_like(a), np.empty_like(a)] for _ in range(2))
+    function(*ours, a)
+    numba.njit(exp_and_log)(*theirs, a)
+    for found, expected in zip(ours, theirs, strict=True):
+        plain = np.isfinite(expected) & (expected != 0)
+        np.testing.assert_array_equal(found[~plain], expected[~plain])
+        np.testing.assert_array_max_ulp(found[plain], expected[plain], 1)
+        np.testing.assert_array_equal(found[: len(edges)], found[-len(edges) :])
+    assert function.stats.calls == {"cpu": 1}
+    assert "vectors" in function.inspect_schedule(*ours, a)
+
+
+def test_exact_keeps_the_librarys_exp_and_log():
+    Pair(exp_and_log, "cpu", exact=True).offloads(floats(999), floats(999), floats(999) + 1)
+
+
+def exponents(out, a, base):
+    for i in range(len(a)):
+        out[i] = int(math.log(a[i]) / math.log(base))
+
+
+def test_a_logarithm_that_is_cut_to_an_integer_is_the_librarys():
+    pair = Pair(exponents, "cpu")
+    for base in (3.0, 10.0, 1.1, 1.01):
+        pair.offloads(np.zeros(300, int), base ** np.arange(300), base)
+
+
+def at_least(out, a, limit):
+    for i in range(len(a)):
+        out[i] = math.log(a[i]) >= limit
+
+
+def distances(out, a, top):
+    for i in range(len(a)):
+        out[i] = math.sqrt(math.log(top) - math.log(a[i]))
+
+
+def phases(out, a, base):
+    for i in range(len(a)):
+        out[i] = math.log(a[i])
+    for i in range(len(a)):
+        a[i] = out[len(a) - 1 - i] % math.log(base)
+
+
+@pytest.mark.parametrize("function", [at_least, distances, phases])
+def test_a_logarithm_whose_last_bit_decides_is_the_librarys(function):
+    pair = Pair(function, "cpu")
+    for x in np.arange(11, 40) / 10:  # the polynomial is a unit too low for some of these, and too high for others
+        pair.offloads(np.zeros(19), np.full(19, x), math.log(x) if function is at_least else x)
+    assert "@log(" in pair.jitted.inspect_llvm(np.zeros(19), np.full(19, x), x)
+
+
+def clipped_softmax(out, scores):
+    for i in range(len(scores)):
+        largest, norm = -np.inf, 0.0
+        for j in range(scores.shape[1]):
+            largest = max(largest, scores[i, j])
+        for j in range(scores.shape[1]):
+            out[i, j] = math.exp(scores[i, j] - largest)
+            norm += out[i, j]
+        for j in range(scores.shape[1]):
+            out[i, j] = max(out[i, j] / norm, 1e-9)
+
+
+def test_maxima_and_divisions_leave_exp_written_out_under_fastmath():
+    pair, args = Pair(clipped_softmax, "cpu", fastmath=True), (floats(3, 200), floats(3, 200, seed=1))
+    assert "@exp(" not in pair.offloads(*args).jitted.inspect_llvm(*args)
+
+
+def test_exp_is_written_out_where_it_only_goes_into_a_sum():
+    def density(out, x):
+        for i in range(len(out)):
+            for j in range(len(x)):
+                out[i] += 0.4 * math.exp(-((x[j] - i) ** 2))
+
+    pair, args = Pair(density, "cpu"), (floats(3), floats(200))
+    assert "@exp(" not in pair.offloads(*args).jitted.inspect_llvm(*args)
