@@ -382,7 +382,7 @@ def test_the_commands_keep_the_options_of_a_decorated_function(tmp_path):
         "def make(): return [[0.0]]\n"
     )
     operation = UserFunction(f"{file}:invert", f"{file}:make")
-    assert numba.njit(operation.function({}), **operation.numba_options())(np.zeros(1)) == np.inf
+    assert numba.njit(operation.function({}), **operation.numba_options(exact=True))(np.zeros(1)) == np.inf
     assert afresh(load(f"{file}:invert")).targetoptions["error_model"] == "numpy"
 
 

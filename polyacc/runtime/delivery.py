@@ -31,9 +31,13 @@ class Delivery(NamedTuple):
     values: NDArray[Any]
     before: NDArray[Any] | None = None
     """What the device began with, unless all the elements are written. One that has not changed is left alone."""
+    where: NDArray[Any] | None = None
+    """In place of that, a mask of the elements that are written."""
 
     def assignment(self) -> tuple[NDArray[Any], Any, NDArray[Any]]:
         """The arguments of `setitem`."""
+        if self.where is not None:
+            return self.elements, self.where, self.values[self.where]
         if self.before is None:
             return self.elements, ..., self.values
         if self.values.dtype.kind == "c":

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .boxes import Box, Packing, hull, joined
+from .boxes import Box, Packing, hull, joined, slices
 
 _MOST_BOXES = 32
 
@@ -67,6 +68,8 @@ class Resident:
     """Where the host's values may be out of date."""
     written: tuple[Box, ...] = ()
     """Boxes in that of which every element is written."""
+    by_packing: dict[Packing, tuple[Box, ...]] = field(default_factory=dict)
+    """The same for the other shapes that the array has been seen in."""
     before: NDArray[Any] | None = None
     """What the device began with. It tells which other elements are written, and is kept only if any may be."""
 
@@ -108,13 +111,23 @@ class Resident:
             self.written = (*apart, box)
         return solid and len(apart) < _MOST_BOXES
 
-    def may_repack(self, packing: Packing) -> bool:
-        """Part of an array is no box in another shape."""
-        return packing == self.packing or self.written in ((), (self.packing.whole,))
+    def written_otherwise(self) -> NDArray[np.bool_] | None:
+        """The elements that are written in boxes of another shape, if there are any."""
+        mask = None
+        for packing, boxes in self.by_packing.items():
+            unit = math.gcd(packing.itemsize, self.packing.itemsize)
+            theirs = np.zeros((*packing.shape, packing.itemsize // unit), bool)
+            for box in boxes:
+                theirs[slices(box)] = True
+            ours = np.asarray(theirs.reshape(*self.packing.shape, -1).any(axis=-1))
+            mask = ours if mask is None else mask | ours
+        return mask
 
     def repack(self, packing: Packing) -> None:
         """See the same bytes in another shape. They have to be all valid, or none."""
+        if self.written:
+            self.by_packing[self.packing] = self.written
+        self.written = self.by_packing.pop(packing, ())
         self.packing, self.valid, self.dirty = packing, self.valid and packing.whole, self.dirty and packing.whole
-        self.written = (packing.whole,) if self.written else ()
         if self.before is not None:
             self.before = self.before.reshape(-1).view(self.elements.dtype).reshape(packing.shape)

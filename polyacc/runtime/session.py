@@ -95,9 +95,6 @@ class Session:
             dirty = [region for region, resident in self._residents.items() if resident.dirty]
             if any(region != other and region.overlaps(other) for region, _ in wanted for other in dirty):
                 return False
-            held = ((self._residents.get(use.region), use.packing) for use in self._admitted if use.region)
-            if not all(resident.may_repack(packing) for resident, packing in held if resident):
-                return False
             _CLAIMS.keep_only(self, {region.span for region in self._residents})
         return _CLAIMS.take(self, [Claim(*region.span, written) for region, written in wanted])
 

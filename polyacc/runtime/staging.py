@@ -87,7 +87,8 @@ class Staging:
     def download(self, residents: Sequence[Resident]) -> list[Delivery]:
         """Fetch what is dirty into memory of our own. It has arrived once the stream has been waited for."""
         arrivals = self.fetch_all([(r, r.packing.rounded(r.dirty)) for r in residents if r.dirty])
-        return [delivery for arrival in arrivals for delivery in _deliveries(*arrival)]
+        masks = {resident.region: resident.written_otherwise() for resident in residents}
+        return [each for r, box, values in arrivals for each in _deliveries(r, box, values, masks[r.region])]
 
     def fetch_all(self, boxes: Sequence[tuple[Resident, Box]]) -> list[tuple[Resident, Box, NDArray[Any]]]:
         """The values of these boxes, in pieces. They last until the next copy."""
@@ -161,9 +162,11 @@ def _copy_boxes(target: NDArray[Any], source: NDArray[Any], boxes: Sequence[Box]
             copied.result()
 
 
-def _deliveries(resident: Resident, box: Box, values: NDArray[Any]) -> Iterator[Delivery]:
+def _deliveries(resident: Resident, box: Box, values: NDArray[Any], mask: NDArray[Any] | None) -> Iterator[Delivery]:
     """Those of the `values` of a box that the user's array is to get."""
     elements, before = resident.elements, resident.before
+    if mask is not None:
+        yield Delivery(elements[slices(box)], values, where=mask[slices(box)])
     for written in resident.written:
         if part := overlap(written, box):
             yield Delivery(elements[slices(part)], values[_within(part, box)])
