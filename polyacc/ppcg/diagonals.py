@@ -14,7 +14,7 @@ from .plan import Barrier, Let, Loop, Pause, Step, when
 from .scan import Range, project
 from .wavefronts import Wavefront
 
-_ROWS = 1024
+_ROWS = 2048
 """Of tiles. So many keep a GPU full, and the ramps at the ends of a strip are then short beside it."""
 
 
@@ -35,7 +35,9 @@ class Diagonals:
         self._strips: Range | None = None
         outer = [self._wave]
         if not any(self._band.rows[0][1:]):
-            numbered = numbered.intersect(scanner.affine.where(f"0 <= {self._tile[0]} - {rows}*{strip} < {rows}"))
+            # A strip lies around zero, where a reversed loop ends.
+            within = f"0 <= {self._tile[0]} + {rows // 2} - {rows}*{strip} < {rows}"
+            numbered = numbered.intersect(scanner.affine.where(within))
             self._strips, scanner = scanner.range(strip.value, [self._seen(numbered, strip)])
             outer.append(strip)
         self._waves, inside = scanner.range(self._wave.value, [self._seen(numbered, *outer)])
