@@ -8,7 +8,7 @@ from typing import Any
 
 from numba.core import compiler, errors
 
-from ..errors import BugWarning, ScheduleError, pass_on_interrupt
+from ..errors import BugWarning, DeviceError, ScheduleError, pass_on_interrupt
 from .activation import activate
 from .compiled import Compiled, Family
 from .host import Attempt, Pipeline
@@ -26,7 +26,7 @@ class Attempts:
         attempt = Attempt(self._family)
         try:
             return self._with_regions(function, attempt)
-        except (Warning, ScheduleError):  # a warning is raised if a filter has made it an error
+        except (Warning, ScheduleError, DeviceError):  # a warning is raised if a filter has made it an error
             raise
         except Exception as error:
             pass_on_interrupt(error)
