@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -59,3 +59,10 @@ class Copiers:
         except BaseException:
             self.__exit__()
             raise
+
+
+def in_threads(jobs: Iterable[Callable[[], _T]]) -> list[_T]:
+    """Their results, once all have ended."""
+    with Copiers() as copiers:
+        started = [copiers.run(job) for job in jobs]
+        return [each.result() for each in started]

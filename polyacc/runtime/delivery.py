@@ -10,18 +10,16 @@ import ctypes
 import operator
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import starmap
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .copiers import Copiers
+from .copiers import in_threads
 
-_T = TypeVar("_T")
 _LEAST_SHARED_BYTES = 1 << 21
 _libc = ctypes.CDLL(None)
 
@@ -55,15 +53,9 @@ def deliver(deliveries: Sequence[Delivery]) -> None:
     if sum(each.values.nbytes for each in deliveries) < _LEAST_SHARED_BYTES or sys.is_finalizing():
         deque(starmap(operator.setitem, [each.assignment() for each in deliveries]), 0)
         return
-    assignments = _in_threads(each.assignment for each in deliveries)
-    if not _uninterrupted(lambda: _in_threads(partial(operator.setitem, *each) for each in assignments)):
+    assignments = in_threads(each.assignment for each in deliveries)
+    if not _uninterrupted(lambda: in_threads(partial(operator.setitem, *each) for each in assignments)):
         deque(starmap(operator.setitem, assignments), 0)
-
-
-def _in_threads(jobs: Iterable[Callable[[], _T]]) -> list[_T]:
-    with Copiers() as copiers:
-        started: list[Future[_T]] = [copiers.run(job) for job in jobs]
-        return [each.result() for each in started]
 
 
 def _uninterrupted(job: Callable[[], object]) -> bool:

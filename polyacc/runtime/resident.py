@@ -103,13 +103,18 @@ class Resident:
         """False if `written` cannot account for what a region writes in `box`, so that it takes `before`."""
         if any(hull(other, box) == other for other in self.written):
             return True
+        if not solid:
+            return False
         apart = []
-        for other in self.written if solid else ():
-            apart += [] if (both := joined(other, box)) else [other]
-            box = both or box
-        if solid and len(apart) < _MOST_BOXES:
-            self.written = (*apart, box)
-        return solid and len(apart) < _MOST_BOXES
+        for other in self.written:
+            if both := joined(other, box):
+                box = both
+            else:
+                apart.append(other)
+        if len(apart) >= _MOST_BOXES:
+            return False
+        self.written = (*apart, box)
+        return True
 
     def written_otherwise(self) -> NDArray[np.bool_] | None:
         """The elements that are written in boxes of another shape, if there are any."""

@@ -10,13 +10,14 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .boxes import Box, Window, overlap, slices, volume
-from .copiers import LANES, Copiers
+from .copiers import LANES, Copiers, in_threads
 from .delivery import Delivery
 from .device import PINNED_BYTES, Device, Pinned
 from .events import IN, OUT, Stopwatch
@@ -156,10 +157,8 @@ def _copy_boxes(target: NDArray[Any], source: NDArray[Any], boxes: Sequence[Box]
     if size < _LEAST_STAGED_BYTES:
         for box in boxes:
             target[slices(box)] = source[slices(box)]
-        return
-    with Copiers() as copiers:
-        for copied in [copiers.start(target[slices(box)], source[slices(box)]) for box in boxes]:
-            copied.result()
+    else:
+        in_threads(partial(np.copyto, target[slices(box)], source[slices(box)]) for box in boxes)
 
 
 def _deliveries(resident: Resident, box: Box, values: NDArray[Any], mask: NDArray[Any] | None) -> Iterator[Delivery]:
