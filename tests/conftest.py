@@ -9,6 +9,10 @@ from polyacc.codegen.native import release_llvm
 pytest.register_assert_rewrite("compare")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite the files in tests/golden")
+
+
 def pytest_collection_modifyitems(items):
     marked = [item for item in items if item.get_closest_marker("cuda")]
     if marked and not polyacc.device_name():
@@ -33,3 +37,19 @@ def target(request):
 def device(request):
     """The targets that run GPU kernels."""
     return request.param
+
+
+@pytest.fixture
+def golden(request):
+    """Compare a text with a file, or write it there under --update-golden."""
+
+    def check(path, text, otherwise=None):
+        if request.config.getoption("--update-golden"):
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(text)
+        elif otherwise and path.read_text() != text:
+            otherwise(f"the golden files were made with {path.read_text().strip()}")
+        else:
+            assert text == path.read_text()
+
+    return check
