@@ -14,7 +14,7 @@ import numba
 import numpy as np
 
 import polyacc
-from polyacc.binary import Environment
+from polyacc.abi.binary import Environment
 from polyacc.runtime import channels, cuda
 
 _CALLS, _ROUNDS = 200, 100
@@ -57,7 +57,7 @@ def _microseconds(function: Callable[..., Any], *args: Any) -> float:
 @contextmanager
 def _without_launches() -> Iterator[None]:
     nothing = numba.cfunc("int32()")(lambda: 0)
-    channel = channels.Channel.take(cuda.open_device(), cuda.LEGACY_STREAM)
+    channel = channels.StreamState.take(cuda.open_device(), cuda.LEGACY_STREAM)
     channel.give_back()
     launch, channel.words[Environment.LAUNCH] = channel.words[Environment.LAUNCH], nothing.address
     try:

@@ -8,14 +8,14 @@ from itertools import islice
 from typing import ParamSpec, TypeVar
 
 from . import timing
-from .binary import Binary, KernelInfo, Target
+from .abi.binary import Binary, KernelInfo, Target
 from .codegen import native
 from .codegen.emulation import EmulatedKernelWriter, write_launcher
 from .codegen.graphs import BatchingHostWriter
 from .codegen.host import DeviceHostWriter, temporaries, write_probe
 from .codegen.in_place import write_in_place
 from .codegen.text import Module
-from .cpu.histograms import HostFreedom
+from .cpu.histograms import HostReorderPolicy
 from .cpu.in_place import accumulate_in_place
 from .cpu.kernel import TaskWriter
 from .cpu.mapping import CpuMapper
@@ -25,22 +25,22 @@ from .nvptx.kernel import PtxKernelWriter
 from .nvptx.library import shortfalls
 from .nvptx.lines import LocatedKernelWriter
 from .nvptx.ptx import TRIPLE, emit_ptx
-from .ppcg.footprint import with_memory_bound
-from .ppcg.freedom import Freedom
 from .ppcg.gpu import GpuMapper
-from .ppcg.graphs import with_graphs
-from .ppcg.launch import Mapper
-from .ppcg.mapping import make_plan
-from .ppcg.narrowing import narrow
-from .ppcg.plan import Plan
-from .ppcg.precision import assign_flags
-from .ppcg.printing import format_code, format_plan
-from .ppcg.privatize import privatize
-from .ppcg.scheduler import Schedule, schedule
-from .ppcg.screening import screen
-from .ppcg.snapshots import take_snapshots
-from .ppcg.transfers import with_least_copies, with_written_boxes
-from .ppcg.watchdog import with_short_launches
+from .ppcg.mapping.host_program import make_plan
+from .ppcg.mapping.launch import Mapper
+from .ppcg.mapping.printing import format_code, format_plan
+from .ppcg.passes.copy_in import copy_in
+from .ppcg.passes.early_reject import screen
+from .ppcg.passes.index32 import narrow
+from .ppcg.passes.launch_batching import with_graphs
+from .ppcg.passes.precision import assign_flags
+from .ppcg.passes.privatize import privatize
+from .ppcg.passes.transfers import with_least_copies, with_written_boxes
+from .ppcg.passes.watchdog import with_short_launches
+from .ppcg.plan.footprint import with_memory_bound
+from .ppcg.plan.nodes import Plan
+from .ppcg.scheduling.reorder_policy import ReorderPolicy
+from .ppcg.scheduling.scheduler import Schedule, schedule
 from .schedules.planning import checked_for, leaves_everything, plan_by_hand
 from .schedules.printing import format_tree
 from .scop import limits, reader
@@ -63,13 +63,13 @@ def _run(step: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
 
 def model(source: Source, variant: Variant, exact: bool, read: Reader = reader.read, by_hand: bool = False) -> Scop:
     """The quick stages, which decide whether a region is worth trying, unless the user has. Raises `Unsupported`."""
-    freedom = Freedom(exact, atomics=True)
+    policy = ReorderPolicy(exact, atomics=True)
     try:
         with operation_limit(limits.MODELLING_OPERATIONS):
             scop = _run(extract, source, variant, read)
-            scop = _run(privatize, scop, freedom)
+            scop = _run(privatize, scop, policy)
             scop = _run(assign_flags, scop, exact)
-            return scop if by_hand else _run(screen, scop, freedom, variant.doubts)
+            return scop if by_hand else _run(screen, scop, policy, variant.dropped)
     except TooIntricate:
         raise Unsupported("its bounds and subscripts are too intricate to analyse", source.line) from None
 
@@ -85,20 +85,20 @@ def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: C
     return _run(translate, plan, target, listing)
 
 
-def freedom_of(target: Target) -> Freedom:
-    return (HostFreedom if target.kind == "cpu" else Freedom)(target.exact, atomics=True)
+def policy_of(target: Target) -> ReorderPolicy:
+    return (HostReorderPolicy if target.kind == "cpu" else ReorderPolicy)(target.exact, atomics=True)
 
 
 def prepare(scop: Scop, target: Target) -> Scop:
     """The statements that a schedule for `target` places."""
     if target.kind == "cpu":
         return _run(accumulate_in_place, scop)
-    return _run(take_snapshots, scop) if target.config.everywhere.tiles else scop
+    return _run(copy_in, scop) if target.config.everywhere.tiles else scop
 
 
 def optimise(scop: Scop, target: Target, use_isl: bool) -> Schedule:
     on_cpu = target.kind == "cpu"
-    return _run(schedule, scop, freedom_of(target), target.config, keep_scratch_local=on_cpu, use_isl=use_isl)
+    return _run(schedule, scop, policy_of(target), target.config, keep_scratch_local=on_cpu, use_isl=use_isl)
 
 
 def map_schedule(scheduled: Schedule, target: Target, first_kernel: int) -> tuple[Plan, str]:

@@ -18,7 +18,7 @@ from functools import partial
 from typing import Any, BinaryIO, TypeVar
 
 from . import timing
-from .binary import Binary, Target
+from .abi.binary import Binary, Target
 from .pipeline import build
 from .scop import limits
 from .scop.model import Scop

@@ -26,13 +26,14 @@ from numba.extending import overload, overload_method, register_jitable
 
 import polyacc
 from polyacc import worker
-from polyacc.jit import host, variants
-from polyacc.jit.cache import folder as files
-from polyacc.jit.cache import key
+from polyacc.abi.chip import Chip
 from polyacc.jit.cache.fingerprint import Uncacheable
-from polyacc.jit.cache.folder import Folder
-from polyacc.jit.variants import WORKER
-from polyacc.ppcg.chip import Chip
+from polyacc.jit.call import variants
+from polyacc.jit.call.variants import WORKER
+from polyacc.jit.frontend import numba_pipeline
+from polyacc.jit.store import folder as files
+from polyacc.jit.store import key
+from polyacc.jit.store.folder import Folder
 from polyacc.runtime import cuda
 
 pytestmark = pytest.mark.filterwarnings("error::numba.NumbaWarning")
@@ -50,7 +51,7 @@ def folder(tmp_path, monkeypatch):
 def compiling_nothing():
     refuse = mock.Mock(side_effect=AssertionError("something was compiled"))
     with (
-        mock.patch.object(host.Pipeline, "__init__", refuse),
+        mock.patch.object(numba_pipeline.Pipeline, "__init__", refuse),
         mock.patch.object(variants, "model", refuse),
         mock.patch.object(WORKER, "build", refuse),
     ):
@@ -114,7 +115,7 @@ def test_a_loaded_function_chooses_as_it_did(size):
 def test_variants_and_targets_are_added_to_a_loaded_function():
     a = floats(9)
     Pair(add, "emulate", cache=True).offloads(a, floats(9, seed=1))
-    with mock.patch.object(host.Pipeline, "__init__", side_effect=AssertionError):
+    with mock.patch.object(numba_pipeline.Pipeline, "__init__", side_effect=AssertionError):
         ptx = Pair(add, "emulate", cache=True).offloads(a, a).jitted.inspect_ptx(a, a)
     with compiling_nothing():
         assert Pair(add, "emulate", cache=True).offloads(a, a).jitted.inspect_ptx(a, a) == ptx
@@ -442,7 +443,7 @@ DAMAGES = {
 
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_a_damaged_entry_is_not_unpickled(damage, folder):
-    shelf = files.Shelf("owner", Folder(folder))
+    shelf = files.CacheNamespace("owner", Folder(folder))
     assert shelf.fetch("label", lambda: "old" * 9) == shelf.fetch("label", pytest.fail)
     (file,) = folder.iterdir()
     file.write_bytes(DAMAGES[damage](file.read_bytes()))

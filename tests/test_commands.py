@@ -8,7 +8,7 @@ from profiling_command import SCALE, folder, profile  # noqa: F401
 
 import polyacc
 from polyacc import cli
-from polyacc.ppcg.settings import Settings
+from polyacc.abi.settings import Settings
 from polyacc.profiler.operations.base import Work
 from polyacc.profiler.results import Disposition, Result, Roof
 from polyacc.profiler.stopwatch import Spread

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import polyacc
-from polyacc.binary import Target
+from polyacc.abi.binary import Target
+from polyacc.abi.chip import Chip
+from polyacc.abi.settings import Config
 from polyacc.pipeline import build
-from polyacc.ppcg.chip import Chip
-from polyacc.ppcg.settings import Config
 from tests.compare import Pair, described, floats, integers
 
 PRODUCT_SIZES = [(1, 1, 1), (0, 5, 5), (5, 5, 0), (64, 64, 16), (65, 63, 17), (130, 3, 40), (2, 131, 33), (70, 70, 70)]

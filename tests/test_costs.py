@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import polyacc
-from polyacc.jit import execution
+from polyacc.jit.call import executor
 from polyacc.scop.counting import count
 from polyacc.scop.expr import Substitution, const, float_value, input_
 from tests.compare import Pair, described, floats, integers
@@ -141,13 +141,13 @@ def scale_row(a, row):
 def test_one_thread_leaves_scalar_work_to_numba(monkeypatch):
     places = []
     for threads in (1, 4):
-        monkeypatch.setattr(execution, "thread_count", lambda threads=threads: threads)
+        monkeypatch.setattr(executor, "thread_count", lambda threads=threads: threads)
         places += Pair(count_labels, "auto").agrees(np.zeros(9, int), integers(0, 9, 1_000_000)).calls
     assert places == ["numba", "cpu"]
 
 
 def test_a_large_array_is_not_copied_for_the_sake_of_one_row(monkeypatch):
-    monkeypatch.setattr(execution, "thread_count", lambda: 2)
+    monkeypatch.setattr(executor, "thread_count", lambda: 2)
     pair = Pair(scale_row, "auto")
     assert [pair.agrees(floats(rows, 200_000), 0).calls for rows in (1, 30)] == [{"cpu": 1}, {"numba": 1}]
 

@@ -10,7 +10,7 @@ import polyacc
 from polyacc import pipeline, worker
 from polyacc.cpu import mapping, tasks
 from polyacc.cpu.processor import Processor
-from polyacc.jit import execution
+from polyacc.jit.call import executor
 from tests.compare import Pair, assert_same, clone, described, floats, integers
 
 SMALL_TILES = {"cta_m": 16, "cta_n": 16, "cta_k": 8}
@@ -23,7 +23,7 @@ def on_cpu(function, *, exact=True, **config):
 @pytest.fixture
 def threads(monkeypatch):
     """Sets how many threads the pool uses, beyond what numba would allow."""
-    return lambda count: monkeypatch.setattr(execution._POOL, "_wanted", lambda: count)
+    return lambda count: monkeypatch.setattr(executor._POOL, "_wanted", lambda: count)
 
 
 def scaled_product(C, A, B):

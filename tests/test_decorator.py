@@ -10,7 +10,7 @@ from compare import Pair, floats, offloads
 from isolation import Log, run_alone, run_without_gpu, simulate
 
 import polyacc
-from polyacc.jit.variants import WORKER
+from polyacc.jit.call.variants import WORKER
 
 
 def scale(a, by=2.0):

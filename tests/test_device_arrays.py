@@ -18,7 +18,7 @@ from producers import Block, Described, OnDevice, Packed, new_stream
 
 import polyacc
 from polyacc import to_device
-from polyacc.jit.forecast import forecasts
+from polyacc.jit.report.dry_run import dry_run
 from polyacc.runtime import channels, cuda
 
 on_gpu = pytest.mark.cuda
@@ -489,7 +489,7 @@ def fail(call, when, code):
 def fail_each():
     with mock.patch.object(cuda, "usable_device", return_value=None):
         compiled, arrays = divide._edition(0, True)._compiled_for((np.ones(1), np.ones(1)), {})
-        assert next(forecasts(compiled, arrays, "cuda")).program.binary.kernels  # once, for all the children
+        assert next(dry_run(compiled, arrays, "cuda")).program.binary.kernels  # once, for all the children
     for call in ("cuLaunchKernel", "cuMemcpyDtoDAsync", "cuMemcpyDtoHAsync", "cuMemsetD8Async"):
         assert in_fork(fail, call, 1, 1) and in_fork(fail, call, 2, 1), call
     assert in_fork(fail, "cuStreamSynchronize", 4, 700)

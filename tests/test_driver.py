@@ -16,8 +16,8 @@ from isolation import in_fork, recorded_warnings, run_alone, simulate
 from producers import driver
 
 import polyacc
+from polyacc.abi.settings import Config
 from polyacc.distribution import running
-from polyacc.ppcg.settings import Config
 from polyacc.runtime import cuda
 from polyacc.runtime.device import Fault
 from polyacc.runtime.driver import Driver

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import polyacc
-from polyacc.jit.snapshots import SNAPSHOTS
+from polyacc.jit.frontend.frozen_globals import SNAPSHOTS
 
 SOURCE = """
 import numba, numpy as np, polyacc, types

@@ -10,7 +10,7 @@ import pytest
 import polyacc
 import polybench
 from polyacc import pipeline
-from polyacc.binary import Target
+from polyacc.abi.binary import Target
 from polyacc.codegen import native
 from polyacc.cpu import processor
 

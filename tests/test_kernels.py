@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from polyacc.jit.variants import WORKER
+from polyacc.jit.call.variants import WORKER
 from polyacc.pipeline import build
 from polyacc.scop import limits
 from tests.compare import Pair, described, floats, integers

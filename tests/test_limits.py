@@ -9,8 +9,8 @@ from compare import Pair, floats
 
 import polyacc
 from polyacc import worker
-from polyacc.jit import finder
-from polyacc.jit.variants import WORKER
+from polyacc.jit.call.variants import WORKER
+from polyacc.jit.frontend import finder
 from polyacc.scop import limits
 
 

@@ -8,7 +8,7 @@ from compare import Pair, floats
 from isolation import Log, simulate
 
 import polyacc
-from polyacc.ppcg.names import kernel_name
+from polyacc.abi.kernel_names import kernel_name
 
 
 @pytest.mark.parametrize(

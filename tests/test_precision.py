@@ -8,7 +8,7 @@ import pytest
 from compare import Pair, floats, offloads
 
 import polyacc
-from polyacc.jit.choices import _essence
+from polyacc.jit.call.tuned_configs import _essence
 
 N = 30_000
 

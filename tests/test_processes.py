@@ -16,7 +16,7 @@ from isolation import in_fork, recorded_warnings, simulate
 
 import polyacc
 from polyacc.codegen.native import release_llvm
-from polyacc.jit.variants import WORKER
+from polyacc.jit.call.variants import WORKER
 from polyacc.runtime.session import Session
 
 

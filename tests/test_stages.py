@@ -17,7 +17,7 @@ from compare import assert_same, clone, floats, integers
 from stage_commands import build, command, edit, offloading, reference, refusal, save_arguments
 
 import polyacc
-from polyacc.jit.variants import WORKER
+from polyacc.jit.call.variants import WORKER
 from polybench import KERNELS
 from polybench.verify import revealing_arguments
 

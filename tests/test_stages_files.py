@@ -15,13 +15,13 @@ from compare import floats
 from stage_commands import SAMPLES, command, edit, offloading, reference, refusal
 
 import polyacc
+from polyacc.abi.chip import Chip
 from polyacc.codegen import native
 from polyacc.formats import binary, files
 from polyacc.formats.files import Malformed
 from polyacc.formats.kinds import Number
 from polyacc.formats.plan import parse_plan
 from polyacc.formats.scop import parse_scop, scop_text
-from polyacc.ppcg.chip import Chip
 from polyacc.runtime import cuda
 from polyacc.stages.values import converted
 

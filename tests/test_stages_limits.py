@@ -21,8 +21,8 @@ from polyacc.formats.files import Malformed
 from polyacc.formats.isl_text import excess_in
 from polyacc.formats.scop import parse_scop
 from polyacc.formats.syntax import parse
-from polyacc.jit import saved
-from polyacc.jit.cache.folder import Folder
+from polyacc.jit.store import tuning_db
+from polyacc.jit.store.folder import Folder
 from polyacc.scop.rejection import Rejection
 from polyacc.worker import Worker
 
@@ -140,7 +140,7 @@ def test_a_text_past_a_limit(name):
 
 def test_quotes_and_hashes_in_strings_and_comments():
     head = "# it's\ndoubt('it\\'s # \"f')\ndoubt('''a 'b'\n# c''')  # f'"
-    assert parse_scop(scop("pass", head=head)).variant.doubts == {"it's # \"f", "a 'b'\n# c"}
+    assert parse_scop(scop("pass", head=head)).variant.dropped == {"it's # \"f", "a 'b'\n# c"}
 
 
 def test_a_sum_of_too_many_loads(monkeypatch):
@@ -250,11 +250,11 @@ def test_a_huge_entry_of_the_cache_is_missing(tmp_path):
 
 
 def test_the_file_of_tuned_choices_stays_readable(monkeypatch):
-    with pytest.raises(saved.Unreadable, match="the limit is 16 MiB"):
-        saved.read(sparse(Path("huge.json"), 1 << 33))
-    winner, file = saved.Winner("", "cpu", {}, [], "default", {}, 1.0, 2.0), Path("f.json")
+    with pytest.raises(tuning_db.Unreadable, match="the limit is 16 MiB"):
+        tuning_db.read(sparse(Path("huge.json"), 1 << 33))
+    winner, file = tuning_db.Winner("", "cpu", {}, [], "default", {}, 1.0, 2.0), Path("f.json")
     file.write_text(json.dumps({"version": 1, "choices": [asdict(replace(winner, body=str(k))) for k in range(100)]}))
-    monkeypatch.setattr(saved, "MOST_BYTES", file.stat().st_size)
-    saved.write(file, winner)
-    bodies = [each.body for each in saved.read(file)]
+    monkeypatch.setattr(tuning_db, "MOST_BYTES", file.stat().st_size)
+    tuning_db.write(file, winner)
+    bodies = [each.body for each in tuning_db.read(file)]
     assert 10 < len(bodies) < 100 and bodies == ["", *map(str, range(len(bodies) - 1))]

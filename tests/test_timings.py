@@ -14,8 +14,8 @@ from isolation import Log, simulate
 
 import polyacc
 from polyacc import timing
-from polyacc.jit.timeline import Timeline, holding
-from polyacc.jit.timings import Timings
+from polyacc.jit.call.timeline import Timeline, holding
+from polyacc.jit.report.timings import Timings
 from polyacc.timing import Span
 
 SECOND = 10**9

@@ -14,8 +14,8 @@ from compare import floats
 from isolation import Log, run_alone, run_without_gpu, simulate
 
 import polyacc
-from polyacc.jit import saved
-from polyacc.ppcg.chip import Chip
+from polyacc.abi.chip import Chip
+from polyacc.jit.store import tuning_db
 from polyacc.tuning import Variant, Workbench, chosen, search, trials
 from polyacc.tuning.copies import clone
 from polyacc.tuning.devices import describe
@@ -248,7 +248,7 @@ def test_the_winner_serves_its_shape_here_and_in_new_processes(clock, folder):
 def install_sample(folder):
     """The digest follows numba's code, so it is brought up to date."""
     body = jitted(gemm, "emulate")._compiled_for(matrices(), {})[0].choices.body
-    (folder / "gemm.json").write_text(SAMPLE.read_text().replace(saved.read(SAMPLE)[0].body, body))
+    (folder / "gemm.json").write_text(SAMPLE.read_text().replace(tuning_db.read(SAMPLE)[0].body, body))
 
 
 def rewritten(old="", new=""):
@@ -293,8 +293,8 @@ def test_a_schedule_of_the_users_does_not_inherit_a_choice(folder):
 )
 def test_what_is_wrong_with_a_file_is_named(folder, old, new, why):
     (file := folder / "gemm.json").write_text(SAMPLE.read_text().replace(old, new))
-    with pytest.raises(saved.Unreadable, match=why):
-        saved.read(file)
+    with pytest.raises(tuning_db.Unreadable, match=why):
+        tuning_db.read(file)
 
 
 def test_a_newer_file_warns_and_is_left_alone(folder):
@@ -309,9 +309,9 @@ def test_a_newer_file_warns_and_is_left_alone(folder):
 
 def test_writers_keep_each_others_winners_and_a_damaged_file(folder):
     (file := folder / "gemm.json").write_bytes(b"\xff{")
-    (sample,) = saved.read(SAMPLE)
+    (sample,) = tuning_db.read(SAMPLE)
     winners = [replace(sample, sizes=[{"n": k % 12}]) for k in range(24)]
-    writers = [threading.Thread(target=saved.write, args=(file, winner)) for winner in winners]
+    writers = [threading.Thread(target=tuning_db.write, args=(file, winner)) for winner in winners]
     for writer in writers:
         writer.start()
     for writer in writers:

@@ -73,7 +73,7 @@ def live_with_an_untested_numba():
         lambda: function.tune(floats(9), 3.0),
         lambda: function.stats.calls,
         lambda: polyacc.load("divide.bin"),
-        lambda: __import__("polyacc.jit.finder"),
+        lambda: __import__("polyacc.jit.frontend.finder"),
     ):
         with refusal():
             use()

@@ -12,8 +12,8 @@ from isolation import Log, recorded_warnings, simulate
 from stage_commands import SAMPLES
 
 import polyacc
-from polyacc.ppcg.chip import Chip
-from polyacc.ppcg.extremes import Extremes
+from polyacc.abi.chip import Chip
+from polyacc.ppcg.analysis.extremes import Extremes
 from polyacc.runtime import cuda
 from polyacc.scop.expr import ZERO, Substitution, const, index, input_, maximum, minimum, var
 from polybench import KERNELS
@@ -53,7 +53,9 @@ def test_only_a_cap_bounds_data():
 @pytest.fixture
 def watchdog(monkeypatch):
     def set_to(seconds):
-        monkeypatch.setattr(sys.modules["polyacc.jit.compiled"], "Chip", lambda: Chip(86, 2, 99 << 10, seconds))
+        monkeypatch.setattr(
+            sys.modules["polyacc.jit.call.specialization"], "Chip", lambda: Chip(86, 2, 99 << 10, seconds)
+        )
 
     return set_to
 

@@ -15,12 +15,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..abi.settings import Settings
 from ..formats import files
 from ..formats.device import Device
 from ..formats.files import Malformed
 from ..formats.function import Options
 from ..formats.scop import checked_options
-from ..ppcg.settings import Settings
 from ..profiler.offloaded import SETTINGS
 from ..profiler.refusal import Refusal, look_up
 from ..profiler.tensors import MATHS

@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 
 from llvmlite.binding import llvm_version_info
 
-from ..ppcg.copies import Copy
-from ..ppcg.plan import Memory
-from ..ppcg.tensor_cores import MatrixProduct
+from ..ppcg.plan.async_copy import Copy
+from ..ppcg.plan.nodes import Memory
+from ..ppcg.plan.tensor_cores import MatrixProduct
 from ..scop.expr import const
 from .kernel import KernelWriter, unpacked
 from .text import Function, Module

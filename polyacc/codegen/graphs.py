@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from importlib.resources import files
 
-from ..binary import Environment
-from ..ppcg.graphs import is_batched
-from ..ppcg.plan import Kernel, Loop, Primitive, Step
+from ..abi.binary import Environment
+from ..ppcg.passes.launch_batching import is_batched
+from ..ppcg.plan.nodes import Kernel, Loop, Primitive, Step
 from .host import DeviceHostWriter
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
-from ..binary import INTERRUPTED, Environment
-from ..ppcg.plan import STATUS, Kernel, Memory, Pause, Plan, Step
+from ..abi.binary import INTERRUPTED, Environment
+from ..ppcg.plan.nodes import STATUS, Kernel, Memory, Pause, Plan, Step
 from ..scop.expr import BYTES, Expr
 from ..scop.interface import Interface
 from .kernel import Signature

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..binary import Target
-from ..ppcg.copies import Aligned, AwaitCopies, Copy, GroupCopies
-from ..ppcg.plan import (
+from ..abi.binary import Target
+from ..ppcg.plan.async_copy import Aligned, AwaitCopies, Copy, GroupCopies
+from ..ppcg.plan.nodes import (
     BLOCK,
     STATUS,
     THREAD,
@@ -22,7 +22,7 @@ from ..ppcg.plan import (
     Step,
     walk_steps,
 )
-from ..ppcg.tensor_cores import MatrixProduct
+from ..ppcg.plan.tensor_cores import MatrixProduct
 from ..scop.effects import Store, While, written
 from ..scop.expr import BYTES, Expr, postorder
 from ..scop.fastmath import DECISIVE

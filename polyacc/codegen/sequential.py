@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..ppcg.plan import Memory, Plan, Primitive, Step
-from ..ppcg.storage import Layout, row_major
+from ..ppcg.mapping.storage import Layout, row_major
+from ..ppcg.plan.nodes import Memory, Plan, Primitive, Step
 from ..scop.effects import Allocate, Carried, Effect, For, Guard, Load, Store, Trap, While, operands, rewrite
 from ..scop.expr import (
     BYTES,

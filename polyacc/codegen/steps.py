@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import ClassVar
 
-from ..ppcg.plan import Atomic, If, Let, Loop, Memory, Step
+from ..ppcg.plan.nodes import Atomic, If, Let, Loop, Memory, Step
 from ..scop.effects import Carried, Guard, Load, Store, Trap, While
 from ..scop.expr import BYTES, TRUE, Expr, all_of
 from ..scop.floats import resized

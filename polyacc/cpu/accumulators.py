@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ..ppcg.accumulators import Accumulator
-from ..ppcg.nesting import Nest, Part, instances
-from ..ppcg.plan import Loop, Step, load, when
-from ..ppcg.serial import Place, Sink
+from ..ppcg.analysis.nesting import Nest, Part, instances
+from ..ppcg.mapping.accumulators import Accumulator
+from ..ppcg.mapping.serial import Place, Sink
+from ..ppcg.plan.nodes import Loop, Step, load, when
 from ..scop.expr import FALSE, TRUE, ZERO, all_of, const, make
 from ..scop.reductions import Reduction
-from .lockstep import LANE, in_lanes
+from .vectorize import LANE, in_lanes
 
 
 class _Selection(Accumulator):

@@ -11,14 +11,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from ..ppcg.geometry import by_contiguity, count_of, unflatten
-from ..ppcg.launch import Launch
-from ..ppcg.nesting import Instance, Nest, Part, instances, nests_in, points_of
-from ..ppcg.operands import Operand, find_operands, steady_loads
-from ..ppcg.plan import If, Kernel, Let, Loop, Step, when
-from ..ppcg.scan import Range, Scanner, project
-from ..ppcg.serial import Place, serial
-from ..ppcg.strides import stride
+from ..ppcg.analysis.loop_bounds import Range, Scanner, project
+from ..ppcg.analysis.nesting import Instance, Nest, Part, instances, nests_in, points_of
+from ..ppcg.analysis.operands import Operand, find_operands, steady_loads
+from ..ppcg.analysis.strides import stride
+from ..ppcg.mapping.geometry import by_contiguity, count_of, unflatten
+from ..ppcg.mapping.launch import Launch
+from ..ppcg.mapping.serial import Place, serial
+from ..ppcg.plan.nodes import If, Kernel, Let, Loop, Step, when
 from ..scop.effects import Store, operands
 from ..scop.expr import (
     BYTES,
@@ -36,11 +36,11 @@ from ..scop.expr import (
     total,
     volume,
 )
-from .lockstep import MOST_OPERATIONS, is_plain, rolled
 from .loops import Free, Loops, scan
 from .processor import Processor
 from .register_tiles import Box, RegisterTile, Shape
 from .tasks import TASK, WORTH_THREADS, Limits, cost, exceeds, make_kernel
+from .vectorize import MOST_OPERATIONS, is_plain, rolled
 
 _SHORT = 8
 _MOST_OPERANDS = 8

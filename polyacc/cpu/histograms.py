@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..ppcg.freedom import Freedom
-from ..ppcg.partials import atomic_term
-from ..ppcg.plan import Atomic, If, Loop, Memory, Step, load, store
-from ..ppcg.storage import Layout, own_extents, row_major
-from ..ppcg.workspace import Workspace
+from ..ppcg.mapping.partials import atomic_term
+from ..ppcg.mapping.storage import Layout, own_extents, row_major
+from ..ppcg.mapping.workspace import Workspace
+from ..ppcg.plan.nodes import Atomic, If, Loop, Memory, Step, load, store
+from ..ppcg.scheduling.reorder_policy import ReorderPolicy
 from ..scop.effects import Guard, Load, Store, Trap
 from ..scop.expr import ONE, ZERO, Expr, conjuncts, const, differs, make, maximum, minimum, product, total, volume
 from ..scop.floats import resized
@@ -21,7 +21,7 @@ _SPARE_ELEMENTS, _SPARE_SHARE = 1 << 18, 8
 _COST_OF_A_CELL = 16
 
 
-class HostFreedom(Freedom):
+class HostReorderPolicy(ReorderPolicy):
     def may_be_atomic(self, reduction: Reduction) -> bool:
         """Where a loop picks the row, that loop is parallel without any copies."""
         subscripts = reduction.updates[0].subscripts

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..ppcg.nesting import body_of
-from ..ppcg.schedule import Parallel, Placed, Sequential, kernels, loops_of
-from ..ppcg.scheduler import Schedule
-from ..ppcg.wavefronts import Wavefront
+from ..ppcg.analysis.nesting import body_of
+from ..ppcg.analysis.wavefronts import Wavefront
+from ..ppcg.scheduling.schedule import Parallel, Placed, Sequential, kernels, loops_of
+from ..ppcg.scheduling.scheduler import Schedule
 from .sweeps import as_sweeps
 
 

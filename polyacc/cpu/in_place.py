@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import islpy as isl
 
-from ..ppcg.schedule import loops_of
+from ..ppcg.scheduling.schedule import loops_of
 from ..scop.dependences import union
 from ..scop.effects import Load, Store, accesses
 from ..scop.model import Access, Scop, Statement

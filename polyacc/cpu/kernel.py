@@ -7,11 +7,11 @@ from typing import ClassVar
 
 from ..codegen.kernel import KernelWriter
 from ..codegen.text import Function
-from ..ppcg.plan import STATUS, Kernel, Loop, Memory
+from ..ppcg.plan.nodes import STATUS, Kernel, Loop, Memory
 from ..scop.effects import Carried, Guard, Load, Store, While, results, rewrite
 from ..scop.expr import FALSE, TRUE, Expr, Substitution, all_of, conjuncts, maximum, select
-from .elementary import is_approximate, written_out
-from .lockstep import Jammed, Vector, jam
+from .vector_math import is_approximate, written_out
+from .vectorize import Jammed, Vector, jam
 from .vectors import VectorWriter
 
 _LINE = 64

@@ -9,7 +9,7 @@ from typing import Protocol
 from ..codegen.conversions import IN_RANGE, as_on_host
 from ..codegen.text import Function
 from ..codegen.values import opcode
-from ..ppcg.plan import Memory, Step
+from ..ppcg.plan.nodes import Memory, Step
 from ..scop.expr import (
     BYTES,
     CASTS,
@@ -25,8 +25,8 @@ from ..scop.expr import (
     var,
 )
 from ..scop.functions import BITWISE, EXACT
-from .elementary import is_approximate, written_out
-from .lockstep import LANE, is_shift
+from .vector_math import is_approximate, written_out
+from .vectorize import LANE, is_shift
 
 _PLAIN = ("add", "sub", "mul", "and", "or", "xor", "fadd", "fsub", "fmul", "fdiv")
 

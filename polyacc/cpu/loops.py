@@ -8,19 +8,19 @@ from itertools import groupby
 
 import islpy as isl
 
-from ..ppcg.accumulators import Accumulator
-from ..ppcg.launch import Launch
-from ..ppcg.nesting import Nest, Part, instances, points_of
-from ..ppcg.partials import representation
-from ..ppcg.plan import If, Let, Loop, Step, walk_steps, when
-from ..ppcg.scan import Range, Scanner
-from ..ppcg.serial import Place, promote, serial
+from ..ppcg.analysis.loop_bounds import Range, Scanner
+from ..ppcg.analysis.nesting import Nest, Part, instances, points_of
+from ..ppcg.mapping.accumulators import Accumulator
+from ..ppcg.mapping.launch import Launch
+from ..ppcg.mapping.partials import representation
+from ..ppcg.mapping.serial import Place, promote, serial
+from ..ppcg.plan.nodes import If, Let, Loop, Step, walk_steps, when
 from ..scop.expr import Expr, const, index, minimum
 from .accumulators import accumulating, folded
-from .lockstep import LANE, ROW, in_lanes, in_rows, is_plain, rolled, suits_vectors
 from .patterns import Patterns
 from .processor import Processor
 from .tasks import Limits
+from .vectorize import LANE, ROW, in_lanes, in_rows, is_plain, rolled, suits_vectors
 
 _JAMMED_ROWS = 4
 _STRIP = 8

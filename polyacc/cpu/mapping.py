@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ..ppcg.blocking import block
-from ..ppcg.launch import HostLoop, Launch, Site
-from ..ppcg.nesting import Nest, Part, nests_in
-from ..ppcg.plan import Step
-from ..ppcg.schedule import Parallel
-from ..ppcg.scheduler import Schedule
-from ..ppcg.wavefronts import tile_wavefronts
+from ..ppcg.analysis.nesting import Nest, Part, nests_in
+from ..ppcg.analysis.wavefronts import tile_wavefronts
+from ..ppcg.mapping.launch import HostLoop, Launch, Site
+from ..ppcg.plan.nodes import Step
+from ..ppcg.scheduling.blocking import block
+from ..ppcg.scheduling.schedule import Parallel
+from ..ppcg.scheduling.scheduler import Schedule
 from .contractions import map_contraction
 from .host_loops import merge_loops
 from .points import map_points

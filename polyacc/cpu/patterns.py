@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..ppcg.launch import Launch
-from ..ppcg.nesting import Nest, Part, instances, nests_in
-from ..ppcg.strides import FAR, stride
+from ..ppcg.analysis.nesting import Nest, Part, instances, nests_in
+from ..ppcg.analysis.strides import FAR, stride
+from ..ppcg.mapping.launch import Launch
 from ..scop.effects import Load, Store, While, accesses
 from ..scop.expr import BYTES
 from .processor import Processor

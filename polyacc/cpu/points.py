@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ppcg.geometry import by_contiguity
-from ..ppcg.launch import Launch
-from ..ppcg.nesting import Nest
-from ..ppcg.plan import Let, Loop, Step
-from ..ppcg.scan import Range
-from ..ppcg.serial import Place
+from ..ppcg.analysis.loop_bounds import Range
+from ..ppcg.analysis.nesting import Nest
+from ..ppcg.mapping.geometry import by_contiguity
+from ..ppcg.mapping.launch import Launch
+from ..ppcg.mapping.serial import Place
+from ..ppcg.plan.nodes import Let, Loop, Step
 from ..scop.expr import BYTES, const, index, minimum
 from .loops import Free, Loops
 from .processor import Processor

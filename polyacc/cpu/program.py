@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from importlib.resources import files
 
-from ..binary import BROKEN, INTERRUPTED, NO_MEMORY, TRAPPED, Target
+from ..abi.binary import BROKEN, INTERRUPTED, NO_MEMORY, TRAPPED, Target
 from ..codegen.host import HostWriter, byte_size, temporaries
 from ..codegen.kernel import Signature
 from ..codegen.text import Module
-from ..ppcg.plan import STATUS, Kernel, Loop, Pause, Plan, Step, walk_steps
+from ..ppcg.plan.nodes import STATUS, Kernel, Loop, Pause, Plan, Step, walk_steps
 from ..scop.expr import BYTES, ONE, Expr, any_of
 from .kernel import TaskWriter, arena_bytes, call_task
 from .tasks import WORTH_THREADS, exceeds

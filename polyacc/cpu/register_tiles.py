@@ -9,13 +9,13 @@ from functools import reduce
 
 import islpy as isl
 
-from ..ppcg.nesting import Instance, Nest, Part, instances, points_of
-from ..ppcg.operands import Operand
-from ..ppcg.plan import If, Let, Loop, Step, load, store, when
-from ..ppcg.scan import Range, Scanner
-from ..ppcg.serial import Place, in_registers, promote
-from ..ppcg.strides import stride
-from ..ppcg.workspace import Workspace
+from ..ppcg.analysis.loop_bounds import Range, Scanner
+from ..ppcg.analysis.nesting import Instance, Nest, Part, instances, points_of
+from ..ppcg.analysis.operands import Operand
+from ..ppcg.analysis.strides import stride
+from ..ppcg.mapping.serial import Place, in_registers, promote
+from ..ppcg.mapping.workspace import Workspace
+from ..ppcg.plan.nodes import If, Let, Loop, Step, load, store, when
 from ..scop.effects import Load, Store, accesses, operands, prune, rewrite
 from ..scop.expr import (
     BYTES,
@@ -32,9 +32,9 @@ from ..scop.expr import (
     postorder,
     select,
 )
-from .lockstep import LANE, ROW, in_lanes, in_rows
 from .processor import Processor
 from .tasks import Limits
+from .vectorize import LANE, ROW, in_lanes, in_rows
 
 _MOST_ROWS, _MOST_COLUMNS = 12, 32
 _TILES_AHEAD, _ROWS_AHEAD = 2, 4

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import islpy as isl
 
-from ..ppcg.nesting import body_of, instances, nests_in
-from ..ppcg.schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, strip_mined, violated
-from ..ppcg.scheduler import Schedule
-from ..ppcg.strides import FAR, contiguity, stride
+from ..ppcg.analysis.nesting import body_of, instances, nests_in
+from ..ppcg.analysis.strides import FAR, contiguity, stride
+from ..ppcg.scheduling.schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, strip_mined, violated
+from ..ppcg.scheduling.scheduler import Schedule
 from ..scop.dependences import among, dependences
 from ..scop.model import Statement
 from .host_loops import in_one_kernel

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import islpy as isl
 
-from ..ppcg.nesting import Body, Instance, Nest, Part, instances
-from ..ppcg.schedule import loops_of
+from ..ppcg.analysis.nesting import Body, Instance, Nest, Part, instances
+from ..ppcg.scheduling.schedule import loops_of
 from ..scop.model import Access, Array, Scop
 
 _FARTHEST = 8

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ..binary import DONE, Watch
+from ..abi.binary import DONE, Watch
 from ..codegen.kernel import Signature
 from ..codegen.text import Module
-from ..ppcg.plan import Kernel, Plan, Step
+from ..ppcg.plan.nodes import Kernel, Plan, Step
 from .program import CpuHostWriter
 
 

@@ -12,8 +12,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ..ppcg.plan import If, Kernel, Loop, Memory, Plan, Step, Transfer, load, store
-from ..ppcg.storage import row_major
+from ..ppcg.mapping.storage import row_major
+from ..ppcg.plan.nodes import If, Kernel, Loop, Memory, Plan, Step, Transfer, load, store
 from ..scop.effects import Effect, Load, Store, map_accesses
 from ..scop.expr import (
     BYTES,
@@ -33,7 +33,7 @@ from ..scop.expr import (
 )
 from ..scop.memory import element_strides, stretch
 from .processor import host
-from .rehearsal import rehearsal, written_by
+from .trap_precheck import rehearsal, written_by
 
 _REHEARSED_WORK, _LEAST_REHEARSED = 8, 1 << 14
 """A rehearsal beats the copy at up to so many accesses for each element of that, from so many elements on."""

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from ..codegen.steps import in_memory
-from ..ppcg.plan import If, Let, Loop, Step, walk_steps
+from ..ppcg.plan.nodes import If, Let, Loop, Step, walk_steps
 from ..scop.effects import Guard, Load, Store, Trap, While, rewrite_one
 from ..scop.expr import (
     BYTES,
@@ -23,10 +23,10 @@ from ..scop.expr import (
     select,
     var,
 )
+from .demote_ints import Narrowing
 from .lanes import Lanes, Scalars
-from .lockstep import LANE, Vector, affected
-from .narrowing import Narrowing
 from .processor import host
+from .vectorize import LANE, Vector, affected
 
 _WORTH_A_BRANCH = 3
 

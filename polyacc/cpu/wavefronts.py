@@ -10,22 +10,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ..ppcg.accumulators import Accumulator
-from ..ppcg.diagonals import Diagonals
-from ..ppcg.launch import Launch
-from ..ppcg.nesting import Nest, Part, instances, points_of
-from ..ppcg.plan import If, Let, Loop, Step, load, when
-from ..ppcg.scan import Scanner
-from ..ppcg.serial import Place, run, serial
-from ..ppcg.wavefronts import Split, Wavefront, long_nests, split
+from ..ppcg.analysis.loop_bounds import Scanner
+from ..ppcg.analysis.nesting import Nest, Part, instances, points_of
+from ..ppcg.analysis.wavefronts import Split, Wavefront, long_nests, split
+from ..ppcg.mapping.accumulators import Accumulator
+from ..ppcg.mapping.diagonals import Diagonals
+from ..ppcg.mapping.launch import Launch
+from ..ppcg.mapping.serial import Place, run, serial
+from ..ppcg.plan.nodes import If, Let, Loop, Step, load, when
 from ..scop.effects import operands
 from ..scop.expr import FLOATS, ONE, TRUE, Expr, any_of, const, index, make, minimum, postorder, product, total, volume
 from .accumulators import accumulating, watching_overflows
-from .lockstep import rolled
 from .loops import Loops, scan
 from .processor import Processor
 from .tasks import MOST_TASKS, TASK, Limits, cost_of, place_private
 from .totals import Totals
+from .vectorize import rolled
 
 _SIZES = {2: (64, 512), 3: (16, 16, 256), 4: (4, 8, 16, 256)}
 """By the rank of the band."""

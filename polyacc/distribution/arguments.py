@@ -14,11 +14,11 @@ import dask.array as da
 import numpy as np
 from numba.core import errors, registry
 
-from ..jit.arguments import bind
 from ..jit.cache.fingerprint import Fingerprint, Uncacheable
-from ..jit.compiled import Compiled
+from ..jit.call.arguments import bind
+from ..jit.call.foreign import Foreign
+from ..jit.call.specialization import Specialization
 from ..jit.dispatcher import Function, _function
-from ..jit.foreign import Foreign
 from ..jit.numba_options import keywords_of
 from ..jit.options import Options
 from .errors import DistributionError
@@ -28,7 +28,7 @@ _DECISIVE_OPTIONS = ("error_model", "boundscheck", "locals")
 
 @dataclass(frozen=True)
 class Call:
-    compiled: Compiled
+    compiled: Specialization
     values: Mapping[str, Any]
     """By parameter."""
     lazy_numbers: frozenset[str]
@@ -42,7 +42,7 @@ def typed_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapp
     for name, value in values.items():
         _check(decorated.__name__, name, value)
 
-    def compiled(as_numbers: bool) -> Compiled:
+    def compiled(as_numbers: bool) -> Specialization:
         given = {name: _stand_in(value, as_numbers) for name, value in values.items() if name not in omitted}
         bound = inspect.BoundArguments(inspect.signature(decorated.py_func), given)
         found, _ = decorated._compiled_for(bound.args, bound.kwargs)

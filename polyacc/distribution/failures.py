@@ -7,7 +7,7 @@ from typing import Any
 
 from numba.core import ir, types
 
-from ..jit.lowering.blocks import raising_blocks
+from ..jit.frontend.lowering.blocks import raising_blocks
 from ..scop.effects import Effect, Trap, operands
 from ..scop.expr import Expr, const, postorder
 from .errors import DistributionError

@@ -16,7 +16,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from .. import pipeline
-from ..binary import Binary, Target
+from ..abi.binary import Binary, Target
 from ..codegen.sequential import Sequential, compile_sequential
 from ..scop.affine import Affine, loop_index
 from ..scop.assumptions import Assumer, Context
@@ -61,9 +61,9 @@ class Kernel:
         has_loops = any(member.loops for member in self.members)
         return Packed(digest(self), pickle.dumps(self), has_loops)
 
-    def scop(self, doubts: frozenset[str]) -> Scop:
-        affine, arrays = Affine(doubts), dict(self.arrays)
-        assumer = Assumer(affine, doubts)
+    def scop(self, dropped: frozenset[str]) -> Scop:
+        affine, arrays = Affine(dropped), dict(self.arrays)
+        assumer = Assumer(affine, dropped)
         builder = StatementBuilder(assumer, arrays, written(e for member in self.members for e in member.body))
         for member in self.members:
             context = Context(len(member.loops)).within(tuple(member.bounds.terms()), affine)
@@ -72,7 +72,9 @@ class Kernel:
         touched = {access.array for statement in builder.statements for access in statement.accesses}
         arrays = {name: array for name, array in arrays.items() if name in touched}
         statements, assumptions = tuple(builder.statements), tuple(assumer.assumptions())
-        return Scop(self.function, self.interface, dict(affine.parameters), arrays, statements, assumptions, (), doubts)
+        return Scop(
+            self.function, self.interface, dict(affine.parameters), arrays, statements, assumptions, (), dropped
+        )
 
     def sequential(self) -> Sequential:
         """Code for one thread, which tells the traps apart: each has its number for a line."""
@@ -124,11 +126,11 @@ def _loops(members: Sequence[Member], depth: int) -> Iterator[Effect]:
 
 
 def build(
-    packed: Packed, target: Target, doubts: frozenset[str], use_isl: bool, begin: Callable[[str], None]
+    packed: Packed, target: Target, dropped: frozenset[str], use_isl: bool, begin: Callable[[str], None]
 ) -> Binary:
     """A job for the compile worker."""
     begin("schedule")
-    return pipeline.build(pickle.loads(packed.pickled).scop(doubts), target, 0, use_isl, begin)
+    return pipeline.build(pickle.loads(packed.pickled).scop(dropped), target, 0, use_isl, begin)
 
 
 def build_sequential(packed: Packed, use_isl: bool, begin: Callable[[str], None]) -> Sequential:

@@ -12,14 +12,14 @@ import numpy as np
 from numba.core import ir, types
 from numba.core.compiler_lock import global_compiler_lock
 
-from ..jit.compiled import Compiled
-from ..jit.lowering.function import _RESULT, FunctionLowering
-from ..jit.lowering.markers import I64, Markers
-from ..jit.lowering.region import Lowered, lower_region
-from ..jit.lowering.scalars import Code, is_phantom, is_plain
-from ..jit.lowering.values import Elements, View
-from ..jit.lowering.variables import ConstantArray, _arrays_in, describe, user_name
-from ..jit.pieces import split_statements
+from ..jit.call.specialization import Specialization
+from ..jit.frontend.cfg import split_statements
+from ..jit.frontend.lowering.function import _RESULT, FunctionLowering
+from ..jit.frontend.lowering.markers import I64, Markers
+from ..jit.frontend.lowering.region import Lowered, lower_region
+from ..jit.frontend.lowering.scalars import Code, is_phantom, is_plain
+from ..jit.frontend.lowering.values import Elements, View
+from ..jit.frontend.lowering.variables import ConstantArray, _arrays_in, describe, user_name
 
 
 class Result(NamedTuple):
@@ -68,7 +68,7 @@ class Whole:
 
 
 @lru_cache(64)
-def lower_whole(compiled: Compiled, lazy_numbers: frozenset[str]) -> Whole:
+def lower_whole(compiled: Specialization, lazy_numbers: frozenset[str]) -> Whole:
     """Raises `Unsupported`."""
     assert compiled.code
     typemap, extras = dict(compiled.code.typemap), Extras()

@@ -74,7 +74,7 @@ class Nest:
 
     def _reach(self, use: Use) -> Reach:
         """Only affine conditions spare an element: a kernel may load ahead of any other."""
-        affine, known = Affine(self._program.scop.doubts), self._program.known
+        affine, known = Affine(self._program.scop.dropped), self._program.known
         guard = tuple(known(term) for term in use.effect.guard if affine.condition(term))
         return Reach(use.member, tuple(map(known, use.subscripts)), guard, isinstance(use.effect, Store))
 

@@ -14,7 +14,7 @@ from numba.core import types
 
 from .. import pipeline
 from ..codegen.sequential import _Unassuming
-from ..jit.compiled import Compiled
+from ..jit.call.specialization import Specialization
 from ..scop import limits, reader
 from ..scop.effects import Allocate, Effect, Trap, walk, written
 from ..scop.expr import Expr
@@ -44,7 +44,7 @@ class Model:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    compiled: Compiled
+    compiled: Specialization
     whole: Whole
     model: Model
     known: Known
@@ -106,9 +106,9 @@ def program_for(call: Call, whole: Whole) -> Program:
         model = _model(whole, variant, exact)
         if not (broken := _broken(model.scop.assumptions, known)):
             return Program(call.compiled, whole, model, known, arrays, parameters)
-        if not (doubts := {each.doubt for each in broken if each.doubt} - variant.doubts):
+        if not (dropped := {each.key for each in broken if each.key} - variant.dropped):
             break
-        variant = Variant(variant.doubts | doubts, variant.aliases)
+        variant = Variant(variant.dropped | dropped, variant.aliases)
     raise _error(broken[0], model, known)
 
 

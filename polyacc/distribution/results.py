@@ -15,9 +15,9 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from ..jit.variants import COMPILING
-from ..ppcg.names import kernel_name
-from ..ppcg.settings import Config
+from ..abi.kernel_names import kernel_name
+from ..abi.settings import Config
+from ..jit.call.variants import COMPILING
 from ..scop.budget import TooIntricate, operation_limit
 from ..scop.limits import MODELLING_OPERATIONS
 from ..scop.rejection import Unsupported

@@ -10,16 +10,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from ..binary import DONE, Binary, Target
+from ..abi.binary import DONE, Binary, Target
+from ..abi.chip import Chip
+from ..abi.settings import Config
 from ..codegen.sequential import Sequential
 from ..errors import BugWarning, DeviceError, OffloadWarning
-from ..jit.variants import COMPILING, WORKER
-from ..ppcg.chip import Chip
-from ..ppcg.settings import Config
+from ..jit.call.variants import COMPILING, WORKER
 from ..runtime import cuda
 from ..runtime.device import Device, Fault
 from ..runtime.emulator import Emulator
-from ..runtime.program import Answers, ObjectCode, Origin, Program, Words
+from ..runtime.program import ObjectCode, Origin, ProbeResult, Program, Words
 from ..runtime.session import Session, Trapped
 from ..runtime.threads import Pool
 from ..scop.rejection import Rejection
@@ -120,22 +120,22 @@ def _once(key: object, make: Callable[[], _T]) -> _T:
     return built
 
 
-def _program(launch: Launch, where: Where, target: Target) -> tuple[Program | None, Answers | None]:
+def _program(launch: Launch, where: Where, target: Target) -> tuple[Program | None, ProbeResult | None]:
     """The variant whose assumptions hold for a tile. There is none if the nest has nothing parallel."""
-    doubts = frozenset[str]()
+    dropped = frozenset[str]()
     while program := _once(
-        (launch.kernel.identity, target, doubts), partial(_compile, launch.kernel, where, target, doubts)
+        (launch.kernel.identity, target, dropped), partial(_compile, launch.kernel, where, target, dropped)
     ):
         if not (answers := program.probe(launch.frame.ctypes.data)).broken:
             return program, answers
-        if not (more := {each.doubt for each in answers.broken if each.doubt} - doubts):
+        if not (more := {each.key for each in answers.broken if each.key} - dropped):
             break
-        doubts |= more
+        dropped |= more
     return None, None
 
 
-def _compile(packed: Packed, where: Where, target: Target, doubts: frozenset[str]) -> Program | None:
-    built: Binary | Rejection = WORKER.run(partial(build, packed, target, doubts))
+def _compile(packed: Packed, where: Where, target: Target, dropped: frozenset[str]) -> Program | None:
+    built: Binary | Rejection = WORKER.run(partial(build, packed, target, dropped))
     kernel: Kernel = pickle.loads(packed.pickled)
     if isinstance(built, Binary):
         COMPILED[target.kind] += 1

@@ -14,9 +14,9 @@ from functools import lru_cache
 import dask.array as da
 import islpy as isl
 
-from ..ppcg.freedom import Freedom
-from ..ppcg.reasons import why_sequential
-from ..ppcg.schedule import loops_of, together
+from ..ppcg.scheduling.reasons import why_sequential
+from ..ppcg.scheduling.reorder_policy import ReorderPolicy
+from ..ppcg.scheduling.schedule import loops_of, together
 from ..scop.affine import loop_index
 from ..scop.dependences import Dependence, among, components, dependences, nests
 from ..scop.model import Access, Scop, Statement
@@ -31,7 +31,7 @@ _MOST_IN_ONE_TASK = 1 << 22
 """Elements of an array in a nest that cannot be cut, and that no array of several chunks takes part in."""
 
 
-class _ChunkFreedom(Freedom):
+class _ChunkFreedom(ReorderPolicy):
     def may_reorder(self, reduction: Reduction | None) -> bool:
         """A chunk's own product could be out of range where the running product is not."""
         return super().may_reorder(reduction) and not (reduction and reduction.op == "fmul")

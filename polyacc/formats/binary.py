@@ -18,10 +18,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from ..binary import Binary, KernelInfo
+from ..abi.binary import Binary, KernelInfo
 from ..codegen import native
 from ..codegen.sequential import Failure, Sequential
-from ..ppcg.plan import Transfer
+from ..ppcg.plan.nodes import Transfer
 from ..scop.expr import FALSE, TRUE
 from ..scop.interface import Assumption
 from .archives import opened
@@ -32,7 +32,7 @@ from .plan import Planned, parse_plan, plan_text
 _FORMAT = "polyacc binary"
 _MOST_BYTES = 256 << 20
 _MOST_PARSED_BYTES = {"manifest.json": 8 << 20, "plan.txt": MOST_WRITTEN_BYTES}
-_CONVENTIONS = ("binary.py", "scop/interface.py", "formats/binary.py", "codegen/*", "runtime/*")
+_CONVENTIONS = ("abi/binary.py", "scop/interface.py", "formats/binary.py", "codegen/*", "runtime/*")
 """The sources that say how compiled code and the runtime talk to each other."""
 
 
@@ -96,7 +96,7 @@ def _digest(value: object) -> str:
 def _described(binary: Binary) -> dict[str, Any]:
     """What the runtime asks of a binary. It is the same for both targets."""
     return {
-        "assumptions": [(each.reason, each.line, each.doubt) for each in binary.assumptions],
+        "assumptions": [(each.reason, each.line, each.key) for each in binary.assumptions],
         "transfers": [(each.buffer.name, each.written, each.solid) for each in binary.transfers],
         "temporaries": binary.temporaries,
         "computed_outputs": binary.computed_outputs,

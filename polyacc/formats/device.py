@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..ppcg.chip import Chip
+from ..abi.chip import Chip
 from .files import VERSIONS, Malformed, check_version, shortened, wrong_kind
 
 _FORMAT = "polyacc device"

@@ -6,8 +6,8 @@ import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..binary import Target
-from ..ppcg.settings import Config
+from ..abi.binary import Target
+from ..abi.settings import Config
 from .device import Device
 from .files import Malformed
 from .function import Function

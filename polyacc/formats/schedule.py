@@ -10,10 +10,10 @@ from itertools import combinations
 
 import islpy as isl
 
-from ..ppcg.freedom import Freedom
-from ..ppcg.schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, together, violated
-from ..ppcg.scheduler import Schedule
-from ..ppcg.settings import Config
+from ..abi.settings import Config
+from ..ppcg.scheduling.reorder_policy import ReorderPolicy
+from ..ppcg.scheduling.schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, together, violated
+from ..ppcg.scheduling.scheduler import Schedule
 from ..scop.dependences import Dependence, dependences, nests, union
 from ..scop.model import Scop, Statement
 from .files import Malformed, shortened
@@ -68,7 +68,7 @@ def entries_of(scop: Scop, nodes: Sequence[Node]) -> tuple[Entry, ...]:
     return tuple(map(entry, nodes))
 
 
-def checked_schedule(scop: Scop, freedom: Freedom, config: Config, entries: Sequence[Entry]) -> Schedule:
+def checked_schedule(scop: Scop, policy: ReorderPolicy, config: Config, entries: Sequence[Entry]) -> Schedule:
     """Raises `Malformed` unless every instance runs once, and in an order that keeps the exact dependences."""
     reader = _Reader(scop)
     nodes = tuple(reader.node(entry, 0) for entry in entries)
@@ -77,10 +77,10 @@ def checked_schedule(scop: Scop, freedom: Freedom, config: Config, entries: Sequ
     homes = {member.statement: kernel for kernel, _ in kernels(nodes) for member in kernel.members}
     for dependence, same_launch in violated(nodes, found):
         source, sink = dependence.source, dependence.sink
-        relaxed = source.position[0] == sink.position[0] and freedom.relaxes(dependence, homes[source].relaxed_from)
+        relaxed = source.position[0] == sink.position[0] and policy.relaxes(dependence, homes[source].relaxed_from)
         if not relaxed or (dependence.breaks_ties and not same_launch):
             raise Malformed(_broken(scop, nodes, dependence, same_launch), reader.lines[sink])
-    return Schedule(scop, freedom, config, nodes, tuple(found))
+    return Schedule(scop, policy, config, nodes, tuple(found))
 
 
 def _dependences(scop: Scop, statements: Sequence[Statement], nodes: Sequence[Node]) -> list[Dependence]:

@@ -36,7 +36,7 @@ def format_options(function: Function) -> str:
         [
             f"function({function.name!r}, first_kernel={function.first_kernel})",
             f"options(exact={options.exact}, math={options.math!r}, config={dict(options.config)!r}{located})",
-            *(f"doubt({doubt!r})" for doubt in sorted(variant.doubts)),
+            *(f"doubt({key!r})" for key in sorted(variant.dropped)),
             *(f"same({first!r}, {second!r})" for first, second in variant.aliases),
             *(
                 ["steps(", *(f"    {line!r}," for line in options.script.text().splitlines()), ")"]
@@ -127,7 +127,7 @@ def read_function(sections: Sections) -> Function:
     if not name.isprintable():
         raise fault(given["name"], "{} is no name")
     options = replace(_read_options(sections.call("options"), name), script=_read_steps(sections.take("steps")))
-    doubts, aliases = sections.take_all("doubt"), sections.take_all("same")
+    dropped, aliases = sections.take_all("doubt"), sections.take_all("same")
     constants = dict(map(read_constant, sections.take_all("constant")))
     call, region, finish = map(sections.definition, ("call", "region", "finish"))
     sections.finish()
@@ -138,7 +138,7 @@ def read_function(sections: Sections) -> Function:
     whole = _read_call(name, call, known, (region, routine), finish) if call else None
     if not whole:
         _check_inputs(region, routine, {**routine.parameters, **known}, known)
-    return Function(name, first_kernel, options, _read_variant(doubts, aliases, routine), constants, routine, whole)
+    return Function(name, first_kernel, options, _read_variant(dropped, aliases, routine), constants, routine, whole)
 
 
 def _read_options(node: ast.stmt, function: str) -> Options:
@@ -169,7 +169,7 @@ def _read_steps(node: ast.stmt | None) -> Script | None:
     raise Malformed("`steps` takes the lines of a saved schedule", getattr(node, "lineno", 0))
 
 
-def _read_variant(doubts: Sequence[ast.stmt], aliases: Sequence[ast.stmt], region: Routine) -> Variant:
+def _read_variant(dropped: Sequence[ast.stmt], aliases: Sequence[ast.stmt], region: Routine) -> Variant:
     buffers = {buffer.name: (buffer.type, buffer.parts, buffer.rank) for buffer in region.source.interface.buffers}
     pairs: list[tuple[str, str]] = []
     for node in aliases:
@@ -180,7 +180,7 @@ def _read_variant(doubts: Sequence[ast.stmt], aliases: Sequence[ast.stmt], regio
         if first == second or buffers.get(first, 0) != buffers.get(second, 1) or is_apart or is_chained:
             raise fault(node, "these cannot be one array")
         pairs.append((first, second))
-    return Variant(frozenset(literal(arguments(node, "text")["text"], str) for node in doubts), tuple(pairs))
+    return Variant(frozenset(literal(arguments(node, "text")["text"], str) for node in dropped), tuple(pairs))
 
 
 def _kind_of(constant: NDArray[Any]) -> Array:

@@ -16,24 +16,24 @@ from numba.core.dispatcher import OmittedArg
 
 from .. import timing
 from ..schedules.replay import intended_kind
-from .arguments import bind, check_types, mismatch
-from .attempts import Attempts
 from .cache.host_code import HostCodeCache
-from .compiled import Compiled, Family
-from .detour import Detouring
-from .foreign import check_defaults, foreign_among
+from .call.arguments import bind, check_types, mismatch
+from .call.call_fallback import CallFallback
+from .call.foreign import check_defaults, foreign_among
+from .call.placement import Placed
+from .call.specialization import FunctionState, Specialization
+from .call.timeline import Timeline, holding, printed_afterwards, would_print
+from .frontend.attempts import Attempts
 from .numba_options import for_dispatcher
 from .options import Options
-from .placed import Placed
-from .timeline import Timeline, holding, printed_afterwards, would_print
 
 _NO_KEYWORDS: Mapping[str, Any] = {}
 
 
-class Dispatcher(registry.CPUDispatcher, Detouring):
+class Dispatcher(registry.CPUDispatcher, CallFallback):
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
-        self._family = Family(function, options)
-        pipeline = partial(Attempts, self._family)
+        self._state = FunctionState(function, options)
+        pipeline = partial(Attempts, self._state)
         super().__init__(function, pipeline_class=pipeline, **for_dispatcher(options.numba, options.exact))
         self._options = options
         self._declared: list[Any] | None = None
@@ -100,24 +100,24 @@ class Dispatcher(registry.CPUDispatcher, Detouring):
             options = self._options.for_edition(device, in_place)
             edition = (Dispatcher if in_place else type(self))(self.py_func, options)
             edition._original = self
-            edition._family.warned, edition._family.ledgers = self._family.warned, self._family.ledgers
+            edition._state.warned, edition._state.ledgers = self._state.warned, self._state.ledgers
             if self._declared is not None:
                 edition._declare(self._declared)
             edition = self._editions.setdefault((device, in_place), edition)
         return edition
 
     def typeof_pyval(self, value: object) -> Any:
-        """numba asks this of what it does not know. The `TypeError` leads to `_detour`."""
+        """numba asks this of what it does not know. The `TypeError` leads to `_call_fallback`."""
         if foreign_among((value,)):
             raise TypeError
         return super().typeof_pyval(value)
 
-    def _detour(self, args: Sequence[Any], kwargs: Mapping[str, Any] = _NO_KEYWORDS) -> Any:
+    def _call_fallback(self, args: Sequence[Any], kwargs: Mapping[str, Any] = _NO_KEYWORDS) -> Any:
         """Make a call that numba cannot, or return `NotImplemented` if it is no such call."""
         placed = Placed(self, args, kwargs)
         return NotImplemented if placed.is_usual else placed.run()
 
-    def _compiled_for(self, args: Any, kwargs: Any) -> tuple[Compiled, list[Any]]:
+    def _compiled_for(self, args: Any, kwargs: Any) -> tuple[Specialization, list[Any]]:
         if not (placed := Placed(self, args, kwargs)).is_usual:
             return placed.edition._compiled_for(*placed.foreign.for_questions())
         values, omitted = bind(self.py_func, args, kwargs)

@@ -14,24 +14,24 @@ from typing import TYPE_CHECKING, Any
 import numba
 from numba.core import serialize, types
 
-from ..binary import Binary
+from ..abi.binary import Binary
 from ..errors import OffloadError
 from ..runtime.device import Fault
 from ..runtime.program import Program
 from ..schedules.replay import check_target
 from ..schedules.script import Script
 from ..scop.printing import format_scop
-from .arguments import snapshot
+from .call.arguments import snapshot
+from .call.placement import Placed
+from .call.specialization import Specialization
+from .call.timeline import printed_afterwards
+from .call.variants import COMPILING
 from .calling import Dispatcher
-from .compiled import Compiled
-from .forecast import Forecast, Totals, forecasts
+from .frontend.scheduling import UNCHOSEN, Saved, Schedule, chosen_region, replayed, script_of, signature_of
 from .options import Options
-from .placed import Placed
-from .report import Report, make_report
-from .scheduling import UNCHOSEN, Saved, Schedule, chosen_region, replayed, script_of, signature_of
-from .timeline import printed_afterwards
-from .timings import Timings
-from .variants import COMPILING
+from .report.dry_run import DryRun, Totals, dry_run
+from .report.explain import Report, make_report
+from .report.timings import Timings
 
 if TYPE_CHECKING:
     from ..tuning import Tuning
@@ -55,7 +55,7 @@ class Function(Dispatcher):
 
     @property
     def stats(self) -> Stats:
-        ledgers = list(self._family.ledgers)
+        ledgers = list(self._state.ledgers)
         return Stats(
             sum((each.calls() for each in ledgers), Counter()),
             sum((each.fallbacks() for each in ledgers), Counter()),
@@ -66,19 +66,19 @@ class Function(Dispatcher):
     def explain(self, *args: Any, **kwargs: Any) -> Report:
         """What a call with these arguments would do with each loop, and why. The function is not run."""
         compiled, arguments = self._compiled_for(args, kwargs)
-        regions = list(forecasts(compiled, arguments, compiled.options.target))
+        regions = list(dry_run(compiled, arguments, compiled.options.target))
         return make_report(compiled, regions, Totals(compiled, arguments))
 
     @printed_afterwards()
     def timings(self, *args: Any, **kwargs: Any) -> Timings:
         """Where the compilation for these arguments went, with all that a call needs. The function is not run."""
-        compiled, regions = self._forecasts(args, kwargs, self._options.target)
+        compiled, regions = self._dry_run(args, kwargs, self._options.target)
         with suppress(Fault):  # without a GPU, there is only the driver's share to leave out
             if compiled.options.target == "cuda":
                 compiled.open_gpu()
         for program in (region.program for region in regions if region.runs_kernels):
             with suppress(Fault):
-                if isinstance(program, Program) and program.binary.target.kind == "cuda" and compiled.family.gpu():
+                if isinstance(program, Program) and program.binary.target.kind == "cuda" and compiled.state.gpu():
                     compiled.load_on_gpu(program)
         return compiled.timeline.report()
 
@@ -154,7 +154,7 @@ class Function(Dispatcher):
 
     @printed_afterwards()
     def _inspect(self, args: Any, kwargs: Any, kind: str, comment: str, text: Callable[[Binary], str]) -> str:
-        compiled, regions = self._forecasts(args, kwargs, "cuda" if kind == "auto" else kind)
+        compiled, regions = self._dry_run(args, kwargs, "cuda" if kind == "auto" else kind)
         results = [region.program for region in regions]
         return "\n".join(
             text(each.binary)
@@ -163,9 +163,9 @@ class Function(Dispatcher):
             for each in (*results, *compiled.rejections)
         )
 
-    def _forecasts(self, args: Any, kwargs: Any, kind: str) -> tuple[Compiled, list[Forecast]]:
+    def _dry_run(self, args: Any, kwargs: Any, kind: str) -> tuple[Specialization, list[DryRun]]:
         compiled, arguments = self._compiled_for(args, kwargs)
-        return compiled, list(forecasts(compiled, arguments, "cuda" if compiled.options.in_place else kind))
+        return compiled, list(dry_run(compiled, arguments, "cuda" if compiled.options.in_place else kind))
 
     def __reduce__(self) -> Any:
         from .pickling import reduced  # it builds on this module
@@ -192,7 +192,7 @@ class _StrictFunction(_DumpingFunction):
     @printed_afterwards()
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Whether a call offloads anything may show only at its end, so what it could change before is saved."""
-        if (result := self._detour(args, kwargs)) is not NotImplemented:
+        if (result := self._call_fallback(args, kwargs)) is not NotImplemented:
             return result
         compiled, arguments = self._compiled_for(args, kwargs)
         restorers = [] if compiled.outline.decides_early else list(snapshot(tuple(arguments)))

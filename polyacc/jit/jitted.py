@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overl
 if TYPE_CHECKING:
     from ..tuning import Tuning
     from .dispatcher import Stats
-    from .report import Report
-    from .scheduling import Saved, Schedule
-    from .timings import Timings
+    from .frontend.scheduling import Saved, Schedule
+    from .report.explain import Report
+    from .report.timings import Timings
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from ..abi.kernel_names import kernel_name
+from ..abi.settings import Config, Settings, Value
 from ..arrays.places import UserStream, checked_device, checked_stream
-from ..ppcg.names import kernel_name
-from ..ppcg.settings import Config, Settings, Value
 from ..schedules.script import Script
 from . import numba_options
 

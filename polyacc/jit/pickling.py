@@ -10,9 +10,9 @@ from typing import Any
 
 from numba.core import serialize
 
+from .call.variants import Lock
 from .dispatcher import Function, class_for
 from .options import Options
-from .variants import Lock
 
 VERSION = 2
 """Pickles of the first version name `dispatcher._rebuild`."""

@@ -2,9 +2,9 @@
 
 from ..codegen.kernel import KernelWriter
 from ..codegen.steps import in_memory
-from ..ppcg.copies import VECTOR_BYTES, Copy
-from ..ppcg.plan import Atomic, Memory
-from ..ppcg.tensor_cores import MatrixProduct
+from ..ppcg.plan.async_copy import VECTOR_BYTES, Copy
+from ..ppcg.plan.nodes import Atomic, Memory
+from ..ppcg.plan.tensor_cores import MatrixProduct
 from ..scop.expr import BYTES, FALSE, FLOATS, ONE, ZERO, Expr, bits, const, make, select
 from ..scop.functions import LIBM
 from .library import call_library

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from ..binary import Target
+from ..abi.binary import Target
 from ..codegen.text import Function, Module
-from ..ppcg.plan import Kernel, Plan, Step
+from ..ppcg.plan.nodes import Kernel, Plan, Step
 from .kernel import PtxKernelWriter
 
 _FILE, _UNIT, _FLAG = "!1000000000", "!1000000001", "!1000000002"

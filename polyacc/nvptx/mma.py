@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..codegen.kernel import KernelWriter
 from ..codegen.text import Function
-from ..ppcg.tensor_cores import MatrixProduct
+from ..ppcg.plan.tensor_cores import MatrixProduct
 from ..scop.expr import const
 
 _CONSTRAINTS = {"double": "d", "float": "f", "i32": "r"}

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..jit.arguments import snapshot, snapshot_of_random
+from ..jit.call.arguments import snapshot, snapshot_of_random
 from ..verification import is_numeric
 
 FORMAT_VERSION = 1

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..binary import InPlace
+from ..abi.binary import InPlace
 from .captures import refusal
 from .cuda import PER_THREAD_STREAM, Cuda
 from .device import Fault
@@ -35,7 +35,7 @@ _publish = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(("P
 
 
 class _Thread(threading.local):
-    channel: Channel | None = None
+    channel: StreamState | None = None
     """That of the innermost call."""
     published = 0
 
@@ -46,7 +46,7 @@ _Key = tuple[Cuda, int, int, type]
 _spare: dict[_Key, list[Any]] = {}
 
 
-class Channel:
+class StreamState:
     """A call has it to itself, from `take` to `give_back`."""
 
     mirrors: Mirrors
@@ -63,7 +63,7 @@ class Channel:
         self.address = ctypes.addressof(self.words)
         self._space = np.empty(0, np.uint8)
         self._known: dict[tuple[View, ...], Mirrors] = {}
-        self._outer: Channel | None = None
+        self._outer: StreamState | None = None
         self._is_bloated = False
         self._kept: deque[tuple[int, object]] = deque()
         self.cause: tuple[int, str] | None = None
@@ -180,7 +180,7 @@ class BorrowingSession(Session):
     def __init__(self, device: Cuda, own: Callable[[int], Owner] | None, handle: int) -> None:
         if device.is_capturing(handle):
             raise refusal("its arrays are in host memory, so it would wait for their copies. Pass them on the GPU")
-        self._channels = [Channel.take(device, handle)]
+        self._channels = [StreamState.take(device, handle)]
         super().__init__(device, own, self._channels[0].stream)
 
     def close(self) -> None:

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
-from ..binary import KernelInfo
-from ..ppcg.chip import Chip
+from ..abi.binary import KernelInfo
+from ..abi.chip import Chip
 from .boxes import Window
 from .captures import DESTRUCTOR, Capture, Loans, refusal
 from .device import PINNED_BYTES, Fault, Pinned, Stream

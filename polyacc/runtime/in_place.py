@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..binary import DONE, NO_MEMORY, TRAPPED
-from .channels import Channel
+from ..abi.binary import DONE, NO_MEMORY, TRAPPED
+from .channels import StreamState
 from .device import Fault
 from .events import Launching
 from .mirrors import Mirror
-from .program import Answers, Program, Words
+from .program import ProbeResult, Program, Words
 from .session import Owner, Session, Trapped, Use
 
 _Launch = ctypes.PYFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 5)
@@ -22,7 +22,7 @@ class NoRoom(Exception):
     """The device's memory ran out before a region's first launch."""
 
 
-def mirrored(channel: Channel, program: Program, frame: Words) -> dict[int, tuple[Mirror, bool]]:
+def mirrored(channel: StreamState, program: Program, frame: Words) -> dict[int, tuple[Mirror, bool]]:
     """The buffers that stand in for device memory, by their word in the frame, with whether they are written."""
     found = {}
     for transfer, word in program.places:
@@ -32,7 +32,7 @@ def mirrored(channel: Channel, program: Program, frame: Words) -> dict[int, tupl
 
 
 def launch_in_place(
-    channel: Channel, program: Program, theirs: Words, frame: Words, launching: int, kernels: int
+    channel: StreamState, program: Program, theirs: Words, frame: Words, launching: int, kernels: int
 ) -> int:
     """`theirs` has the device's addresses, and `frame` gets the results. Returns the host program's status."""
     launch = _Launch(program.code.address("launch_in_place"))
@@ -44,7 +44,7 @@ def launch_in_place(
 class InPlaceSession(Session):
     """It cannot start again from the host's arrays. Instead, a region that traps or finds no room is undone."""
 
-    def __init__(self, channel: Channel, own: Callable[[int], Owner]) -> None:
+    def __init__(self, channel: StreamState, own: Callable[[int], Owner]) -> None:
         super().__init__(channel.device, own, channel.stream)
         self._channel = channel
         self._mirrored: dict[int, tuple[Mirror, bool]] = {}
@@ -60,7 +60,7 @@ class InPlaceSession(Session):
         uses = super()._uses(program, frame)
         return [use._replace(region=None, strides=None) if use.word in self._mirrored else use for use in uses]
 
-    def run(self, program: Program, frame: Words, answers: Answers) -> None:
+    def run(self, program: Program, frame: Words, answers: ProbeResult) -> None:
         """After `Trapped` or `NoRoom`, the session can still be committed."""
         before = {region: (resident.packing, resident.dirty) for region, resident in self._residents.items()}
         self._has_launched = False
@@ -77,14 +77,14 @@ class InPlaceSession(Session):
         for mirror, written in self._mirrored.values():
             mirror.fetched = None if written else mirror.fetched
 
-    def _place_all(self, frame: Words, answers: Answers) -> Words:
+    def _place_all(self, frame: Words, answers: ProbeResult) -> Words:
         channel, theirs = self._channel, super()._place_all(frame, answers)
         channel.mirrors.store({mirror for mirror, _ in self._mirrored.values()}, channel.device, channel.stream.handle)
         for word, (mirror, _) in self._mirrored.items():
             theirs[word] = int(frame[word]) + mirror.shift
         return theirs
 
-    def _execute(self, program: Program, frame: Words, theirs: Words, answers: Answers, usual: Launching) -> None:
+    def _execute(self, program: Program, frame: Words, theirs: Words, answers: ProbeResult, usual: Launching) -> None:
         assert self._staging
         self._busy |= self.holds_arrays or self._staging.stopwatch is not None
         with self._launching(program, usual) as (*fixed, kernels):

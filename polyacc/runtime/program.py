@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import NDArray
 
-from ..binary import Binary, Watch
+from ..abi.binary import Binary, Watch
 from ..codegen.native import host_machine, host_object
 from ..scop.interface import Assumption
 from .tallies import RECORDER, Activity, Detail, Tallies
@@ -70,7 +70,7 @@ class Origin(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Answers:
+class ProbeResult:
     """What a binary needs for one call."""
 
     work: float
@@ -108,9 +108,9 @@ class Program:
             watch[Watch.REGION] = region if Detail.NOTHING < detail < Detail.KERNELS else 0
             watch[Watch.KERNELS] = region + 8 * Watch.TALLY if detail == Detail.KERNELS else 0
 
-    def probe(self, frame: int) -> Answers:
+    def probe(self, frame: int) -> ProbeResult:
         answers = self._answers()
         self._probe(frame, answers)
         fails, temporaries, *transfers = (answers[section] for section in self._sections)
         broken = list(compress(self.binary.assumptions, fails))
-        return Answers(ctypes.c_double.from_buffer(answers).value, broken, temporaries, transfers)
+        return ProbeResult(ctypes.c_double.from_buffer(answers).value, broken, temporaries, transfers)

@@ -7,9 +7,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from ..binary import DONE, Environment, InPlace
+from ..abi.binary import DONE, Environment, InPlace
 from .captures import Capture, refusal
-from .channels import Channel
+from .channels import StreamState
 from .events import batcher_without_graphs
 from .in_place import launch_in_place, mirrored
 from .memory import size_class
@@ -17,7 +17,7 @@ from .mirrors import Mirror
 from .program import Program, Words
 
 
-class RecordingChannel(Channel):
+class CapturingStream(StreamState):
     """Nothing runs during a capture, so nothing can be waited for or copied to the host.
 
     The regions are held back until the call ends, so that a call that is refused leaves the graph as it was.

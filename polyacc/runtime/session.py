@@ -9,14 +9,14 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..binary import DONE
-from ..ppcg.plan import Transfer
+from ..abi.binary import DONE
+from ..ppcg.plan.nodes import Transfer
 from .boxes import Box, Packing, Window, hull, slices
 from .claims import Claim, Claims
 from .delivery import deliver
 from .device import Device, Fault, Stream
 from .events import Launching
-from .program import Answers, Program, Words, keep_for_ever
+from .program import ProbeResult, Program, Words, keep_for_ever
 from .resident import Region, Resident
 from .staging import Staging
 from .tallies import RECORDER
@@ -102,7 +102,7 @@ class Session:
         words = frame.tolist()
         return [_locate(t, k, words[k], *words[k + 2 : k + 2 + 2 * t.buffer.rank]) for t, k in program.places]
 
-    def run(self, program: Program, frame: Words, answers: Answers) -> None:
+    def run(self, program: Program, frame: Words, answers: ProbeResult) -> None:
         """Fills in the frame's outputs. After `Fault` or `Trapped`, the session can only be closed."""
         device, may_pin = self._device, program.binary.target.config.everywhere.pinned_staging
         with device.current():
@@ -115,7 +115,7 @@ class Session:
             theirs = self._place_all(frame, answers)
             self._execute(program, frame, theirs, answers, (launcher, stream.handle, stream.batcher_address, kernels))
 
-    def _execute(self, program: Program, frame: Words, theirs: Words, answers: Answers, usual: Launching) -> None:
+    def _execute(self, program: Program, frame: Words, theirs: Words, answers: ProbeResult, usual: Launching) -> None:
         """`theirs` is the frame with the device's addresses."""
         assert self._staging and self._stream
         binary, status = program.binary, np.zeros(len(program.binary.interface.outputs) + 2, np.int64)
@@ -143,7 +143,7 @@ class Session:
         stopwatch = self._staging.stopwatch
         return stopwatch.running(program, usual) if stopwatch else nullcontext(usual)
 
-    def _place_all(self, frame: Words, answers: Answers) -> Words:
+    def _place_all(self, frame: Words, answers: ProbeResult) -> Words:
         """Put the buffers on the device, and return the frame as the device's host program needs it."""
         theirs = frame.copy()
         for use, (upload, *ends) in zip(self._admitted, answers.transfers, strict=True):

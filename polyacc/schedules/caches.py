@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import islpy as isl
 
 from ..errors import ScheduleError
-from ..ppcg.linear import Linear
-from ..ppcg.scan import along, as_parameters, project
+from ..ppcg.analysis.linear import Linear
+from ..ppcg.analysis.loop_bounds import along, as_parameters, project
 from ..scop.dependences import union
 from ..scop.effects import Load, Store
 from ..scop.expr import BYTES, Expr, index

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from ..abi.chip import Chip
 from ..errors import ScheduleError
-from ..ppcg.chip import Chip
-from ..ppcg.freedom import Freedom
+from ..ppcg.scheduling.reorder_policy import ReorderPolicy
 from ..scop.dependences import Dependence
 from ..scop.reductions import Reduction
 from .caches import cached_box, stale_reads
@@ -109,7 +109,7 @@ class Checked(Nesting):
         advice = ""
         if self.is_relaxed(dependence):
             advice = ". Only `rfactor` can share out a reduction of this kind"
-            if loop.is_spread and all(map(Freedom(self.tree.exact, atomics=True).may_be_atomic, reductions)):
+            if loop.is_spread and all(map(ReorderPolicy(self.tree.exact, atomics=True).may_be_atomic, reductions)):
                 self.atomic.update(reductions)
                 return
             if not loop.is_spread and self.may_accumulate(loop, reductions):

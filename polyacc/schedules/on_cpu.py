@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..cpu.lockstep import LANE, in_lanes, is_plain
 from ..cpu.processor import host
 from ..cpu.tasks import MOST_TASKS, TASK
-from ..ppcg.plan import Kernel, Let, Loop, Step, when
+from ..cpu.vectorize import LANE, in_lanes, is_plain
+from ..ppcg.plan.nodes import Kernel, Let, Loop, Step, when
 from ..scop.expr import BYTES, ONE, ZERO, ceil_div, const, maximum, minimum
 from .spreading import Spread
 from .tree import BLOCK_AXES, For, blocks, points

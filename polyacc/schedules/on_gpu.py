@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 
-from ..ppcg.geometry import MOST_BLOCKS
-from ..ppcg.plan import BLOCK, THREAD, Barrier, Kernel, Let, Loop, Step, Triple, unrolled, when
+from ..ppcg.mapping.geometry import MOST_BLOCKS
+from ..ppcg.plan.nodes import BLOCK, THREAD, Barrier, Kernel, Let, Loop, Step, Triple, unrolled, when
 from ..scop.expr import (
     ONE,
     TRUE,

@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..binary import Target
+from ..abi.binary import Target
+from ..abi.kernel_names import kernel_name
 from ..errors import ScheduleError
-from ..ppcg.launch import HostLoop, Launch, Mapper, Site
-from ..ppcg.mapping import make_plan, work
-from ..ppcg.names import kernel_name
-from ..ppcg.nesting import Nest
-from ..ppcg.pauses import is_whole_loop
-from ..ppcg.plan import Kernel, Let, Loop, LoopNote, Memory, Pause, Plan, Step, when
-from ..ppcg.scan import Scanner
-from ..ppcg.schedule import Parallel, Placed
-from ..ppcg.scheduler import Schedule
-from ..ppcg.storage import Layout, Storage, address
-from ..ppcg.transfers import transfers
+from ..ppcg.analysis.loop_bounds import Scanner
+from ..ppcg.analysis.nesting import Nest
+from ..ppcg.mapping.host_program import make_plan, work
+from ..ppcg.mapping.launch import HostLoop, Launch, Mapper, Site
+from ..ppcg.mapping.pauses import is_whole_loop
+from ..ppcg.mapping.storage import Layout, Storage, address
+from ..ppcg.passes.transfers import transfers
+from ..ppcg.plan.nodes import Kernel, Let, Loop, LoopNote, Memory, Pause, Plan, Step, when
+from ..ppcg.scheduling.schedule import Parallel, Placed
+from ..ppcg.scheduling.scheduler import Schedule
 from ..scop.expr import index
 from ..scop.model import Scop, Statement
 from ..scop.rejection import Unsupported

@@ -8,7 +8,7 @@ from functools import cached_property, reduce
 
 import islpy as isl
 
-from ..ppcg.scan import Scanner
+from ..ppcg.analysis.loop_bounds import Scanner
 from ..scop.affine import Affine
 from ..scop.effects import Effect, Load, Store, Trap, While, written
 from ..scop.expr import TRUE, ZERO, Expr, Substitution, all_of, const, index, maximum, minimum, var

@@ -9,7 +9,7 @@ from dataclasses import replace
 import islpy as isl
 
 from ..errors import ScheduleError
-from ..ppcg.scan import as_parameters, project
+from ..ppcg.analysis.loop_bounds import as_parameters, project
 from ..scop.affine import loop_index
 from ..scop.dependences import Dependence
 from ..scop.effects import Effect, Load, Store, accesses

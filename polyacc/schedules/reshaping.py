@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ..errors import ScheduleError
-from ..ppcg.scan import Scanner
+from ..ppcg.analysis.loop_bounds import Scanner
 from ..scop.affine import both
 from ..scop.expr import Expr, const, index, make, maximum, volume
 from ..scop.interface import Assumption

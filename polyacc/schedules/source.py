@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ..ppcg.linear import Linear
+from ..ppcg.analysis.linear import Linear
 from ..scop.dependences import dependences, nests
 from ..scop.effects import Load, Store, accesses
 from ..scop.expr import index

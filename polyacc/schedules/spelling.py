@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..ppcg.linear import Linear
+from ..ppcg.analysis.linear import Linear
 from ..scop.expr import CASTS, FLOATS, INVERSE, Expr, float_value
 
 _DEEPEST = 12

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..ppcg.geometry import count_of, unflatten
-from ..ppcg.plan import Loop, Step
+from ..ppcg.mapping.geometry import count_of, unflatten
+from ..ppcg.plan.nodes import Loop, Step
 from ..scop.expr import ONE, Expr
 from .tree import For, points
 from .writer import Place, Writer

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import islpy as isl
 
-from ..ppcg.scan import along, as_parameters, project
+from ..ppcg.analysis.loop_bounds import along, as_parameters, project
 from ..scop.affine import Affine, loop_index
 from ..scop.dependences import Dependence, union
 from ..scop.expr import Expr, Substitution, index
@@ -129,7 +129,7 @@ class Tree:
 
     @cached_property
     def affine(self) -> Affine:
-        return Affine(self.scop.doubts, self.scop.parameters)
+        return Affine(self.scop.dropped, self.scop.parameters)
 
     def array_name(self, array: str) -> str:
         return self.scop.arrays[array].name or array

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..ppcg.copies import VECTOR_BYTES, Aligned, Copy
-from ..ppcg.linear import Linear
-from ..ppcg.plan import If, Let, Loop, Step, load, unrolled, walk_steps
+from ..ppcg.analysis.linear import Linear
+from ..ppcg.plan.async_copy import VECTOR_BYTES, Aligned, Copy
+from ..ppcg.plan.nodes import If, Let, Loop, Step, load, unrolled, walk_steps
 from ..scop.effects import Load, Store
 from ..scop.expr import BYTES, TRUE, ZERO, Expr, Substitution, all_of, const, index, postorder
 from ..scop.model import Array

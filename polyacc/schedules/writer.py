@@ -9,10 +9,10 @@ from functools import cached_property, partial, reduce
 
 import islpy as isl
 
-from ..ppcg.accumulators import atomically
-from ..ppcg.plan import If, Kernel, Let, Loop, Memory, Step, load, store, unrolled, when
-from ..ppcg.scan import Scanner, project
-from ..ppcg.storage import MOST_ON_STACK, row_major
+from ..ppcg.analysis.loop_bounds import Scanner, project
+from ..ppcg.mapping.accumulators import atomically
+from ..ppcg.mapping.storage import MOST_ON_STACK, row_major
+from ..ppcg.plan.nodes import If, Kernel, Let, Loop, Memory, Step, load, store, unrolled, when
 from ..scop.effects import Effect, Load, Store, map_accesses
 from ..scop.expr import BYTES, FLOATS, TRUE, ZERO, Expr, all_of, const, index, make, postorder, total, var
 from ..scop.reductions import Reduction, combine, identity, without

@@ -58,16 +58,16 @@ def is_extent(parameter: Expr) -> bool:
 
 
 def too_large(parameter: Expr) -> str:
-    """The doubt under which `parameter` is not used as one."""
+    """The key of the assumption that lets `parameter` be a parameter of the model."""
     return f"`{describe(parameter)}` is beyond {PARAMETER_MAGNITUDE:.0e}"
 
 
 class Affine:
     """The translation for one region. It gives None for what is not affine."""
 
-    def __init__(self, doubts: frozenset[str] = frozenset(), parameters: Mapping[str, Expr] | None = None) -> None:
+    def __init__(self, dropped: frozenset[str] = frozenset(), parameters: Mapping[str, Expr] | None = None) -> None:
         self.parameters = dict(parameters or {})
-        self._doubts = doubts
+        self._dropped = dropped
         self._identifiers: dict[object, str] = {value: name for name, value in self.parameters.items()}
         self._forms: dict[Expr, Form | None] = {}
         self._conditions: dict[Expr, str | None] = {}
@@ -139,7 +139,7 @@ class Affine:
                 self._forms[node] = form or self._parameter(node)
 
     def _parameter(self, node: Expr) -> Form | None:
-        if node.free or node.type != "i64" or node.op == "const" or too_large(node) in self._doubts:
+        if node.free or node.type != "i64" or node.op == "const" or too_large(node) in self._dropped:
             return None
         leaf = node.args[0] if node.op == "sext" else node
         name = self.identifier(node, leaf.value if leaf.op == "input" else f"value{len(self.parameters)}")

@@ -30,9 +30,9 @@ class Context:
 
 
 class Assumer:
-    def __init__(self, affine: Affine, doubts: frozenset[str]) -> None:
+    def __init__(self, affine: Affine, dropped: frozenset[str]) -> None:
         self.affine = affine
-        self._doubts = doubts
+        self._dropped = dropped
         self._from_isl = FromIsl(affine.parameters)
         self._made: dict[tuple[str, int, str | None], Expr] = {}
         self._violation = cache(self._find_violation)
@@ -40,9 +40,9 @@ class Assumer:
     def assumptions(self) -> list[Assumption]:
         return [Assumption(broken, *key) for key, broken in self._made.items()]
 
-    def require(self, broken: Expr, reason: str, line: int, doubt: str | None = None) -> None:
+    def require(self, broken: Expr, reason: str, line: int, key: str | None = None) -> None:
         if broken is not FALSE:
-            self._made[reason, line, doubt] = self._made.get((reason, line, doubt), FALSE) | broken
+            self._made[reason, line, key] = self._made.get((reason, line, key), FALSE) | broken
 
     def proves(self, condition: Expr, context: Context) -> bool:
         failing = self.affine.condition(~condition)
@@ -57,11 +57,11 @@ class Assumer:
         if (violation := self._violation(condition, context)) is None:
             return False
         broken, plausible = violation
-        doubt = f"{line}: {reason}"
+        key = f"{line}: {reason}"
         if fatal and context.certain and (not condition.free or self.affine.condition(condition)):
             self.require(broken, reason, line)
-        elif broken is FALSE or (plausible and doubt not in self._doubts):
-            self.require(broken, reason, line, doubt)
+        elif broken is FALSE or (plausible and key not in self._dropped):
+            self.require(broken, reason, line, key)
         else:
             return False
         return True

@@ -23,8 +23,8 @@ Reader = Callable[[Source, Mapping[str, str]], tuple[tuple[Effect, ...], tuple[E
 
 def extract(source: Source, variant: Variant, read: Reader) -> Scop:
     """Raises `Unsupported` if the region cannot be modelled."""
-    affine = Affine(variant.doubts)
-    assumer = Assumer(affine, variant.doubts)
+    affine = Affine(variant.dropped)
+    assumer = Assumer(affine, variant.dropped)
     interface = source.interface
     names = {b.name: affine.identifier(b.name, b.name) for b in (*interface.buffers, *source.locals)}
     arrays = {names[b.name]: Array(b.name, b.type, b.shape + _parts(b), buffer=b) for b in interface.buffers}
@@ -63,7 +63,7 @@ def extract(source: Source, variant: Variant, read: Reader) -> Scop:
     assumptions = (*assumer.assumptions(), *layout)
     fixed = tuple(None if output.free else output for output in outputs)
     return Scop(
-        source.function, interface, parameters, arrays, tuple(builder.statements), assumptions, fixed, variant.doubts
+        source.function, interface, parameters, arrays, tuple(builder.statements), assumptions, fixed, variant.dropped
     )
 
 

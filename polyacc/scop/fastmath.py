@@ -1,6 +1,6 @@
 """The flags of a floating-point operation. One without any has numba's bits, or on a GPU those of libdevice.
 
-The first three are LLVM's fast-math flags. The user gives them with `fastmath`, and `ppcg/precision.py` settles them.
+The first three are LLVM's fast-math flags. The user gives them with `fastmath`, and `assign_flags` settles them.
 """
 
 from collections.abc import Collection

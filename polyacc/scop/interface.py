@@ -85,8 +85,8 @@ class Assumption:
     broken: Expr
     reason: str
     line: int
-    doubt: str | None = None
-    """What to doubt in a variant that does without this assumption, if there can be one."""
+    key: str | None = None
+    """By which a variant can drop this assumption, if the model can do without it."""
     overlap: tuple[str, str] | None = None
     """The two buffers, if this assumes that they share no memory."""
 
@@ -95,7 +95,7 @@ class Assumption:
 class Variant:
     """How to model a region again, for calls that broke an assumption of its first model."""
 
-    doubts: frozenset[str] = frozenset()
+    dropped: frozenset[str] = frozenset()
     """Assumptions that are not to be made."""
     aliases: tuple[tuple[str, str], ...] = ()
     """Pairs of buffers of which the second is the very same array as the first."""

@@ -135,7 +135,7 @@ class Scop:
     assumptions: tuple[Assumption, ...]
     outputs: tuple[Expr | None, ...]
     """The value of each output that follows from the inputs alone. The others are arrays."""
-    doubts: frozenset[str]
+    dropped: frozenset[str]
     """Those of the variant that this is the model of."""
     context: isl.Set | None = None
     """Parameter values outside this set break an assumption, so their dependences do not count."""

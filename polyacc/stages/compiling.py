@@ -8,15 +8,15 @@ from functools import partial
 from typing import TypeVar
 
 from .. import pipeline
-from ..binary import Binary
+from ..abi.binary import Binary
 from ..errors import ScheduleError
 from ..formats.binary import Executable
 from ..formats.device import Device
 from ..formats.files import Malformed
 from ..formats.function import Function
 from ..formats.plan import Planned
-from ..jit.variants import COMPILING, WORKER
-from ..ppcg.narrowing import WIDE
+from ..jit.call.variants import COMPILING, WORKER
+from ..ppcg.passes.index32 import WIDE
 from ..runtime import cuda
 from ..schedules.replay import replay
 from ..scop.model import Scop
@@ -78,7 +78,7 @@ def kernels(planned: Planned, kinds: Sequence[str]) -> dict[str, Binary]:
 def widened(planned: Planned, kind: str) -> Binary:
     """The same schedule, for arrays so large that their indices need 64 bits."""
     variant = planned.function.variant
-    function = replace(planned.function, variant=replace(variant, doubts=variant.doubts | {WIDE}))
+    function = replace(planned.function, variant=replace(variant, dropped=variant.dropped | {WIDE}))
     return kernels(replace(planned, function=function), [kind])[kind]
 
 

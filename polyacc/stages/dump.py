@@ -21,15 +21,15 @@ from ..formats.files import Malformed, StageError
 from ..formats.function import Function
 from ..formats.plan import parse_plan, plan_text
 from ..formats.scop import parse_scop, scop_text
-from ..jit.arguments import bind
-from ..jit.compiled import Compiled
+from ..jit.call.arguments import bind
+from ..jit.call.specialization import Specialization
 from ..jit.dispatcher import Function as Decorated
 from ..runtime.program import Words
 from . import compiling
 from .extraction import Extraction, afresh
 from .values import values_in
 
-_dumped: WeakSet[Compiled] = WeakSet()
+_dumped: WeakSet[Specialization] = WeakSet()
 _stems: Counter[str] = Counter()
 
 
@@ -79,7 +79,7 @@ def _write_inputs(function: Function, stem: Path, frame: Words) -> None:
     npz.write_values(f"{stem}.npz", {name: values[name] for name in function.parameters})
 
 
-def _attempt(compiled: Compiled, step: Callable[..., None], *args: object) -> None:
+def _attempt(compiled: Specialization, step: Callable[..., None], *args: object) -> None:
     """The call goes on whatever happens, as it may be the very bug that is to be reported."""
     try:
         step(*args)

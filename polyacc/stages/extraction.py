@@ -15,12 +15,12 @@ from ..formats.files import StageError
 from ..formats.function import Call, Function, Options, Routine
 from ..formats.kinds import format_kind
 from ..formats.routine_writer import format_routine
-from ..jit.compiled import Compiled
+from ..jit.call.specialization import Specialization
+from ..jit.call.variants import Inputs
 from ..jit.dispatcher import Function as Decorated
 from ..jit.dispatcher import _function
 from ..jit.numba_options import keywords_of
 from ..jit.options import Options as Decorator
-from ..jit.variants import Inputs
 from .outline import NotWhole, Outline
 
 
@@ -38,9 +38,9 @@ def options_of(given: Any) -> Decorator:
 class Extraction:
     """Of one signature. With `arguments`, the variants and the tuned settings are those of that call."""
 
-    def __init__(self, compiled: Compiled, arguments: Sequence[Any] | None) -> None:
+    def __init__(self, compiled: Specialization, arguments: Sequence[Any] | None) -> None:
         self._compiled, self._outline = compiled, Outline(compiled)
-        self._values = {} if arguments is None else compiled.outline.foresight.first_values(arguments)
+        self._values = {} if arguments is None else compiled.outline.shapes.first_values(arguments)
         self._regions = [region for region in compiled.regions if region.outline.has_loops]
         if not self._regions:
             causes = "".join(f"\n  line {each.line}: {each.reason}" for each in compiled.rejections)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from .. import pipeline
-from ..binary import Binary, Target
+from ..abi.binary import Binary, Target
 from ..codegen.sequential import Sequential, compile_sequential
 from ..formats.files import Malformed
 from ..formats.function import Routine
@@ -29,9 +29,9 @@ def translate(
     if (target := targets[0]).script:
         plan, listing = pipeline.follow_script(scop, target, first_kernel, use_isl)
     else:
-        scop, freedom = pipeline.prepare(scop, target), pipeline.freedom_of(target)
+        scop, policy = pipeline.prepare(scop, target), pipeline.policy_of(target)
         try:
-            schedule = checked_schedule(scop, freedom, target.config, entries)
+            schedule = checked_schedule(scop, policy, target.config, entries)
         except Malformed as fault:
             return fault
         begin("schedule")

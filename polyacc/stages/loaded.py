@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from ..binary import Binary
+from ..abi.binary import Binary
+from ..abi.chip import Chip
 from ..codegen.sequential import Failure, Sequential
 from ..errors import DeviceError, OffloadWarning
 from ..formats.binary import Executable, read_binary
 from ..formats.files import FilePath, Malformed, StageError, blaming
 from ..formats.function import Returned, Routine
-from ..ppcg.chip import Chip
-from ..ppcg.narrowing import WIDE
+from ..ppcg.passes.index32 import WIDE
 from ..runtime import cuda
 from ..runtime.device import Fault
 from ..runtime.emulator import Emulator
@@ -158,7 +158,7 @@ class Loaded:
     def _offload(self, frame: Frame) -> str | None:
         """Why not, if the kernels could not do it. The arrays are then as they were."""
         answers = (program := self._program).probe(frame.words.ctypes.data)
-        if {assumption.doubt for assumption in answers.broken} == {WIDE}:
+        if {assumption.key for assumption in answers.broken} == {WIDE}:
             answers = (program := self._wide).probe(frame.words.ctypes.data)
         for assumption in answers.broken:
             return f"in line {assumption.line}, {assumption.reason}"

@@ -13,13 +13,13 @@ from numba.core.compiler_lock import global_compiler_lock
 from ..formats.function import Call, Parameter, Returned, Routine
 from ..formats.kinds import Array, Kind, Number
 from ..formats.spelling import Names
-from ..jit.compiled import Compiled
-from ..jit.finder import Finder, Found
-from ..jit.lowering.region import Lowered, is_passable, lower_region
-from ..jit.lowering.scalars import is_phantom, is_plain
-from ..jit.lowering.variables import describe, user_name
-from ..jit.pieces import new_label, split_statements
-from ..jit.variants import COMPILING
+from ..jit.call.specialization import Specialization
+from ..jit.call.variants import COMPILING
+from ..jit.frontend.cfg import new_label, split_statements
+from ..jit.frontend.finder import Candidate, Finder
+from ..jit.frontend.lowering.region import Lowered, is_passable, lower_region
+from ..jit.frontend.lowering.scalars import is_phantom, is_plain
+from ..jit.frontend.lowering.variables import describe, user_name
 from ..scop import reader
 from ..scop.effects import prune
 from ..scop.rejection import Unsupported
@@ -41,7 +41,7 @@ def kind_of(type: Any) -> Kind:
 class Outline:
     """Finds the regions again, as the decorator keeps only their models."""
 
-    def __init__(self, compiled: Compiled) -> None:
+    def __init__(self, compiled: Specialization) -> None:
         assert compiled.code
         typemap = dict(compiled.code.typemap)
         self._code = replace(compiled.code, typemap=typemap, blocks=split_statements(compiled.code.blocks, typemap))
@@ -53,7 +53,7 @@ class Outline:
         self.constants: dict[str, Any] = {}
         """The global arrays of the routines that were made last."""
 
-    def alone(self, found: Found) -> Routine:
+    def alone(self, found: Candidate) -> Routine:
         """With the names that the source has for its inputs and outputs."""
         self.constants, names, outputs = {}, Names(), Names()
         inputs = {name: names.new(user_name(name) or "value") for name in found.lowered.inputs}

@@ -9,7 +9,7 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from ..errors import DeviceError
-from ..jit.cores import thread_count
+from ..jit.call.cores import thread_count
 from ..runtime import cuda
 from ..runtime.device import Fault
 from . import host_peaks

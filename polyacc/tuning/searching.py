@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..abi.settings import Value
 from ..errors import pass_on_interrupt
-from ..jit import saved
+from ..jit.call.variants import Lock
 from ..jit.dispatcher import Function
-from ..jit.variants import Lock
-from ..ppcg.settings import Value
+from ..jit.store import tuning_db
 from .results import Trial, Tuning
 from .space import Built, Change, restructurings
 from .trials import MARGIN, Measured, Trials
@@ -165,11 +165,11 @@ def _save(trials: Trials, device: str, best: Trial, default: Trial) -> Path | No
     """The default is saved too, as it may replace an earlier winner."""
     choices, variant = trials.bench.original.choices, best.variant
     times = (float(f"{trial.seconds or 0:.4g}") for trial in (best, default))
-    winner = saved.Winner(choices.body, device, choices.options, trials.sizes, variant.name, variant.config, *times)
+    winner = tuning_db.Winner(choices.body, device, choices.options, trials.sizes, variant.name, variant.config, *times)
     choices.adopt(winner)
     try:
-        saved.write(choices.file, winner)
-    except (OSError, saved.OutOfReach) as error:
+        tuning_db.write(choices.file, winner)
+    except (OSError, tuning_db.OutOfReach) as error:
         why = f"cannot be written ({error.strerror})" if isinstance(error, OSError) else error
         choices.warn(f"{choices.file} {why}, so only this process uses the result of tuning.")
         return None

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from ..ppcg.chip import Chip
-from ..ppcg.settings import Settings, Value
+from ..abi.chip import Chip
+from ..abi.settings import Settings, Value
 
 Change = dict[str, Value]
 

@@ -12,7 +12,7 @@ import numba
 import numpy as np
 
 from ..errors import OffloadError, pass_on_interrupt
-from ..jit.arguments import snapshot_of_random
+from ..jit.call.arguments import snapshot_of_random
 from ..jit.numba_options import keywords_of
 from ..profiling import profile
 from ..verification import deviation, leaves, precision

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from ..ppcg.names import kernel_name
-from ..ppcg.settings import Settings
+from ..abi.kernel_names import kernel_name
+from ..abi.settings import Settings
 
 _PREFIXES = {
     "op_class": "",

@@ -8,16 +8,16 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from ..binary import Binary, KernelInfo, Target
-from ..jit.choices import Choices
-from ..jit.compiled import Compiled, Region
+from ..abi.binary import Binary, KernelInfo, Target
+from ..abi.settings import Config
+from ..jit.call.specialization import Region, Specialization
+from ..jit.call.tuned_configs import TunedConfigs
+from ..jit.call.variants import Inputs
 from ..jit.dispatcher import Function
-from ..jit.forecast import Forecast
 from ..jit.options import checked_config
-from ..jit.report import chosen_settings
-from ..jit.saved import Sizes
-from ..jit.variants import Inputs
-from ..ppcg.settings import Config
+from ..jit.report.dry_run import DryRun
+from ..jit.report.explain import chosen_settings
+from ..jit.store.tuning_db import Sizes
 from ..runtime.program import Program
 from ..scop.expr import Expr, Substitution, postorder
 from ..scop.rejection import Rejection
@@ -25,10 +25,10 @@ from .space import Built, Space
 from .variants import Variant, overruled, settings_of
 
 
-class _Dictated(Choices):
+class _Dictated(TunedConfigs):
     """In place of what has been saved."""
 
-    def __init__(self, compiled: Compiled, twin: _Twin) -> None:
+    def __init__(self, compiled: Specialization, twin: _Twin) -> None:
         super().__init__(compiled)
         self._twin, self._winners = twin, []
 
@@ -58,12 +58,12 @@ class _Twin(Function):
         return entry_point
 
     @property
-    def compiled(self) -> list[Compiled]:
+    def compiled(self) -> list[Specialization]:
         return [result.metadata["polyacc"] for result in self.overloads.values()]
 
 
 @cache
-def _twin(function: Function, original: Compiled) -> _Twin:
+def _twin(function: Function, original: Specialization) -> _Twin:
     """It has the globals that the original was compiled with."""
     twin = _Twin(original.function, replace(original.options, strict=False, cache=False))
     if function._declared is not None:
@@ -81,7 +81,7 @@ class Workbench:
         if not isinstance(function, Function):
             raise TypeError(f"only a function with @polyacc.jit can be tuned, not {function!r}")
         self.args, self.kwargs, self.fixed = tuple(args), dict(kwargs or {}), function._options.config
-        self.original, regions = function._forecasts(self.args, self.kwargs, function._options.target)
+        self.original, regions = function._dry_run(self.args, self.kwargs, function._options.target)
         self.kind = min((region.kind for region in regions), key="cpu".__eq__, default="cpu")
         self.space = Space(None if self.kind == "cpu" else self.original.target(self.kind).chip)
         self.function = _twin(function, self.original)
@@ -100,17 +100,17 @@ class Workbench:
         for compiled in self.function.compiled:
             compiled.choices.empty_slots()
 
-    def _forecasts(self) -> list[Forecast]:
-        _, regions = self.function._forecasts(self.args, self.kwargs, self.function._options.target)
+    def _dry_run(self) -> list[DryRun]:
+        _, regions = self.function._dry_run(self.args, self.kwargs, self.function._options.target)
         return [region for region in regions if region.kind == self.kind]
 
     def resolved(self) -> tuple[Built, ...]:
         """The kernels of the configuration in use."""
-        built = [(each.program.binary, each.known) for each in self._forecasts() if isinstance(each.program, Program)]
+        built = [(each.program.binary, each.known) for each in self._dry_run() if isinstance(each.program, Program)]
         return tuple(_built(kernel, binary, known) for binary, known in built for kernel in binary.kernels)
 
     def refusals(self) -> list[Rejection]:
-        return [each.program for each in self._forecasts() if isinstance(each.program, Rejection)]
+        return [each.program for each in self._dry_run() if isinstance(each.program, Rejection)]
 
     def variants(self, args: Iterable[Any] | None = None) -> list[Variant]:
         """The default, and those that make one listed change to all kernels. Only the default is compiled."""
@@ -139,7 +139,7 @@ class Workbench:
 
 def chosen(function: Function, args: Iterable[Any]) -> Variant:
     """What a call with these arguments runs: a saved choice, or else the default."""
-    compiled, regions = function._forecasts(tuple(args), {}, function._options.target)
+    compiled, regions = function._dry_run(tuple(args), {}, function._options.target)
     winners = (compiled.choices.winner(each.region, each.kind, each.known) for each in regions)
     return Variant.of(compiled.name, next((each.config for each in winners if each), compiled.options.config))
 

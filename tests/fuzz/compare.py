@@ -10,7 +10,7 @@ import numba
 import numpy as np
 
 import polyacc
-from polyacc.jit import execution
+from polyacc.jit.call import executor
 
 _TASKS = 3
 """The word in which the pool keeps the size of its last job."""
@@ -98,7 +98,7 @@ def difference(expected, actual):
 def check(program, target, expected=None):
     """Compare `target` with numba. `expected` saves compiling the program again for another target."""
     expected = expectations(program, threaded=target == "cpu") if expected is None else expected
-    rounded, threaded, job = 0, 0, execution._POOL._state.job
+    rounded, threaded, job = 0, 0, executor._POOL._state.job
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", polyacc.OffloadWarning)
         warnings.simplefilter("error", polyacc.BugWarning)

@@ -3,7 +3,7 @@
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 
-from polyacc.ppcg.settings import Settings
+from polyacc.abi.settings import Settings
 
 from .program import SIZES
 

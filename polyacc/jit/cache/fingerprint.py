@@ -18,8 +18,8 @@ from numba.core import compiler, cpu_options, extending, imputils, registry, typ
 from numba.core.typing import templates
 from numba.np.ufunc.dufunc import DUFunc
 
-from ..recompiling import snapshot_of
-from .captures import imports, is_library, library_name, looks_outside, nested, references
+from ..frontend.captures import imports, is_library, library_name, looks_outside, nested, references
+from ..frontend.recompiling import snapshot_of
 
 _LITERALS = (type(None), type(...), bool, int, str, bytes, range)
 _DATA = (int, float, complex, np.generic, np.ndarray)
@@ -140,11 +140,11 @@ class Fingerprint:
         self._within = outer
 
     def _add_dispatcher(self, dispatcher: Any) -> None:
-        name, family = dispatcher.py_func.__name__, getattr(dispatcher, "_family", None)
-        if family:
-            self._is_new(family)
+        name, state = dispatcher.py_func.__name__, getattr(dispatcher, "_state", None)
+        if state:
+            self._is_new(state)
             self._is_new(dispatcher.py_func.__globals__)  # numba's description of a function from `exec` holds them
-            self._add(family.options.as_key())
+            self._add(state.options.as_key())
         elif dispatcher._compiler.pipeline_class is not compiler.Compiler:
             raise Uncacheable(f"`{name}` has a compiler pipeline of its own")
         if not dispatcher.targetoptions.get("nopython", True) or dispatcher.targetoptions.get("forceobj"):

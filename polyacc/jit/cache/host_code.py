@@ -24,14 +24,14 @@ from numba.core.codegen import RuntimeLinker
 
 from ... import timing
 from ...errors import BugWarning
-from .. import glue
-from ..activation import activate
-from ..compiled import Compiled, Outline
-from ..snapshots import SNAPSHOTS, Snapshot
-from .captures import frozen
+from ..call import glue
+from ..call.activation import activate
+from ..call.specialization import Outline, Specialization
+from ..frontend.captures import frozen
+from ..frontend.frozen_globals import SNAPSHOTS, Snapshot
+from ..store.folder import Folder
+from ..store.key import circumstances
 from .fingerprint import Fingerprint, Uncacheable
-from .folder import Folder
-from .key import circumstances
 
 _FLAGS_TAG = re.compile(r"B\d+v\d+B(\d+)(\w+)")
 """In a name that numba has mangled: the function's number, and then the length and the text of its flags."""
@@ -74,20 +74,20 @@ class HostCodeCache(caching.NullCache):
     @contextmanager
     def _optional(self) -> Iterator[None]:
         """The function works without the cache, so a failure here is only a warning."""
-        family = self._dispatcher._family
-        code = family.function.__code__
+        state = self._dispatcher._state
+        code = state.function.__code__
         try:
             yield
         except Uncacheable as refusal:
-            if (reason := str(refusal)) not in family.warned:
-                family.warned[reason] = True
-                message = f"`{family.function.__name__}` is not cached, because {reason}."
+            if (reason := str(refusal)) not in state.warned:
+                state.warned[reason] = True
+                message = f"`{state.function.__name__}` is not cached, because {reason}."
                 warnings.warn_explicit(message, errors.NumbaWarning, code.co_filename, code.co_firstlineno)
         except Warning:
             raise
         except Exception as error:
             message = f"it is not cached because of a bug in polyacc:\n{traceback.format_exc()}"
-            family.warn(BugWarning, repr(error), code.co_firstlineno, message)
+            state.warn(BugWarning, repr(error), code.co_firstlineno, message)
 
     @timing.stage("cache")
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -111,8 +111,8 @@ class HostCodeCache(caching.NullCache):
             fingerprint.check_helpers(self._dispatcher)
         except RecursionError:
             raise Uncacheable("what it uses is nested too deeply") from None
-        family = self._dispatcher._family
-        device = family.gpu() if family.options.target == "auto" and family.has_device() else None
+        state = self._dispatcher._state
+        device = state.gpu() if state.options.target == "auto" and state.has_device() else None
         chip = device and device.chip  # the cost model is in the host code
         return repr((str(fingerprint), chip, circumstances(self._dispatcher))), fingerprint
 
@@ -122,7 +122,7 @@ class HostCodeCache(caching.NullCache):
             return
         (key, fingerprint), folder = missed, Folder.configured()
         with self._optional():
-            linked = Compiled.linked_into(each.name for each in result.library._final_module.global_variables)
+            linked = Specialization.linked_into(each.name for each in result.library._final_module.global_variables)
             parts = list(dict.fromkeys([result.metadata["polyacc"], *linked]))
             if not all(rejection.lasting for part in parts for rejection in part.rejections):
                 return
@@ -133,7 +133,7 @@ class HostCodeCache(caching.NullCache):
                 part.keep_in(folder)
 
 
-def _entry(result: Any, parts: list[Compiled], fingerprint: Fingerprint) -> _Entry:
+def _entry(result: Any, parts: list[Specialization], fingerprint: Fingerprint) -> _Entry:
     module = result.library._final_module
     symbols = [*module.functions, *module.global_variables]
     if any(not name.startswith(glue.STATE) for name in result.library._dynamic_globals):
@@ -143,14 +143,14 @@ def _entry(result: Any, parts: list[Compiled], fingerprint: Fingerprint) -> _Ent
         )
     if any(symbol.name.startswith(RuntimeLinker.PREFIX) for symbol in symbols):
         raise Uncacheable("it uses functions that call one another")
-    if any(fingerprint.number(part.family) is None for part in parts):
+    if any(fingerprint.number(part.state) is None for part in parts):
         raise Uncacheable("it calls a polyacc function in a way that cannot be followed")
     tags = {match[2][: int(match[1])] for symbol in symbols if (match := _FLAGS_TAG.search(symbol.name))}
     declared = (symbol.name for symbol in symbols if symbol.is_declaration and not symbol.name.startswith(glue.STATE))
     classes = (each for each in fingerprint.objects if isinstance(each, type))
     tracked = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS
     return _Entry(
-        _dumps((result._reduce(), [(part.family, part.symbol, part.outline) for part in parts]), fingerprint),
+        _dumps((result._reduce(), [(part.state, part.symbol, part.outline) for part in parts]), fingerprint),
         frozenset({*tags, *(part.symbol.removeprefix(glue.STATE) for part in parts)}),
         tuple(name for name in declared if llvm.address_of_symbol(name)),
         tuple(result.reload_init or ()),
@@ -171,7 +171,7 @@ def _load(entry: _Entry, fingerprint: Fingerprint, folder: Folder, context: Any)
             cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID[identity] = fingerprint.objects[number]
         parts: list[tuple[Any, str, Outline]]
         reduced, parts = _loads(entry.renamed(), fingerprint)
-        compiled = [Compiled(family, frozen(family.function), outline, symbol) for family, symbol, outline in parts]
+        compiled = [Specialization(state, frozen(state.function), outline, symbol) for state, symbol, outline in parts]
         for each in compiled:
             each.keep_in(folder)
             activate(each)

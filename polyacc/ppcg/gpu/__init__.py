@@ -4,21 +4,21 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..chip import Chip
-from ..launch import HostLoop, Launch, Site
-from ..nesting import Nest
-from ..plan import Step
-from ..schedule import Ordered, Parallel
-from ..scheduler import Schedule
+from ...abi.chip import Chip
+from ..analysis.nesting import Nest
+from ..mapping.launch import HostLoop, Launch, Site
+from ..plan.nodes import Step
+from ..scheduling.schedule import Ordered, Parallel
+from ..scheduling.scheduler import Schedule
+from .contraction.tiles import map_to_tiles
 from .loops import map_loop, reschedule_loops
 from .one_block import join_short_kernels
-from .one_pass import map_sequence
 from .pivots import map_to_rounds
 from .planes import map_to_planes
 from .recurrences import map_to_recurrences
+from .row_fusion import map_sequence
 from .teams import loops_to_share, map_to_teams
 from .threads import map_to_threads
-from .tiles import map_to_tiles
 from .wavefronts import map_to_wavefront
 
 

@@ -10,15 +10,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...abi.chip import Chip
 from ...scop.expr import ONE, ZERO, Expr, ceil_div, const, index, minimum, select
-from ..accumulators import Accumulator
-from ..chip import Chip
-from ..diagonals import Diagonals
-from ..launch import Launch
-from ..nesting import Nest, instances, points_of
-from ..plan import BLOCK, THREAD, Barrier, If, Kernel, Loop, Memory, Step, when
-from ..serial import Place, serial
-from ..wavefronts import Split, Wavefront, long_nests, split
+from ..analysis.nesting import Nest, instances, points_of
+from ..analysis.wavefronts import Split, Wavefront, long_nests, split
+from ..mapping.accumulators import Accumulator
+from ..mapping.diagonals import Diagonals
+from ..mapping.launch import Launch
+from ..mapping.serial import Place, serial
+from ..plan.nodes import BLOCK, THREAD, Barrier, If, Kernel, Loop, Memory, Step, when
 
 _SIDE, _LEAST_SIDE, _MOST_SIDE = 32, 8, 64
 _LEVELS = 3

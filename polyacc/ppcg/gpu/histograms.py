@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 from ...scop.expr import BYTES, FLOATS, TRUE, ZERO, Expr, const, differs, make, product, select, total, volume
 from ...scop.reductions import Reduction, identity
-from ..accumulators import atomically
-from ..geometry import count_of, unflatten
-from ..launch import Launch
-from ..nesting import nests_in
-from ..partials import atomic_term
-from ..plan import Atomic, Barrier, If, Loop, Step, load, store, when
-from ..scan import Range
-from ..storage import row_major
+from ..analysis.loop_bounds import Range
+from ..analysis.nesting import nests_in
+from ..mapping.accumulators import atomically
+from ..mapping.geometry import count_of, unflatten
+from ..mapping.launch import Launch
+from ..mapping.partials import atomic_term
+from ..mapping.storage import row_major
+from ..plan.nodes import Atomic, Barrier, If, Loop, Step, load, store, when
 
 _SHARED_BYTES = 16 << 10
 """For all of a kernel's copies. It leaves room for as many blocks as a multiprocessor can have."""

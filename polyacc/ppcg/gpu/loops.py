@@ -1,12 +1,12 @@
 """The ways in which the launches of a host loop can be made fewer."""
 
-from ..blocking import block
-from ..chip import Chip
-from ..launch import HostLoop
-from ..pivots import gather_rounds
-from ..plan import If, Step
-from ..scheduler import Schedule
-from ..wavefronts import tile_wavefronts
+from ...abi.chip import Chip
+from ..analysis.wavefronts import tile_wavefronts
+from ..mapping.launch import HostLoop
+from ..plan.nodes import If, Step
+from ..scheduling.blocking import block
+from ..scheduling.pivots import gather_rounds
+from ..scheduling.scheduler import Schedule
 from .one_block import in_one_block
 from .time_tiles import as_time_tiles
 

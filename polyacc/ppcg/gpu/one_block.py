@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 from ...scop.expr import Expr, all_of
-from ..bands import is_skewed
-from ..launch import HostLoop, Site
-from ..nesting import Body, nests_in, points_of
-from ..plan import If, Step
-from ..scan import Scanner
-from ..schedule import Parallel, Placed, Sequential, kernels, loops_of, strip_mined
+from ..analysis.loop_bounds import Scanner
+from ..analysis.nesting import Body, nests_in, points_of
+from ..mapping.launch import HostLoop, Site
+from ..plan.nodes import If, Step
+from ..scheduling.bands import is_skewed
+from ..scheduling.schedule import Parallel, Placed, Sequential, kernels, loops_of, strip_mined
 
 _STEPS_PER_LAUNCH = 512
 """Launches stay short, for the sake of Ctrl-C and of a display's watchdog."""

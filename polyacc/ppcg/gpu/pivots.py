@@ -30,15 +30,15 @@ from ...scop.expr import (
     select,
 )
 from ...scop.model import Scop
-from ..geometry import by_contiguity
-from ..launch import Launch
-from ..nesting import Instance, instance_of, points_of
-from ..pivots import Rounds
-from ..plan import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Memory, Step, load, store, unrolled, when
-from ..scan import as_parameters
-from ..schedule import Placed
-from ..serial import Place, serial
-from ..straight import straightened
+from ..analysis.loop_bounds import as_parameters
+from ..analysis.nesting import Instance, instance_of, points_of
+from ..mapping.geometry import by_contiguity
+from ..mapping.launch import Launch
+from ..mapping.serial import Place, serial
+from ..plan.nodes import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Memory, Step, load, store, unrolled, when
+from ..plan.straight_line import straightened
+from ..scheduling.pivots import Rounds
+from ..scheduling.schedule import Placed
 
 _PIVOTS, _WIDE, _THREADS = 32, 64, 256
 _ROUNDS, _PHASE, _SLOT, _ROUND, _K = index("h0"), index("h1"), index("s0"), index("s1"), loop_index(0)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...abi.chip import Chip
 from ...scop.effects import Effect
 from ...scop.expr import BYTES, ONE, TRUE, ZERO, Expr, ceil_div, const, index, maximum, minimum
-from ..chip import Chip
-from ..geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
-from ..launch import Launch
-from ..plan import BLOCK, THREAD, Kernel, Let, Loop, Step, store, when
-from ..scan import Range
-from ..serial import Place, serial
-from ..straight import straightened
-from ..streams import Queues, Stream, find_streams
+from ..analysis.loop_bounds import Range
+from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
+from ..mapping.launch import Launch
+from ..mapping.register_reuse import Queues, Stream, find_streams
+from ..mapping.serial import Place, serial
+from ..plan.nodes import BLOCK, THREAD, Kernel, Let, Loop, Step, store, when
+from ..plan.straight_line import straightened
 
 _THREADS = 256
 _ENOUGH_THREADS = 1024

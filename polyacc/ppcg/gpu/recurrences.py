@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from ...abi.chip import Chip
 from ...scop.effects import Effect, While, operands
 from ...scop.expr import (
     BYTES,
@@ -29,17 +30,16 @@ from ...scop.expr import (
     select,
 )
 from ...scop.functions import LIBM
-from ..accumulators import WARP
-from ..chip import Chip
-from ..geometry import MOST_BLOCKS, at_either_end, by_contiguity, count_of, unflatten
-from ..launch import Launch
-from ..nesting import Nest, points_of
-from ..plan import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Step, load, store, unrolled, when
-from ..scan import Range
-from ..serial import Place, promote, serial
-from ..straight import straightened
-from ..streams import Queues, Stream, find_streams, is_known_early
-from ..strides import stride
+from ..analysis.loop_bounds import Range
+from ..analysis.nesting import Nest, points_of
+from ..analysis.strides import stride
+from ..mapping.accumulators import WARP
+from ..mapping.geometry import MOST_BLOCKS, at_either_end, by_contiguity, count_of, unflatten
+from ..mapping.launch import Launch
+from ..mapping.register_reuse import Queues, Stream, find_streams, is_known_early
+from ..mapping.serial import Place, promote, serial
+from ..plan.nodes import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Step, load, store, unrolled, when
+from ..plan.straight_line import straightened
 
 _MOVERS = 256
 _THREADS = WARP + _MOVERS

@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 
 from ...scop.effects import Store, accesses
 from ...scop.expr import FALSE, TRUE, Expr, any_of, conjuncts, const, index, select
-from ..plan import THREAD, Barrier, Let, Loop, Step, load, store, unrolled
-from ..scan import Scanner
-from ..stencil import Margins, Offset, Stencil, Sweep
-from ..workspace import Workspace
+from ..analysis.loop_bounds import Scanner
+from ..analysis.stencil import Margins, Offset, Stencil, Sweep
+from ..mapping.workspace import Workspace
+from ..plan.nodes import THREAD, Barrier, Let, Loop, Step, load, store, unrolled
 
 THREADS = 256
 ROW, POINT = index("s0"), (index("p0"), index("p1"))

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 
 from ...scop.effects import Effect, Load, accesses, written
 from ...scop.expr import ONE, TRUE, ZERO, Expr, conjuncts, make, select
-from ..accumulators import Accumulator
-from ..geometry import power_of_two
-from ..launch import Launch
-from ..nesting import Nest, Part, instances, nests_in, points_of
-from ..plan import THREAD, Barrier, Let, Loop, Step, store, when
-from ..scan import Range, Scanner
-from ..serial import Cell, Place, Register, effects_of, serial
-from .slices import Slices
+from ..analysis.loop_bounds import Range, Scanner
+from ..analysis.nesting import Nest, Part, instances, nests_in, points_of
+from ..mapping.accumulators import Accumulator
+from ..mapping.geometry import power_of_two
+from ..mapping.launch import Launch
+from ..mapping.serial import Cell, Place, Register, effects_of, serial
+from ..plan.nodes import THREAD, Barrier, Let, Loop, Step, store, when
+from .split_reduction import Slices
 
 _MOST_COLLAPSED = 64
 

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 
+from ...abi.chip import Chip
 from ...scop.effects import accesses
 from ...scop.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, maximum, minimum, select
-from ..chip import Chip
-from ..geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
-from ..launch import Launch
-from ..nesting import Nest, Part, instances, nests_in, points_of
-from ..plan import BLOCK, Kernel, Loop, Step
-from ..scan import Scanner
-from ..serial import Place, effects_of
-from ..strides import contiguity
-from .slices import Slices, is_divisible
+from ..analysis.loop_bounds import Scanner
+from ..analysis.nesting import Nest, Part, instances, nests_in, points_of
+from ..analysis.strides import contiguity
+from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
+from ..mapping.launch import Launch
+from ..mapping.serial import Place, effects_of
+from ..plan.nodes import BLOCK, Kernel, Loop, Step
+from .split_reduction import Slices, is_divisible
 from .team import Team, iterations
 
 SHORT = 16

@@ -1,13 +1,13 @@
 """One thread for each point."""
 
+from ...abi.chip import Chip
 from ...scop.expr import BYTES, ONE, ZERO, Expr, ceil_div, const, maximum, minimum, product, total
-from ..accumulators import gather_grid
-from ..chip import Chip
-from ..geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
-from ..launch import Launch
-from ..nesting import nests_in
-from ..plan import BLOCK, THREAD, Kernel, Loop, Step
-from ..serial import Place, serial
+from ..analysis.nesting import nests_in
+from ..mapping.accumulators import gather_grid
+from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
+from ..mapping.launch import Launch
+from ..mapping.serial import Place, serial
+from ..plan.nodes import BLOCK, THREAD, Kernel, Loop, Step
 from .histograms import Histogram, has_fixed_size
 
 _LEVELS = 8

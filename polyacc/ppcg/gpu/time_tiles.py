@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import reduce
 
+from ...abi.chip import Chip
 from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, uses
 from ...scop.expr import (
@@ -31,10 +32,12 @@ from ...scop.expr import (
     total,
 )
 from ...scop.model import Scop
-from ..chip import Chip
-from ..geometry import at_either_end, count_of, unflatten
-from ..launch import HostLoop
-from ..plan import (
+from ..analysis.loop_bounds import Range
+from ..analysis.stencil import Stencil, as_stencil
+from ..mapping.geometry import at_either_end, count_of, unflatten
+from ..mapping.launch import HostLoop
+from ..mapping.storage import row_major
+from ..plan.nodes import (
     BLOCK,
     THREAD,
     Barrier,
@@ -51,9 +54,6 @@ from ..plan import (
     walk_steps,
     when,
 )
-from ..scan import Range
-from ..stencil import Stencil, as_stencil
-from ..storage import row_major
 from .strips import POINT, ROW, THREADS, Strips, Tile, largest_tile
 
 _SHARED_BYTES = 60 << 10

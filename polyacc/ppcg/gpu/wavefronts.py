@@ -10,19 +10,19 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from ...abi.chip import Chip
+from ...abi.settings import Settings
 from ...scop.effects import Effect, Load, Store, map_accesses
 from ...scop.expr import ONE, Expr, const
-from ..accumulators import WARP, gather_grid
-from ..chip import Chip
-from ..diagonals import Diagonals
-from ..geometry import MOST_BLOCKS
-from ..launch import Launch
-from ..nesting import points_of
-from ..plan import BLOCK, THREAD, Barrier, Kernel, Step, when
-from ..serial import Place, serial
-from ..settings import Settings
-from ..straight import straightened
-from ..wavefronts import Wavefront
+from ..analysis.nesting import points_of
+from ..analysis.wavefronts import Wavefront
+from ..mapping.accumulators import WARP, gather_grid
+from ..mapping.diagonals import Diagonals
+from ..mapping.geometry import MOST_BLOCKS
+from ..mapping.launch import Launch
+from ..mapping.serial import Place, serial
+from ..plan.nodes import BLOCK, THREAD, Barrier, Kernel, Step, when
+from ..plan.straight_line import straightened
 from .bulk import map_with_bulk
 from .windows import Footprint, Window, footprints
 

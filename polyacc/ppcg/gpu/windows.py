@@ -14,11 +14,11 @@ from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, accesses, written
 from ...scop.expr import BYTES, FALSE, TRUE, ZERO, Expr, all_of, conjuncts, const, index, total
 from ...scop.model import Array, Scop
-from ..bands import Band, Row, as_text
-from ..linear import Linear
-from ..plan import THREAD, Let, Loop, Step, load, store, unrolled, when
-from ..scan import as_parameters
-from ..workspace import Workspace
+from ..analysis.linear import Linear
+from ..analysis.loop_bounds import as_parameters
+from ..mapping.workspace import Workspace
+from ..plan.nodes import THREAD, Let, Loop, Step, load, store, unrolled, when
+from ..scheduling.bands import Band, Row, as_text
 
 _FURTHEST, _STEEPEST = 16, 8
 """Accesses that are further apart, or take longer strides, would leave most of a box unused."""

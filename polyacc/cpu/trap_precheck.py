@@ -1,0 +1,87 @@
+"""Find out whether a region will trap before it writes anything, which saves it the copy of what it writes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from ..ppcg.plan.nodes import If, Kernel, Let, Loop, Pause, Primitive, Step, walk_steps
+from ..scop.effects import Load, Store, Trap, While, may_trap, operands, results, written
+from ..scop.expr import Expr, all_of, postorder
+from ..scop.functions import LIBM
+
+
+class _Unforeseeable(Exception):
+    pass
+
+
+def rehearsal(steps: Sequence[Step], changing: Collection[str]) -> tuple[Step, ...] | None:
+    """Only the checks of `steps`, and what they need. None if that is slow, or is in memories that are `changing`.
+
+    for i: if b[i] == 0: trap; out[i] = a[i] / b[i]   ->   for i: if b[i] == 0: trap
+    """
+    try:
+        return _Slicer(changing).steps(steps)
+    except _Unforeseeable:
+        return None
+
+
+def written_by(steps: Iterable[Step]) -> set[str]:
+    """The memories that a host program or its kernels store to."""
+    every = list(walk_steps(steps))
+    own = written(step for step in every if isinstance(step, Store | While))
+    return own.union(*(written_by(step.body) for step in every if isinstance(step, Kernel)))
+
+
+class _Slicer:
+    """It goes backwards. One pass is enough, since only memory carries a value round a counted loop."""
+
+    def __init__(self, changing: Collection[str]) -> None:
+        self._changing = changing
+        self._needed: set[str] = set()
+
+    def steps(self, steps: Sequence[Step]) -> tuple[Step, ...]:
+        return tuple(reversed([kept for step in reversed(steps) for kept in self._kept(step)]))
+
+    def _need(self, *roots: Expr) -> None:
+        """An operation with flags could round differently here and in the real run, and the library is slow."""
+        if any(node.flags or node.value in LIBM for node in postorder(roots, _varies) if _varies(node)):
+            raise _Unforeseeable
+        self._needed.update(*(root.free for root in roots))
+
+    def _kept(self, step: Step) -> Iterator[Step]:
+        match step:
+            case Let() if step.name.value in self._needed:
+                self._need(step.value)
+                yield step
+            case Load() if step.result.value in self._needed:
+                if step.array in self._changing:
+                    raise _Unforeseeable
+                self._need(*operands([step]))
+                yield step
+            case Trap():
+                self._need(*step.guard)
+                yield step
+            case Load() | Store() if step.in_bounds:
+                yield from self._kept(Trap((*step.guard, ~all_of(step.in_bounds)), step.line))
+            case While() if may_trap([step]) or any(final.value in self._needed for final in results(step)):
+                raise _Unforeseeable
+            case Pause():
+                pass
+            case Primitive():
+                raise _Unforeseeable
+            case Loop() if body := self.steps(step.body):
+                self._need(step.start, step.stop, step.step)
+                yield replace(step, body=body)
+            case If() if any(arms := (self.steps(step.body), self.steps(step.otherwise))):
+                self._need(step.condition)
+                yield If(step.condition, *arms)
+            case Kernel() if body := self.steps(step.body):
+                self._need(*step.grid)
+                own = {name: memory for name, memory in step.memories.items() if memory.space == "stack"}
+                yield replace(step, name=f"{step.name}.checks", summary="", memories=own, body=body)
+
+
+def _varies(node: Expr) -> bool:
+    """The host works out the other values, and fuses nothing."""
+    return bool(node.free)

@@ -1,0 +1,98 @@
+"""A base class that sends the calls which numba's dispatcher refuses on to Python, at no cost to the others.
+
+In native code, since a `__call__` in Python would make a tiny call half as slow again:
+
+    def __call__(self, *args, **kwargs):
+        try: return super().__call__(*args, **kwargs)
+        except TypeError:
+            if (result := self._call_fallback(args, kwargs)) is NotImplemented: raise
+            return result
+"""
+
+import ctypes
+from typing import Any
+
+from numba import _dispatcher
+
+from ...codegen.native import host_object
+from ...runtime.program import ObjectCode, keep_for_ever
+
+_CALL = 50
+"""`Py_tp_call`."""
+_BASE_TYPE = 1 << 10
+_TEXT = """
+declare i32 @PyErr_ExceptionMatches(ptr)
+declare void @PyErr_Fetch(ptr, ptr, ptr)
+declare void @PyErr_Restore(ptr, ptr, ptr)
+declare ptr @PyObject_CallMethodObjArgs(ptr, ptr, ...)
+declare void @Py_DecRef(ptr)
+
+define ptr @call(ptr %self, ptr %args, ptr %kwargs) {{
+entry:
+  %type.at = alloca ptr
+  %value.at = alloca ptr
+  %traceback.at = alloca ptr
+  %usual = call ptr {inherited}(ptr %self, ptr %args, ptr %kwargs)
+  %raised = icmp eq ptr %usual, null
+  br i1 %raised, label %look, label %as.it.is
+as.it.is:
+  ret ptr %usual
+look:
+  %matches = call i32 @PyErr_ExceptionMatches(ptr {type_error})
+  %other = icmp eq i32 %matches, 0
+  br i1 %other, label %as.it.is, label %ask
+ask:
+  call void @PyErr_Fetch(ptr %type.at, ptr %value.at, ptr %traceback.at)
+  %type = load ptr, ptr %type.at
+  %value = load ptr, ptr %value.at
+  %traceback = load ptr, ptr %traceback.at
+  ; Without keywords, `kwargs` is null and ends the arguments.
+  %result = call ptr (ptr, ptr, ...) @PyObject_CallMethodObjArgs(
+    ptr %self, ptr {method}, ptr %args, ptr %kwargs, ptr null)
+  %declined = icmp eq ptr %result, {not_implemented}
+  br i1 %declined, label %raise, label %done
+raise:
+  call void @Py_DecRef(ptr %result)
+  call void @PyErr_Restore(ptr %type, ptr %value, ptr %traceback)
+  ret ptr null
+done:
+  call void @Py_DecRef(ptr %type)
+  call void @Py_DecRef(ptr %value)
+  call void @Py_DecRef(ptr %traceback)
+  ret ptr %result
+}}
+"""
+
+
+class _Slot(ctypes.Structure):
+    _fields_ = (("number", ctypes.c_int), ("function", ctypes.c_void_p))
+
+
+class _Spec(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("size", ctypes.c_int),
+        ("item_size", ctypes.c_int),
+        ("flags", ctypes.c_uint),
+        ("slots", ctypes.POINTER(_Slot)),
+    )
+
+
+def _made() -> Any:
+    slot_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.POINTER(_Spec), ctypes.py_object)
+    base, method = _dispatcher.Dispatcher, "_call_fallback"
+    addresses = {
+        "inherited": slot_of(base, _CALL),
+        "type_error": id(TypeError),
+        "method": id(method),
+        "not_implemented": id(NotImplemented),
+    }
+    text = _TEXT.format_map({name: f"inttoptr (i64 {address} to ptr)" for name, address in addresses.items()})
+    slots = (_Slot * 2)(_Slot(_CALL, ObjectCode(host_object(text, 0)).address("call")))
+    spec = _Spec(f"{__name__}.Detouring".encode(), 0, 0, _BASE_TYPE, slots)
+    keep_for_ever((spec, method))
+    return make(("PyType_FromSpecWithBases", ctypes.pythonapi))(spec, (base,))
+
+
+CallFallback: Any = _made()

@@ -1,0 +1,267 @@
+"""The cost model of `target="auto"`: how long a region would take in each place, as expressions of its inputs.
+
+The rates are round figures for a current processor and PCIe card. They only have to tell the places apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import islpy as isl
+
+from ...abi.chip import Chip
+from ...cpu.trap_precheck import rehearsal
+from ...cpu.vector_math import is_approximate
+from ...ppcg.scheduling.reorder_policy import ReorderPolicy
+from ...scop.affine import loop_index
+from ...scop.counting import count
+from ...scop.dependences import dependences, nests
+from ...scop.effects import Store, accesses, may_trap
+from ...scop.expr import Expr, Substitution, const, float_value, input_, make, postorder, select, volume
+from ...scop.functions import LIBM
+from ...scop.model import Scop, Statement
+from ...scop.work import float_operations, has_opaque_loop
+
+KINDS = ("numba", "cpu", "cuda")
+THREADS = input_("polyacc.threads", "double")
+IN_SCOPE = input_("polyacc.deferring", "i1")
+"""Whether the arrays could stay on the GPU for the regions that follow."""
+
+# Seconds in numba's loops.
+_ACCESS, _OPERATION, _DIVISION, _FUNCTION = 0.2e-9, 0.2e-9, 2e-9, 10e-9
+_OPAQUE_ROUNDS = 100
+"""What a loop that the data ends is taken to run."""
+_HOST_BYTE = 1 / 20e9
+
+_CPU_START, _CPU_GAIN = 50e-6, 2
+"""Short loops gain nothing. In long ones, each thread is this much faster than numba, through tiles and vectors."""
+_SCALAR_GAIN = 0.8
+"""The same where there are no vectors, and there may be bounds to check."""
+_WIDE_ROW, _NARROW_GAIN = 8, 0.6
+"""Narrower rows that the data scatters are done column by column, without vectors or any gain from threads."""
+_UNDO_BYTE = 1 / 5e9
+"""A copy into new memory."""
+_STREAMING_THREADS = 4
+"""They take all the bandwidth of memory."""
+
+_GPU_START, _GPU_LAUNCH, _GPU_STEP = 150e-6, 3e-6, 20e-9
+"""For a call, for a launch, and for each iteration of a loop that a thread has to run in order."""
+_GPU_GAIN = 4
+"""Of one multiprocessor over numba's loops."""
+_BUS_BYTE = 1 / 12e9
+_REPEATS = 20
+"""How often a region in one of numba's loops is taken to run."""
+_WAVEFRONT_TILE = 16
+
+
+def _number(value: Expr | float) -> Expr:
+    return value if isinstance(value, Expr) else const(value, "double")
+
+
+def _sum(terms: Iterable[Expr | float]) -> Expr:
+    return reduce(lambda a, b: make("fadd", "double", a, _number(b)), terms, _number(-0.0))
+
+
+def _times(a: Expr, b: Expr | float) -> Expr:
+    return make("fmul", "double", a, _number(b))
+
+
+def _less(a: Expr, b: Expr) -> Expr:
+    return make("folt", "i1", a, b)
+
+
+def _least(a: Expr, b: Expr) -> Expr:
+    return select(_less(a, b), a, b)
+
+
+def _most(a: Expr, b: Expr) -> Expr:
+    return select(_less(a, b), b, a)
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one run of a region asks for."""
+
+    loops: Expr
+    """Seconds in numba's loops, if memory kept up with them."""
+    bytes: Expr
+    """Those that are touched, and once more those that are written."""
+    waiting: Expr
+    """Seconds that a GPU spends on launches and on steps that have to follow one another."""
+    tuned: Expr
+    """The seconds of `loops` on one thread of the CPU target."""
+    precaution: Expr
+    """The seconds that one thread of it takes first, to check for traps or to save what a trap would spoil."""
+    repeats: bool
+
+    @staticmethod
+    def roughly(scop: Scop, repeats: bool) -> Demand:
+        """For a region that cannot be counted: a function of each element."""
+        buffers = [array.buffer for array in scop.arrays.values() if array.buffer]
+        elements = _sum(volume(buffer.shape) for buffer in buffers)
+        loops = _times(elements, _FUNCTION)
+        return Demand(loops, _times(elements, 8), _number(0), _times(loops, 1 / _CPU_GAIN), _number(0), repeats)
+
+    @property
+    def on_numba(self) -> Expr:
+        return _most(self.loops, _times(self.bytes, _HOST_BYTE))
+
+    @property
+    def on_cpu(self) -> Expr:
+        computing = make("fdiv", "double", self.tuned, THREADS)
+        streams = _least(THREADS, _number(_STREAMING_THREADS))
+        streaming = make("fdiv", "double", _times(self.bytes, _HOST_BYTE), streams)
+        saving = make("fdiv", "double", self.precaution, streams)
+        return _sum([_CPU_START, saving, _most(computing, streaming)])
+
+    @property
+    def copies(self) -> Expr:
+        return _times(self.bytes, _BUS_BYTE)
+
+    def kernels(self, chip: Chip) -> Expr:
+        return _sum([_GPU_START, self.waiting, _times(self.loops, 1 / (_GPU_GAIN * chip.multiprocessors))])
+
+
+@dataclass(frozen=True)
+class Costs:
+    seconds: Mapping[str, Expr]
+    """For those of `KINDS` that could run the region."""
+    choice: Expr
+    """A position in `KINDS`."""
+
+    def at(self, known: Mapping[Expr, Expr], threads: int, in_scope: bool) -> tuple[str | None, dict[str, float]]:
+        """The choice and the estimates, as far as the `known` inputs decide them."""
+        value = Substitution({**known, THREADS: _number(threads), IN_SCOPE: const(in_scope, "i1")})
+        seconds = {kind: value(estimate) for kind, estimate in self.seconds.items()}
+        choice = value(self.choice)
+        found = {kind: float_value(estimate) for kind, estimate in seconds.items() if estimate.op == "const"}
+        return KINDS[choice.value] if choice.op == "const" else None, found
+
+
+def costs(
+    own: Demand, scope: Sequence[Demand], inputs: Iterable[Expr], chip: Chip | None, on_host: Sequence[str]
+) -> Costs:
+    """`on_host` are the kinds that may run the region if the GPU does not. `scope` has `own` too, if it is not empty.
+
+    The first region of a scope decides for all of them, since the copies are then made only once.
+    """
+    seconds = {kind: own.on_cpu if kind == "cpu" else own.on_numba for kind in on_host}
+    choice = const(KINDS.index(on_host[0]))
+    if len(on_host) > 1:
+        choice = make("zext", "i64", _less(seconds["cpu"], seconds["numba"]))
+    if not chip:
+        return Costs(seconds, choice)
+    alone = _sum([own.copies, own.kernels(chip)])
+    on_gpu = _less(alone, reduce(_least, seconds.values()))
+    seconds["cuda"] = alone
+    if scope:
+        parts = [_seen_from(own, other, {*inputs, THREADS}) for other in scope]
+        runs = [_REPEATS if part.repeats else 1 for part in parts]
+        here = _sum(_times(_least(part.on_numba, part.on_cpu), n) for part, n in zip(parts, runs, strict=True))
+        there = _sum(_times(part.kernels(chip), n) for part, n in zip(parts, runs, strict=True))
+        copies = reduce(_most, (part.copies for part in parts))
+        on_gpu = select(IN_SCOPE, _less(_sum([copies, there]), here), on_gpu)
+        shared = _sum([_times(own.copies, 1 / sum(runs)), own.kernels(chip)])
+        seconds["cuda"] = select(IN_SCOPE, shared, alone)
+    return Costs(seconds, select(on_gpu, const(KINDS.index("cuda")), choice))
+
+
+def _seen_from(own: Demand, other: Demand, known: set[Expr]) -> Demand:
+    """A region with inputs that we do not have is taken to be like our own."""
+    parts = [other.loops, other.bytes, other.waiting, other.tuned, other.precaution]
+    inputs = {node for node in postorder(parts) if node.op == "input"}
+    return other if inputs <= known else replace(own, repeats=other.repeats)
+
+
+def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool) -> Demand:
+    """`policy` is the GPU's, if there is one."""
+    counts: dict[str, Expr] = {}
+
+    def instances(points: isl.Set) -> Expr:
+        if (key := str(points.reset_tuple_id())) not in counts:
+            counts[key] = count(points, scop.parameters).estimate
+        return counts[key]
+
+    runs = {s: _times(instances(s.domain), _OPAQUE_ROUNDS if has_opaque_loop(s) else 1) for s in scop.statements}
+    traffic = []
+    for name, array in scop.arrays.items():
+        if array.buffer:
+            users = (s for s in scop.statements if any(access.array == name for access in s.accesses))
+            touched = _least(volume(array.buffer.shape), _sum(runs[user] for user in users))
+            traffic.append(_times(touched, array.buffer.itemsize * (1 + (name in scop.written))))
+    waiting = []
+    for nest in nests(scop.statements):
+        if not policy:
+            break
+        heaviest = max(nest, key=lambda statement: statement.depth)
+        outer, inner = _ordered_loops(scop, nest, heaviest, policy)
+        launches, steps = (instances(_projected(heaviest.domain, loops)) for loops in (outer, [*outer, *inner]))
+        is_wavefront = len(inner) + len(outer) == heaviest.depth > 1
+        each = _GPU_LAUNCH / _WAVEFRONT_TILE if is_wavefront else _GPU_LAUNCH * len(nests(nest, len(outer)))
+        waiting += [_times(launches, each), _times(steps, 0 if is_wavefront else _GPU_STEP)]
+    loops = _sum(_times(n, _seconds(s)) for s, n in runs.items())
+    scalar = {s for s in runs if _is_scalar(s)}
+
+    def on_one_thread(statement: Statement) -> Expr:
+        seconds = _times(runs[statement], _seconds(statement))
+        tuned = _times(seconds, 1 / (_SCALAR_GAIN if statement in scalar else _CPU_GAIN))
+        if not _scatters_rows(statement):
+            return tuned
+        rows = instances(_projected(statement.domain, range(statement.depth - 1)))
+        unshared = _times(_times(seconds, 1 / _NARROW_GAIN), THREADS)
+        return select(_less(runs[statement], _times(rows, _WIDE_ROW)), unshared, tuned)
+
+    tuned = _sum(map(on_one_thread, runs))
+    return Demand(loops, _sum(traffic), _sum(waiting), tuned, _precaution(scop, scalar), repeats)
+
+
+def _is_scalar(statement: Statement) -> bool:
+    """Whether it calls the math library, or the data picks its elements one by one and not a row at a time."""
+    if any(node.value in LIBM and not is_approximate(node) for node in float_operations(statement)):
+        return True
+    picked = [subscript for access in accesses(statement.body) if access.in_bounds for subscript in access.subscripts]
+    return bool(picked) and loop_index(statement.depth - 1) not in postorder(picked)
+
+
+def _scatters_rows(statement: Statement) -> bool:
+    """As in `sums[labels[i], k] += points[i, k]`, where only the loop along the row is parallel."""
+    loops = [loop_index(k) for k in range(statement.depth)]
+    stores = (each for each in accesses(statement.body) if isinstance(each, Store) and each.in_bounds)
+    return len(loops) > 1 and any({*postorder(store.subscripts)} & {*loops} == {loops[-1]} for store in stores)
+
+
+def _precaution(scop: Scop, scalar: set[Statement]) -> Expr:
+    """A rehearsal is cheap where the loop runs in vectors. That of a gather takes about as long as the gather."""
+    traps = {statement for statement in scop.statements if may_trap(statement.body)}
+    buffers = (array.buffer for name, array in scop.arrays.items() if traps and name in scop.written)
+    rehearsed = all(rehearsal(statement.body, scop.written) is not None for statement in traps)
+    rate = _HOST_BYTE if rehearsed and traps.isdisjoint(scalar) else _UNDO_BYTE
+    return _sum(_times(volume(buffer.shape), buffer.itemsize * rate) for buffer in buffers if buffer)
+
+
+def _seconds(statement: Statement) -> float:
+    def one(operation: Expr) -> float:
+        if operation.op == "call" and operation.value in LIBM:
+            return _FUNCTION
+        return _DIVISION if operation.op == "fdiv" or operation.value == "sqrt" else _OPERATION
+
+    return _ACCESS * len(statement.accesses) + sum(map(one, float_operations(statement)))
+
+
+def _ordered_loops(
+    scop: Scop, nest: Sequence[Statement], statement: Statement, policy: ReorderPolicy
+) -> tuple[list[int], list[int]]:
+    """The depths of the statement's sequential loops: those that will launch kernels, and those inside a thread."""
+    found = dependences(scop, nest)
+    binding = [dependence for dependence in found if not policy.commutes(dependence)]
+    ordered = [k for k in range(statement.depth) if not policy.is_parallel(statement, nest, binding, k)]
+    outer = [k for position, k in enumerate(ordered) if position == k < statement.depth - 1]
+    return outer, ordered[len(outer) :]
+
+
+def _projected(domain: isl.Set, kept: Sequence[int]) -> isl.Set:
+    for depth in reversed(range(domain.dim(isl.dim_type.set))):
+        domain = domain if depth in kept else domain.project_out(isl.dim_type.set, depth, 1)
+    return domain

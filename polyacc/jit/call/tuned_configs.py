@@ -1,0 +1,135 @@
+"""Which configuration each region of a signature runs with: the function's own, or one that tuning has saved."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import llvmlite.binding as llvm
+
+from ...abi.binary import Target
+from ...abi.settings import Config
+from ...errors import TuningWarning
+from ...runtime.program import Program
+from ...scop.expr import Expr
+from ...scop.interface import Source
+from ..store import tuning_db
+from ..store.tuning_db import Winner
+from .cores import thread_count
+from .size_dispatch import Gate
+from .variants import Inputs
+
+if TYPE_CHECKING:
+    from .specialization import Region, Specialization
+
+_INCIDENTAL = re.compile(r"call void @polyacc\.line\(.*|;.*|\b[\w.$]+:$|(?<= )(?:reassoc|contract|afn) ", re.MULTILINE)
+_LOCAL = re.compile(r'%(?:"[^"]*"|[\w.$-]+)')
+
+
+class TunedConfigs:
+    """A function that has no file of winners pays for one attempt to open it."""
+
+    def __init__(self, compiled: Specialization) -> None:
+        self._compiled = compiled
+        self.file = tuning_db.file_for(compiled.name)
+        self._gates: dict[Region, tuple[Gate, list[Config]]] = {}
+
+    @cached_property
+    def body(self) -> str:
+        """A digest of the regions as numba lowered them, with their helpers, constants and types, but no lines.
+
+        A schedule of the user's makes it another function.
+        """
+        texts = [_essence(region.variants.source) for region in self._compiled.regions]
+        if script := self._compiled.options.script:
+            texts.append(script.text())
+        return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        options = self._compiled.options
+        return {"exact": options.exact, "math": options.math, "config": options.config}
+
+    def device(self, kind: str) -> str:
+        if kind == "cpu":
+            threads = thread_count()
+            return f"{llvm.get_host_cpu_name()} CPU, {threads} thread{'s' * (threads != 1)}"
+        if kind == "cuda" and (device := self._compiled.state.gpu()):
+            return device.name
+        return kind
+
+    @cached_property
+    def _winners(self) -> list[Winner]:
+        try:
+            everything = tuning_db.read(self.file)
+        except tuning_db.Unreadable as why:
+            self.warn(f"{self.file} {why}, so the compiler's own choices are used.")
+            return []
+        regions = len(self._compiled.regions)
+        return [e for e in everything if (e.options, e.body, len(e.sizes)) == (self.options, self.body, regions)]
+
+    def warn(self, message: str) -> None:
+        self._compiled.state.warn(TuningWarning, message, self._compiled.line, message)
+
+    def adopt(self, winner: Winner) -> None:
+        """Use it from the next call on."""
+        self._winners = [winner, *(each for each in self._winners if each.key != winner.key)]
+        self.empty_slots()
+
+    def reload(self) -> None:
+        """Read the file again at the next call."""
+        vars(self).pop("_winners", None)
+        self.empty_slots()
+
+    def empty_slots(self) -> None:
+        self._gates = {}
+        for region in self._compiled.regions:
+            region.slot.run = None
+
+    def _cases(self, region: Region, kind: str) -> Iterator[tuple[Winner, dict[Expr, int]]]:
+        number = self._compiled.regions.index(region)
+        inputs = {name.value: name for name in region.variants.source.interface.inputs}
+        for winner in self._winners:
+            sizes = winner.sizes[number]
+            if sizes is not None and winner.device == self.device(kind) and sizes.keys() <= inputs.keys():
+                yield winner, {inputs[name]: size for name, size in sizes.items()}
+
+    def winner(self, region: Region, kind: str, known: Mapping[Expr, Expr]) -> Winner | None:
+        """A size that is not known yet, as in `explain`, is taken to fit."""
+        for winner, sizes in self._cases(region, kind):
+            if all(known[name].value == size for name, size in sizes.items() if name in known):
+                return winner
+        return None
+
+    def targets(self, number: int, target: Target, inputs: Inputs) -> list[Target]:
+        """What to compile a region for. The first that works is used."""
+        if self._winners and (winner := self.winner(self._compiled.regions[number], target.kind, inputs.values())):
+            return [replace(target, config=Config.of(winner.config)), target]
+        return [target]
+
+    def fill_slot(self, region: Region, program: Program) -> None:
+        """Let later calls like this one run a program for the CPU, or one in place, without coming through Python."""
+        target = program.binary.target
+        run = program.code.address("enter" if target.in_place else "run")
+        if region not in self._gates:
+            if not (cases := list(self._cases(region, target.kind))):
+                region.slot.run = region.slot.run or run
+                return
+            configs = [*(winner.config for winner, _ in cases), self._compiled.options.config]
+            gate = Gate(region.variants.source.interface, [*(sizes for _, sizes in cases), {}])
+            self._gates[region] = gate, list(map(Config.of, configs))
+        if found := self._gates.get(region):
+            for number, config in enumerate(found[1]):
+                if config == target.config and not found[0].programs[number]:
+                    found[0].programs[number] = run
+            region.slot.run = found[0].address
+
+
+def _essence(source: Source) -> str:
+    numbers: dict[str, str] = {}
+    text = _LOCAL.sub(lambda name: numbers.setdefault(name[0], f"%{len(numbers)}"), _INCIDENTAL.sub("", source.llvm))
+    return repr((source.interface.buffers, source.locals, text.split()))

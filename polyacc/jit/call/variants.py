@@ -1,0 +1,233 @@
+"""The models and binaries of one region: the first, and those for calls that break its assumptions."""
+
+from __future__ import annotations
+
+import os
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from ... import timing
+from ...abi.binary import Binary, Target
+from ...abi.settings import Config
+from ...errors import ScheduleError, pass_on_interrupt
+from ...pipeline import model
+from ...runtime.device import Fault
+from ...runtime.program import Origin, Program
+from ...schedules.script import Script
+from ...scop import limits
+from ...scop.expr import TRUE, Expr, Substitution
+from ...scop.interface import Assumption, Source, Variant
+from ...scop.model import Scop
+from ...scop.rejection import Rejection, Unsupported
+from ...worker import Worker
+from ..store.folder import CacheNamespace
+from .timeline import Timeline, holding
+
+WORKER = Worker()
+
+
+class Lock:
+    """A forked child starts with it free."""
+
+    def __init__(self) -> None:
+        self._renew()
+        os.register_at_fork(after_in_child=self._renew)
+
+    def _renew(self) -> None:
+        self.held = threading.RLock()
+
+
+COMPILING = Lock()
+"""Guards isl's context and the worker."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What is known of a call."""
+
+    values: Callable[[], Mapping[Expr, Expr]]
+    broken: Callable[[Program], Sequence[Assumption]] | None = None
+    """A faster and complete check, for a call that is really being made."""
+
+
+def _is_lasting(outcome: object) -> bool:
+    return not isinstance(outcome, Rejection) or outcome.lasting
+
+
+def _numbering(target: Target) -> tuple[bool, Config]:
+    """What the number of kernels depends on."""
+    return target.kind == "cpu", target.config
+
+
+def _label(variant: Variant) -> str:
+    return repr((sorted(variant.dropped), variant.aliases))
+
+
+class Variants:
+    """Everything is made when it is first needed, and only if the `cache` does not have it."""
+
+    def __init__(
+        self,
+        source: Source,
+        assumptions: Sequence[Assumption],
+        scop: Scop | None,
+        exact: bool,
+        first_kernel: Callable[[Target], int],
+        cache: CacheNamespace,
+        timeline: Timeline,
+        origin: Origin,
+        targets: Callable[[Target, Inputs], Sequence[Target]],
+        script: Script | None,
+        by_hand: bool,
+    ) -> None:
+        """`script` is the user's schedule for this region, and `by_hand` whether there is one for any."""
+        self.source, self.cache, self.script, self._by_hand = source, cache, script, by_hand
+        self._exact, self._first_kernel, self._timeline = exact, first_kernel, timeline
+        self._origin, self._targets = origin, targets
+        self._assumptions: dict[Variant, Sequence[Assumption] | Rejection] = {Variant(): assumptions}
+        self._models: dict[Variant, Scop | Rejection] = {Variant(): scop} if scop else {}
+        self._programs: dict[tuple[Variant, Target], Program | Rejection] = {}
+        self._kernel_counts: dict[tuple[bool, Config], int] = {}
+
+    @contextmanager
+    def _compiling(self, stage: str, suffix: str = "") -> Iterator[None]:
+        name = f"region at line {self.source.line}{suffix}"
+        with self._timeline.stage(stage), timing.stage(name), holding(COMPILING.held):
+            yield
+
+    @property
+    def scop(self) -> Scop:
+        """The first model."""
+        if Variant() not in self._models:
+            with self._compiling("modelling"):
+                self._models[Variant()] = model(self.source, Variant(), self._exact, by_hand=self._by_hand)
+        scop = self._models[Variant()]
+        assert isinstance(scop, Scop)
+        return scop
+
+    @property
+    def programs(self) -> list[Program]:
+        """Those that have been compiled."""
+        return [each for each in list(self._programs.values()) if isinstance(each, Program)]
+
+    def refuses_all(self, target: Target) -> bool:
+        return isinstance(self._programs.get((Variant(), target)), Rejection)
+
+    def choose(self, target: Target, inputs: Inputs) -> Program | Rejection:
+        """The program for a call, compiled now if need be, or why there is none. Tuning may overrule `target`."""
+        try:
+            for each in self._targets(target, inputs):
+                if isinstance(program := self._choose(each, inputs), Program):
+                    break
+        except (Warning, Fault, MemoryError, ScheduleError):
+            raise
+        except Exception as error:
+            pass_on_interrupt(error)
+            return Rejection.of_bug(self.source.line, traceback.format_exc())
+        return program
+
+    def _choose(self, target: Target, inputs: Inputs) -> Program | Rejection:
+        variant = Variant()
+        while True:
+            program = self._programs.get((variant, target))
+            if isinstance(program, Program) and inputs.broken:
+                broken = inputs.broken(program)
+            else:
+                if isinstance(assumptions := self._assumed(variant), Rejection):
+                    return assumptions
+                if isinstance(program, Program):  # the mapping has added its own
+                    assumptions = program.binary.assumptions
+                known = Substitution(inputs.values())
+                broken = [assumption for assumption in assumptions if known(assumption.broken) is TRUE]
+                if not broken and not program:
+                    self._compile(variant, target)
+                    continue
+            if not broken:
+                assert program
+                return program
+            if (relaxed := self._relax(variant, broken, inputs)) == variant:
+                return Rejection(broken[0].line, broken[0].reason).about(self.source.line)
+            variant = relaxed
+
+    def variant_for(self, inputs: Inputs) -> Variant:
+        """The model that a call needs, or the first if none will do. No kernel is compiled."""
+        variant, known = Variant(), Substitution(inputs.values())
+        while not isinstance(assumptions := self._assumed(variant), Rejection):
+            if not (broken := [assumption for assumption in assumptions if known(assumption.broken) is TRUE]):
+                return variant
+            if (relaxed := self._relax(variant, broken, inputs)) == variant:
+                break
+            variant = relaxed
+        return Variant()
+
+    def _relax(self, variant: Variant, broken: Sequence[Assumption], inputs: Inputs) -> Variant:
+        """A variant without the broken assumptions, or the same one if there is none."""
+        aliases = dict(pair[::-1] for pair in variant.aliases)
+        for pair in (assumption.overlap for assumption in broken if assumption.overlap):
+            first, second = (aliases.get(name, name) for name in pair)
+            joined = {name: first if root == second else root for name, root in {**aliases, second: first}.items()}
+            separate = all(len({joined.get(name, name) for name in pair}) == len(pair) for pair in self.source.distinct)
+            if first != second and separate and self._are_one_array(first, second, inputs):
+                aliases = joined
+        dropped = variant.dropped | {assumption.key for assumption in broken if assumption.key}
+        relaxed = Variant(dropped, tuple(sorted((root, name) for name, root in aliases.items())))
+        return (
+            relaxed if relaxed in self._assumptions or len(self._assumptions) < limits.VARIANTS_PER_REGION else variant
+        )
+
+    def _are_one_array(self, first: str, second: str, inputs: Inputs) -> bool:
+        values = inputs.values()
+        a, b = (
+            next(buffer for buffer in self.source.interface.buffers if buffer.name == name) for name in (first, second)
+        )
+        return (a.type, a.parts, a.rank) == (b.type, b.parts, b.rank) and all(
+            values.get(mine, mine) is values.get(theirs) for mine, theirs in zip(a.placement, b.placement, strict=True)
+        )
+
+    def _assumed(self, variant: Variant) -> Sequence[Assumption] | Rejection:
+        def assume() -> Sequence[Assumption] | Rejection:
+            return scop.assumptions if isinstance(scop := self._model(variant), Scop) else scop
+
+        if variant not in self._assumptions:
+            with self._compiling("modelling"):
+                self._assumptions[variant] = self.cache.fetch(f"assumptions {_label(variant)}", assume, _is_lasting)
+        return self._assumptions[variant]
+
+    def _model(self, variant: Variant) -> Scop | Rejection:
+        if variant not in self._models:
+            try:
+                self._models[variant] = model(self.source, variant, self._exact, by_hand=self._by_hand)
+            except Unsupported as refusal:
+                self._models[variant] = Rejection(refusal.line, refusal.reason).about(self.source.line)
+            except Exception:
+                return Rejection.of_bug(self.source.line, traceback.format_exc())
+        return self._models[variant]
+
+    def kernel_count(self, target: Target) -> int:
+        """Of the variant that was compiled first."""
+        if _numbering(target) not in self._kernel_counts:
+            self._compile(Variant(), target)
+        return self._kernel_counts[_numbering(target)]
+
+    def _compile(self, variant: Variant, target: Target) -> None:
+        first_kernel = self._first_kernel(target)
+
+        def build() -> Binary | Rejection:
+            scop = self._model(variant)
+            scripted = replace(target, script=self.script)
+            return WORKER.build(scop, scripted, first_kernel) if isinstance(scop, Scop) else scop
+
+        with self._compiling("kernels", f", for {target.kind}"):
+            if (variant, target) in self._programs:
+                return
+            built = self.cache.fetch(f"binary {_label(variant)} {target} {first_kernel}", build, _is_lasting)
+            self._kernel_counts.setdefault(_numbering(target), len(built.kernels) if isinstance(built, Binary) else 0)
+            with timing.stage("link"):
+                self._programs[variant, target] = (
+                    Program(built, self._origin)
+                    if isinstance(built, Binary)
+                    else built.about(built.line or self.source.line)
+                )

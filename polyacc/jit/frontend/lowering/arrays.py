@@ -1,0 +1,317 @@
+"""NumPy's array operations as loops, with the types, order and errors that numba gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numba.core import ir, types
+from numba.core.typing.npydecl import NumpyRulesInplaceArrayOperator
+
+from ....scop.rejection import Unsupported
+from .iteration import Typed
+from .markers import Int
+from .scalars import ScalarLowering, is_plain
+from .values import Axis, Elements, Flat, Lazy, Listed, View, broadcast_shape, broadcast_to, constant
+from .variables import describe
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call of a NumPy function or an array method, whose receiver is then the first argument."""
+
+    scalars: ScalarLowering
+    name: str
+    args: Sequence[Typed]
+    keywords: dict[str, Typed]
+    result: Any
+    """The numba type of the result."""
+    target: str
+    """The user's name for the result."""
+
+    def expect(self, count: int, *optional: str) -> None:
+        """Refuse other arguments than `count` positional ones and the `optional` ones, which the types cover."""
+        if not count <= len(self.args) <= count + len(optional) or not set(self.keywords) <= set(optional):
+            raise self.refusal()
+
+    def refusal(self) -> Unsupported:
+        return self.scalars.markers.unsupported(f"`{self.name}` with these arguments is not offloaded")
+
+    def optional(self, position: int, name: str) -> Typed | None:
+        given = self.args[position] if position < len(self.args) else self.keywords.get(name)
+        return given if given and given[1] != types.none else None
+
+    def elements(self, position: int) -> Elements:
+        return as_elements(self.scalars, self.args[position])
+
+    def vector(self, position: int) -> Elements:
+        if len((array := self.elements(position)).shape) != 1:
+            raise self.refusal()
+        return array
+
+
+def as_elements(scalars: ScalarLowering, operand: Typed) -> Elements:
+    value, type = operand
+    if isinstance(value, Elements):
+        return value
+    if not isinstance(type, types.Number | types.Boolean):
+        raise scalars.markers.unsupported(f"{describe(type)} is used as an array")
+    return constant(scalars.markers, types.unliteral(type), value)
+
+
+def listed(scalars: ScalarLowering, operand: Typed) -> Listed:
+    value, type = operand
+    if isinstance(value, Listed):
+        return value
+    kinds = set(map(types.unliteral, type)) if isinstance(type, types.BaseTuple) and is_plain(type) else set()
+    if len(kinds) != 1:
+        raise scalars.markers.unsupported(f"{describe(type)} is used as a sequence of numbers")
+    (dtype,) = kinds
+    return Listed(scalars.markers, dtype, [scalars.cast(item, dtype) for item in scalars.unpack(operand)])
+
+
+def attribute(scalars: ScalarLowering, array: Elements, name: str, type: Any) -> Any:
+    match name:
+        case "shape":
+            return scalars.pack([(extent.value, types.intp) for extent in array.shape], type)
+        case "size":
+            return array.size.value
+        case "ndim":
+            return scalars.markers.int(len(array.shape)).value
+        case "T":
+            return array.view().transposed()
+        case "flat" if array.shape:
+            return Flat(array.view())
+        case "real" | "imag" if isinstance(array.dtype, types.Complex):
+            return replace(array.view(), part=int(name == "imag"))
+        case "real":
+            return array
+    raise scalars.markers.unsupported(f"the attribute `{name}` of an array is not offloaded")
+
+
+def elementwise(
+    scalars: ScalarLowering, dtype: Any, operands: Sequence[Elements], function: Callable[..., Typed]
+) -> Lazy:
+    shape = broadcast_shape(operands)
+    stretched = [broadcast_to(operand, shape) for operand in operands]
+
+    def element(position: Sequence[Int]) -> Any:
+        return scalars.cast(function(*((each.read(position), each.dtype) for each in stretched)), dtype)
+
+    return Lazy(scalars.markers, dtype, shape, element, operands, pointwise=True)
+
+
+def expression(scalars: ScalarLowering, expr: Any) -> Lazy:
+    """An `arrayexpr`, which numba defines as its tree of operators applied to scalars."""
+    names = list(dict.fromkeys(variable.name for variable in expr.list_vars()))
+    operands = [as_elements(scalars, (scalars.loadvar(name), scalars.typeof(name))) for name in names]
+
+    def evaluate(node: Any, leaves: dict[str, Typed]) -> Typed:
+        if isinstance(node, ir.Var):
+            return leaves[node.name]
+        if isinstance(node, ir.Const):
+            type = scalars.context.typing_context.resolve_value_type_prefer_literal(node.value)
+            return scalars.context.get_constant_generic(scalars.builder, type, node.value), type
+        function, args = node
+        return scalars.apply(function, [evaluate(arg, leaves) for arg in args])
+
+    return elementwise(
+        scalars, expr.ty.dtype, operands, lambda *items: evaluate(expr.expr, dict(zip(names, items, strict=True)))
+    )
+
+
+def update(scalars: ScalarLowering, op: Any, target: Typed, source: Typed) -> View:
+    """`target += source` and the like."""
+    target = target[0].view(), target[1]
+    return apply_into(scalars, getattr(np, NumpyRulesInplaceArrayOperator._op_map[op]), [target, source], target[0])
+
+
+def apply_into(scalars: ScalarLowering, ufunc: np.ufunc, args: Sequence[Typed], out: View) -> View:
+    """`ufunc(*args, out)`. numba goes element by element, even where an argument overlaps `out`."""
+    given = [as_elements(scalars, arg) for arg in args]
+    operands = [broadcast_to(out.apart_from(each) if isinstance(each, Lazy) else each, out.shape) for each in given]
+    signature = out.dtype(*(operand.dtype for operand in operands))
+    layouts = [getattr(type, "layout", None) for _, type in args]
+    with scalars.markers.nest(out.shape, "F" if layouts.count("F") > layouts.count("C") else "C") as position:
+        out.write(position, scalars.ufunc(ufunc, signature, [operand.read(position) for operand in operands]))
+    return out
+
+
+def _shape(call: Call) -> Sequence[Int]:
+    if call.name.endswith("_like"):
+        return call.elements(0).shape
+    scalars = call.scalars
+    given = scalars.unpack(call.args[0]) if isinstance(call.args[0][1], types.BaseTuple) else call.args[:1]
+    shape = [scalars.as_int(*extent) for extent in given]
+    for extent in shape:
+        scalars.markers.trap_if(extent < 0)
+    return shape
+
+
+def _empty(call: Call) -> Elements:
+    call.expect(1, "dtype")
+    return View.allocate(call.scalars.markers, call.target, call.result.dtype, _shape(call), call.result.layout)
+
+
+def _filled(call: Call) -> Elements:
+    given = call.name.startswith("full")
+    call.expect(1 + given, "dtype")
+    scalars, dtype = call.scalars, call.result.dtype
+    value = call.args[1] if given else (scalars.markers.int(int(call.name.startswith("ones"))).value, types.int64)
+    if not is_plain(value[1]):
+        raise call.refusal()
+    return constant(scalars.markers, dtype, scalars.cast(value, dtype), _shape(call))
+
+
+def _arange(call: Call) -> Elements:
+    whole = call.result.dtype == types.int64 and all(isinstance(type, types.Integer) for _, type in call.args)
+    if not whole or len(call.args) > 2 or call.keywords:
+        raise call.refusal()
+    *given, stop = (call.scalars.as_int(*arg) for arg in call.args)
+    start = given[0] if given else call.scalars.markers.int(0)
+    length = (stop >= start).usually("a range ends before it starts").choose(stop - start, 0)
+    return Lazy(call.scalars.markers, types.int64, [length], lambda position: (start + position[0]).value)
+
+
+def _array(call: Call) -> Elements:
+    """Of a tuple or a list of numbers. Each is stored by itself, so that no subscript selects among them."""
+    call.expect(1, "dtype")
+    scalars, dtype, items = call.scalars, call.result.dtype, listed(call.scalars, call.args[0])
+    if call.result.ndim != 1:
+        raise call.refusal()
+    array = View.allocate(scalars.markers, call.target, dtype, [scalars.markers.int(len(items.values))])
+    for k, item in enumerate(items.values):
+        array.write([scalars.markers.int(k)], scalars.convert(item, items.dtype, dtype))
+    return array
+
+
+def _copy(call: Call) -> Elements:
+    call.expect(1, "dtype")
+    return elementwise(call.scalars, call.result.dtype, [call.elements(0)], lambda item: item)
+
+
+def _fill(call: Call) -> None:
+    call.elements(0).view().assign(call.elements(1))
+
+
+def _transpose(call: Call) -> Elements:
+    call.expect(1)
+    return call.elements(0).view().transposed()
+
+
+def _where(call: Call) -> Elements:
+    call.expect(3)
+    scalars, dtype = call.scalars, call.result.dtype
+
+    def choose(condition: Typed, yes: Typed, no: Typed) -> Typed:
+        truth = scalars.cast(condition, types.boolean)
+        return scalars.builder.select(truth, scalars.cast(yes, dtype), scalars.cast(no, dtype)), dtype
+
+    return elementwise(scalars, dtype, [call.elements(k) for k in range(3)], choose)
+
+
+def _clip(call: Call) -> Elements:
+    call.expect(3)
+    scalars, bounds = call.scalars, list(zip((max, min), call.args[1:], strict=True))
+    if not all(isinstance(type, types.Number) or type == types.none for _, (_, type) in bounds) or not any(
+        is_plain(type) for _, (_, type) in bounds
+    ):
+        raise call.refusal()
+
+    def clip(item: Typed) -> Typed:
+        for limit, bound in bounds:
+            item = scalars.apply(limit, [item, bound]) if is_plain(bound[1]) else item
+        return item
+
+    return elementwise(scalars, call.result.dtype, [call.elements(0)], clip)
+
+
+def _outer(call: Call) -> Elements:
+    call.expect(2)
+    scalars, dtype, sides = call.scalars, call.result.dtype, [call.vector(0), call.vector(1)]
+
+    def element(position: Sequence[Int]) -> Any:
+        factors = [(side.read([k]), side.dtype) for side, k in zip(sides, position, strict=True)]
+        return scalars.cast(scalars.apply(np.multiply, factors), dtype)
+
+    return Lazy(scalars.markers, dtype, [side.shape[0] for side in sides], element, sides)
+
+
+def _roll(call: Call) -> Elements:
+    call.expect(2)
+    if not isinstance(call.args[1][1], types.Integer):
+        raise call.refusal()
+    array, shift = call.vector(0), call.scalars.as_int(*call.args[1])
+    return Lazy(
+        array.markers, array.dtype, array.shape, lambda at: array.read([(at[0] - shift) % array.shape[0]]), [array]
+    )
+
+
+def _component(call: Call) -> Any:
+    call.expect(1)
+    return attribute(call.scalars, call.elements(0), call.name, call.result)
+
+
+def _item(call: Call) -> Any:
+    call.expect(1)
+    array = call.elements(0)
+    array.markers.trap_if(~array.size.equals(1))
+    return array.read([array.markers.int(0)] * len(array.shape))
+
+
+def _asarray(call: Call) -> Elements:
+    call.expect(1)
+    if not isinstance(call.args[0][0], Elements):
+        raise call.refusal()
+    return call.elements(0)
+
+
+def _ravel(call: Call) -> Elements:
+    """Of a vector. numba copies unless the type says that it is contiguous."""
+    call.expect(1)
+    array = call.vector(0)
+    return array if call.name == "ravel" and call.args[0][1].layout == "C" else _copy(call)
+
+
+def _reshape(call: Call) -> Elements:
+    """Of a vector, to a shape with at most one constant -1."""
+    scalars, array = call.scalars, call.vector(0).view()
+    markers, (axis,) = scalars.markers, array.axes
+    given = scalars.unpack(call.args[1]) if isinstance(call.args[1][1], types.BaseTuple) else call.args[1:]
+    shape = [scalars.as_int(*extent) for extent in given]
+    known = markers.int(1)
+    for extent in shape:
+        known *= 1 if extent.constant == -1 else extent
+    if call.keywords or sum(extent.constant == -1 for extent in shape) > 1:
+        raise call.refusal()
+    markers.trap_if(known <= 0)
+    rest = axis.extent if known.constant == 1 else axis.extent // known
+    axes: list[Axis] = []
+    size = markers.int(1)
+    for extent in (rest if extent.constant == -1 else extent for extent in reversed(shape)):
+        markers.trap_if(extent < 0)
+        axes, size = [Axis(extent, axis.of, axis.step * size), *axes], size * extent
+    markers.trap_if(~size.equals(axis.extent))
+    return replace(array, axes=tuple(axes))
+
+
+FUNCTIONS: dict[str, Callable[[Call], Any]] = {
+    **dict.fromkeys(("empty", "empty_like"), _empty),
+    **dict.fromkeys(("zeros", "zeros_like", "ones", "ones_like", "full", "full_like"), _filled),
+    **dict.fromkeys(("copy", "astype"), _copy),
+    **dict.fromkeys(("ravel", "flatten"), _ravel),
+    **dict.fromkeys(("real", "imag"), _component),
+    "arange": _arange,
+    "array": _array,
+    "clip": _clip,
+    "fill": _fill,
+    "item": _item,
+    "asarray": _asarray,
+    "outer": _outer,
+    "reshape": _reshape,
+    "roll": _roll,
+    "transpose": _transpose,
+    "where": _where,
+}

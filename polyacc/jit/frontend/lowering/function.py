@@ -1,0 +1,342 @@
+"""Lower blocks of typed numba IR: those of a region, or those of a helper that it calls."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numba.core import ir, types
+
+from ....scop.flow import Flow
+from ....scop.rejection import Unsupported
+from . import arrays, calls, helpers
+from .blocks import dominates, is_in_try, liveness, raising_blocks
+from .iteration import Counted, Iterable, Typed
+from .markers import Markers
+from .scalars import Code, is_phantom, is_plain
+from .subscripts import Subscripting
+from .values import TEMPORARY, Elements, Listed, Method
+from .variables import ConstantArray, Variables, describe, loop_name, user_name
+
+_MOST_NESTED_CALLS = 32
+_RESULT = "$result"
+
+
+@dataclass(frozen=True)
+class _Iterator:
+    over: Iterable
+    counter: Any
+    """Of the outermost loop."""
+
+
+class FunctionLowering(Variables):
+    def __init__(self, markers: Markers, code: Code, constant_array: ConstantArray, depth: int = 0) -> None:
+        super().__init__(markers, code, constant_array)
+        self.code = code
+        self._depth = depth
+        self._in_library = False
+        self._subscripting = Subscripting(self)
+        self._arguments: Sequence[Typed] = ()
+
+    @cached_property
+    def _live(self) -> dict[int, set[str]]:
+        return liveness(self.code.blocks)
+
+    def lower_blocks(self, entry: int, labels: set[int]) -> None:
+        """Lower the blocks `labels`. Afterwards the builder stands where they jump out or return."""
+        raising = raising_blocks(self.code.blocks)
+        inside = labels - raising
+        if guarded := [self.code.blocks[label] for label in sorted(inside) if is_in_try(self.code.blocks[label])]:
+            self._locate(guarded[0].terminator)
+            raise self.markers.unsupported("`try` has to run on the host")
+        end, trap = self.builder.append_basic_block(), self.builder.append_basic_block()
+        targets = dict.fromkeys(self.code.blocks, end) | dict.fromkeys(raising, trap)
+        targets |= {label: self.builder.append_basic_block() for label in sorted(inside)}
+        self.builder.branch(targets[entry])
+        self.builder.position_at_end(trap)
+        self.markers.trap()
+        successors = {label: self.code.blocks[label].terminator.get_targets() for label in inside}
+        flow = Flow(entry, {label: [t for t in found if t in inside] for label, found in successors.items()})
+        outermost = not self.markers.in_loop
+        for label in flow.order:
+            self.builder.position_at_end(targets[label])
+            self.markers.in_loop = not outermost or any(label in loop for loop in flow.loops.values())
+            self._lower_block(label, flow, targets, end)
+        self.markers.in_loop = not outermost
+        for label in inside - set(flow.order):
+            self.builder.position_at_end(targets[label])
+            self.builder.unreachable()
+        self.builder.position_at_end(end)
+
+    def _lower_block(self, label: int, flow: Flow[int], targets: dict[int, Any], end: Any) -> None:
+        block, self.label = self.code.blocks[label], label
+        *statements, terminator = (
+            s for s in block.body if not isinstance(s, ir.Del) and type(s).__name__ != "PopBlock"
+        )
+        own = (s for s in statements if not isinstance(s, ir.Assign) or not isinstance(s.value, ir.Var))
+        self._locate(next(own, terminator), always=True)  # a copy that stands for a phi has another line's number
+        if any(block.find_exprs("iternext")):
+            targets[label] = self._lower_loop_header(statements, terminator, targets)
+            return
+        for k, statement in enumerate(statements):
+            if isinstance(statement, ir.SetItem | ir.StaticSetItem):  # as the first of `u[:], v[:] = u + v, u - v`
+                self.evaluate_now(variable.name for later in statements[k + 1 :] for variable in later.list_vars())
+            self._lower_statement(statement)
+        if self.moves and [flow.predecessors.get(target) for target in terminator.get_targets()] != [[label]]:
+            live = set().union(*(self._live[target] for target in terminator.get_targets()))
+            self.complete_moves(live, lambda earlier: dominates(flow, earlier, label))
+        if isinstance(terminator, ir.Jump):
+            self.builder.branch(targets[terminator.target])
+        elif isinstance(terminator, ir.Branch):
+            value, type_ = self.typed(terminator.cond)
+            if not is_plain(type_):
+                raise self.unsupported_value(terminator.cond.name, type_)
+            condition = self.convert(value, type_, types.boolean)
+            self.builder.cbranch(condition, targets[terminator.truebr], targets[terminator.falsebr])
+        elif isinstance(terminator, ir.Return):
+            self.storevar(self.cast(self.typed(terminator.value), self.typeof(_RESULT)), _RESULT)
+            self.builder.branch(end)
+        else:
+            raise self.markers.unsupported("this kind of statement is not offloaded")
+
+    def _lower_loop_header(self, statements: list[Any], branch: Any, targets: dict[int, Any]) -> Any:
+        """Returns the block where the next iteration starts.
+
+        The item is fetched only once the test has passed, because fetching may read memory.
+        """
+        fetching: list[Any] = []
+        for statement in statements:
+            op = getattr(getattr(statement, "value", None), "op", None)
+            if op == "iternext":
+                iterator = self.loadvar(statement.value.value.name)
+            elif op == "pair_first" or any(v.name == s.target.name for s in fetching for v in statement.list_vars()):
+                fetching.append(statement)
+            elif op != "pair_second":
+                self._lower_statement(statement)
+        names = _loop_variables([*fetching, *self.code.blocks[branch.truebr].body])
+        item, header = self._advance(iterator, names, targets[branch.falsebr])
+        for statement in fetching[:1]:
+            self.storevar(self.cast(item, self.typeof(statement.target.name)), statement.target.name)
+        for statement in fetching[1:]:
+            self._lower_statement(statement)
+        self.builder.branch(targets[branch.truebr])
+        return header
+
+    def _advance(self, iterator: _Iterator, names: list[str], done: Any) -> tuple[Typed, Any]:
+        """Open the loops of an iterator. Returns its item, and the header of the innermost."""
+        builder, markers, over = self.builder, self.markers, iterator.over
+        stops = [over.stop] if isinstance(over, Counted) else over.shape
+        counter, position = iterator.counter, []
+        for k, stop in enumerate(stops):
+            if k:
+                counter = markers.counter(markers.int(0))
+                builder.branch(inner := builder.append_basic_block())
+                builder.position_at_end(inner)
+            header, body = builder.block, builder.append_basic_block()
+            offset, running = markers.advance(counter, stop, names[min(k, len(names) - 1)] if names else "_")
+            builder.cbranch(running, body, done)
+            builder.position_at_end(body)
+            position.append(offset)
+            done = header
+        return over.item(position[0]) if isinstance(over, Counted) else over.item(position), header
+
+    def _locate(self, statement: Any, always: bool = False) -> None:
+        """Lines are those of the decorated function: all of a helper counts as the line of its call."""
+        self.loc = statement.loc
+        if self._depth == 0 and (always or statement.loc.line != self.markers.line):
+            self.markers.mark_line(statement.loc.line)
+
+    def _lower_statement(self, statement: Any) -> None:
+        if isinstance(statement, ir.Assign):
+            name, type = statement.target.name, self.typeof(statement.target.name)
+            if not isinstance(statement.value, ir.Var):
+                self._locate(statement)
+            self.storevar(self._evaluate(statement.value, name, type), name)
+        elif isinstance(statement, ir.SetItem | ir.StaticSetItem):
+            self._locate(statement)
+            self._subscripting.set(statement)
+        else:
+            self._locate(statement)
+            what = "`print`" if isinstance(statement, ir.Print) else "this kind of statement"
+            raise self.markers.unsupported(f"{what} has to run on the host")
+
+    def _evaluate(self, value: Any, name: str, type: Any) -> Any:
+        if isinstance(value, ir.Expr):
+            own = self._own_type(value) if isinstance(type, types.Number) else None
+            if isinstance(own, types.Number | types.Boolean) and types.unliteral(own) != types.unliteral(type):
+                return self.convert(self._expression(value, name, types.unliteral(own)), types.unliteral(own), type)
+            return self._expression(value, name, type)
+        if is_phantom(type):
+            return None
+        if isinstance(type, types.RecursiveCall):  # its name may not be defined yet
+            raise self.markers.unsupported("a kernel cannot make a recursive call")
+        if isinstance(value, ir.Var):
+            if isinstance(type, types.Optional):
+                raise self.unsupported_value(name, type)
+            return self.cast(self.typed(value), type)
+        if isinstance(value, ir.Arg) and self._depth:
+            given = self._arguments[value.index]
+            return self.cast(
+                (self.constant(given[1].value, name) if isinstance(given[1], types.Omitted) else given), type
+            )
+        if isinstance(value, ir.Const | ir.Global | ir.FreeVar):
+            if is_plain(type):
+                return self.context.get_constant_generic(self.builder, type, value.value)
+            return self.constant(value.value, getattr(value, "name", name))[0]
+        raise self.markers.unsupported("this kind of statement is not offloaded")
+
+    def _own_type(self, expr: Any) -> Any:
+        """`locals=` can give the variable that it is assigned to another. None if numba has no record of it."""
+        if signature := self.fndesc.calltypes.get(expr):
+            return signature.return_type
+        typing = self.context.typing_context
+        if expr.op == "getattr":
+            return typing.resolve_getattr(self.typeof(expr.value.name), expr.attr)
+        if expr.op == "static_getitem" and isinstance(owner := self.typeof(expr.value.name), types.BaseTuple):
+            return owner.types[expr.index] if isinstance(expr.index, int) else None
+        return None
+
+    def _expression(self, expr: Any, name: str, type: Any) -> Any:
+        if expr.op == "call":
+            return self._call(expr, name, type)
+        if expr.op == "getiter":
+            over = calls.iterable(self, self.typed(expr.value))
+            start = over.start if isinstance(over, Counted) else self.markers.int(0)
+            return _Iterator(over, self.markers.counter(start))
+        if is_phantom(type) and expr.op in ("getattr", "cast", "null", "undef"):
+            return None
+        operands = [self.typed(variable) for variable in expr.list_vars()]
+        if is_plain(type) and _are_simple(operands):
+            return self.lower_expr(type, expr)
+        match expr.op:
+            case "arrayexpr":
+                return arrays.expression(self, expr)
+            case "binop" if expr.fn is operator.matmul:
+                sides = [self.typed(expr.lhs), self.typed(expr.rhs)]
+                return calls.METHODS["dot"](arrays.Call(self, "dot", sides, {}, type, user_name(name) or TEMPORARY))
+            case "binop" if expr.fn in (operator.is_, operator.is_not) and types.none in (k for _, k in operands):
+                return self.context.get_constant(types.boolean, expr.fn is operator.is_not)
+            case "inplace_binop" if isinstance(self.typeof(expr.lhs.name), types.Array):
+                if expr.fn is not operator.imatmul:
+                    return arrays.update(self, expr.fn, self.typed(expr.lhs), self.typed(expr.rhs))
+            case "getitem" | "static_getitem":
+                return self._subscripting.get(expr, type)
+            case "getattr":
+                return self._attribute(expr, type)
+            case "build_tuple":
+                return self.pack([self.typed(item) for item in expr.items], type)
+            case "build_list" if expr.items and isinstance(type, types.List) and is_plain(type.dtype):
+                return Listed(self.markers, type.dtype, [self.cast(self.typed(x), type.dtype) for x in expr.items])
+            case "exhaust_iter" if not isinstance(operands[0][1], types.BaseTuple):
+                return self._exhaust(operands[0], type)
+            case "cast" | "exhaust_iter":
+                return self.cast(operands[0], type)
+            case "null" | "undef":
+                raise self.markers.unsupported(f"`{user_name(name)}` is used where it may not have been assigned")
+        culprits = ((v.name, self.typeof(v.name)) for v in expr.list_vars() if not _are_simple([self.typed(v)]))
+        name, type = next(culprits, (name, type))
+        if isinstance(type, types.Array):
+            raise self.markers.unsupported("this operation on an array is not offloaded")
+        raise self.unsupported_value(name, type)
+
+    def _attribute(self, expr: Any, type: Any) -> Any:
+        value, kind = owner = self.typed(expr.value)
+        if isinstance(type, types.BoundFunction):
+            return self.cast(owner, type.this) if is_plain(kind) else Method(expr.attr, owner)
+        if isinstance(kind, types.Module):
+            return self.constant(getattr(kind.pymod, expr.attr), expr.attr)[0]
+        if isinstance(kind, types.BaseNamedTuple):
+            return self.cast(self.unpack(owner)[kind.fields.index(expr.attr)], type)
+        if isinstance(value, Elements):
+            return arrays.attribute(self, value, expr.attr, type)
+        raise self.unsupported_value(expr.value.name, kind)
+
+    def _exhaust(self, source: Typed, type: Any) -> Any:
+        """`x, y, z = source`."""
+        over = calls.iterable(self, source)
+        if not isinstance(over, Counted):
+            raise self.markers.unsupported(f"unpacking {describe(source[1])} is not offloaded")
+        self.markers.trap_if(~(over.stop - over.start).equals(len(type)))
+        return self.pack([over.item(over.start + k) for k in range(len(type))], type)
+
+    def _call(self, expr: Any, name: str, type: Any) -> Any:
+        callee, signature = self.typeof(expr.func.name), self.fndesc.calltypes[expr]
+        if isinstance(callee, types.RecursiveCall):
+            raise self.markers.unsupported("a kernel cannot make a recursive call")
+        if isinstance(callee, types.ObjModeDispatcher) or not isinstance(
+            callee, types.Function | types.BoundFunction | types.NumberClass | types.Dispatcher | types.NamedTupleClass
+        ):
+            raise self.markers.unsupported("a kernel cannot call into object mode or through a function pointer")
+        args = [self.typed(arg) for arg in expr.args] + (self.unpack(self.typed(expr.vararg)) if expr.vararg else [])
+        keywords = {keyword: self.typed(arg) for keyword, arg in expr.kws}
+        function = getattr(callee, "typing_key", None)
+        spelling, lower = getattr(function, "__name__", None), calls.FUNCTIONS.get(function)
+        if not lower and (dispatcher := helpers.dispatcher_of(callee, signature, self._in_library)):
+            folded = helpers.by_position(signature, args, keywords)
+            return self._inline(spelling or dispatcher.py_func.__name__, dispatcher, signature, folded, type)
+        if isinstance(method := self.loadvar(expr.func.name), Method):
+            if not isinstance(method.receiver[0], Elements):
+                raise self.markers.unsupported(f"`{method.name}` of {describe(method.receiver[1])} is not offloaded")
+            spelling, lower, args = method.name, calls.METHODS.get(method.name), [method.receiver, *args]
+        if "random" in f"{function!r} {getattr(function, '__module__', '')}".lower():
+            raise self.markers.unsupported("random numbers have to be drawn in order; draw an array of them first")
+        if _are_simple([*args, *keywords.values()]):
+            if isinstance(function, np.ufunc) and (function.nin, function.nout) == (len(args), 1):
+                return self.cast(self.apply(function, args), type)
+            if is_plain(type):
+                return self.lower_call(type, expr)
+            if is_phantom(type) and isinstance(signature.return_type, types.Phantom | types.DTypeSpec):
+                return None
+        if isinstance(callee, types.NamedTupleClass):
+            return self.pack(helpers.by_position(signature, args, keywords), type)
+        if isinstance(function, np.ufunc) and (function.nin + 1, function.nout) == (len(args), 1):
+            return arrays.apply_into(self, function, args[:-1], args[-1][0].view())
+        if not lower:
+            raise self.markers.unsupported(f"`{spelling or function}` is not offloaded")
+        return lower(arrays.Call(self, str(spelling), args, keywords, type, user_name(name) or TEMPORARY))
+
+    def _inline(self, name: str, dispatcher: Any, signature: Any, args: Sequence[Typed], type: Any) -> Any:
+        if self._depth == _MOST_NESTED_CALLS:
+            raise self.markers.unsupported(f"calls are nested more than {_MOST_NESTED_CALLS} deep")
+        code = helpers.code_of(self.markers, dispatcher, signature)
+        helper = FunctionLowering(self.markers, code, self.constant_array, self._depth + 1)
+        helper._in_library = helpers.is_library(dispatcher.py_func)
+        helper._arguments = [
+            item if isinstance(item[1], types.Omitted) else (self.cast(item, wanted), wanted)
+            for item, wanted in zip(args, signature.args, strict=True)
+        ]
+        helper.fndesc.typemap[_RESULT] = signature.return_type
+        try:
+            with code.context.push_code_library(self.context.active_code_library), self.builder.within(code.context):
+                helper.lower_blocks(min(code.blocks), set(code.blocks))
+        except Unsupported as refusal:
+            cause = f"in `{name}`, {refusal.reason}"
+            raise self.markers.unsupported(
+                f"`{name}` with these arguments is not offloaded" if helper._in_library else cause
+            ) from None
+        return self.convert(helper.loadvar(_RESULT), signature.return_type, type)
+
+
+def _loop_variables(statements: Sequence[Any]) -> list[str]:
+    """The user's names for the item that the first statement fetches, or for its parts."""
+    parts: set[str] = set()
+    names = []
+    for statement in (s for s in statements if isinstance(s, ir.Assign)):
+        value = statement.value
+        op = getattr(value, "op", None)
+        source = value.value if op in ("exhaust_iter", "static_getitem") else value
+        if op == "pair_first" or (isinstance(source, ir.Var) and source.name in parts):
+            if name := user_name(statement.target.name):
+                names.append(loop_name(name))
+            else:
+                parts.add(statement.target.name)
+    return names
+
+
+def _are_simple(operands: Sequence[Typed]) -> bool:
+    """Whether numba's own lowering can take them."""
+    return all(is_plain(type) or is_phantom(type) for _, type in operands)

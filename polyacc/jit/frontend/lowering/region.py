@@ -1,0 +1,187 @@
+"""Lower one region to the LLVM function that its SCoP is read from."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+from numba.core import types
+
+from ....scop.interface import Buffer, Interface, Scalar, Source
+from .builder import Builder
+from .function import FunctionLowering
+from .markers import I64, VOID, Markers, is_number
+from .scalars import Code, is_plain
+from .values import Listed, View
+from .variables import ConstantArray, user_name
+
+_NAME = "region"
+_DEFINITION = re.compile(r'^define [^@]*@"?([^"(]+).*\)(?: \w*unnamed_addr)?', re.MULTILINE)
+"""A function's header up to where its attributes go, with its name."""
+
+
+@dataclass(frozen=True)
+class Lowered:
+    source: Source
+    inputs: tuple[str, ...]
+    """The variables that the frame holds, in order."""
+    constants: tuple[tuple[Any, Any], ...]
+    """The global arrays that follow them, with their types."""
+
+
+def is_passable(type: Any) -> bool:
+    """Whether a frame can hold a value: numbers, arrays of numbers, and tuples of these."""
+    if isinstance(type, types.BaseTuple):
+        return all(map(is_passable, type))
+    return is_plain(type) or (type.__class__ is types.Array and is_number(type.dtype))
+
+
+def fields(type: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """The scalars within an LLVM type, each with the indices that lead to it."""
+    if isinstance(type, ir.Aggregate):
+        for k, element in enumerate(type.elements):
+            yield from fields(element, (*path, k))
+    else:
+        yield path, type
+
+
+def lower_region(
+    function: str,
+    line: int,
+    code: Code,
+    entry: int,
+    labels: set[int],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    constants: dict[str, Any],
+    exact: bool,
+    new_lowering: Callable[[Markers, Code, ConstantArray], FunctionLowering] = FunctionLowering,
+) -> Lowered:
+    """`inputs` are read from the frame, except those with a value in `constants`. Raises `Unsupported`."""
+    context = code.context
+    library = context.codegen().create_library(_NAME)
+    module = library.create_ir_module(_NAME)
+    definition = ir.Function(module, context.call_conv.get_function_type(types.none, ()), _NAME)
+    builder = Builder(definition.append_basic_block("entry"))
+    markers = Markers(context, builder, exact)
+    markers.line = line
+    frame = _Frame(markers)
+    lowering = new_lowering(markers, code, frame.constant_array)
+    passed = tuple(name for name in inputs if name not in constants and is_passable(code.typemap[name]))
+    for name in passed:
+        lowering.storevar(frame.read(user_name(name) or "value", code.typemap[name]), name)
+    for name, value in constants.items():
+        if isinstance(type := code.typemap[name], types.List):
+            items = [context.get_constant_generic(builder, type.dtype, item) for item in value]
+            lowering.storevar(Listed(markers, type.dtype, items), name)
+        else:
+            lowering.storevar(context.get_constant_generic(builder, type, value), name)
+    with context.push_code_library(library), builder.within(context):
+        lowering.lower_blocks(entry, labels)
+    for name in outputs:
+        frame.write(user_name(name) or "value", lowering.loadvar(name))
+    _turn_returns_into_traps(definition, markers)
+
+    interface = Interface(tuple(frame.scalars), tuple(frame.buffers), tuple(frame.outputs))
+    text = _simplified(module, library._linking_libraries)
+    source = Source(
+        function, line, text, interface, tuple(markers.locals), tuple(markers.notes), frozenset(markers.distinct)
+    )
+    return Lowered(source, passed, tuple(frame.constants))
+
+
+class _Frame:
+    """Emits the markers that read and write the frame, and records what they mean."""
+
+    def __init__(self, markers: Markers) -> None:
+        self._markers = markers
+        self.scalars: list[Scalar] = []
+        self.buffers: list[Buffer] = []
+        self.outputs: list[Scalar] = []
+        self.constants: list[tuple[Any, Any]] = []
+        self._constant_views: dict[int, View] = {}
+
+    def _input(self, name: str, type: Any) -> Any:
+        return self._markers.call("input", type, self._markers.note(name))
+
+    def read(self, name: str, type: Any) -> Any:
+        markers = self._markers
+        if isinstance(type, types.Array):
+            storage = markers.describe(name, type)
+            self.buffers.append(storage.buffer)
+            return View.whole(markers, storage, [markers.int(self._input(e.value, I64)) for e in storage.buffer.shape])
+        if not is_plain(type):
+            return tuple(self.read(f"{name}[{k}]", item) for k, item in enumerate(type))
+        value = markers.context.get_value_type(type)(None)
+        for path, field in fields(value.type):
+            self.scalars.append(Scalar(markers.unique(name + "".join(f"[{k}]" for k in path)), str(field)))
+            part = self._input(self.scalars[-1].name, field)
+            value = markers.builder.insert_value(value, part, path) if path else part
+        return value
+
+    def constant_array(self, name: str, value: Any, type: Any) -> View:
+        if id(value) not in self._constant_views:
+            if not is_passable(type):
+                raise self._markers.unsupported(f"the elements of `{name}` are of type {type.dtype}")
+            with self._markers.builder.goto_entry_block():
+                self._constant_views[id(value)] = self.read(name, type)
+            self.constants.append((value, type))
+        return self._constant_views[id(value)]
+
+    def write(self, name: str, value: Any) -> None:
+        for path, field in fields(value.type):
+            part = self._markers.builder.extract_value(value, path) if path else value
+            self._markers.call("output", VOID, I64(len(self.outputs)), part)
+            self.outputs.append(Scalar(name + "".join(f"[{k}]" for k in path), str(field)))
+
+
+def _turn_returns_into_traps(definition: Any, markers: Markers) -> None:
+    """numba's implementations raise by returning early. The only other return is the one made here."""
+    builder = markers.builder
+    last = builder.block
+    for block in definition.blocks:
+        if isinstance(block.terminator, ir.Ret):
+            block.instructions.clear()
+            block.terminator = None
+            builder.position_at_end(block)
+            markers.trap()
+    builder.position_at_end(last)
+    builder.ret(definition.return_value.type(0))
+
+
+def _marked_for_inlining(module: Any) -> Any:
+    """By way of the text, because llvmlite 0.45 attaches a function's new attribute to its result."""
+    marked = set()
+    for function in module.functions:
+        if function.name != _NAME and not function.is_declaration:
+            function.linkage = "internal"
+            if not any(b"noinline" in attribute for attribute in function.attributes):
+                marked.add(function.name)
+    if not marked:
+        return module
+    return llvm.parse_assembly(
+        _DEFINITION.sub(lambda head: head[0] + " alwaysinline" * (head[1] in marked), str(module))
+    )
+
+
+def _simplified(module: Any, libraries: Sequence[Any]) -> str:
+    """Inline everything and promote variables to registers. `instcombine` would obscure the subscripts."""
+    parsed = llvm.parse_assembly(str(module))
+    parsed.verify()
+    for library in dict.fromkeys(libraries):
+        parsed.link_in(library._get_module_for_linking(), preserve=True)
+    parsed = _marked_for_inlining(parsed)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    for _ in range(2):
+        passes.add_sroa_pass()
+        passes.add_sccp_pass()
+        passes.add_simplify_cfg_pass()
+    passes.add_aggressive_dce_pass()
+    machine = llvm.Target.from_default_triple().create_target_machine()
+    passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return str(parsed.get_function(_NAME))

@@ -1,0 +1,199 @@
+"""The variables and constants of one function while it is being lowered."""
+
+from __future__ import annotations
+
+import dis
+import operator
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numba.core import cgutils, types
+
+from ....scop.rejection import Unsupported
+from .iteration import Typed
+from .markers import Markers
+from .scalars import Code, ScalarLowering, is_phantom, is_plain
+from .values import TEMPORARY, Elements, Flat, Lazy, Method, Slice, View
+
+ConstantArray = Callable[[str, Any, Any], View]
+"""Gives the view of a global array, from its name, its value and its type."""
+
+_KINDS = {
+    types.List | types.ListType | types.LiteralList: "a list",
+    types.DictType | types.LiteralStrKeyDict: "a dictionary",
+    types.Set: "a set",
+    types.UnicodeType: "a string",
+    types.Optional: "a value that may be None",
+    types.Record: "a record",
+    types.Generator: "a generator",
+    types.ClassInstanceType: "an instance of a class",
+    types.NumPyRandomGeneratorType: "a generator of random numbers",
+}
+
+_STEPS = "|".join(name.lower() for name in dis.opmap)
+_INLINED_TEMPORARY = re.compile(rf"_v\d+__v(?:phi\d+|const\d+|\d+(?:{_STEPS}|pred)|binop_[a-z_]+\d+)(?:_\d+)*$")
+"""Where numba has inlined a function `f`, its `$phi6.0` is `f_v2__vphi6_0`, and its `i` is `f_v2_i`."""
+_INLINED_PREFIX = re.compile(r"^\w+_v\d+_(?=[^\W\d])")
+
+
+def user_name(variable: str) -> str | None:
+    """A variable's name in the source, or None for one that numba made up."""
+    name = variable.split(".")[0]
+    return None if name.startswith("$") or _INLINED_TEMPORARY.search(name) else name
+
+
+def loop_name(name: str) -> str:
+    """Without the number that an inlined function has in this process, since schedules go by the names of loops."""
+    return _INLINED_PREFIX.sub("", name)
+
+
+def describe(type: Any) -> str:
+    if isinstance(type, types.Array):
+        return f"an array of {'records' if isinstance(type.dtype, types.Record) else type.dtype}"
+    return next((text for kind, text in _KINDS.items() if isinstance(type, kind)), f"a value of type {type}")
+
+
+def _arrays_in(value: Any) -> frozenset[str]:
+    """The names of the arrays that a variable's value refers to."""
+    match value:
+        case Elements():
+            return value.sources
+        case Flat():
+            return value.array.sources
+        case Method():
+            return _arrays_in(value.receiver[0])
+        case tuple():
+            return frozenset().union(*map(_arrays_in, value))
+    return frozenset()
+
+
+class Variables(ScalarLowering):
+    """A plain variable lives in memory. Any other is bound once and for all to a Python object.
+
+    The exception is a variable that gets another scratch array, which `complete_moves` turns into a copy.
+    """
+
+    def __init__(self, markers: Markers, code: Code, constant_array: ConstantArray) -> None:
+        super().__init__(markers, code)
+        self.constant_array = constant_array
+        self._slots: dict[str, Any] = {}
+        self._bound: dict[str, Any] = {}
+        self.label = 0
+        """Of the block being lowered."""
+        self.moves: dict[str, View] = {}
+        """The variables that have been given another array since the last branch."""
+        self._bound_in: dict[str, int] = {}
+        self._foreign = set(markers.scratch)
+        """The caller's scratch arrays, whose other names are out of sight."""
+
+    def typed(self, variable: Any) -> Typed:
+        return self.loadvar(variable.name), self.typeof(variable.name)
+
+    def loadvar(self, name: str) -> Any:
+        type = self.typeof(name)
+        if name in self._bound:
+            return self.moves.get(name, self._bound[name])
+        if is_phantom(type):
+            return self.context.get_dummy_value()
+        if not is_plain(type):
+            raise self.unsupported_value(name, type)
+        if isinstance(type, types.Literal):
+            return self.context.get_constant_generic(self.builder, type.literal_type, type.literal_value)
+        if isinstance(type, types.BaseTuple) and not len(type):  # LLVM would leave it in memory
+            return self.pack([], type)
+        return self.builder.load(self._slot(name))
+
+    def storevar(self, value: Any, name: str) -> None:
+        type = self.typeof(name)
+        if isinstance(type, types.BaseTuple) and not len(type):
+            return
+        if is_plain(type):
+            self.builder.store(value, self._slot(name))
+        elif not is_phantom(type):
+            if isinstance(value, Lazy):
+                value.layout = type.layout
+            if label := user_name(name):
+                value = self._keep(value, label, type)
+            self._bound_in.setdefault(name, self.label)
+            if (first := self._bound.setdefault(name, value)) is value:
+                return
+            if not label or not self._is_scratch(first) or not self._is_scratch(value):
+                raise self._not_the_same(name)
+            self.moves[name] = value
+
+    def _not_the_same(self, name: str) -> Unsupported:
+        label, what = user_name(name), "array" if isinstance(self.typeof(name), types.Array) else "object"
+        return self.markers.unsupported(
+            f"`{label}` is not always the same {what}" if label else f"this chooses between two {what}s"
+        )
+
+    def _is_scratch(self, value: Any) -> bool:
+        return isinstance(value, View) and value.is_whole and value.name in self.markers.scratch - self._foreign
+
+    def complete_moves(self, live: set[str], has_passed: Callable[[int], bool]) -> None:
+        """Keep each variable in its first array, which is right if no other `live` name has that or the new one.
+
+            y = y + dy   ->   y[:] = y + dy
+
+        `has_passed` tells whether the block with some label has run whenever the current one does.
+        """
+        moves = {name: source for name, source in self.moves.items() if name in live}
+        self.moves = {}
+        homes = [self._bound[name].name for name in moves]
+        sources = [source.name for source in moves.values()]
+        others = {array for name in live - moves.keys() for array in _arrays_in(self._bound.get(name))}
+        for name, source in moves.items():
+            home = self._bound[name]
+            shared = homes.count(home.name) > 1 or sources.count(source.name) > 1 or others & {home.name, source.name}
+            if shared or not has_passed(self._bound_in[name]):
+                raise self._not_the_same(name)
+            for extent, other in zip(home.shape, source.shape, strict=True):
+                self.markers.trap_if(~extent.equals(other))
+            if source.name in homes[: homes.index(home.name)]:
+                moves[name] = source.copy(TEMPORARY)
+        for name, source in moves.items():
+            self._bound[name].assign(source)
+
+    def _keep(self, value: Any, label: str, type: Any) -> Any:
+        """A value that may be used any number of times, at any later time."""
+        if isinstance(type, types.IteratorType):
+            raise self.markers.unsupported(f"the iterator `{label}` is kept in a variable")
+        if isinstance(value, tuple):
+            items = tuple(self._keep(item, label, kind) for item, kind in zip(value, type, strict=True))
+            return value if all(map(operator.is_, items, value)) else items
+        return value.view(label) if isinstance(value, Lazy) else value
+
+    def evaluate_now(self, names: Iterable[str]) -> None:
+        """Store the expressions that these variables hold, before their operands change."""
+        for name in names:
+            if isinstance(value := self._bound.get(name), Lazy) and value.sources:
+                value.view()
+
+    def _slot(self, name: str) -> Any:
+        if name not in self._slots:
+            type = self.context.get_value_type(self.typeof(name))
+            self._slots[name] = cgutils.alloca_once(self.builder, type, name=user_name(name) or "")
+            with self.builder.goto_entry_block():
+                self.builder.store(self._slots[name].type.pointee(None), self._slots[name])
+        return self._slots[name]
+
+    def constant(self, value: Any, name: str) -> Typed:
+        type = self.context.typing_context.resolve_value_type(value)
+        if is_plain(type):
+            return self.context.get_constant_generic(self.builder, type, value), type
+        if isinstance(value, tuple):
+            return tuple(self.constant(item, name)[0] for item in value), type
+        if isinstance(value, slice):
+            parts = (value.start, value.stop, value.step)
+            return Slice(*(None if part is None else self.markers.int(int(part)) for part in parts)), type
+        if isinstance(value, np.ndarray):
+            return self.constant_array(name, value, type), type
+        if not is_phantom(type):
+            raise self.unsupported_value(name, type)
+        return None, type
+
+    def unsupported_value(self, name: str, type: Any) -> Unsupported:
+        what = f"`{label}` is" if (label := user_name(name)) else "this uses"
+        return self.markers.unsupported(f"{what} {describe(type)}, and kernels work on numbers and arrays of numbers")

@@ -1,0 +1,288 @@
+"""numba's pipeline for a decorated function: one more pass, and the lowering of what that pass adds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Set
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import binding
+from llvmlite import ir as llvm
+from numba.core import callconv, cgutils, codegen, compiler, compiler_machinery, lowering, typed_passes, types
+from numba.parfors.parfor import Parfor
+from numba.parfors.parfor_lowering import ParforLower
+
+from ... import timing
+from ..call import glue, turns
+from ..call.specialization import FunctionState, Region, Specialization
+from ..call.timeline import holding
+from ..call.variants import COMPILING, WORKER
+from ..store.folder import Folder
+from .extraction import extract_regions
+from .lowering.markers import I64
+from .lowering.region import fields
+from .lowering.scalars import Code, is_plain
+from .parfors import NUMBAS_PASSES, MakeParfors, numbas_parfors
+from .target_selector import chooser
+from .unwinding import pin_reference, unwound_variables
+
+_POINTER = llvm.IntType(8).as_pointer()
+
+
+@dataclass
+class Attempt:
+    """One run of the pipeline, and how far it got."""
+
+    state: FunctionState
+    bug: str | None = None
+    """The traceback of an earlier attempt. No region is looked for then."""
+    is_typed: bool = False
+    """Whether numba's front end has accepted the function."""
+    has_regions: bool = False
+
+
+class Pipeline(compiler.CompilerBase):
+    attempt: Attempt
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> type[Pipeline]:
+        """A class, because numba compiles what remains around a `with` block by another instance of the same."""
+        return type(cls.__name__, (cls,), {"attempt": attempt})
+
+    def __init__(self, *args: Any) -> None:
+        with timing.stage("worker's start"), holding(COMPILING.held):
+            WORKER.start_early()
+        with timing.stage("numba's start"):
+            super().__init__(*args)
+        self.state.polyacc = self.attempt
+
+    def compile_extra(self, function: Any) -> Any:
+        with timing.stage("numba's front end"):  # `_ExtractRegions` ends it, and begins the stages that follow
+            return super().compile_extra(function)
+
+    def define_pipelines(self) -> list[Any]:
+        """After a bug, numba's parallel passes stay in their place."""
+        manager, replaced = compiler_machinery.PassManager("nopython"), () if self.attempt.bug else NUMBAS_PASSES
+        for each, text in compiler.DefaultPassBuilder.define_nopython_pipeline(self.state).passes:
+            if each not in replaced:
+                manager.add_pass(_LowerHost if issubclass(each, typed_passes.BaseNativeLowering) else each, text)
+        manager.add_pass_after(_ExtractRegions, typed_passes.NopythonRewrites)
+        if self.state.flags.auto_parallel.enabled and replaced:
+            manager.add_pass_after(MakeParfors, _ExtractRegions)
+        manager.finalize()
+        return [manager]
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _ExtractRegions(compiler_machinery.FunctionPass):
+    """Only extracts. A region is scheduled and compiled when a call first reaches it."""
+
+    _name = "polyacc_extract_regions"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        attempt: Attempt = state.polyacc
+        attempt.is_typed = True
+        timing.switch("extraction")
+        if attempt.bug:
+            compiled = Specialization.after_bug(attempt.state, attempt.bug)
+        else:
+            blocks = {label: block.copy() for label, block in state.func_ir.blocks.items()}
+            code = Code(blocks, state.typemap, state.calltypes, state.targetctx)
+            compiled = extract_regions(attempt.state, state.func_ir, code)
+            compiled.code = code
+        state.metadata["polyacc"], attempt.has_regions = compiled, bool(compiled.regions)
+        timing.switch("numba's back end")
+        with timing.stage("glue"):
+            glue.load(Folder.configured() if compiled.options.cache else None)
+        return compiled.has_steps
+
+
+class _Library(codegen.JITCodeLibrary):
+    """numba's own, with stages."""
+
+    add_ir_module = timing.stage("LLVM: function passes")(codegen.JITCodeLibrary.add_ir_module)
+    _optimize_final_module = timing.stage("LLVM: module passes")(codegen.JITCodeLibrary._optimize_final_module)
+    _finalize_specific = timing.stage("LLVM: machine code")(codegen.JITCodeLibrary._finalize_specific)
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _LowerHost(typed_passes.BaseNativeLowering):
+    _name = "polyacc_lower_host"
+
+    def run_pass(self, state: Any) -> Any:
+        state.library = _Library(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        with timing.stage("native_lowering"):
+            return super().run_pass(state)
+
+    @property
+    def lowering_class(self) -> Any:
+        return _lowering
+
+
+def _lowering(context: Any, *args: Any, **kwargs: Any) -> _HostLowering:
+    return (_ParallelHostLowering if context.auto_parallel.enabled else _HostLowering)(context, *args, **kwargs)
+
+
+class _HostLowering(lowering.Lower):
+    _unwound: Set[str] = frozenset()
+
+    def lower_function_body(self) -> Any:
+        if self.generator_info:
+            return super().lower_function_body()
+        builder, compiled = self.builder, self.metadata["polyacc"]
+        if compiled.has_steps and self.context.enable_nrt:
+            in_registers = set() if self._disable_sroa_like_opt else self._singly_assigned_vars
+            self._unwound = unwound_variables(self.blocks) - in_registers
+        self._record = self._symbol(compiled.symbol)
+        self._call = builder.bitcast(cgutils.alloca_once(builder, I64, len(glue.Call._fields_)), _POINTER)
+        self._checked("enter", self._record, self._call)
+        if compiled.outline.touches_on_entry:
+            self._checked("touch", self._record, self._call, I64(0))
+        tail = super().lower_function_body()
+        self._lower_unwinding([block for block in self._returning() if _raises(block.terminator)])
+        for block in self._returning():
+            self._lower_leaving(block)
+        return tail
+
+    def create_cpython_wrapper(self, release_gil: bool = False) -> None:
+        if release_gil or self.generator_info:
+            super().create_cpython_wrapper(release_gil)
+            return
+        library = turns.Queueing(self.library, self.fndesc.llvm_cpython_wrapper_name)
+        self.context.create_cpython_wrapper(library, self.fndesc, self.env, self.call_helper)
+
+    def storevar(self, value: Any, name: str, argidx: int | None = None) -> None:
+        if name in self._unwound:
+            pin_reference(self.context, self.builder, self.typeof(name), value)
+        super().storevar(value, name, argidx)
+
+    def _returning(self) -> list[Any]:
+        return [block for block in self.function.blocks if isinstance(block.terminator, llvm.Ret)]
+
+    def _lower_unwinding(self, raising: list[Any]) -> None:
+        """The blocks that return an error go on to one that releases the variables first."""
+        builder, unwinding = self.builder, self.builder.append_basic_block("polyacc.unwind")
+        builder.position_at_end(unwinding)
+        status = builder.phi(callconv.errcode_t)
+        for name in sorted(self._unwound & self.varmap.keys()):
+            self.decref(self.typeof(name), builder.load(self.varmap[name]))
+        builder.ret(status)
+        for block in raising:
+            status.add_incoming(self._reopen(block), block)
+            builder.branch(unwinding)
+
+    def _reopen(self, block: Any) -> Any:
+        """Take away its `return`, and build on from there. Gives the status that it returned."""
+        status, block.terminator = block.instructions.pop().return_value, None
+        self.builder.position_at_end(block)
+        return status
+
+    def _lower_leaving(self, block: Any) -> None:
+        """`return status` becomes `leave(status); return status`, unless `leave` raises."""
+        builder, status = self.builder, self._reopen(block)
+        with self._if_raised(self._glue("leave", self._record, self._call, builder.sext(status, I64))):
+            with builder.if_then(builder.icmp_signed("==", status, callconv.RETCODE_OK)):
+                self._drop_result()
+            self.call_conv.return_exc(builder)
+        builder.ret(status)
+
+    def _drop_result(self) -> None:
+        type = self.fndesc.restype
+        type = type.type if isinstance(type, types.Optional) else type  # None is returned as a status of its own
+        returned = self.builder.load(self.function.args[0])
+        self.decref(type, self.context.data_model_manager[type].from_return(self.builder, returned))
+
+    def _symbol(self, name: str) -> Any:
+        return cgutils.add_global_variable(self.module, llvm.IntType(8), name)
+
+    def _glue(self, name: str, *args: Any) -> Any:
+        signature = llvm.FunctionType(I64, [arg.type for arg in args])
+        return self.builder.call(cgutils.get_or_insert_function(self.module, signature, f"polyacc_{name}"), args)
+
+    def _if_raised(self, result: Any) -> Any:
+        return cgutils.if_unlikely(self.builder, self.builder.icmp_signed("<", result, I64(0)))
+
+    def _checked(self, name: str, *args: Any) -> Any:
+        with self._if_raised(result := self._glue(name, *args)):
+            self.call_conv.return_exc(self.builder)
+        return result
+
+    def lower_expr(self, type: Any, expr: Any) -> Any:
+        if expr.op == "polyacc.region":
+            return self._lower_region(type, expr.region.region, expr.args)
+        if expr.op in ("polyacc.defer", "polyacc.commit", "polyacc.touch"):
+            details = [I64(expr.number)] if expr.op == "polyacc.touch" else []
+            result = self._checked(expr.op.split(".")[1], self._record, self._call, *details)
+            return self.builder.icmp_signed("!=", result, I64(0))
+        return super().lower_expr(type, expr)
+
+    def _lower_region(self, type: Any, region: Region, arguments: list[Any]) -> Any:
+        builder, interface = self.builder, region.variants.source.interface
+        frame = cgutils.alloca_once(builder, I64, interface.words)
+
+        def word(position: int, type: Any) -> Any:
+            narrow = llvm.IntType(8) if type == llvm.IntType(1) else type
+            return builder.bitcast(builder.gep(frame, [I64(position)]), narrow.as_pointer())
+
+        parts = [
+            part
+            for variable in arguments
+            for part in self._parts(self.loadvar(variable.name), self.typeof(variable.name))
+        ]
+        for position, (_, value) in enumerate(sorted(parts, key=lambda part: part[0])):
+            builder.store(
+                builder.zext(value, llvm.IntType(8)) if value.type == llvm.IntType(1) else value,
+                word(position, value.type),
+            )
+        slot, words = self._symbol(region.symbol), builder.bitcast(frame, _POINTER)
+        outcome = self._checked("region", slot, self._call, words, self._chooser(region))
+        result = self.context.get_value_type(type)(None)
+        flags = [builder.icmp_signed("==", outcome, I64(wanted)) for wanted in (glue.RAN, glue.REPLAY)]
+        for position, (path, field) in enumerate(fields(result.type), interface.trap_word + 1 - len(flags)):
+            value = flags[path[0]] if path[0] < len(flags) else builder.load(word(position, field))
+            result = builder.insert_value(result, value if value.type == field else builder.trunc(value, field), path)
+        return result
+
+    def _chooser(self, region: Region) -> Any:
+        if not (costs := region.outline.costs):
+            return _POINTER(None)
+        name = "polyacc.choose." + region.symbol.removeprefix(glue.STATE)
+        if name not in self.module.globals:
+            module = binding.parse_assembly(chooser(name, region.outline.source.interface, costs.choice))
+            module.triple, module.data_layout = self.module.triple, self.module.data_layout
+            self.library.add_llvm_module(module)
+        signature = llvm.FunctionType(I64, [_POINTER, I64, llvm.DoubleType()])
+        return self.builder.bitcast(cgutils.get_or_insert_function(self.module, signature, name), _POINTER)
+
+    def _parts(self, value: Any, type: Any) -> Iterator[tuple[bool, Any]]:
+        """The words of the frame that hold a value, each with whether it describes an array."""
+        builder = self.builder
+        if is_plain(type):
+            yield from (
+                (False, builder.extract_value(value, path) if path else value) for path, _ in fields(value.type)
+            )
+        elif isinstance(type, types.BaseTuple):
+            for k, item in enumerate(type):
+                yield from self._parts(builder.extract_value(value, k), item)
+        else:
+            array = self.context.make_array(type)(self.context, builder, value)
+            addresses = [builder.ptrtoint(pointer, I64) for pointer in (array.data, array.meminfo)]
+            layout = [
+                item for each in (array.shape, array.strides) for item in cgutils.unpack_tuple(builder, each, type.ndim)
+            ]
+            yield from ((True, item) for item in addresses + layout)
+
+
+class _ParallelHostLowering(_HostLowering, ParforLower):
+    def lower_inst(self, statement: Any) -> None:
+        with numbas_parfors() if isinstance(statement, Parfor) else nullcontext():
+            super().lower_inst(statement)
+
+
+def _raises(end: Any) -> bool:
+    return end.return_value not in (callconv.RETCODE_OK, callconv.RETCODE_NONE)

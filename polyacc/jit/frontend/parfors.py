@@ -1,0 +1,235 @@
+"""`parallel=True`: numba's own threads for the loops that stay numba's, also those that a region falls back on.
+
+numba's parallel passes get a function that has our steps in it, and whose blocks are cut at the regions. They know
+nothing of the steps, and some of them go wrong across such cuts. Each case is provided for here, and the result is
+verified.
+"""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numba.core import compiler_machinery, errors, ir, ir_utils, typed_passes, types
+from numba.parfors.parfor import Parfor
+
+from ... import timing
+from .cfg import merge_blocks
+from .lowering.blocks import liveness
+from .lowering.scalars import Code, is_phantom
+from .rewrite import TEMPORARY, is_step
+
+NUMBAS_PASSES = (
+    typed_passes.PreParforPass,
+    typed_passes.ParforPass,
+    typed_passes.ParforFusionPass,
+    typed_passes.ParforPreLoweringPass,
+)
+"""`MakeParfors` takes their place, because regions are found in the loops as they were written."""
+
+_UNKNOWN_FUNCTION = types.Opaque("polyacc.step")
+
+
+class NoParfors(Exception):
+    """The function is to be compiled again without them, and nothing is wrong."""
+
+
+class ParforsFailed(Exception):
+    """numba's own code for `parallel=True` has raised the `__cause__` of this."""
+
+
+@contextmanager
+def numbas_parfors() -> Iterator[None]:
+    try:
+        yield
+    except (Warning, ParforsFailed):
+        raise
+    except Exception as error:
+        raise ParforsFailed from error
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class MakeParfors(compiler_machinery.FunctionPass):
+    _name = "polyacc_make_parfors"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        compiled, function = state.metadata["polyacc"], state.func_ir
+        compiled.code = _detached(compiled.code)
+        if not compiled.has_steps:
+            _run_numbas_passes(state)
+        else:
+            function.blocks = merge_blocks(function.blocks)  # a `prange` has to be in the block before its loop
+            _run_around_steps(state)
+        for parfor in _parfors(function.blocks):
+            if compiled.options.exact and any(_is_rounded(state.typemap[name]) for name in parfor.redvars):
+                raise NoParfors
+        function._definitions = ir_utils.build_definitions(function.blocks)
+        return True
+
+
+@timing.stage("parfors")
+def _run_numbas_passes(state: Any) -> None:
+    first, *others, last = NUMBAS_PASSES
+    for each in (first, typed_passes.NopythonRewrites, *others, last):
+        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        if each is last:
+            _use_globals_before_parfors(state.func_ir)
+        with numbas_parfors():
+            each().run_pass(state)
+
+
+def _run_around_steps(state: Any) -> None:
+    function, unassigned = state.func_ir, _unassigned(state)
+    _end_copies_at_cuts(function)
+    _rename_updated_arrays(state)
+    steps = _disguise_steps(state)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*no transformation for", errors.NumbaPerformanceWarning)
+        _run_numbas_passes(state)
+    if any(any(_calls_of(steps, parfor.loop_body)) for parfor in _parfors(function.blocks)):
+        raise NoParfors  # a parfor's body becomes a function of its own, which knows nothing of this call
+    for assignment in _calls_of(steps, function.blocks):
+        call, step = assignment.value, steps.pop(assignment.value.func.name)
+        assignment.value = step
+        if call.args:
+            step.args = list(call.args)
+    for block in function.blocks.values():
+        block.body = [statement for statement in block.body if not isinstance(statement, _KillCopies)]
+    if steps:
+        raise AssertionError(f"numba's parallel passes have dropped {', '.join(steps)}")
+    if lost := _unassigned(state) - unassigned:
+        raise AssertionError(f"after numba's parallel passes, {', '.join(sorted(lost))} may be used before assignment")
+
+
+def _unassigned(state: Any) -> set[str]:
+    """Those of the variables outside the parfors that are live on entry, unless their types say all about them."""
+    blocks = state.func_ir.blocks
+    outside = {assignment.target.name for block in blocks.values() for assignment in block.find_insts(ir.Assign)}
+    return {name for name in outside & liveness(blocks)[min(blocks)] if not is_phantom(state.typemap[name])}
+
+
+class _KillCopies(ir.Stmt):
+    """Copy propagation forgets here what it knows of some variables."""
+
+    def __init__(self, names: set[str], loc: Any) -> None:
+        self.names, self.loc = names, loc
+
+    def list_vars(self) -> list[Any]:
+        return []
+
+
+ir_utils.copy_propagate_extensions[_KillCopies] = lambda kill, typemap: (set(), kill.names)
+
+
+def _end_copies_at_cuts(function: Any) -> None:
+    """numba's copy propagation takes every copy in a block to hold at its end, although a later statement may undo it.
+
+        old = x; x = new; <cut>; use(old)   would become   use(x)
+
+    Only a variable with several assignments can change so. Every way across a cut leads through a block of ours.
+    """
+    definitions = ir_utils.build_definitions(function.blocks)
+    changing = {name for name, values in definitions.items() if len(values) > 1}
+    for block in function.blocks.values():
+        if any(variable.name.startswith(TEMPORARY) for statement in block.body for variable in statement.list_vars()):
+            block.insert_before_terminator(_KillCopies(changing, block.terminator.loc))
+
+
+def _rename_updated_arrays(state: Any) -> None:
+    """numba needs the shape of an array that is updated, and a join makes it forget that of a reassigned variable.
+
+    a += b   ->   t = a; t += b
+    """
+    for block in state.func_ir.blocks.values():
+        for assignment in list(block.find_insts(ir.Assign)):
+            update, loc = assignment.value, assignment.loc
+            is_update = getattr(update, "op", None) == "inplace_binop"
+            if is_update and isinstance(type := state.typemap[update.lhs.name], types.Array):
+                renamed = ir.Var(block.scope, ir_utils.mk_unique_var("$updated"), loc)
+                block.body.insert(_position(block, assignment), ir.Assign(update.lhs, renamed, loc))
+                update.lhs, state.typemap[renamed.name] = renamed, type
+
+
+def _use_globals_before_parfors(function: Any) -> None:
+    """numba loads a global, or an attribute of one, again in each block, before the first statement that uses it.
+
+    It overlooks a parfor's bounds and set-up when it looks for that statement, but not when it renames the variable:
+
+        parfor(n); use(n)   would become   parfor(m); m = config.N; use(m)
+
+    So `n = n` goes before the parfor. numba removes that afterwards.
+    """
+    loads = {
+        assignment.target.name: label
+        for label, block in function.blocks.items()
+        for assignment in block.find_insts(ir.Assign)
+        if isinstance(assignment.value, ir.Global) or getattr(assignment.value, "op", None) == "getattr"
+    }
+    for label, block in function.blocks.items():
+        for parfor in list(block.find_insts(Parfor)):
+            used = {each.name: each for each in parfor.list_vars() if loads.get(each.name, label) != label}
+            position = _position(block, parfor)
+            block.body[position:position] = [ir.Assign(each, each, parfor.loc) for each in used.values()]
+
+
+def _detached(code: Code) -> Code:
+    """A copy that shares no statement with the function, since numba's passes edit them in place."""
+    copies: dict[int, Any] = {}
+    blocks = copy.deepcopy(code.blocks, copies)
+    calltypes = {copies.get(id(call), call): signature for call, signature in code.calltypes.items()}
+    return Code(blocks, dict(code.typemap), calltypes, code.context)
+
+
+def _disguise_steps(state: Any) -> dict[str, Any]:
+    """numba takes an expression that it does not know for pure, and would drop it or move a loop across it.
+
+    result = polyacc.region(a, n)   ->   step = <unknown function>; result = step(a, n)
+
+    Returns the expressions, by the names of the functions that stand for them.
+    """
+    steps = {}
+    for block in state.func_ir.blocks.values():
+        for assignment in list(block.find_insts(ir.Assign)):
+            step, loc = assignment.value, assignment.loc
+            if is_step(step):
+                callee = ir.Var(block.scope, f"{assignment.target.name}.step", loc)
+                steps[callee.name], args = step, list(step._kws.get("args", ()))
+                block.body.insert(_position(block, assignment), ir.Assign(ir.Global("step", _step, loc), callee, loc))
+                assignment.value = ir.Expr.call(callee, args, (), loc)
+                state.typemap[callee.name] = _UNKNOWN_FUNCTION
+                result = state.typemap[assignment.target.name]
+                state.calltypes[assignment.value] = result(*(state.typemap[arg.name] for arg in args))
+    return steps
+
+
+def _step() -> None:
+    """numba knows nothing of what it does."""
+
+
+def _position(block: Any, statement: Any) -> int:
+    return next(k for k, each in enumerate(block.body) if each is statement)
+
+
+def _calls_of(steps: dict[str, Any], blocks: dict[int, Any]) -> Iterator[Any]:
+    for block in blocks.values():
+        for assignment in block.find_insts(ir.Assign):
+            if getattr(assignment.value, "op", None) == "call" and assignment.value.func.name in steps:
+                yield assignment
+
+
+def _parfors(blocks: dict[int, Any]) -> Iterator[Any]:
+    for block in blocks.values():
+        for parfor in block.find_insts(Parfor):
+            yield parfor
+            yield from _parfors(parfor.loop_body)
+
+
+def _is_rounded(type: Any) -> bool:
+    """Whether the order of a reduction into a variable of this type shows in the result."""
+    return isinstance(getattr(type, "dtype", type), types.Float | types.Complex)

@@ -1,0 +1,194 @@
+"""What a region's inputs will be for given arguments, found without running the function."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import reduce
+from typing import TYPE_CHECKING, Any, SupportsInt, TypeGuard
+
+import numpy as np
+from numba.core import ir
+
+from ...scop.expr import FLOATS, Expr, const
+from ...scop.interface import Interface
+
+if TYPE_CHECKING:
+    from .lowering.scalars import Code
+
+_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg)
+_CALLS = {
+    "len": (len,),
+    "new": (np.empty, np.zeros, np.ones, np.full),
+    "like": (np.empty_like, np.zeros_like, np.ones_like, np.full_like, np.copy),
+}
+_FAILURES = (LookupError, ArithmeticError, AttributeError, TypeError, ValueError)
+
+
+@dataclass(frozen=True)
+class _Fresh:
+    """An array that the function allocates or has as a constant."""
+
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return reduce(operator.mul, self.shape, 1)
+
+    def copy(self) -> _Fresh:
+        return self
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
+@dataclass(frozen=True)
+class _Step:
+    """`target = op(*operands)`, with a `detail` such as the attribute or the operator."""
+
+    target: str
+    op: str
+    operands: tuple[str, ...] = ()
+    detail: Any = None
+
+
+@dataclass(frozen=True)
+class ShapeEvaluator:
+    """The assignments of a function that pass on arguments, compute sizes or make arrays, as plain data."""
+
+    steps: tuple[_Step, ...]
+
+    @staticmethod
+    def of(code: Code, order: Iterable[int]) -> ShapeEvaluator:
+        constants: dict[str, Any] = {}
+        steps = []
+        for assignment in (each for label in order for each in code.blocks[label].find_insts(ir.Assign)):
+            name, node = assignment.target.name, assignment.value
+            try:
+                constants.setdefault(name, value := _constant(node, constants))
+                steps.append(_Step(name, "constant", detail=sizes_in(value)))
+            except _FAILURES:
+                steps += filter(None, [_step(name, node, constants)])
+        return ShapeEvaluator(tuple(steps))
+
+    def first_values(self, arguments: Sequence[object]) -> dict[str, Any]:
+        """The first value of each variable that does not depend on the elements of an array."""
+        values: dict[str, Any] = {}
+        for step in self.steps:
+            with suppress(*_FAILURES):
+                values.setdefault(step.target, _evaluate(step, [values[name] for name in step.operands], arguments))
+        return values
+
+
+def _constant(node: Any, constants: Mapping[str, Any]) -> Any:
+    if isinstance(node, ir.Const | ir.Global | ir.FreeVar):
+        return node.value
+    if isinstance(node, ir.Var):
+        return constants[node.name]
+    if node.op == "getattr" and node.attr != "copy":
+        return getattr(constants[node.value.name], node.attr)
+    raise LookupError
+
+
+def sizes_in(constant: object) -> object:
+    """Without anything else, which may be large or impossible to store."""
+    if isinstance(constant, tuple):
+        return tuple(map(sizes_in, constant))
+    if isinstance(constant, np.ndarray | _Fresh):
+        return _Fresh(constant.shape)
+    return int(constant) if _is_integer(constant) else None
+
+
+def _is_integer(value: object) -> TypeGuard[SupportsInt]:
+    """NumPy counts a time span among the integers."""
+    return isinstance(value, int | np.integer | np.bool_) and not isinstance(value, np.timedelta64)
+
+
+def _step(name: str, node: Any, constants: Mapping[str, Any]) -> _Step | None:
+    if isinstance(node, ir.Arg):
+        return _Step(name, "argument", detail=node.index)
+    if isinstance(node, ir.Var):
+        return _Step(name, "same", (node.name,))
+    match getattr(node, "op", None):
+        case "getattr":
+            return _Step(name, "attribute", (node.value.name,), node.attr)
+        case "build_tuple":
+            return _Step(name, "tuple", tuple(item.name for item in node.items))
+        case "exhaust_iter":
+            return _Step(name, "item", (node.value.name,), slice(None))
+        case "static_getitem" if isinstance(node.index, int | slice):
+            return _Step(name, "item", (node.value.name,), node.index)
+        case "binop" | "unary" if node.fn in _ARITHMETIC:
+            sides = (node.lhs, node.rhs) if node.op == "binop" else (node.value,)
+            return _Step(name, "arithmetic", tuple(side.name for side in sides), node.fn)
+        case "call" if node.func.name not in constants:
+            return _Step(name, "method", (node.func.name,))
+        case "call" if node.args:
+            for op, functions in _CALLS.items():
+                if any(constants[node.func.name] is each for each in functions):
+                    return _Step(name, op, (node.args[0].name,))
+    return None
+
+
+def _evaluate(step: _Step, operands: Sequence[Any], arguments: Sequence[object]) -> Any:
+    first: Any = operands[0] if operands else None
+    match step.op:
+        case "constant":
+            return step.detail
+        case "argument":
+            return arguments[step.detail]
+        case "same":
+            return first
+        case "attribute":
+            return getattr(_Fresh(first.shape) if step.detail == "copy" else first, step.detail)
+        case "tuple":
+            return tuple(operands)
+        case "item" if isinstance(first, tuple):
+            return first[step.detail]
+        case "arithmetic" if all(map(_is_integer, operands)):
+            return step.detail(*operands)
+        case "method" if isinstance(first.__self__, _Fresh):
+            return first()
+        case "len":
+            return len(first)
+        case "new":
+            return _Fresh(tuple(map(operator.index, first if isinstance(first, tuple) else (first,))))
+        case "like":
+            return _Fresh(first.shape)
+    raise LookupError
+
+
+def _leaves(name: str, value: object) -> Iterator[tuple[str, object]]:
+    """The items of a tuple are inputs of their own."""
+    if isinstance(value, tuple):
+        yield from (leaf for k, item in enumerate(value) for leaf in _leaves(f"{name}[{k}]", item))
+    else:
+        yield name, value
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where the inputs of a region come from."""
+
+    variables: tuple[tuple[str, str], ...]
+    """Each with the name that the interface has for it."""
+    constants: tuple[tuple[int, ...], ...]
+    """The shapes of the global arrays, which are the last buffers."""
+
+    def known_inputs(self, interface: Interface, values: Mapping[str, Any]) -> dict[Expr, Expr]:
+        given = ((name, values[variable]) for variable, name in reversed(self.variables) if variable in values)
+        named = dict(leaf for name, value in given for leaf in _leaves(name, value))
+        known: dict[Expr, Any] = {}
+        for scalar in interface.inputs[: len(interface.scalars)]:
+            if _is_integer(value := named.get(scalar.value)) and scalar.type not in FLOATS:
+                known[scalar] = int(value)
+        arrays = [named.get(buffer.name) for buffer in interface.buffers]
+        arrays[len(arrays) - len(self.constants) :] = map(_Fresh, self.constants)
+        for buffer, array in zip(interface.buffers, arrays, strict=True):
+            if isinstance(array, np.ndarray):
+                known |= zip(buffer.placement, (array.ctypes.data, *array.shape, *array.strides), strict=True)
+            elif isinstance(array, _Fresh):
+                known |= zip(buffer.shape, array.shape, strict=True)
+        return {name: const(int(value), name.type) for name, value in known.items()}

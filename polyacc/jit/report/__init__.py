@@ -1,0 +1,1 @@
+"""What `explain` and `timings` return. No call needs it."""

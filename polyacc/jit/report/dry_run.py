@@ -1,0 +1,106 @@
+"""What a call with given arguments would do, found without making it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ...runtime.program import Program
+from ...scop import limits, work
+from ...scop.budget import TooIntricate, operation_limit
+from ...scop.expr import Expr
+from ...scop.model import Scop
+from ...scop.rejection import Rejection
+from ..call.cores import thread_count
+from ..call.specialization import Region, Specialization
+from ..call.variants import COMPILING, Inputs
+from ..frontend.extraction import whole_model
+from ..frontend.shape_eval import sizes_in
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What `target="auto"` makes of one region."""
+
+    kind: str | None
+    """None if that depends on a size that only the call will tell."""
+    seconds: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """Of one region."""
+
+    compiled: Specialization
+    region: Region
+    known: dict[Expr, Expr]
+    kind: str
+    """Where its kernels run, or would if the work were enough for any."""
+    choice: Choice | None
+
+    @property
+    def runs_kernels(self) -> bool:
+        return not self.choice or self.choice.kind != "numba"
+
+    @cached_property
+    def program(self) -> Program | Rejection:
+        """Compiled now, if need be."""
+        return self.region.variants.choose(self.compiled.target(self.kind), Inputs(self.known.copy))
+
+
+def dry_run(compiled: Specialization, arguments: Sequence[Any], kind: str) -> Iterator[DryRun]:
+    values = compiled.outline.shapes.first_values(arguments)
+    deferring: dict[tuple[int, ...], bool] = {}
+    """For each scope that has begun, whether it is on the GPU."""
+    for region in compiled.regions:
+        outline = region.outline
+        known = outline.sources.known_inputs(outline.source.interface, values)
+        if kind != "auto" or not outline.costs:
+            yield DryRun(compiled, region, known, kind, None)
+            continue
+        in_scope = bool(outline.scope) and deferring.get(outline.scope, True)
+        chosen, seconds = outline.costs.at(known, thread_count(), in_scope)
+        chosen = "cuda" if in_scope and outline.scope in deferring else chosen
+        on_gpu = chosen in ("cuda", None) and "cuda" in outline.costs.seconds and compiled.state.gpu() is not None
+        if outline.scope:
+            deferring.setdefault(outline.scope, on_gpu)
+        chosen = "cpu" if chosen == "cuda" and not on_gpu else chosen
+        yield DryRun(compiled, region, known, "cuda" if on_gpu else "cpu", Choice(chosen, seconds))
+
+
+class Totals:
+    """The work of a whole call. It is counted on demand, and is None if the model does not cover all of it."""
+
+    def __init__(self, compiled: Specialization, arguments: Sequence[Any]) -> None:
+        values = compiled.outline.shapes.first_values(arguments)
+        self._compiled, self._values = compiled, {name: sizes_in(value) for name, value in values.items()}
+
+    @cached_property
+    def _models(self) -> list[tuple[Scop, Mapping[Expr, Expr]]] | None:
+        found = whole_model(self._compiled)
+        if found is None:
+            return None
+        return [(scop, sources.known_inputs(scop.interface, self._values)) for scop, sources in found]
+
+    @cached_property
+    def flops(self) -> int | None:
+        return self._sum(work.flops)
+
+    @cached_property
+    def bytes(self) -> int | None:
+        return self._sum(work.traffic)
+
+    def _sum(self, measure: Callable[[Scop, Mapping[Expr, Expr]], int | None]) -> int | None:
+        if self._models is None:
+            return None
+        try:
+            with COMPILING.held, operation_limit(limits.MODELLING_OPERATIONS):
+                parts = [measure(*pair) for pair in self._models]
+        except TooIntricate:
+            return None
+        return None if None in parts else sum(filter(None, parts))
+
+    def __getstate__(self) -> dict[str, int | None]:
+        return {"flops": self.flops, "bytes": self.bytes}

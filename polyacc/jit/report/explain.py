@@ -1,0 +1,223 @@
+"""What `explain` returns: the function's source, with what became of each loop."""
+
+from __future__ import annotations
+
+import html
+import inspect
+import linecache
+import os
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from types import CodeType
+
+from ...abi.binary import Binary, KernelInfo
+from ...abi.settings import Config
+from ...ppcg.plan.nodes import LoopNote, Transfer
+from ...runtime.boxes import Packing, volume
+from ...runtime.program import Program
+from ...scop.expr import FALSE, TRUE, Expr, Substitution
+from ...scop.rejection import Rejection
+from ..call.specialization import Specialization
+from ..frontend.touches import Touch
+from .dry_run import Choice, DryRun, Totals
+
+_WIDTH = 100
+_PLACES = {"cuda": "on the GPU", "emulate": "on the emulated GPU", "cpu": "on the CPU", "numba": "in numba's loops"}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    line: int
+    config: dict[str, int | str] = field(default_factory=dict, compare=False)
+    """The choices that the compiler made for these arguments, as `jit(config=...)` takes them."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """Print it to see the annotated source."""
+
+    kernels: list[Kernel]
+    rejections: list[Rejection]
+    """The loops that run as numba's own."""
+    _text: str = field(repr=False)
+    _totals: Totals = field(repr=False, compare=False)
+
+    @property
+    def flops(self) -> int | None:
+        """The floating-point operations of the call as it is written, or None if the model cannot tell."""
+        return self._totals.flops
+
+    @property
+    def bytes(self) -> int | None:
+        """The least traffic with memory: each element read once if its old value counts, and written once."""
+        return self._totals.bytes
+
+    def __str__(self) -> str:
+        return self._text
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        rows = (
+            f'<span style="color: #1a7f6e">{html.escape(row)}</span>'
+            if row.lstrip().startswith("|")
+            else html.escape(row)
+            for row in self._text.splitlines()
+        )
+        return "<pre>" + "\n".join(rows) + "</pre>"
+
+
+def make_report(compiled: Specialization, regions: Sequence[DryRun], totals: Totals) -> Report:
+    refused = [*compiled.rejections, *(each.program for each in regions if isinstance(each.program, Rejection))]
+    kernels: list[Kernel] = []
+    counts: Counter[str] = Counter()
+    notes: dict[int, list[str]] = defaultdict(list)
+    for rejection in refused:
+        notes[rejection.line].append(f"this loop runs as numba's own: {rejection.reason}.")
+    for each in regions:
+        if isinstance(each.program, Program):
+            binary = each.program.binary
+            kernels += (
+                Kernel(kernel.name, kernel.line, chosen_settings(kernel, each.known)) for kernel in binary.kernels
+            )
+            counts[_PLACES[each.kind] if each.runs_kernels else "for the CPU, unused at this size"] += len(
+                binary.kernels
+            )
+            for line, note in _notes(each, binary):
+                notes[line].append(note)
+    for touch in compiled.outline.touches:
+        if touch.parameters and not any(
+            each.region.line in touch.lines for each in regions if isinstance(each.program, Program)
+        ):
+            notes[touch.lines[0]].append(_fetches(compiled, touch))
+    code = compiled.state.function.__code__
+    summary = " and ".join(f"{n} kernel{'s' * (n != 1)} {place}" for place, n in counts.items() if n)
+    title = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}: `{compiled.name}`"
+    rows = [f"{title}: {summary or 'nothing is offloaded'}", *_annotated(code, notes)]
+    refused.sort(key=lambda rejection: rejection.line)
+    return Report(kernels, refused, "\n".join(rows), totals)
+
+
+def chosen_settings(kernel: KernelInfo, known: Mapping[Expr, Expr]) -> dict[str, int | str]:
+    """Without the choices that vary from launch to launch."""
+    value, config = Substitution(known), {}
+    for name, choice in kernel.choices.items():
+        if not isinstance(choice, Expr):
+            config[name] = choice
+        elif (found := value(choice)).op == "const":
+            config[name] = bool(found.value) if found.type == "i1" else max(found.value, 1)
+    return config
+
+
+def _annotated(code: CodeType, notes: Mapping[int, Sequence[str]]) -> Iterator[str]:
+    """The source lines, each with its notes below it. Without a source file, the notes have only line numbers."""
+    last = max((end for _, end, _, _ in code.co_positions() if end), default=code.co_firstlineno)
+    for number in sorted({*range(code.co_firstlineno, last + 1), *notes}):
+        source = linecache.getline(code.co_filename, number).rstrip()
+        if source or number in notes:
+            yield f"{number:5}  {source}".rstrip()
+        margin = " " * (7 + len(source) - len(source.lstrip())) + "| "
+        width = max(_WIDTH, len(margin) + 50)
+        for note in dict.fromkeys(notes.get(number, ())):
+            yield from textwrap.wrap(
+                note, width, initial_indent=margin, subsequent_indent=margin + "  ", break_on_hyphens=False
+            )
+
+
+def _notes(forecast: DryRun, binary: Binary) -> Iterator[tuple[int, str]]:
+    value, region = Substitution(forecast.known), forecast.region
+    if forecast.choice:
+        yield region.line, _choice(forecast.choice)
+    choices = forecast.compiled.choices
+    winner = choices.winner(region, forecast.kind, forecast.known)
+    if winner and Config.of(winner.config) == binary.target.config:
+        yield region.line, f"uses {winner.variant}, the choice that tuning saved for these sizes in {choices.file}."
+    if binary.target.in_place:
+        yield region.line, _in_place(binary)
+    elif binary.target.kind != "cpu":
+        yield region.line, _copies(binary, value, bool(region.scope))
+    for kernel in binary.kernels:
+        grid, block = (_shape([value(extent) for extent in shape]) for shape in (kernel.grid, kernel.block))
+        if not grid or not block:
+            size = "sized at each launch"
+        else:
+            tasks = f"{grid} task{'s' * (grid != '1')}"
+            size = tasks if binary.target.kind == "cpu" else f"grid {grid}, block {block}"
+        yield kernel.line, f"{kernel.name}: {kernel.summary}; {size}."
+    yield from ((note.line, _role(note)) for note in binary.loops)
+
+
+def _choice(choice: Choice) -> str:
+    estimates = ", ".join(f"{_duration(seconds)} {_PLACES[kind]}" for kind, seconds in choice.seconds.items())
+    verdict = f"runs {_PLACES[choice.kind]}" if choice.kind else "is placed by sizes that only the call will tell"
+    return f"this call {verdict}" + (f" (estimates: {estimates})." if estimates else ".")
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = next((each for each in ((1, "s"), (1e-3, "ms"), (1e-6, "µs")) if seconds >= each[0]), (1e-9, "ns"))
+    return f"{float(f'{seconds / scale:.2g}'):g} {unit}"
+
+
+def _shape(extents: list[Expr]) -> str | None:
+    if any(extent.op != "const" or extent.value < 1 for extent in extents):
+        return None
+    while len(extents) > 1 and extents[-1].value == 1:
+        extents.pop()
+    return " x ".join(str(extent.value) for extent in extents)
+
+
+def _fetches(compiled: Specialization, touch: Touch) -> str:
+    parameters = list(inspect.signature(compiled.function).parameters)
+    names = ", ".join(f"`{parameters[k]}`" for k in sorted(touch.parameters))
+    return f"runs on the host, so what is on the GPU of {names} is copied there, and back if it changes."
+
+
+def _in_place(binary: Binary) -> str:
+    if binary.may_trap:
+        waiting = "As it can raise, it keeps a copy of what it writes, and waits for the GPU"
+    else:
+        waiting = "It waits for the GPU's result" if binary.computed_outputs else "It does not wait for them"
+    return f"uses the arrays that are on the GPU in place, and copies only those of the host. {waiting}."
+
+
+def _copies(binary: Binary, value: Substitution, resident: bool) -> str:
+    def listed(side: int) -> str:
+        moved = {name: sizes[side] for name, sizes in traffic.items() if sizes[side] != 0}
+        names, known = ", ".join(f"`{name}`" for name in moved), [size for size in moved.values() if size]
+        return f"{names} ({sum(known):,} bytes)" if moved and len(known) == len(moved) else names or "nothing"
+
+    traffic = {transfer.buffer.name: _traffic(transfer, value, resident) for transfer in binary.transfers}
+    return f"copies in {listed(0)} and out {listed(1)}" + (", once for the surrounding code." if resident else ".")
+
+
+def _traffic(transfer: Transfer, value: Substitution, resident: bool) -> tuple[int | None, int | None]:
+    """The bytes that go in and out. None stands for some that depend on what only the call will tell."""
+
+    def numbers(values: Iterable[Expr]) -> list[int] | None:
+        found = [value(each) for each in values]
+        return [each.value for each in found] if all(each.op == "const" for each in found) else None
+
+    buffer, upload = transfer.buffer, value(transfer.upload) is not FALSE
+    shape, needed, changed = map(numbers, (buffer.shape, chain(*transfer.needed), chain(*transfer.changed)))
+    if shape is None or needed is None or changed is None:
+        is_empty = any(value(start >= stop) is TRUE for start, stop in transfer.needed)
+        return None if upload and not is_empty else 0, None if transfer.written else 0
+    packing = Packing.of(buffer, shape, numbers(buffer.strides) or shape)
+    dirty = packing.box(*changed) if transfer.written else None
+    inward = packing.first_upload(packing.box(*needed) if upload else None, dirty, resident)
+    return volume(inward) * buffer.itemsize, volume(dirty and packing.rounded(dirty)) * buffer.itemsize
+
+
+def _role(note: LoopNote) -> str:
+    loop, why = f"the loop over `{note.name}`", f": {note.reason}" if note.reason else ""
+    return {
+        "parallel": f"{loop} runs in parallel in {note.kernel}.",
+        "reduction": f"{loop} is a parallel reduction in {note.kernel}.",
+        "wavefront": f"{loop} is part of a wavefront in {note.kernel}, parallel within each diagonal.",
+        "host": f"{loop} stays sequential, on the host{why}.",
+        "sequential": f"{loop} stays sequential, inside each thread of {note.kernel}{why}.",
+    }[note.role]

@@ -1,0 +1,1 @@
+"""What is kept on disk between processes: cache entries and tuned settings."""

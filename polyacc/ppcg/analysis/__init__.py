@@ -1,0 +1,1 @@
+"""Questions about a scheduled nest that the mappings of all targets ask."""

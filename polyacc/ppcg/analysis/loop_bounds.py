@@ -1,0 +1,98 @@
+"""Loop bounds and guards that scan isl sets.
+
+The sets here have no dimensions. Their indices are parameters, named `h0`... for host loops,
+`p0`... for parallel axes and `i0`... for the loops of the source, so they can be scanned in any order.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import islpy as isl
+
+from ...scop.affine import Affine
+from ...scop.dependences import union
+from ...scop.expr import Expr, index
+from ...scop.from_isl import FromIsl
+
+_PARAM, _SET = isl.dim_type.param, isl.dim_type.set
+
+
+def as_parameters(points: isl.Set, names: Sequence[str]) -> isl.Set:
+    """Turn the dimensions of `points` into the parameters `names`."""
+    for k, name in enumerate(names):
+        points = points.set_dim_id(_SET, k, isl.Id.read_from_str(points.get_ctx(), name))
+    return points.move_dims(_PARAM, points.dim(_PARAM), _SET, 0, len(names)).params()
+
+
+def project(points: isl.Set, kept: Collection[str]) -> isl.Set:
+    """Eliminate the indices that are not `kept`."""
+    for position, name in reversed(list(enumerate(points.get_var_names(_PARAM)))):
+        if name not in kept and re.fullmatch(r"[a-z]\d+", name):
+            points = points.project_out(_PARAM, position, 1)
+    return points.coalesce()
+
+
+def along(points: isl.Set, name: str) -> isl.Set:
+    """The set whose one dimension is the index `name`."""
+    return isl.Set.from_params(points).move_dims(_SET, 0, _PARAM, points.find_dim_by_name(_PARAM, name), 1)
+
+
+@dataclass(frozen=True)
+class Range:
+    """`for index in range(start, stop)`, to be run only if `guard` holds."""
+
+    index: Expr
+    guard: Expr
+    start: Expr
+    stop: Expr
+    count: int | None
+    """The most iterations, if that is a constant."""
+
+    @property
+    def extent(self) -> Expr:
+        return self.stop - self.start
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """A place in generated code: the indices that have values there, and what is known about them."""
+
+    affine: Affine
+    names: frozenset[str]
+    context: isl.Set
+
+    @staticmethod
+    def outermost(affine: Affine) -> Scanner:
+        return Scanner(affine, frozenset(), affine.where(""))
+
+    @property
+    def from_isl(self) -> FromIsl:
+        return FromIsl(self.affine.parameters)
+
+    def knowing(self, *indices: Expr, given: isl.Set | None = None) -> Scanner:
+        context = self.context.intersect(given).coalesce() if given else self.context
+        return replace(self, names=self.names | {name.value for name in indices}, context=context)
+
+    def visible(self, sets: Iterable[isl.Set], *more: str) -> isl.Set:
+        return union(project(points, self.names.union(more)) for points in sets)
+
+    def guard(self, sets: Iterable[isl.Set]) -> tuple[Expr, Scanner]:
+        """Whether any of `sets` has a point here, and the place where that is so."""
+        present = self.visible(sets)
+        inside = self.knowing(given=present) if present.n_basic_set() == 1 else self
+        return self.from_isl.condition(present.gist_params(self.context)), inside
+
+    def range(self, name: str, sets: Sequence[isl.Set]) -> tuple[Range, Scanner]:
+        """A loop over `name` that covers `sets`, and the place inside it."""
+        guard, inside = self.guard(sets)
+        covered = self.visible(sets, name)
+        line = along(covered, name)
+        first, last = self.from_isl.bounds(line, 0, inside.context)
+        spread = isl.Map.from_domain_and_range(line, line).deltas().project_out_all_params()
+        longest = spread.dim_max_val(0)
+        count = longest.to_python() + 1 if longest.is_int() else None
+        hull = covered.remove_divs() if covered.n_basic_set() == 1 else None
+        return Range(index(name), guard, first, last + 1, count), inside.knowing(index(name), given=hull)

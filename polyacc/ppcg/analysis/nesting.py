@@ -1,0 +1,229 @@
+"""What one parallel point of a kernel does: its statements, in the loops that remain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import islpy as isl
+
+from ...scop.affine import loop_index
+from ...scop.dependences import Dependence, among, components, union
+from ...scop.effects import Effect
+from ...scop.expr import Expr, Substitution, index
+from ...scop.model import Scop, Statement
+from ...scop.reductions import Reduction
+from ..scheduling.reorder_policy import is_fixed
+from ..scheduling.schedule import Parallel, Placed, loops_of, together
+from ..scheduling.scheduler import Schedule
+from .loop_bounds import along, as_parameters, project
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """A statement in the kernel's coordinates."""
+
+    statement: Statement
+    points: isl.Set
+    indices: tuple[Expr, ...]
+    """The index of each loop of the source: itself, or what the kernel's coordinates make it."""
+    body: tuple[Effect, ...]
+    reductions: dict[Reduction, Reduction]
+    """Each reduction of the statement, and the same in these coordinates."""
+
+    def is_free(self, depth: int) -> bool:
+        return depth < len(self.indices) and self.indices[depth] is loop_index(depth)
+
+    @property
+    def free_loops(self) -> int:
+        return sum(map(self.is_free, range(len(self.indices))))
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    depth: int
+    kind: Literal["parallel", "reduction", "sequential"]
+    parts: tuple[Part, ...]
+    reductions: frozenset[Reduction] = frozenset()
+    """Those whose order the loop carries, if its kind is `reduction`."""
+
+    @property
+    def name(self) -> str:
+        return f"i{self.depth}"
+
+
+Part = Instance | Nest
+
+
+def instances(parts: Sequence[Part]) -> Iterator[Instance]:
+    for part in parts:
+        yield from instances(part.parts) if isinstance(part, Nest) else [part]
+
+
+def points_of(parts: Sequence[Part]) -> list[isl.Set]:
+    return [instance.points for instance in instances(parts)]
+
+
+def nests_in(parts: Sequence[Part]) -> Iterator[Nest]:
+    for part in parts:
+        if isinstance(part, Nest):
+            yield part
+            yield from nests_in(part.parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    kernel: Parallel
+    axes: tuple[str, ...]
+    parts: tuple[Part, ...]
+    shared: frozenset[Reduction]
+    """The reductions to which different points contribute."""
+    dependences: tuple[Dependence, ...]
+    """Those within one point."""
+
+    @property
+    def time(self) -> list[str]:
+        return [f"h{k}" for k in range(self.kernel.depth)]
+
+    @property
+    def gathered(self) -> list[Reduction]:
+        """The shared reductions whose cells are the same all through a launch."""
+        moved = {original: r for member in instances(self.parts) for original, r in member.reductions.items()}
+        return [r for r in moved if r in self.shared and all(is_fixed(u, set(self.time)) for u in moved[r].updates)]
+
+
+def body_of(schedule: Schedule, kernel: Parallel) -> Body:
+    time = [f"h{k}" for k in range(kernel.depth)]
+    axes = [f"p{k}" for k in range(kernel.rank)]
+    names = time + axes
+    sets = {member: _coordinates(member, names) for member in kernel.members}
+    for axis in axes[::-1]:
+        if along(union(project(points, time + axes) for points in sets.values()), axis).is_singleton():
+            axes.remove(axis)
+    members = {
+        member.statement: _instance(schedule.scop, member, points, names, time + axes)
+        for member, points in sets.items()
+    }
+    local, shared = [], set()
+    for dependence in among(schedule.dependences, members):
+        source, sink = kernel.placed(dependence.source), kernel.placed(dependence.sink)
+        pairs = dependence.relation.intersect(together(source.time, sink.time))
+        if not pairs.is_subset(together(source.point, sink.point)):
+            shared |= {dependence.first.reduction, dependence.second.reduction}
+        elif not pairs.is_empty():
+            local.append(replace(dependence, relation=pairs))
+    local = [d for d in local if not (d.commutes and {d.first.reduction, d.second.reduction} <= shared)]
+    parts = _Nester(schedule, members, {*time, *axes}).parts(list(members), local, 0)
+    return Body(kernel, tuple(axes), tuple(parts), frozenset(filter(None, shared)), tuple(local))
+
+
+def instance_of(scop: Scop, member: Placed) -> Instance:
+    """A statement in the coordinates of one placing, all of which are kept."""
+    names = [
+        f"{letter}{k}"
+        for letter, part in (("h", member.time), ("p", member.point))
+        for k in range(part.dim(isl.dim_type.out))
+    ]
+    return _instance(scop, member, _coordinates(member, names), names, names)
+
+
+def _coordinates(member: Placed, names: list[str]) -> isl.Set:
+    loops = [f"i{k}" for k in range(member.statement.depth)]
+    return as_parameters(member.place.wrap().flatten(), loops + names)
+
+
+def _instance(scop: Scop, member: Placed, points: isl.Set, names: list[str], known: list[str]) -> Instance:
+    statement, visible, indices = member.statement, list(known), []
+    for depth in range(statement.depth):
+        name = f"i{depth}"
+        if same := next((other for other in _same_as(member, depth, names) if other in known), None):
+            indices.append(index(same))
+        elif (line := along(project(points, [*visible, name]), name)).is_singleton():
+            indices.append(scop.from_isl.bounds(line, 0)[0])
+        else:
+            indices.append(index(name))
+            visible.append(name)
+    moved = statement.rewritten(Substitution({loop_index(depth): value for depth, value in enumerate(indices)}))
+    reductions = dict(zip(statement.reductions, moved.reductions, strict=True))
+    return Instance(statement, points, tuple(indices), moved.body, reductions)
+
+
+def _same_as(member: Placed, depth: int, names: list[str]) -> Iterator[str]:
+    """The coordinates that are just the index of the loop at `depth`."""
+    place = member.time.flat_range_product(member.point)
+    for k, name in enumerate(names):
+        one = place.project_out(isl.dim_type.out, k + 1, len(names) - k - 1).project_out(isl.dim_type.out, 0, k)
+        if one.is_subset(loops_of(member.statement, [depth])):
+            yield name
+
+
+class _Nester:
+    """Allen and Kennedy's distribution again, inside a thread, and the fusion of what it need not have split."""
+
+    def __init__(self, schedule: Schedule, members: dict[Statement, Instance], known: set[str]) -> None:
+        self._schedule = schedule
+        self._members = members
+        self._known = known
+
+    def parts(self, statements: list[Statement], found: list[Dependence], depth: int) -> list[Part]:
+        found = among(found, statements, depth)
+        edges = [(d.source, d.sink) for d in found] + list(self._inseparable(statements, depth))
+        groups: list[list[Statement]] = []
+        for cycle in components(statements, edges):
+            if groups and self._merges(groups[-1], cycle, found, depth):
+                groups[-1] = sorted(groups[-1] + cycle, key=statements.index)
+            else:
+                groups.append(cycle)
+        return [part for group in groups for part in self._nest(group, among(found, group), depth)]
+
+    def _inseparable(self, statements: list[Statement], depth: int) -> Iterator[tuple[Statement, Statement]]:
+        """The users of a temporary stay in one loop, so that a thread needs only one copy of it."""
+        first_user: dict[str, Statement] = {}
+        for statement in statements:
+            for access in statement.accesses:
+                if self._schedule.scop.arrays[access.array].scope > depth:
+                    other = first_user.setdefault(access.array, statement)
+                    if other.shared_loops(statement) > depth:
+                        yield from ((statement, other), (other, statement))
+
+    def _has_loop(self, group: list[Statement], depth: int) -> bool:
+        return any(self._members[statement].is_free(depth) for statement in group)
+
+    def _merges(self, first: list[Statement], second: list[Statement], found: list[Dependence], depth: int) -> bool:
+        both = first + second
+        if any(statement.shared_loops(first[0]) <= depth for statement in both):
+            return False
+        if len({self._members[statement].indices[depth] for statement in both}) > 1:
+            return False
+        if not self._has_loop(both, depth):
+            return not any(d.level == depth for d in among(found, both))
+        sequential = [
+            self._kind(group, among(found, group), depth)[0] == "sequential" for group in (first, second, both)
+        ]
+        return len(set(sequential)) == 1
+
+    def _kind(
+        self, group: list[Statement], found: list[Dependence], depth: int
+    ) -> tuple[Literal["parallel", "reduction", "sequential"], frozenset[Reduction]]:
+        carried = [d for d in found if d.level == depth and d.is_carried]
+        outer = self._known | {f"i{k}" for k in range(depth)}
+        reductions = set()
+        for dependence in carried:
+            for statement, access in ((dependence.source, dependence.first), (dependence.sink, dependence.second)):
+                if not access.reduction or not self._schedule.policy.commutes(dependence):
+                    return "sequential", frozenset()
+                if not all(is_fixed(u, outer) for u in self._members[statement].reductions[access.reduction].updates):
+                    return "sequential", frozenset()
+                reductions.add(access.reduction)
+        return "reduction" if carried else "parallel", frozenset(reductions)
+
+    def _nest(self, group: list[Statement], found: list[Dependence], depth: int) -> list[Part]:
+        if len(group) == 1 and group[0].depth <= depth:
+            return [self._members[group[0]]]
+        inner = among(found, group, depth + 1)
+        parts = self.parts(group, inner, depth + 1)
+        if not self._has_loop(group, depth) and len(inner) == len(found):
+            return parts
+        kind, reductions = self._kind(group, found, depth)
+        return [Nest(depth, kind, tuple(parts), reductions)]

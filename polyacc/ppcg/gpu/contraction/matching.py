@@ -1,0 +1,114 @@
+"""Find the parts of a kernel whose operands are worth a place in shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ....scop.effects import Load, Store, accesses
+from ....scop.expr import maximal
+from ....scop.reductions import Reduction, without
+from ...analysis.loop_bounds import Range
+from ...analysis.nesting import Instance, Nest, Part, instances
+from ...analysis.operands import Operand, as_operand, dependence_of_loads, find_operands, steady_loads
+from ...analysis.strides import FAR, stride
+from ...mapping.launch import Launch
+from ...plan.tensor_cores import Instruction
+from .masks import is_mask
+from .products import Product, ProductFinder
+
+_SHORT = 8
+_MOST_PRODUCTS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Staged:
+    part: Part
+    operands: tuple[Operand, ...]
+    tallied: tuple[Reduction, ...] = ()
+    """The reductions of a loop that does nothing else and needs nothing of the kernel, so that it may run first."""
+    products: tuple[Product, ...] = ()
+    """The terms of those reductions, if tensor cores add them up."""
+
+
+def contractions(launch: Launch, x: Range, y: Range) -> list[Staged]:
+    """The loops with operands that a row of points shares, and others that a column does."""
+    found = []
+    for nest in launch.body.parts:
+        if not isinstance(nest, Nest) or not all(isinstance(inner, Instance) for inner in nest.parts):
+            continue
+        operands = [operand for member in instances([nest]) for operand in _operands(launch, nest, member, x, y)]
+        loaded = [operand for operand in operands if operand.loads]
+        both_ways = all(any(axis.index.value in operand.indices for operand in loaded) for axis in (x, y))
+        if both_ways and all(each.count is None or each.count >= _SHORT for each in (launch.span(nest), x, y)):
+            found.append(Staged(nest, tuple(operands), _tallied(launch, nest)))
+    return found
+
+
+def _operands(launch: Launch, nest: Nest, instance: Instance, x: Range, y: Range) -> list[Operand]:
+    """Integers are staged as narrow as they come, as widening them is free."""
+    steady, axes = steady_loads(launch.body.kernel, instance), (x.index.value, y.index.value)
+    values = []
+    for operand in find_operands(instance, steady, axes):
+        value = operand.value
+        while value.op in ("sext", "zext"):
+            value = value.args[0]
+        values += [value] if nest.name in operand.indices else []
+    stored = (effect.value for effect in instance.body if isinstance(effect, Store))
+    values += (mask for mask in maximal(stored, is_mask) if nest.name in mask.free and not mask.free >= set(axes))
+    loads = dependence_of_loads(instance.body, steady)
+    return [found for value in dict.fromkeys(values) if (found := as_operand(instance, loads, value))]
+
+
+def _tallied(launch: Launch, nest: Nest) -> tuple[Reduction, ...]:
+    reductions: list[Reduction] = []
+    for instance in instances([nest]):
+        steady, own = steady_loads(launch.body.kernel, instance), list(instance.reductions.values())
+        if (
+            nest.kind != "reduction"
+            or not nest.reductions >= set(instance.reductions)
+            or any(reduction.narrows or reduction.op == "fmul" for reduction in own)
+            or any(access.in_bounds for access in accesses(instance.body))
+            or not all(isinstance(effect, Load) and effect.result in steady for effect in without(instance.body, own))
+        ):
+            return ()
+        reductions += own
+    return tuple(reductions)
+
+
+def on_tensor_cores(
+    launch: Launch, loops: Sequence[Staged], x: Range, y: Range, instruction: Instruction
+) -> list[Staged] | None:
+    """The loops with their products' factors for operands, if `instruction` can do them all."""
+    found = []
+    for loop in loops:
+        instance, *others = instances([loop.part])
+        if others or not loop.tallied or not isinstance(loop.part, Nest):
+            return None
+        loads = dependence_of_loads(instance.body, steady_loads(launch.body.kernel, instance))
+        finder = ProductFinder(instance, loads, (x.index.value, y.index.value, loop.part.name))
+        if not (products := finder.products(instruction.format)) or len(products) > _MOST_PRODUCTS:
+            return None
+        operands = {side.value: side for product in products for side in (product.left, product.right)}
+        found.append(replace(loop, operands=tuple(operands.values()), products=tuple(products)))
+    return found
+
+
+def transpositions(launch: Launch, x: Range, y: Range) -> list[Staged]:
+    """The statements with loads that are contiguous along y, while the threads lie along x."""
+    members = [part for part in launch.body.parts if isinstance(part, Instance)]
+    if len(members) < len(launch.body.parts) or any(axis.count is not None and axis.count < _SHORT for axis in (x, y)):
+        return []
+    return [Staged(member, found) for member in members if (found := _transposed(launch, member, x, y))]
+
+
+def _transposed(launch: Launch, instance: Instance, x: Range, y: Range) -> tuple[Operand, ...]:
+    early = dependence_of_loads(instance.body, steady_loads(launch.body.kernel, instance))
+    arrays = launch.space.scop.arrays
+    return tuple(
+        Operand(instance, effect.result, (effect,), early[effect.result.value])
+        for effect in instance.body
+        if isinstance(effect, Load) and effect.result.value in early and not effect.guard
+        if all(name[0] in "hp" for subscript in effect.subscripts for name in subscript.free)
+        if stride(effect, x.index.value, arrays) == FAR and stride(effect, y.index.value, arrays) == 1
+    )

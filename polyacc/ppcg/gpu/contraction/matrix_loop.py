@@ -1,0 +1,122 @@
+"""A chunk of a contraction's loop on the tensor cores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ....scop.expr import FLOATS, TRUE, ZERO, Expr, ceil_div, const, select
+from ....scop.reductions import Reduction
+from ...plan.nodes import If, Let, Loop, Step, load, store, unrolled, when
+from ...plan.tensor_cores import MatrixProduct, plus, times, widened
+from .products import Product, converted
+from .register_accumulators import Tally
+from .shapes import MatrixShape
+from .software_pipeline import Chunks
+from .tile import CHUNK, SLOT, X, Y, in_groups
+
+_EXACT_TERMS = 1 << 15
+"""So many products of bytes add up in 32 bits without wrapping."""
+_UNROLLED_STEPS = 4
+
+
+class MatrixLoop:
+    """Sums whose type is not the cell's are kept apart from the tallies, and flushed into them."""
+
+    def __init__(
+        self, chunks: Chunks, shape: MatrixShape, products: Sequence[Product], tallies: Mapping[Reduction, Tally]
+    ) -> None:
+        self._chunks, self._space, self._shape, self._products = chunks, chunks.tile.space, shape, products
+        self._stages = {stage.operand.value: stage for stage in chunks.stages}
+        self._type = shape.instruction.sum_type
+        self._sums = {product.reduction: tallies[product.reduction].memories[0] for product in products}
+        self._apart = {each: tallies[each] for each in self._sums if tallies[each].empty[0].type != self._type}
+        self._sums |= {reduction: self._space.stack(self._type, shape.slots) for reduction in self._apart}
+
+    def steps(self, start: Expr, stop: Expr) -> list[Step]:
+        chunks, shape, instance = self._chunks, self._shape, self._products[0].left.instance
+        active = chunks.tile.at_point.visible([instance.points])
+        complete = chunks.is_complete(instance, active)
+        use: list[Step] = [self._whole()]
+        if not self._ends_in_zeros:
+            use = [If(chunks.is_full, tuple(use), (self._tail(),))]
+        if complete is not TRUE:
+            scanner = chunks.at_iteration.knowing(given=active if active.n_basic_set() == 1 else None)
+            use = [If(complete, tuple(use), (self._pointwise(scanner.guard([instance.points])[0]),))]
+        if any(tally.empty[0].type == "i64" for tally in self._apart.values()):
+            period = _EXACT_TERMS // shape.depth >> (len(self._products) - 1).bit_length()
+            use += when((chunks.number % period).equals(period - 1), [self._flush(), self._clear()])
+        return [self._clear(), *chunks.pipeline(start, stop, use), self._flush()]
+
+    def _clear(self) -> Step:
+        zeros = [store(self._sums[reduction], SLOT, const(-0.0, self._type)) for reduction in self._apart]
+        return unrolled(SLOT, self._shape.slots, zeros)
+
+    def _flush(self) -> Step:
+        steps: list[Step] = []
+        for reduction, tally in self._apart.items():
+            sum = self._space.var(self._type)
+            steps += [load(self._sums[reduction], SLOT, sum), *tally.add([converted(sum, tally.empty[0].type)])]
+        return unrolled(SLOT, self._shape.slots, steps)
+
+    def _whole(self) -> Step:
+        step, deep = self._space.index(), self._shape.instruction.depth
+        steps = self._multiply(step * deep, None)
+        return in_groups(self._space, step, self._shape.depth // deep, _UNROLLED_STEPS, steps)
+
+    @property
+    def _ends_in_zeros(self) -> bool:
+        """Whether the copies fill the last chunk up with what changes no sum."""
+        chunks = self._chunks
+        plain = all(stage.operand.is_plain for stage in chunks.stages)
+        return self._type not in FLOATS and plain and chunks.bounds.stop.free.isdisjoint(X.free | Y.free)
+
+    def _tail(self) -> Step:
+        """The last chunk. Past the end of the loop each product is -0.0, which changes no sum."""
+        step, deep, length = self._space.index(), self._shape.instruction.depth, self._chunks.length
+        return Loop(step, ZERO, ceil_div(length, deep), tuple(self._multiply(step * deep, length)), hint="rolled")
+
+    def _multiply(self, first: Expr, length: Expr | None) -> list[Step]:
+        """One instruction's depth, from the iteration `first` of the chunk on."""
+        instruction, (columns, rows) = self._shape.instruction, self._shape.blocks
+        steps: list[Step] = []
+        for product in self._products:
+            one = const(1, instruction.factor_type)
+            left, fill_left = self._fragments(product.left.value, product.scale, rows, first, length, -0.0)
+            right, fill_right = self._fragments(product.right.value, one, columns, first, length, 0.0)
+            sum = self._sums[product.reduction]
+            steps += [
+                fill_left,
+                fill_right,
+                MatrixProduct(instruction, sum, left, right, rows, columns, product.signed),
+            ]
+        return steps
+
+    def _fragments(
+        self, operand: Expr, scale: Expr, blocks: int, first: Expr, length: Expr | None, padding: float
+    ) -> tuple[str, Step]:
+        """A stack memory, and the step that puts a thread's factors of one side into it."""
+        chunks, share, number = self._chunks, self._shape.instruction.share, self._space.index()
+        x, y, k = self._shape.fragment(number // share, number % share)
+        offsets = {chunks.tile.x.index: x, chunks.tile.y.index: y, chunks.bounds.index: first + k}
+        memory, staged = self._space.stack(operand.type, blocks * share), self._space.var(operand.type)
+        value = select(first + k < length if length else TRUE, times(scale, staged), const(padding, operand.type))
+        steps = [chunks.read(self._stages[operand], offsets, staged), store(memory, number, value)]
+        return memory, unrolled(number, blocks * share, steps)
+
+    def _pointwise(self, present: Expr) -> Step:
+        """For a chunk on the edge of a triangle. Zeros cannot stand for what is missing, as `0 * inf` is no zero."""
+        chunks, inner = self._chunks, self._space.index()
+        offsets = {chunks.bounds.index: inner, **chunks.tile.offsets}
+        steps: list[Step] = []
+        for product in self._products:
+            left, right = (self._space.var(product.scale.type) for _ in range(2))
+            steps += [
+                chunks.read(self._stages[product.left.value], offsets, left),
+                chunks.read(self._stages[product.right.value], offsets, right),
+            ]
+            factors = times(product.scale, left), right
+            term = times(*factors) if self._type in FLOATS else times(*map(widened, factors, product.signed))
+            old, sum = self._space.var(self._type), self._sums[product.reduction]
+            steps += [load(sum, SLOT, old), store(sum, SLOT, select(present, plus(old, term), old))]
+        body = (Let(chunks.bounds.index, CHUNK + inner), *chunks.tile.each_point(steps))
+        return Loop(inner, ZERO, chunks.length, body, hint="rolled")

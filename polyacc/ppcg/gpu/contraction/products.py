@@ -1,0 +1,126 @@
+"""Recognise the reductions that tensor cores can do: sums of products of a row's and a column's operands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from ....scop.effects import Load
+from ....scop.expr import BYTES, FLOATS, Expr, const, make
+from ....scop.reductions import Reduction
+from ...analysis.nesting import Instance
+from ...analysis.operands import Operand, as_operand
+from ...plan.tensor_cores import times
+
+_FLOAT_RESIZES = ("fpext", "fptrunc")
+_EXTENSIONS = ("sext", "zext")
+
+
+@dataclass(frozen=True)
+class Product:
+    """`scale * left * right`, which are the same for all points, for a row of them and for a column."""
+
+    reduction: Reduction
+    scale: Expr
+    left: Operand
+    right: Operand
+    signed: tuple[bool, bool] = (True, True)
+
+
+class ProductFinder:
+    """For one statement, given its loads that may be done early and the names of x, y and the loop's index."""
+
+    def __init__(self, instance: Instance, loads: Mapping[str, frozenset[str]], names: Sequence[str]) -> None:
+        self._instance, self._loads = instance, loads
+        self._x, self._y, self._k = names
+
+    def products(self, format: str) -> list[Product] | None:
+        """All the terms of all its reductions, if each is a product that suits `format`."""
+        products = []
+        for reduction in self._instance.reductions.values():
+            update = reduction.updates[0]
+            if reduction.op != ("add" if format == "int8" else "fadd") or update.guard:
+                return None
+            # The result is cut down to the cell's type anyway.
+            value = update.value.args[0] if update.value.op in ("trunc", "fptrunc") else update.value
+            for sign, term in _terms(value, 1, through_casts=format not in ("f64", "int8")):
+                if format == "int8":
+                    product = self._of_bytes(reduction, term) if sign > 0 else None
+                else:
+                    product = self._of_floats(reduction, term, sign, "double" if format == "f64" else "float")
+                if not product:
+                    return None
+                products.append(product)
+        return products
+
+    def _sides(self, factors: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
+        right = [f for f in factors if any(self._x in self._loads.get(name, {name}) for name in f.free)]
+        return [factor for factor in factors if factor not in right], right
+
+    def _operand(self, factors: Sequence[Expr], own: str, other: str) -> Operand | None:
+        operand = as_operand(self._instance, self._loads, reduce(times, factors)) if factors else None
+        return operand if operand and {own, self._k} <= operand.indices and other not in operand.indices else None
+
+    def _of_floats(self, reduction: Reduction, term: Expr, sign: int, type: str) -> Product | None:
+        if type == "double" != term.type:
+            return None
+        factors = [converted(factor, type) for factor in _factors(term, through_casts=type == "float")]
+        fixed = [factor for factor in factors if all(name[0] == "h" for name in factor.free)]
+        ours, theirs = self._sides([factor for factor in factors if factor not in fixed])
+        left, right = self._operand(ours, self._y, self._x), self._operand(theirs, self._x, self._y)
+        if not left or not right or (type == "float" and not all(map(_is_single, (left, right)))):
+            return None
+        return Product(reduction, reduce(times, fixed, const(sign, type)), left, right)
+
+    def _of_bytes(self, reduction: Reduction, term: Expr) -> Product | None:
+        if term.op != "mul" or not (first := _byte(term.args[0])) or not (second := _byte(term.args[1])):
+            return None
+        ours, theirs = self._sides([first[0], second[0]])
+        left, right = self._operand(ours, self._y, self._x), self._operand(theirs, self._x, self._y)
+        signed = dict((first, second))
+        if not left or not right:
+            return None
+        return Product(reduction, const(1, "i8"), left, right, (signed[left.value], signed[right.value]))
+
+
+def converted(value: Expr, type: str) -> Expr:
+    """A float in another width, or a signed integer."""
+    narrower, wider = _FLOAT_RESIZES[::-1] if type in FLOATS else ("trunc", "sext")
+    return make(narrower if BYTES[type] < BYTES[value.type] else wider, type, value)
+
+
+def _is_single(operand: Operand) -> bool:
+    """Whether it comes from float32 data, and from no float64 array."""
+    types = {effect.result.type for effect in operand.loads if isinstance(effect, Load)}
+    return "float" in types and "double" not in types
+
+
+def _terms(node: Expr, sign: int, through_casts: bool) -> Iterator[tuple[int, Expr]]:
+    """Sums that are not a product's are split. The zero that stands for the running value is left out."""
+    if node.op in ("add", "sub", "fadd", "fsub"):
+        yield from _terms(node.args[0], sign, through_casts)
+        yield from _terms(node.args[1], sign if node.op.endswith("add") else -sign, through_casts)
+    elif node.op in _FLOAT_RESIZES and (through_casts or node.args[0].op == "const"):
+        yield from _terms(node.args[0], sign, through_casts)
+    elif node is not const(-0.0, node.type) or sign < 0:
+        yield sign, node
+
+
+def _factors(node: Expr, through_casts: bool) -> Iterator[Expr]:
+    if node.op == "fmul" or (through_casts and node.op in _FLOAT_RESIZES):
+        for arg in node.args:
+            yield from _factors(arg, through_casts)
+    else:
+        yield node
+
+
+def _byte(node: Expr) -> tuple[Expr, bool] | None:
+    """The 8-bit integer whose value `node` has, and whether it is signed."""
+    extensions = []
+    while node.op in _EXTENSIONS and node.type != "i8":
+        extensions.append(node.op)
+        node = node.args[0]
+    if node.type != "i8" or not extensions or (extensions[-1] == "sext" and "zext" in extensions):
+        return None
+    return node, extensions[-1] == "sext"

@@ -1,0 +1,86 @@
+"""The diagonals of a tiled band: those of its tiles, for the host, and those of one tile's points, for a block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import islpy as isl
+
+from ...scop.expr import ZERO, Expr, all_of, const, index, minimum, total
+from ..analysis.loop_bounds import Range, project
+from ..analysis.nesting import points_of
+from ..analysis.wavefronts import Wavefront
+from ..plan.nodes import Barrier, Let, Loop, Pause, Step, when
+from .geometry import count_of, unflatten
+from .launch import Launch
+
+_ROWS = 2048
+"""Of tiles. So many keep a GPU full, and the ramps at the ends of a strip are then short beside it."""
+
+
+class Diagonals:
+    def __init__(self, launch: Launch, kernel: Wavefront, sizes: Sequence[int], rows: int = _ROWS) -> None:
+        """If the first coordinate is the source's outermost index, the wavefront starts afresh after so many `rows`."""
+        self.sizes = sizes
+        self._launch, self._band = launch, kernel.band
+        self._point, self._tile, self.within = map(kernel.indices, "ptu")
+        self.origin = [tile * size for tile, size in zip(self._tile, sizes, strict=True)]
+        self._wave, self._first, strip = (index(f"h{kernel.depth + k}") for k in range(3))
+        scanner, points = launch.scanner, points_of(launch.body.parts)
+        self.in_tile = scanner.knowing(*self._point, *self._tile, given=kernel.in_tile(scanner.affine, sizes))
+        tiles = self.in_tile.visible(points).remove_divs().intersect(self.in_tile.context)
+        self._occupied = self._seen(tiles, *self._tile)
+        """The tiles that have points, and perhaps a few that border on those."""
+        numbered = self._occupied.intersect(scanner.affine.where(f"{self._wave} = {' + '.join(map(str, self._tile))}"))
+        self._strips: Range | None = None
+        outer = [self._wave]
+        if not any(self._band.rows[0][1:]):
+            # A strip lies around zero, where a reversed loop ends.
+            within = f"0 <= {self._tile[0]} + {rows // 2} - {rows}*{strip} < {rows}"
+            numbered = numbered.intersect(scanner.affine.where(within))
+            self._strips, scanner = scanner.range(strip.value, [self._seen(numbered, strip)])
+            outer.append(strip)
+        self._waves, inside = scanner.range(self._wave.value, [self._seen(numbered, *outer)])
+        self._axes = [inside.range(t.value, [self._seen(numbered, *outer, t)])[0] for t in self._tile[-2::-1]]
+
+    def _seen(self, points: isl.Set, *indices: Expr) -> isl.Set:
+        return project(points, self._launch.scanner.knowing(*indices).names).remove_divs()
+
+    def launches(self, most: int, steps: Callable[[Expr], Step]) -> list[Step]:
+        """The host's loops. `steps` are for a number of tiles of one diagonal, which is at most `most`."""
+        count, waves = count_of(self._axes), self._waves
+        diagonal = Loop(self._first, ZERO, count, (steps(minimum(count - self._first, most)),), const(most))
+        any_tiles = all_of(axis.guard & (axis.extent > 0) for axis in self._axes)
+        loop = when(waves.guard, [Loop(self._wave, waves.start, waves.stop, tuple(when(any_tiles, [diagonal])))])
+        if not (strips := self._strips):
+            return loop
+        return when(strips.guard, [Loop(strips.index, strips.start, strips.stop, (Pause(), *loop))])
+
+    def at_tile(self, number: Expr, steps: Sequence[Step]) -> list[Step]:
+        return [
+            *unflatten(self._first + number, self._axes),
+            Let(self._tile[-1], self._wave - total(self._tile[:-1])),
+            *when(self._launch.scanner.knowing(*self._tile).guard([self._occupied])[0], steps),
+        ]
+
+    def bind(self, number: Expr, rank: int) -> list[Step]:
+        """The first `rank` coordinates within the tile, from a number that counts them with the last fastest."""
+        steps: list[Step] = []
+        for k in reversed(range(rank)):
+            steps.append(Let(self.within[k], number % self.sizes[k]))
+            number //= self.sizes[k]
+        return steps
+
+    def bind_point(self) -> list[Step]:
+        coordinates = [origin + within for origin, within in zip(self.origin, self.within, strict=True)]
+        return [
+            Let(name, total(value * slope for value, slope in zip(coordinates, row, strict=True)))
+            for name, row in zip(self._point, self._band.inverse, strict=True)
+        ]
+
+    def sweep(self, line: Expr, steps: Callable[[Expr], Sequence[Step]]) -> list[Step]:
+        """A thread goes along a `line` of the tile, a point behind its neighbours. `steps` hear whether it has one."""
+        number, (*across, along) = self._launch.space.index(), self.within
+        body = [Let(along, number - total(across)), *self.bind_point(), *steps((along >= 0) & (along < self.sizes[-1]))]
+        count = const(sum(self.sizes) - len(self.sizes) + 1)
+        return [*self.bind(line, len(across)), Loop(number, ZERO, count, (*body, Barrier()), hint="rolled")]

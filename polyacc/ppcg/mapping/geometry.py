@@ -1,0 +1,45 @@
+"""Shapes of grids and blocks, as functions of the sizes of a launch."""
+
+from collections.abc import Iterable, Sequence
+
+from ...scop.expr import ONE, Expr, Substitution, const, make, maximum, product, total
+from ..analysis.loop_bounds import Range
+from ..analysis.strides import contiguity
+from ..plan.nodes import Let, Step
+from .launch import Launch
+
+MOST_BLOCKS = (2**31 - 1, 65535, 65535)
+
+
+def power_of_two(exponent: Expr) -> Expr:
+    return make("shl", "i64", ONE, exponent)
+
+
+def log2_ceil(value: Expr, most: int) -> Expr:
+    return total(make("zext", "i64", value > const(1 << k)) for k in range(most))
+
+
+def by_contiguity(launch: Launch) -> list[Range]:
+    """The axes, first the one along which neighbouring threads should lie."""
+    arrays = launch.space.scop.arrays
+    names = sorted(launch.axes, key=lambda name: contiguity(launch.members, name, arrays))[::-1]
+    return [launch.axes[name] for name in names]
+
+
+def count_of(axes: Iterable[Range]) -> Expr:
+    return product(axis.extent for axis in axes)
+
+
+def at_either_end(size: Expr, axes: Sequence[Range]) -> Expr:
+    """The larger of the values that `size` has at the first point of the axes and at the last."""
+    first, last = ({axis.index: axis.stop - 1 if far else axis.start for axis in axes} for far in (False, True))
+    return maximum(Substitution(first)(size), Substitution(last)(size))
+
+
+def unflatten(flat: Expr, axes: Sequence[Range]) -> list[Step]:
+    """Bind the axes, the first of them fastest, from one number below the product of their extents."""
+    steps: list[Step] = []
+    for axis in axes[:-1]:
+        steps.append(Let(axis.index, axis.start + make("urem", "i64", flat, axis.extent)))
+        flat = make("udiv", "i64", flat, axis.extent)
+    return [*steps, *(Let(axis.index, axis.start + flat) for axis in axes[-1:])]

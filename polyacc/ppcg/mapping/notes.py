@@ -1,0 +1,63 @@
+"""What became of each loop of the source, and whether enough of them became parallel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...scop.rejection import Unsupported
+from ..analysis.nesting import Instance, Nest, instances, nests_in
+from ..analysis.wavefronts import Wavefront
+from ..plan.nodes import LoopNote
+from ..scheduling.reasons import why_sequential
+from ..scheduling.scheduler import Schedule
+from .launch import Launch
+
+
+class Notes:
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self._notes: list[LoopNote] = []
+        self._deepest_parallel = 0
+        self._stuck: list[tuple[int, LoopNote]] = []
+        """The depth of each statement that a single thread repeats, and the loop that is to blame."""
+
+    def add(self, launch: Launch, shared_out: Sequence[Nest]) -> None:
+        for instance in launch.members:
+            around = [nest for nest in nests_in(launch.body.parts) if instance in instances([nest])]
+            spread = {nest.depth for nest in around if nest in shared_out}
+            depth = instance.statement.depth
+            notes = [self._note(launch, instance, k, k in spread) for k in range(depth)]
+            self._notes += (note for note in notes if note.name)
+            if launch.axes or spread:
+                self._deepest_parallel = max(self._deepest_parallel, depth)
+            elif not all(launch.span(nest).count for nest in around):
+                # A sum that `exact` keeps in order is let through beside parallel loops as deep as itself.
+                weight = depth - any(reduction.reorders_rounding for reduction in instance.reductions)
+                self._stuck += [(weight, note) for note in notes if note.role == "sequential" and note.reason][:1]
+            elif not around and depth == launch.body.kernel.depth:  # a launch for each instance
+                self._stuck += [(depth, note) for note in notes if note.reason][-1:]
+
+    def finish(self) -> tuple[LoopNote, ...]:
+        """One note for each loop. Raises `Unsupported` if the heaviest statements would run in a single thread."""
+        for weight, note in self._stuck:
+            if weight >= self._deepest_parallel:
+                raise Unsupported(note.reason, note.line)
+        chosen = {(note.line, note.name): note for note in sorted(self._notes, key=lambda note: bool(note.reason))}
+        return tuple(sorted(chosen.values(), key=lambda note: note.line))
+
+    def _note(self, launch: Launch, instance: Instance, depth: int, spread: bool) -> LoopNote:
+        statement, policy = instance.statement, self._schedule.policy
+        loop, kernel = statement.loops[depth], launch.space.name
+        if isinstance(launch.body.kernel, Wavefront) and depth in launch.body.kernel.band.loops:
+            return LoopNote(loop.line, loop.name, kernel, "wavefront")
+        carried = [
+            d
+            for d in self._schedule.dependences
+            if d.level == depth and d.is_carried and statement in (d.source, d.sink)
+        ]
+        if spread or any(index.startswith("p") for index in instance.indices[depth].free):
+            reduces = carried and all(map(policy.commutes, carried))
+            return LoopNote(loop.line, loop.name, kernel, "reduction" if reduces else "parallel")
+        binding = [d for d in carried if not policy.commutes(d)] or carried
+        reason = why_sequential(self._schedule.scop, binding, policy) if binding else ""
+        return LoopNote(loop.line, loop.name, kernel, "sequential" if instance.is_free(depth) else "host", reason)

@@ -1,0 +1,102 @@
+"""The names and memories of a kernel that is being built."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ...abi.settings import Settings
+from ...scop.expr import ONE, ZERO, Expr, const, index, maximum, product, var
+from ...scop.model import Scop
+from ..plan.nodes import Memory, Step
+from ..scheduling.schedule import Node, Parallel, kernels
+from .storage import MOST_ON_STACK, Layout, Storage, address, row_major
+
+
+class Workspace:
+    def __init__(
+        self, scop: Scop, storage: Storage, node: Node, name: str, settings: Settings, lasting: dict[str, Memory]
+    ) -> None:
+        self.scop = scop
+        self.name = name
+        self.settings = settings
+        self.memories: dict[str, Memory] = {}
+        self._storage = storage
+        self._lasting = lasting
+        self._numbers = itertools.count()
+        self._layouts: dict[str, Layout] = {}
+        statements = (statement for kernel, _ in kernels([node]) for statement in kernel.statements)
+        self._arrays = dict.fromkeys(access.array for statement in statements for access in statement.accesses)
+        shapes = {name: storage.private_extents(name, node) for name in self._arrays if isinstance(node, Parallel)}
+        self.private = {name: extents for name, extents in shapes.items() if extents is not None}
+        """The temporaries of which a point needs one copy, and the shape of that."""
+
+    def var(self, type: str) -> Expr:
+        return var(f"w{next(self._numbers)}", type)
+
+    def index(self) -> Expr:
+        return index(f"k{next(self._numbers)}")
+
+    def _add(self, memory: Memory) -> str:
+        name = f"{memory.space}.{next(self._numbers)}"
+        self.memories[name] = memory
+        return name
+
+    def stack(self, type: str, size: int = 1) -> str:
+        return self._add(Memory("stack", type, const(size)))
+
+    def shared(self, type: str, size: int) -> str:
+        return self._add(Memory("shared", type, const(size)))
+
+    def scratch(self, number: int, type: str, size: int) -> str:
+        """Shared memory that is free again after the next barrier, and so serves every reduction in turn."""
+        name = f"scratch{number}.{type}.{size}"
+        self.memories[name] = Memory("shared", type, const(size))
+        return name
+
+    def lasting(self, memory: Memory) -> str:
+        name = f"{self.name}.{next(self._numbers)}"
+        self._lasting[name] = memory
+        return name
+
+    def counter(self) -> str:
+        self._lasting["status.counter"] = Memory("status", "i32", word=1 + len(self.scop.outputs))
+        return "status.counter"
+
+    def fits_stack(self, name: str) -> bool:
+        size = product(self.private[name])
+        return size.op == "const" and size.value <= MOST_ON_STACK
+
+    def is_on_stack(self, name: str) -> bool:
+        return name in self._layouts and self._layouts[name].memory.space == "stack"
+
+    def _private_strides(self, name: str, unit: Expr) -> tuple[Expr, ...]:
+        return (ZERO,) * self.scop.arrays[name].scope + row_major(self.private[name], unit)
+
+    def put_on_stack(self, name: str, slot: Expr = ZERO, slots: int = 1) -> None:
+        """With `slots`, a thread has that many points under way at once, and `slot` tells them apart."""
+        memory = Memory("stack", self.scop.arrays[name].type, product(self.private[name]) * slots)
+        self._layouts[name] = Layout(memory, self._private_strides(name, const(slots)), slot)
+
+    def put_in_shared(self, name: str, slot: Expr = ZERO, slots: int = 1) -> None:
+        """For a scalar of a block, or with `slots` for one of each of its points."""
+        self._layouts[name] = Layout(Memory("shared", self.scop.arrays[name].type, const(slots)), (), slot)
+
+    def put_in_slabs(self, name: str, owner: Expr, owners: Expr, most_owners: Expr, interleave: bool) -> None:
+        """Global memory with one copy for each thread. Interleaved copies make a warp's accesses coalesce."""
+        size = product(self.private[name])
+        memory = Memory("global", self.scop.arrays[name].type, size * most_owners)
+        unit, origin = (owners, owner) if interleave else (ONE, owner * size)
+        self._layouts[name] = Layout(memory, self._private_strides(name, unit), origin)
+
+    def finish(self, steps: Iterable[Step]) -> tuple[Step, ...]:
+        """Give the remaining arrays their lasting layouts, and turn subscripts into offsets."""
+        for name in self._arrays:
+            layout = self._layouts[name] = self._layouts.get(name) or self._storage.lasting(name)
+            memory, other = layout.memory, self._lasting.get(name)
+            if memory.space in ("stack", "shared"):
+                self.memories[name] = memory
+            else:  # an alternative kernel may have laid it out in another way
+                self._lasting[name] = replace(memory, size=maximum(memory.size, other.size)) if other else memory
+        return address(steps, self._layouts)

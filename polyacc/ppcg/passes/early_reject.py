@@ -1,0 +1,74 @@
+"""Refuse, before any scheduling, the nests that no schedule can make parallel.
+
+Doing so early lets the search for regions go on inside and beside them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...scop.assumptions import keeps_size
+from ...scop.dependences import Dependence, among, dependences, nests, union
+from ...scop.effects import While, walk
+from ...scop.interface import Assumption
+from ...scop.model import Access, Scop, Statement
+from ...scop.rejection import Unsupported
+from ..scheduling.reasons import why_sequential
+from ..scheduling.reorder_policy import ReorderPolicy, is_fixed
+
+
+def screen(scop: Scop, policy: ReorderPolicy, dropped: frozenset[str] = frozenset()) -> Scop:
+    """Raise `Unsupported` for such a nest, unless an assumption about a run-time distance frees it."""
+    for nest in nests(scop.statements):
+        heaviest = max(map(_weight, nest))
+        suspects = [s for s in nest if s.loops and _weight(s) == heaviest and _is_beyond_skewing(s, policy)]
+        found = dependences(scop, nest) if suspects else []
+        for statement in suspects:
+            if not any(policy.is_parallel(statement, nest, found, depth) for depth in range(statement.depth)):
+                carried = [d for d in found if d.level == 0 and not policy.relaxes(d, 0)]
+                scop = _assume_independent(scop, statement, carried, policy, dropped)
+                found = among(found, nest, 1)
+    return scop
+
+
+def _weight(statement: Statement) -> int:
+    return statement.depth + _has_busy_loop(statement)
+
+
+def _has_busy_loop(statement: Statement) -> bool:
+    """One that the data ends, and that does more than compute with scalars."""
+    return any(isinstance(effect, While) and effect.body for effect in walk(statement.body))
+
+
+def _is_beyond_skewing(statement: Statement, policy: ReorderPolicy) -> bool:
+    """A wavefront needs two loops, and writes that move with them in a known way or that only add to a total."""
+    moves = [
+        any(s.free for s in a.effect.subscripts)
+        and all(n.startswith("i") for s in a.effect.subscripts for n in s.free)
+        and a.relation.is_single_valued()
+        for a in statement.accesses
+        if a.writes and not _is_total(a, policy)
+    ]
+    return statement.depth == 1 or _has_busy_loop(statement) or not (moves and all(moves))
+
+
+def _is_total(access: Access, policy: ReorderPolicy) -> bool:
+    """Whether it contributes to one cell, and could do so in any order."""
+    reduction = access.reduction
+    if not reduction or reduction.op == "select":
+        return False
+    return policy.may_reorder(reduction) and is_fixed(reduction.updates[0], set())
+
+
+def _assume_independent(
+    scop: Scop, statement: Statement, carried: Sequence[Dependence], policy: ReorderPolicy, dropped: frozenset[str]
+) -> Scop:
+    """`a[i + d] = a[i]` is parallel for the values of `d` that make the two ranges equal or disjoint."""
+    line, reason = statement.loops[0].line, why_sequential(scop, carried, policy)
+    dependent = union(dependence.relation.params() for dependence in carried)
+    key = f"{line}: {reason}"
+    if key in dropped or not keeps_size(statement.domain, dependent):
+        raise Unsupported(reason, line)
+    context = dependent.complement()
+    assumption = Assumption(scop.from_isl.condition(dependent), reason, line, key)
+    context = context.intersect(scop.context) if scop.context else context
+    return replace(scop, assumptions=(*scop.assumptions, assumption), context=context.coalesce())

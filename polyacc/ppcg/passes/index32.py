@@ -1,0 +1,136 @@
+"""Compute indices in 32 bits. A GPU needs two to four instructions, and two registers, for a 64-bit one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from ...abi.settings import Config
+from ...scop.effects import Load, Store, While, accesses
+from ...scop.expr import FALSE, INVERSE, ONE, TRUE, ZERO, Expr, Substitution, any_of, const, minimum, postorder
+from ...scop.interface import Assumption, Interface
+from ...scop.model import Scop
+from ..analysis.value_ranges import Magnitudes, Span
+from ..plan.nodes import BLOCK, THREAD, If, Kernel, Let, Loop, Plan, Primitive, Step, walk_steps
+
+WIDE = "wide indices"
+"""A variant that drops this assumption keeps 64-bit indices."""
+
+_TYPICAL_ELEMENTS = 1 << 24
+_NARROWED = frozenset({"add", "sub", "mul", "select", "floordiv", "floormod", "udiv", "urem", "and", "or", "xor"})
+
+
+def narrow(plan: Plan, scop: Scop, config: Config) -> Plan:
+    """Mark what fits in 32 bits at ordinary sizes, and assume that the sizes are ordinary."""
+    if WIDE in scop.dropped:
+        return plan
+    overflows: list[Expr] = []
+    typical = _typical_inputs(plan.interface)
+
+    def rewritten(steps: Iterable[Step], loops: Sequence[Loop], reached: Expr) -> Iterator[Step]:
+        """`reached` is as much as the inputs say about whether the steps run."""
+        for step in steps:
+            if isinstance(step, Kernel) and config.for_kernel(step.name).narrow_indices:
+                marked, overflow = _marked(step, loops, typical)
+                overflows.append(reached & overflow)
+                yield replace(step, narrow=marked)
+            elif isinstance(step, Loop):
+                yield replace(
+                    step, body=tuple(rewritten(step.body, [*loops, step], _and(reached, step.start < step.stop)))
+                )
+            elif isinstance(step, If):
+                body = tuple(rewritten(step.body, loops, _and(reached, step.condition)))
+                yield If(step.condition, body, tuple(rewritten(step.otherwise, loops, _and(reached, ~step.condition))))
+            else:
+                yield step
+
+    host = tuple(rewritten(plan.host, [], TRUE))
+    if (broken := any_of(overflows)) is FALSE:
+        return replace(plan, host=host)
+    assumption = Assumption(broken, "its indices need more than 32 bits", plan.kernels[0].line, WIDE)
+    return replace(plan, host=host, assumptions=(*plan.assumptions, assumption))
+
+
+def _typical_inputs(interface: Interface) -> Substitution:
+    """Every size is the same, and the arrays of the highest rank have `_TYPICAL_ELEMENTS`."""
+    rank = max([1, *(buffer.rank for buffer in interface.buffers)])
+    extent = round(_TYPICAL_ELEMENTS ** (1 / rank))
+    values = {name: const(extent, name.type) for name in interface.inputs if name.type in ("i32", "i64")}
+    for buffer in interface.buffers:
+        values |= {stride: const(buffer.itemsize * extent**k) for k, stride in enumerate(buffer.strides[::-1])}
+    return Substitution(values)
+
+
+def _and(known: Expr, condition: Expr) -> Expr:
+    return known if condition.free else known & condition
+
+
+def _marked(kernel: Kernel, host_loops: Sequence[Loop], typical: Substitution) -> tuple[frozenset[Expr], Expr]:
+    """The operations and the loop indices to narrow, and when that would be wrong."""
+    steps = list(walk_steps(kernel.body))
+    spans = _spans(kernel, [*host_loops, *steps])
+    wide = {step.index for step in steps if isinstance(step, Loop) and _may_carry_loads(step, kernel)}
+    sizes = Magnitudes({name: found for name, found in spans.items() if name not in wide}, typical)
+    marked: set[Expr] = set()
+    relied_on: set[Expr] = set()
+    for node in postorder(_index_arithmetic(steps), lambda node: bool(node.free)):
+        values = [value for value in (node, *node.args) if value.type == "i64"]
+        wanted = node.op in _NARROWED or node.op in INVERSE
+        if wanted and node.free and values and all(map(sizes.is_small, values)):
+            marked.add(node)
+            relied_on.update(values)
+    counting: dict[Expr, list[Expr]] = defaultdict(list)
+    for loop in (step for step in steps if isinstance(step, Loop)):
+        counting[loop.index] += (loop.start, loop.stop, loop.step, loop.index + loop.step)
+    for name, values in counting.items():
+        if all(map(sizes.is_small, values)):
+            marked.add(name)
+            relied_on.update(values)
+    return frozenset(marked), sizes.too_large(relied_on)
+
+
+def _may_carry_loads(loop: Loop, kernel: Kernel) -> bool:
+    """Whether an iteration may load what the one before it stored. LLVM forwards that only if the index is wide."""
+    if loop.step is not ONE or loop.hint:
+        return False
+    moving = [
+        step
+        for step in walk_steps(loop.body)
+        if isinstance(step, Load | Store) and step.array not in kernel.memories
+        if loop.index.value in step.subscripts[0].free
+    ]
+    stores = [step for step in moving if isinstance(step, Store)]
+    return any(a.array == b.array and a.subscripts != b.subscripts for a in moving for b in stores)
+
+
+def _spans(kernel: Kernel, steps: Iterable[Step]) -> dict[Expr, list[Span]]:
+    """All the values that each index has anywhere in the kernel."""
+    spans: dict[Expr, list[Span]] = defaultdict(list)
+    for axis in range(3):
+        spans[THREAD[axis]].append(Span(ZERO, minimum(kernel.block[axis], const(kernel.most_threads))))
+        spans[BLOCK[axis]].append(Span(ZERO, kernel.grid[axis]))
+    for step in steps:
+        if isinstance(step, Let):
+            spans[step.name].append(Span(step.value))
+        elif isinstance(step, Loop):
+            spans[step.index].append(Span(step.start, step.stop))
+    return spans
+
+
+def _index_arithmetic(steps: Iterable[Step]) -> Iterator[Expr]:
+    """Bounds, conditions and offsets. The values that the user's code computes are left alone."""
+    for step in steps:
+        match step:
+            case Let():
+                yield step.value
+            case Loop():
+                yield from (step.start, step.stop, step.step)
+            case If():
+                yield step.condition
+            case Load() | Store() | While():
+                for access in accesses([step]):
+                    yield from (*access.guard, *access.subscripts)
+            case Primitive():
+                fields = (value if isinstance(value, tuple) else (value,) for value in vars(step).values())
+                yield from (value for field in fields for value in field if isinstance(value, Expr))

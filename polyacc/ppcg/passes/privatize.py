@@ -1,0 +1,136 @@
+"""Give each iteration its own copy of a scratch array."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import islpy as isl
+
+from ...scop.affine import dimensions, loop_index
+from ...scop.dependences import Dependence, dependences, union, unwritten_reads
+from ...scop.effects import Effect, Load, Store, While
+from ...scop.expr import var
+from ...scop.model import Access, Array, Loop, Scop, Statement
+from ..scheduling.reorder_policy import ReorderPolicy
+
+_LAST = 1 << 30
+"""A position after all the statements of a loop body."""
+
+
+def privatize(scop: Scop, policy: ReorderPolicy) -> Scop:
+    """Expand the arrays that every iteration of a loop writes before it reads, if that frees the loop.
+
+    for i: s[:] = f(i); use(s)   ->   for i: t[i, :] = f(i); use(t[i]); if i is last: s[:] = t[i, :]
+    """
+    for position in dict.fromkeys(statement.position[0] for statement in scop.statements):
+        nest = [statement for statement in scop.statements if statement.position[0] == position]
+        written = dict.fromkeys(a.array for statement in nest for a in statement.accesses if a.writes)
+        scopes = {name: scope for name in written if (scope := _scope(scop, nest, name))}
+        found = dependences(scop, nest) if scopes else []
+        for name, scope in scopes.items():
+            users = _users(nest, name)
+            if any(_frees(name, scopes, users[0], found, depth, policy) for depth in range(scope)):
+                scop = _expand(scop, position, name, scope)
+    return scop
+
+
+def _users(statements: Sequence[Statement], name: str) -> list[Statement]:
+    return [statement for statement in statements if any(access.array == name for access in statement.accesses)]
+
+
+def _outlives(scop: Scop, name: str, users: Sequence[Statement]) -> bool:
+    """Whether anything but `users` may see the array, so that the last values have to be stored back."""
+    return not scop.arrays[name].temporary or len(_users(scop.statements, name)) > len(users)
+
+
+def _scope(scop: Scop, nest: Sequence[Statement], name: str) -> int:
+    """The most loops to whose iterations the array could be private, or 0."""
+    array, users = scop.arrays[name], _users(nest, name)
+    accesses = [access for statement in users for access in statement.accesses if access.array == name]
+    if array.scope or not array.extents or len(users) < 2 or all(access.writes for access in accesses):
+        return 0
+    if _outlives(scop, name, users) and not all(access.exact for access in accesses if access.writes):
+        return 0
+    mentioned = {index for access in accesses for subscript in access.effect.subscripts for index in subscript.free}
+    for scope in range(min(users[0].shared_loops(user) for user in users), 0, -1):
+        reused = any(loop_index(depth).value not in mentioned for depth in range(scope))
+        exposed = (reads.intersect_range(scop.elements(name)) for reads in unwritten_reads(users, name, scope))
+        if reused and all(reads.is_empty() for reads in exposed):
+            return scope
+    return 0
+
+
+def _frees(
+    name: str, scopes: dict[str, int], user: Statement, found: list[Dependence], depth: int, policy: ReorderPolicy
+) -> bool:
+    """Whether the loop at `depth` carries a dependence on `name`, and none that privatisation leaves."""
+    carried = [d for d in found if d.level == depth and d.is_carried and d.source.shared_loops(user) > depth]
+    arrays = {d.first.array for d in carried if not policy.relaxes(d, depth)}
+    return name in arrays and all(scopes.get(array, 0) > depth for array in arrays)
+
+
+def _expand(scop: Scop, position: int, name: str, scope: int) -> Scop:
+    array, copy = scop.arrays[name], f"{name}_private{position}"
+    users = _users([statement for statement in scop.statements if statement.position[0] == position], name)
+    statements = [_redirect(s, name, copy, scope) if s in users else s for s in scop.statements]
+    if _outlives(scop, name, users):
+        statements.append(_copy_back(scop, users, name, copy, scope))
+    arrays = {**scop.arrays, copy: Array(array.name, array.type, array.extents, scope)}
+    statements.sort(key=lambda statement: statement.position)
+    used = {access.array for statement in statements for access in statement.accesses}
+    return replace(scop, arrays={k: v for k, v in arrays.items() if k in used}, statements=tuple(statements))
+
+
+def _prefix(statement: str, depth: int, count: int, first: int = 0, target: str = "") -> isl.Map:
+    selected = ", ".join(f"i{k}" for k in range(first, first + count))
+    return isl.Map(f"{{ {statement}[{dimensions(depth)}] -> {target}[{selected}] }}")
+
+
+def _redirect(statement: Statement, name: str, copy: str, scope: int) -> Statement:
+    outer = tuple(map(loop_index, range(scope)))
+    moved: dict[Effect, Effect] = {}
+
+    def move(effect: Effect) -> Effect:
+        if isinstance(effect, While):
+            return replace(effect, body=tuple(map(move, effect.body)))
+        if isinstance(effect, Load | Store) and effect.array == name:
+            return moved.setdefault(effect, replace(effect, array=copy, subscripts=outer + effect.subscripts))
+        return effect
+
+    body = tuple(map(move, statement.body))
+    reductions = {
+        r: replace(r, updates=tuple(map(move, r.updates)), replaces=tuple(map(move, r.replaces)))  # type: ignore[arg-type]
+        for r in statement.reductions
+    }
+    accesses = []
+    for access in statement.accesses:
+        access = replace(access, reduction=reductions[access.reduction] if access.reduction else None)
+        if access.array == name:
+            relation = _prefix(statement.name, statement.depth, scope).flat_range_product(access.relation)
+            relation = relation.set_tuple_name(isl.dim_type.out, copy)
+            access = replace(access, effect=move(access.effect), relation=relation, digits=None)  # type: ignore[arg-type]
+        accesses.append(access)
+    return replace(statement, body=body, accesses=tuple(accesses), reductions=tuple(reductions.values()))
+
+
+def _copy_back(scop: Scop, users: Sequence[Statement], name: str, copy: str, scope: int) -> Statement:
+    """The statement that stores each element in the last iteration that writes it."""
+    rank, label = len(scop.arrays[name].extents), f"S_{copy}"
+    writers = union(
+        access.relation.reverse().apply_range(_prefix(user.name, user.depth, scope))
+        for user in users
+        for access in user.accesses
+        if access.array == name and access.writes
+    )
+    domain = writers.lexmax().reverse().wrap().flatten().set_tuple_name(label).coalesce()
+    indices, line = tuple(map(loop_index, range(scope + rank))), users[-1].line
+    load = Load((), line, copy, indices, var(f"kept.{copy}", scop.arrays[name].type))
+    store = Store((), line, name, indices[scope:], load.result)
+    accesses = (
+        Access(load, _prefix(label, scope + rank, scope + rank, target=copy).intersect_domain(domain), True),
+        Access(store, _prefix(label, scope + rank, rank, scope, name).intersect_domain(domain), True),
+    )
+    loops = users[0].loops[:scope] + (Loop("", line),) * rank
+    position = (*users[0].position[:scope], _LAST + len(scop.arrays), *[0] * rank)
+    return Statement(label, line, loops, position, domain, (load, store), accesses)

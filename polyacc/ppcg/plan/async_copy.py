@@ -1,0 +1,75 @@
+"""The primitives that move vectors out of global memory, at once or in the background."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ...scop.expr import Expr
+from .nodes import Addressing, Primitive
+
+VECTOR_BYTES = 16
+BACKGROUND_BYTES = (4, 8, 16)
+"""The sizes that a copy in the background can have."""
+BACKGROUND_ARCHITECTURE = 80
+
+
+@dataclass(frozen=True, eq=False)
+class Copy(Primitive):
+    """`count` neighbouring elements of `array` go to `target[position + shift:]`, or zeros if not `present`.
+
+    Both ends are aligned to the size of the whole. A copy in the `background` has a shared target, and arrives
+    at any time before the `AwaitCopies` that covers it.
+    """
+
+    target: str
+    position: Expr
+    shift: Expr
+    """A constant, once loops are unrolled."""
+    array: str
+    subscripts: tuple[Expr, ...]
+    count: int
+    present: Expr
+    background: bool
+
+    def addressed(self, offset: Addressing) -> Copy:
+        return replace(self, subscripts=offset(self.array, self.subscripts))
+
+    def __str__(self) -> str:
+        source = f"{self.count} from {self.array}{list(self.subscripts)} if {self.present}"
+        return f"{'start to ' * self.background}copy to {self.target}[{self.position + self.shift}]: {source}"
+
+
+@dataclass(frozen=True, eq=False)
+class GroupCopies(Primitive):
+    """The thread's copies in the background since the last such step become a group, even if there are none."""
+
+    def __str__(self) -> str:
+        return "group copies"
+
+
+@dataclass(frozen=True, eq=False)
+class AwaitCopies(Primitive):
+    """Wait for all but the latest `pending` of the thread's groups. Other threads see them after a barrier."""
+
+    pending: int
+
+    def __str__(self) -> str:
+        return f"await all but {self.pending} groups of copies"
+
+
+@dataclass(frozen=True, eq=False)
+class Aligned(Primitive):
+    """Whether a vector of `count` elements may begin at each of `starts`, and `second` follows the first of them."""
+
+    result: Expr
+    array: str
+    count: int
+    starts: tuple[tuple[Expr, ...], ...]
+    second: tuple[Expr, ...]
+
+    def addressed(self, offset: Addressing) -> Aligned:
+        starts = tuple(offset(self.array, start) for start in self.starts)
+        return replace(self, starts=starts, second=offset(self.array, self.second))
+
+    def __str__(self) -> str:
+        return f"{self.result} = whether {self.array} is aligned for vectors of {self.count}"

@@ -1,0 +1,249 @@
+"""A plan: a host program and its kernels, as structured code with nothing polyhedral left in it.
+
+Loads and stores have one subscript, an offset into a `Memory`. A var or an index can be used
+by the steps that follow its definition in the same list, and by all that is nested in them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import ClassVar, Literal
+
+from ...scop.effects import Effect, Load, Store, may_trap
+from ...scop.expr import BYTES, FALSE, ONE, TRUE, Expr, index, lift
+from ...scop.interface import Assumption, Buffer, Interface
+
+THREAD = tuple(index(f"thread.{axis}") for axis in "xyz")
+BLOCK = tuple(index(f"block.{axis}") for axis in "xyz")
+Triple = tuple[Expr, Expr, Expr]
+Bounds = tuple[tuple[Expr, Expr], ...]
+"""The start and the stop along each axis of a buffer."""
+Choices = Mapping[str, Expr | int | str]
+"""Values for the fields of `Settings`. An expression depends on the sizes of the call."""
+Addressing = Callable[[str, tuple[Expr, ...]], tuple[Expr, ...]]
+"""From an array and subscripts to the one offset in its memory."""
+
+_MOST_STATIC_SHARED_BYTES = 48 << 10
+
+STATUS = ".status"
+"""The memory that holds the end of the frame: the trap flag, the outputs, and then a counter that starts at 0.
+
+Like every memory that is not one of the SCoP's arrays, it has a dot in its name, which no array has.
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    space: Literal["argument", "status", "global", "shared", "stack"]
+    """The first three outlive a kernel. `shared` belongs to a block and `stack` to a thread."""
+    type: str
+    size: Expr = ONE
+    buffer: Buffer | None = None
+    word: int = 0
+    """Where in `STATUS` it lies."""
+    volatile: bool = False
+    """Whether other blocks write it while the kernel runs."""
+
+    @property
+    def padded_bytes(self) -> int:
+        """For a constant size, so that what follows it is aligned for vectors."""
+        return int(-(-self.size.value * BYTES[self.type] // 16) * 16)
+
+
+@dataclass(frozen=True, eq=False)
+class Let:
+    name: Expr
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    index: Expr
+    start: Expr
+    stop: Expr
+    body: tuple[Step, ...]
+    step: Expr = ONE
+    hint: Literal["", "unroll", "rolled"] = ""
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    condition: Expr
+    body: tuple[Step, ...]
+    otherwise: tuple[Step, ...] = ()
+
+
+class Primitive:
+    """A step that targets spell in their own ways. Its `str` is its line in a listing."""
+
+    synchronises: ClassVar[bool] = False
+    """Whether threads wait for one another in it."""
+
+    def addressed(self, offset: Addressing) -> Primitive:
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Atomic(Primitive):
+    """`array[offset] = op(array[offset], value)` in one piece. `result` gets the old value.
+
+    A float64 `value` may go with an array of float32.
+    """
+
+    op: str
+    array: str
+    subscripts: tuple[Expr, ...]
+    value: Expr
+    result: Expr | None = None
+
+    def addressed(self, offset: Addressing) -> Atomic:
+        return replace(self, subscripts=offset(self.array, self.subscripts))
+
+    def __str__(self) -> str:
+        return f"atomic {self.op}({self.array}{list(self.subscripts)}, {self.value})"
+
+
+@dataclass(frozen=True, eq=False)
+class Barrier(Primitive):
+    """All the threads of the block wait for one another."""
+
+    synchronises = True
+
+    def __str__(self) -> str:
+        return "barrier"
+
+
+@dataclass(frozen=True, eq=False)
+class Fence(Primitive):
+    """Other blocks see the thread's earlier accesses before its later ones."""
+
+    def __str__(self) -> str:
+        return "fence"
+
+
+@dataclass(frozen=True, eq=False)
+class Shuffle(Primitive):
+    """`result` is the `value` of the thread whose place in the warp is ours xor `mask`. The whole block takes part."""
+
+    result: Expr
+    value: Expr
+    mask: Expr
+    synchronises = True
+
+    def __str__(self) -> str:
+        return f"{self.result} = shuffle({self.value}, {self.mask})"
+
+
+class Pause(Primitive):
+    """In a host loop: the arrays are as after some iterations of the source's loop, so signal handlers may run."""
+
+    def __str__(self) -> str:
+        return "pause for signals"
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """As a step of the host program, one launch. On the CPU a block is a task for one thread."""
+
+    name: str
+    line: int
+    summary: str
+    grid: Triple
+    block: Triple
+    most_threads: int
+    memories: Mapping[str, Memory]
+    """Those that live no longer than the kernel."""
+    body: tuple[Step, ...]
+    choices: Choices = field(default_factory=dict)
+    """The settings that it was made with, as far as they have an effect on it."""
+    narrow: frozenset[Expr] = frozenset()
+    """The operations whose integers all fit in 32 bits, and the indices whose loops do."""
+    whole_grid: Triple | None = None
+    """If it is launched in slices, all of them together."""
+
+    @property
+    def dynamic_shared_bytes(self) -> int:
+        """Past a limit, shared memory cannot be declared, and the launch has to ask for it."""
+        size = sum(memory.padded_bytes for memory in self.memories.values() if memory.space == "shared")
+        return size if size > _MOST_STATIC_SHARED_BYTES else 0
+
+
+Step = Effect | Let | Loop | If | Primitive | Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Transfer:
+    buffer: Buffer
+    upload: Expr
+    """When the device needs the old contents."""
+    written: bool
+    needed: Bounds
+    """A box around the old contents that it then needs."""
+    changed: Bounds
+    """If it is written, a box around what may be. Each element of it is surely written, or else needed."""
+    solid: bool = False
+    """Whether all of that box is surely written."""
+
+
+@dataclass(frozen=True, eq=False)
+class LoopNote:
+    """What became of one of the user's loops."""
+
+    line: int
+    name: str
+    kernel: str
+    role: Literal["parallel", "reduction", "wavefront", "host", "sequential"]
+    reason: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    interface: Interface
+    assumptions: tuple[Assumption, ...]
+    transfers: tuple[Transfer, ...]
+    memories: Mapping[str, Memory]
+    host: tuple[Step, ...]
+    outputs: tuple[Expr | None, ...]
+    work: Expr
+    """Roughly how many statement instances run, as a double."""
+    loops: tuple[LoopNote, ...]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [step for step in walk_steps(self.host) if isinstance(step, Kernel)]
+
+    @cached_property
+    def may_trap(self) -> bool:
+        steps = (step for kernel in self.kernels for step in walk_steps(kernel.body))
+        return may_trap(step for step in steps if isinstance(step, Effect))
+
+    @property
+    def needs_status(self) -> bool:
+        return self.may_trap or any(memory.space == "status" for memory in self.memories.values())
+
+
+def walk_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    """The steps and those nested in their loops and branches, but not in kernels."""
+    for step in steps:
+        yield step
+        if isinstance(step, Loop | If):
+            yield from walk_steps(step.body + (step.otherwise if isinstance(step, If) else ()))
+
+
+def when(condition: Expr, steps: Iterable[Step]) -> list[Step]:
+    body = tuple(steps)
+    return list(body) if condition is TRUE or not body else [] if condition is FALSE else [If(condition, body)]
+
+
+def unrolled(name: Expr, count: int, steps: Iterable[Step]) -> Loop:
+    return Loop(name, lift(0), lift(count), tuple(steps), hint="unroll")
+
+
+def load(memory: str, offset: Expr | int, result: Expr, *guard: Expr) -> Load:
+    return Load(tuple(term for term in guard if term is not TRUE), 0, memory, (lift(offset),), result)
+
+
+def store(memory: str, offset: Expr | int, value: Expr, *guard: Expr) -> Store:
+    return Store(tuple(term for term in guard if term is not TRUE), 0, memory, (lift(offset),), value)

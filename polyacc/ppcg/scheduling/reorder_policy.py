@@ -1,0 +1,55 @@
+"""Which orders of execution the options and the target allow us to change."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...scop.affine import loop_index
+from ...scop.dependences import Dependence, among, components
+from ...scop.effects import Store
+from ...scop.model import Access, Statement
+from ...scop.reductions import Reduction
+
+_ATOMIC = ("add", "fadd", "and", "or", "xor", "smin", "smax", "umin", "umax")
+
+
+@dataclass(frozen=True)
+class ReorderPolicy:
+    exact: bool
+    atomics: bool
+
+    def may_reorder(self, reduction: Reduction | None) -> bool:
+        return reduction is not None and not (self.exact and reduction.reorders_rounding)
+
+    def may_be_atomic(self, reduction: Reduction) -> bool:
+        return self.atomics and reduction.op in _ATOMIC and reduction.updates[0].value.type not in ("i1", "i8", "i16")
+
+    def commutes(self, dependence: Dependence) -> bool:
+        return dependence.commutes and self.may_reorder(dependence.first.reduction)
+
+    def relaxes(self, dependence: Dependence, depth: int) -> bool:
+        """Whether to schedule the loops from `depth` inwards as if the dependence were not there.
+
+        That is for reductions which have no other parallelism: into one cell, or into cells that the
+        data picks. The others keep their order here, and may be shared out within a block later.
+        """
+        return self.commutes(dependence) and all(self._spans(a, depth) for a in (dependence.first, dependence.second))
+
+    def _spans(self, access: Access, depth: int) -> bool:
+        assert access.reduction
+        outer = {loop_index(k).value for k in range(depth)}
+        if all(is_fixed(update, outer) for update in access.reduction.updates):
+            return True
+        scattered = any(not name.startswith("i") for s in access.reduction.updates[0].subscripts for name in s.free)
+        return scattered and self.may_be_atomic(access.reduction)
+
+    def is_parallel(self, statement: Statement, nest: Sequence[Statement], found: list[Dependence], depth: int) -> bool:
+        """Whether a loop is parallel for `statement` as written, once independent statements are split off."""
+        members = [other for other in nest if other.shared_loops(statement) > depth]
+        binding = [d for d in among(found, members, depth) if not self.relaxes(d, depth)]
+        cycle = next(c for c in components(members, ((d.source, d.sink) for d in binding)) if statement in c)
+        return not any(d.level == depth for d in among(binding, cycle))
+
+
+def is_fixed(update: Store, known: set[str]) -> bool:
+    """Whether the cell depends on nothing but the indices `known`."""
+    return all(subscript.free <= known for subscript in update.subscripts)

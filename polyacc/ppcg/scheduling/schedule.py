@@ -1,0 +1,121 @@
+"""A schedule: which instances run in which launch, and at which parallel point of it.
+
+The instances that share a launch and a point keep the order of the source.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import islpy as isl
+
+from ...scop.affine import dimensions
+from ...scop.dependences import Dependence
+from ...scop.model import Statement
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    statement: Statement
+    time: isl.Map
+    """To the indices of the host loops around the launch."""
+    point: isl.Map
+
+    @staticmethod
+    def as_written(statement: Statement, depth: int, parallel: Sequence[int] = ()) -> Placed:
+        """The outer `depth` loops run on the host, and the loops `parallel` become the points."""
+        return Placed(statement, loops_of(statement, range(depth)), loops_of(statement, parallel))
+
+    @property
+    def place(self) -> isl.Map:
+        return self.time.flat_range_product(self.point).intersect_domain(self.statement.domain)
+
+
+@dataclass(frozen=True, eq=False)
+class Parallel:
+    """One kernel."""
+
+    members: tuple[Placed, ...]
+    relaxed_from: int
+    """The depth for which `ReorderPolicy.relaxes` was asked."""
+
+    @property
+    def rank(self) -> int:
+        return int(self.members[0].point.dim(isl.dim_type.out))
+
+    @property
+    def depth(self) -> int:
+        return int(self.members[0].time.dim(isl.dim_type.out))
+
+    @property
+    def statements(self) -> list[Statement]:
+        return [member.statement for member in self.members]
+
+    def placed(self, statement: Statement) -> Placed:
+        return next(member for member in self.members if member.statement is statement)
+
+    def joined(self, other: Parallel) -> Parallel:
+        members = sorted((*self.members, *other.members), key=lambda member: member.statement.position)
+        return replace(self, members=tuple(members))
+
+
+@dataclass(frozen=True, eq=False)
+class Ordered(Parallel):
+    """A whole nest whose points are not independent. Only the mapping that was made for its kind may take it."""
+
+    kept: tuple[Dependence, ...]
+    """The dependences that this mapping answers for."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sequential:
+    """A host loop over the next dimension of time."""
+
+    body: tuple[Parallel | Sequential, ...]
+
+
+Node = Parallel | Sequential
+
+
+def loops_of(statement: Statement, depths: Sequence[int]) -> isl.Map:
+    selected = ", ".join(f"i{depth}" for depth in depths)
+    return isl.Map(f"{{ {statement.name}[{dimensions(statement.depth)}] -> [{selected}] }}")
+
+
+def strip_mined(statement: Statement, steps: int) -> isl.Map:
+    """To the number of the strip of `steps` iterations of the outermost loop."""
+    return isl.Map(f"{{ {statement.name}[{dimensions(statement.depth)}] -> [floor(i0/{steps})] }}")
+
+
+def kernels(nodes: Sequence[Node], position: tuple[int, ...] = ()) -> Iterator[tuple[Parallel, tuple[int, ...]]]:
+    """Each kernel, with its place in the body of each host loop."""
+    for k, node in enumerate(nodes):
+        if isinstance(node, Sequential):
+            yield from kernels(node.body, (*position, k))
+        else:
+            yield node, (*position, k)
+
+
+def together(source: isl.Map, sink: isl.Map) -> isl.Map:
+    """The pairs of instances that two maps send to the same value."""
+    return source.apply_range(sink.reverse())
+
+
+def violated(nodes: Sequence[Node], found: Sequence[Dependence]) -> Iterator[tuple[Dependence, bool]]:
+    """The dependences that the schedule does not keep, each with whether its ends only share a launch."""
+    where = {m.statement: (m, position) for kernel, position in kernels(nodes) for m in kernel.members}
+    for dependence in found:
+        (source, first), (sink, second) = where[dependence.source], where[dependence.sink]
+        shared = next((k for k, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), len(first) - 1)
+        earlier, later = (_outer(member.time, shared) for member in (source, sink))
+        if shared and not dependence.relation.intersect(earlier.lex_gt_map(later)).is_empty():
+            yield dependence, False
+        elif first >= second:
+            tied = dependence.relation.intersect(together(earlier, later))
+            if not tied.is_empty() and (first > second or not tied.is_subset(together(source.point, sink.point))):
+                yield dependence, first == second
+
+
+def _outer(time: isl.Map, count: int) -> isl.Map:
+    return time.project_out(isl.dim_type.out, count, time.dim(isl.dim_type.out) - count)

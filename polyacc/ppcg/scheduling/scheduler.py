@@ -1,0 +1,170 @@
+"""Choose a schedule for a SCoP.
+
+Each nest is scheduled on its own and neighbours are fused afterwards, so the time grows with the
+number of nests and not with its square. A time loop is kept as it is, for the same reason.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ...abi.settings import Config, Settings
+from ...scop.dependences import Dependence, among, components, dependences, nests
+from ...scop.model import Scop, Statement
+from ..plan.footprint import FRUGAL
+from .affine_scheduler import schedule_with_isl
+from .fusion import fuse
+from .reorder_policy import ReorderPolicy
+from .schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, together, violated
+from .splitting import split_at_pivots
+
+_MOST_FOR_ISL = 24
+"""Statements in a nest. A larger one is only distributed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    scop: Scop
+    policy: ReorderPolicy
+    config: Config
+    nodes: tuple[Node, ...]
+    dependences: tuple[Dependence, ...]
+    """All those within a nest, and those between nests that share a kernel."""
+
+    def as_sweeps(self, loop: Sequential) -> list[Placed] | None:
+        """The statements of a host loop, if each iteration may run them one after another, each wholly in parallel."""
+        members = [member for node in loop.body if isinstance(node, Parallel) for member in node.members]
+        if not all(isinstance(node, Parallel) for node in loop.body) or not all(
+            m.place.is_injective() for m in members
+        ):
+            return None
+        apart = Sequential(tuple(Parallel((member,), 0) for member in members))
+        return None if any(violated([apart], among(self.dependences, (m.statement for m in members)))) else members
+
+
+def schedule(scop: Scop, policy: ReorderPolicy, config: Config, keep_scratch_local: bool, use_isl: bool) -> Schedule:
+    """With `keep_scratch_local`, a parallel loop is not distributed if that would expand its scratch arrays."""
+    scheduler = _Scheduler(scop, policy, config.everywhere, keep_scratch_local, use_isl)
+    nodes: list[Node] = []
+    for nest in nests(scop.statements):
+        found = dependences(scop, nest)
+        scheduler.found += found
+        nodes += scheduler.nest(nest, found, 0)
+    if config.everywhere.fusion:
+        nodes = fuse(scop, nodes, scheduler.found)
+    live = {member.statement: kernel for kernel, _ in kernels(nodes) for member in kernel.members}
+    result = Schedule(scop, policy, config, tuple(nodes), tuple(among(scheduler.found, live)))
+    for dependence, same_launch in violated(nodes, result.dependences):
+        relaxed = policy.relaxes(dependence, live[dependence.source].relaxed_from)
+        if not relaxed or (dependence.breaks_ties and not same_launch):
+            raise AssertionError(f"the schedule breaks the dependence {dependence.relation}")
+    return result
+
+
+@dataclass
+class _Scheduler:
+    scop: Scop
+    policy: ReorderPolicy
+    settings: Settings
+    keep_scratch_local: bool
+    use_isl: bool
+    found: list[Dependence] = field(default_factory=list)
+
+    def nest(self, nest: list[Statement], found: list[Dependence], depth: int) -> list[Node]:
+        """Schedule statements that share the loop at `depth`. The loops outside it run on the host."""
+        if nest[0].depth == depth:
+            return [Parallel(tuple(Placed.as_written(s, depth) for s in nest), depth)]
+        binding = [d for d in found if not self.policy.relaxes(d, depth)]
+        parallel = not any(d.level == depth for d in binding)
+        if parallel:
+            if not any(d.is_carried for d in binding) and len({s.position[:-1] for s in nest}) == 1:
+                return [self._kernel(nest, binding, depth, depth)]
+            if self._must_stay_whole(nest, depth):
+                return [self._kernel(nest, binding, depth, depth)]
+        elif self._is_time_loop(nest, found, binding, depth) or (
+            FRUGAL in self.scop.dropped and self._must_stay_whole(nest, depth)
+        ):
+            parts = (self.nest(part, among(found, part, depth + 1), depth + 1) for part in nests(nest, depth + 1))
+            return [Sequential(tuple(node for part in parts for node in part))]
+        elif self.settings.index_set_splitting and (split := self._split(nest, binding, depth)):
+            return split
+        for gist in (True, False) if self.use_isl and len(nest) <= _MOST_FOR_ISL else ():
+            nodes = schedule_with_isl(nest, binding, depth, gist)
+            if nodes and not ((gist or parallel) and _has_lone_loops(nodes)) and _keeps(nodes, binding, found):
+                return nodes
+        return self._distribute(nest, binding, depth, depth)
+
+    def _must_stay_whole(self, nest: Sequence[Statement], depth: int) -> bool:
+        arrays = (self.scop.arrays[access.array] for statement in nest for access in statement.accesses)
+        frugal = FRUGAL in self.scop.dropped
+        return any(array.scope > depth and (frugal or (array.extents and self.keep_scratch_local)) for array in arrays)
+
+    def _is_time_loop(
+        self, nest: list[Statement], found: list[Dependence], binding: list[Dependence], depth: int
+    ) -> bool:
+        """Whether the next loop inwards is parallel as written, and could not be moved outside this one."""
+        deepest = max(statement.depth for statement in nest)
+        heavy = [statement for statement in nest if statement.depth == deepest]
+        cycle = next(c for c in components(nest, ((d.source, d.sink) for d in binding)) if heavy[0] in c)
+        if deepest == depth + 1 or not all(self.policy.is_parallel(s, nest, found, depth + 1) for s in heavy):
+            return False
+        if not set(heavy) <= set(cycle):
+            return False
+        if all(any(d.level == depth + 1 for d in among(found, [statement])) for statement in heavy):
+            return False  # only reductions: isl may find a better order
+        inside = among(binding, cycle)
+        return not any(_is_uncrossed(inner, inside) for inner in range(depth + 1, min(s.depth for s in cycle)))
+
+    def _split(self, nest: list[Statement], binding: list[Dependence], depth: int) -> list[Node] | None:
+        """Try index-set splitting, with or without this loop on the host."""
+        if any(self.policy.is_parallel(nest[0], nest, binding, k) for k in range(depth, nest[0].depth)):
+            return None
+        for outer in (depth, depth + 1):
+            if pieces := split_at_pivots(nest, binding, outer):
+                found = among(dependences(self.scop, pieces), pieces, depth)
+                kept = [d for d in found if not self.policy.relaxes(d, depth)]
+                nodes = self._distribute(pieces, kept, depth, depth)
+                freed = any(kernel.rank == nest[0].depth - outer for kernel, _ in kernels(nodes))
+                if freed and _keeps(nodes, [], found):
+                    self.found += found
+                    return nodes
+        return None
+
+    def _distribute(self, nest: list[Statement], binding: list[Dependence], depth: int, start: int) -> list[Node]:
+        """Allen and Kennedy's method: keep the loops as written, and split them between cycles of dependences."""
+        nodes: list[Node] = []
+        binding = among(binding, nest, depth)
+        for cycle in components(nest, ((d.source, d.sink) for d in binding)):
+            inside = among(binding, cycle)
+            if not any(d.level == depth for d in inside):
+                nodes.append(self._kernel(cycle, inside, depth, start))
+                continue
+            body = self._distribute(cycle, inside, depth + 1, start)
+            if any(kernel.rank for kernel, _ in kernels(body)):
+                nodes.append(Sequential(tuple(body)))
+            else:
+                nodes.append(Parallel(tuple(Placed.as_written(s, depth) for s in cycle), start))
+        return nodes
+
+    def _kernel(self, nest: Sequence[Statement], binding: list[Dependence], depth: int, start: int) -> Parallel:
+        """A kernel whose points are the shared loops that no dependence crosses."""
+        shared = min(nest[0].shared_loops(statement) for statement in nest)
+        parallel = [k for k in range(depth, shared) if _is_uncrossed(k, binding)]
+        return Parallel(tuple(Placed.as_written(statement, depth, parallel) for statement in nest), start)
+
+
+def _keeps(nodes: Sequence[Node], binding: Sequence[Dependence], found: Sequence[Dependence]) -> bool:
+    """Whether `nodes` keep the `binding` dependences, and launch each selection in the order of the source."""
+    selections = [dependence for dependence in found if dependence.breaks_ties]
+    return not any(violated(nodes, binding)) and all(same_launch for _, same_launch in violated(nodes, selections))
+
+
+def _is_uncrossed(depth: int, found: Sequence[Dependence]) -> bool:
+    """Whether the index at `depth` is the same at both ends of every dependence."""
+    return all(d.relation.is_subset(together(loops_of(d.source, [depth]), loops_of(d.sink, [depth]))) for d in found)
+
+
+def _has_lone_loops(nodes: Sequence[Node]) -> bool:
+    """Whether a kernel with a single point has loops, which the exact dependences or the source's order might free."""
+    return any(not k.rank and s.depth > k.depth for k, _ in kernels(nodes) for s in k.statements)
