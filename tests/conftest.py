@@ -1,16 +1,16 @@
 import warnings
 
-import haste  # noqa: F401
 import pytest
 
 import polyacc
 from polyacc.codegen.native import release_llvm
+from tests.support import haste  # noqa: F401
 
-pytest.register_assert_rewrite("compare")
+pytest.register_assert_rewrite("tests.support.compare")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--update-golden", action="store_true", help="rewrite the files in tests/golden")
+    parser.addoption("--update-golden", action="store_true", help="rewrite the files in tests/data/golden")
 
 
 def pytest_collection_modifyitems(items):

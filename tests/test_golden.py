@@ -3,7 +3,6 @@
 import hashlib
 import platform
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 
@@ -13,8 +12,8 @@ from polyacc import pipeline
 from polyacc.abi.binary import Target
 from polyacc.codegen import native
 from polyacc.cpu import processor
+from tests.support.paths import GOLDEN
 
-GOLDEN = Path(__file__).parent / "golden"
 TOOLS = f"numba {version('numba').rpartition('.')[0]}, islpy {version('islpy')}, {platform.machine()}\n"
 
 

@@ -1,0 +1,32 @@
+"""Loops that `auto` has to leave to numba, because the CPU target would be slower."""
+
+import numpy as np
+
+from polyacc.jit.call import executor
+from tests.support.compare import Pair, floats, integers
+
+
+def gather(out, table, places):
+    for i in range(len(out)):
+        out[i] = table[places[i]]
+
+
+def test_two_threads_do_not_repay_checking_a_gather_first(monkeypatch):
+    places, args = [], (np.zeros(1_000_000), floats(99), integers(0, 99, 1_000_000))
+    for threads in (2, 4):
+        monkeypatch.setattr(executor, "thread_count", lambda threads=threads: threads)
+        places += Pair(gather, "auto").agrees(*args).calls
+    assert places == ["numba", "cpu"]
+
+
+def add_rows(sums, labels, points):
+    for i in range(len(points)):
+        for k in range(points.shape[1]):
+            sums[labels[i], k] += points[i, k]
+
+
+def test_narrow_rows_that_the_data_scatters_stay_with_numba(monkeypatch):
+    monkeypatch.setattr(executor, "thread_count", lambda: 4)
+    pair, labels = Pair(add_rows, "auto"), integers(0, 9, 200_000)
+    places = [pair.agrees(np.zeros((9, k)), labels, floats(len(labels), k)).calls for k in (3, 8)]
+    assert places == [{"numba": 1}, {"cpu": 1}]

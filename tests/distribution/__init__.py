@@ -1,0 +1,1 @@
+"""`polyacc.distribute`."""

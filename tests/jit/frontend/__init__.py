@@ -1,0 +1,1 @@
+"""From numba's IR to regions."""

@@ -1,0 +1,1 @@
+"""Scheduling, and the mappings onto a GPU."""

@@ -1,0 +1,1 @@
+"""The driver, copies, faults and timers."""

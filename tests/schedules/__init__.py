@@ -1,0 +1,1 @@
+"""Schedules that the user writes."""

@@ -1,0 +1,1 @@
+"""The model: what is recognised in a loop nest, and the limits on it."""

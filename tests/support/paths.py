@@ -1,0 +1,8 @@
+"""Where the repository and the tests' data are."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+DATA = ROOT / "tests" / "data"
+GOLDEN = DATA / "golden"
+SAMPLES = DATA / "samples"
