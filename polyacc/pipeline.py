@@ -8,7 +8,8 @@ from itertools import islice
 from typing import ParamSpec, TypeVar
 
 from . import timing
-from .abi.binary import Binary, KernelInfo, Target
+from .abi.binary import Binary, KernelInfo
+from .abi.target import Target
 from .codegen import native
 from .codegen.emulation import EmulatedKernelWriter, write_launcher
 from .codegen.graphs import BatchingHostWriter
@@ -43,6 +44,7 @@ from .ppcg.scheduling.reorder_policy import ReorderPolicy
 from .ppcg.scheduling.scheduler import Schedule, schedule
 from .schedules.planning import checked_for, leaves_everything, plan_by_hand
 from .schedules.printing import format_tree
+from .schedules.script import Script
 from .scop import limits, reader
 from .scop.budget import TooIntricate, operation_limit
 from .scop.expr import const
@@ -74,11 +76,18 @@ def model(source: Source, variant: Variant, exact: bool, read: Reader = reader.r
         raise Unsupported("its bounds and subscripts are too intricate to analyse", source.line) from None
 
 
-def build(scop: Scop, target: Target, first_kernel: int, use_isl: bool, begin: Callable[[str], None]) -> Binary:
+def build(
+    scop: Scop,
+    target: Target,
+    first_kernel: int,
+    use_isl: bool,
+    begin: Callable[[str], None],
+    script: Script | None = None,
+) -> Binary:
     """The slow stages, which the compile worker runs. `begin` hears of each. Raises `Unsupported`."""
     begin("schedule")
-    if target.script:
-        plan, listing = follow_script(scop, target, first_kernel, use_isl)
+    if script:
+        plan, listing = follow_script(scop, script, target, first_kernel, use_isl)
     else:
         plan, listing = map_schedule(optimise(prepare(scop, target), target, use_isl), target, first_kernel)
     begin("translate")
@@ -109,9 +118,9 @@ def map_schedule(scheduled: Schedule, target: Target, first_kernel: int) -> tupl
     return plan, _run(format_plan, scheduled, plan)
 
 
-def follow_script(scop: Scop, target: Target, first_kernel: int, use_isl: bool) -> tuple[Plan, str]:
+def follow_script(scop: Scop, script: Script, target: Target, first_kernel: int, use_isl: bool) -> tuple[Plan, str]:
     """The plan and its listing for the user's schedule, whose steps are checked again."""
-    checked = _run(checked_for, scop, target)
+    checked = _run(checked_for, scop, script, target.exact)
     if leaves_everything(checked):
         with suppress(Unsupported):
             return map_schedule(optimise(prepare(scop, target), target, use_isl), target, first_kernel)

@@ -18,8 +18,10 @@ from functools import partial
 from typing import Any, BinaryIO, TypeVar
 
 from . import timing
-from .abi.binary import Binary, Target
+from .abi.binary import Binary
+from .abi.target import Target
 from .pipeline import build
+from .schedules.script import Script
 from .scop import limits
 from .scop.model import Scop
 from .scop.rejection import Rejection, Unavailable, Unsupported
@@ -120,8 +122,8 @@ class Worker:
                     os.dup2(nowhere.fileno(), pipe.fileno())
             process.returncode = 0
 
-    def build(self, scop: Scop, target: Target, first_kernel: int) -> Binary | Rejection:
-        return self.run(partial(build, scop, target, first_kernel))
+    def build(self, scop: Scop, target: Target, first_kernel: int, script: Script | None) -> Binary | Rejection:
+        return self.run(partial(build, scop, target, first_kernel, script=script))
 
     def run(self, job: Callable[[bool, Callable[[str], None]], _T]) -> _T | Rejection:
         """Call `job(use_isl, begin)` in the worker. Its result must be neither a number nor a text.

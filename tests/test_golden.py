@@ -9,7 +9,7 @@ import pytest
 import polyacc
 import polybench
 from polyacc import pipeline
-from polyacc.abi.binary import Target
+from polyacc.abi.target import Target, TargetKind
 from polyacc.codegen import native
 from polyacc.cpu import processor
 from tests.support.paths import GOLDEN
@@ -42,7 +42,7 @@ def test_the_digests_of_polybench(name, golden, monkeypatch, request):
     monkeypatch.setattr(pipeline, "emit_ptx", lambda *args: "")
     lines = []
     for number, region in enumerate(compiled.regions):
-        for kind in ("cuda", "cpu"):
+        for kind in (TargetKind.CUDA, TargetKind.CPU):
             binary = pipeline.build(region.variants.scop, Target(kind, False), 0, True, lambda stage: None)
             parts = {"plan": binary.listing, "kernels": binary.llvm, "host": binary.code.decode()}
             lines += [f"region {number} {kind} {part} {digest(text)}\n" for part, text in parts.items()]

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
 
-from ..ppcg.plan.nodes import Choices, LoopNote, Transfer
-from ..schedules.script import Script
 from ..scop.expr import Expr
-from ..scop.interface import Assumption, Interface
-from .chip import Chip
-from .settings import Config
+from ..scop.interface import Assumption, Buffer, Interface
+from .target import Target
+
+Bounds = tuple[tuple[Expr, Expr], ...]
+"""The start and the stop along each axis of a buffer."""
+Choices = Mapping[str, Expr | int | str]
+"""Values for the fields of `Settings`. An expression depends on the sizes of the call."""
 
 # What `run` returns. A device's host program may also return the status of a failed launch.
 DONE, INTERRUPTED, BROKEN, TRAPPED, NO_MEMORY, FAILED = 0, -1, -2, -3, -4, -5
@@ -49,20 +53,29 @@ class Watch:
     """The words from one kernel's tally to the next."""
 
 
-@dataclass(frozen=True)
-class Target:
-    kind: str
-    """`cuda`, `emulate` or `cpu`."""
-    exact: bool
-    chip: Chip = field(default_factory=Chip)
-    math: str | None = None
-    config: Config = field(default_factory=Config)
-    source_file: str | None = None
-    """The file that line info in the PTX points at, if there is to be any."""
-    script: Script | None = None
-    """The user's schedule for the region."""
-    in_place: bool = False
-    """Whether the binary has the functions of `codegen/in_place.py` too."""
+@dataclass(frozen=True, eq=False)
+class Transfer:
+    buffer: Buffer
+    upload: Expr
+    """When the device needs the old contents."""
+    written: bool
+    needed: Bounds
+    """A box around the old contents that it then needs."""
+    changed: Bounds
+    """If it is written, a box around what may be. Each element of it is surely written, or else needed."""
+    solid: bool = False
+    """Whether all of that box is surely written."""
+
+
+@dataclass(frozen=True, eq=False)
+class LoopNote:
+    """What became of one of the user's loops."""
+
+    line: int
+    name: str
+    kernel: str
+    role: Literal["parallel", "reduction", "wavefront", "host", "sequential"]
+    reason: str = ""
 
 
 @dataclass(frozen=True, eq=False)

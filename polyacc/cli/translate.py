@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..abi.target import TargetKind
 from ..formats import files
 from ..formats.binary import binary_bytes
 from ..formats.plan import parse_plan
@@ -20,7 +21,7 @@ def main(words: Sequence[str]) -> int:
     with working_on(flags.operand):
         planned = parse_plan(files.read_text(flags.operand, "plan"))
         if flags.emit != "bin":
-            binary = compiling.kernels(planned, ["cuda"])["cuda"]
+            binary = compiling.kernels(planned, [TargetKind.CUDA])[TargetKind.CUDA]
             emit(path, binary.ptx if flags.emit == "ptx" else binary.llvm)
         elif path:
             files.write(path, binary_bytes(compiling.translate(planned)))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from itertools import accumulate
 
-from ..abi.binary import BROKEN, DONE, FAILED, INTERRUPTED, NO_MEMORY, TRAPPED, Environment, InPlace
-from ..ppcg.plan.nodes import Plan, Transfer
+from ..abi.binary import BROKEN, DONE, FAILED, INTERRUPTED, NO_MEMORY, TRAPPED, Environment, InPlace, Transfer
+from ..ppcg.plan.nodes import Plan
 from ..scop.expr import BYTES, ZERO, Expr, any_of, ceil_div, const, maximum, minimum
 from ..scop.memory import is_empty, stretch
 from .host import HostWriter, byte_size, temporaries

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..abi.binary import Target
+from ..abi.target import Target
 from ..ppcg.plan.async_copy import Aligned, AwaitCopies, Copy, GroupCopies
 from ..ppcg.plan.nodes import (
     BLOCK,

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from importlib.resources import files
 
-from ..abi.binary import BROKEN, INTERRUPTED, NO_MEMORY, TRAPPED, Target
+from ..abi.binary import BROKEN, INTERRUPTED, NO_MEMORY, TRAPPED
+from ..abi.target import Target, TargetKind
 from ..codegen.host import HostWriter, byte_size, temporaries
 from ..codegen.kernel import Signature
 from ..codegen.text import Module
@@ -27,7 +28,9 @@ class CpuHostWriter(HostWriter):
     def __init__(self, module: Module, plan: Plan, signatures: dict[Kernel, Signature]) -> None:
         self._undo = Undo(plan)
         checks = (step for step in walk_steps(self._undo.rehearsal or ()) if isinstance(step, Kernel))
-        signatures = signatures | {each: TaskWriter(module, plan, each, Target("cpu", True)).write() for each in checks}
+        signatures = signatures | {
+            each: TaskWriter(module, plan, each, Target(TargetKind.CPU, True)).write() for each in checks
+        }
         super().__init__(module, plan, signatures)
         module.include(files(__package__).joinpath("pool.ll").read_text())
         self._heap = temporaries(plan)

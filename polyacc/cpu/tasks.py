@@ -8,11 +8,12 @@ from functools import reduce
 
 import islpy as isl
 
+from ..abi.binary import Choices
 from ..ppcg.analysis.loop_bounds import Range, Scanner, along
 from ..ppcg.analysis.nesting import Instance, Nest, Part, points_of
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.workspace import Workspace
-from ..ppcg.plan.nodes import BLOCK, THREAD, Choices, Kernel, Step
+from ..ppcg.plan.nodes import BLOCK, THREAD, Kernel, Step
 from ..scop.effects import While, accesses, operands, walk
 from ..scop.expr import ONE, ZERO, Expr, ceil_div, const, make, maximum, minimum, postorder, select, volume
 from ..scop.functions import LIBM

@@ -11,10 +11,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate
 
+from ..abi.binary import Choices
 from ..ppcg.analysis.nesting import Nest, points_of
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place
-from ..ppcg.plan.nodes import Choices, Let, Loop, Pause, Step, when
+from ..ppcg.plan.nodes import Let, Loop, Pause, Step, when
 from ..scop.expr import BYTES, ONE, ZERO, Expr, const, index, make, maximum, minimum, product, select, total, volume
 from .loops import Loops
 from .processor import Processor

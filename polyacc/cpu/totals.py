@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..abi.binary import Choices
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place
-from ..ppcg.plan.nodes import Choices, Kernel, Loop, Memory, Step
+from ..ppcg.plan.nodes import Kernel, Loop, Memory, Step
 from ..scop.expr import ONE, ZERO, Expr, const, minimum
 from .accumulators import accumulating
 from .histograms import Histograms

@@ -12,8 +12,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ..abi.binary import Transfer
 from ..ppcg.mapping.storage import row_major
-from ..ppcg.plan.nodes import If, Kernel, Loop, Memory, Plan, Step, Transfer, load, store
+from ..ppcg.plan.nodes import If, Kernel, Loop, Memory, Plan, Step, load, store
 from ..scop.effects import Effect, Load, Store, map_accesses
 from ..scop.expr import (
     BYTES,

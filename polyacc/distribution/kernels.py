@@ -16,7 +16,8 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from .. import pipeline
-from ..abi.binary import Binary, Target
+from ..abi.binary import Binary
+from ..abi.target import Target
 from ..codegen.sequential import Sequential, compile_sequential
 from ..scop.affine import Affine, loop_index
 from ..scop.assumptions import Assumer, Context

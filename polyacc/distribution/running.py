@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from ..abi.binary import DONE, Binary, Target
+from ..abi.binary import DONE, Binary
 from ..abi.chip import Chip
 from ..abi.settings import Config
+from ..abi.target import Target, TargetKind
 from ..codegen.sequential import Sequential
 from ..errors import BugWarning, DeviceError, OffloadWarning
 from ..jit.call.variants import COMPILING, WORKER
@@ -49,7 +50,7 @@ class Where(NamedTuple):
     lineinfo: bool
 
     def for_kind(self, kind: str, chip: Chip) -> Target:
-        return Target(kind, self.exact, chip, self.math, self.config, self.file if self.lineinfo else None)
+        return Target(TargetKind(kind), self.exact, chip, self.math, self.config, self.file if self.lineinfo else None)
 
 
 class Launch(NamedTuple):

@@ -18,10 +18,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from ..abi.binary import Binary, KernelInfo
+from ..abi.binary import Binary, KernelInfo, Transfer
+from ..abi.target import TargetKind
 from ..codegen import native
 from ..codegen.sequential import Failure, Sequential
-from ..ppcg.plan.nodes import Transfer
 from ..scop.expr import FALSE, TRUE
 from ..scop.interface import Assumption
 from .archives import opened
@@ -29,6 +29,8 @@ from .constants import MOST_WRITTEN_BYTES
 from .files import VERSIONS, FilePath, Malformed, check_version, too_large, wrong_kind
 from .plan import Planned, parse_plan, plan_text
 
+TARGETS = (TargetKind.CUDA, TargetKind.EMULATE)
+"""Those that a file has code for."""
 _FORMAT = "polyacc binary"
 _MOST_BYTES = 256 << 20
 _MOST_PARSED_BYTES = {"manifest.json": 8 << 20, "plan.txt": MOST_WRITTEN_BYTES}
@@ -39,7 +41,7 @@ _CONVENTIONS = ("abi/binary.py", "scop/interface.py", "formats/binary.py", "code
 @dataclass(frozen=True, eq=False)
 class Executable:
     planned: Planned
-    binaries: Mapping[str, Binary]
+    binaries: Mapping[TargetKind, Binary]
     """By target, as far as they can run here."""
     sequential: Mapping[str, Sequential]
     """By routine, likewise."""
@@ -60,7 +62,7 @@ def _host() -> dict[str, str]:
 
 
 def binary_bytes(executable: Executable) -> bytes:
-    cuda, routines = executable.binaries["cuda"], executable.sequential
+    cuda, routines = executable.binaries[TargetKind.CUDA], executable.sequential
     members = {
         "plan.txt": plan_text(executable.planned).encode(),
         "kernels.ptx": cuda.ptx.encode(),
@@ -106,7 +108,7 @@ def _described(binary: Binary) -> dict[str, Any]:
     }
 
 
-def _restored(planned: Planned, kind: str, fields: Mapping[str, Any], members: Mapping[str, bytes]) -> Binary:
+def _restored(planned: Planned, kind: TargetKind, fields: Mapping[str, Any], members: Mapping[str, bytes]) -> Binary:
     region = planned.function.region
     return Binary(
         target=planned.target(kind),
@@ -122,7 +124,7 @@ def _restored(planned: Planned, kind: str, fields: Mapping[str, Any], members: M
         kernels=tuple(KernelInfo(name, line, text, (), (), size, {}) for name, line, text, size in fields["kernels"]),
         loops=(),
         code=members[f"{kind}.o"],
-        ptx=members["kernels.ptx"].decode() if kind == "cuda" else "",
+        ptx=members["kernels.ptx"].decode() if kind.is_gpu else "",
         llvm="",
         listing="",
     )
@@ -156,7 +158,7 @@ def read_binary(path: FilePath) -> Executable:
     if manifest.get("host") != _host():
         return Executable(planned, {}, {})
     code = manifest["code"]
-    kinds = ["cuda", "emulate"] if tuple(code["processor"]) == native.processor() else ["cuda"]
+    kinds = TARGETS if tuple(code["processor"]) == native.processor() else [TargetKind.CUDA]
     routines = {
         name: Sequential(members[f"{name}.o"], tuple(Failure(*each) for each in failures))
         for name, failures in code["failures"].items()

@@ -6,8 +6,8 @@ import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..abi.binary import Target
 from ..abi.settings import Config
+from ..abi.target import Target, TargetKind
 from .device import Device
 from .files import Malformed
 from .function import Function
@@ -24,10 +24,10 @@ class Planned:
     schedule: tuple[Entry, ...]
     """Empty if the options have a schedule of the user's."""
 
-    def target(self, kind: str) -> Target:
+    def target(self, kind: TargetKind) -> Target:
         options = self.function.options
         config = Config.of(options.config)
-        return Target(kind, options.exact, self.device.chip, options.math, config, options.source_file, options.script)
+        return Target(kind, options.exact, self.device.chip, options.math, config, options.source_file)
 
 
 def plan_text(planned: Planned) -> str:

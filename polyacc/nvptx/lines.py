@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from ..abi.binary import Target
+from ..abi.target import Target
 from ..codegen.text import Function, Module
 from ..ppcg.plan.nodes import Kernel, Plan, Step
 from .kernel import PtxKernelWriter

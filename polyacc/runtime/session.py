@@ -9,8 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..abi.binary import DONE
-from ..ppcg.plan.nodes import Transfer
+from ..abi.binary import DONE, Transfer
 from .boxes import Box, Packing, Window, hull, slices
 from .claims import Claim, Claims
 from .delivery import deliver

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..abi.binary import Target
+from ..abi.binary import LoopNote
 from ..abi.kernel_names import kernel_name
+from ..abi.target import Target
 from ..errors import ScheduleError
 from ..ppcg.analysis.loop_bounds import Scanner
 from ..ppcg.analysis.nesting import Nest
@@ -17,7 +18,7 @@ from ..ppcg.mapping.launch import HostLoop, Launch, Mapper, Site
 from ..ppcg.mapping.pauses import is_whole_loop
 from ..ppcg.mapping.storage import Layout, Storage, address
 from ..ppcg.passes.transfers import transfers
-from ..ppcg.plan.nodes import Kernel, Let, Loop, LoopNote, Memory, Pause, Plan, Step, when
+from ..ppcg.plan.nodes import Kernel, Let, Loop, Memory, Pause, Plan, Step, when
 from ..ppcg.scheduling.schedule import Parallel, Placed
 from ..ppcg.scheduling.scheduler import Schedule
 from ..scop.expr import index
@@ -28,16 +29,16 @@ from .completion import completed, is_untouched
 from .on_cpu import CpuWriter
 from .on_gpu import GpuWriter
 from .replay import replay
+from .script import Script
 from .tree import For, Node, blocks, decodable, loops, points
 
 Scheduler = Callable[[Scop], Schedule]
 
 
-def checked_for(scop: Scop, target: Target) -> Checked:
+def checked_for(scop: Scop, script: Script, exact: bool) -> Checked:
     """A variant of a region has dependences of its own, so the steps may not hold. Raises `Unsupported` then."""
-    assert target.script
     try:
-        return Checked(replay(scop, target.script, target.exact))
+        return Checked(replay(scop, script, exact))
     except ScheduleError as error:
         raise Unsupported(f"the schedule does not hold for these arguments: {error}".removesuffix(".")) from None
 
@@ -103,7 +104,7 @@ class _Planner:
     def finishing(self, scheduler: Scheduler, mapper: Mapper) -> list[Step]:
         original = self._checked
         left = [node for node in original.body if is_untouched(original, [node])]
-        self._checked = checked = completed(original, left, self._target.kind == "cpu")
+        self._checked = checked = completed(original, left, not self._target.kind.has_device)
         steps: list[Step] = []
         for run in self._runs():
             try:
@@ -113,7 +114,7 @@ class _Planner:
                 if not is_left:
                     raise
                 self._checked = completed(
-                    checked, [n for n in checked.body if n not in run], self._target.kind == "cpu"
+                    checked, [n for n in checked.body if n not in run], not self._target.kind.has_device
                 )
                 steps += self.by_hand([self._checked.body[checked.body.index(node)] for node in run])
                 self._checked = checked
@@ -173,7 +174,7 @@ class _Planner:
         return is_whole_loop(own, before, after, 0) and all(b.variables[0] == loop.variable for b in blocks(loop))
 
     def _kernel(self, nodes: Sequence[Node], scanner: Scanner, lets: tuple[Let, ...]) -> Kernel:
-        on_cpu, members = self._target.kind == "cpu", blocks(*nodes)
+        on_cpu, members = not self._target.kind.has_device, blocks(*nodes)
         name, self._number = kernel_name(self._scop.function, self._number), self._number + 1
         line = next((loop.line for loop in loops(*nodes)), members[0].statement.line)
         writer = (CpuWriter if on_cpu else GpuWriter)(self._checked, nodes, scanner)

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 from .. import pipeline
 from ..abi.binary import Binary
+from ..abi.target import TargetKind
 from ..errors import ScheduleError
-from ..formats.binary import Executable
+from ..formats.binary import TARGETS, Executable
 from ..formats.device import Device
 from ..formats.files import Malformed
 from ..formats.function import Function
@@ -23,7 +24,6 @@ from ..scop.model import Scop
 from ..scop.rejection import Rejection, Unsupported
 from . import jobs
 
-TARGETS = ("cuda", "emulate")
 _T = TypeVar("_T")
 
 
@@ -67,15 +67,16 @@ def optimise(function: Function, device: Device) -> Planned:
     planned, scop = Planned(function, device, ()), model(function)
     if function.options.script:
         return planned
-    return replace(planned, schedule=_in_worker(partial(jobs.optimise, scop, planned.target("cuda"))))
+    return replace(planned, schedule=_in_worker(partial(jobs.optimise, scop, planned.target(TargetKind.CUDA))))
 
 
-def kernels(planned: Planned, kinds: Sequence[str]) -> dict[str, Binary]:
+def kernels(planned: Planned, kinds: Sequence[TargetKind]) -> dict[TargetKind, Binary]:
     function, targets = planned.function, [planned.target(kind) for kind in kinds]
-    return _in_worker(partial(jobs.translate, model(function), planned.schedule, targets, function.first_kernel))
+    schedule = function.options.script or planned.schedule
+    return _in_worker(partial(jobs.translate, model(function), schedule, targets, function.first_kernel))
 
 
-def widened(planned: Planned, kind: str) -> Binary:
+def widened(planned: Planned, kind: TargetKind) -> Binary:
     """The same schedule, for arrays so large that their indices need 64 bits."""
     variant = planned.function.variant
     function = replace(planned.function, variant=replace(variant, dropped=variant.dropped | {WIDE}))
@@ -83,10 +84,10 @@ def widened(planned: Planned, kind: str) -> Binary:
 
 
 def translate(planned: Planned) -> Executable:
-    return completed(Executable(planned, kernels(planned, TARGETS), {}), "cuda")
+    return completed(Executable(planned, kernels(planned, TARGETS), {}), TargetKind.CUDA)
 
 
-def completed(executable: Executable, kind: str) -> Executable:
+def completed(executable: Executable, kind: TargetKind) -> Executable:
     """With all that it takes to run on `kind` here. What another polyacc or machine has made is made again."""
     planned, binaries = executable.planned, executable.binaries
     if kind not in binaries:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from .. import pipeline
-from ..abi.binary import Binary, Target
+from ..abi.binary import Binary
+from ..abi.target import Target, TargetKind
 from ..codegen.sequential import Sequential, compile_sequential
 from ..formats.files import Malformed
 from ..formats.function import Routine
 from ..formats.schedule import Entry, checked_schedule, entries_of
+from ..schedules.script import Script
 from ..scop.model import Scop
 
 Begin = Callable[[str], None]
@@ -22,16 +24,22 @@ def optimise(scop: Scop, target: Target, use_isl: bool, begin: Begin) -> tuple[E
 
 
 def translate(
-    scop: Scop, entries: Sequence[Entry], targets: Sequence[Target], first_kernel: int, use_isl: bool, begin: Begin
-) -> dict[str, Binary] | Malformed:
+    scop: Scop,
+    given: Script | Sequence[Entry],
+    targets: Sequence[Target],
+    first_kernel: int,
+    use_isl: bool,
+    begin: Begin,
+) -> dict[TargetKind, Binary] | Malformed:
     """The targets differ only in their kind, so one mapping serves them all."""
     begin("schedule")
-    if (target := targets[0]).script:
-        plan, listing = pipeline.follow_script(scop, target, first_kernel, use_isl)
+    target = targets[0]
+    if isinstance(given, Script):
+        plan, listing = pipeline.follow_script(scop, given, target, first_kernel, use_isl)
     else:
         scop, policy = pipeline.prepare(scop, target), pipeline.policy_of(target)
         try:
-            schedule = checked_schedule(scop, policy, target.config, entries)
+            schedule = checked_schedule(scop, policy, target.config, given)
         except Malformed as fault:
             return fault
         begin("schedule")

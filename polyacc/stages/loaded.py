@@ -15,9 +15,10 @@ import numpy as np
 
 from ..abi.binary import Binary
 from ..abi.chip import Chip
+from ..abi.target import TargetKind
 from ..codegen.sequential import Failure, Sequential
 from ..errors import DeviceError, OffloadWarning
-from ..formats.binary import Executable, read_binary
+from ..formats.binary import TARGETS, Executable, read_binary
 from ..formats.files import FilePath, Malformed, StageError, blaming
 from ..formats.function import Returned, Routine
 from ..ppcg.passes.index32 import WIDE
@@ -27,7 +28,7 @@ from ..runtime.emulator import Emulator
 from ..runtime.program import ObjectCode, Origin, Program
 from ..runtime.session import Session, Trapped
 from ..scop.effects import written
-from .compiling import TARGETS, completed, widened
+from .compiling import completed, widened
 from .values import Frame, InputError, check_names, converted
 
 
@@ -44,6 +45,7 @@ def load(path: FilePath, target: str | None) -> Loaded:
         target = "cuda" if cuda.usable_device() else "emulate"
     if target not in TARGETS:
         raise ValueError(f"a binary runs on {' or '.join(TARGETS)}, not on {target!r}")
+    target = TargetKind(target)
     with blaming(path):
         executable = read_binary(path)
         try:
@@ -81,7 +83,7 @@ def _check_fit(binary: Binary, device: cuda.Cuda) -> None:
 class Loaded:
     """Called like the function. If it holds one region of several, it returns that region's outputs by name."""
 
-    def __init__(self, executable: Executable, target: str, path: str) -> None:
+    def __init__(self, executable: Executable, target: TargetKind, path: str) -> None:
         self.target = target
         self._planned = executable.planned
         self._function = function = executable.planned.function

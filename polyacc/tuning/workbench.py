@@ -8,8 +8,9 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from ..abi.binary import Binary, KernelInfo, Target
+from ..abi.binary import Binary, KernelInfo
 from ..abi.settings import Config
+from ..abi.target import Target
 from ..jit.call.specialization import Region, Specialization
 from ..jit.call.tuned_configs import TunedConfigs
 from ..jit.call.variants import Inputs

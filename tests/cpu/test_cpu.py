@@ -96,7 +96,7 @@ def test_a_tile_traps_only_for_the_points_that_exist():
     ids=["avx512", "neon"],
 )
 def test_register_tiles_fit_other_instruction_sets(processor, shape, monkeypatch):
-    def in_this_process(_, scop, target, first_kernel):
+    def in_this_process(_, scop, target, first_kernel, script):
         return pipeline.build(scop, target, first_kernel, True, lambda stage: None)
 
     monkeypatch.setattr(worker.Worker, "build", in_this_process)

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import polyacc
-from polyacc.abi.binary import Target
 from polyacc.abi.chip import Chip
 from polyacc.abi.settings import Config
+from polyacc.abi.target import Target, TargetKind
 from polyacc.pipeline import build
 from tests.support.compare import Pair, described, floats, integers
 
@@ -298,7 +298,9 @@ def test_kernels_assemble_for_each_chip_with_what_it_has_and_spill_nothing(dtype
     (region,) = function.overloads[function.signatures[0]].metadata["polyacc"].regions
     for architecture, instruction in instructions.items():
         chip = Chip(architecture, shared_bytes={75: 64, 80: 163, 89: 99}.get(architecture, 227) << 10)
-        binary = build(region.variants.scop, Target("cuda", False, chip, math, Config()), 0, True, lambda stage: None)
+        binary = build(
+            region.variants.scop, Target(TargetKind.CUDA, False, chip, math, Config()), 0, True, lambda stage: None
+        )
         assert set(re.findall(r"mma\.sync\.aligned\.(\w+)", binary.ptx)) == {instruction} - {None}
         assert ("cp.async" in binary.ptx) == (architecture >= 80)
         assert binary.kernels[0].dynamic_shared_bytes <= chip.shared_bytes

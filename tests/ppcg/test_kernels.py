@@ -156,7 +156,7 @@ def test_a_nest_stays_whole_when_splitting_it_would_store_too_much(target, monke
 
     monkeypatch.setattr(limits, "TEMPORARY_BYTES", 0)
     monkeypatch.setattr(limits, "DEVICE_TEMPORARY_BYTES", 0)
-    monkeypatch.setattr(WORKER, "build", lambda scop, *args: build(scop, *args, True, lambda stage: None))
+    monkeypatch.setattr(WORKER, "build", lambda *args: build(*args[:-1], True, lambda stage: None))
     pair = Pair(nearest, target)
     split = floats(9, 40), floats(9, 40, seed=1), floats(9)
     assert len(pair.offloads(*split).jitted.explain(*split).kernels) == 2

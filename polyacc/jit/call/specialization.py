@@ -11,9 +11,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ... import timing
-from ...abi.binary import Target
 from ...abi.chip import Chip
 from ...abi.settings import Config
+from ...abi.target import Target, TargetKind
 from ...arrays.places import chosen_gpu
 from ...runtime import cuda, nvtx
 from ...runtime.program import Origin, Program, Words
@@ -208,7 +208,9 @@ class Specialization:
             chip = device.chip if device else Chip()
             source_file = self.filename if options.lineinfo else None
             config = Config.of(options.config)
-            target = Target(kind, options.exact, chip, options.math, config, source_file, in_place=options.in_place)
+            target = Target(
+                TargetKind(kind), options.exact, chip, options.math, config, source_file, in_place=options.in_place
+            )
             if kind == "cuda" and not device:  # a later call may still find one
                 return target
             self._targets[kind] = target

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import llvmlite.binding as llvm
 
-from ...abi.binary import Target
 from ...abi.settings import Config
+from ...abi.target import Target
 from ...errors import TuningWarning
 from ...runtime.program import Program
 from ...scop.expr import Expr

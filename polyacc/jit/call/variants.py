@@ -7,11 +7,12 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ... import timing
-from ...abi.binary import Binary, Target
+from ...abi.binary import Binary
 from ...abi.settings import Config
+from ...abi.target import Target
 from ...errors import ScheduleError, pass_on_interrupt
 from ...pipeline import model
 from ...runtime.device import Fault
@@ -217,8 +218,7 @@ class Variants:
 
         def build() -> Binary | Rejection:
             scop = self._model(variant)
-            scripted = replace(target, script=self.script)
-            return WORKER.build(scop, scripted, first_kernel) if isinstance(scop, Scop) else scop
+            return WORKER.build(scop, target, first_kernel, self.script) if isinstance(scop, Scop) else scop
 
         with self._compiling("kernels", f", for {target.kind}"):
             if (variant, target) in self._programs:

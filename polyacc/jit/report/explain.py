@@ -13,9 +13,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from types import CodeType
 
-from ...abi.binary import Binary, KernelInfo
+from ...abi.binary import Binary, KernelInfo, LoopNote, Transfer
 from ...abi.settings import Config
-from ...ppcg.plan.nodes import LoopNote, Transfer
 from ...runtime.boxes import Packing, volume
 from ...runtime.program import Program
 from ...scop.expr import FALSE, TRUE, Expr, Substitution

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...abi.binary import LoopNote
 from ...scop.rejection import Unsupported
 from ..analysis.nesting import Instance, Nest, instances, nests_in
 from ..analysis.wavefronts import Wavefront
-from ..plan.nodes import LoopNote
 from ..scheduling.reasons import why_sequential
 from ..scheduling.scheduler import Schedule
 from .launch import Launch

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import islpy as isl
 
+from ...abi.binary import Bounds, Transfer
 from ...scop.affine import dimensions
 from ...scop.budget import TooIntricate, operation_limit
 from ...scop.dependences import union, unwritten_reads
@@ -13,7 +14,7 @@ from ...scop.expr import TRUE, ZERO, Expr, const, maximum, minimum, select
 from ...scop.from_isl import FromIsl
 from ...scop.interface import Buffer
 from ...scop.model import Access, Scop
-from ..plan.nodes import Bounds, Plan, Transfer
+from ..plan.nodes import Plan
 
 _MOST_WRITES = 6
 _MOST_CASES = 24

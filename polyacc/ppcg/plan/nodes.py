@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, Literal
 
+from ...abi.binary import Choices, LoopNote, Transfer
 from ...scop.effects import Effect, Load, Store, may_trap
 from ...scop.expr import BYTES, FALSE, ONE, TRUE, Expr, index, lift
 from ...scop.interface import Assumption, Buffer, Interface
@@ -18,10 +19,6 @@ from ...scop.interface import Assumption, Buffer, Interface
 THREAD = tuple(index(f"thread.{axis}") for axis in "xyz")
 BLOCK = tuple(index(f"block.{axis}") for axis in "xyz")
 Triple = tuple[Expr, Expr, Expr]
-Bounds = tuple[tuple[Expr, Expr], ...]
-"""The start and the stop along each axis of a buffer."""
-Choices = Mapping[str, Expr | int | str]
-"""Values for the fields of `Settings`. An expression depends on the sizes of the call."""
 Addressing = Callable[[str, tuple[Expr, ...]], tuple[Expr, ...]]
 """From an array and subscripts to the one offset in its memory."""
 
@@ -171,31 +168,6 @@ class Kernel:
 
 
 Step = Effect | Let | Loop | If | Primitive | Kernel
-
-
-@dataclass(frozen=True, eq=False)
-class Transfer:
-    buffer: Buffer
-    upload: Expr
-    """When the device needs the old contents."""
-    written: bool
-    needed: Bounds
-    """A box around the old contents that it then needs."""
-    changed: Bounds
-    """If it is written, a box around what may be. Each element of it is surely written, or else needed."""
-    solid: bool = False
-    """Whether all of that box is surely written."""
-
-
-@dataclass(frozen=True, eq=False)
-class LoopNote:
-    """What became of one of the user's loops."""
-
-    line: int
-    name: str
-    kernel: str
-    role: Literal["parallel", "reduction", "wavefront", "host", "sequential"]
-    reason: str = ""
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
+from ....abi.binary import Choices
 from ....abi.chip import Chip
 from ....scop.effects import prune, rewrite
 from ....scop.expr import FALSE, ONE, TRUE, ZERO, Expr, Substitution, ceil_div, const, index, maximum, minimum
@@ -15,7 +16,7 @@ from ...analysis.nesting import Instance, Nest, Part, instances, nests_in
 from ...mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, unflatten
 from ...mapping.launch import Launch
 from ...mapping.serial import Place, in_registers, promote, serial
-from ...plan.nodes import BLOCK, Barrier, Choices, If, Kernel, Let, Loop, Step, unrolled, when
+from ...plan.nodes import BLOCK, Barrier, If, Kernel, Let, Loop, Step, unrolled, when
 from ...plan.tensor_cores import Instruction
 from ..threads import map_to_threads
 from .collapse_loops import fold_axes, fold_loops
