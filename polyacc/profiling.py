@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Self
 
-from .runtime.tallies import RECORDER, Detail, Recording, Row
+from .runtime.timers import RECORDER, Detail, Recording, Row
 
 _HEADINGS = {
     "cuda": "On the GPU",

@@ -10,9 +10,9 @@ from .program import CpuHostWriter
 
 
 class TimedCpuHostWriter(CpuHostWriter):
-    """launch   ->   if tally: start = now(); launch; if tally: add_since(tally, start)
+    """launch   ->   if timer: start = now(); launch; if timer: add_since(timer, start)
 
-    The tallies are named in the binary's own `watch`, so calls that never come through Python are timed too.
+    The timers are named in the binary's own `watch`, so calls that never come through Python are timed too.
     """
 
     def __init__(self, module: Module, plan: Plan, signatures: dict[Kernel, Signature]) -> None:
@@ -26,19 +26,19 @@ class TimedCpuHostWriter(CpuHostWriter):
     def _watched(self, word: int) -> str:
         return self.function.load_word("ptr", "@watch", word)
 
-    def _is_set(self, tally: str) -> str:
-        return self.function.let(f"icmp ne ptr {tally}, null")
+    def _is_set(self, timer: str) -> str:
+        return self.function.let(f"icmp ne ptr {timer}, null")
 
-    def _start(self, tally: str) -> None:
-        with self.function.when(self._is_set(tally)):
+    def _start(self, timer: str) -> None:
+        with self.function.when(self._is_set(timer)):
             now = self.function.let(f"call i64 {self._watched(Watch.NOW)}() cold")
             self.function.do(f"store i64 {now}, ptr {self._started}")
 
-    def _stop(self, tallies: str, number: int) -> None:
+    def _stop(self, timers: str, number: int) -> None:
         function = self.function
-        with function.when(self._is_set(tallies)):
-            tally, start = function.word(tallies, Watch.TALLY * number), function.let(f"load i64, ptr {self._started}")
-            function.do(f"call void {self._watched(Watch.ADD_SINCE)}(ptr {tally}, i64 {start}) cold")
+        with function.when(self._is_set(timers)):
+            timer, start = function.word(timers, Watch.TIMER * number), function.let(f"load i64, ptr {self._started}")
+            function.do(f"call void {self._watched(Watch.ADD_SINCE)}(ptr {timer}, i64 {start}) cold")
 
     def special(self, step: Step) -> None:
         if not isinstance(step, Kernel) or step not in self._numbers:

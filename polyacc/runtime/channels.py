@@ -19,7 +19,7 @@ from .graphs import FUNCTIONS
 from .memory import size_class
 from .mirrors import Mirror, Mirrors, address_space, mirrors_of, room_for
 from .session import Owner, Session
-from .tallies import RECORDER
+from .timers import RECORDER
 from .views import View
 
 MOST_STREAMS = 32

@@ -1,11 +1,11 @@
-; Timing for profiles. The structures belong to `tallies.py` and `events.py`.
+; Timing for profiles. The structures belong to `timers.py` and `events.py`.
 
 ;            0 the kernel  1 calls  2 nanoseconds  3 the least  4 the most  5 bytes
-%Tally = type { ptr, i64, i64, i64, i64, i64 }
+%Timer = type { ptr, i64, i64, i64, i64, i64 }
 ; The device's functions: 0 launch  1 record an event  2 wait for one  3 the time between two
 ;                  4 stream  5 laps ended  6 laps read  7 the ring
 %Stopwatch = type { ptr, ptr, ptr, ptr, ptr, i64, i64, [128 x %Lap] }
-;          the events at its start and its end, and its tally
+;          the events at its start and its end, and its timer
 %Lap = type { ptr, ptr, ptr }
 
 declare i32 @clock_gettime(i32, ptr)
@@ -24,11 +24,11 @@ define i64 @now() {
   ret i64 %now
 }
 
-define internal void @add(ptr %tally, i64 %time) {
-  %calls = getelementptr %Tally, ptr %tally, i32 0, i32 1
-  %total = getelementptr %Tally, ptr %tally, i32 0, i32 2
-  %least = getelementptr %Tally, ptr %tally, i32 0, i32 3
-  %most = getelementptr %Tally, ptr %tally, i32 0, i32 4
+define internal void @add(ptr %timer, i64 %time) {
+  %calls = getelementptr %Timer, ptr %timer, i32 0, i32 1
+  %total = getelementptr %Timer, ptr %timer, i32 0, i32 2
+  %least = getelementptr %Timer, ptr %timer, i32 0, i32 3
+  %most = getelementptr %Timer, ptr %timer, i32 0, i32 4
   atomicrmw min ptr %least, i64 %time monotonic
   atomicrmw max ptr %most, i64 %time monotonic
   atomicrmw add ptr %total, i64 %time monotonic
@@ -36,10 +36,10 @@ define internal void @add(ptr %tally, i64 %time) {
   ret void
 }
 
-define void @add_since(ptr %tally, i64 %start) {
+define void @add_since(ptr %timer, i64 %start) {
   %now = call i64 @now()
   %time = sub i64 %now, %start
-  call void @add(ptr %tally, i64 %time)
+  call void @add(ptr %timer, i64 %time)
   ret void
 }
 
@@ -55,7 +55,7 @@ define internal ptr @lap(ptr %stopwatch, i64 %number) {
   ret ptr %lap
 }
 
-; Wait for the oldest laps and add them to their tallies, until at most `unread` are left.
+; Wait for the oldest laps and add them to their timers, until at most `unread` are left.
 define i32 @read_laps(ptr %stopwatch, i64 %unread) {
 entry:
   %milliseconds.at = alloca float
@@ -88,8 +88,8 @@ count:
   %wide = fpext float %milliseconds to double
   %scaled = fmul double %wide, 1.0e6
   %time = fptosi double %scaled to i64
-  %tally = call ptr @word(ptr %lap, i64 2)
-  call void @add(ptr %tally, i64 %time)
+  %timer = call ptr @word(ptr %lap, i64 2)
+  call void @add(ptr %timer, i64 %time)
   br label %test
 exit:
   %status = phi i32 [0, %test], [%waited, %oldest], [%measured, %measure]
@@ -97,14 +97,14 @@ exit:
 }
 
 ; Record the event at one `side` of the current lap.
-define internal i32 @mark(ptr %stopwatch, i64 %side, ptr %tally) {
+define internal i32 @mark(ptr %stopwatch, i64 %side, ptr %timer) {
   %record = call ptr @word(ptr %stopwatch, i64 1)
   %stream = call ptr @word(ptr %stopwatch, i64 4)
   %ended.at = getelementptr %Stopwatch, ptr %stopwatch, i32 0, i32 5
   %ended = load i64, ptr %ended.at
   %lap = call ptr @lap(ptr %stopwatch, i64 %ended)
-  %tally.at = getelementptr %Lap, ptr %lap, i32 0, i32 2
-  store ptr %tally, ptr %tally.at
+  %timer.at = getelementptr %Lap, ptr %lap, i32 0, i32 2
+  store ptr %timer, ptr %timer.at
   %event = call ptr @word(ptr %lap, i64 %side)
   %status = call i32 %record(ptr %event, ptr %stream)
   %well = icmp eq i32 %status, 0
@@ -115,39 +115,39 @@ define internal i32 @mark(ptr %stopwatch, i64 %side, ptr %tally) {
 }
 
 ; A full ring waits only for its oldest lap, so the device still has all the others to work on.
-define i32 @begin_lap(ptr %stopwatch, ptr %tally) {
+define i32 @begin_lap(ptr %stopwatch, ptr %timer) {
   %read = call i32 @read_laps(ptr %stopwatch, i64 127)
   %room = icmp eq i32 %read, 0
   br i1 %room, label %mark, label %failed
 mark:
-  %marked = call i32 @mark(ptr %stopwatch, i64 0, ptr %tally)
+  %marked = call i32 @mark(ptr %stopwatch, i64 0, ptr %timer)
   ret i32 %marked
 failed:
   ret i32 %read
 }
 
-define i32 @end_lap(ptr %stopwatch, ptr %tally) {
-  %marked = call i32 @mark(ptr %stopwatch, i64 1, ptr %tally)
+define i32 @end_lap(ptr %stopwatch, ptr %timer) {
+  %marked = call i32 @mark(ptr %stopwatch, i64 1, ptr %timer)
   ret i32 %marked
 }
 
-; `cuLaunchKernel` as a lap. It gets the kernel's tally in place of the kernel, and the stopwatch in place of the stream.
-define i32 @timed_launch(ptr %tally, i32 %gx, i32 %gy, i32 %gz, i32 %bx, i32 %by, i32 %bz, i32 %shared,
+; `cuLaunchKernel` as a lap. It gets the kernel's timer in place of the kernel, and the stopwatch in place of the stream.
+define i32 @timed_launch(ptr %timer, i32 %gx, i32 %gy, i32 %gz, i32 %bx, i32 %by, i32 %bz, i32 %shared,
                          ptr %stopwatch, ptr %arguments, ptr %extra) {
 entry:
-  %begun = call i32 @begin_lap(ptr %stopwatch, ptr %tally)
+  %begun = call i32 @begin_lap(ptr %stopwatch, ptr %timer)
   %running = icmp eq i32 %begun, 0
   br i1 %running, label %launch, label %exit
 launch:
   %launcher = call ptr @word(ptr %stopwatch, i64 0)
   %stream = call ptr @word(ptr %stopwatch, i64 4)
-  %kernel = load ptr, ptr %tally
+  %kernel = load ptr, ptr %timer
   %launched = call i32 %launcher(ptr %kernel, i32 %gx, i32 %gy, i32 %gz, i32 %bx, i32 %by, i32 %bz, i32 %shared,
                                  ptr %stream, ptr %arguments, ptr %extra)
   %queued = icmp eq i32 %launched, 0
   br i1 %queued, label %end, label %exit
 end:
-  %ended = call i32 @end_lap(ptr %stopwatch, ptr %tally)
+  %ended = call i32 @end_lap(ptr %stopwatch, ptr %timer)
   br label %exit
 exit:
   %status = phi i32 [%begun, %entry], [%launched, %launch], [%ended, %end]

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from .graphs import FUNCTIONS, Batcher
 from .program import Program, timing_function
-from .tallies import RECORDER, Activity, Detail, Tallies, Tally
+from .timers import RECORDER, Activity, Detail, Timer, Timers
 
 EVENT_FUNCTIONS = ("cuEventRecord", "cuEventSynchronize", "cuEventElapsedTime")
 EVENTS = 2 * 128
@@ -41,7 +41,7 @@ class _Ring(ctypes.Structure):
 
 class _Copies:
     def __init__(self, target: str) -> None:
-        self.tallies = Tallies([Activity("copy", name, target) for name in _DIRECTIONS])
+        self.timers = Timers([Activity("copy", name, target) for name in _DIRECTIONS])
         RECORDER.enrol(self)
 
     def watch(self, detail: Detail) -> None:
@@ -62,7 +62,7 @@ class Stopwatch:
         events: Sequence[int],
         fault: Callable[[int], Exception],
     ) -> None:
-        self._copies, self._fault = _COPIES[target].tallies.each, fault
+        self._copies, self._fault = _COPIES[target].timers.each, fault
         self._ring = _Ring(0, tuple(functions), stream, 0, 0, tuple(zip(events[::2], events[1::2], strict=True)))
         self._address = ctypes.addressof(self._ring)
         self._batchers: dict[tuple[int, int], Batcher] = {}
@@ -73,10 +73,10 @@ class Stopwatch:
             raise self._fault(status)
 
     @contextmanager
-    def _lap(self, tally: Tally) -> Iterator[None]:
-        self._call("begin_lap", ctypes.addressof(tally))
+    def _lap(self, timer: Timer) -> Iterator[None]:
+        self._call("begin_lap", ctypes.addressof(timer))
         yield
-        self._call("end_lap", ctypes.addressof(tally))
+        self._call("end_lap", ctypes.addressof(timer))
 
     @contextmanager
     def copying(self, direction: int, size: int) -> Iterator[None]:
@@ -87,12 +87,12 @@ class Stopwatch:
     @contextmanager
     def running(self, program: Program, usual: Launching) -> Iterator[Launching]:
         """Gives what to launch with instead, so that the profiles get their times."""
-        (launch, stream, batcher, kernels), (region, *tallies) = usual, program.tallies.each
+        (launch, stream, batcher, kernels), (region, *timers) = usual, program.timers.each
         if RECORDER.detail == Detail.KERNELS:
-            for tally, kernel in zip(tallies, kernels, strict=True):
-                tally.kernel = kernel
+            for timer, kernel in zip(timers, kernels, strict=True):
+                timer.kernel = kernel
             self._ring.launch, timed = launch, (timing_function("timed_launch"), self._address)
-            yield *timed, batcher and self._without_graphs(*timed), [ctypes.addressof(tally) for tally in tallies]
+            yield *timed, batcher and self._without_graphs(*timed), [ctypes.addressof(timer) for timer in timers]
             return
         if batcher and RECORDER.detail == Detail.REGIONS_WITHOUT_GRAPHS:
             batcher = self._without_graphs(launch, stream)
@@ -105,5 +105,5 @@ class Stopwatch:
         return ctypes.addressof(self._batchers[launch, stream])
 
     def read(self) -> None:
-        """Wait for all the laps, and add them to their tallies."""
+        """Wait for all the laps, and add them to their timers."""
         self._call("read_laps", 0)

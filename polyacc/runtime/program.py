@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ..abi.binary import Binary, Watch
 from ..codegen.native import host_machine, host_object
 from ..scop.interface import Assumption
-from .tallies import RECORDER, Activity, Detail, Tallies
+from .timers import RECORDER, Activity, Detail, Timers
 
 Words = NDArray[np.int64]
 
@@ -95,7 +95,7 @@ class Program:
         self._answers = ctypes.c_int64 * sum(counts)
         kind = binary.target.kind
         kernels = (Activity("kernel", kernel.name, kind, origin.file, kernel.line) for kernel in binary.kernels)
-        self.tallies = Tallies([Activity("region", origin.function, kind, origin.file, origin.line), *kernels])
+        self.timers = Timers([Activity("region", origin.function, kind, origin.file, origin.line), *kernels])
         self._watch = words_at(watch, Watch.WORDS) if (watch := self.code.address("watch")) else None
         RECORDER.enrol(self)
 
@@ -104,9 +104,9 @@ class Program:
         if (watch := self._watch) is not None:
             if detail:
                 watch[Watch.NOW], watch[Watch.ADD_SINCE] = timing_function("now"), timing_function("add_since")
-            region = ctypes.addressof(self.tallies.each[0])
+            region = ctypes.addressof(self.timers.each[0])
             watch[Watch.REGION] = region if Detail.NOTHING < detail < Detail.KERNELS else 0
-            watch[Watch.KERNELS] = region + 8 * Watch.TALLY if detail == Detail.KERNELS else 0
+            watch[Watch.KERNELS] = region + 8 * Watch.TIMER if detail == Detail.KERNELS else 0
 
     def probe(self, frame: int) -> ProbeResult:
         answers = self._answers()

@@ -18,7 +18,7 @@ from .events import Launching
 from .program import ProbeResult, Program, Words, keep_for_ever
 from .resident import Region, Resident
 from .staging import Staging
-from .tallies import RECORDER
+from .timers import RECORDER
 
 _MOST_IDLE_BLOCKS = 32
 _CLAIMS = Claims()

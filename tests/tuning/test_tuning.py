@@ -216,13 +216,13 @@ def test_only_finite_floats_may_deviate():
 def programs_run(function, *args):
     """The rows of the tiles that two calls use on the CPU. The second call does not come through Python."""
     programs = function._compiled_for(args, {})[0].regions[0].variants._programs.values()
-    before = {each: each.tallies.each[0].calls for each in programs}
+    before = {each: each.timers.each[0].calls for each in programs}
     expected = args[2] + 2 * args[0] @ args[1]
     with polyacc.profile(per_kernel=False):
         function(*args)
         function(*args)
     assert np.allclose(args[2], expected)
-    runs = {each: each.tallies.each[0].calls - before.get(each, 0) for each in programs}
+    runs = {each: each.timers.each[0].calls - before.get(each, 0) for each in programs}
     return {each.binary.target.config.everywhere.cta_m: count for each, count in runs.items() if count}
 
 

@@ -17,7 +17,7 @@ from ...runtime.captures import refusal
 from ...runtime.channels import StreamState
 from ...runtime.device import Fault
 from ...runtime.recording import CapturingStream
-from ...runtime.tallies import RECORDER
+from ...runtime.timers import RECORDER
 from ...runtime.views import View
 from .arguments import snapshot
 from .foreign import Foreign

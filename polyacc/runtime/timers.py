@@ -62,32 +62,32 @@ class Row:
         )
 
 
-class Tally(ctypes.Structure):
+class Timer(ctypes.Structure):
     _fields_ = [(name, ctypes.c_int64) for name in ("kernel", "calls", "total", "least", "most", "bytes")]
 
 
-class Tallies:
+class Timers:
     """One for each activity. Counts only grow, so reading them loses nothing that another thread is adding."""
 
     def __init__(self, activities: Sequence[Activity]) -> None:
         self._activities = activities
-        self.each = list((Tally * len(activities))(*(Tally(least=_NEVER) for _ in activities)))
+        self.each = list((Timer * len(activities))(*(Timer(least=_NEVER) for _ in activities)))
         self._taken = [(0, 0, 0)] * len(activities)
 
     def take(self) -> Iterator[tuple[Activity, Row]]:
         """What has been added since the last time."""
-        for k, (tally, before) in enumerate(zip(self.each, self._taken, strict=True)):
-            if tally.calls > before[0]:
-                self._taken[k] = tally.calls, tally.total, tally.bytes
+        for k, (timer, before) in enumerate(zip(self.each, self._taken, strict=True)):
+            if timer.calls > before[0]:
+                self._taken[k] = timer.calls, timer.total, timer.bytes
                 calls, total, size = (now - then for now, then in zip(self._taken[k], before, strict=True))
-                times = total, min(tally.least, total), tally.most
-                tally.least, tally.most = _NEVER, 0
+                times = total, min(timer.least, total), timer.most
+                timer.least, timer.most = _NEVER, 0
                 seconds, least, most = (time / 1e9 for time in times)
                 yield self._activities[k], Row(*self._activities[k], calls, seconds, least, most, size)
 
 
 class Timed(Protocol):
-    tallies: Tallies
+    timers: Timers
 
     def watch(self, detail: Detail) -> None:
         """Hear of a change in what is timed."""
@@ -100,7 +100,7 @@ class Recording:
 
 
 class Recorder:
-    """Whenever a recording starts or stops, the tallies are emptied into all that were open until then."""
+    """Whenever a recording starts or stops, the timers are emptied into all that were open until then."""
 
     def __init__(self) -> None:
         self.detail = Detail.NOTHING
@@ -140,7 +140,7 @@ class Recorder:
 
     def _collect(self) -> None:
         for timed in self._timed:
-            for activity, row in timed.tallies.take():
+            for activity, row in timed.timers.take():
                 for rows in (recording.rows for recording in self._open):
                     rows[activity] = rows[activity] + row if activity in rows else row
 
