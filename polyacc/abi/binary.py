@@ -45,14 +45,6 @@ class InPlace:
     )
 
 
-class Watch:
-    """The words of `watch`, through which a profile times a binary for the CPU. The timers are null otherwise."""
-
-    REGION, KERNELS, NOW, ADD_SINCE, WORDS = range(5)
-    TIMER = 6
-    """The words from one kernel's timer to the next."""
-
-
 @dataclass(frozen=True, eq=False)
 class Transfer:
     buffer: Buffer

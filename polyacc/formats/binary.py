@@ -34,7 +34,7 @@ TARGETS = (TargetKind.CUDA, TargetKind.EMULATE)
 _FORMAT = "polyacc binary"
 _MOST_BYTES = 256 << 20
 _MOST_PARSED_BYTES = {"manifest.json": 8 << 20, "plan.txt": MOST_WRITTEN_BYTES}
-_CONVENTIONS = ("abi/binary.py", "scop/interface.py", "formats/binary.py", "codegen/*", "runtime/*")
+_CONVENTIONS = ("abi/*", "scop/interface.py", "formats/binary.py", "codegen/*", "runtime/*")
 """The sources that say how compiled code and the runtime talk to each other."""
 
 

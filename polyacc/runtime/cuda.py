@@ -13,11 +13,12 @@ from typing import Any
 
 from ..abi.binary import KernelInfo
 from ..abi.chip import Chip
+from ..abi.timers import Ring
 from .boxes import Window
 from .captures import DESTRUCTOR, Capture, Loans, refusal
 from .device import PINNED_BYTES, Fault, Pinned, Stream
 from .driver import CAPTURE_IMPLICIT, NOT_READY, Driver
-from .events import EVENT_FUNCTIONS, EVENTS, Stopwatch
+from .events import EVENTS, Stopwatch
 from .graphs import FUNCTIONS, Batcher
 from .memory import MemoryPool
 from .program import Program
@@ -135,7 +136,7 @@ class Cuda(Driver):
         if not stream.stopwatch:
             events = [int(self._call("cuEventCreate", 0)) for _ in range(EVENTS)]
             version = min(int(self._call("cuDriverGetVersion")), 12080)  # which has a new `cuEventElapsedTime`
-            functions, fault = self.addresses(EVENT_FUNCTIONS, version), partial(self.fault, "timing with events")
+            functions, fault = self.addresses(Ring.FUNCTIONS, version), partial(self.fault, "timing with events")
             stream.stopwatch = Stopwatch("cuda", stream.handle, functions, events, fault)
         return stream.stopwatch
 

@@ -9,12 +9,12 @@ import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from ..abi.timers import LAPS, Ring, Timer
 from .graphs import FUNCTIONS, Batcher
 from .program import Program, timing_function
-from .timers import RECORDER, Activity, Detail, Timer, Timers
+from .timers import RECORDER, Activity, Detail, Timers
 
-EVENT_FUNCTIONS = ("cuEventRecord", "cuEventSynchronize", "cuEventElapsedTime")
-EVENTS = 2 * 128
+EVENTS = 2 * LAPS
 IN, OUT = range(2)
 _DIRECTIONS = ("[copy to device]", "[copy to host]")
 _Routine = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)
@@ -24,19 +24,8 @@ Launching = tuple[int, int, int, Sequence[int]]
 
 
 def batcher_without_graphs(launch: int, stream: int) -> Batcher:
-    """It launches kernel by kernel, and never waits."""
+    """A batcher that cannot make graphs, so it launches each kernel singly and never waits."""
     return Batcher([launch, *[timing_function("refuse_graph")] * (len(FUNCTIONS) - 1)], stream)
-
-
-class _Ring(ctypes.Structure):
-    _fields_ = (
-        ("launch", ctypes.c_uint64),
-        ("functions", ctypes.c_uint64 * len(EVENT_FUNCTIONS)),
-        ("stream", ctypes.c_uint64),
-        ("ended", ctypes.c_int64),
-        ("read", ctypes.c_int64),
-        ("laps", ctypes.c_uint64 * 3 * (EVENTS // 2)),
-    )
 
 
 class _Copies:
@@ -45,14 +34,14 @@ class _Copies:
         RECORDER.enrol(self)
 
     def watch(self, detail: Detail) -> None:
-        """Sessions look for themselves."""
+        """Nothing to do: a session reads `RECORDER.detail` before it copies."""
 
 
 _COPIES = {target: _Copies(target) for target in ("cuda", "emulate")}
 
 
 class Stopwatch:
-    """Of one stream. `fault` makes the exception for a status of the device."""
+    """Times the work on one stream. `functions` are `Ring.FUNCTIONS`, and `fault` turns a status into an exception."""
 
     def __init__(
         self,
@@ -63,18 +52,18 @@ class Stopwatch:
         fault: Callable[[int], Exception],
     ) -> None:
         self._copies, self._fault = _COPIES[target].timers.each, fault
-        self._ring = _Ring(0, tuple(functions), stream, 0, 0, tuple(zip(events[::2], events[1::2], strict=True)))
+        self._ring = Ring(*functions, stream=stream, laps=tuple(zip(events[::2], events[1::2], strict=True)))
         self._address = ctypes.addressof(self._ring)
         self._batchers: dict[tuple[int, int], Batcher] = {}
 
-    def _call(self, name: str, argument: int) -> None:
+    def _call(self, name: str, argument: int = 0) -> None:
         if status := _Routine(timing_function(name))(self._address, argument):
             self._ring.read = self._ring.ended
             raise self._fault(status)
 
     @contextmanager
     def _lap(self, timer: Timer) -> Iterator[None]:
-        self._call("begin_lap", ctypes.addressof(timer))
+        self._call("begin_lap")
         yield
         self._call("end_lap", ctypes.addressof(timer))
 
@@ -86,12 +75,12 @@ class Stopwatch:
 
     @contextmanager
     def running(self, program: Program, usual: Launching) -> Iterator[Launching]:
-        """Gives what to launch with instead, so that the profiles get their times."""
+        """Gives a replacement for `usual` that times the region, or each of its kernels."""
         (launch, stream, batcher, kernels), (region, *timers) = usual, program.timers.each
         if RECORDER.detail == Detail.KERNELS:
             for timer, kernel in zip(timers, kernels, strict=True):
                 timer.kernel = kernel
-            self._ring.launch, timed = launch, (timing_function("timed_launch"), self._address)
+            self._ring.cuLaunchKernel, timed = launch, (timing_function("timed_launch"), self._address)
             yield *timed, batcher and self._without_graphs(*timed), [ctypes.addressof(timer) for timer in timers]
             return
         if batcher and RECORDER.detail == Detail.REGIONS_WITHOUT_GRAPHS:

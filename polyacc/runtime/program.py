@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import ctypes
-import time
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 from itertools import accumulate, compress, pairwise
+from time import CLOCK_MONOTONIC
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import NDArray
 
-from ..abi.binary import Binary, Watch
+from ..abi import layouts
+from ..abi.binary import Binary
+from ..abi.timers import LAPS, Lap, Ring, Timer, Watch
 from ..codegen.native import host_machine, host_object
 from ..scop.interface import Assumption
 from .timers import RECORDER, Activity, Detail, Timers
@@ -50,14 +51,13 @@ class ObjectCode:
 
 @cache
 def _timing_code() -> ObjectCode:
-    code = ObjectCode(host_object(files(__package__).joinpath("events.ll").read_text(), 0))
-    ctypes.c_int32.from_address(code.address("clock")).value = time.CLOCK_MONOTONIC
-    return code
+    text = layouts.read(__package__, "events.ll", timer=Timer, lap=Lap, ring=Ring, LAPS=LAPS, CLOCK=CLOCK_MONOTONIC)
+    return ObjectCode(host_object(text, 0))
 
 
 @cache
 def timing_function(name: str) -> int:
-    """The address of one in `events.ll`, which is compiled when the first profile needs it."""
+    """The address of a function of `events.ll`, which is compiled when the first profile needs it."""
     return _timing_code().address(name)
 
 
@@ -96,17 +96,17 @@ class Program:
         kind = binary.target.kind
         kernels = (Activity("kernel", kernel.name, kind, origin.file, kernel.line) for kernel in binary.kernels)
         self.timers = Timers([Activity("region", origin.function, kind, origin.file, origin.line), *kernels])
-        self._watch = words_at(watch, Watch.WORDS) if (watch := self.code.address("watch")) else None
+        self._watch = Watch.from_address(watch) if (watch := self.code.address("watch")) else None
         RECORDER.enrol(self)
 
     def watch(self, detail: Detail) -> None:
         """On the CPU the program reads the clock itself. On a device, a session does the timing."""
         if (watch := self._watch) is not None:
             if detail:
-                watch[Watch.NOW], watch[Watch.ADD_SINCE] = timing_function("now"), timing_function("add_since")
+                watch.now, watch.add_since = timing_function("now"), timing_function("add_since")
             region = ctypes.addressof(self.timers.each[0])
-            watch[Watch.REGION] = region if Detail.NOTHING < detail < Detail.KERNELS else 0
-            watch[Watch.KERNELS] = region + 8 * Watch.TIMER if detail == Detail.KERNELS else 0
+            watch.region = region if Detail.NOTHING < detail < Detail.KERNELS else 0
+            watch.kernels = region + ctypes.sizeof(Timer) if detail == Detail.KERNELS else 0
 
     def probe(self, frame: int) -> ProbeResult:
         answers = self._answers()

@@ -1,8 +1,7 @@
-"""The counters that native code adds times to while a profile is open, and their way into the profiles."""
+"""The timers that native code adds to while a profile is open, and how the open profiles collect them."""
 
 from __future__ import annotations
 
-import ctypes
 import os
 import threading
 import weakref
@@ -11,7 +10,9 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Literal, NamedTuple, Protocol
 
-_NEVER = (1 << 63) - 1
+from ..abi.timers import Timer
+
+_NO_MINIMUM = (1 << 63) - 1
 
 
 class Detail(IntEnum):
@@ -62,16 +63,12 @@ class Row:
         )
 
 
-class Timer(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_int64) for name in ("kernel", "calls", "total", "least", "most", "bytes")]
-
-
 class Timers:
-    """One for each activity. Counts only grow, so reading them loses nothing that another thread is adding."""
+    """A timer for each activity. Counts only grow, so reading them loses nothing that another thread is adding."""
 
     def __init__(self, activities: Sequence[Activity]) -> None:
         self._activities = activities
-        self.each = list((Timer * len(activities))(*(Timer(least=_NEVER) for _ in activities)))
+        self.each = list((Timer * len(activities))(*(Timer(minimum=_NO_MINIMUM) for _ in activities)))
         self._taken = [(0, 0, 0)] * len(activities)
 
     def take(self) -> Iterator[tuple[Activity, Row]]:
@@ -80,8 +77,8 @@ class Timers:
             if timer.calls > before[0]:
                 self._taken[k] = timer.calls, timer.total, timer.bytes
                 calls, total, size = (now - then for now, then in zip(self._taken[k], before, strict=True))
-                times = total, min(timer.least, total), timer.most
-                timer.least, timer.most = _NEVER, 0
+                times = total, min(timer.minimum, total), timer.maximum
+                timer.minimum, timer.maximum = _NO_MINIMUM, 0
                 seconds, least, most = (time / 1e9 for time in times)
                 yield self._activities[k], Row(*self._activities[k], calls, seconds, least, most, size)
 
@@ -90,7 +87,7 @@ class Timed(Protocol):
     timers: Timers
 
     def watch(self, detail: Detail) -> None:
-        """Hear of a change in what is timed."""
+        """Called when the level of detail changes."""
 
 
 @dataclass(eq=False)
