@@ -9,9 +9,12 @@ from .errors import BugWarning, DeviceError, OffloadError, OffloadWarning, Sched
 from .profiling import profile
 
 if typing.TYPE_CHECKING or not versions.OBJECTION:
+    from . import plugins
     from .distribution import distribute
     from .jit import device_name, jit
     from .stages import load
+
+    plugins.install()
 else:
     from .untested import __getattr__ as __getattr__
     from .untested import device_name, jit

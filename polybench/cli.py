@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import polyacc
+from polyacc import files
 
 from . import KERNELS, options, report, survey
 from .benchmark import Benchmark
@@ -49,7 +50,7 @@ def _verify_all(benchmarks: Sequence[Benchmark], settings: Settings, output: Pat
 
     def save() -> None:
         if output:
-            output.write_text(report.as_json(settings, outcomes))
+            files.write(output, report.as_json(settings, outcomes))
 
     save()  # A path that cannot be written should fail now, not after the first benchmark.
     print(report.heading(settings))

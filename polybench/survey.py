@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from polyacc import files
+
 from . import KERNELS, report
 from .benchmark import SIZES
 from .turns import take_turns
@@ -142,7 +144,7 @@ def run(names: Sequence[str], mode: str, largest: str, output: Path | None) -> b
     def save() -> None:
         if output:
             about = {"format_version": FORMAT_VERSION, "mode": mode, "size": largest, "host": report.host()}
-            output.write_text(json.dumps(about | {"benchmarks": outcomes}, indent=2) + "\n")
+            files.write(output, json.dumps(about | {"benchmarks": outcomes}, indent=2) + "\n")
 
     save()
     print("Speed-ups are numba's time over polyacc's. The other ratios are polyacc's figure over numba's.\n")

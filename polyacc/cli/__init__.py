@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Sequence
 
 from ..errors import DeviceError
-from ..formats.files import StageError
+from ..formats.common import StageError
 from ..profiler.refusal import Refusal, look_up
 from ..versions import OBJECTION
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from numba.core import types
 
-from ..formats.files import Malformed, blaming
+from ..files import Malformed
+from ..formats.common import blaming
 from ..formats.function import Function
 from ..formats.kinds import Array, Kind, read_kind
 from ..formats.scop import parse_scop, scop_text

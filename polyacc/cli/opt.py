@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..files import Malformed
+from ..formats.common import blaming, read_text
 from ..formats.device import Device, parse_device
-from ..formats.files import Malformed, blaming, read_text
 from ..formats.plan import plan_text
 from ..formats.scop import parse_scop
 from ..profiler.refusal import Refusal

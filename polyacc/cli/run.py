@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ..errors import OffloadWarning
 from ..formats import npz
 from ..formats.binary import TARGETS
-from ..formats.files import StageError, blaming
+from ..formats.common import StageError, blaming
 from ..profiler.refusal import Refusal
 from ..stages.loaded import load
 from .stage_flags import INPUTS, StageParser, destination, working_on

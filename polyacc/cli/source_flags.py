@@ -12,8 +12,9 @@ import numpy as np
 from numba.core.errors import NumbaError
 
 from ..errors import ScheduleError
+from ..files import Malformed
 from ..formats import npz
-from ..formats.files import Malformed, blaming
+from ..formats.common import blaming
 from ..formats.function import Options
 from ..jit.dispatcher import Function
 from ..profiler.operations.user import load

@@ -15,10 +15,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from .. import files
 from ..abi.settings import Settings
-from ..formats import files
+from ..files import Malformed
+from ..formats.common import blaming
 from ..formats.device import Device
-from ..formats.files import Malformed
 from ..formats.function import Options
 from ..formats.scop import checked_options
 from ..profiler.offloaded import SETTINGS
@@ -98,7 +99,7 @@ def working_on(path: str) -> Iterator[None]:
     def give_up(*_: object) -> None:
         raise Malformed(f"it is too large or intricate: reading it took more than the limit of {_SECONDS:g} s")
 
-    with files.blaming(path), ExitStack() as stack:
+    with blaming(path), ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGVTALRM, signal.signal(signal.SIGVTALRM, give_up))
             # It repeats, as an exception in a finaliser is lost.

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from .. import files
 from ..abi.target import TargetKind
-from ..formats import files
 from ..formats.binary import binary_bytes
+from ..formats.common import read_text
 from ..formats.plan import parse_plan
 from ..profiler.refusal import Refusal
 from ..stages import compiling
@@ -19,7 +20,7 @@ def main(words: Sequence[str]) -> int:
         return 0
     path = destination(flags.output, flags.operand)
     with working_on(flags.operand):
-        planned = parse_plan(files.read_text(flags.operand, "plan"))
+        planned = parse_plan(read_text(flags.operand, "plan"))
         if flags.emit != "bin":
             binary = compiling.kernels(planned, [TargetKind.CUDA])[TargetKind.CUDA]
             emit(path, binary.ptx if flags.emit == "ptx" else binary.llvm)

@@ -18,7 +18,7 @@ from ..jit.cache.fingerprint import Fingerprint, Uncacheable
 from ..jit.call.arguments import bind
 from ..jit.call.foreign import Foreign
 from ..jit.call.specialization import Specialization
-from ..jit.dispatcher import Function, _function
+from ..jit.dispatcher import Function, make_function
 from ..jit.numba_options import keywords_of
 from ..jit.options import Options
 from .errors import DistributionError
@@ -70,13 +70,13 @@ def _decorate(function: Any, captures: object) -> Function:
     """`captures` changes with the globals, which compiling freezes. One of numba's keeps what decides its answer."""
     kept = {name: value for name, value in keywords_of(function).items() if name in _DECISIVE_OPTIONS}
     declared = None if getattr(function, "_can_compile", True) else function.nopython_signatures
-    return _function(getattr(function, "py_func", function), Options.checked(others=kept), declared)
+    return make_function(getattr(function, "py_func", function), Options.checked(others=kept), declared)
 
 
 @lru_cache(64)
 def _uncached(function: Function) -> Function:
     """What comes from the disk cache has no IR."""
-    return _function(function.py_func, replace(function._options, cache=False), function._declared)
+    return make_function(function.py_func, replace(function._options, cache=False), function._declared)
 
 
 def _stand_in(value: Any, as_number: bool = False) -> Any:

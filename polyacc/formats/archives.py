@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from struct import error as struct_error
 
-from .files import FilePath, Malformed, too_large, wrong_kind
+from ..files import FilePath, Malformed, too_large
+from .common import wrong_kind
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, struct_error, UnicodeError)
 _MOST_DIRECTORY_BYTES = 4 << 20

@@ -22,11 +22,12 @@ from ..abi.binary import Binary, KernelInfo, Transfer
 from ..abi.target import TargetKind
 from ..codegen import native
 from ..codegen.sequential import Failure, Sequential
+from ..files import FilePath, Malformed, too_large
 from ..scop.expr import FALSE, TRUE
 from ..scop.interface import Assumption
 from .archives import opened
+from .common import VERSIONS, check_version, wrong_kind
 from .constants import MOST_WRITTEN_BYTES
-from .files import VERSIONS, FilePath, Malformed, check_version, too_large, wrong_kind
 from .plan import Planned, parse_plan, plan_text
 
 TARGETS = (TargetKind.CUDA, TargetKind.EMULATE)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .files import Malformed, shortened
+from ..files import Malformed, shortened
 from .kinds import read_number
 from .syntax import arguments, callee, fault, literal
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..abi.chip import Chip
-from .files import VERSIONS, Malformed, check_version, shortened, wrong_kind
+from ..files import Malformed, shortened
+from .common import VERSIONS, check_version, wrong_kind
 
 _FORMAT = "polyacc device"
 _RANGES = {"multiprocessors": (1, 1 << 12), "shared_bytes": (48 << 10, 1 << 20)}

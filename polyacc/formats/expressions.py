@@ -12,11 +12,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ..files import shortened
 from ..scop.expr import CASTS, FLOATS, INVERSE, Expr, bits, const, float_from_bits, make, select
 from ..scop.fastmath import APPROXIMATE, CONTRACT, REASSOCIATE, permitted
 from ..scop.functions import BITWISE, EXACT, LIBM
 from ..scop.interface import Buffer
-from .files import shortened
 from .kinds import MACHINE_TYPES
 from .syntax import arguments, callee, fault, literal
 

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from ..files import FilePath, Malformed, shortened, writing
 from ..host_memory import host_memory
 from .archives import opened
-from .files import FilePath, Malformed, shortened, writing
 
 _MOST_HEADER_BYTES = 16 << 10
 """NumPy refuses a header of more than 10,000, but only after it has read it."""

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from ..abi.settings import Config
 from ..abi.target import Target, TargetKind
+from ..files import Malformed
 from .device import Device
-from .files import Malformed
 from .function import Function
 from .isl_text import excess_in
 from .schedule import Entry, HostLoop, Kernel, Place

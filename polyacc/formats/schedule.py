@@ -11,12 +11,12 @@ from itertools import combinations
 import islpy as isl
 
 from ..abi.settings import Config
+from ..files import Malformed, shortened
 from ..ppcg.scheduling.reorder_policy import ReorderPolicy
 from ..ppcg.scheduling.schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, together, violated
 from ..ppcg.scheduling.scheduler import Schedule
 from ..scop.dependences import Dependence, dependences, nests, union
 from ..scop.model import Scop, Statement
-from .files import Malformed, shortened
 
 _HUGE = re.compile(r"\d{6,}(\s*\*|[a-zA-Z(])|\*\s*\d{6,}|\d{14,}")
 """A coefficient or a constant with which an index could overflow."""

@@ -10,13 +10,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ..errors import ScheduleError
+from ..files import Malformed, shortened
 from ..jit.options import Options as Decorator
 from ..schedules.script import Script
 from ..scop.interface import Variant
 from ..scop.model import Scop
 from ..scop.printing import format_scop
 from .constants import format_constant, read_constant
-from .files import Malformed, shortened
 from .function import Call, Function, Options, Parameter, Returned, Routine
 from .kinds import Array, Kind, format_kind, read_number
 from .routine_reader import read_parameters, read_routine

@@ -8,7 +8,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from .files import VERSIONS, Malformed, check_version, shortened, too_large, wrong_kind
+from ..files import Malformed, shortened, too_large
+from .common import VERSIONS, check_version, wrong_kind
 
 _MOST_CODE = 2 << 20
 """Characters outside strings and comments. Python's parser takes hundreds of bytes for each."""

@@ -5,6 +5,9 @@ from ..versions import OBJECTION
 if OBJECTION:
     raise ImportError(OBJECTION)
 
+from . import pickling
 from .decorator import device_name, jit
+
+pickling.register()
 
 __all__ = ["device_name", "jit"]

@@ -16,6 +16,7 @@ from numba.core.dispatcher import OmittedArg
 
 from .. import timing
 from ..schedules.replay import intended_kind
+from . import hooks
 from .cache.host_code import HostCodeCache
 from .call.arguments import bind, check_types, mismatch
 from .call.call_fallback import CallFallback
@@ -173,9 +174,7 @@ class Dispatcher(registry.CPUDispatcher, CallFallback):
 
     def _dump(self, args: Any, kwargs: Any) -> None:
         if os.environ.get("POLYACC_DUMP") and not self._options.in_place:
-            from ..stages.dump import dump  # it builds on this module
-
-            dump(self, *Placed(self, args, kwargs).foreign.for_questions(with_values=True))
+            hooks.dump(self, *Placed(self, args, kwargs).foreign.for_questions(with_values=True))
 
     def _explain_matching_error(self, *args: Any) -> None:
         """numba calls this in place of `_compile_for_args` if the signatures were declared."""

@@ -10,7 +10,7 @@ import numba
 from numba.core import sigutils
 
 from ..runtime import cuda
-from .dispatcher import _function
+from .dispatcher import make_function
 from .jitted import Decorator, Jitted, P, R
 from .options import TARGETS, Options
 
@@ -103,7 +103,7 @@ def jit(
         options.check_kernels(function.__name__)
         if numba.config.DISABLE_JIT:
             return function
-        return _function(function, options, signatures)
+        return make_function(function, options, signatures)
 
     return decorate(signature_or_function) if bare else decorate
 

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numba
-from numba.core import serialize, types
+from numba.core import types
 
 from ..abi.binary import Binary
 from ..errors import OffloadError
@@ -21,6 +21,7 @@ from ..runtime.program import Program
 from ..schedules.replay import check_target
 from ..schedules.script import Script
 from ..scop.printing import format_scop
+from . import hooks
 from .call.arguments import snapshot
 from .call.placement import Placed
 from .call.specialization import Specialization
@@ -34,7 +35,7 @@ from .report.explain import Report, make_report
 from .report.timings import Timings
 
 if TYPE_CHECKING:
-    from ..tuning import Tuning
+    from .report.tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -87,13 +88,11 @@ class Function(Dispatcher):
 
         The function runs many times, on copies of the arguments.
         """
-        from ..tuning import search  # it builds on this module
-
         placed = Placed(self, args, kwargs)
         subject = placed.edition
         if not isinstance(subject, Function):  # it is in place, and the search makes and compares copies on the host
-            subject = _function(self.py_func, replace(subject._options, in_place=False), self._declared)
-        tuning = search(subject, *placed.foreign.for_questions(with_values=True), budget=budget)
+            subject = make_function(self.py_func, replace(subject._options, in_place=False), self._declared)
+        tuning = hooks.search(subject, *placed.foreign.for_questions(with_values=True), budget=budget)
         for other in (each for each in list(self._editions.values()) if each is not subject):
             for result in list(other.overloads.values()):
                 result.metadata["polyacc"].choices.reload()
@@ -111,7 +110,7 @@ class Function(Dispatcher):
         """A new function with the same options, which runs by a schedule or by a saved one."""
         script, signature = script_of(schedule), signature_of(schedule)
         check_target(script, self._options.target)
-        scheduled = _function(self.py_func, replace(self._options, script=script), self._declared)
+        scheduled = make_function(self.py_func, replace(self._options, script=script), self._declared)
         if self._declared is None and signature and len(signature) == len(inspect.signature(self.py_func).parameters):
             with suppress(numba.TypingError):  # the schedule may come from another function
                 scheduled.compile(signature)
@@ -119,7 +118,7 @@ class Function(Dispatcher):
 
     @cached_property
     def _unscheduled(self) -> Function:
-        return _function(self.py_func, replace(self._options, script=UNCHOSEN), self._declared)
+        return make_function(self.py_func, replace(self._options, script=UNCHOSEN), self._declared)
 
     def inspect_scop(self, *args: Any, **kwargs: Any) -> str:
         """The polyhedral model of each region: domains, accesses and assumptions."""
@@ -167,11 +166,6 @@ class Function(Dispatcher):
         compiled, arguments = self._compiled_for(args, kwargs)
         return compiled, list(dry_run(compiled, arguments, "cuda" if compiled.options.in_place else kind))
 
-    def __reduce__(self) -> Any:
-        from .pickling import reduced  # it builds on this module
-
-        return reduced(self)
-
     def __copy__(self) -> Function:
         """As with any function, a copy is the function itself."""
         return self
@@ -180,18 +174,18 @@ class Function(Dispatcher):
         return self
 
 
-class _DumpingFunction(Function):
-    """A call whose signature was declared, or compiled for a report, would not come through Python otherwise."""
+class DumpingFunction(Function):
+    """Sends every call through Python, so that `POLYACC_DUMP` also sees those whose signature is compiled already."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._dump(args, kwargs)
         return super().__call__(*args, **kwargs)
 
 
-class _StrictFunction(_DumpingFunction):
+class StrictFunction(DumpingFunction):
     @printed_afterwards()
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Whether a call offloads anything may show only at its end, so what it could change before is saved."""
+        """A call may fail to offload after it has changed its arguments, so they are saved first."""
         if (result := self._call_fallback(args, kwargs)) is not NotImplemented:
             return result
         compiled, arguments = self._compiled_for(args, kwargs)
@@ -205,21 +199,11 @@ class _StrictFunction(_DumpingFunction):
 
 
 def class_for(strict: bool) -> type[Function]:
-    return _StrictFunction if strict else _DumpingFunction if os.environ.get("POLYACC_DUMP") else Function
+    return StrictFunction if strict else DumpingFunction if os.environ.get("POLYACC_DUMP") else Function
 
 
-def _function(python: Callable[..., Any], options: Options, signatures: list[Any] | None) -> Function:
+def make_function(python: Callable[..., Any], options: Options, signatures: list[Any] | None) -> Function:
     function = class_for(options.strict)(python, options)
     if signatures is not None:
         function._declare(signatures)
     return function
-
-
-def _rebuild(identity: str, pickled: bytes, options: Options) -> Any:
-    """Loads the first version of pickles. `pickling` has the present one."""
-    if (known := Function._memo.get(identity)) is not None:
-        return known
-    function, signatures = serialize.loads(pickled)
-    rebuilt = _function(function, options, signatures)
-    rebuilt._set_uuid(identity)
-    return rebuilt

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overload
 
 if TYPE_CHECKING:
-    from ..tuning import Tuning
     from .dispatcher import Stats
     from .frontend.scheduling import Saved, Schedule
     from .report.explain import Report
     from .report.timings import Timings
+    from .report.tuning import Tuning
 
 P = ParamSpec("P")
 R = TypeVar("R")

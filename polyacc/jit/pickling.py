@@ -1,7 +1,11 @@
-"""How a decorated function travels to another process: by name if that can import it, and else by value."""
+"""How a decorated function travels to another process: by name if that can import it, and else by value.
+
+Stored pickles name `_load`, `_empty` and `_fill`, so these keep their names, their parameters and this module.
+"""
 
 from __future__ import annotations
 
+import copyreg
 import io
 import pickle
 import sys
@@ -11,23 +15,27 @@ from typing import Any
 from numba.core import serialize
 
 from .call.variants import Lock
-from .dispatcher import Function, class_for
+from .dispatcher import DumpingFunction, Function, StrictFunction, class_for
 from .options import Options
 
 VERSION = 2
-"""Pickles of the first version name `dispatcher._rebuild`."""
 
-_Arrivals = list[tuple[Function, list[Any] | None]]
+_Pending = list[tuple[Function, list[Any] | None]]
 _CLOUDPICKLES = ("cloudpickle", "joblib.externals.cloudpickle")
 _LOADING = Lock()
-"""Keeps a thread from being handed a function that another has yet to compile the signatures of."""
+"""Held until the declared signatures are compiled, so that no other thread gets the function too early."""
 
 
-def reduced(function: Function) -> Any:
+def register() -> None:
+    for kind in (Function, DumpingFunction, StrictFunction):
+        copyreg.pickle(kind, _reduce)
+
+
+def _reduce(function: Function) -> Any:
     if _is_importable(function):
         return function.__qualname__
     pickler = _Pickler(file := io.BytesIO())
-    pickler.dump((function, pickler.arrivals))
+    pickler.dump((function, pickler.pending))
     return _load, (VERSION, function._uuid, file.getvalue())
 
 
@@ -47,13 +55,13 @@ class _Pickler(serialize.NumbaPickler):
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, protocol=4)
-        self.arrivals: _Arrivals = []
+        self.pending: _Pending = []
         """Stays empty here. The loader's copy collects the new functions, each with its declared signatures."""
 
     def reducer_override(self, value: object) -> Any:
         if not isinstance(value, Function) or _is_importable(value):
             return super().reducer_override(value)
-        state = value._uuid, value.py_func, value._options, value._declared, self.arrivals
+        state = value._uuid, value.py_func, value._options, value._declared, self.pending
         return _empty, (value._uuid, value._options.strict), state, None, None, _fill
 
 
@@ -62,12 +70,12 @@ def _empty(identity: str, strict: bool) -> Any:
     return Function._memo.get(identity) or kind.__new__(kind)
 
 
-def _fill(function: Function, state: tuple[str, Any, Options, list[Any] | None, _Arrivals]) -> None:
-    identity, python, options, signatures, arrivals = state
+def _fill(function: Function, state: tuple[str, Any, Options, list[Any] | None, _Pending]) -> None:
+    identity, python, options, signatures, pending = state
     if not hasattr(function, "py_func"):
         Function.__init__(function, python, options)
         function._set_uuid(identity)
-        arrivals.append((function, signatures))
+        pending.append((function, signatures))
 
 
 def _load(version: int, identity: str, pickled: bytes) -> Any:
@@ -77,18 +85,18 @@ def _load(version: int, identity: str, pickled: bytes) -> Any:
     with _LOADING.held:
         if (known := Function._memo.get(identity)) is not None:
             return known
-        function, arrivals = pickle.loads(pickled)
-        _declare(arrivals)
+        function, pending = pickle.loads(pickled)
+        _declare(pending)
         return function
 
 
-def _declare(arrivals: _Arrivals) -> None:
-    """Only now are all the helpers whole. If this fails, the next task must not be handed a half-made function."""
+def _declare(pending: _Pending) -> None:
+    """Compile the declared signatures, now that all helpers are filled in. A failure leaves nothing in the memo."""
     try:
-        for function, signatures in arrivals:
+        for function, signatures in pending:
             if signatures is not None:
                 function._declare(signatures)
     except BaseException:
-        for function, _ in arrivals:
+        for function, _ in pending:
             Function._memo.pop(function._uuid, None)
         raise

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from ..formats.files import Malformed, decoded, read_bytes
+from ..files import Malformed, decoded, read_bytes
 from .refusal import Refusal
 
 _MOST_BYTES = 1 << 20
@@ -53,8 +53,6 @@ def read_patterns(file: str) -> list[str]:
         raise Refusal(f"cannot read {file}: {error.strerror}") from None
     except Malformed as fault:
         raise Refusal(f"cannot read {file}: {fault.cause}") from None
-    if text is None:
-        raise Refusal(f"{file} is not text")
     pieces = (piece.strip() for line in text.splitlines() for piece in line.partition("#")[0].split(","))
     if not (patterns := [piece for piece in pieces if piece]):
         raise Refusal(f"{file} names no kernel")

@@ -8,8 +8,8 @@ import os
 import re
 from dataclasses import dataclass
 
+from .. import files
 from ..errors import ScheduleError
-from ..formats import files
 
 VERSION = 1
 _HEADER = "polyacc schedule"
@@ -58,9 +58,7 @@ class Script:
             content = files.read_bytes(path, _MOST_BYTES)
         except files.Malformed:
             raise _too_large(os.fspath(path)) from None
-        if (text := files.decoded(content)) is None:
-            raise ScheduleError(f"{os.fspath(path)} is not a schedule: it is not text")
-        return Script.parse(text, os.fspath(path))
+        return Script.parse(files.decoded(content), os.fspath(path))
 
     @staticmethod
     def parse(text: str, where: str = "the text") -> Script:

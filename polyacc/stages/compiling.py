@@ -11,9 +11,9 @@ from .. import pipeline
 from ..abi.binary import Binary
 from ..abi.target import TargetKind
 from ..errors import ScheduleError
+from ..files import Malformed
 from ..formats.binary import TARGETS, Executable
 from ..formats.device import Device
-from ..formats.files import Malformed
 from ..formats.function import Function
 from ..formats.plan import Planned
 from ..jit.call.variants import COMPILING, WORKER

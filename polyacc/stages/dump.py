@@ -14,10 +14,12 @@ from weakref import WeakSet
 
 from numba.core.errors import NumbaError
 
-from ..formats import files, npz
+from .. import files
+from ..files import Malformed
+from ..formats import npz
 from ..formats.binary import binary_bytes
+from ..formats.common import StageError
 from ..formats.device import device_text
-from ..formats.files import Malformed, StageError
 from ..formats.function import Function
 from ..formats.plan import parse_plan, plan_text
 from ..formats.scop import parse_scop, scop_text

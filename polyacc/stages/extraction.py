@@ -11,14 +11,14 @@ from typing import Any
 
 from numba.core.errors import NumbaError
 
-from ..formats.files import StageError
+from ..formats.common import StageError
 from ..formats.function import Call, Function, Options, Routine
 from ..formats.kinds import format_kind
 from ..formats.routine_writer import format_routine
 from ..jit.call.specialization import Specialization
 from ..jit.call.variants import Inputs
 from ..jit.dispatcher import Function as Decorated
-from ..jit.dispatcher import _function
+from ..jit.dispatcher import make_function
 from ..jit.numba_options import keywords_of
 from ..jit.options import Options as Decorator
 from .outline import NotWhole, Outline
@@ -27,7 +27,7 @@ from .outline import NotWhole, Outline
 def afresh(given: Any, python: Any = None, **changes: Any) -> Decorated:
     """A function, decorated or not, with its own options but for `changes`. It does not use the cache."""
     options = replace(options_of(given), strict=False, cache=False, **{"target": "cuda", **changes})
-    return _function(python or getattr(given, "py_func", given), options, getattr(given, "_declared", None))
+    return make_function(python or getattr(given, "py_func", given), options, getattr(given, "_declared", None))
 
 
 def options_of(given: Any) -> Decorator:

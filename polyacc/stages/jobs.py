@@ -8,7 +8,7 @@ from .. import pipeline
 from ..abi.binary import Binary
 from ..abi.target import Target, TargetKind
 from ..codegen.sequential import Sequential, compile_sequential
-from ..formats.files import Malformed
+from ..files import Malformed
 from ..formats.function import Routine
 from ..formats.schedule import Entry, checked_schedule, entries_of
 from ..schedules.script import Script

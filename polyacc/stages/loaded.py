@@ -18,8 +18,9 @@ from ..abi.chip import Chip
 from ..abi.target import TargetKind
 from ..codegen.sequential import Failure, Sequential
 from ..errors import DeviceError, OffloadWarning
+from ..files import FilePath, Malformed
 from ..formats.binary import TARGETS, Executable, read_binary
-from ..formats.files import FilePath, Malformed, StageError, blaming
+from ..formats.common import StageError, blaming
 from ..formats.function import Returned, Routine
 from ..ppcg.passes.index32 import WIDE
 from ..runtime import cuda

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formats.files import StageError, shortened
+from ..files import shortened
+from ..formats.common import StageError
 from ..formats.function import Routine, model_name
 from ..formats.kinds import Array, Kind, Number, format_kind
 from ..runtime.program import Words

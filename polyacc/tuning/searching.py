@@ -12,11 +12,10 @@ from ..abi.settings import Value
 from ..errors import pass_on_interrupt
 from ..jit.call.variants import Lock
 from ..jit.dispatcher import Function
+from ..jit.report.tuning import Trial, Tuning, Variant
 from ..jit.store import tuning_db
-from .results import Trial, Tuning
-from .space import Built, Change, restructurings
+from .space import Built, Change, restructurings, settings_of
 from .trials import MARGIN, Measured, Trials
-from .variants import Variant, settings_of
 from .workbench import Workbench
 
 _STEP_GAIN = 1.03

@@ -107,3 +107,17 @@ def _scaled(has: Mapping[str, Any], factors: Mapping[str, float]) -> Iterator[tu
 def restructurings() -> list[Change]:
     """The switches that decide which kernels there are."""
     return [{name: on} for name in _FUNCTION_SWITCHES for on in (False, True) if on != _FIELDS[name].default]
+
+
+def settings_of(config: Mapping[str, Any], kernel: str) -> dict[str, Any]:
+    """The settings that apply to one kernel: the function's, and its own."""
+    return {**{name: value for name, value in config.items() if name in _FIELDS}, **config.get(kernel, {})}
+
+
+def overruled(config: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge two configurations. Where they differ, `fixed` wins."""
+    joined = {**config, **fixed}
+    for kernel in (name for name in config if name not in _FIELDS):
+        free = {name: value for name, value in config[kernel].items() if name not in fixed}
+        joined[kernel] = {**free, **fixed.get(kernel, {})}
+    return {name: value for name, value in joined.items() if value != {}}

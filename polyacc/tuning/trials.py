@@ -14,12 +14,11 @@ import numpy as np
 from ..errors import OffloadError, pass_on_interrupt
 from ..jit.call.arguments import snapshot_of_random
 from ..jit.numba_options import keywords_of
+from ..jit.report.tuning import Trial, Variant
 from ..profiling import profile
 from ..verification import deviation, leaves, precision
 from .copies import clone
-from .results import Trial
 from .space import Built
-from .variants import Variant
 from .workbench import Workbench
 
 MARGIN = 1.05

@@ -18,12 +18,12 @@ from ..jit.dispatcher import Function
 from ..jit.options import checked_config
 from ..jit.report.dry_run import DryRun
 from ..jit.report.explain import chosen_settings
+from ..jit.report.tuning import Variant
 from ..jit.store.tuning_db import Sizes
 from ..runtime.program import Program
 from ..scop.expr import Expr, Substitution, postorder
 from ..scop.rejection import Rejection
-from .space import Built, Space
-from .variants import Variant, overruled, settings_of
+from .space import Built, Space, overruled, settings_of
 
 
 class _Dictated(TunedConfigs):

@@ -1,7 +1,6 @@
 """The stages' files: the stored samples, and what is said about wrong ones."""
 
 import json
-import os
 import random
 import re
 import shutil
@@ -15,8 +14,8 @@ import pytest
 import polyacc
 from polyacc.abi.chip import Chip
 from polyacc.codegen import native
-from polyacc.formats import binary, files
-from polyacc.formats.files import Malformed
+from polyacc.files import Malformed
+from polyacc.formats import binary
 from polyacc.formats.kinds import Number
 from polyacc.formats.plan import parse_plan
 from polyacc.formats.scop import parse_scop, scop_text
@@ -281,11 +280,6 @@ def test_inputs_that_numba_cannot_compile_for():
     assert "`path` is an array of float16" in refusal(f"extract {reference(assert_smooths)} --inputs half.npz")
 
 
-def test_outputs_are_written_whole_or_not_at_all():
-    before = sorted(os.listdir()), Path("in.npz").read_bytes()
-    with pytest.raises(KeyboardInterrupt), files.writing("in.npz") as file:
-        file.write(b"half")
-        raise KeyboardInterrupt
-    assert (sorted(os.listdir()), Path("in.npz").read_bytes()) == before
+def test_outputs_that_cannot_be_written():
     assert "there is no folder" in refusal("opt smooth-1.scop -o nowhere/new")
     assert "would be lost" in refusal("opt smooth-1.scop -o smooth-1.scop")

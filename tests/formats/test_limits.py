@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 from polyacc.cli import stage_flags
+from polyacc.files import Malformed
 from polyacc.formats import constants, npz, routine_reader
-from polyacc.formats.files import Malformed
 from polyacc.formats.isl_text import excess_in
 from polyacc.formats.scop import parse_scop
 from polyacc.formats.syntax import parse

@@ -6,13 +6,11 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from unittest import mock
 
 import numba
 import numpy as np
 import pytest
-from numba.core import serialize
 
 import polyacc
 from polyacc.jit import dispatcher, pickling
@@ -113,18 +111,6 @@ def test_an_interrupted_load_leaves_nothing_behind():
             with pytest.raises(KeyboardInterrupt):
                 pickle.loads(pickled)
         assert pickle.loads(pickled).signatures == [(numba.float64,)]
-
-
-def test_a_pickle_of_the_first_version_loads():
-    options = replace(double._options)
-    del vars(options)["numba"]
-
-    class Old:
-        def __reduce__(self):
-            return dispatcher._rebuild, ("old", serialize.dumps((double.py_func, None)), options)
-
-    loaded = pickle.loads(pickle.dumps(Old()))
-    assert loaded(np.ones(2)).tolist() == [2, 2] and loaded._options == double._options
 
 
 def test_a_pickle_of_a_later_version_is_refused():

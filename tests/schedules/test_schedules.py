@@ -450,7 +450,7 @@ def test_schedules_are_part_of_the_cache_key_and_of_a_pickle(product, tmp_path, 
     ("content", "message"),
     [
         (b"", "does not begin with `polyacc schedule 1`"),
-        (b"\x80\x04\x95", "is not text"),
+        (b"\x80\x04\x95", "is not a schedule"),
         (b"polyacc schedule 2\nend\n", "of version 2"),
         (b'polyacc schedule 1\nsplit("j", 4)\n', "is truncated"),
         (b'polyacc schedule 1\nsplit("j", __import__("os").getpid())\nend\n', ":2: `split("),

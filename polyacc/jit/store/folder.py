@@ -1,4 +1,4 @@
-"""The files of the cache. Whatever is wrong with one of them or with the folder, the entry is merely missing.
+"""The files of the cache. Any fault in one of them, or in the folder, counts as a miss.
 
     "polyacc\\0" | format version, 4 bytes, little-endian | SHA-256 of the key and the payload | payload
 
@@ -11,21 +11,19 @@ import hashlib
 import os
 import pickle
 import re
-import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from ... import timing
-from ...formats.files import Malformed, read_bytes
+from ... import files, timing
 
 VERSION = 1
 MOST_BYTES = 256 << 20
 MOST_FILES = 2000
 
-_OURS = re.compile(r"[0-9a-f]{32}\.polyacc(\.[0-9a-f]{16})?")
+_OURS = re.compile(r"[0-9a-f]{32}\.polyacc|\.polyacc-[0-9a-f]{16}")
 """An entry, or one that is being written. No other file is ever removed."""
 _T = TypeVar("_T")
 
@@ -45,8 +43,8 @@ class Folder:
     def read(self, key: str) -> bytes | None:
         file = self._file(key)
         try:
-            content = read_bytes(file, MOST_BYTES)
-        except (OSError, Malformed, MemoryError):
+            content = files.read_bytes(file, MOST_BYTES)
+        except (OSError, files.Malformed, MemoryError):
             return None
         payload = memoryview(content)[len(_header(key, b"")) :]
         if not content.startswith(_header(key, payload)):
@@ -56,27 +54,20 @@ class Folder:
         return bytes(payload)
 
     def write(self, key: str, payload: bytes) -> None:
-        """Readers see the whole entry or none of it."""
-        file = self._file(key)
-        draft = file.with_name(f"{file.name}.{secrets.token_hex(8)}")
-        try:
+        with suppress(OSError):
             self.path.mkdir(0o700, parents=True, exist_ok=True)
-            draft.write_bytes(_header(key, payload) + payload)
-            draft.replace(file)
+            files.write(self._file(key), _header(key, payload) + payload, sync=False)  # the checksum exposes any damage
             self._evict()
-        except OSError:
-            with suppress(OSError):
-                draft.unlink()
 
     def _evict(self) -> None:
-        """Keep the files that were used last, as far as the limits allow."""
-        files = []
+        """Remove the least recently used files until the rest are within the limits."""
+        entries = []
         for entry in os.scandir(self.path):
             with suppress(OSError):
                 if _OURS.fullmatch(entry.name):
-                    files.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+                    entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
         total = 0
-        for count, (_, size, path) in enumerate(sorted(files, reverse=True), 1):
+        for count, (_, size, path) in enumerate(sorted(entries, reverse=True), 1):
             total += size
             if count > MOST_FILES or total > MOST_BYTES:
                 with suppress(OSError):

@@ -5,15 +5,14 @@ from __future__ import annotations
 import fcntl
 import json
 import os
-import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from ... import files
 from ...abi.kernel_names import kernel_name
-from ...formats.files import Malformed, read_bytes, shortened
 from ..options import checked_config
 from .folder import Folder
 
@@ -59,7 +58,7 @@ def file_for(function: str) -> Path:
 def read(file: Path) -> list[Winner]:
     """The newest first. Raises `Unreadable`."""
     try:
-        content = json.loads(read_bytes(file, MOST_BYTES))
+        content = json.loads(files.read_bytes(file, MOST_BYTES))
         if (version := _typed(content["version"], int)) > VERSION:
             raise OutOfReach(f"has version {version}, and this polyacc reads only up to {VERSION}")
         return [_parsed(entry) for entry in _typed(content["choices"], list)]
@@ -67,14 +66,14 @@ def read(file: Path) -> list[Winner]:
         return []
     except OSError as error:
         raise Unreadable(f"cannot be read ({error.strerror})") from None
-    except Malformed as fault:
+    except files.Malformed as fault:
         raise Unreadable(f"cannot be read ({fault.cause})") from None
     except MemoryError:
         raise OutOfReach("is too large for the memory that this process may have") from None
     except KeyError as error:
         raise Unreadable(f"is damaged (it lacks {error})") from None
     except (ValueError, TypeError, RecursionError) as error:
-        raise Unreadable(f"is damaged ({shortened(error, 200)})") from None
+        raise Unreadable(f"is damaged ({files.shortened(error, 200)})") from None
 
 
 def _parsed(entry: Any) -> Winner:
@@ -110,15 +109,7 @@ def write(file: Path, winner: Winner) -> None:
         choices = list(map(asdict, [winner, *others]))
         while len(text := json.dumps({"version": VERSION, "choices": choices}, indent=2)) >= MOST_BYTES:
             del choices[len(choices) * 9 // 10 :]
-        draft = file.with_suffix(f".{secrets.token_hex(8)}")
-        try:
-            with draft.open("w") as opened:
-                print(text, file=opened, flush=True)
-                os.fsync(opened)
-            draft.replace(file)
-        finally:
-            with suppress(FileNotFoundError):
-                draft.unlink()
+        files.write(file, text + "\n")
 
 
 @contextmanager

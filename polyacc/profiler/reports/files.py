@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
+from ...files import write
 from ..refusal import Refusal
 from ..results import Disposition, Result, as_flags, spelled
 from ..stopwatch import Spread
@@ -138,7 +139,7 @@ class JUnit(Report):
         for result in results:
             _add_case(suite, result)
         ElementTree.indent(root)
-        self._path.write_bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n")
+        write(self._path, ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n")
 
 
 _OUTCOMES = {
