@@ -17,10 +17,10 @@ from ..formats import npz
 from ..formats.common import blaming
 from ..formats.function import Options
 from ..jit.dispatcher import Function
+from ..jit.redecorating import options_of, with_options
 from ..profiler.operations.user import load
 from ..profiler.refusal import Refusal
 from ..schedules.replay import check_target
-from ..stages.extraction import afresh, options_of
 from ..stages.values import check_names
 from .stage_flags import tuned
 
@@ -37,7 +37,7 @@ def decorated(flags: argparse.Namespace, target: str | None) -> Function:
     with compiling():
         if new.script:
             check_target(new.script, target or own.target)
-        return afresh(
+        return with_options(
             given, target=target or own.target, exact=new.exact, math=new.math, config=new.config, script=new.script
         )
 

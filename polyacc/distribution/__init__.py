@@ -1,7 +1,7 @@
 """A loop function as a Dask graph. Only a call of `distribute` imports Dask.
 
-    arguments, lowering   the whole function, as one region                                  Whole
-    program               its model, for the sizes and numbers of this call                  Program
+    arguments             the function, typed for this call                                  TypedCall
+    program               its model as one region, for these sizes and numbers               Program
     splitting, nests      time loops around nests whose loops can be cut                     Node
     trace                 the time loops unrolled, and each name resolved to an array        Step
     grids                 chunks for the arrays that came without any                        Grid

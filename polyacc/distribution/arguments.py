@@ -5,8 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass
 from typing import Any
 
 import dask
@@ -14,20 +13,13 @@ import dask.array as da
 import numpy as np
 from numba.core import errors, registry
 
-from ..jit.cache.fingerprint import Fingerprint, Uncacheable
-from ..jit.call.arguments import bind
-from ..jit.call.foreign import Foreign
 from ..jit.call.specialization import Specialization
-from ..jit.dispatcher import Function, make_function
-from ..jit.numba_options import keywords_of
-from ..jit.options import Options
+from ..jit.redecorating import as_function, compiled_with_ir, host_values
 from .errors import DistributionError
-
-_DECISIVE_OPTIONS = ("error_model", "boundscheck", "locals")
 
 
 @dataclass(frozen=True)
-class Call:
+class TypedCall:
     compiled: Specialization
     values: Mapping[str, Any]
     """By parameter."""
@@ -35,48 +27,23 @@ class Call:
     """The parameters that are Dask arrays with no axis, and that the function takes for numbers."""
 
 
-def typed_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
-    decorated = _decorated(function)
-    on_host = Foreign(decorated.py_func, args, kwargs).for_questions(with_values=True)
-    values, omitted = bind(decorated.py_func, *on_host)
+def typed_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> TypedCall:
+    if not inspect.isfunction(function) and not isinstance(function, registry.CPUDispatcher):
+        raise TypeError(f"polyacc.distribute takes a Python function, or one that is decorated, not {function!r}")
+    decorated = as_function(function)
+    values, omitted = host_values(decorated, args, kwargs)
     for name, value in values.items():
         _check(decorated.__name__, name, value)
 
     def compiled(as_numbers: bool) -> Specialization:
         given = {name: _stand_in(value, as_numbers) for name, value in values.items() if name not in omitted}
         bound = inspect.BoundArguments(inspect.signature(decorated.py_func), given)
-        found, _ = decorated._compiled_for(bound.args, bound.kwargs)
-        return found if found.code else _uncached(decorated)._compiled_for(bound.args, bound.kwargs)[0]
+        return compiled_with_ir(decorated, bound.args, bound.kwargs)
 
     if numbers := frozenset(name for name, value in values.items() if isinstance(value, da.Array) and not value.ndim):
         with suppress(errors.TypingError, TypeError):
-            return Call(compiled(as_numbers=True), values, numbers)
-    return Call(compiled(as_numbers=False), values, frozenset())
-
-
-def _decorated(function: Any) -> Function:
-    if isinstance(function, Function):
-        return function
-    if not inspect.isfunction(function) and not isinstance(function, registry.CPUDispatcher):
-        raise TypeError(f"polyacc.distribute takes a Python function, or one that is decorated, not {function!r}")
-    try:
-        return _decorate(function, str(Fingerprint(function)))
-    except Uncacheable:
-        return _decorate(function, object())
-
-
-@lru_cache(64)
-def _decorate(function: Any, captures: object) -> Function:
-    """`captures` changes with the globals, which compiling freezes. One of numba's keeps what decides its answer."""
-    kept = {name: value for name, value in keywords_of(function).items() if name in _DECISIVE_OPTIONS}
-    declared = None if getattr(function, "_can_compile", True) else function.nopython_signatures
-    return make_function(getattr(function, "py_func", function), Options.checked(others=kept), declared)
-
-
-@lru_cache(64)
-def _uncached(function: Function) -> Function:
-    """What comes from the disk cache has no IR."""
-    return make_function(function.py_func, replace(function._options, cache=False), function._declared)
+            return TypedCall(compiled(as_numbers=True), values, numbers)
+    return TypedCall(compiled(as_numbers=False), values, frozenset())
 
 
 def _stand_in(value: Any, as_number: bool = False) -> Any:

@@ -11,7 +11,7 @@ from ..scop.expr import ZERO, Expr, Substitution, input_
 from ..scop.interface import Buffer, Interface, Scalar
 from ..scop.model import Array, Statement
 from .bounds import Bounds, bounds_of
-from .kernels import Kernel, Member, traps_in
+from .kernels import Member, TileKernel, traps_in
 from .known import inputs_in
 from .operands import Operand, outer_axes, parts_of
 from .program import Program
@@ -23,7 +23,7 @@ def radix(depth: int) -> Expr:
     return input_(f"radix {depth}")
 
 
-def kernel_of(program: Program, cycle: Cycle, used: Sequence[Operand], ranked: Sequence[Operand]) -> Kernel:
+def kernel_of(program: Program, cycle: Cycle, used: Sequence[Operand], ranked: Sequence[Operand]) -> TileKernel:
     """Its scalars are the time loops' indices, the tile's starts and stops, the windows' origins, and then the rest.
 
     Each selection in `ranked` gets one more window, for the place in the order of the loops at which it last won.
@@ -49,7 +49,7 @@ def kernel_of(program: Program, cycle: Cycle, used: Sequence[Operand], ranked: S
     buffers = tuple(array.buffer for array in windows.arrays.values() if array.buffer)
     interface = Interface(tuple(Scalar(each.value, each.type) for each in scalars), buffers, ())
     raised = tuple(map(program.model.failures.at, traps_in(members)))
-    return Kernel(program.scop.function, cycle.statements[0].line, interface, windows.arrays, members, raised)
+    return TileKernel(program.scop.function, cycle.statements[0].line, interface, windows.arrays, members, raised)
 
 
 def _tile(

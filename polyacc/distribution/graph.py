@@ -18,7 +18,7 @@ from .partials import Partials, partials_of
 from .phases import Alone, Fused, Phase
 from .running import Where
 from .stored import Block, Inputs, Overlap, Parts, Position, Stored
-from .tasks import Call, Combiner, Job, Window
+from .tasks import Combiner, Invocation, Job, Window
 from .tiles import tiling_of
 from .trace import Forget, Real, Step
 
@@ -87,7 +87,7 @@ class Graph:
         return self.task("_halo", partial(tasks.cut, parts), [key])
 
     def _run(
-        self, calls: tuple[Call, ...], tiles: Ints, sources: Sequence[Source], results: Sequence[Kept]
+        self, calls: tuple[Invocation, ...], tiles: Ints, sources: Sequence[Source], results: Sequence[Kept]
     ) -> Hashable:
         inputs = Inputs()
         windows = inputs.with_edges_cut([source.window(inputs) for source in sources], self._cut)
@@ -210,9 +210,9 @@ def _kept(window: int, boxes: Boxes) -> list[Kept]:
     return [(window, box) for box in boxes.rows()]
 
 
-def _call(step: Step, windows: Iterable[int], ranked: bool) -> Call:
+def _call(step: Step, windows: Iterable[int], ranked: bool) -> Invocation:
     kernel, fixed = step.nest.kernel(step.times, ranked)
-    return Call(kernel, len(step.nest.axes), tuple(windows), tuple(time.least for time in step.times), fixed)
+    return Invocation(kernel, len(step.nest.axes), tuple(windows), tuple(time.least for time in step.times), fixed)
 
 
 def _rows(boxes: Boxes) -> list[Box]:

@@ -49,7 +49,7 @@ class Member:
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel:
+class TileKernel:
     function: str
     line: int
     interface: Interface
@@ -137,7 +137,7 @@ def build(
 def build_sequential(packed: Packed, use_isl: bool, begin: Callable[[str], None]) -> Sequential:
     """A job for the compile worker."""
     begin("translate")
-    kernel: Kernel = pickle.loads(packed.pickled)
+    kernel: TileKernel = pickle.loads(packed.pickled)
     return kernel.sequential()
 
 

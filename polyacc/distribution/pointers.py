@@ -14,12 +14,12 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from ..jit.frontend.lowering.whole import Extras, results_in
 from ..scop.effects import Allocate, Effect, For, Guard, Load, Store, While, written
 from ..scop.expr import ONE, ZERO, const, index, var
 from ..scop.interface import Source
 from ..scop.model import Statement
 from ..scop.rejection import Unsupported
-from .lowering import Extras, results_in
 
 _FENCE = "fence "
 """The start of the name of such a loop. No variable has a space in its name."""

@@ -10,21 +10,19 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from numba.core import types
 
 from .. import pipeline
 from ..codegen.sequential import _Unassuming
-from ..jit.call.specialization import Specialization
+from ..jit.frontend.lowering.whole import WholeRegion
 from ..scop import limits, reader
 from ..scop.effects import Allocate, Effect, Trap, walk, written
 from ..scop.expr import Expr
 from ..scop.interface import Assumption, Buffer, Source, Variant
 from ..scop.model import Scop
 from ..scop.rejection import Unsupported
-from .arguments import Call
+from .arguments import TypedCall
 from .failures import Failures
 from .known import Known
-from .lowering import Parameter, Whole
 from .pointers import with_fences
 
 
@@ -44,8 +42,8 @@ class Model:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    compiled: Specialization
-    whole: Whole
+    call: TypedCall
+    whole: WholeRegion
     model: Model
     known: Known
     arrays: Mapping[str, Any]
@@ -91,10 +89,10 @@ class Program:
         return found
 
 
-def program_for(call: Call, whole: Whole) -> Program:
+def program_for(call: TypedCall, whole: WholeRegion) -> Program:
     """Raises `Unsupported`, or what numba would raise before it looked at any element."""
     source = whole.lowered.source
-    numbers, named = _leaves_of(whole, call)
+    numbers, named = whole.leaves(call.values)
     arrays = {buffer.name: array for buffer, (_, array) in zip(source.interface.buffers, named, strict=True)}
     parameters = {buffer.name: name for buffer, (name, _) in zip(source.interface.buffers, named, strict=True) if name}
     words = dict(zip(source.interface.inputs, map(_word, numbers), strict=False))
@@ -105,7 +103,7 @@ def program_for(call: Call, whole: Whole) -> Program:
     for _ in range(limits.VARIANTS_PER_REGION):
         model = _model(whole, variant, exact)
         if not (broken := _broken(model.scop.assumptions, known)):
-            return Program(call.compiled, whole, model, known, arrays, parameters)
+            return Program(call, whole, model, known, arrays, parameters)
         if not (dropped := {each.key for each in broken if each.key} - variant.dropped):
             break
         variant = Variant(variant.dropped | dropped, variant.aliases)
@@ -113,7 +111,7 @@ def program_for(call: Call, whole: Whole) -> Program:
 
 
 @lru_cache(64)
-def _model(whole: Whole, variant: Variant, exact: bool) -> Model:
+def _model(whole: WholeRegion, variant: Variant, exact: bool) -> Model:
     readings: list[tuple[Mapping[str, str], tuple[Effect, ...]]] = []
 
     def read(source: Source, keys: Mapping[str, str]) -> tuple[tuple[Effect, ...], tuple[Expr, ...]]:
@@ -123,29 +121,7 @@ def _model(whole: Whole, variant: Variant, exact: bool) -> Model:
 
     scop = pipeline.model(whole.lowered.source, variant, exact, read, by_hand=True)
     keys, effects = readings[0]
-    return Model(scop, keys, effects, Failures(scop.function, whole.code.blocks, whole.code.typemap, effects))
-
-
-def _leaves_of(whole: Whole, call: Call) -> tuple[list[np.generic], list[tuple[str, Any]]]:
-    """The scalars and the buffers of the region's interface. Each array has its name, if it is an argument."""
-    numbers: list[Any] = []
-    arrays: list[tuple[str, Any]] = []
-
-    def add(name: str, value: Any, type: Any) -> None:
-        if isinstance(type, types.BaseTuple):
-            for k, (item, kind) in enumerate(zip(value, type, strict=True)):
-                add(f"{name}[{k}]", item, kind)
-        elif isinstance(type, types.Array):
-            arrays.append((name, value))
-        else:
-            number = np.asarray(value).astype(str(types.unliteral(type)))[()]
-            numbers.extend([number.real, number.imag] if isinstance(type, types.Complex) else [number])
-
-    for variable in whole.lowered.inputs:
-        add(name := whole.parameters[variable], call.values[name], whole.code.typemap[variable])
-    for value, type in whole.lowered.constants:  # a declared signature may have another type for a lazy number
-        arrays.append(("", call.values[value.name].astype(str(type.dtype)) if isinstance(value, Parameter) else value))
-    return numbers, arrays
+    return Model(scop, keys, effects, Failures(scop.function, whole.raises, whole.divisions, effects))
 
 
 def _word(number: np.generic) -> int:

@@ -18,16 +18,17 @@ from dask.task_spec import Task, TaskRef
 from ..abi.kernel_names import kernel_name
 from ..abi.settings import Config
 from ..jit.call.variants import COMPILING
+from ..jit.frontend.lowering.whole import Result, Returned, results_in
+from ..jit.frontend.whole_function import whole_region
 from ..scop.budget import TooIntricate, operation_limit
 from ..scop.limits import MODELLING_OPERATIONS
 from ..scop.rejection import Unsupported
 from . import tasks
-from .arguments import Call, typed_call
+from .arguments import TypedCall, typed_call
 from .errors import DistributionError
 from .graph import Graph
 from .grids import Grid, cuts_of, infer_grids
 from .kernels import digest
-from .lowering import Result, Returned, lower_whole, results_in
 from .phases import phases_of
 from .program import Program, program_for
 from .running import Where
@@ -40,7 +41,7 @@ from .trace import Real, Step, Trace
 def lazy_results(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     call = typed_call(function, args, kwargs)
     try:
-        whole = lower_whole(call.compiled, call.lazy_numbers)
+        whole = whole_region(call.compiled, call.lazy_numbers)
         with COMPILING.held:
             program = program_for(call, whole)
             with operation_limit(MODELLING_OPERATIONS):
@@ -65,7 +66,7 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
-def _refused(call: Call, reason: str, line: int) -> DistributionError:
+def _refused(call: TypedCall, reason: str, line: int) -> DistributionError:
     compiled = call.compiled
     place = f"{os.path.basename(compiled.filename)}:{line or compiled.line}"
     return DistributionError(f"{place}: `{compiled.name}` cannot be distributed: {reason.removesuffix('.')}.")
@@ -151,6 +152,6 @@ def _as_dask(real: Real, grid: Grid) -> da.Array:
 
 def _where(program: Program) -> Where:
     """The settings of single kernels do not carry over, as the kernels here are others."""
-    options = program.compiled.options
+    options = program.call.compiled.options
     config = Config(Config.of(options.config).everywhere)
-    return Where(options.target, options.exact, options.math, config, program.compiled.filename, options.lineinfo)
+    return Where(options.target, options.exact, options.math, config, program.call.compiled.filename, options.lineinfo)

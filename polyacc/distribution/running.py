@@ -24,7 +24,7 @@ from ..runtime.program import ObjectCode, Origin, ProbeResult, Program, Words
 from ..runtime.session import Session, Trapped
 from ..runtime.threads import Pool
 from ..scop.rejection import Rejection
-from .kernels import Kernel, Packed, build, build_sequential
+from .kernels import Packed, TileKernel, build, build_sequential
 from .seats import own_gpu
 
 _T = TypeVar("_T")
@@ -137,7 +137,7 @@ def _program(launch: Launch, where: Where, target: Target) -> tuple[Program | No
 
 def _compile(packed: Packed, where: Where, target: Target, dropped: frozenset[str]) -> Program | None:
     built: Binary | Rejection = WORKER.run(partial(build, packed, target, dropped))
-    kernel: Kernel = pickle.loads(packed.pickled)
+    kernel: TileKernel = pickle.loads(packed.pickled)
     if isinstance(built, Binary):
         COMPILED[target.kind] += 1
         return Program(built, Origin(kernel.function, where.file, kernel.line))
@@ -160,9 +160,9 @@ def _sequentially(launch: Launch) -> None:
     raise kernel.raised[failure.line].exception()
 
 
-def _compile_sequential(packed: Packed) -> tuple[Kernel, Sequential, Callable[[int], int]]:
+def _compile_sequential(packed: Packed) -> tuple[TileKernel, Sequential, Callable[[int], int]]:
     built: Sequential | Rejection = WORKER.run(partial(build_sequential, packed))
-    kernel: Kernel = pickle.loads(packed.pickled)
+    kernel: TileKernel = pickle.loads(packed.pickled)
     if isinstance(built, Rejection):
         raise RuntimeError(f"line {kernel.line} of `{kernel.function}` cannot be compiled: {built.bug or built.reason}")
     COMPILED["sequential"] += 1

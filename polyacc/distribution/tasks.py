@@ -57,7 +57,7 @@ class Window(NamedTuple):
         return array
 
 
-class Call(NamedTuple):
+class Invocation(NamedTuple):
     """One step, as all its tasks see it."""
 
     kernel: Packed
@@ -69,7 +69,7 @@ class Call(NamedTuple):
 
 class Job(NamedTuple):
     where: Where
-    calls: tuple[Call, ...]
+    calls: tuple[Invocation, ...]
     tiles: bytes
     """In words, for each call: whether it has iterations here, and the starts and the stops of its axes."""
     windows: tuple[Window, ...]

@@ -95,7 +95,7 @@ class Options:
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class Wrapper:
     """How the region serves as the whole function. Values pass by name."""
 
     parameters: Mapping[str, Parameter]
@@ -112,7 +112,7 @@ class Function:
     variant: Variant
     constants: Mapping[str, NDArray[Any]]
     region: Routine
-    call: Call | None
+    call: Wrapper | None
     """Without it, the caller gives the region's inputs and gets its outputs."""
 
     @property

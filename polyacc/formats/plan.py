@@ -12,7 +12,7 @@ from ..files import Malformed
 from .device import Device
 from .function import Function
 from .isl_text import excess_in
-from .schedule import Entry, HostLoop, Kernel, Place
+from .schedule import Entry, HostLoop, KernelEntry, Place
 from .scop import Sections, format_code, format_options, read_function
 from .syntax import arguments, callee, count, document, fault, literal, parse_document
 
@@ -81,7 +81,7 @@ def _read_entry(node: ast.stmt) -> Entry:
             raise fault(node, "this host loop is empty")
         case ast.With([ast.withitem(call, None)], body) if callee(call) == "kernel":
             outer = arguments(call, optional=("outer_loops",)).get("outer_loops", ast.Constant(0))
-            return Kernel(tuple(map(_read_place, body)), count(outer))
+            return KernelEntry(tuple(map(_read_place, body)), count(outer))
     raise fault(node, "{} is neither `with kernel():` nor `with host_loop():`")
 
 

@@ -37,7 +37,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelEntry:
     places: tuple[Place, ...]
     outer_loops: int
     """How many of the source's loops are the first host loops around it."""
@@ -45,10 +45,10 @@ class Kernel:
 
 @dataclass(frozen=True)
 class HostLoop:
-    body: tuple[Kernel | HostLoop, ...]
+    body: tuple[KernelEntry | HostLoop, ...]
 
 
-Entry = Kernel | HostLoop
+Entry = KernelEntry | HostLoop
 
 
 def entries_of(scop: Scop, nodes: Sequence[Node]) -> tuple[Entry, ...]:
@@ -63,7 +63,7 @@ def entries_of(scop: Scop, nodes: Sequence[Node]) -> tuple[Entry, ...]:
     def entry(node: Node) -> Entry:
         if isinstance(node, Sequential):
             return HostLoop(tuple(map(entry, node.body)))
-        return Kernel(tuple(map(place, node.members)), node.relaxed_from)
+        return KernelEntry(tuple(map(place, node.members)), node.relaxed_from)
 
     return tuple(map(entry, nodes))
 

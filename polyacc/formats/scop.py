@@ -17,7 +17,7 @@ from ..scop.interface import Variant
 from ..scop.model import Scop
 from ..scop.printing import format_scop
 from .constants import format_constant, read_constant
-from .function import Call, Function, Options, Parameter, Returned, Routine
+from .function import Function, Options, Parameter, Returned, Routine, Wrapper
 from .kinds import Array, Kind, format_kind, read_number
 from .routine_reader import read_parameters, read_routine
 from .routine_writer import format_header, format_routine
@@ -206,7 +206,7 @@ def _read_call(
     constants: Mapping[str, Kind],
     region: tuple[ast.FunctionDef, Routine],
     finish: ast.FunctionDef | None,
-) -> Call:
+) -> Wrapper:
     kinds, defaults = read_parameters(node), node.args.defaults
     given = [None] * (len(kinds) - len(defaults)) + [*defaults]
     parameters = {name: _read_parameter(kinds[name], default) for name, default in zip(kinds, given, strict=True)}
@@ -217,7 +217,7 @@ def _read_call(
         known |= routine.results
     match node.body:
         case [ast.Return(value)]:
-            return Call(parameters, rest[1] if rest else None, _read_returned(value, known))
+            return Wrapper(parameters, rest[1] if rest else None, _read_returned(value, known))
     raise fault(node.body[0], "`call` consists of one `return`")
 
 

@@ -26,9 +26,10 @@ from ..formats.scop import parse_scop, scop_text
 from ..jit.call.arguments import bind
 from ..jit.call.specialization import Specialization
 from ..jit.dispatcher import Function as Decorated
+from ..jit.redecorating import compiled_with_ir
 from ..runtime.program import Words
 from . import compiling
-from .extraction import Extraction, afresh
+from .extraction import Extraction
 from .values import values_in
 
 _dumped: WeakSet[Specialization] = WeakSet()
@@ -53,8 +54,7 @@ def dump(decorated: Decorated, args: Any, kwargs: Any) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         files.write(folder / "device.json", device_text(compiling.local_device()))
         npz.write_values(folder / f"{stem}.npz", {key: arguments[key] for key in arguments if key not in omitted})
-        typed = compiled if compiled.code else afresh(decorated, compiled.function)._compiled_for(args, kwargs)[0]
-        extraction = Extraction(typed, list(arguments.values()))
+        extraction = Extraction(compiled_with_ir(decorated, args, kwargs), list(arguments.values()))
         for number, region in enumerate(each for each in compiled.regions if each.outline.has_loops):
             function = extraction.function(number)
             path = folder / (stem if function.call else f"{stem}.region{number}")

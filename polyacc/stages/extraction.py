@@ -12,52 +12,38 @@ from typing import Any
 from numba.core.errors import NumbaError
 
 from ..formats.common import StageError
-from ..formats.function import Call, Function, Options, Routine
+from ..formats.function import Function, Options, Routine, Wrapper
 from ..formats.kinds import format_kind
 from ..formats.routine_writer import format_routine
 from ..jit.call.specialization import Specialization
 from ..jit.call.variants import Inputs
-from ..jit.dispatcher import Function as Decorated
-from ..jit.dispatcher import make_function
-from ..jit.numba_options import keywords_of
-from ..jit.options import Options as Decorator
-from .outline import NotWhole, Outline
-
-
-def afresh(given: Any, python: Any = None, **changes: Any) -> Decorated:
-    """A function, decorated or not, with its own options but for `changes`. It does not use the cache."""
-    options = replace(options_of(given), strict=False, cache=False, **{"target": "cuda", **changes})
-    return make_function(python or getattr(given, "py_func", given), options, getattr(given, "_declared", None))
-
-
-def options_of(given: Any) -> Decorator:
-    """A function that numba decorated keeps numba's options."""
-    return given._options if isinstance(given, Decorated) else Decorator.checked(others=keywords_of(given))
+from ..jit.frontend.whole_function import NotWhole
+from .routines import Routines
 
 
 class Extraction:
-    """Of one signature. With `arguments`, the variants and the tuned settings are those of that call."""
+    """The regions of one signature. With `arguments`, they have the variants and tuned settings of that call."""
 
     def __init__(self, compiled: Specialization, arguments: Sequence[Any] | None) -> None:
-        self._compiled, self._outline = compiled, Outline(compiled)
+        self._compiled, self._routines = compiled, Routines(compiled)
         self._values = {} if arguments is None else compiled.outline.shapes.first_values(arguments)
         self._regions = [region for region in compiled.regions if region.outline.has_loops]
         if not self._regions:
             causes = "".join(f"\n  line {each.line}: {each.reason}" for each in compiled.rejections)
-            raise StageError(f"`{compiled.name}` has no loop that can be offloaded{':' * bool(causes)}{causes}")
+            raise StageError(f"`{compiled.name}` has no loop that can be offloaded{causes and ':'}{causes}")
 
     def __len__(self) -> int:
         return len(self._regions)
 
     @cached_property
     def whole(self) -> Function | str:
-        """Or why the function is not one region."""
+        """The function as one region, or the reason why it is not one."""
         declared = inspect.signature(self._compiled.function).parameters
         if any(each.kind is each.VAR_POSITIONAL for each in declared.values()):
             return "it takes any number of arguments"
         defaults = {name: each.default for name, each in declared.items() if each.default is not each.empty}
         try:
-            return self._function(0, *self._outline.whole(defaults))
+            return self._function(0, *self._routines.whole(defaults))
         except NotWhole as why:
             return str(why)
 
@@ -71,19 +57,19 @@ class Extraction:
         if number is None:
             advice = "Choose one with --region N"
             raise StageError(f"`{name}` is not one region: {self.whole}. {advice}:\n{self._listing()}")
-        return self._function(number, self._outline.alone(self._outline.regions[number]), None)
+        return self._function(number, self._routines.alone(self._routines.regions[number]), None)
 
     def _listing(self) -> str:
         rows = []
-        for number, found in enumerate(self._outline.regions):
-            routine = self._outline.alone(found)
-            inputs = {k: kind for k, kind in routine.parameters.items() if k not in self._outline.constants}
+        for number, found in enumerate(self._routines.regions):
+            routine = self._routines.alone(found)
+            inputs = {k: kind for k, kind in routine.parameters.items() if k not in self._routines.constants}
             takes = ", ".join(f"{name}: {format_kind(kind)}" for name, kind in inputs.items())
-            gives = f"; gives {', '.join(routine.results)}" * bool(routine.results)
+            gives = f"; gives {', '.join(routine.results)}" if routine.results else ""
             rows.append(f"  region {number}, at line {routine.source.line}: takes {takes or 'nothing'}{gives}")
         return "\n".join(rows)
 
-    def _function(self, number: int, routine: Routine, call: Call | None) -> Function:
+    def _function(self, number: int, routine: Routine, call: Wrapper | None) -> Function:
         compiled, region = self._compiled, self._regions[number]
         known = region.outline.sources.known_inputs(region.outline.source.interface, self._values)
         winner = compiled.choices.winner(region, "cuda", known) if self._values else None
@@ -91,14 +77,14 @@ class Extraction:
         earlier = compiled.regions[: compiled.regions.index(region)]
         first_kernel = sum(other.variants.kernel_count(target) for other in earlier)
         options = Options(target.exact, target.math, config, target.source_file, region.variants.script)
-        variant, constants = region.variants.variant_for(Inputs(known.copy)), dict(self._outline.constants)
+        variant, constants = region.variants.variant_for(Inputs(known.copy)), dict(self._routines.constants)
         return Function(compiled.name, first_kernel, options, variant, constants, routine, call)
 
 
 def with_free_defaults(function: Function, general: Callable[[], Function | str]) -> Function:
-    """numba compiles for the very value of an argument that is left out. `general` is given those values.
+    """numba compiles for the value of an omitted argument. `general` compiles for the type of that value instead.
 
-    If its code is the same, it is taken instead, and the binary serves other values too.
+    If both give the same code, the result accepts other values than the default.
     """
     with suppress(NumbaError, StageError):  # the function may need the value in order to be typed
         if isinstance(other := general(), Function) and _code(other) == _code(function):

@@ -14,8 +14,8 @@ from numba import prange
 from numba.core import typed_passes
 
 import polyacc
+from polyacc.jit.redecorating import with_options
 from polyacc.profiler.operations.user import UserFunction, load
-from polyacc.stages.extraction import afresh
 from tests.support.compare import Pair, described, floats, integers
 
 
@@ -383,7 +383,7 @@ def test_the_commands_keep_the_options_of_a_decorated_function(tmp_path):
     )
     operation = UserFunction(f"{file}:invert", f"{file}:make")
     assert numba.njit(operation.function({}), **operation.numba_options(exact=True))(np.zeros(1)) == np.inf
-    assert afresh(load(f"{file}:invert")).targetoptions["error_model"] == "numpy"
+    assert with_options(load(f"{file}:invert")).targetoptions["error_model"] == "numpy"
 
 
 @pytest.mark.parametrize(("first", "later"), [("python", "numpy"), ("numpy", "python")])

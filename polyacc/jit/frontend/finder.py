@@ -24,6 +24,7 @@ from .cfg import Piece, Structure
 from .lowering.region import Lowered, is_passable, lower_region
 from .lowering.scalars import Code, is_phantom, is_plain
 from .lowering.variables import describe, user_name
+from .shape_eval import Sources
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class Candidate:
     @property
     def has_loops(self) -> bool:
         return any(statement.loops for statement in self.scop.statements)
+
+    @property
+    def sources(self) -> Sources:
+        variables = tuple((name, user_name(name) or "") for name in self.lowered.inputs)
+        return Sources(variables, tuple(value.shape for value, _ in self.lowered.constants))
 
 
 @dataclass

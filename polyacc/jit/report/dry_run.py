@@ -16,8 +16,8 @@ from ...scop.rejection import Rejection
 from ..call.cores import thread_count
 from ..call.specialization import Region, Specialization
 from ..call.variants import COMPILING, Inputs
-from ..frontend.extraction import whole_model
 from ..frontend.shape_eval import sizes_in
+from ..frontend.whole_function import whole_model
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,10 @@ def find(name: str) -> Operation:
 
     benchmarks = suite.benchmarks(set(BUILT_IN))
     name = look_up(name, [*BUILT_IN, *benchmarks], "operation")
-    return BUILT_IN.get(name) or suite.Kernel(name, benchmarks[name])
+    return BUILT_IN.get(name) or suite.PolyBenchOperation(name, benchmarks[name])
 
 
 def every() -> list[Operation]:
     from . import suite
 
-    return [*BUILT_IN.values(), *(suite.Kernel(*each) for each in suite.benchmarks(set(BUILT_IN)).items())]
+    return [*BUILT_IN.values(), *(suite.PolyBenchOperation(*each) for each in suite.benchmarks(set(BUILT_IN)).items())]

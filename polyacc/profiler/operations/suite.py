@@ -20,7 +20,7 @@ _PROBES = (11, 13, 17, 19, 23)
 """Distinct extents. Where they turn up in the arguments tells what each shape depends on."""
 
 
-class Kernel(Operation):
+class PolyBenchOperation(Operation):
     def __init__(self, name: str, benchmark: Benchmark) -> None:
         self.name, self._benchmark = name, benchmark
         self.summary = (inspect.getdoc(benchmark.function) or "").partition("\n")[0].rstrip(".")

@@ -1,29 +1,25 @@
-"""A whole function as one region, with its arguments, its result, and variables that change their arrays."""
+"""Lowering for a region that is a whole function: its arguments, its result, and variables that change arrays."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numba.core import ir, types
-from numba.core.compiler_lock import global_compiler_lock
 
-from ..jit.call.specialization import Specialization
-from ..jit.frontend.cfg import split_statements
-from ..jit.frontend.lowering.function import _RESULT, FunctionLowering
-from ..jit.frontend.lowering.markers import I64, Markers
-from ..jit.frontend.lowering.region import Lowered, lower_region
-from ..jit.frontend.lowering.scalars import Code, is_phantom, is_plain
-from ..jit.frontend.lowering.values import Elements, View
-from ..jit.frontend.lowering.variables import ConstantArray, _arrays_in, describe, user_name
+from .function import _RESULT, FunctionLowering
+from .markers import I64, Markers
+from .region import Lowered
+from .scalars import Code, is_phantom, is_plain
+from .values import Elements, View
+from .variables import ConstantArray, _arrays_in, describe, user_name
 
 
 class Result(NamedTuple):
-    """The array that holds a returned value. That of a number has no axis."""
+    """The array that holds a returned value. For a number it has no axis."""
 
     array: str
     dtype: str
@@ -39,63 +35,66 @@ def results_in(returned: Returned) -> Iterator[Result]:
         yield from (leaf for item in returned or () for leaf in results_in(item))
 
 
-class Parameter(NamedTuple):
-    """Among the constants of a region, it stands for a number that is known only when the graph is computed."""
+class LazyNumber(NamedTuple):
+    """A parameter whose value is not known yet. The region loads it from a constant array with no axis."""
 
     name: str
 
 
 @dataclass
 class Extras:
-    """What a region has no place for."""
+    """What the lowering finds that a region's interface cannot express."""
 
     returned: Returned = None
     pointers: set[str] = field(default_factory=set)
     """Local arrays with no elements of their own. Each stands for a variable that is one array or another."""
     moves: list[dict[str, str]] = field(default_factory=list)
-    """Each gives some pointers their new arrays, all at once."""
+    """Each is a parallel assignment of arrays to pointers."""
     marker: str = ""
     """A store of `k` to this local array stands for `moves[k]`."""
 
 
 @dataclass(frozen=True, eq=False)
-class Whole:
-    code: Code
+class WholeRegion:
     lowered: Lowered
-    parameters: Mapping[str, str]
-    """The parameter behind each of the region's inputs."""
+    inputs: Mapping[str, Any]
+    """The types of the parameters that the region's frame holds, in order."""
     extras: Extras
+    raises: Mapping[int, tuple[type[Exception], tuple[Any, ...]]]
+    """For each line that leads to a `raise`, the exception's class and arguments."""
+    divisions: Mapping[int, str]
+    """For each line that divides, numba's message for a floating-point divisor of zero."""
+
+    def leaves(self, values: Mapping[str, Any]) -> tuple[list[np.generic], list[tuple[str, Any]]]:
+        """The scalars and buffers of the interface, for these arguments. Constant arrays have an empty name."""
+        numbers: list[Any] = []
+        arrays: list[tuple[str, Any]] = []
+
+        def add(name: str, value: Any, type: Any) -> None:
+            if isinstance(type, types.BaseTuple):
+                for k, (item, kind) in enumerate(zip(value, type, strict=True)):
+                    add(f"{name}[{k}]", item, kind)
+            elif isinstance(type, types.Array):
+                arrays.append((name, value))
+            else:
+                number = np.asarray(value).astype(str(types.unliteral(type)))[()]
+                numbers.extend([number.real, number.imag] if isinstance(type, types.Complex) else [number])
+
+        for name, type in self.inputs.items():
+            add(name, values[name], type)
+        for value, type in self.lowered.constants:  # a declared signature may have another type for a lazy number
+            arrays.append(("", values[value.name].astype(str(type.dtype)) if isinstance(value, LazyNumber) else value))
+        return numbers, arrays
 
 
-@lru_cache(64)
-def lower_whole(compiled: Specialization, lazy_numbers: frozenset[str]) -> Whole:
-    """Raises `Unsupported`."""
-    assert compiled.code
-    typemap, extras = dict(compiled.code.typemap), Extras()
-    code = replace(compiled.code, blocks=split_statements(compiled.code.blocks, typemap), typemap=typemap)
-    parameters = {
-        each.target.name: each.value.name
-        for each in _assignments(code)
-        if isinstance(each.value, ir.Arg) and not isinstance(typemap[f"arg.{each.value.name}"], types.Omitted)
-    }
-    inputs = [variable for variable, name in parameters.items() if name not in lazy_numbers]
-    blocks, lowering = set(code.blocks), partial(_WholeLowering, extras, lazy_numbers)
-    with global_compiler_lock:
-        lowered = lower_region(
-            compiled.name, compiled.line, code, min(blocks), blocks, inputs, (), {}, compiled.options.exact, lowering
-        )
-    frozen = tuple((each if isinstance(each, Parameter) else np.array(each), type) for each, type in lowered.constants)
-    return Whole(code, replace(lowered, constants=frozen), parameters, extras)
-
-
-def _assignments(code: Code) -> list[Any]:
+def assignments(code: Code) -> list[Any]:
     return [each for label in sorted(code.blocks) for each in code.blocks[label].find_insts(ir.Assign)]
 
 
 def _with_several_arrays(code: Code) -> set[str]:
-    """The variables that are assigned in several places, and not only what they had: `a += 1` leaves `a` the same."""
+    """The variables that may hold more than one array. `a += 1` assigns `a`, but keeps its array."""
     sources: dict[str, list[Any]] = defaultdict(list)
-    for each in _assignments(code):
+    for each in assignments(code):
         sources[each.target.name].append(
             each.value.lhs if getattr(each.value, "op", "") == "inplace_binop" else each.value
         )
@@ -112,7 +111,7 @@ def _is_new(value: Any, seen: set[str]) -> bool:
     return not isinstance(value, ir.Var) or value.name not in seen
 
 
-class _WholeLowering(FunctionLowering):
+class WholeLowering(FunctionLowering):
     def __init__(
         self, extras: Extras, lazy_numbers: frozenset[str], markers: Markers, code: Code, constant_array: ConstantArray
     ) -> None:
@@ -150,13 +149,13 @@ class _WholeLowering(FunctionLowering):
         name, parameter = statement.target.name, statement.value.name
         given, type = self.typeof(f"arg.{parameter}"), self.typeof(name)
         if parameter in self._lazy_numbers:
-            cell = self.constant_array(parameter, Parameter(parameter), types.Array(given, 0, "C"))
+            cell = self.constant_array(parameter, LazyNumber(parameter), types.Array(given, 0, "C"))
             self.storevar(self.convert(cell.read(()), given, type), name)
         elif isinstance(given, types.Omitted) and not is_phantom(type):
             self.storevar(self.cast(self.constant(given.value, name), type), name)
 
     def storevar(self, value: Any, name: str) -> None:
-        """A pointer is moved where the ways of control meet. Until then its variable is the new array itself."""
+        """A pointer is moved at the next join of control flow. Until then its variable names the new array directly."""
         if name not in self._changing or not isinstance(value, Elements):
             return super().storevar(value, name)
         view = value.view(user_name(name) or "result")
@@ -176,7 +175,7 @@ class _WholeLowering(FunctionLowering):
         return variable in self._changing and getattr(self._bound.get(variable), "name", "") in self._extras.pointers
 
     def complete_moves(self, live: set[str], has_passed: Callable[[int], bool]) -> None:
-        """`u, v = v, u` copies nothing: the graph will read other chunks under these names."""
+        """`u, v = v, u` copies nothing: it only moves two pointers."""
         ours = {name: self.moves.pop(name) for name in list(self.moves) if self._is_pointer(name)}
         ours = {name: view for name, view in ours.items() if name in live and view.name != self._bound[name].name}
         self._check_moves(ours, [self.moves.get(name, self._bound.get(name)) for name in live - ours.keys()])
