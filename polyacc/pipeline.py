@@ -1,57 +1,79 @@
-"""The stages of the compiler, in order."""
+"""Every pass of the compiler, in order.
 
+model       Source   -> Scop        while numba compiles the function
+prepare     Scop     -> Scop        from here on in the compile worker, and by the target's back end
+schedule    Scop     -> Schedule
+reschedule  Schedule -> Schedule    the dependences are verified after each pass
+make_plan   Schedule -> Plan
+lower       Plan     -> Plan
+translate   Plan     -> Binary
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from typing import ParamSpec, TypeVar
 
 from . import timing
 from .abi.binary import Binary, KernelInfo
-from .abi.target import Target
+from .abi.target import Target, TargetKind
 from .codegen import native
 from .codegen.emulation import EmulatedKernelWriter, write_launcher
 from .codegen.graphs import BatchingHostWriter
 from .codegen.host import DeviceHostWriter, temporaries, write_probe
 from .codegen.in_place import write_in_place
+from .codegen.kernel import KernelWriter, Signature
 from .codegen.text import Module
 from .cpu.histograms import HostReorderPolicy
+from .cpu.host_loops import gather_time_loops
 from .cpu.in_place import accumulate_in_place
 from .cpu.kernel import TaskWriter
 from .cpu.mapping import CpuMapper
+from .cpu.solves import solve_by_rows
 from .cpu.timed import TimedCpuHostWriter
-from .cpu.undo import with_undo
+from .cpu.undo import Undo, save_old_values
 from .nvptx.kernel import PtxKernelWriter
 from .nvptx.library import shortfalls
 from .nvptx.lines import LocatedKernelWriter
 from .nvptx.ptx import TRIPLE, emit_ptx
-from .ppcg.gpu import GpuMapper
+from .ppcg.analysis.wavefronts import tile_wavefronts
+from .ppcg.gpu.mapper import GpuMapper
 from .ppcg.mapping.host_program import make_plan
 from .ppcg.mapping.launch import Mapper
 from .ppcg.mapping.printing import format_code, format_plan
 from .ppcg.passes.copy_in import copy_in
-from .ppcg.passes.early_reject import screen
-from .ppcg.passes.index32 import narrow
-from .ppcg.passes.launch_batching import with_graphs
+from .ppcg.passes.early_reject import reject_sequential
+from .ppcg.passes.footprint import bound_temporaries
+from .ppcg.passes.index32 import narrow_indices
+from .ppcg.passes.launch_batching import batch_launches
 from .ppcg.passes.precision import assign_flags
 from .ppcg.passes.privatize import privatize
-from .ppcg.passes.transfers import with_least_copies, with_written_boxes
-from .ppcg.passes.watchdog import with_short_launches
-from .ppcg.plan.footprint import with_memory_bound
-from .ppcg.plan.nodes import Plan
+from .ppcg.passes.transfers import bound_writes, minimise_transfers
+from .ppcg.passes.watchdog import slice_long_launches
+from .ppcg.plan.nodes import Kernel, Plan
+from .ppcg.scheduling.blocking import block_factorisations
+from .ppcg.scheduling.fusion import fuse
+from .ppcg.scheduling.pivots import gather_rounds
 from .ppcg.scheduling.reorder_policy import ReorderPolicy
-from .ppcg.scheduling.scheduler import Schedule, schedule
+from .ppcg.scheduling.schedule import Schedule
+from .ppcg.scheduling.scheduler import schedule
+from .ppcg.scheduling.verifier import verify
 from .schedules.planning import checked_for, leaves_everything, plan_by_hand
 from .schedules.printing import format_tree
 from .schedules.script import Script
 from .scop import limits, reader
 from .scop.budget import TooIntricate, operation_limit
+from .scop.effects import prune
 from .scop.expr import const
-from .scop.extract import Reader, extract
+from .scop.extract import Extraction, Reader
 from .scop.interface import Assumption, Source, Variant
 from .scop.model import Scop
 from .scop.rejection import Unsupported
+from .scop.scalars import demote_carried, forward_loads, spill
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -63,15 +85,30 @@ def _run(step: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         return step(*args, **kwargs)
 
 
+def _reorder(step: Callable[[Schedule], Schedule], before: Schedule) -> Schedule:
+    """Run a pass that changes the order of execution, and verify what it has made."""
+    after = _run(step, before)
+    _run(verify, after, step.__name__, before)
+    return after
+
+
 def model(source: Source, variant: Variant, exact: bool, read: Reader = reader.read, by_hand: bool = False) -> Scop:
     """The quick stages, which decide whether a region is worth trying, unless the user has. Raises `Unsupported`."""
-    policy = ReorderPolicy(exact, atomics=True)
+    policy, region = ReorderPolicy(exact), Extraction(source, variant, read)
     try:
         with operation_limit(limits.MODELLING_OPERATIONS):
-            scop = _run(extract, source, variant, read)
+            effects = _run(region.read_effects)
+            effects = _run(region.settle_control, effects)
+            effects = _run(demote_carried, effects, region.cells)
+            effects = _run(region.store_outputs, effects)
+            effects = _run(forward_loads, effects)
+            effects = _run(prune, effects, set())
+            effects = _run(spill, effects, region.cells)
+            effects = _run(prune, effects, set())
+            scop = _run(region.build_statements, effects)
             scop = _run(privatize, scop, policy)
             scop = _run(assign_flags, scop, exact)
-            return scop if by_hand else _run(screen, scop, policy, variant.dropped)
+            return scop if by_hand else _run(reject_sequential, scop, policy)
     except TooIntricate:
         raise Unsupported("its bounds and subscripts are too intricate to analyse", source.line) from None
 
@@ -85,116 +122,207 @@ def build(
     script: Script | None = None,
 ) -> Binary:
     """The slow stages, which the compile worker runs. `begin` hears of each. Raises `Unsupported`."""
+    backend = backend_for(target)
     begin("schedule")
     if script:
-        plan, listing = follow_script(scop, script, target, first_kernel, use_isl)
+        plan, listing = backend.follow_script(scop, script, first_kernel, use_isl)
     else:
-        plan, listing = map_schedule(optimise(prepare(scop, target), target, use_isl), target, first_kernel)
+        plan, listing = backend.map(backend.schedule(backend.prepare(scop), use_isl), first_kernel)
     begin("translate")
-    return _run(translate, plan, target, listing)
+    return _run(backend.translate, plan, listing)
 
 
-def policy_of(target: Target) -> ReorderPolicy:
-    return (HostReorderPolicy if target.kind == "cpu" else ReorderPolicy)(target.exact, atomics=True)
+def backend_for(target: Target) -> Backend:
+    return _BACKENDS[target.kind](target)
 
 
-def prepare(scop: Scop, target: Target) -> Scop:
-    """The statements that a schedule for `target` places."""
-    if target.kind == "cpu":
-        return _run(accumulate_in_place, scop)
-    return _run(copy_in, scop) if target.config.everywhere.tiles else scop
+class Backend(ABC):
+    """The passes that all targets share. A subclass lists those of its own."""
 
+    policy: ReorderPolicy
+    mapper: Mapper
+    keeps_scratch_local: bool
 
-def optimise(scop: Scop, target: Target, use_isl: bool) -> Schedule:
-    on_cpu = target.kind == "cpu"
-    return _run(schedule, scop, policy_of(target), target.config, keep_scratch_local=on_cpu, use_isl=use_isl)
+    def __init__(self, target: Target) -> None:
+        self.target, self.settings = target, target.config.everywhere
 
+    @abstractmethod
+    def prepare(self, scop: Scop) -> Scop:
+        """The statements that a schedule for this target places."""
 
-def map_schedule(scheduled: Schedule, target: Target, first_kernel: int) -> tuple[Plan, str]:
-    """The plan and its listing. They are the same for `cuda` and `emulate`."""
-    scop, mapper = scheduled.scop, _mapper(target)
-    scheduled = _run(mapper.refine, scheduled)
-    plan = _finish(_run(make_plan, scheduled, mapper, first_kernel), scop, target)
-    return plan, _run(format_plan, scheduled, plan)
+    def schedule(self, scop: Scop, use_isl: bool) -> Schedule:
+        """What a `.plan` file holds."""
+        scheduled = _run(schedule, scop, self.policy, self.target.config, self.keeps_scratch_local, use_isl)
+        _run(verify, scheduled, "schedule")
+        return _reorder(fuse, scheduled) if self.settings.fusion else scheduled
 
+    @abstractmethod
+    def reschedule(self, scheduled: Schedule) -> Schedule:
+        """Transform the host loops for which the mapper has something better than a launch for each step."""
 
-def follow_script(scop: Scop, script: Script, target: Target, first_kernel: int, use_isl: bool) -> tuple[Plan, str]:
-    """The plan and its listing for the user's schedule, whose steps are checked again."""
-    checked = _run(checked_for, scop, script, target.exact)
-    if leaves_everything(checked):
-        with suppress(Unsupported):
-            return map_schedule(optimise(prepare(scop, target), target, use_isl), target, first_kernel)
-    scheduler = partial(optimise, target=target, use_isl=use_isl)
-    plan = _run(plan_by_hand, checked, target, first_kernel, scheduler, _mapper(target))
-    plan = _finish(plan, checked.tree.scop, target)
-    return plan, f"{_run(format_tree, checked.tree)}\n\n{_run(format_code, plan)}"
+    def map(self, scheduled: Schedule, first_kernel: int) -> tuple[Plan, str]:
+        """The plan and its listing."""
+        scheduled = self.reschedule(scheduled)
+        plan = _run(make_plan, scheduled, self.mapper, first_kernel)
+        plan = self.lower(plan, scheduled.scop)
+        return plan, _run(format_plan, scheduled, plan)
 
+    def follow_script(self, scop: Scop, script: Script, first_kernel: int, use_isl: bool) -> tuple[Plan, str]:
+        """The same for the user's schedule, whose steps are checked again."""
 
-def _mapper(target: Target) -> Mapper:
-    return CpuMapper() if target.kind == "cpu" else GpuMapper(target.chip, target.math)
+        def scheduler(part: Scop) -> Schedule:
+            return self.reschedule(self.schedule(part, use_isl))
 
+        checked = _run(checked_for, scop, script, self.target.exact)
+        if leaves_everything(checked):
+            with suppress(Unsupported):
+                return self.map(self.schedule(self.prepare(scop), use_isl), first_kernel)
+        plan = _run(plan_by_hand, checked, self.target, first_kernel, scheduler, self.mapper)
+        plan = self.lower(plan, checked.tree.scop)
+        return plan, f"{_run(format_tree, checked.tree)}\n\n{_run(format_code, plan)}"
 
-def _finish(plan: Plan, scop: Scop, target: Target) -> Plan:
-    on_cpu = target.kind == "cpu"
-    if not on_cpu:
-        plan = _run(narrow, plan, scop, target.config)
-        plan = _run(with_least_copies, plan, scop, target.config.everywhere.partial_copies)
-        plan = _run(with_graphs, plan, target.config)
-        plan = _run(with_short_launches, plan, target.chip)
-    elif plan.may_trap:
-        plan = _run(with_written_boxes, plan, scop)
-    return _run(with_memory_bound, plan, scop, on_cpu)
+    @abstractmethod
+    def lower(self, plan: Plan, scop: Scop) -> Plan:
+        """The passes from plan to plan."""
 
+    @abstractmethod
+    def translate(self, plan: Plan, listing: str) -> Binary:
+        """Write LLVM IR for the kernels and the host program, and compile it."""
 
-def translate(plan: Plan, target: Target, listing: str) -> Binary:
-    plan, host = with_undo(plan) if target.kind == "cpu" else plan, Module()
-    kernels = Module() if target.kind == "cuda" else host
-    for_ptx = PtxKernelWriter if target.source_file is None else LocatedKernelWriter
-    writer = {"cuda": for_ptx, "emulate": EmulatedKernelWriter, "cpu": TaskWriter}[target.kind]
-    signatures = {}
-    for kernel in plan.kernels:
-        with timing.stage(kernel.name):
-            written = writer(kernels, plan, kernel, target)
-            signatures[kernel] = written.write()
-        for reason in islice(shortfalls(written.library_calls, target.exact), 1):
-            on_gpu = Assumption(const(target.kind == "cuda", "i1"), reason, kernel.line)
-            plan = replace(plan, assumptions=(*plan.assumptions, on_gpu))
-    llvm = str(kernels)
-    with timing.stage("host program"):
-        on_device = BatchingHostWriter if target.kind == "cuda" else DeviceHostWriter
-        if target.kind == "cpu":
-            TimedCpuHostWriter(host, plan, signatures).write()
-        else:
-            on_device(host, plan, signatures, target.in_place).write()
-        write_probe(host, plan)
-        if target.kind == "emulate":
-            write_launcher(host)
-        if target.in_place:
-            write_in_place(host, plan)
-    names = [kernel.name for kernel in plan.kernels]
-    return Binary(
-        target=target,
-        interface=plan.interface,
-        assumptions=plan.assumptions,
-        transfers=plan.transfers,
-        temporaries=len(temporaries(plan)),
-        computed_outputs=tuple(k for k, value in enumerate(plan.outputs) if value is None),
-        may_trap=plan.may_trap,
-        needs_status=plan.needs_status,
-        kernels=tuple(
+    def _write_kernels(
+        self, writer: type[KernelWriter], module: Module, plan: Plan
+    ) -> tuple[Plan, dict[Kernel, Signature]]:
+        """The plan gains an assumption for each kernel that calls a function which a GPU rounds in another way."""
+        signatures = {}
+        for kernel in plan.kernels:
+            with timing.stage(kernel.name):
+                written = writer(module, plan, kernel, self.target)
+                signatures[kernel] = written.write()
+            for reason in islice(shortfalls(written.library_calls, self.target.exact), 1):
+                on_gpu = Assumption(const(self.target.kind.is_gpu, "i1"), reason, kernel.line)
+                plan = replace(plan, assumptions=(*plan.assumptions, on_gpu))
+        return plan, signatures
+
+    def _binary(self, plan: Plan, listing: str, code: bytes, llvm: str, ptx: str = "") -> Binary:
+        kernels = (
             KernelInfo(k.name, k.line, k.summary, k.whole_grid or k.grid, k.block, k.dynamic_shared_bytes, k.choices)
             for k in plan.kernels
             if k.summary
-        ),
-        loops=plan.loops,
-        code=_run(
-            native.host_object,
-            str(host),
-            {"cuda": 0, "emulate": 1, "cpu": 2}[target.kind],
-            vectorise=target.kind == "cpu",
-            portable=target.kind == "cuda",
-        ),
-        ptx=_run(emit_ptx, llvm, names, target.chip.architecture) if target.kind == "cuda" else "",
-        llvm=f'target triple = "{TRIPLE}"\n{llvm}' if target.kind == "cuda" else llvm,
-        listing=listing,
-    )
+        )
+        return Binary(
+            target=self.target,
+            interface=plan.interface,
+            assumptions=plan.assumptions,
+            transfers=plan.transfers,
+            temporaries=len(temporaries(plan)),
+            computed_outputs=tuple(k for k, value in enumerate(plan.outputs) if value is None),
+            may_trap=plan.may_trap,
+            needs_status=plan.needs_status,
+            kernels=tuple(kernels),
+            loops=plan.loops,
+            code=code,
+            ptx=ptx,
+            llvm=llvm,
+            listing=listing,
+        )
+
+
+class _Device(Backend):
+    """The GPU and its emulator have the same plan."""
+
+    keeps_scratch_local = False
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.policy, self.mapper = ReorderPolicy(target.exact), GpuMapper(target.chip, target.math)
+
+    def prepare(self, scop: Scop) -> Scop:
+        return _run(copy_in, scop) if self.settings.tiles else scop
+
+    def reschedule(self, scheduled: Schedule) -> Schedule:
+        if self.settings.blocking:
+            scheduled = _reorder(block_factorisations, scheduled)
+            scheduled = _reorder(gather_rounds, scheduled)
+        if self.settings.wavefronts:
+            scheduled = _reorder(tile_wavefronts, scheduled)
+        return scheduled
+
+    def lower(self, plan: Plan, scop: Scop) -> Plan:
+        plan = _run(narrow_indices, plan, scop, self.target.config)
+        plan = _run(minimise_transfers, plan, scop, self.settings.partial_copies)
+        plan = _run(batch_launches, plan, self.target.config)
+        plan = _run(slice_long_launches, plan, self.target.chip)
+        return _run(bound_temporaries, plan, scop, on_host=False)
+
+    def _write_host(
+        self, writer: type[DeviceHostWriter], module: Module, plan: Plan, signatures: dict[Kernel, Signature]
+    ) -> None:
+        with timing.stage("host program"):
+            writer(module, plan, signatures, self.target.in_place).write()
+            write_probe(module, plan)
+            if self.target.in_place:
+                write_in_place(module, plan)
+
+
+class _Cuda(_Device):
+    def translate(self, plan: Plan, listing: str) -> Binary:
+        target, kernels, host = self.target, Module(), Module()
+        writer = PtxKernelWriter if target.source_file is None else LocatedKernelWriter
+        plan, signatures = self._write_kernels(writer, kernels, plan)
+        self._write_host(BatchingHostWriter, host, plan, signatures)
+        code, llvm = _run(native.host_object, str(host), level=0, portable=True), str(kernels)
+        ptx = _run(emit_ptx, llvm, [kernel.name for kernel in plan.kernels], target.chip.architecture)
+        return self._binary(plan, listing, code, f'target triple = "{TRIPLE}"\n{llvm}', ptx)
+
+
+class _Emulator(_Device):
+    def translate(self, plan: Plan, listing: str) -> Binary:
+        module = Module()
+        plan, signatures = self._write_kernels(EmulatedKernelWriter, module, plan)
+        llvm = str(module)
+        self._write_host(DeviceHostWriter, module, plan, signatures)
+        write_launcher(module)
+        return self._binary(plan, listing, _run(native.host_object, str(module), level=1), llvm)
+
+
+class _Cpu(Backend):
+    keeps_scratch_local = True
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.policy, self.mapper = HostReorderPolicy(target.exact), CpuMapper()
+
+    def prepare(self, scop: Scop) -> Scop:
+        return _run(accumulate_in_place, scop)
+
+    def reschedule(self, scheduled: Schedule) -> Schedule:
+        scheduled = _reorder(solve_by_rows, scheduled)
+        if self.settings.blocking:
+            scheduled = _reorder(block_factorisations, scheduled)
+        if self.settings.wavefronts:
+            scheduled = _reorder(tile_wavefronts, scheduled)
+        if self.settings.time_tiles:
+            scheduled = _reorder(gather_time_loops, scheduled)
+        return scheduled
+
+    def lower(self, plan: Plan, scop: Scop) -> Plan:
+        if plan.may_trap:
+            plan = _run(bound_writes, plan, scop)
+        return _run(bound_temporaries, plan, scop, on_host=True)
+
+    def translate(self, plan: Plan, listing: str) -> Binary:
+        module, undo = Module(), Undo(plan)
+        plan = _run(save_old_values, plan, undo)
+        plan, signatures = self._write_kernels(TaskWriter, module, plan)
+        llvm = str(module)
+        with timing.stage("host program"):
+            TimedCpuHostWriter(module, plan, signatures, undo).write()
+            write_probe(module, plan)
+        return self._binary(plan, listing, _run(native.host_object, str(module), level=2, vectorise=True), llvm)
+
+
+_BACKENDS: dict[TargetKind, type[Backend]] = {
+    TargetKind.CUDA: _Cuda,
+    TargetKind.EMULATE: _Emulator,
+    TargetKind.CPU: _Cpu,
+}

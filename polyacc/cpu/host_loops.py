@@ -6,19 +6,19 @@ from dataclasses import replace
 
 from ..ppcg.analysis.nesting import body_of
 from ..ppcg.analysis.wavefronts import Wavefront
-from ..ppcg.scheduling.schedule import Parallel, Placed, Sequential, kernels, loops_of
-from ..ppcg.scheduling.scheduler import Schedule
+from ..ppcg.scheduling.schedule import Parallel, Placed, Schedule, Sequential, kernels, loops_of, statements_in
 from .sweeps import as_sweeps
 
 
-def merge_loops(schedule: Schedule) -> Schedule:
+def gather_time_loops(schedule: Schedule) -> Schedule:
+    """Hand each time loop around a stencil to the mapping as one kernel, which it then tiles in time."""
     nodes = ((_in_time_tiles(schedule, n) or n) if isinstance(n, Sequential) else n for n in schedule.nodes)
     return replace(schedule, nodes=tuple(nodes))
 
 
 def in_one_kernel(schedule: Schedule, loop: Sequential) -> Parallel | None:
     """The whole loop in the order of the source, unless an earlier pass has made something else of it."""
-    statements = sorted((s for kernel, _ in kernels([loop]) for s in kernel.statements), key=lambda s: s.position)
+    statements = statements_in([loop])
     if not set(statements) <= set(schedule.scop.statements):
         return None
     if any(kernel.depth > 1 or isinstance(kernel, Wavefront) for kernel, _ in kernels([loop])):
@@ -27,7 +27,7 @@ def in_one_kernel(schedule: Schedule, loop: Sequential) -> Parallel | None:
 
 
 def _in_time_tiles(schedule: Schedule, loop: Sequential) -> Parallel | None:
-    if not schedule.config.everywhere.time_tiles or not (whole := in_one_kernel(schedule, loop)):
+    if not (whole := in_one_kernel(schedule, loop)):
         return None
     sweeps = all(_is_sweep(kernel) for kernel, _ in kernels([loop]))
     return whole if sweeps and as_sweeps(schedule.scop, body_of(schedule, whole)) else None

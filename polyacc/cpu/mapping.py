@@ -6,17 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ..ppcg.analysis.nesting import Nest, Part, nests_in
-from ..ppcg.analysis.wavefronts import tile_wavefronts
 from ..ppcg.mapping.launch import HostLoop, Launch, Site
 from ..ppcg.plan.nodes import Step
-from ..ppcg.scheduling.blocking import block
 from ..ppcg.scheduling.schedule import Parallel
-from ..ppcg.scheduling.scheduler import Schedule
 from .contractions import map_contraction
-from .host_loops import merge_loops
 from .points import map_points
 from .processor import Processor, host
-from .solves import solve_by_rows
 from .time_tiles import map_time_tiles
 from .wavefronts import map_wavefront
 
@@ -24,9 +19,6 @@ from .wavefronts import map_wavefront
 @dataclass(frozen=True)
 class CpuMapper:
     processor: Processor = field(default_factory=host)
-
-    def refine(self, schedule: Schedule) -> Schedule:
-        return merge_loops(tile_wavefronts(block(solve_by_rows(schedule))))
 
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         if mapped := map_wavefront(launch, self.processor) or map_time_tiles(launch, self.processor):

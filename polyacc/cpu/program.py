@@ -25,9 +25,9 @@ _SHARED_COPY_BYTES, _HUGE_BYTES, _HUGE_PAGE = 1 << 20, 8 << 20, 2 << 20
 class CpuHostWriter(HostWriter):
     """`run(frame, pool)`."""
 
-    def __init__(self, module: Module, plan: Plan, signatures: dict[Kernel, Signature]) -> None:
-        self._undo = Undo(plan)
-        checks = (step for step in walk_steps(self._undo.rehearsal or ()) if isinstance(step, Kernel))
+    def __init__(self, module: Module, plan: Plan, signatures: dict[Kernel, Signature], undo: Undo) -> None:
+        self._undo = undo
+        checks = (step for step in walk_steps(self._undo.precheck or ()) if isinstance(step, Kernel))
         signatures = signatures | {
             each: TaskWriter(module, plan, each, Target(TargetKind.CPU, True)).write() for each in checks
         }
@@ -140,13 +140,13 @@ class CpuHostWriter(HostWriter):
         self._allocate_arenas()
         function.do(f"store i32 0, {self.base(STATUS)}")
         boxes = [saved for saved in undo.arrays if saved.transfer.solid]
-        with function.when(self.value(undo.rehearses), lambda: self._copy(boxes, restore=False)), self.scope():
-            self.emit(undo.rehearsal or ())
+        with function.when(self.value(undo.prechecks), lambda: self._copy(boxes, restore=False)), self.scope():
+            self.emit(undo.precheck or ())
             self.fail_if(self._has_trapped(), TRAPPED)
         self.emit(plan.host)
         if plan.may_trap:
             trapped = self._has_trapped()
-            with function.when(function.let(f"and i1 {trapped}, {self.value(~undo.rehearses)}")):
+            with function.when(function.let(f"and i1 {trapped}, {self.value(~undo.prechecks)}")):
                 self._copy(undo.arrays, restore=True)
             self.fail_if(trapped, TRAPPED)
         self.write_outputs()

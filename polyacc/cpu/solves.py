@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import islpy as isl
 
 from ..ppcg.analysis.nesting import body_of, instances, nests_in
 from ..ppcg.analysis.strides import FAR, contiguity, stride
-from ..ppcg.scheduling.schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, strip_mined, violated
-from ..ppcg.scheduling.scheduler import Schedule
-from ..scop.dependences import among, dependences
+from ..ppcg.scheduling.schedule import (
+    Parallel,
+    Placed,
+    Schedule,
+    Sequential,
+    kernels,
+    loops_of,
+    statements_in,
+    strip_mined,
+)
 from ..scop.model import Statement
 from .host_loops import in_one_kernel
 
@@ -20,21 +26,11 @@ _ROWS = 128
 
 def solve_by_rows(schedule: Schedule) -> Schedule:
     """Give each such loop the order of the source back, in blocks of rows if that keeps all the dependences."""
-    nodes, found = list(schedule.nodes), list(schedule.dependences)
-    for k, node in enumerate(nodes):
-        if not isinstance(node, Sequential) or not (whole := _by_rows(schedule, node)):
-            continue
-        nodes[k] = whole
-        if schedule.config.everywhere.blocking and (blocked := _blocked(schedule, whole.statements)):
-            new = dependences(schedule.scop, sorted(_statements([blocked]), key=lambda s: s.position))
-            if not any(violated([blocked], new)):
-                nodes[k] = blocked
-                found += new
-    return replace(schedule, nodes=tuple(nodes), dependences=tuple(among(found, _statements(nodes))))
-
-
-def _statements(nodes: Sequence[Node]) -> list[Statement]:
-    return [statement for kernel, _ in kernels(nodes) for statement in kernel.statements]
+    for node in schedule.nodes:
+        if isinstance(node, Sequential) and (whole := _by_rows(schedule, node)):
+            blocked = _blocked(schedule, whole.statements) if schedule.config.everywhere.blocking else None
+            schedule = (blocked and schedule.replaced_if_legal(node, blocked)) or schedule.replaced(node, whole)
+    return schedule
 
 
 def _by_rows(schedule: Schedule, loop: Sequential) -> Parallel | None:
@@ -48,7 +44,7 @@ def _by_rows(schedule: Schedule, loop: Sequential) -> Parallel | None:
 
 def _goes_down_columns(schedule: Schedule, loop: Sequential) -> bool:
     """Whether each step is a single loop with a long stride."""
-    if max(statement.depth for statement in _statements([loop])) != 2:
+    if max(statement.depth for statement in statements_in([loop])) != 2:
         return False
     arrays = schedule.scop.arrays
     for kernel, _ in kernels([loop]):

@@ -11,6 +11,7 @@ from ..codegen.kernel import Signature
 from ..codegen.text import Module
 from ..ppcg.plan.nodes import Kernel, Plan, Step
 from .program import CpuHostWriter
+from .undo import Undo
 
 
 class TimedCpuHostWriter(CpuHostWriter):
@@ -19,8 +20,8 @@ class TimedCpuHostWriter(CpuHostWriter):
     The binary's own `watch` points at the timers, so calls that never come through Python are timed too.
     """
 
-    def __init__(self, module: Module, plan: Plan, signatures: dict[Kernel, Signature]) -> None:
-        super().__init__(module, plan, signatures)
+    def __init__(self, module: Module, plan: Plan, signatures: dict[Kernel, Signature], undo: Undo) -> None:
+        super().__init__(module, plan, signatures, undo)
         module.add(f"@watch = global [{len(Watch._fields_)} x ptr] zeroinitializer")
         self._numbers = {kernel: k for k, kernel in enumerate(kernel for kernel in plan.kernels if kernel.summary)}
         self._region, self._kernels = self._watched("region"), self._watched("kernels")

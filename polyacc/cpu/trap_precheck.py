@@ -15,8 +15,8 @@ class _Unforeseeable(Exception):
     pass
 
 
-def rehearsal(steps: Sequence[Step], changing: Collection[str]) -> tuple[Step, ...] | None:
-    """Only the checks of `steps`, and what they need. None if that is slow, or is in memories that are `changing`.
+def trap_checks(steps: Sequence[Step], changing: Collection[str]) -> tuple[Step, ...] | None:
+    """The backward slice of `steps` from its traps. None if that is slow, or reads memories that are `changing`.
 
     for i: if b[i] == 0: trap; out[i] = a[i] / b[i]   ->   for i: if b[i] == 0: trap
     """

@@ -34,10 +34,10 @@ from ..scop.expr import (
 )
 from ..scop.memory import element_strides, stretch
 from .processor import host
-from .trap_precheck import rehearsal, written_by
+from .trap_precheck import trap_checks, written_by
 
-_REHEARSED_WORK, _LEAST_REHEARSED = 8, 1 << 14
-"""A rehearsal beats the copy at up to so many accesses for each element of that, from so many elements on."""
+_PRECHECKED_WORK, _LEAST_PRECHECKED = 8, 1 << 14
+"""Checking first beats the copy at up to so many accesses for each copied element, from so many elements on."""
 
 
 @dataclass(frozen=True)
@@ -117,28 +117,30 @@ class Saved:
 
 
 class Undo:
+    """What a plan needs in order to take back its stores."""
+
     def __init__(self, plan: Plan) -> None:
         names = {memory.buffer: name for name, memory in plan.memories.items()}
         written = (each for each in plan.transfers if each.written and plan.may_trap and each.buffer in names)
         self.arrays = [Saved(names[each.buffer], each) for each in written]
-        self.rehearsal = rehearsal(plan.host, written_by(plan.host)) if self.arrays else None
-        self.rehearses = _gains_by_rehearsing(plan, self.arrays) if self.rehearsal else FALSE
+        self.precheck = trap_checks(plan.host, written_by(plan.host)) if self.arrays else None
+        self.prechecks = _gains_by_precheck(plan, self.arrays) if self.precheck else FALSE
         """When the traps are found beforehand, so that nothing needs saving."""
 
 
-def _gains_by_rehearsing(plan: Plan, arrays: Sequence[Saved]) -> Expr:
+def _gains_by_precheck(plan: Plan, arrays: Sequence[Saved]) -> Expr:
     copied = total(each.count for each in arrays)
-    return (copied >= _LEAST_REHEARSED) & make("folt", "i1", plan.work, volume([copied, const(_REHEARSED_WORK)]))
+    return (copied >= _LEAST_PRECHECKED) & make("folt", "i1", plan.work, volume([copied, const(_PRECHECKED_WORK)]))
 
 
-def with_undo(plan: Plan) -> Plan:
-    """With the memories for the old values, and the steps that save single elements."""
-    undo, numbers = Undo(plan), itertools.count()
+def save_old_values(plan: Plan, undo: Undo) -> Plan:
+    """Add the memories for the old values, and the steps that save single elements."""
+    numbers = itertools.count()
     marked = {each.array: each for each in undo.arrays if not each.transfer.solid}
 
     def saving(access: Load | Store) -> Iterator[Effect]:
         if isinstance(access, Store) and access.array in marked:
-            yield from marked[access.array].before(access, ~undo.rehearses, next(numbers))
+            yield from marked[access.array].before(access, ~undo.prechecks, next(numbers))
         yield access
 
     def changed(steps: Iterable[Step]) -> tuple[Step, ...]:
@@ -151,5 +153,5 @@ def with_undo(plan: Plan) -> Plan:
             return [If(step.condition, changed(step.body), changed(step.otherwise))]
         return [replace(step, body=changed(step.body)) if isinstance(step, Loop | Kernel) else step]
 
-    memories = {name: memory for each in undo.arrays for name, memory in each.memories(undo.rehearses).items()}
+    memories = {name: memory for each in undo.arrays for name, memory in each.memories(undo.prechecks).items()}
     return replace(plan, host=changed(plan.host), memories={**plan.memories, **memories})

@@ -108,7 +108,7 @@ def _dependences(scop: Scop, statements: tuple[Statement, ...]) -> list[Dependen
 class _Splitter:
     def __init__(self, program: Program, scop: Scop) -> None:
         self._program, self._scop = program, scop
-        self._freedom = _ChunkFreedom(program.call.compiled.options.exact, atomics=True)
+        self._freedom = _ChunkFreedom(program.call.compiled.options.exact)
 
     def nodes(
         self, statements: Sequence[Statement], depth: int, found: list[Dependence] | None = None

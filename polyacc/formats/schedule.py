@@ -6,15 +6,23 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
 
 import islpy as isl
 
 from ..abi.settings import Config
 from ..files import Malformed, shortened
 from ..ppcg.scheduling.reorder_policy import ReorderPolicy
-from ..ppcg.scheduling.schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, together, violated
-from ..ppcg.scheduling.scheduler import Schedule
+from ..ppcg.scheduling.schedule import (
+    Node,
+    Parallel,
+    Placed,
+    Schedule,
+    Sequential,
+    kernels,
+    loops_of,
+    together,
+)
+from ..ppcg.scheduling.verifier import across_nests, broken
 from ..scop.dependences import Dependence, dependences, nests, union
 from ..scop.model import Scop, Statement
 
@@ -73,26 +81,11 @@ def checked_schedule(scop: Scop, policy: ReorderPolicy, config: Config, entries:
     reader = _Reader(scop)
     nodes = tuple(reader.node(entry, 0) for entry in entries)
     statements = [part for statement in scop.statements for part in reader.parts_of(statement)]
-    found = _dependences(scop, statements, nodes)
-    homes = {member.statement: kernel for kernel, _ in kernels(nodes) for member in kernel.members}
-    for dependence, same_launch in violated(nodes, found):
-        source, sink = dependence.source, dependence.sink
-        relaxed = source.position[0] == sink.position[0] and policy.relaxes(dependence, homes[source].relaxed_from)
-        if not relaxed or (dependence.breaks_ties and not same_launch):
-            raise Malformed(_broken(scop, nodes, dependence, same_launch), reader.lines[sink])
+    found = [dependence for nest in nests(statements) for dependence in dependences(scop, nest)]
+    found += across_nests(scop, nodes)
+    for dependence, same_launch in broken(nodes, found, policy):
+        raise Malformed(_broken(scop, nodes, dependence, same_launch), reader.lines[dependence.sink])
     return Schedule(scop, policy, config, nodes, tuple(found))
-
-
-def _dependences(scop: Scop, statements: Sequence[Statement], nodes: Sequence[Node]) -> list[Dependence]:
-    """Without those between nests that run wholly one after the other."""
-    turn = {member.statement: position[0] for kernel, position in kernels(nodes) for member in kernel.members}
-    groups = nests(statements)
-    found = [dependence for nest in groups for dependence in dependences(scop, nest)]
-    for earlier, later in combinations(groups, 2):
-        for source in earlier:
-            if sinks := [sink for sink in later if turn[sink] <= turn[source]]:
-                found += dependences(scop, [source], sinks)
-    return found
 
 
 @dataclass

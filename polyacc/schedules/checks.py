@@ -109,7 +109,7 @@ class Checked(Nesting):
         advice = ""
         if self.is_relaxed(dependence):
             advice = ". Only `rfactor` can share out a reduction of this kind"
-            if loop.is_spread and all(map(ReorderPolicy(self.tree.exact, atomics=True).may_be_atomic, reductions)):
+            if loop.is_spread and all(map(ReorderPolicy(self.tree.exact).may_be_atomic, reductions)):
                 self.atomic.update(reductions)
                 return
             if not loop.is_spread and self.may_accumulate(loop, reductions):

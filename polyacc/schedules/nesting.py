@@ -107,7 +107,7 @@ class Nesting:
     def may_reorder(self, reduction: Reduction | None) -> bool:
         """A selection has ties to settle, and a minimum that is cut down has overflows, so those keep their order."""
         is_plain = reduction is not None and reduction.op != "select" and not reduction.narrows
-        return is_plain and ReorderPolicy(self.tree.exact, atomics=True).may_reorder(reduction)
+        return is_plain and ReorderPolicy(self.tree.exact).may_reorder(reduction)
 
     def is_relaxed(self, dependence: Dependence) -> bool:
         ends = dependence.first, dependence.second

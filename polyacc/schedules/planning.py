@@ -19,8 +19,7 @@ from ..ppcg.mapping.pauses import is_whole_loop
 from ..ppcg.mapping.storage import Layout, Storage, address
 from ..ppcg.passes.transfers import transfers
 from ..ppcg.plan.nodes import Kernel, Let, Loop, Memory, Pause, Plan, Step, when
-from ..ppcg.scheduling.schedule import Parallel, Placed
-from ..ppcg.scheduling.scheduler import Schedule
+from ..ppcg.scheduling.schedule import Parallel, Placed, Schedule
 from ..scop.expr import index
 from ..scop.model import Scop, Statement
 from ..scop.rejection import Unsupported
@@ -80,9 +79,6 @@ class _Omitting:
     mapper: Mapper
     omitted: Parallel
 
-    def refine(self, schedule: Schedule) -> Schedule:
-        return self.mapper.refine(schedule)
-
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         return self.mapper.kernel(launch)
 
@@ -134,7 +130,7 @@ class _Planner:
         """The other statements stand by in a launch that is never made, so that what is shared with them lasts."""
         ours = tuple(block.statement for block in blocks(*nodes))
         others = [statement for statement in self._checked.blocks if statement not in ours]
-        scheduled = mapper.refine(replace(scheduler(replace(self._scop, statements=ours)), scop=self._scop))
+        scheduled = replace(scheduler(replace(self._scop, statements=ours)), scop=self._scop)
         standing = _in_one_launch(others)
         scheduled = replace(scheduled, nodes=(*scheduled.nodes, *[standing] * bool(others)))
         plan = make_plan(scheduled, _Omitting(mapper, standing), self._number)

@@ -1,7 +1,7 @@
 """From the LLVM IR of a region to its polyhedral model."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from . import limits
@@ -10,61 +10,92 @@ from .assumptions import Assumer, Context
 from .control import Control
 from .effects import Effect, Load, Store, prune, walk, written
 from .expr import Expr, const
-from .interface import Buffer, Source, Variant
+from .interface import Assumption, Buffer, Source, Variant
 from .memory import layout_assumptions
 from .model import Array, Scop, Statement
 from .rejection import Unsupported
-from .scalars import Cells, demote_carried, forward_loads, spill
+from .scalars import Cells
 from .statements import StatementBuilder
 
 Reader = Callable[[Source, Mapping[str, str]], tuple[tuple[Effect, ...], tuple[Expr, ...]]]
 """Gives the effects of a region and its outputs, as `reader.read` does from LLVM IR."""
 
 
-def extract(source: Source, variant: Variant, read: Reader) -> Scop:
-    """Raises `Unsupported` if the region cannot be modelled."""
-    affine = Affine(variant.dropped)
-    assumer = Assumer(affine, variant.dropped)
-    interface = source.interface
-    names = {b.name: affine.identifier(b.name, b.name) for b in (*interface.buffers, *source.locals)}
-    arrays = {names[b.name]: Array(b.name, b.type, b.shape + _parts(b), buffer=b) for b in interface.buffers}
-    arrays |= {names[b.name]: Array(b.name, b.type, _parts(b)) for b in source.locals}
-    same = {second: first for first, second in variant.aliases}
+class Extraction:
+    """The first and the last steps from effects to a SCoP, and what they share. `pipeline.model` has the order.
 
-    effects: Sequence[Effect]
-    effects, outputs = read(source, {name: names[same.get(name, name)] for name in names})
-    effects = prune(effects, {name for output in outputs for name in output.free})
-    _check_size(effects)
-    control, cells = Control(assumer, arrays), Cells(arrays)
-    effects = demote_carried(list(control.settle(effects, Context())), cells)
-    outputs = tuple(map(control.resolver(Context(), source.line), outputs))
-    effects = prune(forward_loads(_store_outputs(effects, outputs, cells, source.line)), set())
-    effects = prune(spill(effects, cells), set())
-    builder = StatementBuilder(assumer, arrays, written(effects))
-    builder.add_body(effects, Context())
-    _check_count(builder.statements)
+    Each raises `Unsupported` if the region cannot be modelled.
+    """
 
-    touched = {access.array for statement in builder.statements for access in statement.accesses}
-    arrays = {name: array for name, array in arrays.items() if name in touched}
-    if same:
-        arrays = _with_aliases(arrays, same, read(source, {name: name for name in names})[0])
-    buffers = {buffer.name: buffer for buffer in interface.buffers}
-    layout = layout_assumptions(
-        [array.buffer for array in arrays.values() if array.buffer],
-        {name for name in buffers if names[name] in written(effects)},
-        [(buffers[first], buffers[second]) for first, second in variant.aliases],
-        source.line,
-    )
-    parameters = dict(affine.parameters)
-    for value in parameters.values():
-        if not is_extent(value):
-            large = (value > limits.PARAMETER_MAGNITUDE) | (value < -limits.PARAMETER_MAGNITUDE)
-            assumer.require(large, too_large(value), source.line, too_large(value))
-    assumptions = (*assumer.assumptions(), *layout)
-    fixed = tuple(None if output.free else output for output in outputs)
-    return Scop(
-        source.function, interface, parameters, arrays, tuple(builder.statements), assumptions, fixed, variant.dropped
-    )
+    def __init__(self, source: Source, variant: Variant, read: Reader) -> None:
+        self._source, self._variant, self._read = source, variant, read
+        affine, buffers = Affine(variant.dropped), source.interface.buffers
+        self._assumer = Assumer(affine, variant.dropped)
+        self._names = names = {b.name: affine.identifier(b.name, b.name) for b in (*buffers, *source.locals)}
+        self._arrays = {names[b.name]: Array(b.name, b.type, b.shape + _parts(b), buffer=b) for b in buffers}
+        self._arrays |= {names[b.name]: Array(b.name, b.type, _parts(b)) for b in source.locals}
+        self._aliases = {second: first for first, second in variant.aliases}
+        self._outputs: tuple[Expr, ...] = ()
+        self.cells = Cells(self._arrays)
+
+    def read_effects(self) -> Sequence[Effect]:
+        names = {name: self._names[self._aliases.get(name, name)] for name in self._names}
+        effects, self._outputs = self._read(self._source, names)
+        effects = prune(effects, {name for output in self._outputs for name in output.free})
+        _check_size(effects)
+        return effects
+
+    def settle_control(self, effects: Sequence[Effect]) -> Sequence[Effect]:
+        control = Control(self._assumer, self._arrays)
+        settled = list(control.settle(effects, Context()))
+        self._outputs = tuple(map(control.resolver(Context(), self._source.line), self._outputs))
+        return settled
+
+    def store_outputs(self, effects: Sequence[Effect]) -> Sequence[Effect]:
+        """Give a cell to each output that depends on data: the one that it was last loaded from, if possible."""
+        loaded = {e.result: e.array for e in effects if isinstance(e, Load) and not e.guard}
+        last_line = max((effect.line for effect in walk(effects)), default=self._source.line)
+        stored = list(effects)
+        for number, value in enumerate(self._outputs):
+            if not value.free:
+                continue
+            cell = loaded.get(value, "")
+            if cell not in self.cells.made or self._arrays[cell].output is not None:
+                cell = self.cells.new(value.type, 0)
+                stored.append(self.cells.store(cell, value, (), last_line))
+            self._arrays[cell] = replace(self._arrays[cell], output=number)
+        return stored
+
+    def build_statements(self, effects: Sequence[Effect]) -> Scop:
+        source, builder = self._source, StatementBuilder(self._assumer, self._arrays, written(effects))
+        builder.add_body(effects, Context())
+        statements = tuple(builder.statements)
+        _check_count(statements)
+        touched = {access.array for statement in statements for access in statement.accesses}
+        arrays = {name: array for name, array in self._arrays.items() if name in touched}
+        if self._aliases:
+            arrays = _with_aliases(arrays, self._aliases, self._read(source, {name: name for name in self._names})[0])
+        parameters = dict(self._assumer.affine.parameters)
+        assumptions = self._assumptions(arrays, parameters, written(effects))
+        outputs = tuple(None if output.free else output for output in self._outputs)
+        dropped = self._variant.dropped
+        return Scop(source.function, source.interface, parameters, arrays, statements, assumptions, outputs, dropped)
+
+    def _assumptions(
+        self, arrays: Mapping[str, Array], parameters: Mapping[str, Expr], changing: Collection[str]
+    ) -> tuple[Assumption, ...]:
+        buffers, line = {buffer.name: buffer for buffer in self._source.interface.buffers}, self._source.line
+        for value in parameters.values():
+            if not is_extent(value):
+                large = (value > limits.PARAMETER_MAGNITUDE) | (value < -limits.PARAMETER_MAGNITUDE)
+                self._assumer.require(large, too_large(value), line, too_large(value))
+        layout = layout_assumptions(
+            [array.buffer for array in arrays.values() if array.buffer],
+            {name for name in buffers if self._names[name] in changing},
+            [(buffers[first], buffers[second]) for first, second in self._variant.aliases],
+            line,
+        )
+        return (*self._assumer.assumptions(), *layout)
 
 
 def _with_aliases(arrays: Mapping[str, Array], same: Mapping[str, str], apart: Sequence[Effect]) -> dict[str, Array]:
@@ -80,22 +111,6 @@ def _with_aliases(arrays: Mapping[str, Array], same: Mapping[str, str], apart: S
 
 def _parts(buffer: Buffer) -> tuple[Expr, ...]:
     return (const(buffer.parts),) if buffer.parts > 1 else ()
-
-
-def _store_outputs(effects: Sequence[Effect], outputs: Sequence[Expr], cells: Cells, line: int) -> list[Effect]:
-    """Give a cell to each output that depends on data: the one that it was last loaded from, if possible."""
-    loaded = {e.result: e.array for e in effects if isinstance(e, Load) and not e.guard}
-    last_line = max((effect.line for effect in walk(effects)), default=line)
-    stored = list(effects)
-    for number, value in enumerate(outputs):
-        if not value.free:
-            continue
-        cell = loaded.get(value, "")
-        if cell not in cells.made or cells.arrays[cell].output is not None:
-            cell = cells.new(value.type, 0)
-            stored.append(cells.store(cell, value, (), last_line))
-        cells.arrays[cell] = replace(cells.arrays[cell], output=number)
-    return stored
 
 
 def _check_size(effects: Sequence[Effect]) -> None:

@@ -19,8 +19,9 @@ Begin = Callable[[str], None]
 
 def optimise(scop: Scop, target: Target, use_isl: bool, begin: Begin) -> tuple[Entry, ...]:
     begin("schedule")
-    scop = pipeline.prepare(scop, target)
-    return entries_of(scop, pipeline.optimise(scop, target, use_isl).nodes)
+    backend = pipeline.backend_for(target)
+    scop = backend.prepare(scop)
+    return entries_of(scop, backend.schedule(scop, use_isl).nodes)
 
 
 def translate(
@@ -33,21 +34,20 @@ def translate(
 ) -> dict[TargetKind, Binary] | Malformed:
     """The targets differ only in their kind, so one mapping serves them all."""
     begin("schedule")
-    target = targets[0]
+    backend = pipeline.backend_for(targets[0])
     if isinstance(given, Script):
-        plan, listing = pipeline.follow_script(scop, given, target, first_kernel, use_isl)
+        plan, listing = backend.follow_script(scop, given, first_kernel, use_isl)
     else:
-        scop, policy = pipeline.prepare(scop, target), pipeline.policy_of(target)
         try:
-            schedule = checked_schedule(scop, policy, target.config, given)
+            schedule = checked_schedule(backend.prepare(scop), backend.policy, backend.target.config, given)
         except Malformed as fault:
             return fault
         begin("schedule")
-        plan, listing = pipeline.map_schedule(schedule, target, first_kernel)
+        plan, listing = backend.map(schedule, first_kernel)
     binaries = {}
     for target in targets:
         begin("translate")
-        binaries[target.kind] = pipeline.translate(plan, target, listing)
+        binaries[target.kind] = pipeline.backend_for(target).translate(plan, listing)
     return binaries
 
 

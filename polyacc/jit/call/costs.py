@@ -12,7 +12,7 @@ from functools import reduce
 import islpy as isl
 
 from ...abi.chip import Chip
-from ...cpu.trap_precheck import rehearsal
+from ...cpu.trap_precheck import trap_checks
 from ...cpu.vector_math import is_approximate
 from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...scop.affine import loop_index
@@ -233,11 +233,11 @@ def _scatters_rows(statement: Statement) -> bool:
 
 
 def _precaution(scop: Scop, scalar: set[Statement]) -> Expr:
-    """A rehearsal is cheap where the loop runs in vectors. That of a gather takes about as long as the gather."""
+    """A precheck is cheap where the loop runs in vectors. That of a gather takes about as long as the gather."""
     traps = {statement for statement in scop.statements if may_trap(statement.body)}
     buffers = (array.buffer for name, array in scop.arrays.items() if traps and name in scop.written)
-    rehearsed = all(rehearsal(statement.body, scop.written) is not None for statement in traps)
-    rate = _HOST_BYTE if rehearsed and traps.isdisjoint(scalar) else _UNDO_BYTE
+    prechecked = all(trap_checks(statement.body, scop.written) is not None for statement in traps)
+    rate = _HOST_BYTE if prechecked and traps.isdisjoint(scalar) else _UNDO_BYTE
     return _sum(_times(volume(buffer.shape), buffer.itemsize * rate) for buffer in buffers if buffer)
 
 

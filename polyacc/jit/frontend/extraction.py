@@ -136,7 +136,7 @@ def _with_costs(
 ) -> list[RegionOutline]:
     """Under `strict`, or with a schedule, the user has asked for kernels at any size."""
     device, options = state.gpu(), state.options
-    policy = ReorderPolicy(options.exact, atomics=True) if device else None
+    policy = ReorderPolicy(options.exact) if device else None
     with holding(COMPILING.held):
         demands = [_demand(found.scop, policy, each.repeats) for found, each in zip(regions, outlines, strict=True)]
     priced = []

@@ -15,8 +15,7 @@ from ...scop.expr import Expr, Substitution, index
 from ...scop.model import Scop, Statement
 from ...scop.reductions import Reduction
 from ..scheduling.reorder_policy import is_fixed
-from ..scheduling.schedule import Parallel, Placed, loops_of, together
-from ..scheduling.scheduler import Schedule
+from ..scheduling.schedule import Parallel, Placed, Schedule, loops_of, together
 from .loop_bounds import along, as_parameters, project
 
 

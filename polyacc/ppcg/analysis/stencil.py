@@ -9,8 +9,7 @@ import islpy as isl
 
 from ...scop.effects import Load, Store, accesses
 from ...scop.model import Access, Scop
-from ..scheduling.schedule import Placed, Sequential, loops_of
-from ..scheduling.scheduler import Schedule
+from ..scheduling.schedule import Placed, Schedule, Sequential, loops_of
 from .nesting import Instance, instance_of
 
 Offset = tuple[int, ...]

@@ -9,13 +9,12 @@ import islpy as isl
 
 from ...scop.affine import Affine, both, dimensions
 from ...scop.budget import TooIntricate, operation_limit
-from ...scop.dependences import union
+from ...scop.dependences import Dependence, union
 from ...scop.effects import written
 from ...scop.expr import Expr, index
 from ...scop.reductions import without
 from ..scheduling.bands import Band, find_band, is_skewed
-from ..scheduling.schedule import Node, Ordered, Parallel, Placed, Sequential
-from ..scheduling.scheduler import Schedule
+from ..scheduling.schedule import Node, Ordered, Parallel, Placed, Schedule, Sequential
 from .loop_bounds import Scanner, as_parameters
 from .nesting import Body, Nest, body_of, instances, nests_in, points_of
 
@@ -32,6 +31,9 @@ class Wavefront(Ordered):
     band: Band
     has_bulk: bool = False
     """Whether a point has long loops, all of which are reductions that can be split."""
+
+    def keeps(self, dependence: Dependence) -> bool:
+        return super().keeps(dependence) and self.band.is_forward(dependence)
 
     def indices(self, letter: str) -> list[Expr]:
         """With `p` those of a point, and with `t` the coordinates of its tile."""
@@ -61,8 +63,6 @@ def kernel_body(schedule: Schedule, kernel: Parallel) -> Body:
 
 def tile_wavefronts(schedule: Schedule) -> Schedule:
     """Replace each host loop over diagonals of points by a `Wavefront`."""
-    if not schedule.config.everywhere.wavefronts:
-        return schedule
     return replace(schedule, nodes=_tiled(schedule, schedule.nodes, 0))
 
 

@@ -9,7 +9,7 @@ from ..analysis.nesting import Body, nests_in, points_of
 from ..mapping.launch import HostLoop, Site
 from ..plan.nodes import If, Step
 from ..scheduling.bands import is_skewed
-from ..scheduling.schedule import Parallel, Placed, Sequential, kernels, loops_of, strip_mined
+from ..scheduling.schedule import Parallel, Placed, Sequential, loops_of, statements_in, strip_mined
 
 _STEPS_PER_LAUNCH = 512
 """Launches stay short, for the sake of Ctrl-C and of a display's watchdog."""
@@ -23,7 +23,7 @@ def in_one_block(loop: HostLoop) -> tuple[Sequential, Expr] | None:
 
     for t: launch(for i: f); launch(for i: g)   ->   launch(for t: (for i: f); barrier; (for i: g); barrier)
     """
-    statements = sorted((s for kernel, _ in kernels([loop.node]) for s in kernel.statements), key=lambda s: s.position)
+    statements = statements_in([loop.node])
     if max(statement.depth for statement in statements) != 2 or is_skewed(loop.node, 0):
         return None
     kernel = Parallel(tuple(Placed(s, strip_mined(s, _STEPS_PER_LAUNCH), loops_of(s, ())) for s in statements), 0)

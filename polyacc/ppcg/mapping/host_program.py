@@ -18,8 +18,7 @@ from ..analysis.nesting import Body, Nest, points_of
 from ..analysis.wavefronts import kernel_body
 from ..passes.transfers import transfers
 from ..plan.nodes import If, Kernel, Loop, Memory, Pause, Plan, Step, when
-from ..scheduling.schedule import Node, Parallel, Sequential, kernels
-from ..scheduling.scheduler import Schedule
+from ..scheduling.schedule import Node, Parallel, Schedule, Sequential, kernels, statements_in
 from .launch import Launch, Mapper
 from .notes import Notes
 from .pauses import whole_loops, without_pauses
@@ -165,7 +164,7 @@ class _HostLoop:
         self._builder = builder
         self.schedule, self.node, self.scanner = builder.schedule, node, builder.scanner
         self.bounds = self.scanner.range("h0", builder.points(node))[0]
-        self.line = _line([statement for kernel, _ in kernels([node]) for statement in kernel.statements], 0)
+        self.line = _line(statements_in([node]), 0)
 
     def as_scheduled(self, leave: Expr = ZERO) -> list[Step]:
         return self._builder.steps(self.node, self.scanner, leave=leave)

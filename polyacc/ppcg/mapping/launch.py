@@ -11,8 +11,7 @@ from ...scop.expr import ZERO, Expr, index
 from ..analysis.loop_bounds import Range, Scanner
 from ..analysis.nesting import Body, Instance, Nest, instances, points_of
 from ..plan.nodes import Step
-from ..scheduling.schedule import Parallel, Sequential
-from ..scheduling.scheduler import Schedule
+from ..scheduling.schedule import Parallel, Schedule, Sequential
 from .workspace import Workspace
 
 
@@ -88,9 +87,6 @@ class Site(Protocol):
 
 
 class Mapper(Protocol):
-    def refine(self, schedule: Schedule) -> Schedule:
-        """The schedule after the transformations that suit the target."""
-
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         """The host's steps for one launch, and the inner loops that it shares out among threads."""
 

@@ -9,7 +9,7 @@ from ...scop.rejection import Unsupported
 from ..analysis.nesting import Instance, Nest, instances, nests_in
 from ..analysis.wavefronts import Wavefront
 from ..scheduling.reasons import why_sequential
-from ..scheduling.scheduler import Schedule
+from ..scheduling.schedule import Schedule
 from .launch import Launch
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from ...scop.expr import describe
 from ...scop.printing import format_effects
 from ..plan.nodes import If, Kernel, Let, Loop, Plan, Primitive, Step
-from ..scheduling.schedule import kernels
-from ..scheduling.scheduler import Schedule
+from ..scheduling.schedule import Schedule, kernels
 
 
 def format_plan(schedule: Schedule, plan: Plan) -> str:

@@ -16,7 +16,7 @@ from ..scheduling.reasons import why_sequential
 from ..scheduling.reorder_policy import ReorderPolicy, is_fixed
 
 
-def screen(scop: Scop, policy: ReorderPolicy, dropped: frozenset[str] = frozenset()) -> Scop:
+def reject_sequential(scop: Scop, policy: ReorderPolicy) -> Scop:
     """Raise `Unsupported` for such a nest, unless an assumption about a run-time distance frees it."""
     for nest in nests(scop.statements):
         heaviest = max(map(_weight, nest))
@@ -25,7 +25,7 @@ def screen(scop: Scop, policy: ReorderPolicy, dropped: frozenset[str] = frozense
         for statement in suspects:
             if not any(policy.is_parallel(statement, nest, found, depth) for depth in range(statement.depth)):
                 carried = [d for d in found if d.level == 0 and not policy.relaxes(d, 0)]
-                scop = _assume_independent(scop, statement, carried, policy, dropped)
+                scop = _assume_independent(scop, statement, carried, policy)
                 found = among(found, nest, 1)
     return scop
 
@@ -59,14 +59,12 @@ def _is_total(access: Access, policy: ReorderPolicy) -> bool:
     return policy.may_reorder(reduction) and is_fixed(reduction.updates[0], set())
 
 
-def _assume_independent(
-    scop: Scop, statement: Statement, carried: Sequence[Dependence], policy: ReorderPolicy, dropped: frozenset[str]
-) -> Scop:
+def _assume_independent(scop: Scop, statement: Statement, carried: Sequence[Dependence], policy: ReorderPolicy) -> Scop:
     """`a[i + d] = a[i]` is parallel for the values of `d` that make the two ranges equal or disjoint."""
     line, reason = statement.loops[0].line, why_sequential(scop, carried, policy)
     dependent = union(dependence.relation.params() for dependence in carried)
     key = f"{line}: {reason}"
-    if key in dropped or not keeps_size(statement.domain, dependent):
+    if key in scop.dropped or not keeps_size(statement.domain, dependent):
         raise Unsupported(reason, line)
     context = dependent.complement()
     assumption = Assumption(scop.from_isl.condition(dependent), reason, line, key)

@@ -21,7 +21,7 @@ _TYPICAL_ELEMENTS = 1 << 24
 _NARROWED = frozenset({"add", "sub", "mul", "select", "floordiv", "floormod", "udiv", "urem", "and", "or", "xor"})
 
 
-def narrow(plan: Plan, scop: Scop, config: Config) -> Plan:
+def narrow_indices(plan: Plan, scop: Scop, config: Config) -> Plan:
     """Mark what fits in 32 bits at ordinary sizes, and assume that the sizes are ordinary."""
     if WIDE in scop.dropped:
         return plan

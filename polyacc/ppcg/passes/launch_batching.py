@@ -7,7 +7,7 @@ from ...abi.settings import Config
 from ..plan.nodes import If, Kernel, Loop, Plan, Step, walk_steps
 
 
-def with_graphs(plan: Plan, config: Config) -> Plan:
+def batch_launches(plan: Plan, config: Config) -> Plan:
     """Record the choice in each kernel of a host loop. A loop is batched only if all its kernels allow it."""
 
     def chosen(steps: Iterable[Step], batched: bool | None) -> tuple[Step, ...]:

@@ -34,7 +34,7 @@ def transfers(scop: Scop) -> tuple[Transfer, ...]:
     )
 
 
-def with_least_copies(plan: Plan, scop: Scop, partial: bool) -> Plan:
+def minimise_transfers(plan: Plan, scop: Scop, partial: bool) -> Plan:
     """Leave out the uploads that nothing depends on, and with `partial` the elements outside a box.
 
     for j in range(1, m): b[k, j] = a[k, j - 1]    ->    in: a[k:k+1, 0:m-1]    out: b[k:k+1, 1:m]
@@ -43,7 +43,7 @@ def with_least_copies(plan: Plan, scop: Scop, partial: bool) -> Plan:
     return replace(plan, transfers=tuple(_least(scop, names[t.buffer], t, partial) for t in plan.transfers))
 
 
-def with_written_boxes(plan: Plan, scop: Scop) -> Plan:
+def bound_writes(plan: Plan, scop: Scop) -> Plan:
     """For a plan that works in place, and so copies only what it may have to take back."""
     names = {array.buffer: name for name, array in scop.arrays.items()}
 

@@ -58,7 +58,7 @@ _FOR_EVER = const(float("inf"), "double")
 _FIRST = tuple(index(f"h.first.{axis}") for axis in "xyz")
 
 
-def with_short_launches(plan: Plan, chip: Chip) -> Plan:
+def slice_long_launches(plan: Plan, chip: Chip) -> Plan:
     """Launch a long kernel in slices of its grid, and assume that no single block takes too long.
 
         launch(grid)   ->   for first in range(0, grid, most): launch(min(most, grid - first)), with block += first

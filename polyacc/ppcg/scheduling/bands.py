@@ -19,8 +19,7 @@ import numpy as np
 from ...scop.affine import dimensions
 from ...scop.dependences import Dependence, among, union
 from ...scop.model import Statement
-from .schedule import Parallel, Placed, Sequential, kernels, loops_of
-from .scheduler import Schedule
+from .schedule import Parallel, Placed, Schedule, Sequential, kernels, loops_of, statements_in
 
 Row = tuple[int, ...]
 
@@ -59,6 +58,11 @@ class Band:
         """Whether one coordinate carries all the dependences by itself, so that there is no need for diagonals."""
         distances = union(_distances(dependence, self.loops) for dependence in self.kept)
         return any(_where(distances, row, "= 0").is_empty() for row in self.rows)
+
+    def is_forward(self, dependence: Dependence) -> bool:
+        """Whether no coordinate decreases along it."""
+        distances = _distances(dependence, self.loops)
+        return all(_where(distances, row, "< 0").is_empty() for row in self.rows)
 
     def coordinates(self, names: Sequence[str] = ()) -> list[str]:
         """As isl's text. By default the indices have the names of the source's."""
@@ -100,7 +104,7 @@ def find_band(schedule: Schedule, loop: Sequential, depth: int = 0) -> Band | No
         for m in members
     ):
         return None
-    statements = tuple(sorted((member.statement for member in members), key=lambda statement: statement.position))
+    statements = tuple(statements_in([loop]))
     start = min(kernel.relaxed_from for kernel, _ in kernels([loop]))
     found = among(schedule.dependences, statements, depth)
     binding = [d for d in found if d.breaks_ties or not schedule.policy.relaxes(d, start)]

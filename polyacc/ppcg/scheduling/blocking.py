@@ -16,33 +16,30 @@ from dataclasses import replace
 import islpy as isl
 
 from ...scop.affine import dimensions, loop_index
-from ...scop.dependences import among, dependences
 from ...scop.expr import Substitution
 from ...scop.model import Scop, Statement
-from .schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, strip_mined, violated
-from .scheduler import Schedule
+from .schedule import (
+    Node,
+    Parallel,
+    Placed,
+    Schedule,
+    Sequential,
+    kernels,
+    loops_of,
+    statements_in,
+    strip_mined,
+)
 
 _STEPS = 32
 _MOST_STATEMENTS = 6
 
 
-def block(schedule: Schedule) -> Schedule:
-    """Block each outermost host loop for which that keeps all the dependences."""
-    if not schedule.config.everywhere.blocking:
-        return schedule
-    nodes, found = list(schedule.nodes), list(schedule.dependences)
-    for k, node in enumerate(nodes):
+def block_factorisations(schedule: Schedule) -> Schedule:
+    """Block each outermost host loop for which that keeps all the dependences, as LAPACK's right-looking LU does."""
+    for node in schedule.nodes:
         if isinstance(node, Sequential) and (statements := _in_scheduled_order(schedule, node)):
-            blocked = Sequential(tuple(_kernels(statements)))
-            pieces = sorted(
-                (s for kernel, _ in kernels([blocked]) for s in kernel.statements), key=lambda s: s.position
-            )
-            new = dependences(schedule.scop, pieces)
-            if not any(violated([blocked], new)):
-                nodes[k] = blocked
-                found += new
-    live = [statement for kernel, _ in kernels(nodes) for statement in kernel.statements]
-    return replace(schedule, nodes=tuple(nodes), dependences=tuple(among(found, live)))
+            schedule = schedule.replaced_if_legal(node, Sequential(tuple(_kernels(statements)))) or schedule
+    return schedule
 
 
 def _in_scheduled_order(schedule: Schedule, loop: Sequential) -> list[Statement] | None:
@@ -69,7 +66,7 @@ def _has_own_temporaries(scop: Scop, nodes: Sequence[Node], loop: Sequential) ->
     """Storage for those is contracted on the strength of the source's loop order."""
 
     def arrays(some: Sequence[Node]) -> set[str]:
-        return {a.array for kernel, _ in kernels(some) for s in kernel.statements for a in s.accesses}
+        return {a.array for s in statements_in(some) for a in s.accesses}
 
     own = arrays([loop]) - arrays([node for node in nodes if node is not loop])
     return any(scop.arrays[name].temporary for name in own)

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import islpy as isl
 
 from ...scop.dependences import Dependence, dependences
 from ...scop.model import Scop
-from .schedule import Node, Parallel, Sequential, together
+from .schedule import Node, Parallel, Schedule, Sequential, together
 
 MOST_STATEMENTS = 16
 
 
-def fuse(scop: Scop, nodes: Sequence[Node], found: list[Dependence]) -> list[Node]:
-    """Fuse two kernels if each point of the second needs only the same point of the first.
+def fuse(schedule: Schedule) -> Schedule:
+    """Loop fusion: join two kernels if each point of the second needs only the same point of the first."""
+    found = list(schedule.dependences)
+    nodes = _fused(schedule.scop, schedule.nodes, found)
+    return replace(schedule, nodes=tuple(nodes), dependences=tuple(found))
 
-    `found` has the dependences within each nest, and gains those between the nests that are fused.
-    """
+
+def _fused(scop: Scop, nodes: Sequence[Node], found: list[Dependence]) -> list[Node]:
+    """`found` gains the dependences between the nests that are fused."""
     fused: list[Node] = []
     for node in nodes:
         previous = fused[-1] if fused else None
         if isinstance(node, Sequential):
-            fused.append(Sequential(tuple(fuse(scop, node.body, found))))
+            fused.append(Sequential(tuple(_fused(scop, node.body, found))))
         elif isinstance(previous, Parallel) and _is_worthwhile(previous, node):
             known, new = between(scop, previous, node, found)
             if all(stays_at_its_point(previous.joined(node), dependence) for dependence in known + new):

@@ -16,8 +16,7 @@ from ...scop.effects import Store, accesses
 from ...scop.expr import BYTES
 from ...scop.model import Scop, Statement
 from .bands import is_skewed
-from .schedule import Ordered, Placed, Sequential, kernels, loops_of
-from .scheduler import Schedule
+from .schedule import Ordered, Placed, Schedule, Sequential, loops_of, statements_in
 
 _MOST_BYTES = 12
 """Of one element of each array that changes."""
@@ -34,18 +33,18 @@ class Rounds(Ordered):
 
 def gather_rounds(schedule: Schedule) -> Schedule:
     """Replace each outermost host loop over pivots by `Rounds`."""
-    if not schedule.config.everywhere.blocking:
-        return schedule
-    nodes = [(isinstance(node, Sequential) and _as_rounds(schedule, node)) or node for node in schedule.nodes]
-    new = [dependence for node in nodes if isinstance(node, Rounds) for dependence in node.kept]
-    live = [statement for kernel, _ in kernels(nodes) for statement in kernel.statements]
-    return replace(schedule, nodes=tuple(nodes), dependences=(*among(schedule.dependences, live), *new))
+    for node in schedule.nodes:
+        if isinstance(node, Sequential) and (rounds := _as_rounds(schedule, node)):
+            inside = set(among(schedule.dependences, rounds.statements))
+            others = tuple(dependence for dependence in schedule.dependences if dependence not in inside)
+            schedule = replace(schedule, dependences=others).replaced(node, rounds, rounds.kept)
+    return schedule
 
 
 def _as_rounds(schedule: Schedule, loop: Sequential) -> Rounds | None:
     scop = schedule.scop
-    positions = {statement.position for kernel, _ in kernels([loop]) for statement in kernel.statements}
-    elsewhere = {s.position for k, _ in kernels([n for n in schedule.nodes if n is not loop]) for s in k.statements}
+    positions = {statement.position for statement in statements_in([loop])}
+    elsewhere = {s.position for s in statements_in([n for n in schedule.nodes if n is not loop])}
     statements = [statement for statement in scop.statements if statement.position in positions]  # before splitting
     if len(statements) < len(positions) or positions & elsewhere or is_skewed(loop, 0):
         return None

@@ -15,13 +15,12 @@ _ATOMIC = ("add", "fadd", "and", "or", "xor", "smin", "smax", "umin", "umax")
 @dataclass(frozen=True)
 class ReorderPolicy:
     exact: bool
-    atomics: bool
 
     def may_reorder(self, reduction: Reduction | None) -> bool:
         return reduction is not None and not (self.exact and reduction.reorders_rounding)
 
     def may_be_atomic(self, reduction: Reduction) -> bool:
-        return self.atomics and reduction.op in _ATOMIC and reduction.updates[0].value.type not in ("i1", "i8", "i16")
+        return reduction.op in _ATOMIC and reduction.updates[0].value.type not in ("i1", "i8", "i16")
 
     def commutes(self, dependence: Dependence) -> bool:
         return dependence.commutes and self.may_reorder(dependence.first.reduction)

@@ -20,8 +20,7 @@ from ...scop.dependences import Dependence, among
 from ...scop.model import Scop
 from ...scop.reductions import Reduction
 from .fusion import MOST_STATEMENTS, between, stays_at_its_point
-from .schedule import Parallel, Placed, loops_of
-from .scheduler import Schedule
+from .schedule import Parallel, Placed, Schedule, loops_of
 
 
 @dataclass(frozen=True)

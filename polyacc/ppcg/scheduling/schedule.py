@@ -5,14 +5,16 @@ The instances that share a launch and a point keep the order of the source.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import islpy as isl
 
+from ...abi.settings import Config
 from ...scop.affine import dimensions
-from ...scop.dependences import Dependence
-from ...scop.model import Statement
+from ...scop.dependences import Dependence, among, dependences
+from ...scop.model import Scop, Statement
+from .reorder_policy import ReorderPolicy
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,9 @@ class Ordered(Parallel):
     kept: tuple[Dependence, ...]
     """The dependences that this mapping answers for."""
 
+    def keeps(self, dependence: Dependence) -> bool:
+        return dependence in self.kept
+
 
 @dataclass(frozen=True, eq=False)
 class Sequential:
@@ -76,6 +81,40 @@ class Sequential:
 
 
 Node = Parallel | Sequential
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    scop: Scop
+    policy: ReorderPolicy
+    config: Config
+    nodes: tuple[Node, ...]
+    dependences: tuple[Dependence, ...]
+    """All those within a nest, and those between nests that share a kernel."""
+
+    def with_nodes(self, nodes: Iterable[Node], new: Iterable[Dependence] = ()) -> Schedule:
+        """`new` has the dependences of the statements that are new, or that have come to share a kernel."""
+        nodes = tuple(nodes)
+        return replace(self, nodes=nodes, dependences=tuple(among((*self.dependences, *new), statements_in(nodes))))
+
+    def replaced(self, old: Node, new: Node, found: Iterable[Dependence] = ()) -> Schedule:
+        """With another node in place of an outermost one."""
+        return self.with_nodes((new if node is old else node for node in self.nodes), found)
+
+    def replaced_if_legal(self, old: Node, new: Node) -> Schedule | None:
+        """The same for a node of new statements, unless it breaks a dependence among them."""
+        found = dependences(self.scop, statements_in([new]))
+        return None if any(violated([new], found)) else self.replaced(old, new, found)
+
+    def as_sweeps(self, loop: Sequential) -> list[Placed] | None:
+        """The statements of a host loop, if each iteration may run them one after another, each wholly in parallel."""
+        members = [member for node in loop.body if isinstance(node, Parallel) for member in node.members]
+        if not all(isinstance(node, Parallel) for node in loop.body) or not all(
+            m.place.is_injective() for m in members
+        ):
+            return None
+        apart = Sequential(tuple(Parallel((member,), 0) for member in members))
+        return None if any(violated([apart], among(self.dependences, (m.statement for m in members)))) else members
 
 
 def loops_of(statement: Statement, depths: Sequence[int]) -> isl.Map:
@@ -95,6 +134,12 @@ def kernels(nodes: Sequence[Node], position: tuple[int, ...] = ()) -> Iterator[t
             yield from kernels(node.body, (*position, k))
         else:
             yield node, (*position, k)
+
+
+def statements_in(nodes: Sequence[Node]) -> list[Statement]:
+    """In the order of the source."""
+    placed = (statement for kernel, _ in kernels(nodes) for statement in kernel.statements)
+    return sorted(placed, key=lambda statement: statement.position)
 
 
 def together(source: isl.Map, sink: isl.Map) -> isl.Map:

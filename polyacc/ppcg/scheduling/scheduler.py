@@ -12,54 +12,29 @@ from dataclasses import dataclass, field
 from ...abi.settings import Config, Settings
 from ...scop.dependences import Dependence, among, components, dependences, nests
 from ...scop.model import Scop, Statement
-from ..plan.footprint import FRUGAL
 from .affine_scheduler import schedule_with_isl
-from .fusion import fuse
 from .reorder_policy import ReorderPolicy
-from .schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, together, violated
+from .schedule import Node, Parallel, Placed, Schedule, Sequential, kernels, loops_of, together, violated
 from .splitting import split_at_pivots
 
+FRUGAL = "temporaries"
+"""A variant that drops this assumption keeps nests whole, so that a thread needs only one copy of each temporary."""
 _MOST_FOR_ISL = 24
 """Statements in a nest. A larger one is only distributed."""
 
 
-@dataclass(frozen=True, eq=False)
-class Schedule:
-    scop: Scop
-    policy: ReorderPolicy
-    config: Config
-    nodes: tuple[Node, ...]
-    dependences: tuple[Dependence, ...]
-    """All those within a nest, and those between nests that share a kernel."""
-
-    def as_sweeps(self, loop: Sequential) -> list[Placed] | None:
-        """The statements of a host loop, if each iteration may run them one after another, each wholly in parallel."""
-        members = [member for node in loop.body if isinstance(node, Parallel) for member in node.members]
-        if not all(isinstance(node, Parallel) for node in loop.body) or not all(
-            m.place.is_injective() for m in members
-        ):
-            return None
-        apart = Sequential(tuple(Parallel((member,), 0) for member in members))
-        return None if any(violated([apart], among(self.dependences, (m.statement for m in members)))) else members
-
-
 def schedule(scop: Scop, policy: ReorderPolicy, config: Config, keep_scratch_local: bool, use_isl: bool) -> Schedule:
-    """With `keep_scratch_local`, a parallel loop is not distributed if that would expand its scratch arrays."""
+    """Schedule each nest by the first of these that suits it: as written, index-set splitting, isl, distribution.
+
+    With `keep_scratch_local`, a parallel loop is not distributed if that would expand its scratch arrays.
+    """
     scheduler = _Scheduler(scop, policy, config.everywhere, keep_scratch_local, use_isl)
     nodes: list[Node] = []
     for nest in nests(scop.statements):
         found = dependences(scop, nest)
         scheduler.found += found
         nodes += scheduler.nest(nest, found, 0)
-    if config.everywhere.fusion:
-        nodes = fuse(scop, nodes, scheduler.found)
-    live = {member.statement: kernel for kernel, _ in kernels(nodes) for member in kernel.members}
-    result = Schedule(scop, policy, config, tuple(nodes), tuple(among(scheduler.found, live)))
-    for dependence, same_launch in violated(nodes, result.dependences):
-        relaxed = policy.relaxes(dependence, live[dependence.source].relaxed_from)
-        if not relaxed or (dependence.breaks_ties and not same_launch):
-            raise AssertionError(f"the schedule breaks the dependence {dependence.relation}")
-    return result
+    return Schedule(scop, policy, config, (), ()).with_nodes(nodes, scheduler.found)
 
 
 @dataclass

@@ -10,13 +10,11 @@ from ...scop import limits
 from ...scop.expr import BYTES, product, total
 from ...scop.interface import Assumption
 from ...scop.model import Scop
-from .nodes import Plan
-
-FRUGAL = "temporaries"
-"""A variant that drops this assumption keeps nests whole, so that a thread needs only one copy of each temporary."""
+from ..plan.nodes import Plan
+from ..scheduling.scheduler import FRUGAL
 
 
-def with_memory_bound(plan: Plan, scop: Scop, on_host: bool) -> Plan:
+def bound_temporaries(plan: Plan, scop: Scop, on_host: bool) -> Plan:
     """A device can simply refuse an allocation. The host would start to swap, so there the bound always holds."""
     expanded = [
         memory.size * BYTES[memory.type]

@@ -1,0 +1,60 @@
+"""Choose the mapping for each kernel and each host loop."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...abi.chip import Chip
+from ..analysis.nesting import Nest
+from ..mapping.launch import HostLoop, Launch, Site
+from ..plan.nodes import If, Step
+from ..scheduling.schedule import Ordered, Parallel
+from .contraction.tiles import map_to_tiles
+from .one_block import in_one_block, join_short_kernels
+from .pivots import map_to_rounds
+from .planes import map_to_planes
+from .recurrences import map_to_recurrences
+from .row_fusion import map_sequence
+from .teams import loops_to_share, map_to_teams
+from .threads import map_to_threads
+from .time_tiles import as_time_tiles
+from .wavefronts import map_to_wavefront
+
+
+@dataclass(frozen=True)
+class GpuMapper:
+    chip: Chip
+    math: str | None
+
+    def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
+        """Tiles where points share data, teams where a point has too much to do alone, and else a thread each."""
+        if steps := map_to_wavefront(launch, self.chip) or map_to_rounds(launch):
+            return steps, []
+        if not launch.body.shared:
+            if steps := map_to_tiles(launch, self.chip, self.math):
+                return steps, []
+            if launch.space.settings.teams and (shared := loops_to_share(launch)):
+                return map_to_teams(launch, shared, self.chip), shared
+            if steps := map_to_planes(launch, self.chip) or map_to_recurrences(launch, self.chip):
+                return steps, []
+        return [map_to_threads(launch, self.chip)], []
+
+    def sequence(self, nodes: Sequence[Parallel], site: Site) -> list[Step]:
+        steps: list[Step] = []
+        for ordered, run in itertools.groupby(nodes, lambda node: isinstance(node, Ordered)):
+            if ordered:
+                steps += (step for node in run for step in site.steps(node))
+            else:
+                steps += join_short_kernels(list(run), site, lambda some: map_sequence(some, site, self.chip))
+        return steps
+
+    def loop(self, loop: HostLoop) -> list[Step]:
+        """Time tiles on large arrays and one block on small ones both save launches."""
+        settings = loop.schedule.config.everywhere
+        tiling = as_time_tiles(loop, self.chip) if settings.time_tiles else None
+        one_block = in_one_block(loop) if settings.one_block else None
+        alone = loop.rescheduled(one_block[0]) if one_block else []
+        steps = tiling.launches() if tiling else loop.as_scheduled()
+        if not one_block:
+            return steps
+        return [If(one_block[1] & ~tiling.pays if tiling else one_block[1], tuple(alone), tuple(steps))]
