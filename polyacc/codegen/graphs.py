@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from ctypes import sizeof
 from dataclasses import replace
-from importlib.resources import files
 
+from ..abi import layouts
+from ..abi.batcher import BATCH_BYTES, FUNCTIONS, SLOT_BITS, Batch, Batcher, KernelNode, TapedLaunch
 from ..abi.binary import Environment
 from ..ppcg.passes.launch_batching import is_batched
 from ..ppcg.plan.nodes import Kernel, Loop, Primitive, Step
 from .host import DeviceHostWriter
 
+_STRUCTURES = {"batcher": Batcher, "batch": Batch, "launch": TapedLaunch, "node": KernelNode}
+_CONSTANTS = {"BATCH_BYTES": BATCH_BYTES, "LAUNCH_BYTES": sizeof(TapedLaunch), "SLOT_SHIFT": 64 - SLOT_BITS}
+_CONSTANTS |= {name: k for k, name in enumerate(FUNCTIONS)}
+
 
 class _EndOfIteration(Primitive):
-    """Where a batch had best end."""
+    """The preferred place to end a batch."""
 
 
 class BatchingHostWriter(DeviceHostWriter):
     """for t: launch(f); launch(g)   ->   begin; for t: (record(f); record(g); flush if there are enough); flush"""
 
     _batcher: str | None = None
-    """While a batched loop is being written."""
+    """The batcher as an operand, while a batched loop is being written."""
 
     def emit(self, steps: Iterable[Step]) -> None:
         for step in steps:
@@ -32,7 +38,7 @@ class BatchingHostWriter(DeviceHostWriter):
                 super().emit([step])
 
     def _batched(self, loop: Loop) -> None:
-        self.function.module.add(files(__package__).joinpath("graphs.ll").read_text())
+        self.function.module.add(layouts.read(__package__, "graphs.ll", **_STRUCTURES, **_CONSTANTS))
         self._batcher = f"ptr {self.environment(Environment.BATCHER)}"
         self.function.do(f"call void @graphs.begin({self._batcher})")
         super().emit([replace(loop, body=(*loop.body, _EndOfIteration()))])

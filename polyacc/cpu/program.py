@@ -5,9 +5,10 @@ from __future__ import annotations
 import mmap
 from collections.abc import Iterable
 from dataclasses import replace
-from importlib.resources import files
 
+from ..abi import layouts
 from ..abi.binary import BROKEN, INTERRUPTED, NO_MEMORY, TRAPPED
+from ..abi.pool import Copy, PoolState
 from ..abi.target import Target, TargetKind
 from ..codegen.host import HostWriter, byte_size, temporaries
 from ..codegen.kernel import Signature
@@ -32,7 +33,7 @@ class CpuHostWriter(HostWriter):
             each: TaskWriter(module, plan, each, Target(TargetKind.CPU, True)).write() for each in checks
         }
         super().__init__(module, plan, signatures)
-        module.include(files(__package__).joinpath("pool.ll").read_text())
+        module.include(layouts.read(__package__, "pool.ll", pool=PoolState, copy=Copy))
         self._heap = temporaries(plan)
         self._addresses = {name: self.function.at_entry("alloca ptr") for name in self._heap}
         self._threads = self.function.at_entry("alloca i64")

@@ -9,6 +9,7 @@ from functools import reduce
 import islpy as isl
 
 from ..abi.binary import Choices
+from ..abi.pool import MOST_THREADS
 from ..ppcg.analysis.loop_bounds import Range, Scanner, along
 from ..ppcg.analysis.nesting import Instance, Nest, Part, points_of
 from ..ppcg.mapping.launch import Launch
@@ -19,7 +20,6 @@ from ..scop.expr import ONE, ZERO, Expr, ceil_div, const, make, maximum, minimum
 from ..scop.functions import LIBM
 
 TASK, WORKER = BLOCK[0], THREAD[0]
-MOST_WORKERS = 64
 MOST_DOUBLINGS = 6
 MOST_TASKS = 1 << MOST_DOUBLINGS
 WORTH_THREADS = 200_000
@@ -125,4 +125,4 @@ def place_private(space: Workspace, slot: Expr = ZERO, slots: int = 1) -> None:
         if space.fits_stack(name):
             space.put_on_stack(name, slot, slots)
         else:
-            space.put_in_slabs(name, WORKER, ONE, const(MOST_WORKERS), interleave=False)
+            space.put_in_slabs(name, WORKER, ONE, const(MOST_THREADS), interleave=False)

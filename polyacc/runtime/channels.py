@@ -11,11 +11,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..abi.batcher import FUNCTIONS
 from ..abi.binary import InPlace
 from .captures import refusal
 from .cuda import PER_THREAD_STREAM, Cuda
 from .device import Fault
-from .graphs import FUNCTIONS
 from .memory import size_class
 from .mirrors import Mirror, Mirrors, address_space, mirrors_of, room_for
 from .session import Owner, Session

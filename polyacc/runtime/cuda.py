@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
+from ..abi.batcher import FUNCTIONS, Batcher
 from ..abi.binary import KernelInfo
 from ..abi.chip import Chip
 from ..abi.timers import Ring
@@ -19,7 +20,6 @@ from .captures import DESTRUCTOR, Capture, Loans, refusal
 from .device import PINNED_BYTES, Fault, Pinned, Stream
 from .driver import CAPTURE_IMPLICIT, NOT_READY, Driver
 from .events import EVENTS, Stopwatch
-from .graphs import FUNCTIONS, Batcher
 from .memory import MemoryPool
 from .program import Program
 

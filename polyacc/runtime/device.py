@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from ..abi.batcher import Batcher
 from .boxes import Window
 from .events import Stopwatch
-from .graphs import Batcher
 from .program import Program
 
 PINNED_BYTES = 1 << 22

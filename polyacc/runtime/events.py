@@ -9,8 +9,8 @@ import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from ..abi.batcher import FUNCTIONS, Batcher
 from ..abi.timers import LAPS, Ring, Timer
-from .graphs import FUNCTIONS, Batcher
 from .program import Program, timing_function
 from .timers import RECORDER, Activity, Detail, Timers
 

@@ -1,4 +1,4 @@
-"""The state of the CPU target's thread pool, whose code is `cpu/pool.ll`.
+"""The CPU target's thread pool, whose code is `cpu/pool.ll`.
 
 numba's own pool is not used: its OpenMP layer kills a forked child, and its workqueue layer aborts
 on concurrent callers.
@@ -11,33 +11,17 @@ from collections.abc import Callable
 from types import NoneType
 from typing import Any
 
+from ..abi.pool import MOST_THREADS, PoolState
 from .program import keep_for_ever
-
-MOST_THREADS = 64
-"""Compiled code has room for the scratch arrays of this many."""
 
 _libc = ctypes.CDLL(None)
 
 
-class _State(ctypes.Structure):
-    _fields_ = (
-        ("job", ctypes.c_int64 * 7),
-        ("starter", ctypes.py_object),
-        ("last_worker", ctypes.c_int64),
-        ("mutex", ctypes.c_int64 * 16),
-        ("condition", ctypes.c_int64 * 16),
-        ("existing", ctypes.c_int64),
-        ("usual", ctypes.c_int64),
-        ("counter", ctypes.c_void_p),
-        ("find_counter", ctypes.py_object),
-    )
-
-
 class Pool:
     def __init__(self, wanted: Callable[[], int], find_counter: Callable[[], Any] = NoneType) -> None:
-        """`wanted` is constant until the built-in `find_counter` gives a C function that stands for it."""
+        """`wanted` gives the number of threads. It is constant until `find_counter` returns a C function for it."""
         self._wanted, self._find_counter = wanted, find_counter
-        self._state = _State()
+        self._state = PoolState()
         self.address = ctypes.addressof(self._state)
         self.worker_code = 0
         """The address of `pool.work` in any loaded program."""
@@ -46,8 +30,8 @@ class Pool:
         keep_for_ever(self)
 
     def _reset(self) -> None:
-        ctypes.memset(self.address, 0, ctypes.sizeof(_State))
-        self._state.starter, self._state.find_counter = self._start, self._find_counter
+        ctypes.memset(self.address, 0, ctypes.sizeof(PoolState))
+        self._state.start_workers, self._state.find_counter = self._start, self._find_counter
         self._workers = 0
         self._lock = threading.Lock()
         _libc.pthread_mutex_init(self._state.mutex, None)
@@ -58,14 +42,10 @@ class Pool:
         wanted = min(self._wanted(), MOST_THREADS)
         with self._lock:
             while self._workers + 1 < wanted:
-                handle, code, state = (
-                    ctypes.c_void_p(),
-                    ctypes.c_void_p(self.worker_code),
-                    ctypes.c_void_p(self.address),
-                )
+                handle, code, state = map(ctypes.c_void_p, (None, self.worker_code, self.address))
                 if _libc.pthread_create(ctypes.byref(handle), None, code, state):
                     break
                 self._workers += 1
-            self._state.existing, self._state.usual = self._workers + 1, wanted
+            self._state.existing, self._state.wanted = self._workers + 1, wanted
             self._state.counter = ctypes.cast(self._find_counter(), ctypes.c_void_p)
         return wanted

@@ -6,6 +6,7 @@ from ctypes import Structure, c_double, c_int8, c_int32, c_int64, c_void_p
 import pytest
 
 from polyacc.abi import layouts
+from polyacc.abi.batcher import KernelNode
 from polyacc.codegen.native import host_object
 from polyacc.runtime.program import ObjectCode
 
@@ -79,3 +80,12 @@ def test_a_field_in_words():
 def test_a_mistake_does_not_compile(line, error, message):
     with pytest.raises(error, match=message):
         run(f"  {line}\n  ret i64 0", Table())
+
+
+def test_the_kernel_node_is_the_drivers():
+    driver = pytest.importorskip("cuda.bindings.driver")
+    names = [name for name, _ in KernelNode._fields_]
+    ours = KernelNode(*range(1, len(names) + 1))
+    theirs = driver.CUDA_KERNEL_NODE_PARAMS(ctypes.addressof(ours))
+    assert {name for name in dir(theirs) if not name.startswith("_")} - {"getPtr"} == set(names)
+    assert [int(getattr(theirs, name)) for name in names] == [getattr(ours, name) for name in names]
