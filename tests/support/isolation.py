@@ -21,7 +21,7 @@ CUDASIM = ROOT.parent / "shared" / "cudasim" / "cudasim"
 
 
 def run_alone(scenario, *, prefix=(), first="", **variables):
-    """Returns what the scenario printed. `first` is run before anything is imported."""
+    """Returns what the scenario printed. `first` runs before its file is imported, as `module`."""
     script = f"{first}\nimport tests.support.haste, {scenario.__module__} as module; module.{scenario.__name__}()"
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("CUDASIM_", "POLYACC_"))}
     inherited["NUMBA_NUM_THREADS"] = "2"  # what "auto" chooses depends on it

@@ -99,7 +99,7 @@ def call_at_exit():
 
 
 def test_the_gpu_across_a_fork_and_after_polyacc_has_cleaned_up():
-    first = "import atexit; atexit.register(lambda: tests.call_at_exit())"
+    first = "import atexit; atexit.register(lambda: module.call_at_exit())"
     assert simulate(fork_and_exit, first=first) == "1000000.0\n"
 
 
