@@ -12,8 +12,6 @@ import numpy as np
 import polyacc
 from polyacc.jit.call import executor
 
-_TASKS = 3
-"""The word in which the pool keeps the size of its last job."""
 _LIBM = ctypes.CDLL(ctypes.util.find_library("m"))
 _FE_INEXACT = 0x20 if platform.machine() == "x86_64" else 0x10
 
@@ -98,7 +96,7 @@ def difference(expected, actual):
 def check(program, target, expected=None):
     """Compare `target` with numba. `expected` saves compiling the program again for another target."""
     expected = expectations(program, threaded=target == "cpu") if expected is None else expected
-    rounded, threaded, job = 0, 0, executor._POOL._state.job
+    rounded, threaded, pool = 0, 0, executor._POOL._state
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", polyacc.OffloadWarning)
         warnings.simplefilter("error", polyacc.BugWarning)
@@ -106,11 +104,11 @@ def check(program, target, expected=None):
             options = {"target": target, "exact": program.exact, "config": program.config, "parallel": program.parallel}
             function = polyacc.jit(program.signature(), **options)(program.function())
             for call, outcome in expected:
-                job[_TASKS], before = 0, function.stats.calls[target]
+                pool.tasks, before = 0, function.stats.calls[target]
                 if failure := difference(outcome, run(function, program, call)):
                     return Verdict(f"{failure}\nin {call}")
                 rounded += outcome.rounded and not program.exact and function.stats.calls[target] > before
-                threaded += job[_TASKS] > 1
+                threaded += pool.tasks > 1
         except Exception as error:
             return Verdict(f"{type(error).__name__}: {error}")
     return Verdict(None, bool(set(function.stats.calls) - {"numba"}), len(expected), rounded, threaded)
