@@ -39,6 +39,7 @@ lint: $(INSTALLED_DEV)
 	$(PY) -m ruff check
 	$(PY) -m ruff format --check
 	$(PY) -m mypy
+	$(PY) -c 'from importlinter.cli import lint_imports; raise SystemExit(lint_imports(no_cache=True))'
 
 # Everything that needs a real GPU, in under ten minutes. Logs and figures go to results/.
 gpu-check: $(INSTALLED_DEV)

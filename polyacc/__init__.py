@@ -4,8 +4,15 @@ import typing
 
 from . import versions
 from .arrays import DeviceArray, to_device
-from .distribution import DistributionError
-from .errors import BugWarning, DeviceError, OffloadError, OffloadWarning, ScheduleError, TuningWarning
+from .errors import (
+    BugWarning,
+    DeviceError,
+    DistributionError,
+    OffloadError,
+    OffloadWarning,
+    ScheduleError,
+    TuningWarning,
+)
 from .profiling import profile
 
 if typing.TYPE_CHECKING or not versions.OBJECTION:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import os
 import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
 from typing import BinaryIO
 
 FilePath = str | os.PathLike[str]
@@ -92,3 +95,10 @@ def writing(path: FilePath, *, sync: bool = True) -> Iterator[BinaryIO]:
 def write(path: FilePath, content: str | bytes, *, sync: bool = True) -> None:
     with writing(path, sync=sync) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+@cache
+def source_digest(*patterns: str) -> str:
+    """Of those of polyacc's own source files that match the glob patterns."""
+    paths = sorted(path for pattern in patterns for path in Path(__file__).parent.glob(pattern))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths if path.suffix in (".py", ".ll"))).hexdigest()

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numba
+
 import polyacc
-from polyacc.profiler.providers import Numba
-from polyacc.profiler.stopwatch import Repeats, clocked
-from polyacc.profiler.workspace import Values, Workspace
+from polyacc.measurement.stopwatch import Repeats, clocked
+from polyacc.measurement.workspace import Values, Workspace
 
 from .benchmark import Benchmark
 from .verify import revealing_arguments, tolerance
@@ -63,7 +64,7 @@ def measure(benchmark: Benchmark, settings: Settings) -> Measurement:
     first_seconds, first_results = _best_call(function, workspace, _ONCE)
     polyacc_seconds, last_results = _best_call(function, workspace, _A_FEW_TIMES)
 
-    baseline, _ = Numba().compiled(benchmark.function, workspace.arguments)
+    baseline = numba.njit(tuple(map(numba.typeof, workspace.arguments)))(benchmark.function)
     numba_seconds, expected = _best_call(baseline, workspace, _A_FEW_TIMES)
 
     allowed = tolerance(benchmark, exact=settings.exact)

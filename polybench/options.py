@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from polyacc.cli.flags import one_of
+from polyacc.usage import one_of
 
 from . import KERNELS
 from .benchmark import SIZES

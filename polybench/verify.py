@@ -1,10 +1,8 @@
 """Which inputs put a kernel to the test, and when its results count as numba's."""
 
-import inspect
-
 import numpy as np
 
-from polyacc.verification import Tolerance
+from polyacc.measurement.verification import Tolerance
 
 from .benchmark import Arguments, Benchmark
 
@@ -32,13 +30,6 @@ def revealing_arguments(benchmark: Benchmark, size: str, seed: int = 0, **extent
             if isinstance(argument, np.ndarray):
                 argument *= random.uniform(0.5, 1.5, argument.shape)
     return arguments
-
-
-def find_mismatch(benchmark: Benchmark, actual: Arguments, expected: Arguments, *, exact: bool) -> str | None:
-    """Describe the first array that two calls left different, or return None if they agree."""
-    names = inspect.signature(benchmark.function).parameters
-    ours, theirs = (dict(zip(names, arguments, strict=True)) for arguments in (actual, expected))
-    return tolerance(benchmark, exact=exact).mismatch(ours, theirs)
 
 
 def tolerance(benchmark: Benchmark, *, exact: bool) -> Tolerance:

@@ -7,11 +7,15 @@ _LONGEST = 200
 
 
 def kernel_name(function: str, number: int) -> str:
-    """`<function>_kernel_<number>`, in the letters that PTX has: `<lambda>` is `lambda`, and `größe` is `grosse`."""
+    return f"{plain_name(function)}_kernel_{number}"
+
+
+def plain_name(function: str) -> str:
+    """In the letters that PTX has: `<lambda>` is `lambda`, and `größe` is `grosse`."""
     spelled = unicodedata.normalize("NFKD", function.replace("ß", "ss").strip("<>"))
     plain = "".join(letter for letter in spelled if not unicodedata.combining(letter))
     escaped = re.sub(r"[^A-Za-z0-9_]", lambda match: _escape(match[0]), plain)
-    return f"{'_' * escaped[:1].isdigit()}{escaped[:_LONGEST]}_kernel_{number}"
+    return f"{'_' * escaped[:1].isdigit()}{escaped[:_LONGEST]}"
 
 
 def _escape(letter: str) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from ..errors import DeviceError
 from ..formats.common import StageError
-from ..profiler.refusal import Refusal, look_up
+from ..usage import UsageError, look_up
 from ..versions import OBJECTION
 
 COMMANDS = {
@@ -65,9 +65,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (Refusal, StageError, DeviceError, OSError) as error:
+    except (UsageError, StageError, DeviceError, OSError) as error:
         print(f"{prefix}: {error}", file=sys.stderr)
-        return 2 if isinstance(error, Refusal | StageError) else 1
+        return 2 if isinstance(error, UsageError | StageError) else 1
     except MemoryError as error:
         traceback.clear_frames(error.__traceback__)
         print(f"{prefix}: the job is too large for the memory that this process may have", file=sys.stderr)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..jit.options import TARGETS
-from ..profiler.refusal import Refusal
+from ..usage import UsageError
 from .source_flags import OPERAND, decorated, read_arguments
 from .stage_flags import INPUTS, StageParser, add_tuning
 
@@ -16,7 +16,7 @@ def main(words: Sequence[str]) -> int:
     if not (flags := parser.options(words)):
         return 0
     if not flags.inputs:
-        raise Refusal("--inputs is missing; see --help")
+        raise UsageError("--inputs is missing; see --help")
     function = decorated(flags, flags.target)
     bound = read_arguments(function, flags.inputs)
     print(function.explain(*bound.args, **bound.kwargs))

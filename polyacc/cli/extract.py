@@ -17,9 +17,9 @@ from ..formats.kinds import Array, Kind, read_kind
 from ..formats.scop import parse_scop, scop_text
 from ..formats.syntax import parse
 from ..jit.dispatcher import Function as Decorated
-from ..profiler.refusal import Refusal
 from ..stages.compiling import model
 from ..stages.extraction import Extraction, with_free_defaults
+from ..usage import UsageError
 from .source_flags import OPERAND, compiling, decorated, read_arguments
 from .stage_flags import INPUTS, StageParser, add_tuning, destination, emit
 
@@ -34,7 +34,7 @@ def main(words: Sequence[str]) -> int:
     if not (flags := parser.options(words)):
         return 0
     if flags.inputs and flags.signature is not None:
-        raise Refusal("give --inputs or --signature, not both")
+        raise UsageError("give --inputs or --signature, not both")
     path = destination(flags.output, flags.operand.rpartition(":")[0], flags.inputs)
     with compiling():
         function = _extracted(decorated(flags, "cuda"), flags)
@@ -68,13 +68,13 @@ def _extraction(function: Decorated, kinds: tuple[Any, ...], arguments: Sequence
 def _declared(function: Decorated, given: tuple[Any, ...] | None) -> tuple[Any, ...]:
     if given is None:
         if len(function.signatures) != 1:
-            raise Refusal("the types of the arguments are missing: give --inputs or --signature")
+            raise UsageError("the types of the arguments are missing: give --inputs or --signature")
         return tuple(function.signatures[0])
     parameters = list(inspect.signature(function.py_func).parameters.values())
     rest = parameters[len(given) :]
     if len(given) > len(parameters) or any(each.default is each.empty for each in rest):
         names = ", ".join(each.name for each in parameters)
-        raise Refusal(f"--signature has {len(given)} types, and `{function.__name__}` takes {names}")
+        raise UsageError(f"--signature has {len(given)} types, and `{function.__name__}` takes {names}")
     return (*given, *(types.Omitted(each.default) for each in rest))
 
 
@@ -87,8 +87,8 @@ def _signature(text: str) -> tuple[Any, ...]:
             case [ast.Expr(item)]:
                 return (_numba_type(read_kind(item)),)
     except Malformed as fault:
-        raise Refusal(fault.cause) from None
-    raise Refusal('write the types as in "float64[:, ::1], int64"')
+        raise UsageError(fault.cause) from None
+    raise UsageError('write the types as in "float64[:, ::1], int64"')
 
 
 def _numba_type(kind: Kind) -> Any:

@@ -1,4 +1,4 @@
-"""argparse, with the habits of polyacc's commands."""
+"""argparse, with the conventions of polyacc's commands."""
 
 from __future__ import annotations
 
@@ -8,16 +8,14 @@ import os
 import re
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
-from ..profiler.refusal import Refusal, look_up
 from ..profiler.sweeps import boolean
-
-T = TypeVar("T")
+from ..usage import UsageError, one_of
 
 
 class Parser(argparse.ArgumentParser):
-    """A flag may have `-` for `_` and the reverse, and its value may begin with a minus. Errors are `Refusal`s."""
+    """A flag may have `-` for `_` and the reverse, and its value may begin with a minus. Errors are `UsageError`s."""
 
     def __init__(self, prog: str, description: str = "", usage: str = "%(prog)s [--FLAG=VALUE ...]") -> None:
         formatter = lambda prog: argparse.HelpFormatter(prog, max_help_position=36)  # noqa: E731
@@ -34,9 +32,7 @@ class Parser(argparse.ArgumentParser):
 
     def flag(self, name: str, read: Callable[[str], Any], metavar: str, help: str, **options: Any) -> None:
         self._spellings[_plain(name)] = name
-        self._group.add_argument(
-            name, type=argument_type(read), metavar=metavar, help=help.replace("%", "%%"), **options
-        )
+        self._group.add_argument(name, type=read, metavar=metavar, help=help.replace("%", "%%"), **options)
 
     def choice(self, name: str, known: Collection[str], help: str, **options: Any) -> None:
         self.flag(name, one_of(known, name.lstrip("-")), "NAME", f"{', '.join(known)}: {help}", **options)
@@ -52,7 +48,7 @@ class Parser(argparse.ArgumentParser):
         return options
 
     def error(self, message: str) -> NoReturn:
-        raise Refusal(message.removeprefix("argument "))
+        raise UsageError(message.removeprefix("argument "))
 
     def _normalised(self, words: Sequence[str]) -> list[str]:
         found: list[str] = []
@@ -66,10 +62,10 @@ class Parser(argparse.ArgumentParser):
 
     def _refuse(self, word: str) -> NoReturn:
         if not word.startswith("-"):
-            raise Refusal(f"{word!r} belongs to no flag. A list has commas and no spaces; see --help")
+            raise UsageError(f"{word!r} belongs to no flag. A list has commas and no spaces; see --help")
         bare = {name.lstrip("-").lower(): name for name in self._spellings.values()}
         nearest = difflib.get_close_matches(word.lstrip("-").lower(), bare, n=1)
-        raise Refusal(f"unknown flag {word}: " + (f"did you mean {bare[nearest[0]]}?" if nearest else "see --help"))
+        raise UsageError(f"unknown flag {word}: " + (f"did you mean {bare[nearest[0]]}?" if nearest else "see --help"))
 
 
 def _plain(name: str) -> str:
@@ -77,29 +73,13 @@ def _plain(name: str) -> str:
     return name.replace("::", "-").replace("_", "-")
 
 
-def argument_type(read: Callable[[str], T]) -> Callable[[str], T]:
-    """argparse shows the message of no other exception than its own."""
-
-    def converted(text: str) -> T:
-        try:
-            return read(text)
-        except Refusal as refusal:
-            raise argparse.ArgumentTypeError(str(refusal)) from None
-
-    return converted
-
-
-def one_of(known: Collection[str], noun: str) -> Callable[[str], str]:
-    return argument_type(lambda text: look_up(text, known, noun))
-
-
 def writable(text: str) -> Path:
     """A path for an output. Nothing is written yet, so that a command that is refused leaves an old file alone."""
     path = Path(text).expanduser()
     if path.is_dir():
-        raise Refusal(f"cannot write {text!r}: it is a folder")
+        raise UsageError(f"cannot write {text!r}: it is a folder")
     if not path.parent.is_dir():
-        raise Refusal(f"cannot write {text}: there is no folder {path.parent}")
+        raise UsageError(f"cannot write {text}: there is no folder {path.parent}")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise Refusal(f"cannot write {text}: permission denied")
+        raise UsageError(f"cannot write {text}: permission denied")
     return path

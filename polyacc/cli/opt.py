@@ -10,9 +10,9 @@ from ..formats.common import blaming, read_text
 from ..formats.device import Device, parse_device
 from ..formats.plan import plan_text
 from ..formats.scop import parse_scop
-from ..profiler.refusal import Refusal
 from ..scop.effects import For, walk
 from ..stages import compiling
+from ..usage import UsageError
 from .stage_flags import StageParser, add_tuning, destination, emit, tuned, typical_device, working_on
 
 
@@ -25,7 +25,7 @@ def main(words: Sequence[str]) -> int:
     if not (flags := parser.options(words)):
         return 0
     if flags.device and flags.arch:
-        raise Refusal("give --device or --arch, not both")
+        raise UsageError("give --device or --arch, not both")
     path = destination(flags.output, flags.operand, flags.device)
     device = _device(flags.device) if flags.device else flags.arch or compiling.local_device()
     with working_on(flags.operand):

@@ -13,6 +13,7 @@ from typing import Any
 import polyacc
 
 from ..jit.options import TARGETS
+from ..measurement.stopwatch import Repeats
 from ..profiler import operations
 from ..profiler.distributions import Inputs
 from ..profiler.job import Job, Search
@@ -20,7 +21,6 @@ from ..profiler.offloaded import SETTINGS, Polyacc, check_setting
 from ..profiler.operations.base import Operation
 from ..profiler.operations.user import UserFunction, load
 from ..profiler.providers import Cublas, Custom, Numba, NumPy, Provider
-from ..profiler.refusal import Refusal, look_up
 from ..profiler.reports import Report
 from ..profiler.reports.files import Csv, JUnit, checked_tags
 from ..profiler.reports.plot import Plot
@@ -28,9 +28,9 @@ from ..profiler.reports.terminal import Blocks, Progress, Table
 from ..profiler.results import Result, as_flags, fastest_first
 from ..profiler.runner import Run, described
 from ..profiler.selection import Selection
-from ..profiler.stopwatch import Repeats
 from ..profiler.sweeps import problems
 from ..tuning.devices import describe
+from ..usage import UsageError, look_up
 from .interrupts import remembered_interrupts
 from .profile_flags import chooser, destination, parser_for
 
@@ -63,9 +63,11 @@ def _operation(options: Namespace) -> Operation:
     if options.function is None and options.inputs is None:
         return operations.find("gemm" if options.operation is None else options.operation)
     if options.operation:
-        raise Refusal("give either --operation, or --function with --inputs")
+        raise UsageError("give either --operation, or --function with --inputs")
     if not options.function or not options.inputs:
-        raise Refusal("--function=FILE.py:NAME and --inputs=FILE.py:MAKER go together: the maker returns the arguments")
+        raise UsageError(
+            "--function=FILE.py:NAME and --inputs=FILE.py:MAKER go together: the maker returns the arguments"
+        )
     return UserFunction(options.function, options.inputs)
 
 
@@ -84,16 +86,16 @@ def _searches(options: Namespace) -> bool:
 
 def _check_combinations(options: Namespace) -> None:
     if options.math and options.exact:
-        raise Refusal(f"--math={options.math} rounds the factors of products, so it cannot go with --exact")
+        raise UsageError(f"--math={options.math} rounds the factors of products, so it cannot go with --exact")
     if options.mode == "trace" and _searches(options):
-        raise Refusal("--mode=trace makes one call, so it cannot go with a search")
+        raise UsageError("--mode=trace makes one call, so it cannot go with a search")
     if options.mode != "profile" and options.plot:
-        raise Refusal(f"--mode={options.mode} measures nothing, so there is nothing to --plot")
+        raise UsageError(f"--mode={options.mode} measures nothing, so there is nothing to --plot")
     if options.mode == "enumerate" and (options.output or options.junit_output):
-        raise Refusal("--mode=enumerate has no results to save. --mode=dry_run has a row for each problem")
+        raise UsageError("--mode=enumerate has no results to save. --mode=dry_run has a row for each problem")
     paths = [path.resolve() for path in (options.output, options.junit_output, options.plot) if path]
     if len(set(paths)) < len(paths):
-        raise Refusal("--output, --junit-output and --plot need files of their own")
+        raise UsageError("--output, --junit-output and --plot need files of their own")
 
 
 def _job(operation: Operation, options: Namespace) -> Job:
@@ -108,7 +110,7 @@ def _job(operation: Operation, options: Namespace) -> Job:
     providers = _providers(options.providers, {ours.name: ours, **references})
     selection = Selection(options.kernels, options.ignore_kernels)
     if ours not in providers and (selection or settings or _searches(options)):
-        raise Refusal("kernel variants, tuning flags and searches are polyacc's, which is not among the --providers")
+        raise UsageError("kernel variants, tuning flags and searches are polyacc's, which is not among the --providers")
     if ours in providers and ours.target == "cuda" and options.mode in ("profile", "trace"):
         describe("cuda")  # Without a GPU it raises now, and not for each problem.
     return Job(
@@ -133,7 +135,7 @@ def _sweep(operation: Operation, options: Namespace) -> dict[str, list[Any]]:
     for parameter in operation.parameters:
         values = getattr(options, destination(parameter))
         if parameter.required and not values:
-            raise Refusal(f"the maker's parameter `{parameter.name}` has no default: give --{parameter.name}")
+            raise UsageError(f"the maker's parameter `{parameter.name}` has no default: give --{parameter.name}")
         sweep[parameter.name] = values or [parameter.default]
     return sweep
 

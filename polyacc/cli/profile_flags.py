@@ -7,17 +7,16 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from ..jit.options import TARGETS
+from ..jit.options import MATHS, TARGETS
 from ..profiler.distributions import Distribution
 from ..profiler.offloaded import SETTINGS
 from ..profiler.operations.base import Operation
-from ..profiler.refusal import Refusal
 from ..profiler.reports.files import parse_tags
 from ..profiler.reports.plot import FORMATS
 from ..profiler.results import spelled
 from ..profiler.selection import read_patterns
 from ..profiler.sweeps import Parameter, integer, items, real
-from ..profiler.tensors import MATHS
+from ..usage import UsageError
 from .flags import Parser, writable
 
 MODES = ("profile", "dry_run", "enumerate", "trace")
@@ -53,7 +52,9 @@ def parser_for(operation: Operation) -> Parser:
     parser.section(f"{operation.name} ({operation.summary.replace('%', '%%')})")
     for parameter in operation.parameters:
         if parser.has(f"--{parameter.name}") or parameter.name == "help":
-            raise Refusal(f"the maker's parameter `{parameter.name}` has the name of a flag of the profiler: rename it")
+            raise UsageError(
+                f"the maker's parameter `{parameter.name}` has the name of a flag of the profiler: rename it"
+            )
     _add_sweeps(parser, operation.parameters)
     return parser
 
@@ -111,9 +112,9 @@ def _add_files(parser: Parser) -> None:
 
 def _picture(text: str) -> Path:
     if Path(text).suffix.lower() not in FORMATS:
-        raise Refusal(f"{text!r} must end in one of {', '.join(FORMATS)}")
+        raise UsageError(f"{text!r} must end in one of {', '.join(FORMATS)}")
     if not importlib.util.find_spec("matplotlib"):
-        raise Refusal("this needs matplotlib, which is not installed: pip install 'polyacc[plot]'")
+        raise UsageError("this needs matplotlib, which is not installed: pip install 'polyacc[plot]'")
     return writable(text)
 
 

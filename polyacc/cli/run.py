@@ -8,8 +8,8 @@ from ..errors import OffloadWarning
 from ..formats import npz
 from ..formats.binary import TARGETS
 from ..formats.common import StageError, blaming
-from ..profiler.refusal import Refusal
 from ..stages.loaded import load
+from ..usage import UsageError
 from .stage_flags import INPUTS, StageParser, destination, working_on
 
 
@@ -21,9 +21,9 @@ def main(words: Sequence[str]) -> int:
     if not (flags := parser.options(words)):
         return 0
     if not flags.inputs:
-        raise Refusal("--inputs is missing; see --help")
+        raise UsageError("--inputs is missing; see --help")
     if flags.outputs == "-":
-        raise Refusal("--outputs needs a file")
+        raise UsageError("--outputs needs a file")
     path = destination(flags.outputs, flags.operand)
     with working_on(flags.operand):
         function = load(flags.operand, flags.target)

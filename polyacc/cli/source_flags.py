@@ -19,9 +19,9 @@ from ..formats.function import Options
 from ..jit.dispatcher import Function
 from ..jit.redecorating import options_of, with_options
 from ..profiler.operations.user import load
-from ..profiler.refusal import Refusal
 from ..schedules.replay import check_target
 from ..stages.values import check_names
+from ..usage import UsageError
 from .stage_flags import tuned
 
 OPERAND = "FILE.py:NAME"
@@ -31,7 +31,7 @@ def decorated(flags: argparse.Namespace, target: str | None) -> Function:
     """Without a `target`, it keeps its own."""
     given = load(flags.operand)
     if not inspect.isfunction(python := getattr(given, "py_func", given)):
-        raise Refusal(f"{flags.operand} is not a Python function")
+        raise UsageError(f"{flags.operand} is not a Python function")
     own = options_of(given)
     new = tuned(Options(own.exact, own.math, own.config, script=own.script), flags, python.__name__)
     with compiling():
@@ -47,9 +47,9 @@ def compiling() -> Iterator[None]:
     try:
         yield
     except ScheduleError as error:
-        raise Refusal(str(error)) from None
+        raise UsageError(str(error)) from None
     except NumbaError as error:
-        raise Refusal(f"numba cannot compile the function for these arguments:\n{str(error).strip()}") from None
+        raise UsageError(f"numba cannot compile the function for these arguments:\n{str(error).strip()}") from None
 
 
 def read_arguments(function: Function, path: str) -> inspect.BoundArguments:

@@ -22,10 +22,10 @@ from ..formats.common import blaming
 from ..formats.device import Device
 from ..formats.function import Options
 from ..formats.scop import checked_options
+from ..jit.options import MATHS
 from ..profiler.offloaded import SETTINGS
-from ..profiler.refusal import Refusal, look_up
-from ..profiler.tensors import MATHS
 from ..schedules.script import Script
+from ..usage import UsageError, look_up
 from .flags import Parser, writable
 
 INPUTS = "an .npz file with the arguments, under the names of the parameters"
@@ -59,7 +59,7 @@ class StageParser(Parser):
     """For a command with at most one operand."""
 
     def __init__(self, command: str, operand: str, description: str) -> None:
-        super().__init__(f"polyacc {command}", description, f"%(prog)s {operand}{' ' * bool(operand)}[FLAG ...]")
+        super().__init__(f"polyacc {command}", description, f"%(prog)s {operand}{operand and ' '}[FLAG ...]")
         self._operand = operand
         self.add_argument("-h", "--help", action="store_true", help="show this")
         if operand:
@@ -75,7 +75,7 @@ class StageParser(Parser):
             self.print_help()
             return None
         if self._operand and not options.operand:
-            raise Refusal(f"{self._operand} is missing; see --help")
+            raise UsageError(f"{self._operand} is missing; see --help")
         return options
 
 
@@ -85,7 +85,7 @@ def destination(given: str | None, *sources: str | None) -> Path | None:
         return None
     path = writable(str(given))
     if path.is_file() and any(source and os.path.exists(source) and path.samefile(source) for source in sources):
-        raise Refusal(f"{given} is an input of this command, and would be lost")
+        raise UsageError(f"{given} is an input of this command, and would be lost")
     return path
 
 
@@ -123,7 +123,7 @@ def typical_device(architecture: str) -> Device:
     try:
         return Device.typical(architecture)
     except Malformed as fault:
-        raise Refusal(fault.cause) from None
+        raise UsageError(fault.cause) from None
 
 
 def add_tuning(parser: Parser) -> None:
@@ -148,16 +148,16 @@ def _setting(allowed: Sequence[Any], text: str) -> int | str:
     try:
         return int(text)
     except ValueError:
-        raise Refusal(f"{text!r} is not one whole number") from None
+        raise UsageError(f"{text!r} is not one whole number") from None
 
 
 def _config(text: str) -> dict[str, Any]:
     try:
         config = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise Refusal(f"this is not JSON: {error}") from None
+        raise UsageError(f"this is not JSON: {error}") from None
     if not isinstance(config, dict):
-        raise Refusal('this is not of the form {"name": value}')
+        raise UsageError('this is not of the form {"name": value}')
     return config
 
 
@@ -176,4 +176,4 @@ def tuned(own: Options, flags: argparse.Namespace, function: str) -> Options:
             replace(options, script=Script.read(flags.schedule)) if flags.schedule else options, function
         )
     except (TypeError, ValueError) as error:
-        raise Refusal(str(error)) from None
+        raise UsageError(str(error)) from None

@@ -7,8 +7,8 @@ from ..abi.target import TargetKind
 from ..formats.binary import binary_bytes
 from ..formats.common import read_text
 from ..formats.plan import parse_plan
-from ..profiler.refusal import Refusal
 from ..stages import compiling
+from ..usage import UsageError
 from .stage_flags import StageParser, destination, emit, working_on
 
 
@@ -27,5 +27,5 @@ def main(words: Sequence[str]) -> int:
         elif path:
             files.write(path, binary_bytes(compiling.translate(planned)))
         else:
-            raise Refusal("a binary needs a file: give -o FILE, or --emit ptx for text")
+            raise UsageError("a binary needs a file: give -o FILE, or --emit ptx for text")
     return 0

@@ -15,12 +15,12 @@ from . import tasks
 from .boxes import Box, Boxes, Ints
 from .grids import Grid
 from .partials import Partials, partials_of
-from .phases import Alone, Fused, Phase
+from .phases import Fused, Phase, Unfused
 from .running import Where
 from .stored import Block, Inputs, Overlap, Parts, Position, Stored
 from .tasks import Combiner, Invocation, Job, Window
 from .tiles import tiling_of
-from .trace import Forget, Real, Step
+from .trace import Discard, Step, Tensor
 
 _FAN_IN = 8
 
@@ -47,7 +47,7 @@ _RANKS = Source(np.dtype(np.int64), (), None, True, np.int64(tasks.UNRANKED).tob
 
 class Graph:
     def __init__(
-        self, function: str, token: str, where: Where, grids: Mapping[Real, Grid], given: dict[Real, Stored]
+        self, function: str, token: str, where: Where, grids: Mapping[Tensor, Grid], given: dict[Tensor, Stored]
     ) -> None:
         self._function, self._token, self._where, self._grids = function, token, where, grids
         self._contents = given
@@ -55,18 +55,18 @@ class Graph:
         self._checks: list[Hashable] = []
         """The tasks that no result depends on, but that may raise."""
 
-    def contents(self, real: Real) -> Stored:
-        if real not in self._contents:
-            self._contents[real] = Stored(self._grids[real], {})
-        return self._contents[real]
+    def contents(self, tensor: Tensor) -> Stored:
+        if tensor not in self._contents:
+            self._contents[tensor] = Stored(self._grids[tensor], {})
+        return self._contents[tensor]
 
     def add(self, phase: Phase) -> None:
-        if isinstance(phase, Forget):
-            self._contents.pop(phase.real, None)
+        if isinstance(phase, Discard):
+            self._contents.pop(phase.tensor, None)
         elif isinstance(phase, Fused):
             self._add_fused(phase)
         else:
-            self._add_alone(phase)
+            self._add_unfused(phase)
 
     def task(self, kind: str, function: Callable[..., Any], inputs: Iterable[Hashable]) -> Hashable:
         key = (f"{self._function}{kind}-{self._token}", len(self.tasks))
@@ -98,28 +98,28 @@ class Graph:
         return self.task("", partial(tasks.run, job), inputs.keys)
 
     def _add_fused(self, phase: Fused) -> None:
-        reals = list(phase.windows)
-        calls = tuple(_call(step, map(reals.index, step.reals), ranked=False) for step, _ in phase.steps)
+        tensors = list(phase.windows)
+        calls = tuple(_call(step, map(tensors.index, step.tensors), ranked=False) for step, _ in phase.steps)
         tiles = np.hstack([boxes.table() for _, boxes in phase.steps])
-        old = {real: self.contents(real) for real in phase.needed}
-        sources = (_sources(real, phase.windows[real], old.get(real), real in phase.written) for real in reals)
-        results = (_kept(reals.index(real), boxes) for real, boxes in phase.results.items())
+        old = {tensor: self.contents(tensor) for tensor in phase.needed}
+        sources = (_sources(each, phase.windows[each], old.get(each), each in phase.written) for each in tensors)
+        results = (_kept(tensors.index(tensor), boxes) for tensor, boxes in phase.results.items())
         each_task = zip(tiles, zip(*sources, strict=True), zip(*results, strict=True), strict=True)
         keys = [self._run(calls, *parts) for parts in each_task]
-        for real in phase.written:
-            self._contents.pop(real, None)
-        for slot, (real, boxes) in enumerate(phase.results.items()):
-            grid = Grid.over(real.box, (cuts[1:-1] for cuts in phase.grid.cuts))
+        for tensor in phase.written:
+            self._contents.pop(tensor, None)
+        for slot, (tensor, boxes) in enumerate(phase.results.items()):
+            grid = Grid.over(tensor.box, (cuts[1:-1] for cuts in phase.grid.cuts))
             blocks = (Block(key, slot) for key in itertools.compress(keys, boxes.present))
-            self._contents[real] = Stored(grid, dict(zip(np.ndindex(grid.shape), blocks, strict=True)))
+            self._contents[tensor] = Stored(grid, dict(zip(np.ndindex(grid.shape), blocks, strict=True)))
 
-    def _add_alone(self, phase: Alone) -> None:
+    def _add_unfused(self, phase: Unfused) -> None:
         """What is only read comes from before the step in every round."""
         step, tiling = phase.step, tiling_of(phase.step, self._grids)
-        old = {real: self.contents(real) for real in step.reals}
-        self._contents |= {real: Stored(old[real].grid, dict(old[real].blocks)) for real in step.written}
-        uses = zip(step.reals, step.nest.operands, strict=True)
-        contents = [self._contents[real] if operand.written else old[real] for real, operand in uses]
+        old = {tensor: self.contents(tensor) for tensor in step.tensors}
+        self._contents |= {tensor: Stored(old[tensor].grid, dict(old[tensor].blocks)) for tensor in step.written}
+        uses = zip(step.tensors, step.nest.operands, strict=True)
+        contents = [self._contents[tensor] if operand.written else old[tensor] for tensor, operand in uses]
         for rows in _runs(tiling.rounds):
             groups = [] if tiling.groups is None else _runs(tiling.groups[rows])
             keys = self._add_round(step, tiling.tiles[rows], contents, groups)
@@ -134,12 +134,12 @@ class Graph:
         partials = partials_of(step, windows, groups)
         shared, scattered = partials.boxes(windows, groups), {k: windows[k] for k in partials.scattered}
         own = {
-            k: _widened(step.reals[k].within(tiled.touched(k, only_writes=True)), contents[k])
+            k: _widened(step.tensors[k].within(tiled.touched(k, only_writes=True)), contents[k])
             for k, operand in enumerate(operands)
             if operand.written and k not in shared | scattered
         }
         windows = [shared[k] if k in shared else boxes | own.get(k, boxes) for k, boxes in enumerate(windows)]
-        sources = [_sources(real, windows[k], contents[k], operands[k].written) for k, real in enumerate(step.reals)]
+        sources = [_sources(each, windows[k], contents[k], operands[k].written) for k, each in enumerate(step.tensors)]
         for k, identity in partials.identities.items():
             for row in (row for group in groups for row in (group if k in scattered else group[1:])):
                 sources[k][row] = sources[k][row]._replace(contents=None, fill=identity)
@@ -154,11 +154,11 @@ class Graph:
         has_more = len(results) > partials.slots
         totals = [self._combined(partials, [keys[row] for row in group], has_more) for group in groups if shared]
         for slot, k in enumerate(partials.operands):
-            self._write(step.reals[k], totals, slot, shared[k][[group[0] for group in groups]])
+            self._write(step.tensors[k], totals, slot, shared[k][[group[0] for group in groups]])
         for slot, k in enumerate(own, partials.slots):
-            self._write(step.reals[k], keys, slot, own[k])
+            self._write(step.tensors[k], keys, slot, own[k])
         for slot, (k, combiner) in enumerate(partials.scattered.items(), partials.slots + len(own)):
-            self._accumulate(step.reals[k], keys, slot, scattered[k], combiner)
+            self._accumulate(step.tensors[k], keys, slot, scattered[k], combiner)
         return keys
 
     def _combined(self, partials: Partials, keys: Sequence[Hashable], has_more: bool) -> Hashable:
@@ -166,25 +166,27 @@ class Graph:
             keys = [self.task("_partial", partial(tasks.first, partials.slots), [key]) for key in keys]
         return self.tree("_combine", partial(tasks.combine, partials.combiners), keys)
 
-    def _write(self, real: Real, keys: Sequence[Hashable], slot: int, boxes: Boxes) -> None:
+    def _write(self, tensor: Tensor, keys: Sequence[Hashable], slot: int, boxes: Boxes) -> None:
         """A result that is just one block takes that block's place. Other blocks are patched."""
-        stored = self.contents(real)
+        stored = self.contents(tensor)
         for position, found in _by_block(stored, keys, slot, boxes).items():
             if len(found) == 1 and found[0][1] == stored.box(position):
                 stored.blocks[position] = found[0][0]
                 continue
             inputs = Inputs()
-            old = inputs.window(stored, real.dtype, stored.box(position))
+            old = inputs.window(stored, tensor.dtype, stored.box(position))
             pieces = tuple(inputs.piece(block, overlap.in_box, overlap.in_block) for block, _, overlap in found)
             stored.blocks[position] = Block(self.task("_patch", partial(tasks.patch, old, pieces), inputs.keys))
 
-    def _accumulate(self, real: Real, keys: Sequence[Hashable], slot: int, boxes: Boxes, combiner: Combiner) -> None:
+    def _accumulate(
+        self, tensor: Tensor, keys: Sequence[Hashable], slot: int, boxes: Boxes, combiner: Combiner
+    ) -> None:
         """Each block takes in the partial results that overlap it, a few at a time."""
-        stored = self.contents(real)
+        stored = self.contents(tensor)
         for position, found in _by_block(stored, keys, slot, boxes).items():
             for some in (found[k : k + _FAN_IN] for k in range(0, len(found), _FAN_IN)):
                 inputs = Inputs()
-                old = inputs.window(stored, real.dtype, stored.box(position))
+                old = inputs.window(stored, tensor.dtype, stored.box(position))
                 pieces = (inputs.piece(block, each.in_box, each.in_block, each.is_edge) for block, _, each in some)
                 old, new = inputs.with_edges_cut([old, old._replace(pieces=tuple(pieces))], self._cut)
                 function = partial(tasks.accumulate, combiner, old, new.pieces)
@@ -202,8 +204,8 @@ def _by_block(
     return touched
 
 
-def _sources(real: Real, boxes: Boxes, contents: Stored | None, is_written: bool) -> list[Source]:
-    return [Source(real.dtype, box, contents, is_written) for box in _rows(boxes)]
+def _sources(tensor: Tensor, boxes: Boxes, contents: Stored | None, is_written: bool) -> list[Source]:
+    return [Source(tensor.dtype, box, contents, is_written) for box in _rows(boxes)]
 
 
 def _kept(window: int, boxes: Boxes) -> list[Kept]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from .boxes import Box, Boxes, Ints
 from .nests import Link
-from .trace import Real, Step
+from .trace import Step, Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,50 +52,50 @@ def cuts_of(chunks: Sequence[Sequence[float]]) -> list[Ints]:
     return [np.cumsum([0, *sizes], dtype=np.int64) for sizes in chunks]
 
 
-def infer_grids(steps: Iterable[Step], reals: Iterable[Real]) -> dict[Real, Grid]:
+def infer_grids(steps: Iterable[Step], tensors: Iterable[Tensor]) -> dict[Tensor, Grid]:
     """An axis that no cut reaches gets the chunks that Dask would choose for it."""
-    distinct = {(step.nest, step.reals): step for step in steps}.values()
-    reals = list(dict.fromkeys(itertools.chain(reals, *(step.reals for step in distinct))))
-    inner = {(real, k): cuts for real in reals if isinstance(real.given, da.Array) for k, cuts in _inner(real)}
+    distinct = {(step.nest, step.tensors): step for step in steps}.values()
+    tensors = list(dict.fromkeys(itertools.chain(tensors, *(step.tensors for step in distinct))))
+    inner = {(each, k): cuts for each in tensors if isinstance(each.given, da.Array) for k, cuts in _inner(each)}
     links = {step: list(step.whole.links()) for step in distinct}
     known = -1
     while known < (known := len(inner)):
         for step, found in links.items():
             along = _axis_cuts(step, found, inner)
             for link in (link for link in found if link.axis in along):
-                inner.setdefault((step.reals[link.operand], link.dimension), _in_array(link, along[link.axis]))
-    return {real: _completed(real, inner) for real in reals}
+                inner.setdefault((step.tensors[link.operand], link.dimension), _in_array(link, along[link.axis]))
+    return {tensor: _completed(tensor, inner) for tensor in tensors}
 
 
-def _inner(real: Real) -> Iterable[tuple[int, Ints]]:
-    return enumerate(cuts[1:-1] for cuts in Grid.over(real.box, cuts_of(real.given.chunks)).cuts)
+def _inner(tensor: Tensor) -> Iterable[tuple[int, Ints]]:
+    return enumerate(cuts[1:-1] for cuts in Grid.over(tensor.box, cuts_of(tensor.given.chunks)).cuts)
 
 
-def _completed(real: Real, inner: Mapping[tuple[Real, int], Ints]) -> Grid:
-    found = [inner.get((real, k)) for k in range(len(real.box))]
-    grid = Grid.over(real.box, (np.zeros(0, np.int64) if cuts is None else cuts for cuts in found))
+def _completed(tensor: Tensor, inner: Mapping[tuple[Tensor, int], Ints]) -> Grid:
+    found = [inner.get((tensor, k)) for k in range(len(tensor.box))]
+    grid = Grid.over(tensor.box, (np.zeros(0, np.int64) if cuts is None else cuts for cuts in found))
     if 0 in grid.shape or all(cuts is not None for cuts in found):
         return grid
     wanted = tuple("auto" if cuts is None else max(sizes) for cuts, sizes in zip(found, grid.chunks, strict=True))
-    chosen = cuts_of(da.core.normalize_chunks(wanted, tuple(map(sum, grid.chunks)), dtype=real.dtype))
+    chosen = cuts_of(da.core.normalize_chunks(wanted, tuple(map(sum, grid.chunks)), dtype=tensor.dtype))
     filled = (
-        own + start if cuts is None else cuts for cuts, own, (start, _) in zip(found, chosen, real.box, strict=True)
+        own + start if cuts is None else cuts for cuts, own, (start, _) in zip(found, chosen, tensor.box, strict=True)
     )
-    return Grid.over(real.box, filled)
+    return Grid.over(tensor.box, filled)
 
 
-def axis_cuts(step: Step, grids: Mapping[Real, Grid]) -> dict[int, Ints]:
+def axis_cuts(step: Step, grids: Mapping[Tensor, Grid]) -> dict[int, Ints]:
     """Where to cut each axis of a step, for those that a chunk's boundary crosses."""
-    inner = {(real, k): cuts[1:-1] for real in step.reals for k, cuts in enumerate(grids[real].cuts)}
+    inner = {(tensor, k): cuts[1:-1] for tensor in step.tensors for k, cuts in enumerate(grids[tensor].cuts)}
     return _axis_cuts(step, step.whole.links(), inner)
 
 
-def _axis_cuts(step: Step, links: Iterable[Link], inner: Mapping[tuple[Real, int], Ints]) -> dict[int, Ints]:
+def _axis_cuts(step: Step, links: Iterable[Link], inner: Mapping[tuple[Tensor, int], Ints]) -> dict[int, Ints]:
     """Those of what is written, so that a task makes whole chunks, unless what is read has much smaller ones."""
     best: dict[int, tuple[float, Ints]] = {}
     tile = step.whole.tiles
     for link in links:
-        if (cuts := inner.get((step.reals[link.operand], link.dimension))) is None:
+        if (cuts := inner.get((step.tensors[link.operand], link.dimension))) is None:
             continue
         cuts = np.unique(_in_loop(link, cuts))
         cuts = cuts[(cuts > tile.start[0, link.axis]) & (cuts < tile.stop[0, link.axis])]

@@ -13,7 +13,7 @@ from ..scop.expr import FLOATS, float_value
 from ..scop.reductions import Reduction, identity
 from .boxes import FAR, Boxes
 from .tasks import Combiner
-from .trace import Real, Step
+from .trace import Step, Tensor
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,9 @@ def partials_of(step: Step, windows: Sequence[Boxes], groups: Sequence[Sequence[
     ranked = [step.nest.operands.index(each) for each in step.nest.selections]
     identities, combiners, scattered = {}, [], {}
     for k, reduction in reductions.items():
-        numbers = _numbers(step.reals[k], reduction)
+        numbers = _numbers(step.tensors[k], reduction)
         if reduction.op != "select":
-            identities[k] = _identity(reduction, step.reals[k], numbers)
+            identities[k] = _identity(reduction, step.tensors[k], numbers)
             if k in operands:
                 combiners.append(Combiner(reduction.op, (operands.index(k),), numbers))
             else:
@@ -78,13 +78,13 @@ def partials_of(step: Step, windows: Sequence[Boxes], groups: Sequence[Sequence[
     return Partials(operands, ranked, identities, tuple(combiners), scattered)
 
 
-def _numbers(real: Real, reduction: Reduction) -> str:
-    if real.dtype.kind in "fc":
-        return np.finfo(real.dtype).dtype.name
-    return f"{'u' if reduction.is_unsigned else 'i'}{real.dtype.itemsize}"
+def _numbers(tensor: Tensor, reduction: Reduction) -> str:
+    if tensor.dtype.kind in "fc":
+        return np.finfo(tensor.dtype).dtype.name
+    return f"{'u' if reduction.is_unsigned else 'i'}{tensor.dtype.itemsize}"
 
 
-def _identity(reduction: Reduction, real: Real, numbers: str) -> bytes:
+def _identity(reduction: Reduction, tensor: Tensor, numbers: str) -> bytes:
     value = identity(reduction.op, reduction.updates[0].value.type)
     number = np.array(float_value(value) if value.type in FLOATS else value.value).astype(numbers)
-    return number.tobytes() * (real.dtype.itemsize // number.itemsize)
+    return number.tobytes() * (tensor.dtype.itemsize // number.itemsize)

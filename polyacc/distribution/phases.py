@@ -16,7 +16,7 @@ from ..scop.expr import ONE
 from .boxes import FAR, Boxes, hull, terms
 from .grids import Grid, blocks_between
 from .nests import Reach
-from .trace import Forget, Real, Step
+from .trace import Discard, Step, Tensor
 
 TASK_COST = 500_000
 """What Dask's handling of a task takes, in iterations of a simple loop."""
@@ -26,7 +26,7 @@ _COPIES = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Alone:
+class Unfused:
     """A step that has tasks of its own."""
 
     step: Step
@@ -41,11 +41,11 @@ class Fused:
     grid: Grid
     steps: tuple[tuple[Step, Boxes], ...] = ()
     """Each with its tile in each task."""
-    windows: Mapping[Real, Boxes] = field(default_factory=dict)
-    needed: Mapping[Real, Boxes] = field(default_factory=dict)
+    windows: Mapping[Tensor, Boxes] = field(default_factory=dict)
+    needed: Mapping[Tensor, Boxes] = field(default_factory=dict)
     """The elements whose values from before the phase matter."""
-    results: Mapping[Real, Boxes] = field(default_factory=dict)
-    written: frozenset[Real] = frozenset()
+    results: Mapping[Tensor, Boxes] = field(default_factory=dict)
+    written: frozenset[Tensor] = frozenset()
     waste: float = 0
     """The iterations that are run more than once."""
 
@@ -61,10 +61,10 @@ class Fused:
         return blocks_between([np.array([-FAR, *cuts[1:-1], FAR]) for cuts in self.grid.cuts])
 
 
-Phase = Alone | Fused | Forget
+Phase = Unfused | Fused | Discard
 
 
-def phases_of(events: Sequence[Step | Forget], grids: Mapping[Real, Grid], results: set[Real]) -> list[Phase]:
+def phases_of(events: Sequence[Step | Discard], grids: Mapping[Tensor, Grid], results: set[Tensor]) -> list[Phase]:
     """The steps that nothing depends on are left out."""
     used, phases, position = list(_used(events, results)), list[Phase](), 0
     while position < len(used):
@@ -74,38 +74,38 @@ def phases_of(events: Sequence[Step | Forget], grids: Mapping[Real, Grid], resul
             phases.append(fused)
             position += count
         else:
-            phases.append(event if isinstance(event, Forget) else Alone(event, live.isdisjoint(event.written)))
+            phases.append(event if isinstance(event, Discard) else Unfused(event, live.isdisjoint(event.written)))
             position += 1
     return phases[::-1]
 
 
-Used = tuple[Step | Forget, frozenset[Real]]
+Used = tuple[Step | Discard, frozenset[Tensor]]
 """An event, and the arrays whose contents matter after it."""
 
 
-def _used(events: Sequence[Step | Forget], results: set[Real]) -> Iterator[Used]:
+def _used(events: Sequence[Step | Discard], results: set[Tensor]) -> Iterator[Used]:
     """From the last to the first."""
     live = frozenset(results)
     for event in reversed(events):
-        if isinstance(event, Forget):
+        if isinstance(event, Discard):
             yield event, live
-            live -= {event.real}
+            live -= {event.tensor}
         elif event.nest.may_trap or not live.isdisjoint(event.written):
             yield event, live
-            live |= set(event.reals)
+            live |= set(event.tensors)
 
 
-def _longest(used: Sequence[Used], position: int, grids: Mapping[Real, Grid]) -> tuple[Fused | None, int]:
+def _longest(used: Sequence[Used], position: int, grids: Mapping[Tensor, Grid]) -> tuple[Fused | None, int]:
     """The phase that ends with the event at `position`, and its number of events."""
     last, live = used[position]
-    if isinstance(last, Forget) or not (outputs := [real for real in last.written if real in live]):
+    if isinstance(last, Discard) or not (outputs := [tensor for tensor in last.written if tensor in live]):
         return None, 0
-    phase, count = Fused(grids[max(outputs, key=lambda real: len(real.box))]), 0
+    phase, count = Fused(grids[max(outputs, key=lambda tensor: len(tensor.box))]), 0
     for event, _ in used[position : position + MOST_FUSED]:
-        if isinstance(event, Forget):
-            live -= {event.real}
+        if isinstance(event, Discard):
+            live -= {event.tensor}
             phase = replace(
-                phase, needed={real: boxes for real, boxes in phase.needed.items() if real is not event.real}
+                phase, needed={tensor: boxes for tensor, boxes in phase.needed.items() if tensor is not event.tensor}
             )
         elif (longer := _preceded(phase, event, live)) and _pays(longer, event, grids):
             phase = longer
@@ -115,22 +115,22 @@ def _longest(used: Sequence[Used], position: int, grids: Mapping[Real, Grid]) ->
     return phase, count
 
 
-def _preceded(phase: Fused, step: Step, live: frozenset[Real]) -> Fused | None:
+def _preceded(phase: Fused, step: Step, live: frozenset[Tensor]) -> Fused | None:
     """`phase` with one more step at its start, if that can be."""
-    new_results = [real for real in step.written if real in live and real not in phase.results]
+    new_results = [tensor for tensor in step.written if tensor in live and tensor not in phase.results]
     owned = step.written if step.nest.may_trap else new_results
-    if any(len(real.box) != len(phase.grid.cuts) for real in owned):
+    if any(len(tensor.box) != len(phase.grid.cuts) for tensor in owned):
         return None
-    if not step.written or any(step.reals.count(real) > 1 for real in step.written):
+    if not step.written or any(step.tensors.count(tensor) > 1 for tensor in step.written):
         return None
-    results = {real: real.within(phase.cells) for real in new_results}
+    results = {tensor: tensor.within(phase.cells) for tensor in new_results}
     needed = _joined(phase.needed, results.items())
     tiled = step.nest.tiled(step.times, hull(_tiles(phase, step, needed)))
-    needed = _joined(needed, zip(step.reals, step.windows(tiled), strict=True))
+    needed = _joined(needed, zip(step.tensors, step.windows(tiled), strict=True))
     return Fused(
         phase.grid,
         ((step, tiled.tiles), *phase.steps),
-        _joined(phase.windows, ((real, needed[real]) for real in step.reals)),
+        _joined(phase.windows, ((tensor, needed[tensor]) for tensor in step.tensors)),
         needed,
         {**phase.results, **results},
         phase.written | set(step.written),
@@ -138,21 +138,21 @@ def _preceded(phase: Fused, step: Step, live: frozenset[Real]) -> Fused | None:
     )
 
 
-def _joined(known: Mapping[Real, Boxes], more: Iterable[tuple[Real, Boxes]]) -> dict[Real, Boxes]:
+def _joined(known: Mapping[Tensor, Boxes], more: Iterable[tuple[Tensor, Boxes]]) -> dict[Tensor, Boxes]:
     joined = dict(known)
-    for real, boxes in more:
-        joined[real] = joined[real] | boxes if real in joined else boxes
+    for tensor, boxes in more:
+        joined[tensor] = joined[tensor] | boxes if tensor in joined else boxes
     return joined
 
 
-def _tiles(phase: Fused, step: Step, needed: Mapping[Real, Boxes]) -> Iterator[Boxes]:
+def _tiles(phase: Fused, step: Step, needed: Mapping[Tensor, Boxes]) -> Iterator[Boxes]:
     """The iterations that each task has to run. One that may raise is run by some task, whether needed or not."""
     count = phase.grid.count
     yield Boxes.everything(count, len(step.nest.axes)).where(np.zeros(count, bool))
-    for real, reaches in zip(step.reals, step.nest.reaches, strict=True):
+    for tensor, reaches in zip(step.tensors, step.nest.reaches, strict=True):
         for write in (reach for reach in reaches if reach.writes):
-            if real in needed:
-                yield _writers(step, write, needed[real] & step.whole.reached(write))
+            if tensor in needed:
+                yield _writers(step, write, needed[tensor] & step.whole.reached(write))
             if step.nest.may_trap:
                 yield _writers(step, write, phase.cells)
 
@@ -174,18 +174,18 @@ def _writers(step: Step, write: Reach, wanted: Boxes) -> Boxes:
     return Boxes.of(ends, wanted.present)
 
 
-def _pays(phase: Fused, first: Step, grids: Mapping[Real, Grid]) -> bool:
+def _pays(phase: Fused, first: Step, grids: Mapping[Tensor, Grid]) -> bool:
     """A step whose arrays have many more chunks than the phase has tasks is better spread over tasks of its own."""
-    is_spread = all(2 * grids[real].count <= 3 * phase.grid.count for real in first.reals)
+    is_spread = all(2 * grids[tensor].count <= 3 * phase.grid.count for tensor in first.tensors)
     return is_spread and phase.waste <= phase.overhead and _is_local(phase, first, grids)
 
 
-def _is_local(phase: Fused, step: Step, grids: Mapping[Real, Grid]) -> bool:
+def _is_local(phase: Fused, step: Step, grids: Mapping[Tensor, Grid]) -> bool:
     """Whether the windows stay about as large as the chunks, and hold no ghost cells that would go stale."""
-    for real in step.reals:
-        window, most = phase.windows[real], [2 * max(sizes) + 2 for sizes in grids[real].chunks]
+    for tensor in step.tensors:
+        window, most = phase.windows[tensor], [2 * max(sizes) + 2 for sizes in grids[tensor].chunks]
         if (window.extents > most).any():
             return False
-        if real in phase.written and (real.within(window).extents != window.extents).any():
+        if tensor in phase.written and (tensor.within(window).extents != window.extents).any():
             return False
     return True

@@ -15,8 +15,9 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from ..abi.kernel_names import kernel_name
+from ..abi.kernel_names import plain_name
 from ..abi.settings import Config
+from ..errors import DistributionError
 from ..jit.call.variants import COMPILING
 from ..jit.frontend.lowering.whole import Result, Returned, results_in
 from ..jit.frontend.whole_function import whole_region
@@ -25,7 +26,6 @@ from ..scop.limits import MODELLING_OPERATIONS
 from ..scop.rejection import Unsupported
 from . import tasks
 from .arguments import TypedCall, typed_call
-from .errors import DistributionError
 from .graph import Graph
 from .grids import Grid, cuts_of, infer_grids
 from .kernels import digest
@@ -35,7 +35,7 @@ from .running import Where
 from .splitting import split
 from .stored import Inputs, Stored
 from .tasks import Window
-from .trace import Real, Step, Trace
+from .trace import Step, Tensor, Trace
 
 
 def lazy_results(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def lazy_results(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Ma
             program = program_for(call, whole)
             with operation_limit(MODELLING_OPERATIONS):
                 trace = Trace(program, split(program))
-            with _without_collections():
+            with _without_garbage_collection():
                 return _Results(program, trace).by_name()
     except Unsupported as refusal:
         raise _refused(call, refusal.reason, refusal.line) from None
@@ -55,7 +55,7 @@ def lazy_results(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Ma
 
 
 @contextmanager
-def _without_collections() -> Iterator[None]:
+def _without_garbage_collection() -> Iterator[None]:
     """A graph is millions of small objects and no garbage. The collector would take half the time to find that out."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -77,14 +77,14 @@ class _Results:
         self._program, self._trace = program, trace
         keys, returned = program.model.keys, program.whole.extras.returned
         self._written = {
-            name: trace.real(keys[b]) for b, name in program.parameters.items() if keys[b] in program.written
+            name: trace.tensor(keys[b]) for b, name in program.parameters.items() if keys[b] in program.written
         }
-        wanted = [*self._written.values(), *(trace.real(keys[each.array]) for each in results_in(returned))]
+        wanted = [*self._written.values(), *(trace.tensor(keys[each.array]) for each in results_in(returned))]
         self._grids = infer_grids((event for event in trace.events if isinstance(event, Step)), wanted)
-        self._given = {real: _as_dask(real, grid) for real, grid in self._grids.items() if real.given is not None}
+        self._given = {each: _as_dask(each.given, grid) for each, grid in self._grids.items() if each.given is not None}
         where = _where(program)
-        self._name, self._token = kernel_name(program.scop.function, 0).removesuffix("_kernel_0"), self._tokenize(where)
-        contents = {real: Stored.of(array) for real, array in self._given.items()}
+        self._name, self._token = plain_name(program.scop.function), self._tokenize(where)
+        contents = {tensor: Stored.of(array) for tensor, array in self._given.items()}
         self._graph = graph = Graph(self._name, self._token, where, self._grids, contents)
         for phase in phases_of(trace.events, self._grids, set(wanted)):
             graph.add(phase)
@@ -92,7 +92,7 @@ class _Results:
         self._layers = HighLevelGraph.from_collections(
             f"{self._name}-{self._token}", graph.tasks, list(self._given.values())
         )
-        self._arrays: dict[tuple[Real, np.dtype[Any]], da.Array] = {}
+        self._arrays: dict[tuple[Tensor, np.dtype[Any]], da.Array] = {}
 
     def _tokenize(self, where: Where) -> str:
         """Addresses are left out. All else that the graph depends on is in."""
@@ -110,44 +110,44 @@ class _Results:
         )
 
     def by_name(self) -> dict[str, Any]:
-        results: dict[str, Any] = {name: self._array(real, real.dtype) for name, real in self._written.items()}
+        results: dict[str, Any] = {name: self._array(tensor, tensor.dtype) for name, tensor in self._written.items()}
         if (returned := self._program.whole.extras.returned) is not None:
             results["return"] = self._returned(returned)
         return results
 
     def _returned(self, returned: Returned) -> Any:
         if isinstance(returned, Result):
-            return self._array(self._trace.real(self._program.model.keys[returned.array]), np.dtype(returned.dtype))
+            return self._array(self._trace.tensor(self._program.model.keys[returned.array]), np.dtype(returned.dtype))
         return None if returned is None else tuple(map(self._returned, returned))
 
-    def _array(self, real: Real, dtype: np.dtype[Any]) -> da.Array:
-        if (real, dtype) not in self._arrays:
+    def _array(self, tensor: Tensor, dtype: np.dtype[Any]) -> da.Array:
+        if (tensor, dtype) not in self._arrays:
             name = f"{self._name}_result{len(self._arrays)}-{self._token}"
-            chunks = self._given[real].chunks if real in self._given else self._grids[real].chunks
-            layers = {**self._layers.layers, name: dict(self._chunks(name, real, dtype, chunks))}
+            chunks = self._given[tensor].chunks if tensor in self._given else self._grids[tensor].chunks
+            layers = {**self._layers.layers, name: dict(self._chunks(name, tensor, dtype, chunks))}
             dependencies = {
                 **self._layers.dependencies,
                 name: {f"{self._name}-{self._token}", *(array.name for array in self._given.values())},
             }
             meta = np.empty((0,) * len(chunks), dtype)
-            self._arrays[real, dtype] = da.Array(HighLevelGraph(layers, dependencies), name, chunks, meta=meta)
-        return self._arrays[real, dtype]
+            self._arrays[tensor, dtype] = da.Array(HighLevelGraph(layers, dependencies), name, chunks, meta=meta)
+        return self._arrays[tensor, dtype]
 
     def _chunks(
-        self, name: str, real: Real, dtype: np.dtype[Any], chunks: Sequence[Sequence[int]]
+        self, name: str, tensor: Tensor, dtype: np.dtype[Any], chunks: Sequence[Sequence[int]]
     ) -> Iterator[tuple[Hashable, Task]]:
-        cuts, stored = [each.tolist() for each in cuts_of(chunks)], self._graph.contents(real)
+        cuts, stored = [each.tolist() for each in cuts_of(chunks)], self._graph.contents(tensor)
         for position in np.ndindex(*map(len, chunks)):
             box, inputs = tuple((each[k], each[k + 1]) for each, k in zip(cuts, position, strict=True)), Inputs()
             shape = tuple(stop - start for start, stop in box)
-            window = Window(real.dtype, shape) if 0 in shape else inputs.window(stored, real.dtype, box)
+            window = Window(tensor.dtype, shape) if 0 in shape else inputs.window(stored, tensor.dtype, box)
             key = (name, *position)
             yield key, Task(key, partial(tasks.assemble, window, dtype), *map(TaskRef, [*inputs.keys, *self._checks]))
 
 
-def _as_dask(real: Real, grid: Grid) -> da.Array:
+def _as_dask(given: Any, grid: Grid) -> da.Array:
     """A NumPy array is copied, so that the graph has its contents as they are now."""
-    return real.given if isinstance(real.given, da.Array) else da.from_array(np.array(real.given), chunks=grid.chunks)
+    return given if isinstance(given, da.Array) else da.from_array(np.array(given), chunks=grid.chunks)
 
 
 def _where(program: Program) -> Where:

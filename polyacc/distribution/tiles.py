@@ -9,7 +9,7 @@ import numpy as np
 
 from .boxes import FAR, Boxes, Ints
 from .grids import Grid, axis_cuts
-from .trace import Real, Step
+from .trace import Step, Tensor
 
 ENOUGH_TILES = 16
 """With this many independent tiles, a reduction is passed from task to task, which stores no partial results."""
@@ -24,7 +24,7 @@ class Tiling:
     """If tiles yield partial results: the same number for those that are to be combined."""
 
 
-def tiling_of(step: Step, grids: Mapping[Real, Grid]) -> Tiling:
+def tiling_of(step: Step, grids: Mapping[Tensor, Grid]) -> Tiling:
     axes, cuts = step.nest.axes, axis_cuts(step, grids)
     tiles = step.whole.tiles
     for k in (k for k in sorted(cuts) if axes[k].is_parallel):

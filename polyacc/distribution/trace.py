@@ -27,7 +27,7 @@ _DTYPES = {"i1": "?", "i8": "i1", "i16": "i2", "i32": "i4", "i64": "i8", "float"
 
 
 @dataclass(eq=False)
-class Real:
+class Tensor:
     """An array with elements of its own: an argument, one that the function allocates, or an expanded scalar."""
 
     dtype: np.dtype[Any]
@@ -44,53 +44,54 @@ class Real:
 class Step:
     nest: Nest
     times: tuple[Span, ...]
-    reals: tuple[Real, ...]
+    tensors: tuple[Tensor, ...]
     """For each operand."""
     whole: Tiled
 
     @property
-    def written(self) -> list[Real]:
-        return [real for real, operand in zip(self.reals, self.nest.operands, strict=True) if operand.written]
+    def written(self) -> list[Tensor]:
+        return [tensor for tensor, operand in zip(self.tensors, self.nest.operands, strict=True) if operand.written]
 
     def windows(self, tiled: Tiled) -> list[Boxes]:
-        return [real.within(tiled.touched(k), self.nest.operands[k].wraps) for k, real in enumerate(self.reals)]
+        return [tensor.within(tiled.touched(k), self.nest.operands[k].wraps) for k, tensor in enumerate(self.tensors)]
 
 
 @dataclass(frozen=True)
-class Forget:
-    """A temporary of a time loop starts afresh."""
+class Discard:
+    """A new iteration of a time loop discards a temporary's contents."""
 
-    real: Real
+    tensor: Tensor
 
 
 class Trace:
     def __init__(self, program: Program, nodes: Sequence[Node]) -> None:
         """Raises `Unsupported`."""
         self._program = program
-        self.events: list[Step | Forget] = []
+        self.events: list[Step | Discard] = []
         self._nests = {cycle: Nest(program, cycle) for cycle in _cycles(nodes)}
-        self._reals: dict[str, Real] = {}
-        self._spares: dict[str, list[Real]] = {}
+        self._tensors: dict[str, Tensor] = {}
+        self._spares: dict[str, list[Tensor]] = {}
         self._run(nodes, ())
 
-    def real(self, name: str) -> Real:
+    def tensor(self, name: str) -> Tensor:
         """The array that a name stands for, so far."""
-        if name not in self._reals:
-            self._reals[name] = self._new(name)
-        return self._reals[name]
+        if name not in self._tensors:
+            self._tensors[name] = self._new(name)
+        return self._tensors[name]
 
-    def _new(self, name: str) -> Real:
+    def _new(self, name: str) -> Tensor:
         program = self._program
         if (given := program.given.get(name)) is not None:
-            return Real(given.dtype, tuple((0, int(extent)) for extent in given.shape), given)
+            return Tensor(given.dtype, tuple((0, int(extent)) for extent in given.shape), given)
         parts, array = parts_of(program, name), program.scop.arrays.get(name)
         dtype = np.dtype(_DTYPES[(array or program.buffers[name]).type])
         if array and not array.extents and array.scope:
-            return Real(dtype, self._expanded(name))
+            return Tensor(dtype, self._expanded(name))
         extents = program.known.integers(
             array.extents[: len(array.extents) - (parts > 1)] if array else program.extents(name)
         )
-        return Real(np.dtype(f"c{2 * dtype.itemsize}") if parts > 1 else dtype, tuple((0, max(n, 0)) for n in extents))
+        box = tuple((0, max(extent, 0)) for extent in extents)
+        return Tensor(np.dtype(f"c{2 * dtype.itemsize}") if parts > 1 else dtype, box)
 
     def _expanded(self, name: str) -> Box:
         """The iterations in which a scalar is used, at any time."""
@@ -107,7 +108,7 @@ class Trace:
             elif isinstance(node, Move):
                 self._move(node, times)
             elif (whole := (nest := self._nests[node]).tiled(times)).tiles.present[0]:
-                self.events.append(Step(nest, times, tuple(self.real(each.array) for each in nest.operands), whole))
+                self.events.append(Step(nest, times, tuple(self.tensor(each.array) for each in nest.operands), whole))
                 self._check_names(nest)
 
     def _repeat(self, loop: Repeat, times: tuple[Span, ...]) -> None:
@@ -140,12 +141,12 @@ class Trace:
 
     def _renew(self, name: str) -> None:
         """Use an earlier array of this name again, unless a pointer keeps it alive."""
-        kept = [self._reals.get(pointer) for pointer in self._program.pointers]
+        kept = [self._tensors.get(pointer) for pointer in self._program.pointers]
         spares = self._spares.setdefault(name, [])
-        if not (real := next((spare for spare in spares if spare not in kept), None)):
-            spares.append(real := self._new(name))
-        self._reals[name] = real
-        self.events.append(Forget(real))
+        if not (tensor := next((spare for spare in spares if spare not in kept), None)):
+            spares.append(tensor := self._new(name))
+        self._tensors[name] = tensor
+        self.events.append(Discard(tensor))
 
     def _move(self, move: Move, times: tuple[Span, ...]) -> None:
         program, statement = self._program, move.statement
@@ -156,16 +157,16 @@ class Trace:
         if condition.free:
             raise Unsupported("the data decides which array a variable stands for", statement.loops[-1].line)
         if program.known(condition) is TRUE:
-            self._reals |= {pointer: self.real(name) for pointer, name in program.moves[move.number].items()}
+            self._tensors |= {pointer: self.tensor(name) for pointer, name in program.moves[move.number].items()}
 
     def _check_names(self, nest: Nest) -> None:
         """The model takes two names in one loop for two arrays. It is still right for `a[i] = f(a[i])`."""
         if not self._program.pointers:
             return
         statements, arrays = nest.cycle.beside, self._program.scop.arrays
-        accesses = [access for statement in statements for access in statement.accesses if access.array in self._reals]
+        accesses = [access for each in statements for access in each.accesses if access.array in self._tensors]
         for write, other in itertools.product((access for access in accesses if access.writes), accesses):
-            if write.array != other.array and self._reals[write.array] is self._reals[other.array]:
+            if write.array != other.array and self._tensors[write.array] is self._tensors[other.array]:
                 alone = len(statements) == 1 and sum(access.writes for access in accesses) == 1
                 places = (each.effect.subscripts[arrays[each.array].scope :] for each in (write, other))
                 if not (alone and len(set(places)) == 1 and _once_each(write, nest.cycle.depth)):

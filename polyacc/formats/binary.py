@@ -1,7 +1,7 @@
 """The `.bin` format: a plan, and the code that was made from it.
 
-Only the plan is for ever. The code follows the runtime's conventions of its day, and a polyacc with others
-translates the plan again.
+Only the plan is a stable format. The code follows the calling conventions of the polyacc that wrote it, and a
+polyacc with other conventions translates the plan again.
 """
 
 from __future__ import annotations
@@ -12,8 +12,6 @@ import json
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -22,7 +20,7 @@ from ..abi.binary import Binary, KernelInfo, Transfer
 from ..abi.target import TargetKind
 from ..codegen import native
 from ..codegen.sequential import Failure, Sequential
-from ..files import FilePath, Malformed, too_large
+from ..files import FilePath, Malformed, source_digest, too_large
 from ..scop.expr import FALSE, TRUE
 from ..scop.interface import Assumption
 from .archives import opened
@@ -36,30 +34,20 @@ _FORMAT = "polyacc binary"
 _MOST_BYTES = 256 << 20
 _MOST_PARSED_BYTES = {"manifest.json": 8 << 20, "plan.txt": MOST_WRITTEN_BYTES}
 _CONVENTIONS = ("abi/*", "scop/interface.py", "formats/binary.py", "codegen/*", "runtime/*")
-"""The sources that say how compiled code and the runtime talk to each other."""
+"""The sources that define the calling conventions. Code made with other versions of them is not used."""
 
 
 @dataclass(frozen=True, eq=False)
 class Executable:
     planned: Planned
     binaries: Mapping[TargetKind, Binary]
-    """By target, as far as they can run here."""
+    """By target. Those that cannot run here are left out."""
     sequential: Mapping[str, Sequential]
     """By routine, likewise."""
 
 
-@cache
-def conventions() -> str:
-    """A digest, so that no change to them can go without a new version."""
-    root, digest = Path(__file__).parents[1], hashlib.sha256()
-    for path in sorted(path for pattern in _CONVENTIONS for path in root.glob(pattern)):
-        if path.suffix in (".py", ".ll"):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
-
-
 def _host() -> dict[str, str]:
-    return {"conventions": conventions(), "triple": llvm.get_process_triple()}
+    return {"conventions": source_digest(*_CONVENTIONS)[:16], "triple": llvm.get_process_triple()}
 
 
 def binary_bytes(executable: Executable) -> bytes:
@@ -135,7 +123,7 @@ def _unpacked(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
     if entry.file_size > (most := _MOST_PARSED_BYTES.get(entry.filename, _MOST_BYTES)):
         raise too_large(most, f" for its {entry.filename}")
     with archive.open(entry) as member:
-        return member.read(entry.file_size + 1)  # without a size, it would unpack gigabytes before it saw the lie
+        return member.read(entry.file_size + 1)  # without a size, a false header could make it unpack gigabytes
 
 
 def read_binary(path: FilePath) -> Executable:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -74,9 +74,14 @@ def leaves(name: str, kind: Kind) -> Iterator[tuple[str, Number | Array]]:
         yield name, kind
 
 
+def format_tuple(items: Iterable[str]) -> str:
+    listed = list(items)
+    return f"({listed[0]},)" if len(listed) == 1 else f"({', '.join(listed)})"
+
+
 def format_kind(kind: Kind) -> str:
     if isinstance(kind, tuple):
-        return f"({', '.join(map(format_kind, kind))}{',' * (len(kind) == 1)})"
+        return format_tuple(map(format_kind, kind))
     if not isinstance(kind, Array):
         return kind.dtype if kind else "None"
     contiguous = {"C": kind.rank - 1, "F": 0}.get(kind.layout)

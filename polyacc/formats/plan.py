@@ -38,7 +38,8 @@ def plan_text(planned: Planned) -> str:
 
 
 def _format_entries(entries: Sequence[Entry], indent: str) -> Iterator[str]:
-    yield from [f"{indent}pass"] * (not entries)
+    if not entries:
+        yield f"{indent}pass"
     for entry in entries:
         if isinstance(entry, HostLoop):
             yield f"{indent}with host_loop():"

@@ -12,7 +12,7 @@ from ..scop.effects import Allocate, Effect, For, Load, Store, Trap, While, oper
 from ..scop.expr import ZERO, Expr, input_, postorder
 from .expressions import TYPE_NAMES, Sized, wrapped
 from .function import Routine, model_name
-from .kinds import Array, Kind, Number, format_kind, leaves
+from .kinds import Array, Kind, Number, format_kind, format_tuple, leaves
 from .spelling import Names, spell_constant, spell_operation
 
 _MOST_REPEATED, _MOST_INLINE = 8, 24
@@ -31,15 +31,11 @@ def format_header(name: str, parameters: Iterable[str], returns: str = "") -> st
 def format_routine(name: str, routine: Routine) -> str:
     parameters = (f"{parameter}: {format_kind(kind)}" for parameter, kind in routine.parameters.items())
     returns = f" -> {_dict({key: format_kind(kind) for key, kind in routine.results.items()})}"
-    return "\n".join([format_header(name, parameters, returns * bool(routine.results)), *_Writer(routine).write()])
+    return "\n".join([format_header(name, parameters, returns if routine.results else ""), *_Writer(routine).write()])
 
 
 def _dict(items: Mapping[str, str]) -> str:
     return f"dict({', '.join(f'{name}={text}' for name, text in items.items())})"
-
-
-def _tuple(items: Sequence[str]) -> str:
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
 
 
 class _Writer:
@@ -141,7 +137,7 @@ class _Writer:
                 buffer, name = self._routine.buffers[effect.array], self._names.new(effect.array)
                 self._arrays[effect.array] = name, Sized(buffer, effect.extents)
                 dtype = f"complex{8 * buffer.itemsize}" if buffer.parts > 1 else TYPE_NAMES[buffer.type]
-                self._add(f"{name} = empty({_tuple([self._text(extent) for extent in effect.extents])}, {dtype})")
+                self._add(f"{name} = empty({format_tuple(map(self._text, effect.extents))}, {dtype})")
             case For() | While():
                 self._loop(effect)
 
@@ -180,6 +176,6 @@ class _Writer:
 
 def _packed(kind: Kind, values: Iterator[str]) -> str:
     if isinstance(kind, Number):
-        return next(values) if kind.parts == 1 else _tuple([next(values), next(values)])
+        return next(values) if kind.parts == 1 else format_tuple([next(values), next(values)])
     assert isinstance(kind, tuple)
-    return _tuple([_packed(item, values) for item in kind])
+    return format_tuple([_packed(item, values) for item in kind])

@@ -140,7 +140,7 @@ class _Reader:
     def parts_of(self, statement: Statement) -> list[Statement]:
         parts = self._parts[statement.name]
         if not parts or not _points(statement).is_subset(union(map(_points, parts))):
-            some = "some instances of " * bool(parts)
+            some = "some instances of " if parts else ""
             raise Malformed(f"the schedule has no place for {some}{statement.name} (source line {statement.line})")
         return sorted(parts, key=lambda part: (len(part.name), part.name))
 
@@ -182,7 +182,7 @@ def _broken(scop: Scop, nodes: Sequence[Node], dependence: Dependence, same_laun
     for statement, access in ((dependence.source, dependence.first), (dependence.sink, dependence.second)):
         at = ", ".join(f"{loop.name or ':'}={next(values)}" for loop in statement.loops)
         verb = "write" if access.writes else "read"
-        ends.append(f"the {verb} in source line {statement.line_of(access)} ({statement.name}{' at ' * bool(at)}{at})")
+        ends.append(f"the {verb} in source line {statement.line_of(access)} ({statement.name}{at and ' at '}{at})")
     array = scop.arrays[dependence.first.array].name or "a scalar"
     outcome = "they would run at the same time" if same_launch else "it would come after it"
     return f"the schedule breaks a dependence on `{array}`: {ends[0]} has to come before {ends[1]}, but {outcome}"

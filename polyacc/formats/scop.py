@@ -18,7 +18,7 @@ from ..scop.model import Scop
 from ..scop.printing import format_scop
 from .constants import format_constant, read_constant
 from .function import Function, Options, Parameter, Returned, Routine, Wrapper
-from .kinds import Array, Kind, format_kind, read_number
+from .kinds import Array, Kind, format_kind, format_tuple, read_number
 from .routine_reader import read_parameters, read_routine
 from .routine_writer import format_header, format_routine
 from .syntax import arguments, callee, count, document, fault, literal, parse_document
@@ -32,19 +32,15 @@ def scop_text(function: Function, model: Scop | None = None) -> str:
 def format_options(function: Function) -> str:
     options, variant = function.options, function.variant
     located = f", source_file={options.source_file!r}" if options.source_file else ""
-    return "\n".join(
-        [
-            f"function({function.name!r}, first_kernel={function.first_kernel})",
-            f"options(exact={options.exact}, math={options.math!r}, config={dict(options.config)!r}{located})",
-            *(f"doubt({key!r})" for key in sorted(variant.dropped)),
-            *(f"same({first!r}, {second!r})" for first, second in variant.aliases),
-            *(
-                ["steps(", *(f"    {line!r}," for line in options.script.text().splitlines()), ")"]
-                if options.script
-                else []
-            ),
-        ]
-    )
+    lines = [
+        f"function({function.name!r}, first_kernel={function.first_kernel})",
+        f"options(exact={options.exact}, math={options.math!r}, config={dict(options.config)!r}{located})",
+        *(f"doubt({key!r})" for key in sorted(variant.dropped)),
+        *(f"same({first!r}, {second!r})" for first, second in variant.aliases),
+    ]
+    if options.script:
+        lines += ["steps(", *(f"    {line!r}," for line in options.script.text().splitlines()), ")"]
+    return "\n".join(lines)
 
 
 def format_code(function: Function) -> Iterator[str]:
@@ -64,9 +60,7 @@ def _format_parameter(name: str, parameter: Parameter) -> str:
 
 
 def _format_returned(returned: Returned) -> str:
-    if isinstance(returned, tuple):
-        return f"({', '.join(map(_format_returned, returned))}{',' * (len(returned) == 1)})"
-    return str(returned)
+    return format_tuple(map(_format_returned, returned)) if isinstance(returned, tuple) else str(returned)
 
 
 def _commented(model: Scop) -> str:
@@ -143,7 +137,7 @@ def read_function(sections: Sections) -> Function:
 
 def _read_options(node: ast.stmt, function: str) -> Options:
     given = arguments(node, optional=("exact", "math", "config", "source_file"))
-    values = {name: literal(value, *[str] * (name == "source_file")) for name, value in given.items()}
+    values = {name: literal(value, str) if name == "source_file" else literal(value) for name, value in given.items()}
     try:
         return checked_options(Options(**values), function)
     except (TypeError, ValueError) as error:

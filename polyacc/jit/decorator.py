@@ -49,20 +49,7 @@ def jit(  # type: ignore[overload-overlap]
 ) -> Jitted[P, R]: ...
 @overload
 def jit(signature_or_function: object = None, **options: Unpack[_Keywords]) -> Decorator: ...
-def jit(
-    signature_or_function: Any = None,
-    *,
-    target: str | None = None,
-    exact: bool = False,
-    strict: bool = False,
-    math: str | None = None,
-    config: Mapping[str, Any] | None = None,
-    cache: bool = False,
-    lineinfo: bool = False,
-    device: Any = None,
-    stream: Any = None,
-    **numba_options: Any,
-) -> Any:
+def jit(signature_or_function: Any = None, **keywords: Any) -> Any:
     """Compile a function as `numba.njit` does, and run its loop nests in parallel.
 
     Use it bare, or call it with options and optionally with one numba signature or a list of them.
@@ -82,18 +69,7 @@ def jit(
     numba's options mean what they do there: `fastmath`, `boundscheck`, `error_model`, `nogil`, `parallel`,
     `locals`, `inline`, `forceinline` and `debug`.
     """
-    options = Options.checked(
-        target=target,
-        exact=exact,
-        strict=strict,
-        math=math,
-        config=config,
-        cache=cache,
-        lineinfo=lineinfo,
-        others=numba_options,
-        device=device,
-        stream=stream,
-    )
+    options = Options.checked(**keywords)
     bare = callable(signature_or_function) and not sigutils.is_signature(signature_or_function)
     signatures = None if bare else _signatures(signature_or_function)
 

@@ -19,7 +19,7 @@ from ..schedules.script import Script
 from . import numba_options
 
 TARGETS = ("auto", "cuda", "emulate", "cpu")
-_PRECISIONS = ("tf32", "f16", "bf16")
+MATHS = ("tf32", "f16", "bf16")
 _SETTINGS = {each.name: each.metadata for each in fields(Settings)}
 _OWN = ("target", "exact", "strict", "math", "config", "cache", "lineinfo", "device", "stream")
 _KERNEL = re.compile(r"\w+_kernel_(\d+)")
@@ -53,12 +53,12 @@ class Options:
         config: object = None,
         cache: object = False,
         lineinfo: object = False,
-        others: Mapping[str, object] | None = None,
         device: object = None,
         stream: object = None,
+        **others: object,
     ) -> Options:
         """`others` are the decorator's remaining keywords: numba's options, or mistakes."""
-        for name in others or ():
+        for name in others:
             if name not in numba_options.CHECKS:
                 known = [*_OWN, *(each for each in numba_options.CHECKS if not each.startswith("_"))]
                 raise TypeError(f"polyacc.jit has no option `{name}`{_suggestion(name, known)}")
@@ -70,11 +70,11 @@ class Options:
         for name, value in (("exact", exact), ("strict", strict), ("cache", cache), ("lineinfo", lineinfo)):
             if not isinstance(value, bool):
                 raise TypeError(f"`{name}` must be True or False, not {value!r}")
-        if math is not None and (not isinstance(math, str) or math not in _PRECISIONS):
-            raise ValueError(f"math cannot be {math!r}. The choices are {', '.join(_PRECISIONS)}.")
+        if math is not None and (not isinstance(math, str) or math not in MATHS):
+            raise ValueError(f"math cannot be {math!r}. The choices are {', '.join(MATHS)}.")
         if math and exact:
             raise ValueError(f'math="{math}" rounds the factors of products, so it cannot go with exact=True')
-        shared = numba_options.checked(others or {})
+        shared = numba_options.checked(others)
         if exact and dict(shared).get("fastmath"):
             raise ValueError("fastmath lets floating-point operations be rewritten, so it cannot go with exact=True")
         return Options(

@@ -21,7 +21,7 @@ _SEMANTIC_OPTIONS = ("error_model", "boundscheck", "locals")
 
 def options_of(given: Any) -> Options:
     """A function that numba decorated keeps numba's options."""
-    return given._options if isinstance(given, Function) else Options.checked(others=keywords_of(given))
+    return given._options if isinstance(given, Function) else Options.checked(**keywords_of(given))
 
 
 def with_options(given: Any, **changes: Any) -> Function:
@@ -44,7 +44,7 @@ def as_function(given: Any) -> Function:
 def _decorated(given: Any, fingerprint: object) -> Function:
     kept = {name: value for name, value in keywords_of(given).items() if name in _SEMANTIC_OPTIONS}
     declared = None if getattr(given, "_can_compile", True) else given.nopython_signatures
-    return make_function(getattr(given, "py_func", given), Options.checked(others=kept), declared)
+    return make_function(getattr(given, "py_func", given), Options.checked(**kept), declared)
 
 
 def host_values(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], set[str]]:

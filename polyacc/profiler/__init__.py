@@ -1,1 +1,1 @@
-"""What `polyacc profile` and `python -m polybench` measure with: sweeps, inputs, providers, verification, reports."""
+"""What `polyacc profile` consists of: operations, sweeps, inputs, providers and reports."""

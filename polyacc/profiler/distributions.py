@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .refusal import Refusal, look_up
+from ..usage import UsageError, look_up
 from .sweeps import integer, items, real
 from .tensors import Array
 
@@ -36,13 +36,13 @@ class Distribution:
         for key, _, value in (pair.partition(":") for pair in pairs):
             key = look_up(key, [*numbers, "scale"], f"parameter of {kind}")
             if not value:
-                raise Refusal(f"`{key}` needs a value, as in {key}:1")
+                raise UsageError(f"`{key}` needs a value, as in {key}:1")
             if key == "scale":
                 scale = min(integer(value, least=-1), 64)
             else:
                 numbers[key] = real(value, least=0 if key == "stddev" else None)
         if kind == "uniform" and numbers["min"] > numbers["max"]:
-            raise Refusal(f"min ({numbers['min']:g}) is greater than max ({numbers['max']:g})")
+            raise UsageError(f"min ({numbers['min']:g}) is greater than max ({numbers['max']:g})")
         return Distribution(kind, numbers, scale)
 
     def fill(self, array: Array, random: np.random.Generator) -> Array:

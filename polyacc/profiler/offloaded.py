@@ -11,11 +11,11 @@ from typing import Any
 import polyacc
 
 from .. import tuning
+from ..measurement.stopwatch import Sample
+from ..usage import UsageError
 from .operations.base import Arguments, Work
 from .providers import Candidate, Case, Provider
-from .refusal import Refusal
 from .selection import Selection
-from .stopwatch import Sample
 from .sweeps import Parameter, Problem, integers, names
 
 SETTINGS = (
@@ -32,7 +32,7 @@ def check_setting(name: str, value: object) -> None:
     try:
         polyacc.jit(target="cpu", config={name: value})
     except ValueError as error:
-        raise Refusal(str(error)) from None
+        raise UsageError(str(error)) from None
 
 
 @dataclass
@@ -123,5 +123,5 @@ def _replaced(config: dict[str, Any], math: str | None, function: Any, arguments
         if not used:
             yield f"--{name} applies to no kernel here."
         elif value not in used:
-            advice = " Tensor cores take float32 only with --math." * (value == "tensorop" and not math)
+            advice = " Tensor cores take float32 only with --math." if value == "tensorop" and not math else ""
             yield f"--{name}={value} does not fit, and {', '.join(map(str, used))} was used.{advice}"

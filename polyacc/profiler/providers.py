@@ -12,10 +12,10 @@ from typing import Any
 import numba
 import numpy as np
 
+from ..measurement.stopwatch import Sample, clocked
 from .operations.base import Arguments, Function, Operation
 from .operations.user import by_position
 from .results import Disposition
-from .stopwatch import Sample, clocked
 from .sweeps import Problem
 
 
@@ -70,17 +70,13 @@ class Numba(Provider):
         self._compiled: dict[object, tuple[Function, float]] = {}
 
     def candidate(self, case: Case) -> Candidate:
-        function, seconds = self.compiled(case.function, case.arguments, **case.operation.numba_options(exact=True))
-        return Candidate(lambda: clocked(function, case.arguments), seconds)
-
-    def compiled(self, function: Function, arguments: Arguments, **options: Any) -> tuple[Function, float]:
-        """With the seconds that it took the first time."""
-        key = function, tuple(map(numba.typeof, arguments))
-        if key not in self._compiled:
-            start, compiled = time.perf_counter(), numba.njit(function, **options)
-            compiled.compile(tuple(compiled.fold_argument_types(key[1], {})[1]))
-            self._compiled[key] = compiled, time.perf_counter() - start
-        return self._compiled[key]
+        kinds = tuple(map(numba.typeof, case.arguments))
+        if (case.function, kinds) not in self._compiled:
+            start, function = time.perf_counter(), numba.njit(case.function, **case.operation.numba_options(exact=True))
+            function.compile(tuple(function.fold_argument_types(kinds, {})[1]))
+            self._compiled[case.function, kinds] = function, time.perf_counter() - start
+        compiled, seconds = self._compiled[case.function, kinds]
+        return Candidate(lambda: clocked(compiled, case.arguments), seconds)
 
 
 class NumPy(Provider):

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from ..measurement.stopwatch import Spread
 from .operations.base import Work
-from .stopwatch import Spread
 from .sweeps import Problem
 
 EMULATOR_NOTE = "These are times of the emulator on the CPU, not GPU times."

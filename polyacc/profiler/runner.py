@@ -12,23 +12,23 @@ from pathlib import Path
 import polyacc
 
 from ..errors import pass_on_interrupt
+from ..measurement.stopwatch import Spread
+from ..measurement.verification import Tolerance, precision, usual_epsilon
+from ..measurement.workspace import Values, Workspace
 from ..tuning import Trial, Tuning, Variant
 from ..tuning.devices import describe
-from ..verification import Tolerance, precision, usual_epsilon
+from ..usage import UsageError
 from .job import Job, Search
 from .operations.base import Work
 from .providers import Candidate, Case, Provider, Unavailable
-from .refusal import Refusal
 from .results import Disposition, Result, Roof
-from .stopwatch import Spread
-from .workspace import Values, Workspace
 
 _TRIALS = {"passed": Disposition.PASSED, "incorrect": Disposition.INCORRECT, "failed": Disposition.FAILED}
 
 
 def described(error: Exception) -> str:
     pass_on_interrupt(error)
-    return str(error) if isinstance(error, Refusal | Unavailable) else f"{type(error).__name__}: {error}"
+    return str(error) if isinstance(error, UsageError | Unavailable) else f"{type(error).__name__}: {error}"
 
 
 class Run:
@@ -141,13 +141,12 @@ class Run:
         if verifier.name not in self._expected:
             verifier.check(self._job.operation, self._problem)
             is_slow = verifier.name == "numba" and self._job.operation.library(self._problem)
-            self._announce(
-                f"the reference, with {verifier.name}" + " (--verification-providers=numpy is faster)" * bool(is_slow)
-            )
+            advice = " (--verification-providers=numpy is faster)" if is_slow else ""
+            self._announce(f"the reference, with {verifier.name}{advice}")
             try:
                 self._expected[verifier.name] = self._results_of(verifier.candidate(self._case))
             except Exception as error:
-                raise Refusal(f"The reference, {verifier.name}, failed with {described(error)}") from error
+                raise UsageError(f"The reference, {verifier.name}, failed with {described(error)}") from error
         return self._expected[verifier.name]
 
     def _results_of(self, candidate: Candidate) -> Values:
@@ -226,7 +225,7 @@ def _finding(tuning: Tuning, count: int) -> str:
         return f"Nothing was tuned: {tuning.best.note}."
     winner = "The default" if tuning.best is tuning.default else f"{tuning.gain:.2f} times as fast as the default, it"
     verdict = f"{winner} is the best of {count} variants." if count > 1 else "Only the default was tried."
-    return verdict + f" The choice is saved in {tuning.file}." * bool(tuning.file)
+    return f"{verdict} The choice is saved in {tuning.file}." if tuning.file else verdict
 
 
 def _of_trial(trial: Trial, best: Result) -> Result:

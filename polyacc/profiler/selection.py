@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from ..files import Malformed, decoded, read_bytes
-from .refusal import Refusal
+from ..usage import UsageError
 
 _MOST_BYTES = 1 << 20
 
@@ -50,10 +50,10 @@ def read_patterns(file: str) -> list[str]:
     try:
         text = decoded(read_bytes(file, _MOST_BYTES))
     except OSError as error:
-        raise Refusal(f"cannot read {file}: {error.strerror}") from None
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
     except Malformed as fault:
-        raise Refusal(f"cannot read {file}: {fault.cause}") from None
+        raise UsageError(f"cannot read {file}: {fault.cause}") from None
     pieces = (piece.strip() for line in text.splitlines() for piece in line.partition("#")[0].split(","))
     if not (patterns := [piece for piece in pieces if piece]):
-        raise Refusal(f"{file} names no kernel")
+        raise UsageError(f"{file} names no kernel")
     return patterns

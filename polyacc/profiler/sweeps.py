@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, TypeAlias
 
-from .refusal import Refusal, look_up
+from ..usage import UsageError, look_up
 
 MAX_PROBLEMS = 100_000
 
@@ -41,7 +41,7 @@ def items(text: str) -> list[str]:
     """Of a list with commas."""
     found = [item.strip() for item in text.split(",")]
     if not all(found):
-        raise Refusal(f"{text!r} has an empty item" if text.strip() else "the value is missing")
+        raise UsageError(f"{text!r} has an empty item" if text.strip() else "the value is missing")
     return found
 
 
@@ -49,7 +49,7 @@ def problems(sweep: Mapping[str, Sequence[Any]]) -> list[Problem]:
     """All combinations. The last parameter varies fastest."""
     if (count := math.prod(map(len, sweep.values()))) > MAX_PROBLEMS:
         factors = " x ".join(f"{len(values):,} of --{name}" for name, values in sweep.items() if len(values) > 1)
-        raise Refusal(f"the sweep is too large: {count:,} problems ({factors}), and the limit is {MAX_PROBLEMS:,}")
+        raise UsageError(f"the sweep is too large: {count:,} problems ({factors}), and the limit is {MAX_PROBLEMS:,}")
     return [dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values())]
 
 
@@ -57,11 +57,11 @@ def integer(text: str, least: int | None = None) -> int:
     try:
         value = int(text)
     except ValueError:
-        raise Refusal(f"{text!r} is not a whole number") from None
+        raise UsageError(f"{text!r} is not a whole number") from None
     if least is not None and value < least:
-        raise Refusal(f"{value} is too small: the least is {least}")
+        raise UsageError(f"{value} is too small: the least is {least}")
     if abs(value) >= 1 << 63:
-        raise Refusal(f"{value} is too large for 64 bits")
+        raise UsageError(f"{value} is too large for 64 bits")
     return value
 
 
@@ -69,11 +69,11 @@ def real(text: str, least: float | None = None) -> float:
     try:
         value = float(text)
     except ValueError:
-        raise Refusal(f"{text!r} is not a number") from None
+        raise UsageError(f"{text!r} is not a number") from None
     if not math.isfinite(value):
-        raise Refusal(f"{text!r} is not a finite number")
+        raise UsageError(f"{text!r} is not a finite number")
     if least is not None and value < least:
-        raise Refusal(f"{text} is too small: the least is {least:g}")
+        raise UsageError(f"{text} is too small: the least is {least:g}")
     return value
 
 
@@ -99,15 +99,15 @@ def _span(item: str, number: Callable[[str], Fraction], least: int | None) -> li
     """Of `start`, `start:end` or `start:end:step`. The end is included."""
     parts = item.split(":")
     if len(parts) > 3 or not all(parts):
-        raise Refusal(f"{item!r} is no range: write START:END or START:END:STEP")
+        raise UsageError(f"{item!r} is no range: write START:END or START:END:STEP")
     numbers = [number(part) for part in parts]
     start, end, step = numbers[0], numbers[:2][-1], numbers[2] if len(numbers) == 3 else 1
     if step <= 0:
-        raise Refusal(f"the step of the range {item} must be positive")
+        raise UsageError(f"the step of the range {item} must be positive")
     if end < start:
-        raise Refusal(f"the range {item} is empty, as it ends before it starts: write START:END:STEP")
+        raise UsageError(f"the range {item} is empty, as it ends before it starts: write START:END:STEP")
     if least is not None and start < least:
-        raise Refusal(f"{parts[0]} is too small: the least is {least}")
+        raise UsageError(f"{parts[0]} is too small: the least is {least}")
     count = (end - start) // step + 1
     _check_length(count)
     return [start + index * step for index in range(count)]
@@ -115,4 +115,4 @@ def _span(item: str, number: Callable[[str], Fraction], least: int | None) -> li
 
 def _check_length(count: int) -> None:
     if count > MAX_PROBLEMS:
-        raise Refusal(f"the sweep is too large: {count:,} values, and the limit is {MAX_PROBLEMS:,} problems")
+        raise UsageError(f"the sweep is too large: {count:,} values, and the limit is {MAX_PROBLEMS:,} problems")

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .refusal import Refusal, look_up
+from ..jit.options import MATHS
+from ..usage import UsageError, look_up
 from .sweeps import Parameter
 
 Array: TypeAlias = NDArray[Any]
@@ -25,13 +26,12 @@ TYPES = {
     **{f"s{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
-MATHS = ("tf32", "f16", "bf16")
 MATRIX_LAYOUTS = {"row": (0, 1), "column": (1, 0)}
 _SYNONYMS = {"t": "row", "col": "column", "n": "column"}
 
 
 @dataclass(frozen=True)
-class Outline:
+class ArraySpec:
     """An array without its elements."""
 
     shape: tuple[int, ...]
@@ -78,10 +78,10 @@ class Tensor:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(TYPES[self.type])
 
-    def outline(self, *shape: int) -> Outline:
+    def outline(self, *shape: int) -> ArraySpec:
         """Axes that the layout does not know, such as a batch's, come first and are outermost."""
         extra = len(shape) - len(self.order)
-        return Outline(shape, self.dtype, (*range(extra), *(axis + extra for axis in self.order)))
+        return ArraySpec(shape, self.dtype, (*range(extra), *(axis + extra for axis in self.order)))
 
 
 def tensor_parameter(name: str, layouts: Mapping[str, tuple[int, ...]], help: str) -> Parameter:
@@ -99,5 +99,7 @@ def tensor_parameter(name: str, layouts: Mapping[str, tuple[int, ...]], help: st
 def _types(kind: str) -> list[str]:
     if kind in MATHS:
         arrays = "float16" if kind == "f16" else kind
-        raise Refusal(f"numba has no {arrays} arrays. Use f32 with --math={kind}, which multiplies at that precision")
+        raise UsageError(
+            f"numba has no {arrays} arrays. Use f32 with --math={kind}, which multiplies at that precision"
+        )
     return ["f32", "f64"] if kind == "*" else [look_up(kind, TYPES, "type")]

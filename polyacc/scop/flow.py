@@ -36,6 +36,9 @@ class Flow(Generic[Node]):
                 todo += self.predecessors[node] if node != stop else []
         return found
 
+    def reachable(self, start: Node) -> set[Node]:
+        return set(self._reverse_postorder(start))
+
     def _loop(self, header: Node) -> set[Node]:
         nodes = self.reaching([header, *self.latches(header)], stop=header)
         if any(self.rank[node] < self.rank[header] for node in nodes):

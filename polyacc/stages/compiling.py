@@ -1,4 +1,4 @@
-"""From a scop to a plan, and from a plan to a binary. Whatever stands in the way is raised as `Malformed`."""
+"""From a scop to a plan, and from a plan to a binary. Every failure is raised as `Malformed`."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _T = TypeVar("_T")
 
 
 def local_device() -> Device:
-    """This machine's GPU, or else the one that the decorator takes for granted without any."""
+    """This machine's GPU, or else the one that the decorator assumes when there is none."""
     device = cuda.usable_device()
     return Device(device.name, device.chip) if device else Device.typical("sm_90")
 
@@ -49,7 +49,7 @@ def model(function: Function) -> Scop:
 
 
 def _refused(rejection: Rejection) -> Malformed:
-    where = f" in source line {rejection.line}" * bool(rejection.line)
+    where = f" in source line {rejection.line}" if rejection.line else ""
     return Malformed(f"the loop{where} cannot be offloaded: {rejection.reason}")
 
 

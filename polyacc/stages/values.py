@@ -30,9 +30,9 @@ def check_names(function: str, given: Collection[str], is_required: Mapping[str,
     missing = [f"`{name}`" for name, required in is_required.items() if required and name not in given]
     if not unknown and not missing:
         return
-    wrong = [f"has no parameter {' or '.join(unknown[:3])}"] * bool(unknown)
-    wrong += [f"needs {', '.join(missing)}"] * bool(missing)
-    advice = ". Give `np.savez` each argument by its name" * ("`arr_0`" in unknown)
+    wrong = [f"has no parameter {' or '.join(unknown[:3])}"] if unknown else []
+    wrong += [f"needs {', '.join(missing)}"] if missing else []
+    advice = ". Give `np.savez` each argument by its name" if "`arr_0`" in unknown else ""
     raise InputError(f"`{function}` {' and '.join(wrong)}. Its parameters are {', '.join(is_required)}{advice}")
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numba.core.dispatcher import Dispatcher
 from numpy.typing import NDArray
 
-from ..verification import leaves
+from ..measurement.verification import leaves
 
 _ALIGNMENT = 4096
 _UNCHANGING = (type(None), numbers.Number, str, bytes, slice, range, type, enum.Enum, np.dtype, Dispatcher)

@@ -8,6 +8,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from ..cpu.processor import host
 from ..errors import DeviceError
 from ..jit.call.cores import thread_count
 from ..runtime import cuda
@@ -94,7 +95,7 @@ def _products(architecture: int, double_ratio: int) -> Iterator[tuple[str, float
 
 @cache
 def _cpu(threads: int) -> Description:
-    facts = {"Threads": str(threads), "Vectors": f"{8 * host_peaks.vector_bytes()} bits", "Peaks": "measured just now"}
+    facts = {"Threads": str(threads), "Vectors": f"{8 * host().vector_bytes} bits", "Peaks": "measured just now"}
     doubles = host_peaks.double_flops(threads)
     flops = {"f32": 2 * doubles, "f64": doubles}
     return Description(f"{llvm.get_host_cpu_name()} CPU", facts, host_peaks.bandwidth(threads), flops, threads=threads)

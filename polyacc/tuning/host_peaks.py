@@ -7,11 +7,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
-import llvmlite.binding as llvm
 import numpy as np
 
 from ..codegen.native import host_object
 from ..codegen.text import Function, Module
+from ..cpu.processor import host
 from ..runtime.program import ObjectCode
 
 _CHAINS, _STEPS = 12, 1 << 22
@@ -20,11 +20,6 @@ _UNROLLED = 8
 _LEAST_PART, _MOST_BYTES = 16 << 10, 256 << 20
 """The first fits in any first-level cache, and the second in hardly any cache."""
 _ROUNDS = 5
-
-
-def vector_bytes() -> int:
-    features = llvm.get_host_cpu_features()
-    return 64 if features.get("avx512f") else 32 if features.get("avx") else 16
 
 
 def _least_seconds(work: Callable[[int], object], threads: int) -> float:
@@ -49,13 +44,13 @@ def bandwidth(threads: int, footprint: int | None = None) -> float:
 @cache
 def _bandwidth(threads: int, part: int) -> float:
     update, passes = _compiled(_update), max(_MOST_BYTES // threads // part, 1)
-    memory = np.ones((threads, (part + vector_bytes()) // 8))
-    starts = [row.ctypes.data + -row.ctypes.data % vector_bytes() for row in memory]
+    memory = np.ones((threads, (part + host().vector_bytes) // 8))
+    starts = [row.ctypes.data + -row.ctypes.data % host().vector_bytes for row in memory]
     return 2 * part * passes * threads / _least_seconds(lambda k: update(starts[k], part // 8, passes), threads)
 
 
 def double_flops(threads: int) -> float:
-    chains, lanes = _compiled(_chains), vector_bytes() // 8
+    chains, lanes = _compiled(_chains), host().vector_bytes // 8
     memory = np.zeros((threads, _CHAINS + 1, lanes))
     seconds = _least_seconds(lambda k: chains(memory[k].ctypes.data, 0, _STEPS), threads)
     return 2 * lanes * _CHAINS * _STEPS * threads / seconds
@@ -64,7 +59,7 @@ def double_flops(threads: int) -> float:
 @cache
 def _compiled(write_body: Callable[[Function, int], None]) -> Callable[[int, int, int], None]:
     function = Function(module := Module())
-    write_body(function, vector_bytes() // 8)
+    write_body(function, host().vector_bytes // 8)
     function.do("ret void")
     function.define("void @probe(ptr %memory, i64 %words, i64 %steps)")
     kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)

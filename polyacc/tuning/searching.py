@@ -14,16 +14,16 @@ from ..jit.call.variants import Lock
 from ..jit.dispatcher import Function
 from ..jit.report.tuning import Trial, Tuning, Variant
 from ..jit.store import tuning_db
-from .space import Built, Change, restructurings, settings_of
+from .space import BuiltKernel, Change, restructurings, settings_of
 from .trials import MARGIN, Measured, Trials
 from .workbench import Workbench
 
 _STEP_GAIN = 1.03
-"""Less is taken for noise."""
+"""A smaller speed-up counts as noise."""
 _TIE = 1.01
 """Of winners that are this close, the simplest is taken."""
 _LEAST_SHARE = 0.03
-"""Of the time, for a kernel to be worth moving."""
+"""A kernel with a smaller share of the time is not tuned."""
 _SEARCHING = Lock()
 """Two searches at once would spoil each other's times."""
 
@@ -74,7 +74,7 @@ def _search(trials: Trials, variants: Iterable[Variant] | None, save: bool) -> T
 
 
 def _restructured(trials: Trials) -> Measured:
-    """Most switches do not touch a function. One compilation with all the remaining ones off shows that."""
+    """Try the switches in turn. Most have no effect, which one compilation with all the remaining ones off shows."""
     best, until = trials.default, max(trials.seconds_left * 2 / 3, 0)
     changes = [change for change in restructurings() if not change.keys() & trials.bench.fixed.keys()]
     may_be_done = True
@@ -90,9 +90,9 @@ def _restructured(trials: Trials) -> Measured:
 
 
 class _Climber:
-    """One kernel's way downhill. A direction that has paid is tried again first."""
+    """Hill climbing over one kernel's settings. A direction that has gained is tried again first."""
 
-    def __init__(self, trials: Trials, kernel: Built, seconds: float) -> None:
+    def __init__(self, trials: Trials, kernel: BuiltKernel, seconds: float) -> None:
         self._space, self._fixed = trials.bench.space, settings_of(trials.bench.fixed, kernel.name)
         self.kernel, self.seconds = kernel, seconds
         self.settings: Change = {}
@@ -115,7 +115,7 @@ class _Climber:
         return None
 
     def consider(self, settings: Change, found: Measured, others_before: float | None) -> None:
-        """With `others_before`, this kernel alone has moved, and it answers for what the others lose or gain."""
+        """With `others_before`, only this kernel has changed, so the others' gain or loss counts as its own."""
         kernel = next((each for each in found.kernels if each.name == self.kernel.name), self.kernel)
         own = found.times.get(kernel.name, math.inf if others_before is None else 0)
         cost = own if others_before is None else found.seconds - others_before
@@ -156,7 +156,7 @@ def _climb(trials: Trials, start: Measured) -> None:
 
 
 def _joined(config: Mapping[str, Any], own: Mapping[str, Change]) -> dict[str, Any]:
-    """The settings of an only kernel are the function's, which gives it the names that are listed."""
+    """A single kernel's settings become the function's, so that the variant has a name that `variants` lists."""
     return {**config, **(next(iter(own.values())) if len(own) == 1 else own)}
 
 

@@ -35,16 +35,16 @@ _REGISTER_BYTES = 128 << 10
 
 
 @dataclass(frozen=True)
-class Built:
-    """A kernel as it came out. Two that are equal do the same work in the same way."""
+class BuiltKernel:
+    """A kernel as it was compiled. Two that are equal do the same work in the same way."""
 
     name: str
     summary: str
     launch: tuple[int | None, ...]
     settings: tuple[tuple[str, Value | None], ...]
-    """Those that it has. None stands for a value that differs from launch to launch."""
+    """The settings that apply to it. None stands for a value that differs from launch to launch."""
     itemsize: int
-    """Of the narrowest array that it may use."""
+    """The bytes of an element of the narrowest array that it may use."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Space:
     chip: Chip | None
     """None for the CPU."""
 
-    def fits(self, kernel: Built, change: Change) -> bool:
+    def fits(self, kernel: BuiltKernel, change: Change) -> bool:
         """Whether the device has room for the tile. The compiler would only cut down one that it has not."""
         tile: dict[str, Any] = {**dict(kernel.settings), **change}
         if not self.chip or not all(map(tile.get, _TILE)):
@@ -61,7 +61,7 @@ class Space:
         staged = tile["stages"] * tile["cta_k"] * (rows + columns) * kernel.itemsize
         return bool(staged <= self.chip.shared_bytes and rows * columns * max(kernel.itemsize, 4) <= _REGISTER_BYTES)
 
-    def listed(self, kernel: Built) -> Iterator[Change]:
+    def listed(self, kernel: BuiltKernel) -> Iterator[Change]:
         """All combinations of a tile's settings, and each other setting by itself."""
         has = dict(kernel.settings)
         classes = list(dict.fromkeys((has.get("op_class") or "simt", "simt")))  # tensor cores are the default, if any
@@ -72,7 +72,7 @@ class Space:
         changes += ({name: False} for name in _KERNEL_SWITCHES if has.get(name))
         return (change for change in changes if change and self.fits(kernel, change))
 
-    def moves(self, kernel: Built) -> Iterator[tuple[str, Change]]:
+    def moves(self, kernel: BuiltKernel) -> Iterator[tuple[str, Change]]:
         """The kernel's neighbours, coarse steps before fine ones. Each has a label for the direction that it takes."""
         return ((label, change) for label, change in self._moves(dict(kernel.settings)) if self.fits(kernel, change))
 

@@ -15,10 +15,10 @@ from ..errors import OffloadError, pass_on_interrupt
 from ..jit.call.arguments import snapshot_of_random
 from ..jit.numba_options import keywords_of
 from ..jit.report.tuning import Trial, Variant
+from ..measurement.verification import deviation, leaves, precision
 from ..profiling import profile
-from ..verification import deviation, leaves, precision
 from .copies import clone
-from .space import Built
+from .space import BuiltKernel
 from .workbench import Workbench
 
 MARGIN = 1.05
@@ -37,9 +37,9 @@ _WARM_UPS = 2
 @dataclass(frozen=True)
 class Measured:
     trial: Trial
-    kernels: tuple[Built, ...] = ()
+    kernels: tuple[BuiltKernel, ...] = ()
     times: Mapping[str, float] = field(default_factory=dict)
-    """The least of each kernel that ran. It is empty unless the results were right."""
+    """The shortest time of each kernel that ran. It is empty unless the results were right."""
 
     @property
     def seconds(self) -> float:
@@ -62,7 +62,7 @@ class Trials:
     ) -> None:
         self.bench, self._on_trial = bench, on_trial
         self.measured: dict[str, Measured] = {}
-        self._by_kernels: dict[tuple[Built, ...], Measured] = {}
+        self._by_kernels: dict[tuple[BuiltKernel, ...], Measured] = {}
         self._run_seconds = 0.0
         self._preferred = ""
         if not bench.resolved():
@@ -96,7 +96,7 @@ class Trials:
 
     @property
     def seconds_left(self) -> float:
-        """Without what the final will need."""
+        """Not counting the time that the final comparison will need."""
         final = (FINALISTS + 1) * _LEAST_ROUNDS * self._run_seconds
         return self._deadline - time.monotonic() - final
 
@@ -114,7 +114,7 @@ class Trials:
         fallbacks = set(Counter(function.stats.fallbacks) - before)
         return _Run(outcome, times, sum(row.calls for row in rows), fallbacks)
 
-    def kernels_with(self, config: Mapping[str, Any]) -> tuple[Built, ...]:
+    def kernels_with(self, config: Mapping[str, Any]) -> tuple[BuiltKernel, ...]:
         self.bench.use(config)
         return self.bench.resolved()
 
@@ -136,7 +136,7 @@ class Trials:
         return found
 
     def prefer(self, config: Mapping[str, Any]) -> None:
-        """Give it the first claim on the final. If it is a duplicate, it is verified and takes the other's place."""
+        """Make it the first finalist. If it duplicates another candidate, it is verified and replaces that one."""
         found = self.measure(config)
         self._preferred = found.trial.variant.name
         if found.trial.status == "duplicate" and (other := self._by_kernels[found.kernels]) is not self.default:
@@ -145,7 +145,7 @@ class Trials:
             self.measured[ours.name] = self._by_kernels[found.kernels] = self._verified(ours, found.kernels)
             self.measured[theirs.name] = replace(other, trial=_duplicate(theirs, ours))
 
-    def _verified(self, variant: Variant, kernels: tuple[Built, ...]) -> Measured:
+    def _verified(self, variant: Variant, kernels: tuple[BuiltKernel, ...]) -> Measured:
         started = time.monotonic()
         try:
             run = self._run()

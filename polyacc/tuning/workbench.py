@@ -1,4 +1,4 @@
-"""A private twin of a decorated function, which runs any configuration without being typed and extracted again."""
+"""A private copy of a decorated function, which runs any configuration without being typed and extracted again."""
 
 from __future__ import annotations
 
@@ -23,39 +23,39 @@ from ..jit.store.tuning_db import Sizes
 from ..runtime.program import Program
 from ..scop.expr import Expr, Substitution, postorder
 from ..scop.rejection import Rejection
-from .space import Built, Space, overruled, settings_of
+from .space import BuiltKernel, Space, overruled, settings_of
 
 
-class _Dictated(TunedConfigs):
-    """In place of what has been saved."""
+class _TrialConfigs(TunedConfigs):
+    """Supplies the configuration on trial in place of the saved ones."""
 
-    def __init__(self, compiled: Specialization, twin: _Twin) -> None:
+    def __init__(self, compiled: Specialization, function_copy: _TrialFunction) -> None:
         super().__init__(compiled)
-        self._twin, self._winners = twin, []
+        self._trial_copy, self._winners = function_copy, []
 
     def targets(self, number: int, target: Target, inputs: Inputs) -> list[Target]:
-        if (steady := self._twin.steady) is not None:
+        if (steady := self._trial_copy.steady) is not None:
             values = inputs.values()
             steady[number] = {name: v for name, v in steady.get(number, values).items() if values.get(name) is v}
-        return [replace(target, config=self._twin.config) if target.kind == self._twin.kind else target]
+        return [replace(target, config=self._trial_copy.config) if target.kind == self._trial_copy.kind else target]
 
     def fill_slot(self, region: Region, program: Program) -> None:
-        if self._twin.steady is None:
+        if self._trial_copy.steady is None:
             super().fill_slot(region, program)
 
 
-class _Twin(Function):
+class _TrialFunction(Function):
     kind = ""
     """The target that is being tuned."""
     config = Config()
     steady: dict[int, dict[Expr, Expr]] | None = None
-    """While a call is observed, the inputs that each region has had in all its runs."""
+    """While a call is observed, the inputs that were the same in all runs of each region."""
 
     def compile(self, signature: Any) -> Any:
         entry_point = super().compile(signature)
         for compiled in self.compiled:
-            if not isinstance(compiled.choices, _Dictated):
-                compiled.choices = _Dictated(compiled, self)
+            if not isinstance(compiled.choices, _TrialConfigs):
+                compiled.choices = _TrialConfigs(compiled, self)
         return entry_point
 
     @property
@@ -64,18 +64,18 @@ class _Twin(Function):
 
 
 @cache
-def _twin(function: Function, original: Specialization) -> _Twin:
+def _trial_copy(function: Function, original: Specialization) -> _TrialFunction:
     """It has the globals that the original was compiled with."""
-    twin = _Twin(original.function, replace(original.options, strict=False, cache=False))
+    function_copy = _TrialFunction(original.function, replace(original.options, strict=False, cache=False))
     if function._declared is not None:
-        twin._declare(function._declared)
-    return twin
+        function_copy._declare(function._declared)
+    return function_copy
 
 
 class Workbench:
     """The user's function keeps its statistics, and other threads can go on calling it.
 
-    The workbenches of one signature share their twin and all that it has compiled, so use one at a time.
+    The workbenches of one signature share their copy and all that it has compiled, so use one at a time.
     """
 
     def __init__(self, function: Function, args: Iterable[Any], kwargs: Mapping[str, Any] | None = None) -> None:
@@ -85,7 +85,7 @@ class Workbench:
         self.original, regions = function._dry_run(self.args, self.kwargs, function._options.target)
         self.kind = min((region.kind for region in regions), key="cpu".__eq__, default="cpu")
         self.space = Space(None if self.kind == "cpu" else self.original.target(self.kind).chip)
-        self.function = _twin(function, self.original)
+        self.function = _trial_copy(function, self.original)
         self.function.kind = self.kind
         self.use({})
 
@@ -105,7 +105,7 @@ class Workbench:
         _, regions = self.function._dry_run(self.args, self.kwargs, self.function._options.target)
         return [region for region in regions if region.kind == self.kind]
 
-    def resolved(self) -> tuple[Built, ...]:
+    def resolved(self) -> tuple[BuiltKernel, ...]:
         """The kernels of the configuration in use."""
         built = [(each.program.binary, each.known) for each in self._dry_run() if isinstance(each.program, Program)]
         return tuple(_built(kernel, binary, known) for binary, known in built for kernel in binary.kernels)
@@ -153,9 +153,9 @@ def _sizes(region: Region, inputs: Mapping[Expr, Expr]) -> Sizes:
     return {name.value: int(inputs[name].value) for name in (*shapes, *scalars) if name in inputs}
 
 
-def _built(kernel: KernelInfo, binary: Binary, known: Mapping[Expr, Expr]) -> Built:
+def _built(kernel: KernelInfo, binary: Binary, known: Mapping[Expr, Expr]) -> BuiltKernel:
     extents, values = map(Substitution(known), (*kernel.grid, *kernel.block)), chosen_settings(kernel, known)
-    return Built(
+    return BuiltKernel(
         kernel.name,
         kernel.summary,
         tuple(extent.value if extent.op == "const" else None for extent in extents),

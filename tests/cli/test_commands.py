@@ -8,11 +8,11 @@ import pytest
 import polyacc
 from polyacc import cli
 from polyacc.abi.settings import Settings
+from polyacc.measurement.stopwatch import Spread
+from polyacc.measurement.verification import Tolerance, deviation
 from polyacc.profiler.operations.base import Work
 from polyacc.profiler.results import Disposition, Result, Roof
-from polyacc.profiler.stopwatch import Spread
 from polyacc.tuning import host_peaks
-from polyacc.verification import Tolerance, deviation
 from tests.support.profiling_command import SCALE, folder, profile  # noqa: F401
 
 

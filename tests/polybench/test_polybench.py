@@ -14,13 +14,20 @@ import pytest
 
 import polyacc
 from polybench import KERNELS, cli
-from polybench.verify import NEVER_EXACT, TRIVIAL_INPUTS, find_mismatch, revealing_arguments
+from polybench.verify import NEVER_EXACT, TRIVIAL_INPUTS, revealing_arguments, tolerance
 from tests.support.paths import ROOT
 
 REFERENCE = ROOT.parent / "shared" / "polybench" / "reference"
 
 needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason="no recorded results of PolyBench/C")
 each_kernel = pytest.mark.parametrize("name", KERNELS)
+
+
+def find_mismatch(benchmark, actual, expected, *, exact):
+    """Describe the first array that two calls left different, or return None if they agree."""
+    names = inspect.signature(benchmark.function).parameters
+    ours, theirs = (dict(zip(names, arguments, strict=True)) for arguments in (actual, expected))
+    return tolerance(benchmark, exact=exact).mismatch(ours, theirs)
 
 
 @functools.cache

@@ -14,10 +14,10 @@ import pytest
 
 import polyacc
 from polyacc import cli
+from polyacc.measurement.stopwatch import Spread
 from polyacc.profiler.operations.base import Work
 from polyacc.profiler.reports.plot import Plot
 from polyacc.profiler.results import Disposition, Result, Roof
-from polyacc.profiler.stopwatch import Spread
 from polyacc.profiler.sweeps import Parameter, integers, reals
 from tests.support.paths import ROOT
 from tests.support.profiling_command import SCALE, SMALL, folder, profile

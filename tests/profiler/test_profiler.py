@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import polyacc
+from polyacc.measurement.verification import Tolerance
+from polyacc.measurement.workspace import Workspace
 from polyacc.profiler import operations
 from polyacc.profiler.distributions import Inputs
-from polyacc.profiler.tensors import Outline
-from polyacc.profiler.workspace import Workspace
-from polyacc.verification import Tolerance
+from polyacc.profiler.tensors import ArraySpec
 from polybench import KERNELS
 from tests.support.profiling_command import SCALE, SMALL, folder, profile
 
@@ -84,7 +84,7 @@ def test_the_shapes_of_a_polybench_kernel_are_known_beforehand(name):
     operation = operations.find("polybench-gemm" if name == "gemm" else name)
     problem = operation.completed({each.name: each.default for each in operation.parameters} | {"size": "MINI"})
     made = operation.arguments(problem, Inputs())
-    expected = tuple(Outline(each.shape, each.dtype) if isinstance(each, np.ndarray) else each for each in made)
+    expected = tuple(ArraySpec(each.shape, each.dtype) if isinstance(each, np.ndarray) else each for each in made)
     assert operation.outlines(problem) == expected
 
 
@@ -195,7 +195,7 @@ def test_math_and_exact_reach_the_decorator(profile, monkeypatch):
 
 
 def test_a_dry_run_counts_any_size_and_runs_nothing(profile, monkeypatch):
-    monkeypatch.setattr(Outline, "empty", None)
+    monkeypatch.setattr(ArraySpec, "empty", None)
     with polyacc.profile() as seen:
         done = profile("--mode=dry_run --m=1000000 --n=1000000 --k=8,1000000 --providers=polyacc,model.py:record")
     assert (done.status, set(done.column("Disposition")), done.calls, seen.rows) == (0, {"Not run"}, [], [])
@@ -267,7 +267,7 @@ def test_iterations(profile, flags, calls, timed):
 def test_the_duration_decides_the_iterations_and_the_spread_is_given(profile, monkeypatch):
     moments = iter([0, 0, 1, 1, 1, 3, 3, 3, 9, 9])
     clock = SimpleNamespace(perf_counter=lambda: next(moments) / 1e3)
-    monkeypatch.setattr("polyacc.profiler.stopwatch.time", clock)
+    monkeypatch.setattr("polyacc.measurement.stopwatch.time", clock)
     done = profile(f"{SCALE} {RECORD} --profiling-iterations=0 --min-iterations=1 --profiling-duration=5")
     assert [done.rows[0][name] for name in ("Iterations", "Runtime", "RuntimeMin", "RuntimeMax")] == list("3216")
     assert "2.000 ms +- 62%  (median of 3 calls, from 1.000 to 6.000)" in done.out

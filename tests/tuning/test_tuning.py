@@ -14,11 +14,11 @@ import pytest
 import polyacc
 from polyacc.abi.chip import Chip
 from polyacc.jit.store import tuning_db
+from polyacc.measurement.verification import deviation
 from polyacc.tuning import Variant, Workbench, chosen, search, trials
 from polyacc.tuning.copies import clone
 from polyacc.tuning.devices import describe
-from polyacc.tuning.space import Built, Space
-from polyacc.verification import deviation
+from polyacc.tuning.space import BuiltKernel, Space
 from tests.support.compare import floats
 from tests.support.isolation import Log, run_alone, run_without_gpu, simulate
 from tests.support.paths import SAMPLES
@@ -93,7 +93,7 @@ def test_variants_keep_fixed_settings_and_run_nothing():
 
 def test_tiles_that_the_device_has_no_room_for_are_pruned():
     tile = {"op_class": "simt", "cta_m": 128, "cta_n": 128, "cta_k": 16, "stages": 2}
-    kernel = Built("f_kernel_0", "", (), tuple(tile.items()), 8)
+    kernel = BuiltKernel("f_kernel_0", "", (), tuple(tile.items()), 8)
     small, large = Space(Chip(75, 40, 64 << 10)), Space(Chip())
     assert tile in small.listed(kernel) and tile | {"stages": 3} not in small.listed(kernel)
     assert tile | {"stages": 3} in large.listed(kernel)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
@@ -37,7 +37,7 @@ class WholeFunction:
 
     def __init__(self, compiled: Specialization) -> None:
         assert compiled.code
-        self._compiled, typemap = compiled, dict(compiled.code.typemap)
+        self._name, self._exact, typemap = compiled.name, compiled.options.exact, dict(compiled.code.typemap)
         self.code = replace(compiled.code, blocks=split_statements(compiled.code.blocks, typemap), typemap=typemap)
 
     def parameter_type(self, name: str) -> tuple[Any, bool]:
@@ -47,8 +47,7 @@ class WholeFunction:
         return type, False
 
     def find_regions(self, with_sequential_loops: bool) -> Finder:
-        name, exact = self._compiled.name, self._compiled.options.exact
-        finder = Finder(name, self.code, exact, keep_scalar_code=False, by_hand=with_sequential_loops)
+        finder = Finder(self._name, self.code, self._exact, keep_scalar_code=False, by_hand=with_sequential_loops)
         with global_compiler_lock, COMPILING.held:
             finder.run()
         return finder
@@ -64,9 +63,8 @@ class WholeFunction:
         lowering: Callable[..., FunctionLowering] = FunctionLowering,
     ) -> Lowered:
         """Raises `Unsupported`."""
-        name, exact = self._compiled.name, self._compiled.options.exact
         with global_compiler_lock:
-            return lower_region(name, line, code, entry, labels, inputs, outputs, {}, exact, lowering)
+            return lower_region(self._name, line, code, entry, labels, inputs, outputs, {}, self._exact, lowering)
 
 
 def whole_model(compiled: Specialization) -> list[tuple[Scop, Sources]] | None:
@@ -125,7 +123,7 @@ class SoleRegion:
         self.found: Candidate = regions[0]
         self._function, self._code, self._structure = function, function.code, finder.structure
         piece, flow = self.found.piece, finder.structure.flow
-        self._after = _reachable(flow.successors, piece.exit)
+        self._after = flow.reachable(piece.exit)
         if self._after & piece.blocks:
             raise NotWhole("its region is inside a loop")
         self.parameters: dict[str, str] = {}
@@ -178,15 +176,6 @@ class SoleRegion:
         if name not in outputs:
             outputs.append(name)
         return name
-
-
-def _reachable(successors: Mapping[int, Iterable[int]], start: int) -> set[int]:
-    found, todo = set(), [start]
-    while todo:
-        if (label := todo.pop()) not in found:
-            found.add(label)
-            todo += successors[label]
-    return found
 
 
 def _only_passes_on(statement: Any) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from ...abi.kernel_names import kernel_name
+from ...abi.kernel_names import plain_name
 from ...abi.settings import Settings
 from ...profiling import duration
 
@@ -38,8 +38,7 @@ class Variant:
         words = list(_words(config))
         for number in sorted(number for number in own if own[number]):
             words += [f"kernel{number}", *_words(own[number])]
-        stem = kernel_name(function, 0).removesuffix("_kernel_0")
-        return Variant("_".join([stem, *(words or ["default"])]), dict(config))
+        return Variant("_".join([plain_name(function), *(words or ["default"])]), dict(config))
 
 
 def _words(settings: Mapping[str, Any]) -> Iterator[str]:

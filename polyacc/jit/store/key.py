@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 import sys
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import islpy
@@ -15,6 +12,7 @@ import numba
 import numpy as np
 from numba.core import compiler, config
 
+from ...files import source_digest
 from ...scop import limits
 
 _NUMBA_SETTINGS = """
@@ -36,12 +34,4 @@ def circumstances(dispatcher: Any) -> str:
 def installation() -> str:
     versions = sys.version, numba.__version__, llvmlite.__version__, llvm.llvm_version_info, np.__version__
     processor = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    return repr((_own_source(), islpy.__version__, versions, processor))
-
-
-@cache
-def _own_source() -> str:
-    root, digest = Path(__file__).parents[2], hashlib.sha256()
-    for file in sorted(file for file in root.rglob("*") if file.suffix in (".py", ".ll")):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()
+    return repr((source_digest("**/*"), islpy.__version__, versions, processor))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ... import files
-from ...abi.kernel_names import kernel_name
+from ...abi.kernel_names import plain_name
 from ..options import checked_config
 from .folder import Folder
 
@@ -52,7 +52,7 @@ class Winner:
 def file_for(function: str) -> Path:
     given = os.environ.get("POLYACC_TUNING_DIR")
     folder = Path(os.path.abspath(os.path.expanduser(given))) if given else Folder.configured().path / "tuning"
-    return folder / f"{kernel_name(function, 0).removesuffix('_kernel_0')}.json"
+    return folder / f"{plain_name(function)}.json"
 
 
 def read(file: Path) -> list[Winner]:

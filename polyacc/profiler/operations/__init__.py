@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..refusal import look_up
+from ...usage import look_up
 from .base import Operation
 from .convolution import Convolution, conv2d_with, conv3d_with
 from .gemm import Gemm

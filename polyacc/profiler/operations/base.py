@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ...usage import UsageError
 from ..distributions import Inputs
-from ..refusal import Refusal
 from ..sweeps import Parameter, Problem, integers, reals
-from ..tensors import Outline
+from ..tensors import ArraySpec
 
 Arguments: TypeAlias = tuple[Any, ...]
 Function: TypeAlias = Callable[..., Any]
@@ -48,16 +48,16 @@ class Operation:
         return {}
 
     def completed(self, problem: Problem) -> Problem:
-        """With the defaults that depend on other values. Raises `Refusal` if the values do not go together."""
+        """With the defaults that depend on other values. Raises `UsageError` if the values do not go together."""
         return problem
 
     def outlines(self, problem: Problem) -> Arguments | None:
-        """The arguments with an `Outline` for each array, or None if only making them would tell."""
+        """The arguments with an `ArraySpec` for each array, or None if only making them would tell."""
         return None
 
     def arguments(self, problem: Problem, inputs: Inputs) -> Arguments:
         random, outlines = inputs.random(), self.outlines(problem) or ()
-        return tuple(inputs.fill(each.empty(), random) if isinstance(each, Outline) else each for each in outlines)
+        return tuple(inputs.fill(each.empty(), random) if isinstance(each, ArraySpec) else each for each in outlines)
 
     def library(self, problem: Problem) -> Function | None:
         """The same with whole arrays. It takes the module `numpy` or `cupy`, and then the arguments."""
@@ -77,9 +77,9 @@ def check_types(problem: Problem, *tensors: str) -> None:
     kind = _sum_type(problem, tensors)
     most = float(np.finfo(kind).max) if kind.kind in "fc" else (1 << 63) - 1
     for name in (each.name for each in SCALARS if abs(problem[each.name]) > most):
-        raise Refusal(f"--{name}={problem[name]:g} is too large for {kind}, in which the sums are kept")
+        raise UsageError(f"--{name}={problem[name]:g} is too large for {kind}, in which the sums are kept")
     if any(problem[name].dtype.kind == "c" for name in tensors) and problem[tensors[-1]].dtype.kind != "c":
-        raise Refusal(f"--{tensors[-1]}={problem[tensors[-1]]} cannot hold a complex product: use cf32 or cf64")
+        raise UsageError(f"--{tensors[-1]}={problem[tensors[-1]]} cannot hold a complex product: use cf32 or cf64")
 
 
 def scalars(problem: Problem, *tensors: str) -> tuple[Any, Any]:
@@ -102,7 +102,7 @@ def widened(array: Any, like: Any) -> Any:
 
 def dense_work(terms: int, outlines: Arguments) -> Work:
     """Of `out = alpha * sum + beta * out`, with a product and a sum for each of the terms. `out` is the last array."""
-    *read, out = (each for each in outlines if isinstance(each, Outline))
+    *read, out = (each for each in outlines if isinstance(each, ArraySpec))
     times, plus = (6, 2) if out.dtype.kind == "c" else (1, 1)
     flops = (times + plus) * terms + (2 * times + plus) * math.prod(out.shape)
     return Work(flops, sum(each.nbytes for each in read) + 2 * out.nbytes)

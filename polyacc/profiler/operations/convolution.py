@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..refusal import Refusal
+from ...usage import UsageError
 from ..sweeps import Problem
 from ..tensors import Array, tensor_parameter
 from .base import SCALARS, Arguments, Function, Operation, Work, check_types, dense_work, scalars, size, widened
@@ -104,7 +104,7 @@ class Convolution(Operation):
                 given = ", ".join(
                     f"--{name}={problem[name]}" for name in (tap, f"dilation_{axis}", axis, f"pad_{axis}")
                 )
-                raise Refusal(f"the filter is larger than the padded input: {given}")
+                raise UsageError(f"the filter is larger than the padded input: {given}")
         return problem
 
     def outlines(self, problem: Problem) -> Arguments:

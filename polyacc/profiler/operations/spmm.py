@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ...usage import UsageError
 from ..distributions import Inputs
-from ..refusal import Refusal
 from ..sweeps import Parameter, Problem, reals
-from ..tensors import MATRIX_LAYOUTS, Array, Outline, tensor_parameter
+from ..tensors import MATRIX_LAYOUTS, Array, ArraySpec, tensor_parameter
 from .base import SCALARS, Arguments, Function, Operation, Work, check_types, dense_work, scalars, size, widened
 
 
@@ -47,7 +47,7 @@ class Spmm(Operation):
 
     def completed(self, problem: Problem) -> Problem:
         if problem["density"] > 1:
-            raise Refusal(f"--density is a share between 0 and 1, so it cannot be {problem['density']:g}")
+            raise UsageError(f"--density is a share between 0 and 1, so it cannot be {problem['density']:g}")
         check_types(problem, *"ABC")
         return problem
 
@@ -56,7 +56,7 @@ class Spmm(Operation):
         stored = m * _row_length(problem)
         index = np.dtype(np.int32 if max(stored, k) < 1 << 31 else np.int64)
         alpha, beta = scalars(problem, *"ABC")
-        sparse = Outline((m + 1,), index), Outline((stored,), index), A.outline(stored)
+        sparse = ArraySpec((m + 1,), index), ArraySpec((stored,), index), A.outline(stored)
         return alpha, *sparse, B.outline(k, n), beta, C.outline(m, n)
 
     def arguments(self, problem: Problem, inputs: Inputs) -> Arguments:

@@ -1,4 +1,4 @@
-"""PolyBench's kernels as operations. Only this module imports `polybench`, which in turn uses the profiler."""
+"""PolyBench's kernels as operations. No other module of polyacc imports `polybench`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from polybench.verify import LOOSER_TOLERANCES, revealing_arguments
 
 from ..distributions import Inputs
 from ..sweeps import Parameter, Problem, names, reals
-from ..tensors import Outline
+from ..tensors import ArraySpec
 from .base import Arguments, Function, Operation, size
 
 _PROBES = (11, 13, 17, 19, 23)
@@ -47,7 +47,7 @@ class PolyBenchOperation(Operation):
     def outlines(self, problem: Problem) -> Arguments:
         def scaled(value: Any) -> Any:
             if isinstance(value, np.ndarray):
-                return Outline(tuple(map(scaled, value.shape)), value.dtype)
+                return ArraySpec(tuple(map(scaled, value.shape)), value.dtype)
             return type(value)(problem[self._extents[value]]) if value in self._extents else value
 
         return self._with_scalars(problem, tuple(map(scaled, self._sample.values())))

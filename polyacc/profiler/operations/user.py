@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from ...jit.numba_options import keywords_of
+from ...usage import UsageError, advice
 from ..distributions import Inputs
-from ..refusal import Refusal, advice
 from ..sweeps import Parameter, Problem, Reader, boolean, integers, reals
 from .base import Arguments, Function, Operation
 
@@ -28,15 +28,15 @@ def load(reference: str) -> Function:
     """What `FILE.py:NAME` names. A file runs once, however many names are taken from it."""
     file, _, name = reference.rpartition(":")
     if not file or not name:
-        raise Refusal(f"{reference!r} is not of the form FILE.py:NAME")
+        raise UsageError(f"{reference!r} is not of the form FILE.py:NAME")
     path = Path(file).expanduser().resolve()
     if not path.is_file():
-        raise Refusal(f"there is no file {file}")
+        raise UsageError(f"there is no file {file}")
     if path not in _modules:
         _modules[path] = _imported(path)
     functions: dict[str, Function] = {key: value for key, value in vars(_modules[path]).items() if callable(value)}
     if name not in functions:
-        raise Refusal(f"{file} has no function {name!r}" + (f": {advice(name, functions)}" if functions else ""))
+        raise UsageError(f"{file} has no function {name!r}" + (f": {advice(name, functions)}" if functions else ""))
     return functions[name]
 
 
@@ -58,7 +58,7 @@ def _imported(path: Path) -> ModuleType:
         loader.exec_module(module)
     except (Exception, SystemExit) as error:
         del sys.modules[name]
-        raise Refusal(f"importing {path.name} failed with {type(error).__name__}: {error}") from error
+        raise UsageError(f"importing {path.name} failed with {type(error).__name__}: {error}") from error
     return module
 
 
@@ -76,7 +76,7 @@ class UserFunction(Operation):
     def __init__(self, function: str, maker: str) -> None:
         found = load(function)
         if not inspect.isfunction(plain := getattr(found, "py_func", found)):
-            raise Refusal(f"{function} is not a Python function")
+            raise UsageError(f"{function} is not a Python function")
         self._function, self._signature = by_position(plain), inspect.signature(plain)
         self._decorated, self._maker = found, load(maker)
         self.name, self.summary = function.rpartition(":")[2], f"{function}, with arguments from {maker}"
@@ -104,7 +104,7 @@ class UserFunction(Operation):
         try:
             made = self._maker(**values, **({"seed": inputs.seed} if self._takes_seed else {}))
         except SystemExit as ending:
-            raise Refusal(f"The maker called exit({ending.code!r}).") from None
+            raise UsageError(f"The maker called exit({ending.code!r}).") from None
         if made is None:
             raise TypeError(f"the maker returned None, and not the arguments of `{self.name}`")
         arguments = self._bound(made if isinstance(made, dict | tuple | list) else [made])

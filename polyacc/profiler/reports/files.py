@@ -10,9 +10,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ...files import write
-from ..refusal import Refusal
+from ...measurement.stopwatch import Spread
+from ...usage import UsageError
 from ..results import Disposition, Result, as_flags, spelled
-from ..stopwatch import Spread
 from . import Report
 
 CSV_VERSION = 1
@@ -59,7 +59,7 @@ def parse_tags(text: str) -> list[tuple[str, str]]:
         for name, colon, value in (each.partition(":") for each in re.split(r",(?=[^,]*:)", text))
     ]
     if not all(name and colon and "," not in name for name, colon, _ in tags):
-        raise Refusal(f"{text!r} is not of the form NAME:VALUE,NAME:VALUE")
+        raise UsageError(f"{text!r} is not of the form NAME:VALUE,NAME:VALUE")
     return [(name, value) for name, _, value in tags]
 
 
@@ -67,7 +67,7 @@ def checked_tags(tags: Iterable[tuple[str, str]], parameters: Iterable[str]) -> 
     taken = {*_BEFORE, *_AFTER, *parameters}
     for name, _ in tags:
         if name in taken:
-            raise Refusal(f"--tags: there is a column {name!r} already")
+            raise UsageError(f"--tags: there is a column {name!r} already")
         taken.add(name)
     return dict(tags)
 

@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from ...measurement.stopwatch import Spread
 from ..job import Job
 from ..results import EMULATOR_NOTE, Disposition, Result, as_flags, spelled
-from ..stopwatch import Spread
 from . import Report
 
 _WIDTH = 120

@@ -365,7 +365,7 @@ def test_the_key_has_the_types_and_the_options():
     [
         *((package, "__version__", "0") for package in (numba, llvmlite, islpy, np)),
         (sys, "version", "0"),
-        (key, "_own_source", lambda: "edited"),
+        (key, "source_digest", lambda pattern: "edited"),
         (llvm, "get_host_cpu_name", lambda: "another"),
         (numba.config, "BOUNDSCHECK", 1),
         (numba.config, "OPT", 0),

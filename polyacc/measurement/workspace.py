@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..jit.call.arguments import snapshot, snapshot_of_random
-from ..verification import is_numeric
+from .verification import is_numeric
 
 FORMAT_VERSION = 1
 

@@ -1,0 +1,1 @@
+"""Verifying and timing calls, for tuning, the profiler and PolyBench."""
