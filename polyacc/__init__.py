@@ -4,15 +4,8 @@ import typing
 
 from . import versions
 from .arrays import DeviceArray, to_device
-from .errors import (
-    BugWarning,
-    DeviceError,
-    DistributionError,
-    OffloadError,
-    OffloadWarning,
-    ScheduleError,
-    TuningWarning,
-)
+from .distribution import DistributionError
+from .errors import BugWarning, DeviceError, OffloadError, OffloadWarning, ScheduleError, TuningWarning
 from .profiling import profile
 
 if typing.TYPE_CHECKING or not versions.OBJECTION:

@@ -5,10 +5,6 @@ class DeviceError(RuntimeError):
     """There is no usable GPU, or it failed at a point where the call could not go on without it."""
 
 
-class DistributionError(ValueError):
-    """`distribute` cannot split a function among the chunks of its arguments. Nothing has been computed."""
-
-
 class OffloadError(RuntimeError):
     """Under `strict=True`, a call offloaded nothing. Its arguments are as they were."""
 

@@ -17,6 +17,10 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
+from .errors import DistributionError
+
+__all__ = ["DistributionError", "distribute"]
+
 
 def distribute(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> dict[str, Any]:
     """What `function(*args, **kwargs)` would do, as lazy Dask arrays. Nothing is computed, and no argument changes.

@@ -13,9 +13,9 @@ import dask.array as da
 import numpy as np
 from numba.core import errors, registry
 
-from ..errors import DistributionError
 from ..jit.call.specialization import Specialization
 from ..jit.redecorating import as_function, compiled_with_ir, host_values
+from .errors import DistributionError
 
 
 @dataclass(frozen=True)

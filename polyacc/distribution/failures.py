@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..errors import DistributionError
 from ..scop.effects import Effect, Trap, operands
 from ..scop.expr import Expr, const, postorder
+from .errors import DistributionError
 from .kernels import Raised
 
 _MESSAGES = {

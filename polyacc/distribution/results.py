@@ -17,7 +17,6 @@ from dask.task_spec import Task, TaskRef
 
 from ..abi.kernel_names import plain_name
 from ..abi.settings import Config
-from ..errors import DistributionError
 from ..jit.call.variants import COMPILING
 from ..jit.frontend.lowering.whole import Result, Returned, results_in
 from ..jit.frontend.whole_function import whole_region
@@ -26,6 +25,7 @@ from ..scop.limits import MODELLING_OPERATIONS
 from ..scop.rejection import Unsupported
 from . import tasks
 from .arguments import TypedCall, typed_call
+from .errors import DistributionError
 from .graph import Graph
 from .grids import Grid, cuts_of, infer_grids
 from .kernels import digest

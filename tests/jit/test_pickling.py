@@ -14,7 +14,8 @@ import pytest
 
 import polyacc
 from polyacc.jit import dispatcher, pickling
-from tests.support.paths import ROOT
+from polybench import KERNELS
+from tests.support.paths import ROOT, SAMPLES
 
 
 @polyacc.jit(target="cpu")
@@ -111,6 +112,16 @@ def test_an_interrupted_load_leaves_nothing_behind():
             with pytest.raises(KeyboardInterrupt):
                 pickle.loads(pickled)
         assert pickle.loads(pickled).signatures == [(numba.float64,)]
+
+
+def test_a_pickle_of_the_released_version_loads():
+    """It has options, a signature and a schedule. Its Python function goes by name, so it holds no bytecode."""
+    gemm, loaded = KERNELS["gemm"], pickle.loads((SAMPLES / "gemm-2.pickle").read_bytes())
+    actual, expected = gemm.arguments("MINI"), gemm.arguments("MINI")
+    loaded(*actual), gemm.function(*expected)
+    assert (actual[2] == expected[2]).all() and loaded.stats.calls == {"cpu": 1} and len(loaded.signatures) == 1
+    assert loaded._options.strict and loaded._options.config == {"fusion": False}
+    assert loaded.targetoptions["error_model"] == "numpy" and "as scheduled" in str(loaded.explain(*actual))
 
 
 def test_a_pickle_of_a_later_version_is_refused():
