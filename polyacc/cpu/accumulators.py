@@ -2,40 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..ppcg.analysis.nesting import Nest, Part, instances
+from ..ppcg.analysis.nesting import Nest, instances
 from ..ppcg.mapping.accumulators import Accumulator
 from ..ppcg.mapping.serial import Place, Sink
 from ..ppcg.plan.nodes import Loop, Step, load, when
-from ..scop.expr import FALSE, TRUE, ZERO, all_of, const, make
+from ..scop.expr import FALSE, ZERO, const, make
+from ..scop.partials import Selection, in_cell_type
 from ..scop.reductions import Reduction
 from .vectorize import LANE, in_lanes
 
 
-class _Selection(Accumulator):
-    """Few values are as good as the best so far, so one comparison saves keeping track of ties for the others."""
-
+class LaneAccumulator(Accumulator):
     def contribute(self) -> list[Step]:
+        """Few values are as good as a selection's best so far, so one comparison spares the others the test of ties."""
+        if not isinstance(self.partial, Selection):
+            return super().contribute()
         first, beats = self.reduction.updates[0], self.reduction.beats
         best, any_yet = self.space.var(first.value.type), self.space.var("i1")
         contends = ~any_yet | ~beats(best, first.value) | beats(first.value, best)
         loads = load(self.cells[0], 0, best), load(self.cells[-1], 0, any_yet)
-        return [*loads, *when(all_of(first.guard) & contends, super().contribute())]
-
-
-def accumulating(
-    place: Place, parts: Sequence[Part], reductions: Iterable[Reduction]
-) -> tuple[list[Accumulator], Place]:
-    """As `Place.accumulating`."""
-    plain, inside = place.accumulating(parts, reductions)
-    own = {each: _Selection(**vars(each)) if each.reduction.op == "select" else each for each in plain}
-    apart = {
-        reduction: own[sink] if isinstance(sink, Accumulator) and sink in own else sink
-        for reduction, sink in inside.apart.items()
-    }
-    return list(own.values()), replace(inside, apart=apart)
+        return [*loads, *when(self.partial.guard & contends, super().contribute())]
 
 
 @dataclass(frozen=True)
@@ -59,15 +48,15 @@ def watching_overflows(nest: Nest, place: Place) -> tuple[list[Accumulator], Nes
             if reduction.overflows is not FALSE and (sink := apart.get(original)):
                 (update,) = reduction.updates
                 noted = replace(update, value=make("sext", update.value.type, reduction.overflows))
-                flags.append(Accumulator.new(place.space, Reduction("or", (noted,), ()), (), TRUE))
+                flags.append(Accumulator.new(place.space, in_cell_type(Reduction("or", (noted,), ()))))
                 apart[original], reductions[original] = _Watched(sink, flags[-1]), replace(reduction, narrows=False)
         members.append(replace(member, reductions=reductions))
     return flags, replace(nest, parts=tuple(members)), replace(place, apart=apart)
 
 
 def folded(accumulator: Accumulator, partials: Sequence[str], width: int) -> list[Step]:
-    """Add the lanes' results to the accumulator. Arithmetic combines halves until two are left."""
-    if isinstance(accumulator, _Selection):
+    """A horizontal reduction: add the lanes' results to the accumulator, for arithmetic by halves."""
+    if isinstance(accumulator.partial, Selection):
         lane = accumulator.space.index()
         return [Loop(lane, ZERO, const(width), tuple(accumulator.absorb(partials, lane)), hint="rolled")]
     steps: list[Step] = []

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..ppcg.mapping.partials import atomic_term
-from ..ppcg.mapping.storage import Layout, own_extents, row_major
+from ..ppcg.mapping.storage import own_extents, row_major
 from ..ppcg.mapping.workspace import Workspace
 from ..ppcg.plan.nodes import Atomic, If, Loop, Memory, Step, load, store
 from ..ppcg.scheduling.reorder_policy import ReorderPolicy
 from ..scop.effects import Guard, Load, Store, Trap
 from ..scop.expr import ONE, ZERO, Expr, conjuncts, const, differs, make, maximum, minimum, product, total, volume
-from ..scop.floats import resized
-from ..scop.reductions import Reduction, combine, identity
+from ..scop.partials import for_bins
+from ..scop.reductions import Reduction
 from .tasks import MOST_DOUBLINGS, TASK, log2
 
 _SPARE_ELEMENTS, _SPARE_SHARE = 1 << 18, 8
@@ -32,13 +31,11 @@ class HostReorderPolicy(ReorderPolicy):
 @dataclass(frozen=True)
 class _Copies:
     memory: str
-    type: str
     extents: tuple[Expr, ...]
 
     def offset(self, task: Expr, subscripts: Sequence[Expr]) -> Expr:
-        return Layout(Memory("global", ""), row_major(self.extents), (task - 1) * product(self.extents)).offset(
-            subscripts
-        )
+        within = total(each * stride for each, stride in zip(subscripts, row_major(self.extents), strict=False))
+        return (task - 1) * product(self.extents) + within
 
 
 def _checked_atomic(step: If) -> Atomic | None:
@@ -52,7 +49,7 @@ def _checked_atomic(step: If) -> Atomic | None:
 class Histograms:
     def __init__(self, space: Workspace, reductions: Iterable[Reduction], cores: int) -> None:
         self._space, scop = space, space.scop
-        kinds = {(each.updates[0].array, each.op): atomic_term(each).type for each in reductions}
+        self._partials = kinds = {(each.updates[0].array, each.op): for_bins(each) for each in reductions}
         self._size = maximum(total(product(own_extents(scop.arrays[name])) for name, _ in kinds), 1)
         given = total(product(buffer.shape) for buffer in scop.interface.buffers)
         room = maximum(given // _SPARE_SHARE, _SPARE_ELEMENTS) // self._size
@@ -62,10 +59,8 @@ class Histograms:
         for name, op in kinds if wanted else ():
             array = scop.arrays[name]
             size = product(own_extents(array)) * (make("shl", "i64", ONE, self._most) - 1)
-            type = kinds[name, op]
-            self._copies[name, op] = _Copies(
-                space.lasting(Memory("global", type, size)), type, tuple(own_extents(array))
-            )
+            memory = space.lasting(Memory("global", kinds[name, op].type, size))
+            self._copies[name, op] = _Copies(memory, tuple(own_extents(array)))
 
     def doublings(self, work: Expr) -> Expr:
         """The binary logarithm of the most tasks whose copies fit, and cost little beside `work`."""
@@ -75,9 +70,9 @@ class Histograms:
     def task(self, steps: Sequence[Step]) -> list[Step]:
         """Clear the task's copies, and let the atomic updates in `steps` go to them."""
         clear: list[Step] = []
-        for (_, op), copies in self._copies.items():
+        for key, copies in self._copies.items():
             cell, size = self._space.index(), product(copies.extents)
-            empty = store(copies.memory, (TASK - 1) * size + cell, identity(op, copies.type))
+            empty = store(copies.memory, (TASK - 1) * size + cell, self._partials[key].identity[0])
             clear.append(Loop(cell, ZERO, size, (empty,)))
         direct = self._redirected(steps, {})
         return [If(TASK > 0, (*clear, *self._redirected(steps, self._copies)), direct)] if clear else list(direct)
@@ -86,9 +81,9 @@ class Histograms:
         changed: list[Step] = []
         for step in steps:
             if isinstance(step, Atomic):
-                changed += self._update(step.op, *self._cell(step, to), step.value)
+                changed += self._update(step, to)
             elif isinstance(step, If) and (atomic := _checked_atomic(step)):
-                changed += self._update(atomic.op, *self._cell(atomic, to), atomic.value, conjuncts(step.condition))
+                changed += self._update(atomic, to, conjuncts(step.condition))
             elif isinstance(step, If):
                 changed.append(
                     If(step.condition, self._redirected(step.body, to), self._redirected(step.otherwise, to))
@@ -97,28 +92,23 @@ class Histograms:
                 changed.append(replace(step, body=self._redirected(step.body, to)) if isinstance(step, Loop) else step)
         return tuple(changed)
 
-    @staticmethod
-    def _cell(atomic: Atomic, to: Mapping[tuple[str, str], _Copies]) -> tuple[str, tuple[Expr, ...]]:
-        copies = to.get((atomic.array, atomic.op))
-        return (
+    def _update(self, atomic: Atomic, to: Mapping[tuple[str, str], _Copies], in_bounds: Guard = ()) -> tuple[Step, ...]:
+        """A plain load and store. An extreme is stored only where it wins, as the source may leave a cell alone."""
+        partial, copies = self._partials[atomic.array, atomic.op], to.get((atomic.array, atomic.op))
+        old = self._space.var(partial.type if copies else self._space.scop.arrays[atomic.array].type)
+        (new,) = partial.finish(old, [atomic.value])
+        guard = (differs(new, old),) if not copies and new.op == "select" else ()
+        cell = (
             (copies.memory, (copies.offset(TASK, atomic.subscripts),)) if copies else (atomic.array, atomic.subscripts)
         )
-
-    def _update(
-        self, op: str, array: str, subscripts: tuple[Expr, ...], value: Expr, in_bounds: Guard = ()
-    ) -> tuple[Step, ...]:
-        """An extreme is stored only where it wins, as the source may leave the other cells alone."""
-        own = self._space.scop.arrays.get(array)
-        old = self._space.var(own.type if own else value.type)
-        new = resized(combine(op, resized(old, value.type), value), old.type)
-        guard = (differs(new, old),) if own and new.op == "select" else ()
-        return Load((), 0, array, subscripts, old, in_bounds), Store(guard, 0, array, subscripts, new)
+        return Load((), 0, *cell, old, in_bounds), Store(guard, 0, *cell, new)
 
     def merge(self, tasks: Expr) -> Iterator[Step]:
         for (name, op), copies in self._copies.items():
             task, cell = self._space.index(), tuple(self._space.index() for _ in copies.extents)
-            value = self._space.var(copies.type)
-            update = If(differs(value, identity(op, value.type)), self._update(op, name, cell, value))
+            (empty,) = self._partials[name, op].identity
+            value = self._space.var(empty.type)
+            update = If(differs(value, empty), self._update(Atomic(op, name, cell, value), {}))
             steps: tuple[Step, ...] = (load(copies.memory, copies.offset(task, cell), value), update)
             for position, extent in zip(cell[::-1], copies.extents[::-1], strict=True):
                 steps = (Loop(position, ZERO, extent, steps),)

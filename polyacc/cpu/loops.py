@@ -12,11 +12,10 @@ from ..ppcg.analysis.loop_bounds import Range, Scanner
 from ..ppcg.analysis.nesting import Nest, Part, instances, points_of
 from ..ppcg.mapping.accumulators import Accumulator
 from ..ppcg.mapping.launch import Launch
-from ..ppcg.mapping.partials import representation
 from ..ppcg.mapping.serial import Place, promote, serial
 from ..ppcg.plan.nodes import If, Let, Loop, Step, walk_steps, when
 from ..scop.expr import Expr, const, index, minimum
-from .accumulators import accumulating, folded
+from .accumulators import LaneAccumulator, folded
 from .patterns import Patterns
 from .processor import Processor
 from .tasks import Limits
@@ -74,7 +73,7 @@ class Loops:
             return serial([nest], place)
         if nest.kind == "parallel" or (nest.kind == "reduction" and not inner):
             self.shared_out.append(nest)
-            accumulators, inside = accumulating(place, nest.parts, nest.reductions - place.apart.keys())
+            accumulators, inside = place.accumulating(nest.parts, nest.reductions - place.apart.keys(), LaneAccumulator)
             steps = self.free(Free(nest.name, nest.parts, self.private_to(nest), limits), inside)
             clear, commit = (a.clear() for a in accumulators), (a.commit() for a in accumulators)
             steps = [*_chained(clear), *steps, *_chained(commit)]
@@ -192,7 +191,7 @@ class Loops:
         if not width or not suits_vectors(body, name.value):
             return []
         first, end = self._space.index(), limits.whole(width)
-        partials = {a: a.memories(lambda _, type: self._space.stack(type, width)) for a in accumulators}
+        partials = {a: a.memories(self._space.stack, width) for a in accumulators}
         steps = _chained(a.clear() for a in partials)
         steps.append(Loop(first, limits.start, end, (Let(name, first + LANE), *body), const(width), "rolled"))
         steps += _chained(a.save(own, LANE) for a, own in partials.items())
@@ -288,7 +287,7 @@ def scan(
 
 
 def _is_costly(accumulator: Accumulator) -> bool:
-    return accumulator.reduction.op != "select" and representation(accumulator.reduction).is_costly
+    return accumulator.partial.is_costly
 
 
 def _least_length(accumulator: Accumulator) -> int:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from ..abi.binary import Choices
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place
-from ..ppcg.plan.nodes import Kernel, Loop, Memory, Step
+from ..ppcg.plan.nodes import Kernel, Loop, Step
 from ..scop.expr import ONE, ZERO, Expr, const, minimum
-from .accumulators import accumulating
+from .accumulators import LaneAccumulator
 from .histograms import Histograms
 from .processor import Processor
 from .tasks import MOST_TASKS, TASK, doublings, make_kernel
@@ -23,7 +23,7 @@ class Totals:
         scattered = [own for r, own in shared.items() if r not in fixed]
         self._histograms = Histograms(space, scattered, processor.cores) if scattered else None
         outermost = Place(space, launch.scanner, dict.fromkeys(shared))
-        self._accumulators, self.place = accumulating(outermost, body.parts, fixed)
+        self._accumulators, self.place = outermost.accumulating(body.parts, fixed, LaneAccumulator)
 
     def doublings(self, work: Expr) -> Expr:
         """The binary logarithm of the most tasks."""
@@ -35,7 +35,7 @@ class Totals:
             steps, finishing = self._histograms.task(steps), list(self._histograms.merge(tasks))
             summary = [*summary, *["a copy of the histogram for each task"] * space.settings.shared_histograms]
         for accumulator in self._accumulators:
-            memories = accumulator.memories(lambda _, type: space.lasting(Memory("global", type, const(MOST_TASKS))))
+            memories = accumulator.global_memories(const(MOST_TASKS))
             steps, task = [*accumulator.clear(), *steps, *accumulator.save(memories, TASK)], space.index()
             combining = Loop(task, ZERO, tasks, tuple(accumulator.absorb(memories, task)), hint="rolled")
             finishing += [*accumulator.clear(), combining, *accumulator.commit()]

@@ -20,7 +20,7 @@ from ..ppcg.mapping.serial import Place, run, serial
 from ..ppcg.plan.nodes import If, Let, Loop, Step, load, when
 from ..scop.effects import operands
 from ..scop.expr import FLOATS, ONE, TRUE, Expr, any_of, const, index, make, minimum, postorder, product, total, volume
-from .accumulators import accumulating, watching_overflows
+from .accumulators import LaneAccumulator, watching_overflows
 from .loops import Loops, scan
 from .processor import Processor
 from .tasks import MOST_TASKS, TASK, Limits, cost_of, place_private
@@ -118,12 +118,10 @@ class _Tiler:
         bulk: list[Step] = []
         rest: dict[Part, list[Step]] = {}
         for nest in long_nests(launch.body, launch.scanner.affine):
-            accumulators, apart = accumulating(place, [nest], nest.reductions)
+            accumulators, apart = place.accumulating([nest], nest.reductions, LaneAccumulator)
             flags, watched, apart = watching_overflows(nest, apart)
             pieces = split(self._kernel, watched, inside, self._sizes)
-            kept = {
-                a: a.memories(lambda _, type: self._space.shared(type, rows * columns)) for a in accumulators + flags
-            }
+            kept = {a: a.memories(self._space.shared, rows * columns) for a in accumulators + flags}
             bulk += self._bulk(pieces, kept, slot, apart)
             rest[nest] = [step for a, memories in kept.items() for step in (*a.clear(), *a.absorb(memories, slot))]
             rest[nest] += [*rolled(serial(pieces.near, apart)), *self._committed(nest, accumulators, flags, place)]

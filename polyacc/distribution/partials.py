@@ -10,7 +10,8 @@ from functools import reduce
 import numpy as np
 
 from ..scop.expr import FLOATS, float_value
-from ..scop.reductions import Reduction, identity
+from ..scop.partials import in_cell_type
+from ..scop.reductions import Reduction
 from .boxes import FAR, Boxes
 from .tasks import Combiner
 from .trace import Step, Tensor
@@ -85,6 +86,6 @@ def _numbers(tensor: Tensor, reduction: Reduction) -> str:
 
 
 def _identity(reduction: Reduction, tensor: Tensor, numbers: str) -> bytes:
-    value = identity(reduction.op, reduction.updates[0].value.type)
+    (value,) = in_cell_type(reduction).identity
     number = np.array(float_value(value) if value.type in FLOATS else value.value).astype(numbers)
     return number.tobytes() * (tensor.dtype.itemsize // number.itemsize)

@@ -15,7 +15,8 @@ from ..scop.dependences import Dependence
 from ..scop.effects import Effect, Load, Store, accesses
 from ..scop.expr import Expr, Substitution, index, var
 from ..scop.model import Access, Array, Loop, Statement
-from ..scop.reductions import Reduction, combine, identity, without
+from ..scop.partials import in_cell_type
+from ..scop.reductions import Reduction, without
 from .names import block_names, find_block, find_loop, listed, loop_names, stem, unused
 from .nesting import Nesting, init_nest
 from .tree import Block, For, Node, Tree, as_dimensions, blocks, nested, replaced
@@ -182,16 +183,17 @@ class _Factoring:
         shown = tuple(Loop(self._tree.labels[v], old.line * (v in self._block.counters)) for v in variables)
         return Statement(name, old.line, shown, old.position, domain, tuple(body), tuple(made), tuple(found))
 
-    def _update(self, op: str, store: Store) -> Reduction:
+    def _update(self, reduction: Reduction, store: Store) -> Reduction:
         """`cell = op(cell, value)` for the cell and the value of `store`."""
         old = var(f"old.{self._key}.{next(self._numbers)}", store.value.type)
         load = Load(store.guard, store.line, store.array, store.subscripts, old)
-        return Reduction(op, (store,), (load, replace(store, value=combine(op, old, store.value))))
+        (new,) = in_cell_type(reduction).finish(old, [store.value])
+        return Reduction(reduction.op, (store,), (load, replace(store, value=new)))
 
     def partial(self) -> Block:
         block, old, variables = self._block, self._block.statement, self._block.variables
         found = [
-            self._update(r.op, replace(r.updates[0], array=array, subscripts=self._cell(variables)))
+            self._update(r, replace(r.updates[0], array=array, subscripts=self._cell(variables)))
             for r, array in self._partials.items()
         ]
         loads = {(each.result, each.guard): each for each in old.body if isinstance(each, Load)}
@@ -211,7 +213,7 @@ class _Factoring:
         )
         statement = replace(statement, accesses=(*carried, *statement.accesses))
         zeroing = [
-            Store((), old.line, array, self._cell(self._outer), identity(r.op, self.arrays[array].type))
+            Store((), old.line, array, self._cell(self._outer), in_cell_type(r).identity[0])
             for r, array in self._partials.items()
         ]
         first = self._statement("init", self._outer, block.points, zeroing, [])
@@ -225,7 +227,7 @@ class _Factoring:
             update = moved[reduction].updates[0]
             load = Load((), update.line, array, self._cell(self._outer), var(f"part.{array}", update.value.type))
             cell = tuple(map(self._in_terms_of(self._outer), update.subscripts))
-            found.append(self._update(reduction.op, Store((), update.line, update.array, cell, load.result)))
+            found.append(self._update(reduction, Store((), update.line, update.array, cell, load.result)))
             body += [load, *found[-1].replaces]
         updates = (a for a in block.statement.accesses if a.reduction in self._reductions and a.writes)
         first, *others = (block.widened(access.relation, _IN).domain() for access in updates)

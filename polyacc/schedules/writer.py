@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 
 import islpy as isl
 
@@ -14,8 +14,9 @@ from ..ppcg.mapping.accumulators import atomically
 from ..ppcg.mapping.storage import MOST_ON_STACK, row_major
 from ..ppcg.plan.nodes import If, Kernel, Let, Loop, Memory, Step, load, store, unrolled, when
 from ..scop.effects import Effect, Load, Store, map_accesses
-from ..scop.expr import BYTES, FLOATS, TRUE, ZERO, Expr, all_of, const, index, make, postorder, total, var
-from ..scop.reductions import Reduction, combine, identity, without
+from ..scop.expr import TRUE, ZERO, Expr, all_of, const, differs, index, postorder, total, var
+from ..scop.partials import in_cell_type
+from ..scop.reductions import Reduction, without
 from .caches import Box, box_of, cached_box, element, uses
 from .checks import Checked
 from .tree import Block, For, Node, blocks, decodable, fixed_range, known_in, loops, most_values, points, walk
@@ -251,7 +252,7 @@ class Writer:
             return atomically(replace(reduction, updates=(update,)))
         old = self.var(update.value.type)
         fetch = Load((), update.line, update.array, update.subscripts, old)
-        change = replace(update, guard=(), value=combine(reduction.op, old, update.value))
+        change = replace(update, guard=(), value=in_cell_type(reduction).finish(old, [update.value])[0])
         return when(all_of(update.guard), self.redirected([fetch, change], place))
 
     def accumulating(self, loop: For, place: Place, build: Callable[[Place], list[Step]]) -> list[Step]:
@@ -274,23 +275,13 @@ class Writer:
         after: list[Step] = []
         sums = dict(place.sums)
         for reduction in reductions:
-            update = self.reductions(loop)[reduction].updates[0]
-            type = update.value.type
-            memory, blank, parts = (
-                self.memory(type, slots),
-                identity(reduction.op, type),
-                [self.var(type) for _ in range(slots)],
-            )
+            update, partial = self.reductions(loop)[reduction].updates[0], in_cell_type(reduction)
+            memory, (empty,) = self.memory(partial.type, slots), partial.identity
+            parts = [self.var(partial.type) for _ in range(slots)]
             sums[reduction] = memory, slot
-            before += (store(memory, k, blank) for k in range(slots))
+            before += (store(memory, k, empty) for k in range(slots))
             after += (load(memory, k, part) for k, part in enumerate(parts))
-            result = reduce(partial(combine, reduction.op), parts)
+            (result,) = reduce(partial.combine, ([part] for part in parts))
             # Without contributions, the cell may not even exist.
-            after += self.contribute(
-                reduction, replace(update, guard=(~_bits(result).equals(_bits(blank)),), value=result), place
-            )
+            after += self.contribute(reduction, replace(update, guard=(differs(result, empty),), value=result), place)
         return [*before, *build(replace(place, sums=sums)), *after]
-
-
-def _bits(value: Expr) -> Expr:
-    return make("bitcast", f"i{8 * BYTES[value.type]}", value) if value.type in FLOATS else value

@@ -18,7 +18,7 @@ from ..mapping.accumulators import Accumulator
 from ..mapping.diagonals import Diagonals
 from ..mapping.launch import Launch
 from ..mapping.serial import Place, serial
-from ..plan.nodes import BLOCK, THREAD, Barrier, If, Kernel, Loop, Memory, Step, when
+from ..plan.nodes import BLOCK, THREAD, Barrier, If, Kernel, Loop, Step, when
 
 _SIDE, _LEAST_SIDE, _MOST_SIDE = 32, 8, 64
 _LEVELS = 3
@@ -48,10 +48,9 @@ class _Program:
         self._partials: dict[Nest, dict[Accumulator, list[str]]] = {}
         for nest in nests:
             accumulators, self._places[nest] = self._place.accumulating([nest], nest.reductions)
-            self._partials[nest] = {each: each.memories(self._partial) for each in accumulators}
-
-    def _partial(self, number: int, type: str) -> str:
-        return self._space.lasting(Memory("global", type, const(self._most * self._points)))
+            self._partials[nest] = {
+                each: each.global_memories(const(self._most * self._points)) for each in accumulators
+            }
 
     def launches(self) -> list[Step]:
         for name in filter(self._space.fits_stack, self._space.private):

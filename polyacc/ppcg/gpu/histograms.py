@@ -8,13 +8,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ...scop.expr import BYTES, FLOATS, TRUE, ZERO, Expr, const, differs, make, product, select, total, volume
-from ...scop.reductions import Reduction, identity
+from ...scop.partials import Partial, for_bins
+from ...scop.reductions import Reduction
 from ..analysis.loop_bounds import Range
 from ..analysis.nesting import nests_in
 from ..mapping.accumulators import atomically
 from ..mapping.geometry import count_of, unflatten
 from ..mapping.launch import Launch
-from ..mapping.partials import atomic_term
 from ..mapping.storage import row_major
 from ..plan.nodes import Atomic, Barrier, If, Loop, Step, load, store, when
 
@@ -30,7 +30,7 @@ def has_fixed_size(launch: Launch, reduction: Reduction) -> bool:
 @dataclass(frozen=True)
 class Histogram:
     launch: Launch
-    reduction: Reduction
+    partial: Partial
     copy: str
     fits: Expr
 
@@ -38,7 +38,7 @@ class Histogram:
     def new(launch: Launch, reduction: Reduction, among: int) -> Histogram:
         """Counts are kept in 32 bits, as only those have an atomic addition of their own in shared memory."""
         space, (update,) = launch.space, reduction.updates
-        type, fits = atomic_term(reduction).type, TRUE
+        type, fits = for_bins(reduction).type, TRUE
         if reduction.op == "add" and type == "i64" and update.value.op == "const":
             spans = (
                 select(span.guard, span.extent + 1, const(1)) for span in map(launch.span, nests_in(launch.body.parts))
@@ -48,21 +48,20 @@ class Histogram:
         capacity = _SHARED_BYTES // among // BYTES[type]
         bins = volume(space.scop.arrays[update.array].extents)
         fits &= make("fole", "i1", bins, const(capacity, "double"))
-        return Histogram(launch, reduction, space.shared(type, capacity), fits)
+        return Histogram(launch, Partial(reduction, type), space.shared(type, capacity), fits)
 
     @property
     def _extents(self) -> tuple[Expr, ...]:
-        return self.launch.space.scop.arrays[self.reduction.updates[0].array].extents
-
-    @property
-    def _empty(self) -> Expr:
-        return identity(self.reduction.op, self.launch.space.memories[self.copy].type)
+        return self.launch.space.scop.arrays[self.partial.reduction.updates[0].array].extents
 
     def clear(self, thread: Expr, threads: Expr) -> list[Step]:
         bin = self.launch.space.index()
         return when(
             self.fits,
-            [Loop(bin, thread, product(self._extents), (store(self.copy, bin, self._empty),), threads), Barrier()],
+            [
+                Loop(bin, thread, product(self._extents), (store(self.copy, bin, self.partial.identity[0]),), threads),
+                Barrier(),
+            ],
         )
 
     def contribute(self) -> list[Step]:
@@ -70,20 +69,20 @@ class Histogram:
             bin = total(s * stride for s, stride in zip(atomic.subscripts, row_major(self._extents), strict=True))
             return If(
                 self.fits,
-                (Atomic(atomic.op, self.copy, (bin,), make("trunc", self._empty.type, atomic.value)),),
+                (Atomic(atomic.op, self.copy, (bin,), make("trunc", self.partial.type, atomic.value)),),
                 (atomic,),
             )
 
-        return atomically(self.reduction, in_copy)
+        return atomically(self.partial.reduction, in_copy)
 
     def flush(self, thread: Expr, threads: Expr) -> list[Step]:
         """A bin that the block left empty may not belong to the histogram at all, so it is not touched."""
-        space, (update,), empty = self.launch.space, self.reduction.updates, self._empty
+        space, (update,), (empty,) = self.launch.space, self.partial.reduction.updates, self.partial.identity
         bin, value = space.index(), space.var(empty.type)
         axes = [Range(space.index(), TRUE, ZERO, extent, None) for extent in self._extents]
         term = value if value.type in FLOATS else make("sext", update.value.type, value)
         atomic, used = (
-            Atomic(self.reduction.op, update.array, tuple(axis.index for axis in axes), term),
+            Atomic(self.partial.reduction.op, update.array, tuple(axis.index for axis in axes), term),
             differs(value, empty),
         )
         body = (load(self.copy, bin, value), *when(used, [*unflatten(bin, axes[::-1]), atomic]))

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from ...abi.chip import Chip
 from ...scop.expr import BYTES, TRUE, ZERO, Expr, ceil_div, const, make, maximum, minimum, select, volume
+from ...scop.partials import for_strided
 from ..analysis.loop_bounds import Range, Scanner
 from ..analysis.nesting import Body, Nest, body_of, nests_in, points_of
 from ..mapping.accumulators import Accumulator
 from ..mapping.geometry import log2_ceil
 from ..mapping.launch import Launch, Site
-from ..mapping.partials import representation
 from ..mapping.serial import Place
 from ..plan.nodes import BLOCK, THREAD, Barrier, If, Loop, Step, when
 from ..scheduling.rows import Columns, Pass, passes
@@ -81,7 +81,7 @@ def _with_columns(found: Pass, body: Body, columns: Columns, site: Site, chip: C
     guard, launch = site.launch(body)
     (axis,) = finishing.axes.values()
     blocks = const(_RESIDENT_BLOCKS * chip.multiprocessors)
-    cell_bytes = sum(BYTES[part.type] for part in representation(columns.reduction).empty)
+    cell_bytes = sum(BYTES[part.type] for part in for_strided(columns.reduction).identity)
     capacity = (chip.shared_bytes // _RESIDENT_BLOCKS - _SCRATCH_BYTES) // cell_bytes
 
     rows = TeamKernel(launch, _loops(launch), chip)
@@ -113,8 +113,8 @@ def _summing_columns(
 ) -> list[Step]:
     space, team, threads = launch.space, rows.team, const(1 << _LEVELS)
     instance = next(member for member in launch.members if columns.reduction in member.reductions)
-    total = Accumulator.new(space, instance.reductions[columns.reduction], (), TRUE)
-    copies = total.memories(lambda _, type: space.shared(type, capacity))
+    total = Accumulator.new(space, for_strided(instance.reductions[columns.reduction]))
+    copies = total.memories(space.shared, capacity)
     column, number = space.index(), space.index()
     slot = team.number * axis.extent + instance.indices[columns.loop] - axis.start
     place = Place(space, launch.scanner, {columns.reduction: total.kept_in(copies, slot)})

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from ...scop.expr import FALSE, ONE, ZERO, Expr, const, index, make, maximum, minimum, select
 from ..analysis.nesting import Body, Nest, instances
 from ..mapping.accumulators import Accumulator
-from ..plan.nodes import BLOCK, If, Kernel, Loop, Memory, Step
+from ..plan.nodes import BLOCK, If, Kernel, Loop, Step
 
 _MOST_PARTIALS = 1 << 18
 _PHASE = index("h90")
@@ -32,7 +32,7 @@ def is_divisible(body: Body, shared: Sequence[Nest]) -> bool:
 
 
 @dataclass(frozen=True)
-class Slices:
+class SplitReduction:
     count: Expr
     points: Expr
     point: Expr
@@ -44,13 +44,13 @@ class Slices:
     partials: dict[Accumulator, list[str]] = field(default_factory=dict)
 
     @staticmethod
-    def up_to(wanted: Expr, points: Expr, point: Expr) -> Slices:
+    def up_to(wanted: Expr, points: Expr, point: Expr) -> SplitReduction:
         """Memory is allotted before any launch, when sizes that vary with a host loop are not yet known."""
         count = maximum(minimum(wanted, const(_MOST_PARTIALS) // maximum(points, 1)), 1)
         room = select(count > 1, maximum(count * points, 0), ZERO)
-        return Slices(count, points, point, const(_MOST_PARTIALS) if room.free else room)
+        return SplitReduction(count, points, point, const(_MOST_PARTIALS) if room.free else room)
 
-    def from_elsewhere(self, condition: Expr, count: Expr, room: Expr) -> Slices:
+    def from_elsewhere(self, condition: Expr, count: Expr, room: Expr) -> SplitReduction:
         return replace(self, count=select(condition, count, self.count), room=maximum(self.room, room), given=condition)
 
     @property
@@ -84,7 +84,5 @@ class Slices:
 
     def _partials(self, accumulator: Accumulator) -> list[str]:
         if accumulator not in self.partials:
-            self.partials[accumulator] = accumulator.memories(
-                lambda _, type: accumulator.space.lasting(Memory("global", type, self.room))
-            )
+            self.partials[accumulator] = accumulator.global_memories(self.room)
         return self.partials[accumulator]

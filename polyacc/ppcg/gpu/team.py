@@ -14,7 +14,7 @@ from ..mapping.geometry import power_of_two
 from ..mapping.launch import Launch
 from ..mapping.serial import Cell, Place, Register, effects_of, serial
 from ..plan.nodes import THREAD, Barrier, Let, Loop, Step, store, when
-from .split_reduction import Slices
+from .split_reduction import SplitReduction
 
 _MOST_COLLAPSED = 64
 
@@ -29,7 +29,7 @@ class Team:
     neighbours: bool
     """Whether its lanes are consecutive threads. If not, the teams of a block are."""
     most_threads: int
-    slices: Slices | None = None
+    slices: SplitReduction | None = None
 
     @property
     def per_block(self) -> Expr:

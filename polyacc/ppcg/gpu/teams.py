@@ -16,7 +16,7 @@ from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, 
 from ..mapping.launch import Launch
 from ..mapping.serial import Place, effects_of
 from ..plan.nodes import BLOCK, Kernel, Loop, Step
-from .split_reduction import Slices, is_divisible
+from .split_reduction import SplitReduction, is_divisible
 from .team import Team, iterations
 
 SHORT = 16
@@ -81,7 +81,7 @@ class TeamKernel:
         self.team = self._team(shared)
         _place_temporaries(launch, shared)
         if is_divisible(launch.body, shared):
-            self.team = replace(self.team, slices=Slices.up_to(self._slice_count(), self.points, self._point))
+            self.team = replace(self.team, slices=SplitReduction.up_to(self._slice_count(), self.points, self._point))
 
     @property
     def _point(self) -> Expr:

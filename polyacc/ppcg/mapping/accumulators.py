@@ -1,15 +1,16 @@
-"""Partial results of reductions, and how threads, warps and blocks combine them."""
+"""Where partial results of reductions live, and how threads, warps and blocks combine them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
-from ...scop.effects import Load, Trap
-from ...scop.expr import FALSE, TRUE, ZERO, Expr, all_of, const, differs, lift, make, maximum, minimum, select
+from ...scop.effects import Effect, Load, Store, Trap, prune
+from ...scop.expr import TRUE, ZERO, Expr, all_of, const, differs, lift, make, maximum, minimum
+from ...scop.partials import Partial, Selection, State, for_bins
 from ...scop.reductions import Reduction
 from ..plan.nodes import Atomic, Barrier, Fence, If, Loop, Memory, Shuffle, Step, load, store, when
-from .partials import Partial, State, atomic_term, representation
 from .workspace import Workspace
 
 WARP = 32
@@ -17,74 +18,59 @@ WARP = 32
 
 @dataclass(frozen=True, eq=False)
 class Accumulator:
-    """One thread's share of a reduction.
-
-    The state of a selection is its values, then the source's loop indices at which they arose (which
-    settles ties as the source would), then whether there were any values at all.
-    """
+    """The state of a `Partial` in memory, which is by default a thread's registers."""
 
     space: Workspace
-    reduction: Reduction
-    position: tuple[Expr, ...]
-    present: Expr
-    """Whether any instance contributes. If none does, the cell may not even exist."""
+    partial: Partial
     cells: tuple[str, ...]
+    """A memory for each part of the state."""
     slot: Expr = ZERO
+    present: Expr = TRUE
+    """Whether any instance contributes. If none does, the reduction's cell may not even exist."""
 
-    @staticmethod
-    def new(space: Workspace, reduction: Reduction, position: Sequence[Expr], present: Expr) -> Accumulator:
-        blank = Accumulator(space, reduction, tuple(position), present, ())
-        return replace(blank, cells=tuple(space.stack(part.type) for part in blank._empty))
+    @classmethod
+    def new(cls, space: Workspace, partial: Partial, present: Expr = TRUE, slot: Expr = ZERO, slots: int = 1) -> Self:
+        """With `slots`, a thread has one for each of that many points, and `slot` tells them apart."""
+        return cls(space, partial, tuple(space.stack(part.type, slots) for part in partial.identity), slot, present)
+
+    @property
+    def reduction(self) -> Reduction:
+        return self.partial.reduction
 
     def kept_in(self, memories: Sequence[str], slot: Expr) -> Accumulator:
         return replace(self, cells=tuple(memories), slot=slot)
 
-    @property
-    def _selects(self) -> bool:
-        return self.reduction.op == "select"
+    def memories(self, allocate: Callable[[str, int], str], size: int) -> list[str]:
+        """Room for `size` states."""
+        return [allocate(part.type, size) for part in self.partial.identity]
 
-    @property
-    def _partial(self) -> Partial:
-        return representation(self.reduction)
+    def global_memories(self, size: Expr, volatile: bool = False) -> list[str]:
+        memories = (Memory("global", part.type, size, volatile=volatile) for part in self.partial.identity)
+        return list(map(self.space.lasting, memories))
 
-    @property
-    def _empty(self) -> State:
-        if not self._selects:
-            return self._partial.empty
-        values = [update.value for update in self.reduction.updates]
-        return [*(const(0, part.type) for part in (*values, *self.position)), FALSE]
+    def _scratch(self, size: int) -> list[str]:
+        return [self.space.scratch(k, part.type, size) for k, part in enumerate(self.partial.identity)]
 
-    def _merged(self, ours: State, theirs: State) -> State:
-        if not self._selects:
-            return self._partial.merged(ours, theirs)
-        count, later = len(self.reduction.updates), FALSE
-        for mine, other in reversed(list(zip(ours[count:-1], theirs[count:-1], strict=True))):
-            later = (other > mine) | (other.equals(mine) & later)
-        wins = select(later, self.reduction.beats(theirs[0], ours[0]), ~self.reduction.beats(ours[0], theirs[0]))
-        take = theirs[-1] & (~ours[-1] | wins)
-        return [select(take, other, mine) for mine, other in zip(ours, theirs, strict=True)]
-
-    def _read(self, memories: Sequence[str], offset: Expr) -> tuple[list[Step], State]:
-        state = [self.space.var(part.type) for part in self._empty]
+    def _read(self, memories: Sequence[str], offset: Expr) -> tuple[list[Load], State]:
+        state = [self.space.var(part.type) for part in self.partial.identity]
         return [load(memory, offset, part) for memory, part in zip(memories, state, strict=True)], state
 
-    def _write(self, memories: Sequence[str], offset: Expr, state: State) -> list[Step]:
+    def _write(self, memories: Sequence[str], offset: Expr, state: State) -> list[Store]:
         return [store(memory, offset, part) for memory, part in zip(memories, state, strict=True)]
 
-    def _absorb(self, other: State) -> list[Step]:
+    def _update(self, change: Callable[[State], State]) -> list[Effect]:
         loads, state = self._read(self.cells, self.slot)
-        return [*loads, *self._write(self.cells, self.slot, self._merged(state, other))]
+        return [*loads, *self._write(self.cells, self.slot, change(state))]
 
     def clear(self) -> list[Step]:
-        return self._write(self.cells, self.slot, self._empty)
+        return [*self._write(self.cells, self.slot, self.partial.identity)]
 
     def contribute(self) -> list[Step]:
-        updates, (loads, state) = self.reduction.updates, self._read(self.cells, self.slot)
-        if self._selects:
-            state = self._merged(state, [*(update.value for update in updates), *self.position, TRUE])
-        else:
-            state = self._partial.added(state)
-        return when(all_of(updates[0].guard), [*loads, *self._write(self.cells, self.slot, state)])
+        return when(self.partial.guard, self._update(self.partial.accumulate))
+
+    def add(self, other: State, condition: Expr = TRUE) -> list[Effect]:
+        """Without a branch."""
+        return self._update(lambda state: self.partial.combine_if(condition, state, other))
 
     def save(self, memories: Sequence[str], offset: Expr) -> list[Step]:
         loads, state = self._read(self.cells, self.slot)
@@ -92,25 +78,34 @@ class Accumulator:
 
     def absorb(self, memories: Sequence[str], offset: Expr) -> list[Step]:
         loads, state = self._read(memories, offset)
-        return [*loads, *self._absorb(state)]
+        return [*loads, *self.add(state)]
 
-    def memories(self, make_one: Callable[[int, str], str]) -> list[str]:
-        return [make_one(k, part.type) for k, part in enumerate(self._empty)]
+    def _finishing(self) -> tuple[list[Load], State, Load, list[Store]]:
+        """The loads of the state, that state, the load of the reduction's first cell, and the stores to its cells."""
+        (loads, state), updates = self._read(self.cells, self.slot), self.reduction.updates
+        first, old = updates[0], self.space.var(updates[0].value.type)
+        values = zip(updates, self.partial.finish(old, state), strict=True)
+        fetch = Load((), first.line, first.array, first.subscripts, old, first.in_bounds)
+        return loads, state, fetch, [replace(update, guard=(), value=value) for update, value in values]
 
     def commit(self) -> list[Step]:
-        """Fold the partial result into the reduction's own cells."""
-        loads, state = self._read(self.cells, self.slot)
-        first = self.reduction.updates[0]
-        old = self.space.var(first.value.type)
-        fetch = Load((), first.line, first.array, first.subscripts, old, first.in_bounds)
-        if not self._selects:
-            new = self._partial.applied(old, state)
-            may_be_unwritten = (first.guard or self.reduction.is_extreme) and self.space.scop.arrays[first.array].buffer
-            update = replace(first, guard=(differs(new, old),) if may_be_unwritten else (), value=new)
-            return when(self.present, [*loads, fetch, update])
-        wins = self.reduction.beats(state[0], old)
-        updates = [replace(u, guard=(), value=value) for u, value in zip(self.reduction.updates, state, strict=False)]
-        return [*loads, *when(state[-1], [*([fetch] if wins is not TRUE else []), *when(wins, updates)])]
+        """Fold the partial result into the reduction's own cells. What the source may leave alone is not stored to."""
+        loads, state, fetch, stores = self._finishing()
+        if isinstance(self.partial, Selection):
+            wins = self.partial.replaces(fetch.result, state)
+            steps = when(wins, stores) if wins is TRUE else [fetch, *when(wins, stores)]
+            return [*loads, *when(self.partial.is_occupied(state), steps)]
+        (update,), is_conditional = stores, self.partial.guard is not TRUE or self.reduction.is_extreme
+        if is_conditional and self.space.scop.arrays[update.array].buffer:
+            update = replace(update, guard=(differs(update.value, fetch.result),))
+        return when(self.present, [*loads, fetch, update])
+
+    def commit_as_statement(self) -> tuple[Effect, ...]:
+        """The same as a statement's body, for cells that surely exist, and that `promote` may keep in registers."""
+        loads, state, fetch, stores = self._finishing()
+        changes = self.partial.is_occupied(state) & self.partial.replaces(fetch.result, state)
+        stores = [replace(each, guard=() if changes is TRUE else (changes,)) for each in stores]
+        return (*loads, *prune([fetch, *stores], set()))
 
     def _butterfly(self, levels: Expr) -> Step:
         level = self.space.index()
@@ -118,12 +113,16 @@ class Accumulator:
         theirs = [self.space.var(part.type) for part in state]
         mask = make("shl", "i64", const(1), level)
         shuffles = [Shuffle(other, mine, mask) for mine, other in zip(state, theirs, strict=True)]
-        body = (*loads, *shuffles, *self._write(self.cells, self.slot, self._merged(state, theirs)))
+        body: tuple[Step, ...] = (
+            *loads,
+            *shuffles,
+            *self._write(self.cells, self.slot, self.partial.combine(state, theirs)),
+        )
         return Loop(level, ZERO, levels, body, hint="unroll" if levels.op == "const" else "")
 
     def gather_neighbours(self, thread: Expr, levels: Expr, most_threads: int) -> list[Step]:
         """Leave in the first of each `2 ** levels` consecutive threads the result of them all."""
-        scratch = self.memories(lambda k, type: self.space.scratch(k, type, most_threads // WARP))
+        scratch = self._scratch(most_threads // WARP)
         lane, warp = _low_bits(thread, lift(5)), make("lshr", "i64", thread, const(5))
         beyond = maximum(levels - 5, 0)  # the host computes the shifts by it even for a team within one warp
         warps = make("shl", "i64", const(1), beyond)
@@ -139,7 +138,7 @@ class Accumulator:
 
     def gather_strided(self, thread: Expr, stride: Expr, count: Expr, most_threads: int) -> list[Step]:
         """Leave in each of the first `stride` threads the result of the `count` threads that are `stride` apart."""
-        scratch = self.memories(lambda k, type: self.space.scratch(k, type, most_threads))
+        scratch = self._scratch(most_threads)
         other = self.space.index()
         combining = Loop(other, const(1), count, tuple(self.absorb(scratch, thread + other * stride)))
         return when(count > 1, [*self.save(scratch, thread), Barrier(), *when(thread < stride, [combining]), Barrier()])
@@ -152,7 +151,7 @@ def _low_bits(value: Expr, count: Expr) -> Expr:
 def atomically(reduction: Reduction, divert: Callable[[Atomic], Step] = lambda atomic: atomic) -> list[Step]:
     """One contribution, made straight to memory. That to a float32 is a float64, for copies that have guard digits."""
     (update,) = reduction.updates
-    atomic = divert(Atomic(reduction.op, update.array, update.subscripts, atomic_term(reduction)))
+    atomic = divert(Atomic(reduction.op, update.array, update.subscripts, for_bins(reduction).term[0]))
     checked = If(all_of(update.in_bounds), (atomic,), (Trap((), update.line),)) if update.in_bounds else atomic
     return when(all_of(update.guard), [checked])
 
@@ -171,12 +170,7 @@ def gather_grid(
     Each block stores its result and takes a ticket. The block with the last ticket combines them.
     """
     space = accumulators[0].space
-    partials = {
-        accumulator: accumulator.memories(
-            lambda _, type: space.lasting(Memory("global", type, const(most_blocks), volatile=True))
-        )
-        for accumulator in accumulators
-    }
+    partials = {each: each.global_memories(const(most_blocks), volatile=True) for each in accumulators}
     ticket, seen, other = space.var("i32"), space.var("i32"), space.index()
     announcement, leader = space.shared("i32", 1), thread.equals(0)
     steps: list[Step] = []

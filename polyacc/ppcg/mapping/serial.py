@@ -9,6 +9,7 @@ from typing import Protocol
 from ...scop.affine import both
 from ...scop.effects import Effect, Load, Store, Trap, accesses, map_accesses
 from ...scop.expr import FALSE, ZERO, Expr, conjuncts, const, differs
+from ...scop.partials import for_strided
 from ...scop.reductions import Reduction, without
 from ..analysis.loop_bounds import Scanner
 from ..analysis.nesting import Instance, Part, instances, points_of
@@ -47,16 +48,17 @@ class Place:
     def at(self, scanner: Scanner) -> Place:
         return replace(self, scanner=scanner)
 
-    def accumulating(self, parts: Sequence[Part], reductions: Iterable[Reduction]) -> tuple[list[Accumulator], Place]:
+    def accumulating(
+        self, parts: Sequence[Part], reductions: Iterable[Reduction], kind: type[Accumulator] = Accumulator
+    ) -> tuple[list[Accumulator], Place]:
         """New accumulators for `reductions`, and the place where they are used."""
         wanted, made = set(reductions), {}
         for instance in instances(parts):
             for original, reduction in instance.reductions.items():
                 if original in wanted:
                     position = [value for value in instance.indices if not value.free <= self.scanner.names]
-                    made[original] = Accumulator.new(
-                        self.space, reduction, position, self.scanner.guard([instance.points])[0]
-                    )
+                    present = self.scanner.guard([instance.points])[0]
+                    made[original] = kind.new(self.space, for_strided(reduction, position), present)
         return list(made.values()), replace(self, apart={**self.apart, **made})
 
 

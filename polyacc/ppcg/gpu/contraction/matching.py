@@ -25,7 +25,7 @@ _MOST_PRODUCTS = 8
 class Staged:
     part: Part
     operands: tuple[Operand, ...]
-    tallied: tuple[Reduction, ...] = ()
+    accumulated: tuple[Reduction, ...] = ()
     """The reductions of a loop that does nothing else and needs nothing of the kernel, so that it may run first."""
     products: tuple[Product, ...] = ()
     """The terms of those reductions, if tensor cores add them up."""
@@ -41,7 +41,7 @@ def contractions(launch: Launch, x: Range, y: Range) -> list[Staged]:
         loaded = [operand for operand in operands if operand.loads]
         both_ways = all(any(axis.index.value in operand.indices for operand in loaded) for axis in (x, y))
         if both_ways and all(each.count is None or each.count >= _SHORT for each in (launch.span(nest), x, y)):
-            found.append(Staged(nest, tuple(operands), _tallied(launch, nest)))
+            found.append(Staged(nest, tuple(operands), _accumulated(launch, nest)))
     return found
 
 
@@ -60,7 +60,7 @@ def _operands(launch: Launch, nest: Nest, instance: Instance, x: Range, y: Range
     return [found for value in dict.fromkeys(values) if (found := as_operand(instance, loads, value))]
 
 
-def _tallied(launch: Launch, nest: Nest) -> tuple[Reduction, ...]:
+def _accumulated(launch: Launch, nest: Nest) -> tuple[Reduction, ...]:
     reductions: list[Reduction] = []
     for instance in instances([nest]):
         steady, own = steady_loads(launch.body.kernel, instance), list(instance.reductions.values())
@@ -83,7 +83,7 @@ def on_tensor_cores(
     found = []
     for loop in loops:
         instance, *others = instances([loop.part])
-        if others or not loop.tallied or not isinstance(loop.part, Nest):
+        if others or not loop.accumulated or not isinstance(loop.part, Nest):
             return None
         loads = dependence_of_loads(instance.body, steady_loads(launch.body.kernel, instance))
         finder = ProductFinder(instance, loads, (x.index.value, y.index.value, loop.part.name))

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from ....scop.expr import FLOATS, TRUE, ZERO, Expr, ceil_div, const, select
 from ....scop.reductions import Reduction
+from ...mapping.accumulators import Accumulator
 from ...plan.nodes import If, Let, Loop, Step, load, store, unrolled, when
 from ...plan.tensor_cores import MatrixProduct, plus, times, widened
 from .products import Product, converted
-from .register_accumulators import Tally
 from .shapes import MatrixShape
 from .software_pipeline import Chunks
 from .tile import CHUNK, SLOT, X, Y, in_groups
@@ -20,16 +20,20 @@ _UNROLLED_STEPS = 4
 
 
 class MatrixLoop:
-    """Sums whose type is not the cell's are kept apart from the tallies, and flushed into them."""
+    """Sums whose type is not the cell's are kept apart from the accumulators, and flushed into them."""
 
     def __init__(
-        self, chunks: Chunks, shape: MatrixShape, products: Sequence[Product], tallies: Mapping[Reduction, Tally]
+        self,
+        chunks: Chunks,
+        shape: MatrixShape,
+        products: Sequence[Product],
+        accumulators: Mapping[Reduction, Accumulator],
     ) -> None:
         self._chunks, self._space, self._shape, self._products = chunks, chunks.tile.space, shape, products
         self._stages = {stage.operand.value: stage for stage in chunks.stages}
         self._type = shape.instruction.sum_type
-        self._sums = {product.reduction: tallies[product.reduction].memories[0] for product in products}
-        self._apart = {each: tallies[each] for each in self._sums if tallies[each].empty[0].type != self._type}
+        self._sums = {product.reduction: accumulators[product.reduction].cells[0] for product in products}
+        self._apart = {each: accumulators[each] for each in self._sums if accumulators[each].partial.type != self._type}
         self._sums |= {reduction: self._space.stack(self._type, shape.slots) for reduction in self._apart}
 
     def steps(self, start: Expr, stop: Expr) -> list[Step]:
@@ -42,7 +46,7 @@ class MatrixLoop:
         if complete is not TRUE:
             scanner = chunks.at_iteration.knowing(given=active if active.n_basic_set() == 1 else None)
             use = [If(complete, tuple(use), (self._pointwise(scanner.guard([instance.points])[0]),))]
-        if any(tally.empty[0].type == "i64" for tally in self._apart.values()):
+        if any(accumulator.partial.type == "i64" for accumulator in self._apart.values()):
             period = _EXACT_TERMS // shape.depth >> (len(self._products) - 1).bit_length()
             use += when((chunks.number % period).equals(period - 1), [self._flush(), self._clear()])
         return [self._clear(), *chunks.pipeline(start, stop, use), self._flush()]
@@ -53,9 +57,12 @@ class MatrixLoop:
 
     def _flush(self) -> Step:
         steps: list[Step] = []
-        for reduction, tally in self._apart.items():
+        for reduction, accumulator in self._apart.items():
             sum = self._space.var(self._type)
-            steps += [load(self._sums[reduction], SLOT, sum), *tally.add([converted(sum, tally.empty[0].type)])]
+            steps += [
+                load(self._sums[reduction], SLOT, sum),
+                *accumulator.add([converted(sum, accumulator.partial.type)]),
+            ]
         return unrolled(SLOT, self._shape.slots, steps)
 
     def _whole(self) -> Step:

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 
 import islpy as isl
 
-from ....scop.effects import Load, Store, prune, rewrite, uses
+from ....scop.effects import Effect, Load, Store, prune, rewrite, uses
 from ....scop.expr import TRUE, ZERO, Expr, Substitution, ceil_div, const, make, maximum, minimum
 from ....scop.reductions import Reduction, without
 from ...analysis.nesting import Instance, Nest, instances, points_of
+from ...mapping.accumulators import Accumulator
 from ...mapping.serial import Place, in_registers, promote
 from ...plan.async_copy import AwaitCopies, GroupCopies
 from ...plan.nodes import Barrier, If, Let, Loop, Step, when
 from .operand_layout import Route
-from .register_accumulators import Tally
 from .staging import Stage, stages_of
 from .tile import CHUNK, SLOT, Side, Tile, in_groups, starting
 
@@ -119,15 +119,18 @@ class PointwiseLoop:
         loop = chunks.pipeline(chunks.bounds.start, chunks.bounds.stop, use)
         return when(chunks.bounds.guard, [*tile.each_point(before), *loop, *tile.each_point(after)])
 
-    def tallying(self, tallies: Mapping[Reduction, Tally]) -> list[Step]:
+    def accumulating(self, accumulators: Mapping[Reduction, Accumulator]) -> list[Step]:
         """One chunk's contributions."""
         bodies: dict[Instance, list[Step]] = {}
         for instance in instances([self._chunks.nest]):
             (reads, staged), own = self._reads(instance), list(instance.reductions.values())
-            contributions = [effect for reduction in own for effect in tallies[reduction].contribute(staged)]
+            contributions: list[Effect] = []
+            for reduction in own:
+                partial = accumulators[reduction].partial
+                contributions += accumulators[reduction].add(list(map(staged, partial.term)), staged(partial.guard))
             loads = prune(rewrite(without(instance.body, own), staged), uses(contributions))
             bodies[instance] = [*reads, *loads, *contributions]
-        registers = [memory for tally in tallies.values() for memory in tally.memories]
+        registers = [memory for accumulator in accumulators.values() for memory in accumulator.cells]
         return self._chunk(bodies, registers, {i: self._tile.at_point.visible([i.points]) for i in bodies})
 
     def _reads(self, instance: Instance) -> tuple[list[Step], Substitution]:

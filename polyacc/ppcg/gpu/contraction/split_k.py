@@ -1,7 +1,7 @@
-"""Split a contraction's loop among several blocks, where there are too few tiles to fill the GPU.
+"""Split-K: share a contraction's loop among several blocks, where there are too few tiles to fill the GPU.
 
-    launch: for k in all: tally; finish   ->   launch: for k in my slice: tally; save
-                                               launch: for each slice in order: absorb; finish
+    launch: for k in all: accumulate; finish   ->   launch: for k in my slice: accumulate; save
+                                                    launch: for each slice in order: absorb; finish
 
 Both launches are of the one kernel. Nothing depends on which block runs when.
 """
@@ -13,9 +13,9 @@ from collections.abc import Sequence
 from ....abi.chip import Chip
 from ....scop.expr import ONE, ZERO, Expr, ceil_div, const, index, make, maximum, minimum, select
 from ...analysis.loop_bounds import Range
+from ...mapping.accumulators import Accumulator
 from ...mapping.geometry import log2_ceil, power_of_two
-from ...plan.nodes import THREAD, If, Loop, Memory, Step, unrolled, when
-from .register_accumulators import Tally
+from ...plan.nodes import THREAD, If, Loop, Step, unrolled, when
 from .shapes import MatrixShape
 from .tile import SLOT, Tile
 
@@ -26,7 +26,7 @@ _SHORTEST, _SHORTEST_FAST = 256, 2048
 """The iterations of a slice that outweigh a second launch, and the same on tensor cores below float64."""
 
 
-class Slices:
+class SplitK:
     """For `tiles` tiles, and loops of at most `length` iterations. The number of a block is `number`."""
 
     def __init__(self, tile: Tile, tiles: Expr, length: Expr | None, number: Expr, chip: Chip) -> None:
@@ -62,8 +62,8 @@ class Slices:
         start = bounds.start + make("udiv", "i64", self._number, self._tiles) * length
         return start, minimum(start + length, bounds.stop)
 
-    def finishing(self, tallies: Sequence[Tally], finish: Sequence[Step]) -> list[Step]:
-        """What follows the loops, given the steps that need the whole tallies."""
+    def finishing(self, accumulators: Sequence[Accumulator], finish: Sequence[Step]) -> list[Step]:
+        """What follows the loops, given the steps that need the complete results."""
         if self.count is ONE:
             return list(finish)
         shape, other = self._tile.shape, self._tile.space.index()
@@ -73,19 +73,20 @@ class Slices:
 
         save: list[Step] = []
         absorb: list[Step] = []
-        for tally in tallies:
-            memories = [self._partials(part.type) for part in tally.empty]
-            save += tally.save(memories, place(self._number))
-            absorb += tally.absorb(memories, place(other))
+        for accumulator in accumulators:
+            memories = accumulator.global_memories(self._room)
+            save += accumulator.save(memories, place(self._number))
+            absorb += accumulator.absorb(memories, place(other))
         each_slot = (unrolled(SLOT, shape.slots, absorb),)
         gather = Loop(other, self._number, self._tiles * self.count, each_slot, self._tiles, "rolled")
         rest = (*when(~self.first, [gather]), *finish)
         return [If(self.first & (self.count > 1), (unrolled(SLOT, shape.slots, save),), rest)]
 
-    def _partials(self, type: str) -> str:
+    @property
+    def _room(self) -> Expr:
         shape, count = self._tile.shape, self.count
         blocks = const(_MOST_BLOCKS_IN_LOOPS) if count.free else select(count > 1, self._tiles * count, ZERO)
-        return self._tile.space.lasting(Memory("global", type, maximum(blocks, 0) * (shape.slots * shape.size)))
+        return maximum(blocks, 0) * (shape.slots * shape.size)
 
     def launches(self, step: Step) -> Step:
         return step if self.count is ONE else Loop(_PASS, ZERO, minimum(self.count, 2), (step,))

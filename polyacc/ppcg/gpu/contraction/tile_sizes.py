@@ -9,6 +9,7 @@ from ....abi.chip import Chip
 from ....scop.effects import Store, accesses
 from ....scop.expr import BYTES, index, postorder
 from ....scop.functions import LIBM
+from ....scop.partials import in_cell_type
 from ...analysis.loop_bounds import Range
 from ...analysis.nesting import Nest, instances
 from ...mapping.accumulators import WARP
@@ -17,7 +18,6 @@ from ...plan.async_copy import VECTOR_BYTES
 from ...plan.tensor_cores import Instruction
 from .matching import Staged
 from .operand_layout import Route
-from .register_accumulators import empty_state
 from .shapes import MatrixShape, Shape
 from .staging import shared_elements
 
@@ -67,7 +67,7 @@ class Fitter:
         """The registers that each point keeps while the loops run."""
         types = []
         for loop in self.loops:
-            cells = [part.type for reduction in loop.tallied for part in empty_state(reduction)]
+            cells = [part.type for reduction in loop.accumulated for part in in_cell_type(reduction).identity]
             if self.instruction:  # only sums of integers are flushed on the way
                 wide = [type for type in cells if type == "i64"]
                 cells = [self.instruction.sum_type] * len(cells) + wide

@@ -11,8 +11,10 @@ from ....abi.binary import Choices
 from ....abi.chip import Chip
 from ....scop.effects import prune, rewrite
 from ....scop.expr import FALSE, ONE, TRUE, ZERO, Expr, Substitution, ceil_div, const, index, maximum, minimum
+from ....scop.partials import in_cell_type
 from ...analysis.loop_bounds import Range
 from ...analysis.nesting import Instance, Nest, Part, instances, nests_in
+from ...mapping.accumulators import Accumulator
 from ...mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, unflatten
 from ...mapping.launch import Launch
 from ...mapping.serial import Place, in_registers, promote, serial
@@ -23,10 +25,9 @@ from .collapse_loops import fold_axes, fold_loops
 from .matching import Staged, contractions, on_tensor_cores, transpositions
 from .matrix_loop import MatrixLoop
 from .operand_layout import Route
-from .register_accumulators import Tally
 from .shapes import MatrixShape, Shape
 from .software_pipeline import Chunks, PointwiseLoop
-from .split_k import Slices
+from .split_k import SplitK
 from .staging import Stage, shared_elements, stages_of
 from .tile import SLOT, Tile, X, Y
 from .tile_sizes import Fitter
@@ -107,7 +108,7 @@ def _transposition(launch: Launch, chip: Chip) -> Step | None:
 
 
 class _Tiler:
-    """Loops that are tallied run first. Committing a tally then takes the loop's place among the kernel's parts."""
+    """Loops that only reduce run first, into accumulators. Committing those then takes each loop's place."""
 
     def __init__(
         self, tile: Tile, staged: Sequence[Staged], routes: Sequence[Sequence[Route]], chip: Chip, light: bool
@@ -116,33 +117,37 @@ class _Tiler:
         self._staged, self._light = staged, light
         self._routes = {each.part: own for each, own in zip(staged, routes, strict=True)}
         self._memories = {type: self._space.shared(type, size) for type, size in shared_elements(routes).items()}
-        self._tallies = {each: Tally(self._space, each, self._shape.slots) for loop in staged for each in loop.tallied}
-        self._tallied = {each.part: each for each in staged if each.tallied and isinstance(each.part, Nest)}
+        self._accumulators = {
+            reduction: Accumulator.new(self._space, in_cell_type(reduction), slot=SLOT, slots=self._shape.slots)
+            for loop in staged
+            for reduction in loop.accumulated
+        }
+        self._accumulating = {each.part: each for each in staged if each.accumulated and isinstance(each.part, Nest)}
         self._grid = [
             Range(index(f"t{k}"), TRUE, ZERO, ceil_div(axis.extent, size), None)
             for k, (axis, size) in enumerate(zip((tile.x, tile.y), self._shape.tile, strict=True))
         ] + tile.others
-        lengths = [self._launch.span(nest).extent for nest in self._tallied if isinstance(nest, Nest)]
+        lengths = [self._launch.span(nest).extent for nest in self._accumulating if isinstance(nest, Nest)]
         length = reduce(maximum, lengths) if lengths else None
-        self._slices = Slices(tile, count_of(self._grid), length, _FIRST_BLOCK + BLOCK[0], chip)
+        self._split_k = SplitK(tile, count_of(self._grid), length, _FIRST_BLOCK + BLOCK[0], chip)
 
     def kernel(self) -> Step:
         launch, space, size = self._launch, self._space, self._shape.size
         self._place_temporaries()
-        steps, blocks = self._tiled(), self._slices.blocks
+        steps, blocks = self._tiled(), self._split_k.blocks
         shapes = (minimum(blocks, MOST_BLOCKS[0]), ONE, ONE), (const(size), ONE, ONE)
         body = space.finish(when(_FIRST_BLOCK + BLOCK[0] < blocks, steps))
         kernel = Kernel(space.name, launch.line, self._summary, *shapes, size, space.memories, body)
         # A loop over tiles inside the kernel would cost registers, so the host covers what one grid cannot.
         grids = Loop(_FIRST_BLOCK, ZERO, blocks, (replace(kernel, choices=self._choices),), const(MOST_BLOCKS[0]))
-        return self._slices.launches(grids)
+        return self._split_k.launches(grids)
 
     def is_sparse(self, has_window: bool) -> Expr:
         """For a batch of small products, or a convolution with few filters. A thin product still streams well."""
         tile, (columns, rows) = self._tile, self._shape.tile
         small = count_of([tile.x, tile.y]) <= columns * rows // _SPARSEST if tile.others else FALSE
         thin = (tile.x.extent < columns // _SPARSEST) | (tile.y.extent < rows // _SPARSEST) if has_window else FALSE
-        return (small | thin) & self._slices.count.equals(1)
+        return (small | thin) & self._split_k.count.equals(1)
 
     @property
     def _contracts(self) -> bool:
@@ -164,7 +169,7 @@ class _Tiler:
             "cta_n": shape.tile[0],
             "cta_k": shape.depth,
             "stages": shape.stages,
-            "split_k_slices": self._slices.count,
+            "split_k_slices": self._split_k.count,
             "op_class": "tensorop" if isinstance(shape, MatrixShape) else "simt",
         }
 
@@ -179,13 +184,13 @@ class _Tiler:
             space.put_on_stack(name, *(() if inner else (SLOT, self._shape.slots)))
 
     def _tiled(self) -> list[Step]:
-        tile, shape, slices = self._tile, self._shape, self._slices
-        clear = [step for tally in self._tallies.values() for step in tally.clear()]
-        loops = [step for loop in self._tallied.values() for step in self._tallying(loop)]
+        tile, shape, slices = self._tile, self._shape, self._split_k
+        clear = [step for accumulator in self._accumulators.values() for step in accumulator.clear()]
+        loops = [step for loop in self._accumulating.values() for step in self._accumulate(loop)]
         steps = [
             *([unrolled(SLOT, shape.slots, clear)] if clear else []),
             *when(slices.first, loops),
-            *slices.finishing(list(self._tallies.values()), self._finish()),
+            *slices.finishing(list(self._accumulators.values()), self._finish()),
         ]
         return [
             *unflatten(slices.tile_number, self._grid),
@@ -198,26 +203,26 @@ class _Tiler:
         assert isinstance(nest, Nest)
         return Chunks(self._tile, nest, self._routes[nest], self._memories)
 
-    def _tallying(self, loop: Staged) -> list[Step]:
+    def _accumulate(self, loop: Staged) -> list[Step]:
         chunks = self._chunks(loop.part)
-        start, stop = self._slices.part_of(chunks.bounds)
+        start, stop = self._split_k.part_of(chunks.bounds)
         if isinstance(self._shape, MatrixShape):
-            steps = MatrixLoop(chunks, self._shape, loop.products, self._tallies).steps(start, stop)
+            steps = MatrixLoop(chunks, self._shape, loop.products, self._accumulators).steps(start, stop)
         else:
-            steps = chunks.pipeline(start, stop, PointwiseLoop(chunks, self._light).tallying(self._tallies))
+            steps = chunks.pipeline(start, stop, PointwiseLoop(chunks, self._light).accumulating(self._accumulators))
         return when(chunks.bounds.guard, steps)
 
     def _commits(self, part: Part) -> list[Part]:
-        if part not in self._tallied:
+        if part not in self._accumulating:
             return [part]
         return [
-            replace(instance, body=tuple(self._tallies[reduction].commit()), reductions={})
+            replace(instance, body=self._accumulators[reduction].commit_as_statement(), reductions={})
             for instance in instances([part])
             for reduction in instance.reductions.values()
         ]
 
     def _finish(self) -> list[Step]:
-        """All that is not tallied. Without barriers in it, that goes a few rows at a time, to save registers."""
+        """The epilogue. Without barriers in it, it goes a few rows at a time, to save registers."""
         tile, parts = self._tile, [each for part in self._launch.body.parts for each in self._commits(part)]
         before, after, place = promote(parts, Place(self._space, tile.at_point), SLOT, self._shape.slots)
         if any(part in self._routes for part in parts):
