@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..ppcg.analysis.nesting import body_of
+from ..ppcg.analysis.stencil import by_rows, is_time_loop
 from ..ppcg.analysis.wavefronts import Wavefront
-from ..ppcg.scheduling.schedule import Parallel, Placed, Schedule, Sequential, kernels, loops_of, statements_in
-from .sweeps import as_sweeps
+from ..ppcg.scheduling.schedule import Parallel, Placed, Schedule, Sequential, kernels, statements_in
 
 
 def gather_time_loops(schedule: Schedule) -> Schedule:
@@ -27,11 +27,5 @@ def in_one_kernel(schedule: Schedule, loop: Sequential) -> Parallel | None:
 
 
 def _in_time_tiles(schedule: Schedule, loop: Sequential) -> Parallel | None:
-    if not (whole := in_one_kernel(schedule, loop)):
-        return None
-    sweeps = all(_is_sweep(kernel) for kernel, _ in kernels([loop]))
-    return whole if sweeps and as_sweeps(schedule.scop, body_of(schedule, whole)) else None
-
-
-def _is_sweep(kernel: Parallel) -> bool:
-    return all(member.time.is_subset(loops_of(member.statement, [0])) for member in kernel.members)
+    whole = in_one_kernel(schedule, loop) if is_time_loop(loop) else None
+    return whole if whole and by_rows(schedule.scop, body_of(schedule, whole)) else None

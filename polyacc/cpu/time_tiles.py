@@ -8,18 +8,15 @@ it needs nothing of its neighbours. A second launch then fills the triangles tha
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import accumulate
-
 from ..abi.binary import Choices
 from ..ppcg.analysis.nesting import Nest, points_of
+from ..ppcg.analysis.stencil import Stencil, Sweep, by_rows, row_axis
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place
 from ..ppcg.plan.nodes import Let, Loop, Pause, Step, when
 from ..scop.expr import BYTES, ONE, ZERO, Expr, const, index, make, maximum, minimum, product, select, total, volume
 from .loops import Loops
 from .processor import Processor
-from .sweeps import Sweep, as_sweeps, row_axis
 from .tasks import MOST_TASKS, TASK, WORTH_THREADS, Limits, cost_of, exceeds, make_kernel, place_private
 
 _NEAR_BYTES, _FAR_BYTES = 384 << 10, 6 << 20
@@ -31,19 +28,19 @@ _UPPER, _LOWER, _FRONT = index("y0"), index("y1"), index("y2")
 
 
 def map_time_tiles(launch: Launch, processor: Processor) -> tuple[list[Step], list[Nest]] | None:
-    if not launch.space.settings.time_tiles or not (sweeps := as_sweeps(launch.space.scop, launch.body)):
+    if not launch.space.settings.time_tiles or not (stencil := by_rows(launch.space.scop, launch.body)):
         return None
-    tiler = _TimeTiler(launch, processor, sweeps)
+    tiler = _TimeTiler(launch, processor, stencil)
     return tiler.steps(), [*tiler.loops.shared_out]
 
 
 class _TimeTiler:
-    def __init__(self, launch: Launch, processor: Processor, sweeps: Sequence[Sweep]) -> None:
+    def __init__(self, launch: Launch, processor: Processor, stencil: Stencil) -> None:
         (loop,) = launch.body.parts
         assert isinstance(loop, Nest)
-        self._launch, self._space, self._loop, self._sweeps = launch, launch.space, loop, sweeps
+        self._launch, self._space, self._loop, self._sweeps = launch, launch.space, loop, stencil.sweeps
         self.loops = Loops(launch, processor)
-        self._lags = list(accumulate(max(sweep.distance(other) for other in sweeps) for sweep in sweeps))
+        self._lags = stencil.lags
         self._slope = max(self._lags[-1], 1)
         self._time, self._inside = launch.scanner.range(loop.name, points_of([loop]))
         self._rows = self._all_rows()
@@ -52,7 +49,8 @@ class _TimeTiler:
         self._depth, self._chunk = self._tile()
 
     def _fixed_row(self, sweep: Sweep) -> Expr:
-        return sweep.store.effect.subscripts[row_axis(self._space.scop.arrays[sweep.store.array])]
+        store = sweep.stores[0]
+        return store.effect.subscripts[row_axis(self._space.scop.arrays[store.array])]
 
     def _all_rows(self) -> Limits:
         """From the first that any sweep writes to the last."""

@@ -33,7 +33,7 @@ from ...scop.expr import (
 )
 from ...scop.model import Scop
 from ..analysis.loop_bounds import Range
-from ..analysis.stencil import Stencil, as_stencil
+from ..analysis.stencil import Stencil, by_cells
 from ..mapping.geometry import at_either_end, count_of, unflatten
 from ..mapping.launch import HostLoop
 from ..mapping.storage import row_major
@@ -111,7 +111,7 @@ class TimeTiles:
 
 def as_time_tiles(loop: HostLoop, chip: Chip) -> TimeTiles | None:
     scop = loop.schedule.scop
-    stencil = as_stencil(loop.schedule, loop.node)
+    stencil = by_cells(loop.schedule, loop.node)
     if not stencil or stencil.rank not in _MOST_STEPS or sum(len(s.offsets) for s in stencil.sweeps) > _MOST_ACCESSES:
         return None
     arrays = [scop.arrays[name] for name in stencil.arrays]
