@@ -4,13 +4,25 @@ LLVM leaves those undefined. x86 gives one marker value for all of them, and oth
 """
 
 import platform
+from collections.abc import Callable
 from functools import cache
 
-from ..scop.expr import Expr, bits, const, make, select
+from ..scop.expr import CASTS, Expr, bits, const, make, select
 from .native import processor
+from .text import Function
 
-IN_RANGE = {"signed in range": "fptosi", "unsigned in range": "fptoui"}
+_IN_RANGE = {"signed in range": "fptosi", "unsigned in range": "fptoui"}
 """The operations that give an arbitrary result for a value that does not fit, and their instructions."""
+CONVERSIONS = CASTS | {"narrow", *_IN_RANGE}
+
+
+def convert(node: Expr, operand: str, type: str, function: Function, value: Callable[[Expr], str]) -> str:
+    """Emit one of the `CONVERSIONS`. `operand` comes with its type, and both types may be vectors."""
+    if node.op in ("fptosi", "fptoui"):
+        return value(as_on_host(node))
+    opcode = _IN_RANGE.get(node.op, "trunc" if node.op == "narrow" else node.op)
+    result = function.let(f"{opcode} {operand} to {type}")
+    return function.let(f"freeze {type} {result}") if node.op in _IN_RANGE else result
 
 
 def as_on_host(conversion: Expr) -> Expr:

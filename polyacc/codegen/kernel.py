@@ -27,6 +27,7 @@ from ..scop.effects import Store, While, written
 from ..scop.expr import BYTES, Expr, postorder
 from ..scop.fastmath import DECISIVE
 from ..scop.functions import ROUNDED_LIBM
+from ..scop.names import HostIndex
 from .steps import Steps, in_memory
 from .text import Function, Module
 
@@ -159,7 +160,7 @@ class KernelWriter(Steps):
         return self._parameters.setdefault(key, f"%a{len(self._parameters)}")
 
     def outside(self, node: Expr) -> str | None:
-        if not all(name[0] == "h" for name in node.free) or not node.free.isdisjoint(self._own):
+        if not node.varies_only_with(HostIndex) or not node.free.isdisjoint(self._own):
             return None
         if node.args and (
             (node.op == "add" and node.args[1].op == "const") or len(self._parameters) > _MOST_PARAMETERS

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..scop.expr import CASTS, FLOATS, INVERSE, Expr, bits, const, make, postorder, var
+from ..scop.expr import FLOATS, INVERSE, Expr, bits, const, make, postorder, var
 from ..scop.functions import LIBM
-from .conversions import IN_RANGE, as_on_host
+from .conversions import CONVERSIONS, convert
 from .text import Function
 
 
@@ -76,12 +76,8 @@ class Values:
         let, op, type, source = self.function.let, node.op, node.type, node.args[0].type
         if op in INVERSE:
             return let(f"{'fcmp ' + op[1:] if source in FLOATS else 'icmp ' + op} {source} {args[0]}, {args[1]}")
-        if op in ("fptosi", "fptoui"):
-            return self.value(as_on_host(node))
-        if op in IN_RANGE:
-            return let(f"freeze {type} {let(f'{IN_RANGE[op]} {source} {args[0]} to {type}')}")
-        if op in CASTS or op == "narrow":
-            return let(f"{'trunc' if op == 'narrow' else op} {source} {args[0]} to {type}")
+        if op in CONVERSIONS:
+            return convert(node, f"{source} {args[0]}", type, self.function, self.value)
         if op in ("sdiv", "srem", "udiv", "urem", "floordiv", "floormod"):
             return self._divide(node, *args)
         match op:

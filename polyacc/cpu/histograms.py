@@ -11,6 +11,7 @@ from ..ppcg.plan.nodes import Atomic, If, Loop, Memory, Step, load, store
 from ..ppcg.scheduling.reorder_policy import ReorderPolicy
 from ..scop.effects import Guard, Load, Store, Trap
 from ..scop.expr import ONE, ZERO, Expr, conjuncts, const, differs, make, maximum, minimum, product, total, volume
+from ..scop.names import SourceIndex
 from ..scop.partials import for_bins
 from ..scop.reductions import Reduction
 from .tasks import MOST_DOUBLINGS, TASK, log2
@@ -24,7 +25,7 @@ class HostReorderPolicy(ReorderPolicy):
     def may_be_atomic(self, reduction: Reduction) -> bool:
         """Where a loop picks the row, that loop is parallel without any copies."""
         subscripts = reduction.updates[0].subscripts
-        by_loop = any(each.free and all(name.startswith("i") for name in each.free) for each in subscripts)
+        by_loop = any(each.free and each.varies_only_with(SourceIndex) for each in subscripts)
         return super().may_be_atomic(reduction) and not by_loop
 
 

@@ -17,6 +17,7 @@ from ..ppcg.scheduling.schedule import loops_of
 from ..scop.dependences import union
 from ..scop.effects import Load, Store, accesses
 from ..scop.model import Access, Scop, Statement
+from ..scop.names import SourceIndex
 
 _Effect = TypeVar("_Effect", bound=Load | Store)
 
@@ -48,7 +49,7 @@ def _home(scop: Scop, name: str, users: Sequence[Statement]) -> Access | None:
         or store.digits
     ):
         return None
-    if not all(free.startswith("i") for subscript in effect.subscripts for free in subscript.free):
+    if not all(subscript.varies_only_with(SourceIndex) for subscript in effect.subscripts):
         return None
     during = scop.statements[scop.statements.index(first) : scop.statements.index(last) + 1]
     if not any(s.depth > scalar.scope and a.array == store.array for s in during for a in s.accesses):

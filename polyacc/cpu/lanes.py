@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from ..codegen.conversions import IN_RANGE, as_on_host
+from ..codegen.conversions import CONVERSIONS, convert
 from ..codegen.text import Function
 from ..codegen.values import opcode
 from ..ppcg.plan.nodes import Memory, Step
 from ..scop.expr import (
     BYTES,
-    CASTS,
     FLOATS,
     INVERSE,
     TRUE,
@@ -132,12 +131,8 @@ class Lanes:
             return let(f"{'fcmp ' + op[1:] if node.args[0].type in FLOATS else 'icmp ' + op} {typed[0]}, {last}")
         if op in _PLAIN:
             return let(f"{opcode(node)} {typed[0]}, {last}")
-        if op in ("fptosi", "fptoui"):
-            return self.value(as_on_host(node))
-        if op in IN_RANGE:
-            return let(f"freeze {type} {let(f'{IN_RANGE[op]} {typed[0]} to {type}')}")
-        if op == "narrow" or op in CASTS:
-            return let(f"{'trunc' if op == 'narrow' else op} {typed[0]} to {type}")
+        if op in CONVERSIONS:
+            return convert(node, typed[0], type, self.function, self.value)
         if op in ("select", "fneg"):
             return let(f"{op} {', '.join(typed)}")
         if op == "not":

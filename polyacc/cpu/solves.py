@@ -19,6 +19,7 @@ from ..ppcg.scheduling.schedule import (
     strip_mined,
 )
 from ..scop.model import Statement
+from ..scop.names import SourceIndex
 from .host_loops import in_one_kernel
 
 _ROWS = 128
@@ -46,12 +47,12 @@ def _goes_down_columns(schedule: Schedule, loop: Sequential) -> bool:
     """Whether each step is a single loop with a long stride."""
     if max(statement.depth for statement in statements_in([loop])) != 2:
         return False
-    arrays = schedule.scop.arrays
+    arrays, (row, column) = schedule.scop.arrays, SourceIndex.first(2)
     for kernel, _ in kernels([loop]):
         for member in (member for member in kernel.members if member.statement.depth == 2):
             if member.time.is_subset(loops_of(member.statement, [1])):
                 accesses = [a.effect for a in member.statement.accesses]
-                return any(stride(a, "i0", arrays) == FAR and stride(a, "i1", arrays) == 1 for a in accesses)
+                return any(stride(a, row, arrays) == FAR and stride(a, column, arrays) == 1 for a in accesses)
     return False
 
 

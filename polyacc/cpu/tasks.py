@@ -18,6 +18,7 @@ from ..ppcg.plan.nodes import BLOCK, THREAD, Kernel, Step
 from ..scop.effects import While, accesses, operands, walk
 from ..scop.expr import ONE, ZERO, Expr, ceil_div, const, make, maximum, minimum, postorder, select, volume
 from ..scop.functions import LIBM
+from ..scop.names import HostIndex
 
 TASK, WORKER = BLOCK[0], THREAD[0]
 MOST_DOUBLINGS = 6
@@ -69,7 +70,7 @@ def _times(a: Expr, b: Expr) -> Expr:
 
 
 def _weight(instance: Instance) -> int:
-    nodes = list(postorder(operands(instance.body), lambda node: any(name[0] != "h" for name in node.free)))
+    nodes = list(postorder(operands(instance.body), lambda node: not node.varies_only_with(HostIndex)))
     slow = sum(node.op == "call" and node.value in LIBM for node in nodes if node.free)
     opaque = sum(isinstance(effect, While) for effect in walk(instance.body))
     return len(list(accesses(instance.body))) + len(nodes) // 8 + slow * _SLOW_OPERATION + opaque * _OPAQUE_LOOP

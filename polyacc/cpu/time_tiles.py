@@ -14,6 +14,7 @@ from ..ppcg.analysis.stencil import Stencil, Sweep, by_rows, row_axis
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place
 from ..ppcg.plan.nodes import Let, Loop, Pause, Step, when
+from ..scop.affine import host_index
 from ..scop.expr import BYTES, ONE, ZERO, Expr, const, index, make, maximum, minimum, product, select, total, volume
 from .loops import Loops
 from .processor import Processor
@@ -23,7 +24,7 @@ _NEAR_BYTES, _FAR_BYTES = 384 << 10, 6 << 20
 """What a thread may count on keeping in the second-level cache, and in the third."""
 _CHUNK_BYTES = 16 << 10
 _MOST_STEPS, _WORTH_NEAR, _MOST_FAR_STEPS = 64, 4, 8
-_FIRST_STEP, _FILLING = index("h90"), index("h91")
+_FIRST_STEP, _FILLING = host_index(90), host_index(91)
 _UPPER, _LOWER, _FRONT = index("y0"), index("y1"), index("y2")
 
 

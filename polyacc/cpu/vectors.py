@@ -23,6 +23,7 @@ from ..scop.expr import (
     select,
     var,
 )
+from ..scop.names import DataName
 from .demote_ints import Narrowing
 from .lanes import Lanes, Scalars
 from .processor import host
@@ -219,7 +220,7 @@ class VectorWriter:
             name = f"llvm.masked.{'load' if direction else 'gather'}.{suffix}"
             vector = self._function.call(type, name, *where, f"{type} zeroinitializer")
         elif direction:
-            if all(name[0] not in "vw" for name in offset.free):
+            if not offset.varies_with(DataName):
                 self._read.add((load.array, offset))
             first = self._in_lane(load.array, offset, 0 if direction > 0 else lanes.width - 1)
             vector = let(f"load {type}, ptr {first}, align {align}")

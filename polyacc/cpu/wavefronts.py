@@ -55,7 +55,7 @@ class _Tiler:
     def __init__(self, launch: Launch, kernel: Wavefront, processor: Processor) -> None:
         self._launch, self._space, self._kernel = launch, launch.space, kernel
         self._loops, self._totals = Loops(launch, processor), Totals(launch, processor)
-        self._point = kernel.indices("p")
+        self._point = kernel.point
         self._slopes = [sum(column) for column in zip(*kernel.band.rows, strict=True)]
         """Of a function that every dependence increases."""
         self._overlaps = not kernel.has_bulk and self._slopes[-1] == 1 and _is_slow(launch)
@@ -63,7 +63,7 @@ class _Tiler:
         self._diagonals = Diagonals(launch, kernel, self._sizes, _ROWS_PER_CORE * processor.cores)
         tile = kernel.in_tile(launch.scanner.affine, self._sizes)
         self._points = [points.intersect(tile) for points in points_of(launch.body.parts)]
-        self._in_tile = launch.scanner.knowing(*kernel.indices("t"))
+        self._in_tile = launch.scanner.knowing(*kernel.tile)
 
     def _tile_sizes(self) -> list[int]:
         settings = self._space.settings

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..scop.expr import ONE, Expr
+from ..scop.names import SourceIndex
 
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
@@ -175,7 +176,7 @@ class Spans:
 
 def is_from_data(value: Expr) -> bool:
     """Whether it depends on more than the inputs and the loop indices."""
-    return not all(name[0] == "i" and name[1:].isdigit() for name in value.free)
+    return not value.varies_only_with(SourceIndex)
 
 
 def _by_constant(op: str, span: Span, constant: int) -> Span:

@@ -20,6 +20,7 @@ from ..ppcg.mapping.storage import Layout, Storage, address
 from ..ppcg.passes.transfers import transfers
 from ..ppcg.plan.nodes import Kernel, Let, Loop, Memory, Pause, Plan, Step, when
 from ..ppcg.scheduling.schedule import Parallel, Placed, Schedule
+from ..scop.affine import host_index
 from ..scop.expr import index
 from ..scop.model import Scop, Statement
 from ..scop.rejection import Unsupported
@@ -154,7 +155,7 @@ class _Planner:
         return steps
 
     def _host_loop(self, loop: For, scanner: Scanner, lets: tuple[Let, ...]) -> list[Step]:
-        (bounds, inside), counter = scanner.range(loop.variable, points(loop)), index(f"h{len(lets)}")
+        (bounds, inside), counter = scanner.range(loop.variable, points(loop)), host_index(len(lets))
         decoded = [Let(index(name), value) for name, value in decodable(loop, inside.names).items()]
         own = (Let(bounds.index, counter), *decoded)
         body = self.by_hand(loop.body, inside.knowing(*(let.name for let in decoded)), (*lets, *own))

@@ -15,11 +15,13 @@ import islpy as isl
 
 from .expr import Expr, describe, index, postorder
 from .limits import PARAMETER_MAGNITUDE
+from .names import ISL_INDEX, HostIndex, PointIndex, SourceIndex
 
 _RELATIONS = {"eq": "=", "ne": "!=", "slt": "<", "sle": "<=", "sgt": ">", "sge": ">="}
 _ARITHMETIC = ("add", "sub", "mul", "shl", "ashr", "and", "floordiv", "floormod")
 _RESERVED = re.compile(
-    r"[a-z]\d+|S\d+|exists|and|or|implies|not|infty|infinity|nan|min|max|rat|true|false|ceild|floord|mod|ceil|floor",
+    ISL_INDEX.pattern
+    + r"|exists|and|or|implies|not|infty|infinity|nan|min|max|rat|true|false|ceild|floord|mod|ceil|floor",
     re.IGNORECASE,
 )
 _MOST_PIECES = 12
@@ -29,7 +31,16 @@ _MOST_WEIGHT = 2**16
 
 def loop_index(depth: int) -> Expr:
     """The index of the loop that `depth` other loops surround."""
-    return index(f"i{depth}")
+    return index(SourceIndex.numbered(depth))
+
+
+def host_index(number: int) -> Expr:
+    """The schedule's host loops are numbered from 0 inwards. Those that a mapping adds take any other number."""
+    return index(HostIndex.numbered(number))
+
+
+def point_index(axis: int) -> Expr:
+    return index(PointIndex.numbered(axis))
 
 
 def dimensions(count: int, prefix: str = "i") -> str:
@@ -110,7 +121,7 @@ class Affine:
 
     def _text(self, spaces: str, constraints: str, indices: bool = False) -> str:
         words = dict.fromkeys(re.findall(r"\w+", constraints))
-        names = [word for word in words if word in self.parameters or (indices and re.fullmatch(r"[a-z]\d+", word))]
+        names = [word for word in words if word in self.parameters or (indices and ISL_INDEX.fullmatch(word))]
         return f"[{', '.join(names)}] -> {{ {spaces} : {constraints or 'true'} }}"
 
     def extents_are_sizes(self, points: isl.Set) -> isl.Set:

@@ -11,6 +11,7 @@ from functools import cache, reduce
 
 import islpy as isl
 
+from .affine import loop_index
 from .expr import TRUE, Expr, Substitution, const, index, make, select, volume
 from .from_isl import FromIsl
 
@@ -119,12 +120,8 @@ def _sums(points: isl.Set, weight: _Polynomial, from_isl: FromIsl) -> Iterator[t
         step = part.get_stride(rank - 1).to_python()
         ends = (_pieces(bound, from_isl) for bound in (line.dim_min(0), line.dim_max(0)))
         for (lowest, first), (highest, last) in itertools.product(*ends):
-            summed = weight.summed(_dimension(rank - 1), first, last, step)
+            summed = weight.summed(loop_index(rank - 1), first, last, step)
             yield from _sums(lowest.intersect(highest).coalesce(), summed, from_isl)
-
-
-def _dimension(position: int) -> Expr:
-    return index(f"i{position}")
 
 
 def _pieces(bound: isl.PwAff, from_isl: FromIsl) -> list[tuple[isl.Set, _Polynomial]]:
@@ -149,7 +146,7 @@ def _linear(value: isl.Aff, from_isl: FromIsl) -> _Polynomial:
 
 def _variable(value: isl.Aff, kind: isl.dim_type, position: int, from_isl: FromIsl) -> _Polynomial:
     if kind == _IN:
-        return _Polynomial.of(_dimension(position))
+        return _Polynomial.of(loop_index(position))
     if kind == _PARAM:
         return _linear(
             isl.Aff.var_on_domain(isl.LocalSpace.from_space(value.get_domain_space()), kind, position), from_isl

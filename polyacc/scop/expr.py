@@ -9,6 +9,7 @@ Leaves: `const`; `input`, fixed for a whole run of the region; `index`, a loop c
 
 from __future__ import annotations
 
+import builtins
 import operator
 import re
 import struct
@@ -16,6 +17,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
 from typing import Any
 from weakref import WeakValueDictionary
+
+from .names import DataName, IndexName, index_name
 
 BYTES = {"i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8}
 FLOATS = ("float", "double")
@@ -43,7 +46,13 @@ class Expr:
     flags: Flags
     """How a floating-point operation may or must depart from numba's bits. `fastmath` lists them."""
     free: frozenset[str]
-    """The names of the indices and vars below this node."""
+    """The names of the indices and vars below this node. `names` has their types."""
+
+    def varies_only_with(self, *kinds: builtins.type[IndexName]) -> bool:
+        return all(isinstance(name, kinds) for name in self.free)
+
+    def varies_with(self, kind: builtins.type[IndexName | DataName]) -> bool:
+        return any(isinstance(name, kind) for name in self.free)
 
     def __add__(self, other: Expr | int) -> Expr:
         return make("add", self.type, self, lift(other, self.type))
@@ -93,6 +102,7 @@ class Expr:
         return describe(self)
 
 
+_NO_NAMES: frozenset[str] = frozenset()
 _NODES: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
 
 
@@ -102,7 +112,11 @@ def _node(op: str, type: str, args: tuple[Expr, ...], value: Any, flags: Flags =
     if node is None:
         node = Expr()
         node.op, node.type, node.args, node.value, node.flags = key
-        node.free = frozenset([value] if op in ("index", "var") else ()).union(*(a.free for a in args))
+        if op in ("index", "var"):
+            node.value = index_name(value) if op == "index" else DataName(value)
+            node.free = frozenset([node.value])
+        else:
+            node.free = _NO_NAMES.union(*(a.free for a in args))
         node = _NODES.setdefault(key, node)
     return node
 

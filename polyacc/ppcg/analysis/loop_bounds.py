@@ -1,12 +1,11 @@
 """Loop bounds and guards that scan isl sets.
 
-The sets here have no dimensions. Their indices are parameters, named `h0`... for host loops,
-`p0`... for parallel axes and `i0`... for the loops of the source, so they can be scanned in any order.
+The sets here have no dimensions. Their indices are parameters (see `scop/names.py`), so they can be scanned in
+any order.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,6 +15,7 @@ from ...scop.affine import Affine
 from ...scop.dependences import union
 from ...scop.expr import Expr, index
 from ...scop.from_isl import FromIsl
+from ...scop.names import ISL_INDEX
 
 _PARAM, _SET = isl.dim_type.param, isl.dim_type.set
 
@@ -30,7 +30,7 @@ def as_parameters(points: isl.Set, names: Sequence[str]) -> isl.Set:
 def project(points: isl.Set, kept: Collection[str]) -> isl.Set:
     """Eliminate the indices that are not `kept`."""
     for position, name in reversed(list(enumerate(points.get_var_names(_PARAM)))):
-        if name not in kept and re.fullmatch(r"[a-z]\d+", name):
+        if name not in kept and ISL_INDEX.fullmatch(name):
             points = points.project_out(_PARAM, position, 1)
     return points.coalesce()
 

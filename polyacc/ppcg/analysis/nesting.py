@@ -13,6 +13,7 @@ from ...scop.dependences import Dependence, among, components, union
 from ...scop.effects import Effect
 from ...scop.expr import Expr, Substitution, index
 from ...scop.model import Scop, Statement
+from ...scop.names import HostIndex, PointIndex, SourceIndex
 from ...scop.reductions import Reduction
 from ..scheduling.reorder_policy import is_fixed
 from ..scheduling.schedule import Parallel, Placed, Schedule, loops_of, together
@@ -49,7 +50,7 @@ class Nest:
 
     @property
     def name(self) -> str:
-        return f"i{self.depth}"
+        return SourceIndex.numbered(self.depth)
 
 
 Part = Instance | Nest
@@ -83,7 +84,7 @@ class Body:
 
     @property
     def time(self) -> list[str]:
-        return [f"h{k}" for k in range(self.kernel.depth)]
+        return HostIndex.first(self.kernel.depth)
 
     @property
     def gathered(self) -> list[Reduction]:
@@ -93,8 +94,7 @@ class Body:
 
 
 def body_of(schedule: Schedule, kernel: Parallel) -> Body:
-    time = [f"h{k}" for k in range(kernel.depth)]
-    axes = [f"p{k}" for k in range(kernel.rank)]
+    time, axes = HostIndex.first(kernel.depth), PointIndex.first(kernel.rank)
     names = time + axes
     sets = {member: _coordinates(member, names) for member in kernel.members}
     for axis in axes[::-1]:
@@ -119,23 +119,17 @@ def body_of(schedule: Schedule, kernel: Parallel) -> Body:
 
 def instance_of(scop: Scop, member: Placed) -> Instance:
     """A statement in the coordinates of one placing, all of which are kept."""
-    names = [
-        f"{letter}{k}"
-        for letter, part in (("h", member.time), ("p", member.point))
-        for k in range(part.dim(isl.dim_type.out))
-    ]
+    names = HostIndex.first(member.time.dim(isl.dim_type.out)) + PointIndex.first(member.point.dim(isl.dim_type.out))
     return _instance(scop, member, _coordinates(member, names), names, names)
 
 
 def _coordinates(member: Placed, names: list[str]) -> isl.Set:
-    loops = [f"i{k}" for k in range(member.statement.depth)]
-    return as_parameters(member.place.wrap().flatten(), loops + names)
+    return as_parameters(member.place.wrap().flatten(), SourceIndex.first(member.statement.depth) + names)
 
 
 def _instance(scop: Scop, member: Placed, points: isl.Set, names: list[str], known: list[str]) -> Instance:
     statement, visible, indices = member.statement, list(known), []
-    for depth in range(statement.depth):
-        name = f"i{depth}"
+    for depth, name in enumerate(SourceIndex.first(statement.depth)):
         if same := next((other for other in _same_as(member, depth, names) if other in known), None):
             indices.append(index(same))
         elif (line := along(project(points, [*visible, name]), name)).is_singleton():
@@ -206,7 +200,7 @@ class _Nester:
         self, group: list[Statement], found: list[Dependence], depth: int
     ) -> tuple[Literal["parallel", "reduction", "sequential"], frozenset[Reduction]]:
         carried = [d for d in found if d.level == depth and d.is_carried]
-        outer = self._known | {f"i{k}" for k in range(depth)}
+        outer = self._known.union(SourceIndex.first(depth))
         reductions = set()
         for dependence in carried:
             for statement, access in ((dependence.source, dependence.first), (dependence.sink, dependence.second)):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ...scop.effects import Effect, Load, operands, prune, results, uses
 from ...scop.expr import Expr, maximal
+from ...scop.names import SCHEDULED
 from ..scheduling.schedule import Parallel, together
 from .nesting import Instance
 
@@ -55,11 +56,10 @@ def steady_loads(kernel: Parallel, instance: Instance) -> set[Expr]:
 def dependence_of_loads(body: Sequence[Effect], steady: Collection[Expr]) -> dict[str, frozenset[str]]:
     """For the result of each load that may be done early, the indices that it depends on."""
     found: dict[str, frozenset[str]] = {}
-    defined = {name for effect in body if isinstance(effect, Load) for name in effect.result.free}
     for effect in body:
         if isinstance(effect, Load) and not effect.in_bounds and effect.result in steady:
             names = uses([effect])
-            if all(name in found or (name[0] in "hpi" and name not in defined) for name in names):
+            if all(name in found or isinstance(name, SCHEDULED) for name in names):
                 found[effect.result.value] = frozenset().union(*(found.get(name, {name}) for name in names))
     return found
 
@@ -67,7 +67,7 @@ def dependence_of_loads(body: Sequence[Effect], steady: Collection[Expr]) -> dic
 def as_operand(instance: Instance, loads: Mapping[str, frozenset[str]], value: Expr) -> Operand | None:
     """None if the value needs more than indices and the results of the early `loads`."""
     indices = _indices(value, loads)
-    if not all(name[0] in "hpi" for name in indices):
+    if not all(isinstance(name, SCHEDULED) for name in indices):
         return None
     needed = prune([effect for effect in instance.body if isinstance(effect, Load)], set(value.free))
     return Operand(instance, value, needed, indices)
@@ -83,7 +83,11 @@ def find_operands(instance: Instance, steady: Collection[Expr], axes: Sequence[s
 
     def is_operand(value: Expr) -> bool:
         known = _indices(value, loads)
-        return not value.free.isdisjoint(loads) and all(name[0] in "hpi" for name in known) and not known >= set(axes)
+        return (
+            not value.free.isdisjoint(loads)
+            and all(isinstance(name, SCHEDULED) for name in known)
+            and not known >= set(axes)
+        )
 
     consumers = [e for e in instance.body if not (isinstance(e, Load) and is_operand(e.result))]
     return [

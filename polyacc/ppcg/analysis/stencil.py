@@ -221,4 +221,4 @@ class _Grids:
         if not isinstance(part, Nest) or part.depth != 1 or not all(member.is_free(1) for member in members):
             return None
         reach = self._reach(store, loops_of(writer, [1]))
-        return reach and self._sweep(part, lambda statement: loops_of(statement, [1]), reach.low[0])
+        return self._sweep(part, lambda statement: loops_of(statement, [1]), reach.low[0]) if reach else None

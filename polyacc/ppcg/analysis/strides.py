@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from ...scop.effects import Load, Store, accesses
 from ...scop.expr import Expr, postorder
 from ...scop.model import Array
+from ...scop.names import SourceIndex
 from .nesting import Instance
 
 FAR = 1 << 20
@@ -27,7 +28,7 @@ def contiguity(members: Iterable[Instance], name: str, arrays: Mapping[str, Arra
         for access in accesses(instance.body):
             array = arrays[access.array]
             if array.extents and (distance := stride(access, name, arrays)):
-                loops = {n for subscript in access.subscripts for n in subscript.free if n.startswith("i")}
+                loops = {n for subscript in access.subscripts for n in subscript.free if isinstance(n, SourceIndex)}
                 weight = 8 ** len(loops) * (1.5 if isinstance(access, Store) else 1)
                 score += weight if distance <= 2 else -weight * min(distance / _LINE, 1)
     return score

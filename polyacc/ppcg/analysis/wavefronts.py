@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 
 import islpy as isl
 
-from ...scop.affine import Affine, both, dimensions
+from ...scop.affine import Affine, both, dimensions, point_index
 from ...scop.budget import TooIntricate, operation_limit
 from ...scop.dependences import Dependence, union
 from ...scop.effects import written
 from ...scop.expr import Expr, index
+from ...scop.names import SourceIndex
 from ...scop.reductions import without
 from ..scheduling.bands import Band, find_band, is_skewed
 from ..scheduling.schedule import Node, Ordered, Parallel, Placed, Schedule, Sequential
@@ -35,13 +36,18 @@ class Wavefront(Ordered):
     def keeps(self, dependence: Dependence) -> bool:
         return super().keeps(dependence) and self.band.is_forward(dependence)
 
-    def indices(self, letter: str) -> list[Expr]:
-        """With `p` those of a point, and with `t` the coordinates of its tile."""
-        return [index(f"{letter}{k}") for k in range(self.band.rank)]
+    @property
+    def point(self) -> list[Expr]:
+        return [point_index(k) for k in range(self.band.rank)]
+
+    @property
+    def tile(self) -> list[Expr]:
+        """The coordinates of the point's tile."""
+        return [index(f"t{k}") for k in range(self.band.rank)]
 
     def in_tile(self, affine: Affine, sizes: Sequence[int]) -> isl.Set:
-        coordinates = self.band.coordinates([name.value for name in self.indices("p")])
-        sides = zip(coordinates, sizes, self.indices("t"), strict=True)
+        coordinates = self.band.coordinates([name.value for name in self.point])
+        sides = zip(coordinates, sizes, self.tile, strict=True)
         return affine.where(both(*(f"0 <= {value} - {size}*{tile} < {size}" for value, size, tile in sides)))
 
 
@@ -94,7 +100,7 @@ def _analysed(schedule: Schedule, loop: Sequential, depth: int) -> Wavefront | N
     if band.rank > 2 or body.shared or band.has_parallel_planes or not all(_is_pure(body, nest) for nest in nests):
         return None
     sizes = [_SHORT // 2] * band.rank
-    names = *map(index, body.time), *kernel.indices("p"), *kernel.indices("t")
+    names = *map(index, body.time), *kernel.point, *kernel.tile
     inside = Scanner.outermost(affine).knowing(*names, given=kernel.in_tile(affine, sizes))
     near = [piece for nest in nests for piece in split(kernel, nest, inside, sizes).near]
     if len(near) > _MOST_PIECES or any(_is_long(piece.name, points_of([piece]), inside) for piece in near):
@@ -129,14 +135,14 @@ def split(kernel: Wavefront, nest: Nest, scanner: Scanner, sizes: Sequence[int])
 
     for k in range(i, j): use(m[i, k], m[k + 1, j])   ->   the k near i;  the k near j;  the bulk between them
     """
-    tiles, band = kernel.indices("t"), kernel.band
+    tiles, band = kernel.tile, kernel.band
     sides = both(*(f"{c} >= {size}*{t}" for c, size, t in zip(band.coordinates(), sizes, tiles, strict=True)))
     waiting = [scanner.affine.where("false")]
     for member in instances([nest]):
         for d in (d for d in band.kept if d.sink is member.statement and d.second.reduction not in nest.reductions):
             space = f"[{', '.join(map(str, tiles))}] -> {{ {d.source.name}[{dimensions(d.source.depth)}] : {sides} }}"
             sinks = isl.Set(space).apply(d.relation)
-            waiting.append(as_parameters(sinks, [f"i{k}" for k in range(d.sink.depth)]).intersect(member.points))
+            waiting.append(as_parameters(sinks, SourceIndex.first(d.sink.depth)).intersect(member.points))
     whole = scanner.visible(points_of([nest]), nest.name).intersect(scanner.context)
     ready = _pieces(whole.subtract(scanner.visible(waiting, nest.name)))
     bulk = union([waiting[0], *(piece for piece in ready if _is_long(nest.name, [piece], scanner))])

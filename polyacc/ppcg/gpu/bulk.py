@@ -11,7 +11,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...abi.chip import Chip
-from ...scop.expr import ONE, ZERO, Expr, ceil_div, const, index, minimum, select
+from ...scop.affine import host_index
+from ...scop.expr import ONE, ZERO, Expr, ceil_div, const, minimum, select
 from ..analysis.nesting import Nest, instances, points_of
 from ..analysis.wavefronts import Split, Wavefront, long_nests, split
 from ..mapping.accumulators import Accumulator
@@ -26,7 +27,7 @@ _LEVELS = 3
 _MOST_SLICES = 32
 _POINTS = 2048
 """That a multiprocessor has under way in the bulk."""
-_PHASE = index("h98")
+_PHASE = host_index(98)
 
 
 def map_with_bulk(launch: Launch, kernel: Wavefront, chip: Chip) -> list[Step]:

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...scop.affine import loop_index
+from ...scop.affine import host_index, loop_index, point_index
 from ...scop.effects import Effect, Load, Store, accesses, map_accesses
 from ...scop.expr import (
     ONE,
@@ -41,7 +41,7 @@ from ..scheduling.pivots import Rounds
 from ..scheduling.schedule import Placed
 
 _PIVOTS, _WIDE, _THREADS = 32, 64, 256
-_ROUNDS, _PHASE, _SLOT, _ROUND, _K = index("h0"), index("h1"), index("s0"), index("s1"), loop_index(0)
+_ROUNDS, _PHASE, _SLOT, _ROUND, _K = host_index(0), host_index(1), index("s0"), index("s1"), loop_index(0)
 _CORNER, _WITHIN = (index("t0"), index("t1")), (index("u0"), index("u1"))
 
 Side = tuple[str, int]
@@ -55,7 +55,7 @@ def map_to_rounds(launch: Launch) -> list[Step] | None:
 
 def _in_one_round(scop: Scop, member: Placed) -> Instance:
     """The subscripts keep their pivot and their cell apart, even under a condition that makes the two equal."""
-    cell = Substitution({loop_index(1): index("p0"), loop_index(2): index("p1")})
+    cell = Substitution({loop_index(1): point_index(0), loop_index(2): point_index(1)})
     return replace(instance_of(scop, member), body=member.statement.rewritten(cell).body, reductions={})
 
 
@@ -69,7 +69,7 @@ class _RoundTiler:
     def __init__(self, launch: Launch, kernel: Rounds) -> None:
         self._launch, self._space, scop = launch, launch.space, launch.space.scop
         space, members = launch.space, [_in_one_round(scop, member) for member in kernel.members]
-        self._point = [index("p0"), index("p1")][:: 1 if by_contiguity(launch)[0].index.value == "p0" else -1]
+        self._point = [point_index(0), point_index(1)][:: 1 if by_contiguity(launch)[0].index is point_index(0) else -1]
         self._first, last = scop.from_isl.bounds(kernel.values, 0)
         self._stop, scanner = last + 1, launch.scanner
         for name in (*self._point, _K):

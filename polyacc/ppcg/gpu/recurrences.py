@@ -30,6 +30,7 @@ from ...scop.expr import (
     select,
 )
 from ...scop.functions import LIBM
+from ...scop.names import PointIndex
 from ..analysis.loop_bounds import Range
 from ..analysis.nesting import Nest, points_of
 from ..analysis.strides import stride
@@ -83,8 +84,8 @@ class _Recurrence:
         nodes = list(postorder(operands(self.effects), lambda node: bool(node.free)))
         heavy = len(nodes) > _MOST_OPERATIONS or any(n.op == "call" and n.value in LIBM and n.free for n in nodes)
         strided = (stream.head.subscripts for stream, along in self.inputs.items() if along)
-        names = {name for subscripts in strided for subscript in subscripts for name in subscript.free}
-        return not heavy and bool(self.outputs or any(name[0] == "p" for name in names))
+        differs_by_point = any(subscript.varies_with(PointIndex) for subscripts in strided for subscript in subscripts)
+        return not heavy and bool(self.outputs or differs_by_point)
 
 
 def map_to_recurrences(launch: Launch, chip: Chip) -> list[Step] | None:

@@ -10,13 +10,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ...scop.expr import FALSE, ONE, ZERO, Expr, const, index, make, maximum, minimum, select
+from ...scop.affine import host_index
+from ...scop.expr import FALSE, ONE, ZERO, Expr, const, make, maximum, minimum, select
 from ..analysis.nesting import Body, Nest, instances
 from ..mapping.accumulators import Accumulator
 from ..plan.nodes import BLOCK, If, Kernel, Loop, Step
 
 _MOST_PARTIALS = 1 << 18
-_PHASE = index("h90")
+_PHASE = host_index(90)
 
 
 def is_divisible(body: Body, shared: Sequence[Nest]) -> bool:

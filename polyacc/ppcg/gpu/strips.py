@@ -10,6 +10,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ...scop.affine import point_index
 from ...scop.effects import Store, accesses
 from ...scop.expr import FALSE, TRUE, Expr, any_of, conjuncts, const, index, select
 from ..analysis.loop_bounds import Scanner
@@ -18,7 +19,7 @@ from ..mapping.workspace import Workspace
 from ..plan.nodes import THREAD, Barrier, Let, Loop, Step, load, store, unrolled
 
 THREADS = 256
-ROW, POINT = index("s0"), (index("p0"), index("p1"))
+ROW, POINT = index("s0"), (point_index(0), point_index(1))
 _WIDTH, _STRIP = 64, 5
 """A strip of a line has an odd length, so that neighbouring threads use different banks."""
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from ...abi.chip import Chip
+from ...scop.affine import host_index
 from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, uses
 from ...scop.expr import (
@@ -24,7 +25,6 @@ from ...scop.expr import (
     ceil_div,
     conjuncts,
     const,
-    index,
     maximum,
     minimum,
     product,
@@ -65,7 +65,7 @@ _FEWEST_CELLS, _MOST_CELLS = {1: 1 << 10, 2: 1 << 12}, 1 << 28
 """Below these, the tiles would be mostly margin. Above them, the twins would take too much memory."""
 _SPARSEST = 8
 """Each step runs over all the cells that any step touches, so it needs to have this part of them."""
-_LAUNCH, _TIME = index("h1"), index("h0")
+_LAUNCH, _TIME = host_index(1), host_index(0)
 
 
 @dataclass(frozen=True)

@@ -63,10 +63,10 @@ class _WavefrontTiler:
         self._accumulators, place = outside.accumulating(body.parts, body.gathered)
         for name in filter(space.fits_stack, space.private):
             space.put_on_stack(name)
-        self._present, inside = launch.scanner.knowing(*kernel.indices("p")).guard(points_of(body.parts))
+        self._present, inside = launch.scanner.knowing(*kernel.point).guard(points_of(body.parts))
         self._point = serial(body.parts, place.at(inside))
         self._effects = straightened(self._point) or []
-        wanted = footprints(space.scop, self._effects, kernel.band, kernel.indices("p"))
+        wanted = footprints(space.scop, self._effects, kernel.band, kernel.point)
         sizes = _sizes(kernel.rank, space.settings, wanted)
         while sum(each.shared_bytes(sizes) for each in wanted) > _SHARED_BYTES:
             wanted.remove(max(wanted, key=lambda each: each.shared_bytes(sizes)))

@@ -14,6 +14,7 @@ from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, accesses, written
 from ...scop.expr import BYTES, FALSE, TRUE, ZERO, Expr, all_of, conjuncts, const, index, total
 from ...scop.model import Array, Scop
+from ...scop.names import HostIndex
 from ..analysis.linear import Linear
 from ..analysis.loop_bounds import as_parameters
 from ..mapping.workspace import Workspace
@@ -84,7 +85,7 @@ def footprints(scop: Scop, effects: Sequence[Effect], band: Band, indices: Seque
         if not array or array.scope or access.in_bounds or not moves:
             continue
         base = tuple(form.without(indices) for form in forms)
-        if all(name[0] == "h" for part in base for name in part.free):
+        if all(part.varies_only_with(HostIndex) for part in base):
             in_band = tuple(map(tuple, (np.array(slopes) @ band.inverse).tolist()))
             group = groups.setdefault((access.array, in_band, base), Footprint(access.array, array, in_band, base, {}))
             group.offsets[access] = tuple(form.constant for form in forms)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import islpy as isl
 
+from ...scop.affine import host_index
 from ...scop.expr import ZERO, Expr, all_of, const, index, minimum, total
 from ..analysis.loop_bounds import Range, project
 from ..analysis.nesting import points_of
@@ -23,9 +24,9 @@ class Diagonals:
         """If the first coordinate is the source's outermost index, the wavefront starts afresh after so many `rows`."""
         self.sizes = sizes
         self._launch, self._band = launch, kernel.band
-        self._point, self._tile, self.within = map(kernel.indices, "ptu")
+        self._point, self._tile, self.within = kernel.point, kernel.tile, [index(f"u{k}") for k in range(kernel.rank)]
         self.origin = [tile * size for tile, size in zip(self._tile, sizes, strict=True)]
-        self._wave, self._first, strip = (index(f"h{kernel.depth + k}") for k in range(3))
+        self._wave, self._first, strip = (host_index(kernel.depth + k) for k in range(3))
         scanner, points = launch.scanner, points_of(launch.body.parts)
         self.in_tile = scanner.knowing(*self._point, *self._tile, given=kernel.in_tile(scanner.affine, sizes))
         tiles = self.in_tile.visible(points).remove_divs().intersect(self.in_tile.context)

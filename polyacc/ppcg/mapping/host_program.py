@@ -13,6 +13,7 @@ from ...abi.kernel_names import kernel_name
 from ...scop.affine import Affine
 from ...scop.expr import ZERO, Expr, const, make, select, volume
 from ...scop.model import Scop, Statement
+from ...scop.names import HostIndex
 from ..analysis.loop_bounds import Scanner
 from ..analysis.nesting import Body, Nest, points_of
 from ..analysis.wavefronts import kernel_body
@@ -104,7 +105,7 @@ class _Builder:
     def steps(self, node: Node, scanner: Scanner, other: Storage | None = None, leave: Expr = ZERO) -> list[Step]:
         """`other` is the storage of an alternative schedule, if `node` is part of one."""
         if isinstance(node, Sequential):
-            bounds, inside = scanner.range(f"h{len(scanner.names)}", self.points(node))
+            bounds, inside = scanner.range(HostIndex.numbered(len(scanner.names)), self.points(node))
             if other:
                 body = [step for part in node.body for step in self.steps(part, inside, other)]
             else:
@@ -163,7 +164,7 @@ class _HostLoop:
     def __init__(self, builder: _Builder, node: Sequential) -> None:
         self._builder = builder
         self.schedule, self.node, self.scanner = builder.schedule, node, builder.scanner
-        self.bounds = self.scanner.range("h0", builder.points(node))[0]
+        self.bounds = self.scanner.range(HostIndex.numbered(0), builder.points(node))[0]
         self.line = _line(statements_in([node]), 0)
 
     def as_scheduled(self, leave: Expr = ZERO) -> list[Step]:

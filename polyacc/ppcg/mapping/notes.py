@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...abi.binary import LoopNote
+from ...scop.names import PointIndex
 from ...scop.rejection import Unsupported
 from ..analysis.nesting import Instance, Nest, instances, nests_in
 from ..analysis.wavefronts import Wavefront
@@ -55,7 +56,7 @@ class Notes:
             for d in self._schedule.dependences
             if d.level == depth and d.is_carried and statement in (d.source, d.sink)
         ]
-        if spread or any(index.startswith("p") for index in instance.indices[depth].free):
+        if spread or instance.indices[depth].varies_with(PointIndex):
             reduces = carried and all(map(policy.commutes, carried))
             return LoopNote(loop.line, loop.name, kernel, "reduction" if reduces else "parallel")
         binding = [d for d in carried if not policy.commutes(d)] or carried

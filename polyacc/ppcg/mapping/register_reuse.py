@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from ...scop.effects import Effect, Load, Store, accesses, map_accesses, written
 from ...scop.expr import Expr, Substitution, all_of, any_of, conjuncts, const
+from ...scop.names import SCHEDULED
 from ..analysis.linear import Linear
 from ..plan.nodes import Step, load, store
 from .workspace import Workspace
@@ -56,7 +57,7 @@ class Stream:
 
 def is_known_early(value: Expr) -> bool:
     """Whether it depends on indices alone, and on nothing that is loaded."""
-    return all(name[0] in "hpi" for name in value.free)
+    return value.varies_only_with(*SCHEDULED)
 
 
 def find_streams(space: Workspace, effects: Sequence[Effect], index: Expr) -> list[Stream]:

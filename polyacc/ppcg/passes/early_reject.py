@@ -11,6 +11,7 @@ from ...scop.dependences import Dependence, among, dependences, nests, union
 from ...scop.effects import While, walk
 from ...scop.interface import Assumption
 from ...scop.model import Access, Scop, Statement
+from ...scop.names import SourceIndex
 from ...scop.rejection import Unsupported
 from ..scheduling.reasons import why_sequential
 from ..scheduling.reorder_policy import ReorderPolicy, is_fixed
@@ -43,7 +44,7 @@ def _is_beyond_skewing(statement: Statement, policy: ReorderPolicy) -> bool:
     """A wavefront needs two loops, and writes that move with them in a known way or that only add to a total."""
     moves = [
         any(s.free for s in a.effect.subscripts)
-        and all(n.startswith("i") for s in a.effect.subscripts for n in s.free)
+        and all(s.varies_only_with(SourceIndex) for s in a.effect.subscripts)
         and a.relation.is_single_valued()
         for a in statement.accesses
         if a.writes and not _is_total(a, policy)

@@ -13,6 +13,7 @@ from ...scop.effects import operands
 from ...scop.expr import NO_FLAGS, Expr, Flags, Substitution, flagged, postorder
 from ...scop.fastmath import APPROXIMATE, CONTRACT, REASSOCIATE, ROUNDED, TIED, applicable
 from ...scop.model import Access, Scop, Statement
+from ...scop.names import SourceIndex
 from ...scop.reductions import Reduction, identity
 
 _ARITHMETIC = ("fadd", "fsub", "fmul", "fdiv", "fneg", "fpext", "fptrunc", "select")
@@ -57,7 +58,7 @@ def _accumulates(scop: Scop, statement: Statement, reduction: Reduction) -> bool
     That tells `C[i, j] += ...` in a loop over `k` from `x[i] += dt * v[i]` in a time loop whose forces depend on `x`.
     A cell that the data picks may get a single term.
     """
-    if any(name[0] != "i" for subscript in reduction.updates[0].subscripts for name in subscript.free):
+    if not all(subscript.varies_only_with(SourceIndex) for subscript in reduction.updates[0].subscripts):
         return False
     update = next(access for access in statement.accesses if access.effect is reduction.replaces[1])
     same_cell = conflicts(update, update)

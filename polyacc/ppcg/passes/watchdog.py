@@ -34,6 +34,7 @@ from ...scop.expr import (
 )
 from ...scop.functions import LIBM
 from ...scop.interface import Assumption
+from ...scop.names import HostIndex
 from ..analysis.extremes import Extremes
 from ..plan.async_copy import Copy
 from ..plan.nodes import BLOCK, THREAD, Atomic, If, Kernel, Let, Loop, Memory, Plan, Step, load, store, walk_steps
@@ -55,7 +56,7 @@ _ATOMIC = 2
 _RESIDENT_THREADS = 2048
 _SPENT = "watchdog.spent"
 _FOR_EVER = const(float("inf"), "double")
-_FIRST = tuple(index(f"h.first.{axis}") for axis in "xyz")
+_FIRST = tuple(index(HostIndex(f"h.first.{axis}")) for axis in "xyz")
 
 
 def slice_long_launches(plan: Plan, chip: Chip) -> Plan:

@@ -10,6 +10,7 @@ import islpy as isl
 from ...scop.budget import TooIntricate, operation_limit
 from ...scop.dependences import Dependence
 from ...scop.model import Statement
+from ...scop.names import HostIndex
 from .schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, together
 
 _MOST_OPERATIONS = 1_500_000
@@ -51,7 +52,7 @@ def _name_outer(relation: isl.Map, depth: int, kind: isl.dim_type) -> isl.Map:
     """Turn the outer indices into the parameters `h0`, `h1`, ..."""
     name, count = relation.get_tuple_name(kind), relation.dim(isl.dim_type.param)
     for k in range(depth):
-        relation = relation.set_dim_id(kind, k, isl.Id.read_from_str(relation.get_ctx(), f"h{k}"))
+        relation = relation.set_dim_id(kind, k, isl.Id.read_from_str(relation.get_ctx(), HostIndex.numbered(k)))
     return relation.move_dims(isl.dim_type.param, count, kind, 0, depth).set_tuple_name(kind, name)
 
 
@@ -125,7 +126,7 @@ class _Cutter:
             space = _fix_outer(statement.domain, self._depth).get_space()
             part = isl.UnionMap.from_union_pw_aff(function).intersect_domain(isl.Set.universe(space)).as_map()
             for k in reversed(range(self._depth)):
-                if (position := part.find_dim_by_name(isl.dim_type.param, f"h{k}")) < 0:
+                if (position := part.find_dim_by_name(isl.dim_type.param, HostIndex.numbered(k))) < 0:
                     part = part.insert_dims(isl.dim_type.in_, 0, 1)
                 else:
                     part = part.move_dims(isl.dim_type.in_, 0, isl.dim_type.param, position, 1)

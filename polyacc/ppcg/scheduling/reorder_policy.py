@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...scop.affine import loop_index
 from ...scop.dependences import Dependence, among, components
 from ...scop.effects import Store
 from ...scop.model import Access, Statement
+from ...scop.names import SourceIndex
 from ...scop.reductions import Reduction
 
 _ATOMIC = ("add", "fadd", "and", "or", "xor", "smin", "smax", "umin", "umax")
@@ -35,10 +35,10 @@ class ReorderPolicy:
 
     def _spans(self, access: Access, depth: int) -> bool:
         assert access.reduction
-        outer = {loop_index(k).value for k in range(depth)}
+        outer = set(SourceIndex.first(depth))
         if all(is_fixed(update, outer) for update in access.reduction.updates):
             return True
-        scattered = any(not name.startswith("i") for s in access.reduction.updates[0].subscripts for name in s.free)
+        scattered = not all(each.varies_only_with(SourceIndex) for each in access.reduction.updates[0].subscripts)
         return scattered and self.may_be_atomic(access.reduction)
 
     def is_parallel(self, statement: Statement, nest: Sequence[Statement], found: list[Dependence], depth: int) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ....scop.effects import Load, Store, accesses
 from ....scop.expr import maximal
+from ....scop.names import HostIndex, PointIndex
 from ....scop.reductions import Reduction, without
 from ...analysis.loop_bounds import Range
 from ...analysis.nesting import Instance, Nest, Part, instances
@@ -109,6 +110,6 @@ def _transposed(launch: Launch, instance: Instance, x: Range, y: Range) -> tuple
         Operand(instance, effect.result, (effect,), early[effect.result.value])
         for effect in instance.body
         if isinstance(effect, Load) and effect.result.value in early and not effect.guard
-        if all(name[0] in "hp" for subscript in effect.subscripts for name in subscript.free)
+        if all(subscript.varies_only_with(HostIndex, PointIndex) for subscript in effect.subscripts)
         if stride(effect, x.index.value, arrays) == FAR and stride(effect, y.index.value, arrays) == 1
     )

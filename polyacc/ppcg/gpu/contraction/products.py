@@ -8,6 +8,7 @@ from functools import reduce
 
 from ....scop.effects import Load
 from ....scop.expr import BYTES, FLOATS, Expr, const, make
+from ....scop.names import HostIndex
 from ....scop.reductions import Reduction
 from ...analysis.nesting import Instance
 from ...analysis.operands import Operand, as_operand
@@ -66,7 +67,7 @@ class ProductFinder:
         if type == "double" != term.type:
             return None
         factors = [converted(factor, type) for factor in _factors(term, through_casts=type == "float")]
-        fixed = [factor for factor in factors if all(name[0] == "h" for name in factor.free)]
+        fixed = [factor for factor in factors if factor.varies_only_with(HostIndex)]
         ours, theirs = self._sides([factor for factor in factors if factor not in fixed])
         left, right = self._operand(ours, self._y, self._x), self._operand(theirs, self._x, self._y)
         if not left or not right or (type == "float" and not all(map(_is_single, (left, right)))):

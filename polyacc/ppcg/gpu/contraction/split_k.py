@@ -11,7 +11,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ....abi.chip import Chip
-from ....scop.expr import ONE, ZERO, Expr, ceil_div, const, index, make, maximum, minimum, select
+from ....scop.affine import host_index
+from ....scop.expr import ONE, ZERO, Expr, ceil_div, const, make, maximum, minimum, select
 from ...analysis.loop_bounds import Range
 from ...mapping.accumulators import Accumulator
 from ...mapping.geometry import log2_ceil, power_of_two
@@ -19,7 +20,7 @@ from ...plan.nodes import THREAD, If, Loop, Step, unrolled, when
 from .shapes import MatrixShape
 from .tile import SLOT, Tile
 
-_PASS = index("h98")
+_PASS = host_index(98)
 _MOST_BLOCKS, _MOST_BLOCKS_IN_LOOPS = 2048, 256
 """Bounds on the tiles of partial results. Within a host loop the memory is taken whether it is needed or not."""
 _SHORTEST, _SHORTEST_FAST = 256, 2048

@@ -9,6 +9,7 @@ from functools import reduce
 
 from ....abi.binary import Choices
 from ....abi.chip import Chip
+from ....scop.affine import host_index
 from ....scop.effects import prune, rewrite
 from ....scop.expr import FALSE, ONE, TRUE, ZERO, Expr, Substitution, ceil_div, const, index, maximum, minimum
 from ....scop.partials import in_cell_type
@@ -32,7 +33,7 @@ from .staging import Stage, shared_elements, stages_of
 from .tile import SLOT, Tile, X, Y
 from .tile_sizes import Fitter
 
-_FIRST_BLOCK = index("h99")
+_FIRST_BLOCK = host_index(99)
 _MOST_TRANSPOSED = 4
 _FINISHED_TOGETHER = 16
 """The points whose cells a thread loads before it stores any of them."""
