@@ -34,10 +34,10 @@ class KernelNode(Structure):
     )
 
 
-class TapedLaunch(Structure):
+class TapedLaunch(KernelNode):
     """A pointer to each argument follows it on the tape, and then their values. `bytes` includes those."""
 
-    _fields_ = (("bytes", c_int64), ("node", KernelNode), ("pointers", c_void_p * 0))
+    _fields_ = (("bytes", c_int64), ("pointers", c_void_p * 0))
 
 
 class Batch(Structure):

@@ -33,16 +33,15 @@ entry:
   %launch->bytes = %bytes
   %pointers = &%launch->pointers
   %values = getelementptr i64, ptr %pointers, i64 %count
-  %node = &%launch->node
-  %node->func = %kernel
-  %node->gridDimX = %gx
-  %node->gridDimY = %gy
-  %node->gridDimZ = %gz
-  %node->blockDimX = %bx
-  %node->blockDimY = %by
-  %node->blockDimZ = %bz
-  %node->sharedMemBytes = %shared
-  %node->kernelParams = %pointers
+  %launch->func = %kernel
+  %launch->gridDimX = %gx
+  %launch->gridDimY = %gy
+  %launch->gridDimZ = %gz
+  %launch->blockDimX = %bx
+  %launch->blockDimY = %by
+  %launch->blockDimZ = %bz
+  %launch->sharedMemBytes = %shared
+  %launch->kernelParams = %pointers
   br label %test
 test:
   %k = phi i64 [0, %entry], [%k.next, %copy]
@@ -108,43 +107,38 @@ replay:
 ; Launch the tape kernel by kernel.
 define internal i32 @graphs.play(ptr %batcher, i64 %used) {
 entry:
-  %cuLaunchKernel = %batcher->cuLaunchKernel
-  %stream = %batcher->stream
   br label %test
 test:
   %offset = phi i64 [0, %entry], [%offset.next, %play]
-  %status = phi i32 [0, %entry], [%status.next, %play]
   %left = icmp slt i64 %offset, %used
-  %well = icmp eq i32 %status, 0
-  %again = and i1 %left, %well
-  br i1 %again, label %play, label %exit
+  br i1 %left, label %play, label %exit
 play:
   %launch = &%batcher->tape[%offset]
-  %bytes = %launch->bytes
-  %node = &%launch->node
-  %status.next = call i32 %cuLaunchKernel(ptr %node->func, i32 %node->gridDimX, i32 %node->gridDimY, i32 %node->gridDimZ,
-                                          i32 %node->blockDimX, i32 %node->blockDimY, i32 %node->blockDimZ,
-                                          i32 %node->sharedMemBytes, ptr %stream, ptr %node->kernelParams, ptr null)
-  %offset.next = add i64 %offset, %bytes
-  br label %test
+  %launched = call i32 %batcher->cuLaunchKernel(
+      ptr %launch->func, i32 %launch->gridDimX, i32 %launch->gridDimY, i32 %launch->gridDimZ,
+      i32 %launch->blockDimX, i32 %launch->blockDimY, i32 %launch->blockDimZ, i32 %launch->sharedMemBytes,
+      ptr %batcher->stream, ptr %launch->kernelParams, ptr null)
+  %offset.next = add i64 %offset, %launch->bytes
+  %well = icmp eq i32 %launched, 0
+  br i1 %well, label %test, label %exit
 exit:
+  %status = phi i32 [0, %test], [%launched, %play]
   ret i32 %status
 }
 
 ; The driver's queue holds about 1,024 entries. Waiting after as many nodes keeps Ctrl-C as prompt as with launches.
 define internal i32 @graphs.replay(ptr %batcher, ptr %graph, i64 %launches) {
 entry:
-  %stream = %batcher->stream
   %batcher->queued = add i64 %batcher->queued, %launches
   %deep = icmp sgt i64 %batcher->queued, 1024
   br i1 %deep, label %wait, label %replay
 wait:
   %batcher->queued = %launches
-  %waited = call i32 %batcher->cuStreamSynchronize(ptr %stream)
+  %waited = call i32 %batcher->cuStreamSynchronize(ptr %batcher->stream)
   %idle = icmp eq i32 %waited, 0
   br i1 %idle, label %replay, label %failed
 replay:
-  %replayed = call i32 %batcher->cuGraphLaunch(ptr %graph, ptr %stream)
+  %replayed = call i32 %batcher->cuGraphLaunch(ptr %graph, ptr %batcher->stream)
   %well = icmp eq i32 %replayed, 0
   br i1 %well, label %exit, label %failed
 failed:
@@ -188,7 +182,7 @@ miss:
   %held = icmp sgt i64 %score, 0
   br i1 %held, label %weaken, label %replace
 weaken:
-  %batch->score = add i64 %batch->score, -1
+  %batch->score = sub i64 %score, 1
   ret ptr null
 replace:
   call void @graphs.forget(ptr %batcher, ptr %batch)
@@ -198,7 +192,7 @@ replace:
 hit:
   %below = icmp slt i64 %score, 3
   %point = zext i1 %below to i64
-  %batch->score = add i64 %batch->score, %point
+  %batch->score = add i64 %score, %point
   %graph = %batch->graph
   %exists = icmp ne ptr %graph, null
   br i1 %exists, label %measure, label %absent
@@ -263,11 +257,7 @@ entry:
   %node.at = alloca ptr
   %last.at = alloca ptr
   %result.at = alloca ptr
-  %cuGraphCreate = %batcher->cuGraphCreate
-  %cuGraphAddKernelNode = %batcher->cuGraphAddKernelNode
-  %cuGraphInstantiateWithFlags = %batcher->cuGraphInstantiateWithFlags
-  %cuGraphDestroy = %batcher->cuGraphDestroy
-  %created = call i32 %cuGraphCreate(ptr %graph.at, i32 0)
+  %created = call i32 %batcher->cuGraphCreate(ptr %graph.at, i32 0)
   %graph = load ptr, ptr %graph.at
   %exists = icmp eq i32 %created, 0
   br i1 %exists, label %add, label %none
@@ -276,7 +266,7 @@ add:
   %after = phi ptr [null, %entry], [%last.at, %advance]
   %edges = phi i64 [0, %entry], [1, %advance]
   %launch = &%batcher->tape[%offset]
-  %added = call i32 %cuGraphAddKernelNode(ptr %node.at, ptr %graph, ptr %after, i64 %edges, ptr &%launch->node)
+  %added = call i32 %batcher->cuGraphAddKernelNode(ptr %node.at, ptr %graph, ptr %after, i64 %edges, ptr %launch)
   %well = icmp eq i32 %added, 0
   br i1 %well, label %advance, label %destroy
 advance:
@@ -286,14 +276,14 @@ advance:
   %left = icmp slt i64 %offset.next, %used
   br i1 %left, label %add, label %instantiate
 instantiate:
-  %instantiated = call i32 %cuGraphInstantiateWithFlags(ptr %result.at, ptr %graph, i64 0)
+  %instantiated = call i32 %batcher->cuGraphInstantiateWithFlags(ptr %result.at, ptr %graph, i64 0)
   %ready = icmp eq i32 %instantiated, 0
   %executable = load ptr, ptr %result.at
   %made = select i1 %ready, ptr %executable, ptr null
   br label %destroy
 destroy:
   %result = phi ptr [null, %add], [%made, %instantiate]
-  call i32 %cuGraphDestroy(ptr %graph)
+  call i32 %batcher->cuGraphDestroy(ptr %graph)
   ret ptr %result
 none:
   ret ptr null

@@ -7,13 +7,13 @@ from ctypes import sizeof
 from dataclasses import replace
 
 from ..abi import layouts
-from ..abi.batcher import BATCH_BYTES, FUNCTIONS, SLOT_BITS, Batch, Batcher, KernelNode, TapedLaunch
+from ..abi.batcher import BATCH_BYTES, FUNCTIONS, SLOT_BITS, Batch, Batcher, TapedLaunch
 from ..abi.binary import Environment
 from ..ppcg.passes.launch_batching import is_batched
 from ..ppcg.plan.nodes import Kernel, Loop, Primitive, Step
 from .host import DeviceHostWriter
 
-_STRUCTURES = {"batcher": Batcher, "batch": Batch, "launch": TapedLaunch, "node": KernelNode}
+_STRUCTURES = {"batcher": Batcher, "batch": Batch, "launch": TapedLaunch}
 _CONSTANTS = {"BATCH_BYTES": BATCH_BYTES, "LAUNCH_BYTES": sizeof(TapedLaunch), "SLOT_SHIFT": 64 - SLOT_BITS}
 _CONSTANTS |= {name: k for k, name in enumerate(FUNCTIONS)}
 
