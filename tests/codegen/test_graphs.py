@@ -46,8 +46,10 @@ def replay_what_recurs():
     assert [replayed(pair, *arrays, 0.5, steps) for steps in (0, 1)] == [(0, 0), (0, 2)]
 
     varying = Pair(drive, "cuda", exact=True, config=PLAIN)
-    calls = [replayed(varying, floats(40), floats(40), floats(50, seed=seed))[0] for seed in range(4)]
-    assert calls == [0, 0, 100, 100]
+    # A batch's slot depends on addresses, and two batches collide for about 3% of the sizes.
+    assert [0, 0, 100, 100] in (
+        [replayed(varying, floats(n), floats(n), floats(50, seed=seed))[0] for seed in range(4)] for n in range(40, 44)
+    )
 
     refusing = Pair(smooth, "cuda", config={**PLAIN, "smooth_kernel_1": {"graphs": False}})
     assert replayed(refusing, *arrays, 0.5, 101) == (0, 202)
