@@ -14,8 +14,8 @@ import numba
 import numpy as np
 
 import polyacc
-from polyacc.abi.binary import Environment
-from polyacc.runtime import channels, cuda
+from polyacc.runtime import cuda
+from polyacc.runtime.table import BufferTable
 
 _CALLS, _ROUNDS = 200, 100
 
@@ -57,13 +57,12 @@ def _microseconds(function: Callable[..., Any], *args: Any) -> float:
 @contextmanager
 def _without_launches() -> Iterator[None]:
     nothing = numba.cfunc("int32()")(lambda: 0)
-    channel = channels.StreamState.take(cuda.open_device(), cuda.LEGACY_STREAM)
-    channel.give_back()
-    launch, channel.words[Environment.LAUNCH] = channel.words[Environment.LAUNCH], nothing.address
+    (table := BufferTable.take(cuda.open_device(), cuda.LEGACY_STREAM)).give_back()
+    launch, table.native.launch = table.native.launch, nothing.address
     try:
         yield
     finally:
-        channel.words[Environment.LAUNCH] = launch
+        table.native.launch = launch
 
 
 def main() -> None:

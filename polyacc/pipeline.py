@@ -22,11 +22,11 @@ from . import timing
 from .abi.binary import Binary, KernelInfo
 from .abi.target import Target, TargetKind
 from .codegen import native
-from .codegen.emulation import EmulatedKernelWriter, write_launcher
+from .codegen.emulation import EmulatedKernelWriter
 from .codegen.graphs import BatchingHostWriter
 from .codegen.host import DeviceHostWriter, temporaries, write_probe
-from .codegen.in_place import write_in_place
 from .codegen.kernel import KernelWriter, Signature
+from .codegen.launching import write_launching
 from .codegen.text import Module
 from .cpu.histograms import HostReorderPolicy
 from .cpu.host_loops import gather_time_loops
@@ -258,10 +258,9 @@ class _Device(Backend):
         self, writer: type[DeviceHostWriter], module: Module, plan: Plan, signatures: dict[Kernel, Signature]
     ) -> None:
         with timing.stage("host program"):
-            writer(module, plan, signatures, self.target.in_place).write()
+            writer(module, plan, signatures).write()
             write_probe(module, plan)
-            if self.target.in_place:
-                write_in_place(module, plan)
+            write_launching(module, plan)
 
 
 class _Cuda(_Device):
@@ -281,7 +280,6 @@ class _Emulator(_Device):
         plan, signatures = self._write_kernels(EmulatedKernelWriter, module, plan)
         llvm = str(module)
         self._write_host(DeviceHostWriter, module, plan, signatures)
-        write_launcher(module)
         return self._binary(plan, listing, _run(native.host_object, str(module), level=1), llvm)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..scop.expr import Expr
 from ..scop.interface import Assumption, Buffer, Interface
@@ -22,27 +22,7 @@ DONE, INTERRUPTED, BROKEN, TRAPPED, NO_MEMORY, FAILED = 0, -1, -2, -3, -4, -5
 class Environment:
     """The words that a device's `run` receives. The kernels' handles and the temporaries' addresses follow."""
 
-    LAUNCH, STREAM, BATCHER, STATUS, FIXED = range(5)
-
-
-class InPlace:
-    """The words of a channel, through which a binary launches on arrays that are on the GPU already.
-
-    They begin as an `Environment` does. `MIRRORS` is null, or points at a count and then four words for each
-    stretch of stand-ins: its start, its stop, the distance to the device's memory, and whether it may be written.
-    With `NO_MEMORY` comes the size that the scratch memory is `WANTED` to have. With `FAILED` come the driver's status,
-    and the position in `DRIVER` of the function that gave it, which is past the end for a launch.
-    """
-
-    CONTEXT, MIRRORS, SCRATCH, CAPACITY, WANTED, FAILURE, FAILED_IN, FUNCTIONS = range(Environment.STATUS, 11)
-    DRIVER = (
-        "cuCtxPushCurrent",
-        "cuCtxPopCurrent",
-        "cuMemsetD8Async",
-        "cuMemcpyDtoDAsync",
-        "cuMemcpyDtoHAsync",
-        "cuStreamSynchronize",
-    )
+    LAUNCH, STREAM, BATCHER, PAUSES_ANYWHERE, STATUS, FIXED = range(6)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +63,7 @@ class KernelInfo:
 
 @dataclass(frozen=True, eq=False)
 class Binary:
-    """`code` is an object file for the host, with the functions `probe` and `run`.
+    """`code` is an object file for the host, with `probe` and `run`, and for a device `enter` and `queue`.
 
     `probe` answers in this order, a word each: the work as a double, whether each assumption is
     broken, and the bytes of each temporary. For each transfer there follow whether it needs its upload,
@@ -107,3 +87,18 @@ class Binary:
     """The kernels before optimisation."""
     listing: str
     """The schedule and the plan, for people."""
+
+
+class Failure(NamedTuple):
+    cause: str
+    """`raise`, `division`, `bounds` or `memory`."""
+    line: int
+    array: str = ""
+
+
+@dataclass(frozen=True)
+class Sequential:
+    """`code` has the function `run(frame)`. It returns 0, or the number of the failure, from 1."""
+
+    code: bytes
+    failures: tuple[Failure, ...]

@@ -37,5 +37,3 @@ class Target:
     config: Config = field(default_factory=Config)
     source_file: str | None = None
     """The file that line info in the PTX points at, if there is to be any."""
-    in_place: bool = False
-    """Whether the binary has the functions of `codegen/in_place.py` too."""

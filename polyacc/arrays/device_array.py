@@ -18,7 +18,7 @@ from ..runtime import cuda
 from ..runtime.boxes import Window
 from ..runtime.captures import refusal
 from ..runtime.device import Fault
-from ..runtime.mirrors import address_space, download
+from ..runtime.device_buffers import address_space, download
 from ..runtime.views import View, packed_strides
 from ..versions import OBJECTION
 from . import dlpack

@@ -86,7 +86,5 @@ def outside_capture(ordinal: int, stream: int) -> int:
     """The stream, or one of ours if it is being captured: waiting for work from outside would end the capture."""
     with suppress(Fault):  # the call will report it
         if stream != cuda.LEGACY_STREAM and (device := cuda.open_device(ordinal)).is_capturing(stream):
-            with device.current():
-                device.return_stream(ours := device.take_stream())
-            return ours.handle
+            return device.idle_stream
     return stream

@@ -12,19 +12,10 @@ from ..ppcg.plan.nodes import Memory
 from ..ppcg.plan.tensor_cores import MatrixProduct
 from ..scop.expr import const
 from .kernel import KernelWriter, unpacked
-from .text import Function, Module
+from .text import Function
 
 _COORDINATES = [f"i64 %{kind}{axis}" for kind in ("block", "thread") for axis in range(3)]
 _SHAPE = [f"%{kind}{axis}" for kind in ("grid", "block") for axis in range(3)]
-
-
-def write_launcher(module: Module) -> None:
-    """`launch` has the signature of `cuLaunchKernel`. A kernel's handle is the address of its function."""
-    shape = ", ".join(f"i32 {name}" for name in _SHAPE)
-    function = Function(module)
-    function.do(f"call void %kernel({shape}, ptr %arguments)")
-    function.do("ret i32 0")
-    function.define(f"i32 @launch(ptr %kernel, {shape}, i32 %bytes, ptr %stream, ptr %arguments, ptr %extra)")
 
 
 class EmulatedKernelWriter(KernelWriter):

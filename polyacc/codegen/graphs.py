@@ -38,7 +38,7 @@ class BatchingHostWriter(DeviceHostWriter):
                 super().emit([step])
 
     def _batched(self, loop: Loop) -> None:
-        self.function.module.add(layouts.read(__package__, "graphs.ll", **_STRUCTURES, **_CONSTANTS))
+        self.function.module.include(layouts.read(__package__, "graphs.ll", **_STRUCTURES, **_CONSTANTS))
         self._batcher = f"ptr {self.environment(Environment.BATCHER)}"
         self.function.do(f"call void @graphs.begin({self._batcher})")
         super().emit([replace(loop, body=(*loop.body, _EndOfIteration()))])
@@ -47,7 +47,7 @@ class BatchingHostWriter(DeviceHostWriter):
 
     def interrupt_if(self, condition: str) -> None:
         """The user's own arrays need the rest of the iteration, which may still be in the batch."""
-        if self._batcher and self.in_place:
+        if self._batcher:
             with self.function.when(condition):
                 self.function.do(f"call i32 @graphs.flush({self._batcher})")
         super().interrupt_if(condition)

@@ -149,11 +149,8 @@ def write_probe(module: Module, plan: Plan) -> None:
 class DeviceHostWriter(HostWriter):
     """`run(frame, environment)` for a device, whose frame holds device addresses. It releases the GIL."""
 
-    def __init__(
-        self, module: Module, plan: Plan, signatures: Mapping[Kernel, Signature], in_place: bool = False
-    ) -> None:
+    def __init__(self, module: Module, plan: Plan, signatures: Mapping[Kernel, Signature]) -> None:
         super().__init__(module, plan, signatures)
-        self.in_place = in_place
         self._words: Sequence[object] = [*range(Environment.FIXED), *plan.kernels, *temporaries(plan)]
 
     def environment(self, key: object) -> str:
@@ -166,9 +163,12 @@ class DeviceHostWriter(HostWriter):
         return self.environment(memory)
 
     def special(self, step: Step) -> None:
-        """Nobody else sees a copy of a host array, so a handler may then run before any launch."""
-        if not self.in_place and isinstance(step, Kernel):
-            self._poll()
+        """Where an interrupt discards the device's copies, a handler may run before any launch."""
+        if isinstance(step, Kernel):
+            with self.function.when(
+                self.function.let(f"icmp ne ptr {self.environment(Environment.PAUSES_ANYWHERE)}, null")
+            ):
+                self._poll()
         super().special(step)
 
     def configuration(self, kernel: Kernel) -> str:

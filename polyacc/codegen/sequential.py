@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
+from ..abi.binary import Failure, Sequential
 from ..ppcg.mapping.storage import Layout, row_major
 from ..ppcg.plan.nodes import Memory, Plan, Primitive, Step
 from ..scop.effects import Allocate, Carried, Effect, For, Guard, Load, Store, Trap, While, operands, rewrite
@@ -26,6 +26,7 @@ from ..scop.expr import (
 )
 from ..scop.interface import Source
 from ..scop.memory import element_strides
+from ..scop.reader import read
 from . import native
 from .host import HostWriter
 from .text import Module
@@ -33,19 +34,11 @@ from .text import Module
 _DIVISIONS = ("fdiv", "sdiv", "udiv", "srem", "urem", "floordiv", "floormod")
 
 
-class Failure(NamedTuple):
-    cause: str
-    """`raise`, `division`, `bounds` or `memory`."""
-    line: int
-    array: str = ""
-
-
-@dataclass(frozen=True)
-class Sequential:
-    """`code` has the function `run(frame)`. It returns 0, or the number of the failure, from 1."""
-
-    code: bytes
-    failures: tuple[Failure, ...]
+def build_sequential(source: Source, use_isl: bool, begin: Callable[[str], None]) -> Sequential:
+    """A job for the compile worker."""
+    begin("translate")
+    names = (buffer.name for buffer in (*source.interface.buffers, *source.locals))
+    return compile_sequential(source, *read(source, {name: name for name in names}))
 
 
 def compile_sequential(source: Source, effects: Sequence[Effect], outputs: Sequence[Expr]) -> Sequential:

@@ -16,9 +16,9 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from .. import pipeline
-from ..abi.binary import Binary
+from ..abi.binary import Binary, Sequential
 from ..abi.target import Target
-from ..codegen.sequential import Sequential, compile_sequential
+from ..codegen.sequential import compile_sequential
 from ..scop.affine import Affine, loop_index
 from ..scop.assumptions import Assumer, Context
 from ..scop.dependences import nests

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import pickle
 import warnings
 from collections import Counter
@@ -10,18 +9,18 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from ..abi.binary import DONE, Binary
+from ..abi.binary import DONE, Binary, Sequential
 from ..abi.chip import Chip
 from ..abi.settings import Config
 from ..abi.target import Target, TargetKind
-from ..codegen.sequential import Sequential
 from ..errors import BugWarning, DeviceError, OffloadWarning
 from ..jit.call.variants import COMPILING, WORKER
-from ..runtime import cuda
+from ..runtime import cuda, journal
 from ..runtime.device import Device, Fault
-from ..runtime.emulator import Emulator
-from ..runtime.program import ObjectCode, Origin, ProbeResult, Program, Words
-from ..runtime.session import Session, Trapped
+from ..runtime.emulator import EMULATOR
+from ..runtime.launcher import Trapped
+from ..runtime.program import Origin, Program, SequentialProgram, Words
+from ..runtime.run import run_on_device
 from ..runtime.threads import Pool
 from ..scop.rejection import Rejection
 from .kernels import Packed, TileKernel, build, build_sequential
@@ -60,10 +59,9 @@ class Launch(NamedTuple):
 
 def launch_all(launches: Sequence[Launch], where: Where) -> None:
     """Raises what numba would."""
-    if launches and (device := _device(where)) and _on_device(launches, where, device):
-        return
-    for launch in launches:
-        program, _ = _program(launch, where, where.for_kind("cpu", Chip())) if launch.kernel.has_loops else (None, None)
+    done = _on_device(launches, where, device) if launches and (device := _device(where)) else 0
+    for launch in launches[done:]:
+        program = _program(launch, where, where.for_kind(TargetKind.CPU, Chip())) if launch.kernel.has_loops else None
         if program and program.run(launch.frame.ctypes.data, _POOL.address) == DONE:
             LAUNCHED["cpu"] += 1
         else:  # a program that fails leaves the arrays as they were
@@ -74,42 +72,29 @@ def _device(where: Where) -> Device | None:
     if where.target == "auto":
         return cuda.usable_device(own_gpu())
     if where.target != "cuda":
-        return Emulator() if where.target == "emulate" else None
+        return EMULATOR if where.target == "emulate" else None
     try:
         return None if (device := cuda.open_device(own_gpu())).lost else device
     except Fault as fault:
         raise DeviceError(f'the function has target="cuda", but this Dask worker has no usable GPU: {fault}') from None
 
 
-def _on_device(launches: Sequence[Launch], where: Where, device: Device) -> bool:
-    """The windows stay on the device for all the steps. If this is False, they have not changed."""
+def _on_device(launches: Sequence[Launch], where: Where, device: Device) -> int:
+    """The windows stay on the device for all the steps. Returns how many of these have their results on the host."""
     if not any(launch.kernel.has_loops for launch in launches):
-        return False
-    is_gpu = isinstance(device, cuda.Cuda)
-    target = where.for_kind("cuda", device.chip) if isinstance(device, cuda.Cuda) else where.for_kind("emulate", Chip())
-    programs = [_program(launch, where, target) for launch in launches]
-    session = Session(device, _no_owner if len(launches) > 1 else None)
-    try:
-        for launch, (program, answers) in zip(launches, programs, strict=True):
-            if not program or not answers or not session.admit(program, launch.frame):
-                return False
-            session.run(program, launch.frame, answers)
-        session.commit()
-    except Trapped:
-        return False
-    except (Fault, MemoryError) as fault:
-        if is_gpu and (kind := "memory" if getattr(fault, "out_of_memory", True) else "fault") not in _WARNED:
-            _WARNED.add(kind)
-            warnings.warn(f"a task of polyacc.distribute ran on the CPU instead: {fault}", OffloadWarning, stacklevel=1)
-        return False
-    finally:
-        session.close()
-    LAUNCHED[target.kind] += len(launches)
-    return True
-
-
-def _no_owner(address: int) -> Any:
-    raise AssertionError("the task keeps its windows alive itself")
+        return 0
+    gpu = device if isinstance(device, cuda.Cuda) else None
+    target = where.for_kind(TargetKind.CUDA, gpu.chip) if gpu else where.for_kind(TargetKind.EMULATE, Chip())
+    ready = [journal.Launch(program, each.frame) for each in launches if (program := _program(each, where, target))]
+    if len(ready) < len(launches):
+        return 0
+    done, fault = run_on_device(device, ready)
+    kind = "memory" if getattr(fault, "out_of_memory", True) else "fault"
+    if gpu and fault and not isinstance(fault, Trapped) and kind not in _WARNED:
+        _WARNED.add(kind)
+        warnings.warn(f"a task of polyacc.distribute ran on the CPU instead: {fault}", OffloadWarning, stacklevel=1)
+    LAUNCHED.update([target.kind.value] * done)
+    return done
 
 
 def _once(key: object, make: Callable[[], _T]) -> _T:
@@ -121,18 +106,18 @@ def _once(key: object, make: Callable[[], _T]) -> _T:
     return built
 
 
-def _program(launch: Launch, where: Where, target: Target) -> tuple[Program | None, ProbeResult | None]:
+def _program(launch: Launch, where: Where, target: Target) -> Program | None:
     """The variant whose assumptions hold for a tile. There is none if the nest has nothing parallel."""
     dropped = frozenset[str]()
     while program := _once(
         (launch.kernel.identity, target, dropped), partial(_compile, launch.kernel, where, target, dropped)
     ):
         if not (answers := program.probe(launch.frame.ctypes.data)).broken:
-            return program, answers
+            return program
         if not (more := {each.key for each in answers.broken if each.key} - dropped):
             break
         dropped |= more
-    return None, None
+    return None
 
 
 def _compile(packed: Packed, where: Where, target: Target, dropped: frozenset[str]) -> Program | None:
@@ -148,11 +133,10 @@ def _compile(packed: Packed, where: Where, target: Target, dropped: frozenset[st
 
 
 def _sequentially(launch: Launch) -> None:
-    kernel, sequential, run = _once(launch.kernel.identity, partial(_compile_sequential, launch.kernel))
-    if not (status := run(launch.frame.ctypes.data)):
+    kernel, sequential = _once(launch.kernel.identity, partial(_compile_sequential, launch.kernel))
+    if not (failure := sequential.run(launch.frame)):
         LAUNCHED["sequential"] += 1
         return
-    failure = sequential.failures[status - 1]
     if failure.cause == "bounds":
         raise IndexError("index is out of bounds")
     if failure.cause == "memory":
@@ -160,10 +144,10 @@ def _sequentially(launch: Launch) -> None:
     raise kernel.raised[failure.line].exception()
 
 
-def _compile_sequential(packed: Packed) -> tuple[TileKernel, Sequential, Callable[[int], int]]:
+def _compile_sequential(packed: Packed) -> tuple[TileKernel, SequentialProgram]:
     built: Sequential | Rejection = WORKER.run(partial(build_sequential, packed))
     kernel: TileKernel = pickle.loads(packed.pickled)
     if isinstance(built, Rejection):
         raise RuntimeError(f"line {kernel.line} of `{kernel.function}` cannot be compiled: {built.bug or built.reason}")
     COMPILED["sequential"] += 1
-    return kernel, built, ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(ObjectCode(built.code).address("run"))
+    return kernel, SequentialProgram(built)

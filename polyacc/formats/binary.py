@@ -16,10 +16,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from ..abi.binary import Binary, KernelInfo, Transfer
+from ..abi.binary import Binary, Failure, KernelInfo, Sequential, Transfer
 from ..abi.target import TargetKind
 from ..codegen import native
-from ..codegen.sequential import Failure, Sequential
 from ..files import FilePath, Malformed, source_digest, too_large
 from ..scop.expr import FALSE, TRUE
 from ..scop.interface import Assumption

@@ -15,14 +15,15 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import OmittedArg
 
 from .. import timing
-from ..schedules.replay import intended_kind
 from . import hooks
 from .cache.host_code import HostCodeCache
 from .call.arguments import bind, check_types, mismatch
 from .call.call_fallback import CallFallback
 from .call.foreign import check_defaults, foreign_among
+from .call.handover import THREAD
 from .call.placement import Placed
-from .call.specialization import FunctionState, Specialization
+from .call.specialization import Specialization
+from .call.state import FunctionState
 from .call.timeline import Timeline, holding, printed_afterwards, would_print
 from .frontend.attempts import Attempts
 from .numba_options import for_dispatcher
@@ -38,10 +39,6 @@ class Dispatcher(registry.CPUDispatcher, CallFallback):
         super().__init__(function, pipeline_class=pipeline, **for_dispatcher(options.numba, options.exact))
         self._options = options
         self._declared: list[Any] | None = None
-        has_cpu_schedule = options.script and intended_kind(options.script) == "cpu"
-        self._runs_in_place = options.target == "cuda" or (options.target == "auto" and not has_cpu_schedule)
-        self._original: Dispatcher | None = None
-        self._editions: dict[tuple[int, bool], Dispatcher] = {(options.device or 0, options.in_place): self}
         numba.typeof(np.empty(0))  # imports `numpy.ma`, which a first call would do before any stage could begin
         if options.cache:
             self.enable_caching()
@@ -59,28 +56,12 @@ class Dispatcher(registry.CPUDispatcher, CallFallback):
                 is_new = kinds not in self.overloads
                 with timing.stage("numba's start"):
                     self._compilation_chain_init_hook()
-                entry_point = self._compile_after_original(signature)
+                entry_point = super().compile(signature)
             if is_new:
                 timeline = self._timeline_of(entry_point)
                 timeline.title = f"{self.__name__}({', '.join(map(str, kinds))})"
                 timeline.add(episode)
         return entry_point
-
-    def _compile_after_original(self, signature: Any) -> Any:
-        """A recursive edition calls the original, which numba refuses to compile in the middle of the same function."""
-        try:
-            return super().compile(signature)
-        except numba.NumbaError as error:
-            if not self._original or "re-entrant" not in str(error):
-                raise
-        for each in (self, self._original):
-            each._compiler._failed_cache.clear()
-        self._original.compile(signature)
-        return super().compile(signature)
-
-    def recompile(self) -> None:
-        for edition in self._editions.values():
-            super(Dispatcher, edition).recompile()
 
     def _declare(self, signatures: list[Any]) -> None:
         """Compile these now, and no others later."""
@@ -95,18 +76,6 @@ class Dispatcher(registry.CPUDispatcher, CallFallback):
         timeline: Timeline = next(results).metadata["polyacc"].timeline
         return timeline
 
-    def _edition(self, device: int, in_place: bool) -> Dispatcher:
-        """The function as it is compiled for a GPU, and for arguments that are there or on the host."""
-        if not (edition := self._editions.get((device, in_place))):
-            options = self._options.for_edition(device, in_place)
-            edition = (Dispatcher if in_place else type(self))(self.py_func, options)
-            edition._original = self
-            edition._state.warned, edition._state.ledgers = self._state.warned, self._state.ledgers
-            if self._declared is not None:
-                edition._declare(self._declared)
-            edition = self._editions.setdefault((device, in_place), edition)
-        return edition
-
     def typeof_pyval(self, value: object) -> Any:
         """numba asks this of what it does not know. The `TypeError` leads to `_call_fallback`."""
         if foreign_among((value,)):
@@ -120,7 +89,8 @@ class Dispatcher(registry.CPUDispatcher, CallFallback):
 
     def _compiled_for(self, args: Any, kwargs: Any) -> tuple[Specialization, list[Any]]:
         if not (placed := Placed(self, args, kwargs)).is_usual:
-            return placed.edition._compiled_for(*placed.foreign.for_questions())
+            with placed.current():
+                return self._compiled_for(*placed.foreign.for_questions())
         values, omitted = bind(self.py_func, args, kwargs)
         checking = self._check({name: value for name, value in values.items() if name not in omitted})
         kinds = tuple(
@@ -173,7 +143,7 @@ class Dispatcher(registry.CPUDispatcher, CallFallback):
         return entry_point
 
     def _dump(self, args: Any, kwargs: Any) -> None:
-        if os.environ.get("POLYACC_DUMP") and not self._options.in_place:
+        if os.environ.get("POLYACC_DUMP") and not (THREAD.offer and THREAD.offer.function):  # stand-ins have no values
             hooks.dump(self, *Placed(self, args, kwargs).foreign.for_questions(with_values=True))
 
     def _explain_matching_error(self, *args: Any) -> None:

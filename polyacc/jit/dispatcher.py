@@ -32,7 +32,7 @@ from .frontend.scheduling import UNCHOSEN, Saved, Schedule, chosen_region, repla
 from .options import Options
 from .report.dry_run import DryRun, Totals, dry_run
 from .report.explain import Report, make_report
-from .report.timings import Timings
+from .timings import Timings
 
 if TYPE_CHECKING:
     from .report.tuning import Tuning
@@ -56,31 +56,33 @@ class Function(Dispatcher):
 
     @property
     def stats(self) -> Stats:
-        ledgers = list(self._state.ledgers)
+        counts = list(self._state.stats)
         return Stats(
-            sum((each.calls() for each in ledgers), Counter()),
-            sum((each.fallbacks() for each in ledgers), Counter()),
+            sum((each.calls() for each in counts), Counter()),
+            sum((each.fallbacks() for each in counts), Counter()),
             **super().stats._asdict(),
         )
 
     @printed_afterwards()
     def explain(self, *args: Any, **kwargs: Any) -> Report:
         """What a call with these arguments would do with each loop, and why. The function is not run."""
-        compiled, arguments = self._compiled_for(args, kwargs)
-        regions = list(dry_run(compiled, arguments, compiled.options.target))
-        return make_report(compiled, regions, Totals(compiled, arguments))
+        with (placed := Placed(self, args, kwargs)).current():
+            compiled, regions = self._dry_run(args, kwargs, self._options.target)
+            totals = Totals(*self._compiled_for(args, kwargs))
+            return make_report(compiled, regions, totals, in_place=bool(placed.route and compiled.record.asks))
 
     @printed_afterwards()
     def timings(self, *args: Any, **kwargs: Any) -> Timings:
         """Where the compilation for these arguments went, with all that a call needs. The function is not run."""
-        compiled, regions = self._dry_run(args, kwargs, self._options.target)
-        with suppress(Fault):  # without a GPU, there is only the driver's share to leave out
-            if compiled.options.target == "cuda":
-                compiled.open_gpu()
-        for program in (region.program for region in regions if region.runs_kernels):
-            with suppress(Fault):
-                if isinstance(program, Program) and program.binary.target.kind == "cuda" and compiled.state.gpu():
-                    compiled.load_on_gpu(program)
+        with Placed(self, args, kwargs).current():
+            compiled, regions = self._dry_run(args, kwargs, self._options.target)
+            with suppress(Fault):  # without a GPU, there is only the driver's share to leave out
+                if compiled.options.target == "cuda":
+                    compiled.open_gpu()
+            for program in (region.program for region in regions if region.runs_kernels):
+                with suppress(Fault):
+                    if isinstance(program, Program) and program.binary.target.kind.is_gpu and compiled.state.gpu():
+                        compiled.load_on_gpu(program)
         return compiled.timeline.report()
 
     def tune(self, *args: Any, budget: float = 30.0, **kwargs: Any) -> Tuning:
@@ -88,14 +90,14 @@ class Function(Dispatcher):
 
         The function runs many times, on copies of the arguments.
         """
-        placed = Placed(self, args, kwargs)
-        subject = placed.edition
-        if not isinstance(subject, Function):  # it is in place, and the search makes and compares copies on the host
-            subject = make_function(self.py_func, replace(subject._options, in_place=False), self._declared)
-        tuning = hooks.search(subject, *placed.foreign.for_questions(with_values=True), budget=budget)
-        for other in (each for each in list(self._editions.values()) if each is not subject):
-            for result in list(other.overloads.values()):
-                result.metadata["polyacc"].choices.reload()
+        with (placed := Placed(self, args, kwargs)).current():
+            on_gpu = placed.route and self._state.runs_in_place and self._options.target == "auto"
+            subject = (
+                make_function(self.py_func, replace(self._options, target="cuda"), self._declared) if on_gpu else self
+            )
+            tuning = hooks.search(subject, *placed.foreign.for_questions(with_values=True), budget=budget)
+        for result in list(self.overloads.values()) if on_gpu else ():
+            result.metadata["polyacc"].choices.reload()
         return tuning
 
     def schedule(self, *args: Any, region: int | None = None, **kwargs: Any) -> Schedule:
@@ -153,8 +155,9 @@ class Function(Dispatcher):
 
     @printed_afterwards()
     def _inspect(self, args: Any, kwargs: Any, kind: str, comment: str, text: Callable[[Binary], str]) -> str:
-        compiled, regions = self._dry_run(args, kwargs, "cuda" if kind == "auto" else kind)
-        results = [region.program for region in regions]
+        with Placed(self, args, kwargs).current():
+            compiled, regions = self._dry_run(args, kwargs, "cuda" if kind == "auto" else kind)
+            results = [region.program for region in regions]
         return "\n".join(
             text(each.binary)
             if isinstance(each, Program)
@@ -164,7 +167,8 @@ class Function(Dispatcher):
 
     def _dry_run(self, args: Any, kwargs: Any, kind: str) -> tuple[Specialization, list[DryRun]]:
         compiled, arguments = self._compiled_for(args, kwargs)
-        return compiled, list(dry_run(compiled, arguments, "cuda" if compiled.options.in_place else kind))
+        in_place = compiled.record.asks and Placed(self, args, kwargs).route
+        return compiled, list(dry_run(compiled, arguments, "cuda" if in_place else kind))
 
     def __copy__(self) -> Function:
         """As with any function, a copy is the function itself."""

@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from .dispatcher import Stats
     from .frontend.scheduling import Saved, Schedule
     from .report.explain import Report
-    from .report.timings import Timings
     from .report.tuning import Tuning
+    from .timings import Timings
 
 P = ParamSpec("P")
 R = TypeVar("R")

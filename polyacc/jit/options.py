@@ -14,6 +14,7 @@ import numpy as np
 
 from ..abi.kernel_names import kernel_name
 from ..abi.settings import Config, Settings, Value
+from ..abi.target import TargetKind
 from ..arrays.places import UserStream, checked_device, checked_stream
 from ..schedules.script import Script
 from . import numba_options
@@ -41,8 +42,6 @@ class Options:
     numba: numba_options.Given = ()
     device: int | None = None
     stream: UserStream | None = None
-    in_place: bool = False
-    """For the edition of a function that takes arguments on the GPU, and no option of the decorator."""
 
     @staticmethod
     def checked(
@@ -90,12 +89,10 @@ class Options:
             stream=checked_stream(stream),
         )
 
-    def for_edition(self, device: int, in_place: bool) -> Options:
-        """A call in place holds the GIL between regions, and numba's parfors would move loops across its touches."""
-        if not in_place:
-            return replace(self, device=device)
-        numba = tuple(each for each in self.numba if each[0] not in ("nogil", "parallel"))
-        return replace(self, target="cuda", device=device, numba=numba, in_place=True)
+    @property
+    def device_kind(self) -> TargetKind:
+        """Of the kernels that do not run on the CPU."""
+        return TargetKind.EMULATE if self.target == "emulate" else TargetKind.CUDA
 
     def as_key(self) -> str:
         """The same for options that lead to the same code. A fingerprint takes numba's from the dispatcher."""

@@ -117,7 +117,7 @@ class Packing(NamedTuple):
         return best
 
     def _cost(self, box: Box) -> int:
-        window = self._window(box)
+        window = self.window(box)
         return window.rows * (window.width + _ROW_BYTES) if window else self.size
 
     def around(self, box: Box) -> Iterator[Box]:
@@ -133,7 +133,7 @@ class Packing(NamedTuple):
         return tuple(self._cut(box, most))
 
     def _cut(self, box: Box, most: int) -> Iterator[tuple[Box, Window]]:
-        window, size = self._window(box), volume(box) * self.itemsize
+        window, size = self.window(box), volume(box) * self.itemsize
         if window and size <= most:
             yield box, window
             return
@@ -142,7 +142,7 @@ class Packing(NamedTuple):
         for k in range(0, len(box[axis]), step):
             yield from self._cut(_with(box, axis, box[axis][k : k + step]), most)
 
-    def _window(self, box: Box) -> Window | None:
+    def window(self, box: Box) -> Window | None:
         """None if the box takes more than one copy."""
         start, width, rows, pitch = 0, self.itemsize, 1, 0
         for axis, stride in zip(box[::-1], self.strides[::-1], strict=True):

@@ -1,6 +1,6 @@
-"""Keeps the sessions of different threads off one another's memory.
+"""Keeps the tables of different threads off one another's memory.
 
-A session copies whole boxes of arrays out and back while other threads run. Without this, of two calls that
+A table copies whole boxes of arrays out and back while other threads run. Without this, of two calls that
 write to different parts of one array, the later would undo the earlier.
 """
 

@@ -6,6 +6,7 @@ import atexit
 import ctypes
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
@@ -14,6 +15,7 @@ from typing import Any
 from ..abi.batcher import FUNCTIONS, Batcher
 from ..abi.binary import KernelInfo
 from ..abi.chip import Chip
+from ..abi.table import DRIVER
 from ..abi.timers import Ring
 from .boxes import Window
 from .captures import DESTRUCTOR, Capture, Loans, refusal
@@ -66,13 +68,11 @@ class Cuda(Driver):
         self.is_shut = False
         """Whether the last attempt to open the context failed, as it does on a full GPU or one in exclusive mode."""
         self._lock = threading.Lock()
-        self._streams: list[Stream] = []
         self._events: list[int] = []
         self._memory = MemoryPool(self._allocate, self.free, self.capacity)
         self._loans = Loans()
         self._pinned: list[Pinned] = []
         self._pinned_quota = threading.Semaphore(_MOST_PINNED_BUFFERS)
-        self._modules: dict[Program, list[int]] = {}
 
     def open(self) -> Any:
         """The context."""
@@ -96,10 +96,6 @@ class Cuda(Driver):
         """The same in every process, unlike the ordinal."""
         return ":".join(str(self.attribute(f"PCI_{part}_ID")) for part in ("DOMAIN", "BUS", "DEVICE"))
 
-    def launch_failure(self, status: int, stream: Stream) -> Fault:
-        assert stream.batcher
-        return self.fault(stream.batcher.take_failure(), status)
-
     def give_up(self, fault: Fault) -> None:
         self.lost = self.lost or str(fault)
 
@@ -121,16 +117,21 @@ class Cuda(Driver):
             with suppress(Fault):
                 self._call("cuCtxPopCurrent")
 
-    def take_stream(self) -> Stream:
-        with suppress(IndexError):
-            return self._streams.pop()
-        return self.stream(int(self._call("cuStreamCreate", self._driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
-
-    def stream(self, handle: int) -> Stream:
+    def stream(self, handle: int | None) -> Stream:
+        handle = handle or self._new_stream()
         return Stream(handle, Batcher(self._functions, handle))
 
-    def return_stream(self, stream: Stream) -> None:
-        self._streams.append(stream)
+    def _new_stream(self) -> int:
+        with self.current():
+            return int(self._call("cuStreamCreate", self._driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+
+    @cached_property
+    def idle_stream(self) -> int:
+        """One that no call launches on."""
+        return self._new_stream()
+
+    def native_functions(self) -> list[int]:
+        return [self._functions[0], int(self.open()), *self.addresses(DRIVER)]
 
     def stopwatch(self, stream: Stream) -> Stopwatch:
         if not stream.stopwatch:
@@ -188,6 +189,12 @@ class Cuda(Driver):
             raise refusal("an earlier error has invalidated the capture")
         return Capture(number.value, graph.value) if status and graph.value else None
 
+    def keep(self, kept: deque[tuple[int, object]], stream: int, owner: object) -> None:
+        """Hold on to the owner of some memory until the work that is queued now is done, and a later call sees that."""
+        while kept and self._has_passed(kept[0][0]):
+            kept.popleft()
+        kept.append((self.record(stream), owner))
+
     def record(self, stream: int) -> int:
         """An event that follows what is queued now."""
         try:
@@ -197,7 +204,7 @@ class Cuda(Driver):
         self._call("cuEventRecord", event, stream)
         return event
 
-    def has_passed(self, event: int) -> bool:
+    def _has_passed(self, event: int) -> bool:
         """If so, the event is the device's again."""
         (status,) = self._driver.cuEventQuery(event)
         if status and status != NOT_READY:
@@ -280,7 +287,6 @@ class Cuda(Driver):
         self._call("cuEventSynchronize", buffer.event)
 
     def upload(self, address: int, window: Window, host: int, stream: int, packed: bool = True) -> None:
-        """Unless `packed`, the rows are as far apart on the host as on the device."""
         if window.rows == 1:
             self._call("cuMemcpyHtoDAsync", address + window.start, host, window.width, stream)
         else:
@@ -306,23 +312,17 @@ class Cuda(Driver):
                 setattr(copy, side + field, value)
         self._call("cuMemcpy2DAsync", copy, stream)
 
-    def clear(self, address: int, size: int, stream: int) -> None:
-        self._call("cuMemsetD8Async", address, 0, size, stream)
-
     def wait(self, stream: int) -> None:
         self._call("cuStreamSynchronize", stream)
 
     def wait_for_all(self) -> None:
         self._call("cuCtxSynchronize")
 
-    def load(self, program: Program) -> tuple[int, list[int]]:
+    def load(self, program: Program) -> list[int]:
         with self._lock:
-            if program not in self._modules:
-                self._modules[program] = self._load(program)
-        return self._functions[0], self._modules[program]
-
-    def has_loaded(self, program: Program) -> bool:
-        return program in self._modules
+            if self.ordinal not in program.kernels:
+                program.bind(self.ordinal, self._load(program))
+        return program.kernels[self.ordinal]
 
     def _load(self, program: Program) -> list[int]:
         module = self._call("cuModuleLoadData", program.binary.ptx.encode() + b"\0")

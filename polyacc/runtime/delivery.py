@@ -27,7 +27,7 @@ _libc = ctypes.CDLL(None)
 class Delivery(NamedTuple):
     elements: NDArray[Any]
     values: NDArray[Any]
-    before: NDArray[Any] | None = None
+    baseline: NDArray[Any] | None = None
     """What the device began with, unless all the elements are written. One that has not changed is left alone."""
     where: NDArray[Any] | None = None
     """In place of that, a mask of the elements that are written."""
@@ -36,12 +36,12 @@ class Delivery(NamedTuple):
         """The arguments of `setitem`."""
         if self.where is not None:
             return self.elements, self.where, self.values[self.where]
-        if self.before is None:
+        if self.baseline is None:
             return self.elements, ..., self.values
         if self.values.dtype.kind == "c":
-            changed = _differ(self.values.real, self.before.real) | _differ(self.values.imag, self.before.imag)
+            changed = _differ(self.values.real, self.baseline.real) | _differ(self.values.imag, self.baseline.imag)
         else:
-            changed = self.values != self.before
+            changed = self.values != self.baseline
         return self.elements, changed, self.values[changed]
 
 

@@ -1,4 +1,4 @@
-"""What a session needs of a device."""
+"""What the table of buffers needs of a device."""
 
 from __future__ import annotations
 
@@ -44,17 +44,32 @@ class Fault(Exception):
         self.out_of_memory = out_of_memory
 
 
+class NoRoom(Fault):
+    """The device's memory ran out before a region's first launch, so nothing is lost."""
+
+    @staticmethod
+    def if_so(fault: Fault) -> Fault:
+        return NoRoom(str(fault), True) if fault.out_of_memory else fault
+
+
 class Device(Protocol):
-    """Copies, clearing and launches are queued on a stream, and are only known to have worked after `wait`.
+    """Copies and launches are queued on a stream, and are only known to have worked after `wait`.
 
     Every method that can fail raises `Fault`. All are called within `current`.
     """
 
+    ordinal: int
+    capacity: int
+    lost: str | None
+    """Why it can no longer be used in this process."""
+
     def current(self) -> AbstractContextManager[None]: ...
 
-    def take_stream(self) -> Stream: ...
+    def stream(self, handle: int | None) -> Stream:
+        """One of the user's, or else a new one."""
 
-    def return_stream(self, stream: Stream) -> None: ...
+    def native_functions(self) -> list[int]:
+        """The address of the function that launches, the context, and the addresses of `abi.table.DRIVER`."""
 
     def stopwatch(self, stream: Stream) -> Stopwatch:
         """What times the stream's work for a profile."""
@@ -78,18 +93,19 @@ class Device(Protocol):
     def wait_for(self, buffer: Pinned) -> None:
         """Until the work before its last mark is done."""
 
-    def upload(self, address: int, window: Window, host: int, stream: int) -> None: ...
+    def upload(self, address: int, window: Window, host: int, stream: int, packed: bool = True) -> None:
+        """Unless `packed`, the rows are as far apart on the host as on the device."""
 
-    def download(self, host: int, address: int, window: Window, stream: int) -> None: ...
-
-    def clear(self, address: int, size: int, stream: int) -> None: ...
+    def download(self, host: int, address: int, window: Window, stream: int, packed: bool = True) -> None: ...
 
     def wait(self, stream: int) -> None: ...
 
-    def load(self, program: Program) -> tuple[int, list[int]]:
-        """The address of the function that launches, and the handles of the program's kernels."""
+    def wait_for_all(self) -> None: ...
 
-    def launch_failure(self, status: int, stream: Stream) -> Fault: ...
+    def load(self, program: Program) -> list[int]:
+        """The handles of the program's kernels."""
+
+    def fault(self, function: str, status: int) -> Fault: ...
 
     def give_up(self, fault: Fault) -> None:
         """Refuse all further work in this process."""

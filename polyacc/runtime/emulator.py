@@ -2,42 +2,54 @@
 
 import ctypes
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from numpy.typing import NDArray
 
+from ..abi import layouts
+from ..abi.table import DRIVER
+from ..codegen.native import host_object
+from ..host_memory import host_memory
 from .boxes import Window
 from .device import Fault, Pinned, Stream
 from .events import EVENTS, Stopwatch
-from .program import Program, timing_function
-from .resident import array_at
+from .host_buffers import array_at
+from .program import ObjectCode, Program, keep_for_ever, timing_function
 
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype = ctypes.c_void_p
 
 
-def _rows(address: int, window: Window, pitch: int) -> NDArray[Any]:
-    return array_at(address, 1, (window.rows, window.width), (pitch, 1))
+def _rows(address: int, window: Window, packed: bool) -> NDArray[Any]:
+    return array_at(address, 1, (window.rows, window.width), None if packed else (window.pitch, 1))
 
 
 class Emulator:
-    """It serves one session."""
+    ordinal, capacity = 0, host_memory()
+    lost: str | None = None
 
     def current(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def take_stream(self) -> Stream:
+    def stream(self, handle: int | None) -> Stream:
         return Stream(0)
 
-    def return_stream(self, stream: Stream) -> None:
-        pass
+    @cached_property
+    def _code(self) -> ObjectCode:
+        return ObjectCode(host_object(layouts.read(__package__, "emulator.ll"), 0))
+
+    def native_functions(self) -> list[int]:
+        names = ("copy" if "Memcpy" in name else "fill" if "Memset" in name else "succeed" for name in DRIVER)
+        return [self._code.address("launch"), 0, *map(self._code.address, names)]
 
     def stopwatch(self, stream: Stream) -> Stopwatch:
-        self._events = (ctypes.c_int64 * EVENTS)()
-        functions = [timing_function(name) for name in ("record_word", "wait_for_word", "between_words")]
-        events = range(first := ctypes.addressof(self._events), first + 8 * EVENTS, 8)
-        return Stopwatch("emulate", stream.handle, functions, events, partial(self.launch_failure, stream=stream))
+        if not stream.stopwatch:
+            keep_for_ever(words := (ctypes.c_int64 * EVENTS)())
+            functions = [timing_function(name) for name in ("record_word", "wait_for_word", "between_words")]
+            events = range(first := ctypes.addressof(words), first + 8 * EVENTS, 8)
+            stream.stopwatch = Stopwatch("emulate", stream.handle, functions, events, partial(self.fault, "timing"))
+        return stream.stopwatch
 
     def drop_graphs(self, stream: Stream) -> None:
         pass
@@ -63,23 +75,28 @@ class Emulator:
     def wait_for(self, buffer: Pinned) -> None:
         pass
 
-    def upload(self, address: int, window: Window, host: int, stream: int) -> None:
-        _rows(address + window.start, window, window.pitch)[...] = _rows(host, window, window.width)
+    def upload(self, address: int, window: Window, host: int, stream: int, packed: bool = True) -> None:
+        _rows(address + window.start, window, False)[...] = _rows(host, window, packed)
 
-    def download(self, host: int, address: int, window: Window, stream: int) -> None:
-        _rows(host, window, window.width)[...] = _rows(address + window.start, window, window.pitch)
-
-    def clear(self, address: int, size: int, stream: int) -> None:
-        ctypes.memset(address, 0, size)
+    def download(self, host: int, address: int, window: Window, stream: int, packed: bool = True) -> None:
+        _rows(host, window, packed)[...] = _rows(address + window.start, window, False)
 
     def wait(self, stream: int) -> None:
         pass
 
-    def load(self, program: Program) -> tuple[int, list[int]]:
-        return program.code.address("launch"), [program.code.address(kernel.name) for kernel in program.binary.kernels]
+    def wait_for_all(self) -> None:
+        pass
 
-    def launch_failure(self, status: int, stream: Stream) -> Fault:
-        return Fault(f"the emulator failed with status {status}")
+    def load(self, program: Program) -> list[int]:
+        if self.ordinal not in program.kernels:
+            program.bind(self.ordinal, [program.code.address(kernel.name) for kernel in program.binary.kernels])
+        return program.kernels[self.ordinal]
+
+    def fault(self, function: str, status: int) -> Fault:
+        return Fault(f"{function} failed in the emulator with status {status}")
 
     def give_up(self, fault: Fault) -> None:
         raise AssertionError("the emulator has no queue that could fail") from fault
+
+
+EMULATOR = Emulator()

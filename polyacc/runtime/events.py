@@ -34,7 +34,7 @@ class _Copies:
         RECORDER.enrol(self)
 
     def watch(self, detail: Detail) -> None:
-        """Nothing to do: a session reads `RECORDER.detail` before it copies."""
+        """Nothing to do: a table reads `RECORDER.detail` before it copies."""
 
 
 _COPIES = {target: _Copies(target) for target in ("cuda", "emulate")}

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate, compress, pairwise
 from time import CLOCK_MONOTONIC
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
+from weakref import WeakValueDictionary
 
 import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import NDArray
 
 from ..abi import layouts
-from ..abi.binary import Binary
+from ..abi.binary import Binary, Failure, Sequential
+from ..abi.table import MOST_GPUS
 from ..abi.timers import LAPS, Lap, Ring, Timer, Watch
 from ..codegen.native import host_machine, host_object
 from ..scop.interface import Assumption
@@ -75,19 +77,24 @@ class ProbeResult:
 
     work: float
     broken: list[Assumption]
-    temporaries: list[int]
     transfers: list[list[int]]
     """The words of each, as `Binary` describes them."""
 
 
 class Program:
+    by_kernels: ClassVar[WeakValueDictionary[int, Program]] = WeakValueDictionary()
+    """Those for a device, by the address that a journal knows them by."""
+
     def __init__(self, binary: Binary, origin: Origin) -> None:
-        self.binary = binary
+        self.binary, self.origin = binary, origin
         self.code = ObjectCode(binary.code)
         pointer = ctypes.c_void_p
         self._probe = ctypes.PYFUNCTYPE(None, pointer, pointer)(self.code.address("probe"))
         self.run = ctypes.PYFUNCTYPE(ctypes.c_int32, pointer, pointer)(self.code.address("run"))
-        """Raises what a signal handler raised while it ran."""
+        """For the CPU. It raises what a signal handler raised while it ran, as does `queue` for a device."""
+        self.queue = ctypes.PYFUNCTYPE(ctypes.c_int32, *[pointer] * 5)(self.code.address("queue"))
+        self.kernels: dict[int, list[int]] = {}
+        """The kernels' handles, by the ordinal of each device that has loaded them."""
         self.places = [(transfer, binary.interface.word[transfer.buffer.address]) for transfer in binary.transfers]
         """Each transfer, and where its buffer starts in the frame."""
         counts = [1, len(binary.assumptions), binary.temporaries, *(1 + 4 * t.buffer.rank for t in binary.transfers)]
@@ -99,8 +106,14 @@ class Program:
         self._watch = Watch.from_address(watch) if (watch := self.code.address("watch")) else None
         RECORDER.enrol(self)
 
+    def bind(self, ordinal: int, kernels: list[int]) -> None:
+        address, handles = self.code.address("kernels"), (ctypes.c_uint64 * len(kernels))(*kernels)
+        keep_for_ever(handles)
+        self.by_kernels[address], self.kernels[ordinal] = self, kernels
+        words_at(address, MOST_GPUS)[ordinal : ordinal + 1] = ctypes.addressof(handles)
+
     def watch(self, detail: Detail) -> None:
-        """On the CPU the program reads the clock itself. On a device, a session does the timing."""
+        """On the CPU the program reads the clock itself. On a device, the table does the timing."""
         if (watch := self._watch) is not None:
             if detail:
                 watch.now, watch.add_since = timing_function("now"), timing_function("add_since")
@@ -111,6 +124,18 @@ class Program:
     def probe(self, frame: int) -> ProbeResult:
         answers = self._answers()
         self._probe(frame, answers)
-        fails, temporaries, *transfers = (answers[section] for section in self._sections)
+        fails, _, *transfers = (answers[section] for section in self._sections)
         broken = list(compress(self.binary.assumptions, fails))
-        return ProbeResult(ctypes.c_double.from_buffer(answers).value, broken, temporaries, transfers)
+        return ProbeResult(ctypes.c_double.from_buffer(answers).value, broken, transfers)
+
+
+class SequentialProgram:
+    """A region as it was written, for one thread of the host."""
+
+    def __init__(self, sequential: Sequential) -> None:
+        self._failures = sequential.failures
+        self._run = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(ObjectCode(sequential.code).address("run"))
+
+    def run(self, frame: Words) -> Failure | None:
+        status = self._run(frame.ctypes.data)
+        return self._failures[status - 1] if status else None

@@ -18,13 +18,14 @@ from numpy.typing import NDArray
 
 from .boxes import Box, Window, overlap, slices, volume
 from .copiers import LANES, Copiers, in_threads
-from .delivery import Delivery
+from .delivery import Delivery, deliver
 from .device import PINNED_BYTES, Device, Pinned
 from .events import IN, OUT, Stopwatch
-from .resident import Resident, array_at
+from .host_buffers import HostBuffer, array_at
 
 Piece = tuple[NDArray[Any], int, Window]
 """Some of the host's elements, and the address and the window of their place on the device."""
+Arrival = tuple[HostBuffer, Box, NDArray[Any]]
 
 _LEAST_STAGED_BYTES = 1 << 21
 _LEAST_PIECE_BYTES = 1 << 19
@@ -32,39 +33,44 @@ _UPLOAD_RING = 2 * LANES
 
 
 class Staging:
-    """The copies of one stream. What they use is kept until the owner has waited for the stream."""
+    """The copies of one stream. What they use is kept until `wait`."""
 
     def __init__(self, device: Device, stream: int, may_pin: bool) -> None:
         self._device, self.stream, self._may_pin = device, stream, may_pin
         self._ring: deque[Pinned] = deque()
-        self.in_flight: list[NDArray[Any]] = []
+        self._in_flight: list[NDArray[Any]] = []
         """Pageable memory that queued copies may still use."""
         self.stopwatch: Stopwatch | None = None
+
+    def wait(self) -> None:
+        self._device.wait(self.stream)
+        self._in_flight.clear()
+        if self.stopwatch:
+            self.stopwatch.read()
 
     def _send(self, address: int, window: Window, host: int) -> None:
         with self._timed(IN, window):
             self._device.upload(address, window, host, self.stream)
 
-    def fetch(self, host: int, address: int, window: Window) -> None:
-        """Queue one copy to the host."""
+    def _receive(self, host: int, address: int, window: Window) -> None:
         with self._timed(OUT, window):
             self._device.download(host, address, window, self.stream)
 
     def _timed(self, direction: int, window: Window) -> AbstractContextManager[None]:
         return self.stopwatch.copying(direction, window.width * window.rows) if self.stopwatch else nullcontext()
 
-    def upload(self, resident: Resident, boxes: Sequence[Box]) -> None:
+    def upload(self, buffer: HostBuffer, boxes: Sequence[Box]) -> None:
         """What is to be compared later is sent from the copy, since another thread may change the array meanwhile."""
-        size, source = sum(map(volume, boxes)) * resident.packing.itemsize, resident.elements
-        if resident.before is not None:
-            _copy_boxes(resident.before, source, [box for box, _ in _cut(resident, boxes, _piece_bytes(size))], size)
-            source = resident.before
+        size, source = sum(map(volume, boxes)) * buffer.packing.itemsize, buffer.elements
+        if buffer.baseline is not None:
+            _copy_boxes(buffer.baseline, source, [box for box, _ in _cut(buffer, boxes, _piece_bytes(size))], size)
+            source = buffer.baseline
         if self._has_ring(size, min(len(self._ring) + LANES, _UPLOAD_RING)):
-            cut = _cut(resident, boxes, _piece_bytes(size))
-            return self._upload_staged([(source[slices(box)], resident.address, window) for box, window in cut])
-        for box, window in _cut(resident, boxes, size):
-            self.in_flight.append(packed := np.ascontiguousarray(source[slices(box)]))
-            self._send(resident.address, window, packed.ctypes.data)
+            cut = _cut(buffer, boxes, _piece_bytes(size))
+            return self._upload_staged([(source[slices(box)], buffer.address, window) for box, window in cut])
+        for box, window in _cut(buffer, boxes, size):
+            self._in_flight.append(packed := source[slices(box)].copy())
+            self._send(buffer.address, window, packed.ctypes.data)
 
     def _upload_staged(self, pieces: Sequence[Piece]) -> None:
         device, lanes = self._device, min(LANES, len(self._ring) // 2)
@@ -85,25 +91,36 @@ class Staging:
             while filling:
                 send_oldest()
 
-    def download(self, residents: Sequence[Resident]) -> list[Delivery]:
-        """Fetch what is dirty into memory of our own. It has arrived once the stream has been waited for."""
-        arrivals = self.fetch_all([(r, r.packing.rounded(r.dirty)) for r in residents if r.dirty])
-        masks = {resident.region: resident.written_otherwise() for resident in residents}
-        return [each for r, box, values in arrivals for each in _deliveries(r, box, values, masks[r.region])]
+    def keep_baseline(self, buffer: HostBuffer) -> None:
+        """Keep what the device begins with. If it holds some of the array already, that has to be fetched."""
+        if buffer.baseline is None:
+            buffer.baseline = np.empty(buffer.packing.shape, buffer.elements.dtype)
+            if buffer.valid:
+                _update_baselines(self._fetch([(buffer, buffer.valid)]))
 
-    def fetch_all(self, boxes: Sequence[tuple[Resident, Box]]) -> list[tuple[Resident, Box, NDArray[Any]]]:
+    def download(self, buffers: Sequence[HostBuffer], keeps: bool) -> None:
+        """Store what is dirty in the host's arrays, once it has all arrived. With `keeps`, the buffers stay in use."""
+        arrivals = self._fetch([(each, each.packing.rounded(each.dirty)) for each in buffers if each.dirty])
+        masks = {buffer: buffer.written_otherwise() for buffer in buffers}
+        deliver([each for buffer, box, got in arrivals for each in _deliveries(buffer, box, got, masks[buffer])])
+        _update_baselines(arrivals if keeps else ())
+        for buffer in buffers:
+            buffer.note_delivered()
+
+    def _fetch(self, boxes: Sequence[tuple[HostBuffer, Box]]) -> list[Arrival]:
         """The values of these boxes, in pieces. They last until the next copy."""
-        size = sum(volume(box) * resident.packing.itemsize for resident, box in boxes)
+        size = sum(volume(box) * buffer.packing.itemsize for buffer, box in boxes)
         most = _piece_bytes(size)
         staged = self._has_ring(size, size // most + 2 * len(boxes))
         cut = [(r, *piece) for r, box in boxes for piece in r.packing.pieces(box, most if staged else size)]
-        pieces = [(resident.elements[slices(box)], resident.address, window) for resident, box, window in cut]
+        pieces = [(buffer.elements[slices(box)], buffer.address, window) for buffer, box, window in cut]
         arrivals = self._download_staged(pieces) if staged else [self._download_pageable(*piece) for piece in pieces]
-        return [(resident, box, values) for (resident, box, _), values in zip(cut, arrivals, strict=True)]
+        self.wait()
+        return [(buffer, box, values) for (buffer, box, _), values in zip(cut, arrivals, strict=True)]
 
     def _download_pageable(self, elements: NDArray[Any], address: int, window: Window) -> NDArray[Any]:
-        self.in_flight.append(values := np.empty(elements.shape, elements.dtype))
-        self.fetch(values.ctypes.data, address, window)
+        self._in_flight.append(values := np.empty(elements.shape, elements.dtype))
+        self._receive(values.ctypes.data, address, window)
         return values
 
     def _download_staged(self, pieces: Sequence[Piece]) -> list[NDArray[Any]]:
@@ -121,7 +138,7 @@ class Staging:
                 if k >= len(ring):
                     emptying.popleft().result()
                 buffer = ring[k % len(ring)]
-                self.fetch(buffer.address, address, window)
+                self._receive(buffer.address, address, window)
                 device.mark(buffer, self.stream)
                 arrivals.append(_like(elements, buffer))
         return arrivals
@@ -149,8 +166,8 @@ def _piece_bytes(size: int) -> int:
     return min(max(size // LANES, _LEAST_PIECE_BYTES), PINNED_BYTES)
 
 
-def _cut(resident: Resident, boxes: Sequence[Box], most: int) -> list[tuple[Box, Window]]:
-    return [piece for box in boxes for piece in resident.packing.pieces(box, most)]
+def _cut(buffer: HostBuffer, boxes: Sequence[Box], most: int) -> list[tuple[Box, Window]]:
+    return [piece for box in boxes for piece in buffer.packing.pieces(box, most)]
 
 
 def _copy_boxes(target: NDArray[Any], source: NDArray[Any], boxes: Sequence[Box], size: int) -> None:
@@ -161,17 +178,25 @@ def _copy_boxes(target: NDArray[Any], source: NDArray[Any], boxes: Sequence[Box]
         in_threads(partial(np.copyto, target[slices(box)], source[slices(box)]) for box in boxes)
 
 
-def _deliveries(resident: Resident, box: Box, values: NDArray[Any], mask: NDArray[Any] | None) -> Iterator[Delivery]:
+def _update_baselines(arrivals: Sequence[Arrival]) -> None:
+    for buffer, box, values in arrivals:
+        if buffer.baseline is not None:
+            buffer.baseline[slices(box)] = values
+
+
+def _deliveries(buffer: HostBuffer, box: Box, values: NDArray[Any], mask: NDArray[Any] | None) -> Iterator[Delivery]:
     """Those of the `values` of a box that the user's array is to get."""
-    elements, before = resident.elements, resident.before
+    elements, baseline = buffer.elements, buffer.baseline
     if mask is not None:
         yield Delivery(elements[slices(box)], values, where=mask[slices(box)])
-    for written in resident.written:
+    for written in buffer.written:
         if part := overlap(written, box):
             yield Delivery(elements[slices(part)], values[_within(part, box)])
-    unsure = None if resident.dirty in resident.written else resident.dirty
-    if before is not None and unsure and (part := overlap(unsure, box)):
-        yield Delivery(elements[slices(part)], values[_within(part, box)], before[slices(part)])
+    if baseline is not None and buffer.dirty and (dirty := overlap(buffer.dirty, box)):
+        largest = max(buffer.written, key=volume, default=None)
+        for unsure in buffer.packing.around(largest) if largest else [dirty]:
+            if part := overlap(unsure, dirty):
+                yield Delivery(elements[slices(part)], values[_within(part, box)], baseline[slices(part)])
 
 
 def _like(elements: NDArray[Any], buffer: Pinned) -> NDArray[Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .boxes import MOST_PITCH, Window
-from .resident import Memory, Region, array_at
+from .host_buffers import Extent, Memory, array_at
 
 
 def packed_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
@@ -41,7 +41,7 @@ class View:
 
     @property
     def span(self) -> tuple[int, int]:
-        return Region(self.address, self.dtype.itemsize, self.shape, self.strides).span
+        return Extent(self.address, self.dtype.itemsize, self.shape, self.strides).span
 
     def array(self, owner: object) -> NDArray[Any]:
         """A NumPy array at the same address, which keeps `owner` alive. Only the host's can be indexed."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from .. import pipeline
-from ..abi.binary import Binary
+from ..abi.binary import Binary, Sequential
 from ..abi.target import Target, TargetKind
-from ..codegen.sequential import Sequential, compile_sequential
+from ..codegen.sequential import compile_sequential
 from ..files import Malformed
 from ..formats.function import Routine
 from ..formats.schedule import Entry, checked_schedule, entries_of

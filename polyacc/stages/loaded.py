@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import inspect
 import os
 import warnings
@@ -13,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ..abi.binary import Binary
+from ..abi.binary import Binary, Failure, Sequential
 from ..abi.chip import Chip
 from ..abi.target import TargetKind
-from ..codegen.sequential import Failure, Sequential
 from ..errors import DeviceError, OffloadWarning
 from ..files import FilePath, Malformed
 from ..formats.binary import TARGETS, Executable, read_binary
@@ -25,9 +23,11 @@ from ..formats.function import Returned, Routine
 from ..ppcg.passes.index32 import WIDE
 from ..runtime import cuda
 from ..runtime.device import Fault
-from ..runtime.emulator import Emulator
-from ..runtime.program import ObjectCode, Origin, Program
-from ..runtime.session import Session, Trapped
+from ..runtime.emulator import EMULATOR
+from ..runtime.journal import Launch
+from ..runtime.launcher import Trapped
+from ..runtime.program import Origin, Program, SequentialProgram
+from ..runtime.run import run_on_device
 from ..scop.effects import written
 from .compiling import completed, widened
 from .values import Frame, InputError, check_names, converted
@@ -165,27 +165,19 @@ class Loaded:
             answers = (program := self._wide).probe(frame.words.ctypes.data)
         for assumption in answers.broken:
             return f"in line {assumption.line}, {assumption.reason}"
-        session = Session(cuda.open_device() if self.target == "cuda" else Emulator())
-        try:
-            session.admit(program, frame.words)
-            session.run(program, frame.words, answers)
-            session.commit()
-        except Trapped:
+        device = cuda.open_device() if self.target == "cuda" else EMULATOR
+        _, failure = run_on_device(device, [Launch(program, frame.words)])
+        if isinstance(failure, Trapped):
             return "a kernel met data that its code does not provide for"
-        except (Fault, MemoryError) as fault:
-            return str(fault) or "there is no memory for the copies"
-        finally:
-            session.close()
-        return None
+        return (str(failure) or "there is no memory for the copies") if failure else None
 
 
 class _Loops:
     """A routine's sequential code, in this process."""
 
     def __init__(self, routine: Routine, sequential: Sequential) -> None:
-        self.routine, self._failures = routine, sequential.failures
+        self.routine, self._program = routine, SequentialProgram(sequential)
         self.written = frozenset(written(routine.effects))
-        self._run = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(ObjectCode(sequential.code).address("run"))
 
     def run(self, frame: Frame) -> None:
         """An exception of the function's own leaves what came before it, as in numba. Wrong shapes leave nothing."""
@@ -193,8 +185,7 @@ class _Loops:
             if {first, second} <= frame.arrays.keys() and frame.overlap(first, second):
                 raise InputError(f"`{first}` and `{second}` overlap, and the binary's slices need them apart")
         before = {name: array.copy() for name, array in frame.arrays.items() if name in self.written}
-        if status := self._run(frame.words.ctypes.data):
-            failure = self._failures[status - 1]
+        if failure := self._program.run(frame.words):
             for name, old in before.items() if failure.cause == "bounds" else ():
                 frame.arrays[name][...] = old
             frame.copy_back()

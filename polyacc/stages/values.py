@@ -13,8 +13,8 @@ from ..files import shortened
 from ..formats.common import StageError
 from ..formats.function import Routine, model_name
 from ..formats.kinds import Array, Kind, Number, format_kind
+from ..runtime.host_buffers import array_at
 from ..runtime.program import Words
-from ..runtime.resident import array_at
 
 _WIDER = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
 """The kinds of number that convert to each."""

@@ -11,7 +11,8 @@ from typing import Any
 from ..abi.binary import Binary, KernelInfo
 from ..abi.settings import Config
 from ..abi.target import Target
-from ..jit.call.specialization import Region, Specialization
+from ..jit.call.regions import Region
+from ..jit.call.specialization import Specialization
 from ..jit.call.tuned_configs import TunedConfigs
 from ..jit.call.variants import Inputs
 from ..jit.dispatcher import Function
@@ -30,7 +31,7 @@ class _TrialConfigs(TunedConfigs):
     """Supplies the configuration on trial in place of the saved ones."""
 
     def __init__(self, compiled: Specialization, function_copy: _TrialFunction) -> None:
-        super().__init__(compiled)
+        super().__init__(compiled.state, compiled.regions)
         self._trial_copy, self._winners = function_copy, []
 
     def targets(self, number: int, target: Target, inputs: Inputs) -> list[Target]:

@@ -15,8 +15,10 @@ import pytest
 
 import polyacc
 from polyacc import to_device
+from polyacc.jit.call.state import FunctionState
 from polyacc.jit.report.dry_run import dry_run
-from polyacc.runtime import channels, cuda
+from polyacc.runtime import cuda
+from polyacc.runtime.table import MOST_STREAMS
 from tests.support.compare import Pair, assert_same, floats
 from tests.support.isolation import Log, in_fork, recorded_warnings, simulate
 from tests.support.producers import Block, Described, OnDevice, Packed, new_stream
@@ -166,7 +168,7 @@ def test_host_code_finds_its_arrays_through_views_tuples_and_lists():
 def test_small_regions_in_a_host_loop_stop_moving_the_array():
     def rows(a):
         for i in range(1, a.shape[0]):
-            a[i - 1, 0] = len(str(int(a[i - 1, 1])))
+            a[i - 1, :2].sort()
             for j in range(a.shape[1]):
                 a[i, j] += a[i - 1, j]
 
@@ -247,7 +249,7 @@ def test_more_streams_than_are_kept_and_several_threads():
 
     two = to_device(np.full(50, 2.0))
     with ThreadPoolExecutor(4) as pool:
-        streams = [None] * 8 + [new_stream() for _ in range(channels.MOST_STREAMS + 4)]
+        streams = [None] * 8 + [new_stream() for _ in range(MOST_STREAMS + 4)]
         assert set(pool.map(work, streams)) == {8.0}
 
 
@@ -308,7 +310,7 @@ def test_host_code_writes_back_only_what_it_changed():
     x, ones = to_device(np.zeros(2000)), to_device(np.ones(2000))
     meanwhile = lambda: axpy(1.0, ones, x)  # noqa: E731
     between(x)
-    assert x.copy_to_host()[[0, 1, -2, -1]].tolist() == [7, 1, 1, 7]
+    assert x.copy_to_host()[[0, 1, -2, -1]].tolist() == [8, 1, 1, 7]
     expected = x.copy_to_host() + 1
     expected[5::3] = expected[4:-1:3] + 1
     bump(x, 3, 5)  # more runs than are copied one by one
@@ -487,8 +489,8 @@ def fail(call, when, code):
 
 
 def fail_each():
-    with mock.patch.object(cuda, "usable_device", return_value=None):
-        compiled, arrays = divide._edition(0, True)._compiled_for((np.ones(1), np.ones(1)), {})
+    with mock.patch.object(cuda, "usable_device", return_value=None), mock.patch.object(FunctionState, "has_device"):
+        compiled, arrays = divide._compiled_for((np.ones(1), np.ones(1)), {})
         assert next(dry_run(compiled, arrays, "cuda")).program.binary.kernels  # once, for all the children
     for call in ("cuLaunchKernel", "cuMemcpyDtoDAsync", "cuMemcpyDtoHAsync", "cuMemsetD8Async"):
         assert in_fork(fail, call, 1, 1) and in_fork(fail, call, 2, 1), call

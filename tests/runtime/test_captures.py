@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import polyacc
-from polyacc.runtime import channels, cuda
+from polyacc.runtime import cuda
+from polyacc.runtime.table import MOST_STREAMS
 from tests.support.isolation import Log, run_alone, simulate
 from tests.support.producers import Block, Described, Packed, context, driver, new_stream
 
@@ -164,7 +165,7 @@ def refuse_what_would_wait():
 
 def work_beside_a_capture():
     stream, a, garbage = new_stream(), polyacc.to_device(np.zeros(SIZE)), polyacc.to_device(np.zeros(SIZE))
-    for _ in range(channels.MOST_STREAMS):
+    for _ in range(MOST_STREAMS):
         count_up(a, 1, stream=new_stream())
     on_host, host = polyacc.jit(add.py_func, target="cuda"), np.ones(4 * SIZE)
     on_host(np.ones(1), np.ones(1))
@@ -176,7 +177,7 @@ def work_beside_a_capture():
         other.join()
         count_up(a, 1, stream=stream)
     graph.replay(stream)
-    assert values(a) == {channels.MOST_STREAMS + 1} and host.sum() == 10 * SIZE
+    assert values(a) == {MOST_STREAMS + 1} and host.sum() == 10 * SIZE
 
 
 def capture_what_a_general_variant_has_warmed():
@@ -227,12 +228,12 @@ def lend_scratch_memory_to_graphs():
 
     log, first, second = Log(), captured(), captured()
     assert len(log.events("alloc")) == 2
-    for _ in range(channels.MOST_STREAMS + 2):  # the channels of `stream` are closed
+    for _ in range(MOST_STREAMS + 2):  # the tables of `stream` are closed
         count_up(a, 1, stream=new_stream())
     cuda.open_device()._at_exit()
     first.replay(stream)
     second.replay(stream)
-    assert values(a) == {channels.MOST_STREAMS + 9}
+    assert values(a) == {MOST_STREAMS + 9}
     first.destroy()
     log = Log()
     for _ in range(5):

@@ -224,7 +224,7 @@ def test_a_failed_free_harms_no_call():
     simulate(go_on_after_failed_free, "--fail", "cuMemFree:1:INVALID_VALUE", "--memory", "1M")
 
 
-@pytest.mark.parametrize("operation", ["load", "allocate", "upload", "clear", "download", "wait"])
+@pytest.mark.parametrize("operation", ["load", "allocate", "upload", "download", "wait"])
 def test_a_fault_at_any_point_of_a_resident_loop(operation, sweeping):
     original = getattr(Emulator, operation)
     with mock.patch.object(Emulator, operation, autospec=True, side_effect=original) as spy:
@@ -246,8 +246,7 @@ def sweeping():
     return Pair(sweep, "emulate")
 
 
-def test_a_fault_while_an_exception_is_leaving_changes_nothing():
-    @polyacc.jit(target="emulate")
+def test_a_fault_while_an_exception_is_leaving_loses_nothing():
     def divide(a, b, n):
         scale = 1
         while scale < 1000:
@@ -256,11 +255,8 @@ def test_a_fault_while_an_exception_is_leaving_changes_nothing():
             a, b, n = b, a, n - 1
             scale += 10 // n
 
-    a, b = floats(50), floats(50, seed=1)
     with mock.patch.object(Emulator, "download", side_effect=Fault("injected")):
-        with pytest.raises(polyacc.DeviceError, match="as they were"):
-            divide(a, b, 3)
-    assert_same((a, b), (floats(50), floats(50, seed=1)))
+        assert Pair(divide, "emulate").agrees(floats(50), floats(50, seed=1), 3).fallbacks["the GPU failed: injected"]
 
 
 def gather(a, where):

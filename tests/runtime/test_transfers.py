@@ -106,7 +106,7 @@ def test_a_resident_array_grows_around_what_the_device_has_changed(device):
 
     pair, a = Pair(wander, device), floats(ROWS, COLUMNS)
     assert moves(pair, a, 3, 0, 2000.0) == (1600, 1600)
-    assert moves(pair, a, 3, 10, 800.0) == (a.nbytes, 40 * 80)
+    assert moves(pair, a, 3, 10, 800.0) == (a.nbytes, a.nbytes)
 
 
 def test_a_resident_array_is_seen_in_another_shape(device):

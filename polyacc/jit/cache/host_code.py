@@ -25,8 +25,9 @@ from numba.core.codegen import RuntimeLinker
 from ... import timing
 from ...errors import BugWarning
 from ..call import glue
-from ..call.activation import activate
-from ..call.specialization import Outline, Specialization
+from ..call.executor import Executor
+from ..call.regions import Outline
+from ..call.specialization import Specialization
 from ..frontend.captures import frozen
 from ..frontend.frozen_globals import SNAPSHOTS, Snapshot
 from ..store.folder import Folder
@@ -40,7 +41,7 @@ _FLAGS_TAG = re.compile(r"B\d+v\d+B(\d+)(\w+)")
 @dataclass(frozen=True)
 class _Entry:
     result: bytes
-    """numba's object code and descriptions, and for each polyacc function in it the family, symbol and outline."""
+    """numba's object code and descriptions, and for each polyacc function in it the state, symbol and outline."""
     names: frozenset[str]
     """Parts of its symbols, such that each symbol that could clash with another has one."""
     needs: tuple[str, ...]
@@ -174,7 +175,7 @@ def _load(entry: _Entry, fingerprint: Fingerprint, folder: Folder, context: Any)
         compiled = [Specialization(state, frozen(state.function), outline, symbol) for state, symbol, outline in parts]
         for each in compiled:
             each.keep_in(folder)
-            activate(each)
+            Executor(each)
         return compiler.CompileResult._rebuild(context, *reduced)._replace(metadata={"polyacc": compiled[0]})
 
 

@@ -25,9 +25,8 @@ from ...scop.model import Scop, Statement
 from ...scop.work import float_operations, has_opaque_loop
 
 KINDS = ("numba", "cpu", "cuda")
+"""In the order of the places in `glue.py`."""
 THREADS = input_("polyacc.threads", "double")
-IN_SCOPE = input_("polyacc.deferring", "i1")
-"""Whether the arrays could stay on the GPU for the regions that follow."""
 
 # Seconds in numba's loops.
 _ACCESS, _OPERATION, _DIVISION, _FUNCTION = 0.2e-9, 0.2e-9, 2e-9, 10e-9
@@ -131,9 +130,9 @@ class Costs:
     choice: Expr
     """A position in `KINDS`."""
 
-    def at(self, known: Mapping[Expr, Expr], threads: int, in_scope: bool) -> tuple[str | None, dict[str, float]]:
+    def at(self, known: Mapping[Expr, Expr], threads: int) -> tuple[str | None, dict[str, float]]:
         """The choice and the estimates, as far as the `known` inputs decide them."""
-        value = Substitution({**known, THREADS: _number(threads), IN_SCOPE: const(in_scope, "i1")})
+        value = Substitution({**known, THREADS: _number(threads)})
         seconds = {kind: value(estimate) for kind, estimate in self.seconds.items()}
         choice = value(self.choice)
         found = {kind: float_value(estimate) for kind, estimate in seconds.items() if estimate.op == "const"}
@@ -141,11 +140,11 @@ class Costs:
 
 
 def costs(
-    own: Demand, scope: Sequence[Demand], inputs: Iterable[Expr], chip: Chip | None, on_host: Sequence[str]
+    own: Demand, group: Sequence[Demand], inputs: Iterable[Expr], chip: Chip | None, on_host: Sequence[str]
 ) -> Costs:
-    """`on_host` are the kinds that may run the region if the GPU does not. `scope` has `own` too, if it is not empty.
+    """`on_host` are the kinds that may run the region if the GPU does not. `group` has `own` too, if it is not empty.
 
-    The first region of a scope decides for all of them, since the copies are then made only once.
+    The regions of a group are priced together, since the copies are made only once.
     """
     seconds = {kind: own.on_cpu if kind == "cpu" else own.on_numba for kind in on_host}
     choice = const(KINDS.index(on_host[0]))
@@ -156,15 +155,14 @@ def costs(
     alone = _sum([own.copies, own.kernels(chip)])
     on_gpu = _less(alone, reduce(_least, seconds.values()))
     seconds["cuda"] = alone
-    if scope:
-        parts = [_seen_from(own, other, {*inputs, THREADS}) for other in scope]
+    if group:
+        parts = [_seen_from(own, other, {*inputs, THREADS}) for other in group]
         runs = [_REPEATS if part.repeats else 1 for part in parts]
         here = _sum(_times(_least(part.on_numba, part.on_cpu), n) for part, n in zip(parts, runs, strict=True))
         there = _sum(_times(part.kernels(chip), n) for part, n in zip(parts, runs, strict=True))
         copies = reduce(_most, (part.copies for part in parts))
-        on_gpu = select(IN_SCOPE, _less(_sum([copies, there]), here), on_gpu)
-        shared = _sum([_times(own.copies, 1 / sum(runs)), own.kernels(chip)])
-        seconds["cuda"] = select(IN_SCOPE, shared, alone)
+        on_gpu = _less(_sum([copies, there]), here)
+        seconds["cuda"] = _sum([_times(own.copies, 1 / sum(runs)), own.kernels(chip)])
     return Costs(seconds, select(on_gpu, const(KINDS.index("cuda")), choice))
 
 

@@ -1,8 +1,8 @@
-"""What compiled host code asks of Python during a call: to run a region, and to bring its results back.
+"""What compiled host code asks of Python during a call: to run a region, and to bring arrays to the host.
 
-While a call is `deferring`, no array on the host has changed since the start of its scope (see
-`residency`). So whatever goes wrong on a device, the session is discarded and the work is done again:
-that of the scope if the session held results of earlier regions, and else just that of the region.
+The call gets its table of buffers when it first uses a device, unless it came with one for its arguments on a GPU.
+Whatever goes wrong on the device, the host's arrays are recovered from the table's journal. With arguments on a GPU
+there is no journal, and a `Fault` ends the call.
 """
 
 from __future__ import annotations
@@ -12,234 +12,293 @@ from functools import cache, partial
 
 from numba.core.runtime import _nrt_python
 
-from ...abi.binary import DONE, NO_MEMORY, TRAPPED
+from ...abi.binary import DONE, FAILED, NO_MEMORY, TRAPPED
+from ...abi.table import OPAQUE, READ, WRITE, Table
+from ...abi.target import TargetKind
 from ...errors import DeviceError
-from ...runtime.channels import BorrowingSession
-from ...runtime.device import Fault
-from ...runtime.emulator import Emulator
+from ...runtime.captures import refusal
+from ...runtime.capturing import CapturingTable
+from ...runtime.cuda import PER_THREAD_STREAM
+from ...runtime.device import Fault, NoRoom
+from ...runtime.emulator import EMULATOR
+from ...runtime.host_buffers import Extent
+from ...runtime.launcher import Trapped
+from ...runtime.operands import Reuse, operands
 from ...runtime.program import ProbeResult, Program, Words, words_at
-from ...runtime.session import Session, Trapped
+from ...runtime.table import EVERYTHING, BufferTable
 from ...runtime.threads import Pool
 from ...scop.expr import FLOATS, Expr, const
-from ...scop.interface import Assumption, Interface
+from ...scop.interface import Assumption
 from ...scop.rejection import Rejection
-from . import glue, placement, turns
+from . import glue, turns
 from .cores import find_numbas_counter, thread_count
-from .costs import KINDS
-from .specialization import Region, Specialization
+from .handover import THREAD
+from .regions import Region
+from .specialization import Specialization
 from .stats import CallStats
 from .variants import Inputs
 
 _FAULTS = (Fault, MemoryError)
-REASONS = {
+_REASONS = {
     TRAPPED: "the data makes numba raise an exception, or a subscript is out of bounds",
     NO_MEMORY: "there is no memory for temporaries",
 }
-
-
+_FREE_TRIPS = 2
+"""How often a call may fetch an argument from the GPU before regions have to be worth the next time."""
+_BYTES_A_STEP = 4
+"""Copying them there and back takes about as long as a statement does in numba's loops."""
 _POOL = Pool(thread_count, find_numbas_counter)
 
 
-class Owner:
-    """A reference to the memory of one of numba's arrays."""
+class _Owner:
+    """A reference to the memory of one of numba's arrays. That of a Python object has no size, and may be shared."""
 
     def __init__(self, address: int) -> None:
         self._meminfo = _nrt_python._MemInfo(address)
         self._meminfo.acquire()
+        self.start, self.size = self._meminfo.data, memoryview(self._meminfo).nbytes
 
     @property
     def abandoned(self) -> bool:
-        return bool(self._meminfo.refcount == 1)
+        return bool(self.size and self._meminfo.refcount == 1)
 
 
-def inputs_in(interface: Interface, frame: Words, answers: dict[Program, ProbeResult]) -> Inputs:
-    """The inputs in a frame. Each program that is tried on them leaves its `answers`."""
-
-    def broken(program: Program) -> Sequence[Assumption]:
-        answers[program] = program.probe(frame.ctypes.data)
-        return answers[program].broken
-
-    @cache
-    def values() -> dict[Expr, Expr]:
-        known = zip(interface.inputs, frame.tolist(), strict=False)
-        return {name: const(word, name.type) for name, word in known if name.type not in FLOATS}
-
-    return Inputs(values, broken)
+def _table(call: glue.Call) -> BufferTable | None:
+    return Table.from_address(call.table).owner if call.table else None
 
 
 class Executor:
     """Serves all the calls of one signature, from any thread."""
 
-    def __init__(self, compiled: Specialization, ledger: CallStats) -> None:
-        self._compiled, self._ledger, self._target = compiled, ledger, compiled.options.target
-        self._sessions: dict[int, Session] = {}
-        """By the address of the call."""
+    def __init__(self, compiled: Specialization) -> None:
+        self._compiled, self._stats, options = compiled, CallStats(compiled), compiled.options
+        self._is_automatic = options.target == "auto"
+        self._device_kind = options.device_kind
+        compiled.state.stats.append(self._stats)
+        compiled.record.on_event, compiled.record.on_ask = self._on_event, self._on_ask
+        compiled.record.wants_entry = options.target == "cuda" or options.strict
+        for region in compiled.regions:
+            slot = region.slot
+            slot.callback, slot.skip = partial(self._on_region, region), not region.outline.has_loops
+            slot.place, slot.threads = glue.CPU if options.target == "cpu" else glue.DEVICE, thread_count()
 
-    def install(self) -> None:
-        record = self._compiled.record
-        record.callback = self._on_event
-        record.wants_entry = self._target == "cuda" or self._compiled.options.strict
-        for region in self._compiled.regions:
-            region.slot.callback = partial(self._on_region, region)
-            region.slot.skip = glue.NEVER if region.outline.has_loops else glue.UNLESS_DEFERRING
-            region.slot.threads, region.slot.where = thread_count(), glue.WHERE["cpu"]
-
-    def _on_event(self, address: int, event: int, _: int) -> int:
-        call = glue.Call.from_address(address)
-        match event:
-            case glue.ENTER:
-                self._enter(call)
-            case glue.COMMIT:
-                return self._end_scope(call)
-            case glue.RAISE:
-                self._end_scope_by_exception(call)
-            case glue.ABANDON:
-                self._discard(call)
-            case glue.IDLE:
-                self._ledger.offloaded_nothing(call)
+    def _on_event(self, address: int, event: int, *_: int) -> int:
+        table = _table(call := glue.Call.from_address(address))
+        if event == glue.ENTER:
+            self._enter(call, table)
+        elif event == glue.IDLE:
+            self._stats.offloaded_nothing(call, is_quiet=bool(table and table.has_arguments))
+        elif event == glue.FAULT and table:
+            self._survive(call, table.launcher.failure(), self._compiled.line)
+        elif table:
+            try:
+                if event == glue.LEAVE and not table.native.is_torn:
+                    table.commit()
+            except _FAULTS as fault:
+                self._survive(call, fault, self._compiled.line)
+            self._close(call)
         return 0
 
-    def _enter(self, call: glue.Call) -> None:
-        if self._target == "cuda":
-            try:
-                self._compiled.open_gpu()
-            except Fault as fault:
-                raise DeviceError(
-                    f'`{self._compiled.name}` has target="cuda", but there is no usable GPU: {fault}. '
-                    'target="cpu" runs on the processor, target="emulate" runs the GPU kernels on it, '
-                    'and target="auto" chooses by itself.'
-                ) from None
-        self._compiled.record.wants_entry = self._compiled.options.strict
-        self._ledger.entered(call)
+    def _enter(self, call: glue.Call, table: BufferTable | None) -> None:
+        compiled, options = self._compiled, self._compiled.options
+        if options.target == "cuda":
+            compiled.require_gpu()
+        compiled.record.wants_entry = options.strict
+        self._stats.entered(call)
+        if table and not compiled.record.asks:
+            table.arguments.cause = compiled.line, self._why_on_host()
+            table.to_host(*EVERYTHING, WRITE)
+            call.table = None
 
-    def _end_scope(self, call: glue.Call) -> bool:
-        """False if the scope has to be run again."""
+    def _why_on_host(self) -> str:
+        if not self._compiled.state.runs_in_place:
+            options = self._compiled.options
+            return "it has a schedule for the CPU" if options.script else f'it has target="{options.target}"'
+        return next((each.reason for each in self._compiled.rejections if each.bug), "it was compiled without a GPU")
+
+    def _on_ask(self, address: int, start: int, stop: int, use: int, lines: int) -> int:
+        call, (first, last) = glue.Call.from_address(address), divmod(lines, 1 << 32)
+        causes = (self._stats.cause(call), *self._compiled.rejections)
+        cause = next((each for each in causes if each and first <= each.line <= last), Rejection(first, ""))
+        self._to_host(call, start, stop, use, cause)
+        return 0
+
+    def _to_host(self, call: glue.Call, start: int, stop: int, use: int, cause: Rejection) -> None:
+        if not (table := _table(call)):
+            return
+        arguments = table.arguments
+        if not arguments.cause and use != OPAQUE and any(each.meets(start, stop) for each in arguments.buffers):
+            arguments.cause = (
+                cause.line,
+                f"line {cause.line} runs there" + (f": {cause.reason}" if cause.reason else ""),
+            )
         try:
-            self._commit(call)
+            table.to_host(start, stop, use)
         except _FAULTS as fault:
-            self._discard(call)
-            self._ledger.faulted(call, fault, self._compiled.line)
-            return False
+            self._survive(call, fault, cause.line)
+
+    def _region_to_host(self, region: Region, call: glue.Call, frame: Words, why: str = "") -> None:
+        interface, words = region.variants.source.interface, frame.tolist()
+        for buffer in interface.buffers if call.table else ():
+            shape, strides = (tuple(words[interface.word[e]] for e in part) for part in (buffer.shape, buffer.strides))
+            span = Extent(words[interface.word[buffer.address]], buffer.itemsize, shape, strides).span
+            use = WRITE if buffer.name in region.outline.written else READ
+            self._to_host(call, *span, use, Rejection(region.line, why))
+
+    def _on_region(self, region: Region, address: int, frame_address: int, place: int, status: int, lacks: int) -> int:
+        """`status` is what native code got from the program that it tried in `place`, if there was one."""
+        call, frame = glue.Call.from_address(address), words_at(frame_address, region.variants.source.interface.words)
+        if witness := region.witness:
+            self._region_to_host(region, call, frame)
+            region.witness = None
+            witness(frame)
+        if place == glue.CPU and status in _REASONS:
+            return self._decline(call, Rejection(region.line, _REASONS[status]))
+        if place == glue.CPU or (self._is_automatic and not lacks and not self._compiled.state.gpu()):
+            return self._run_on_cpu(region, call, frame)
+        try:
+            return self._run_on_device(region, call, frame, status)
+        except Trapped:
+            if (table := _table(call)) and table.native.is_torn:
+                table.recover(self._redo, has_device=True)
+            has_watchdog = self._compiled.target(self._device_kind).chip.watchdog_seconds
+            late = ", or a loop ran long enough to near the display's watchdog" if has_watchdog else ""
+            return self._decline(call, Rejection(region.line, _REASONS[TRAPPED] + late))
+        except _FAULTS as fault:
+            if isinstance(fault, NoRoom) and (table := _table(call)) and table.has_arguments:
+                return self._decline(call, Rejection(region.line, f"the GPU's memory is full: {fault}"))
+            self._survive(call, fault, region.line)
+        return self._run_on_cpu(region, call, frame) if self._is_automatic else self._decline(call)
+
+    def _choose(self, region: Region, kind: TargetKind, frame: Words) -> tuple[Program, ProbeResult] | Rejection:
+        interface, answers = region.variants.source.interface, dict[Program, ProbeResult]()
+
+        def broken(program: Program) -> Sequence[Assumption]:
+            answers[program] = program.probe(frame.ctypes.data)
+            return answers[program].broken
+
+        @cache
+        def values() -> dict[Expr, Expr]:
+            known = zip(interface.inputs, frame.tolist(), strict=False)
+            return {name: const(word, name.type) for name, word in known if name.type not in FLOATS}
+
+        program = region.variants.choose(self._compiled.target(kind), Inputs(values, broken))
+        return program if isinstance(program, Rejection) else (program, answers[program])
+
+    def _refuse(self, region: Region, call: glue.Call, kind: TargetKind, why: Rejection) -> int:
+        has_two_targets = self._is_automatic and self._compiled.state.gpu() is not None
+        if region.variants.refuses_all(self._compiled.target(kind)) and not has_two_targets:
+            region.refusal, region.slot.skip = why, True
+        return self._decline(call, why)
+
+    def _run_on_cpu(self, region: Region, call: glue.Call, frame: Words, why: str = "") -> int:
+        """Also fills the region's slot, so that later calls run the program without coming through Python."""
+        if not region.outline.has_loops:
+            return self._decline(call)
+        if isinstance(chosen := self._choose(region, TargetKind.CPU, frame), Rejection):
+            return self._refuse(region, call, TargetKind.CPU, chosen)
+        self._region_to_host(region, call, frame, why)
+        region.slot.pool, region.slot.threads = _POOL.address, thread_count()
+        status = _run_in_threads(chosen[0], frame)
+        self._compiled.choices.fill_slot(region, chosen[0])
+        if status != DONE:
+            return self._decline(call, Rejection(region.line, _REASONS[status]))
+        call.where |= glue.CPU
         return True
 
-    def _end_scope_by_exception(self, call: glue.Call) -> None:
-        """numba leaves the results of the statements before an exception, but there is no way back to redo them."""
-        try:
-            self._commit(call)
-        except _FAULTS as fault:
-            self._discard(call)
-            raise DeviceError(
-                f"`{self._compiled.name}` raised an exception, and the results that were still on the GPU "
-                f"could not be fetched: {fault}. The arrays are as they were before the loop."
-            ) from None
-
-    def _on_region(self, region: Region, address: int, frame_address: int, tried: int) -> int:
-        """`tried` is what the region's program for the CPU returned, if that failed, and else a position in `KINDS`."""
-        call, frame = glue.Call.from_address(address), words_at(frame_address, region.variants.source.interface.words)
-        if tried in REASONS:
-            return self._decline(call, Rejection(region.line, REASONS[tried]))
-        has_earlier_results = call.open
-        try:
-            if witness := region.witness:
-                self._commit(call)
-                region.witness = None
-                witness(frame)
-            return self._run(
-                region, call, frame, self._automatic(call, tried) if self._target == "auto" else self._target
-            )
-        except (Trapped, *_FAULTS) as failure:
-            replay = has_earlier_results and call.deferring
-            self._discard(call)
-            if isinstance(failure, Trapped):
-                return glue.REPLAY if replay else self._decline(call, self._trap_in(region))
-            self._ledger.faulted(call, failure, region.line)
-        if replay:
-            return glue.REPLAY
-        return self._run(region, call, frame, "cpu") if self._target == "auto" else self._decline(call)
-
-    def _trap_in(self, region: Region) -> Rejection:
-        """Why a kernel on the device may have trapped."""
-        chip = self._compiled.target("emulate" if self._target == "emulate" else "cuda").chip
-        late = ", or a loop ran long enough to near the display's watchdog" if chip.watchdog_seconds else ""
-        return Rejection(region.line, REASONS[TRAPPED] + late)
-
-    def _automatic(self, call: glue.Call, tried: int) -> str:
-        """Once the arrays are on the GPU, everything goes there."""
-        return "cuda" if call.open or (tried == KINDS.index("cuda") and self._compiled.state.gpu()) else "cpu"
-
-    def _run(self, region: Region, call: glue.Call, frame: Words, kind: str) -> int:
-        answers: dict[Program, ProbeResult] = {}
-        inputs = inputs_in(region.variants.source.interface, frame, answers)
-        if kind == "cpu" and not region.outline.has_loops:
-            return self._decline(call)
-        if kind == "cuda" and (lost := self._compiled.open_gpu().lost):
+    def _run_on_device(self, region: Region, call: glue.Call, frame: Words, status: int) -> int:
+        kind, table = self._device_kind, _table(call)
+        if table and status in (FAILED, TRAPPED):
+            raise Trapped if status == TRAPPED else table.launcher.failure()
+        if kind.is_gpu and (lost := self._compiled.open_gpu().lost):
             raise Fault(lost)
-        program = region.variants.choose(target := self._compiled.target(kind), inputs)
-        if isinstance(program, Rejection) and kind == "cuda" and self._target == "auto" and not program.bug:
-            self._commit(call)
-            return self._run(region, call, frame, "cpu")
-        if isinstance(program, Rejection):
-            if region.variants.refuses_all(target) and not self._has_two_targets():
-                region.refusal, region.slot.skip = program, glue.ALWAYS
-            return self._decline(call, program)
-        if kind == "cpu":
-            return self._run_on_cpu(region, call, program, frame)
-        if kind == "cuda":
-            self._compiled.load_on_gpu(program)
-        return self._run_on_device(call, program, frame, answers[program])
+        if isinstance(chosen := self._choose(region, kind, frame), Rejection):
+            if self._is_automatic and not chosen.bug:
+                return self._run_on_cpu(region, call, frame, chosen.reason)
+            return self._refuse(region, call, kind, chosen)
+        program, answers = chosen
+        if table and table.has_arguments and (why := self._objection(region, table, program, frame, answers)):
+            return self._decline(call, Rejection(region.line, why))
+        if isinstance(table, CapturingTable):  # earlier calls may have run a more general variant, and loaded only that
+            loaded = (each for each in (program, *region.variants.programs) if table.device.ordinal in each.kernels)
+            program = next((each for each in loaded if not each.probe(frame.ctypes.data).broken), program)
+            answers = program.probe(frame.ctypes.data)
+        else:
+            if kind.is_gpu:
+                self._compiled.load_on_gpu(program)
+            self._compiled.choices.fill_slot(region, program)
+        table, outline = table or self._open(call), region.outline
+        is_alone = len(self._compiled.regions) == 1 and not outline.repeats
+        table.run(
+            program, frame, answers, Reuse(not is_alone, outline.repeats, self._compiled.outline.rewritten, _Owner)
+        )
+        if is_alone and table.native.is_open:  # so that after a fault, numba's loops can simply take over
+            table.commit()
+            self._close(call)
+        call.where |= glue.DEVICE
+        return True
 
-    def _has_two_targets(self) -> bool:
-        return self._target == "auto" and self._compiled.state.gpu() is not None
+    def _objection(
+        self, region: Region, table: BufferTable, program: Program, frame: Words, answers: ProbeResult
+    ) -> str | None:
+        """Against a launch that writes to arguments on the GPU."""
+        uses = (each for each in operands(program, frame, answers) if each.written and each.extent)
+        written = [buffer for each in uses if (buffer := table.arguments.at(each.address))]
+        if not all(buffer.is_writable for buffer in written):
+            raise ValueError(f"`{self._compiled.name}` would write to a read-only array at line {region.line}")
+        again = sum(each.stop - each.start for each in written if each.is_on_host and each.fetches >= _FREE_TRIPS)
+        return "it has less work than copying its arrays again" if answers.work * _BYTES_A_STEP < again else None
 
-    def _run_on_cpu(self, region: Region, call: glue.Call, program: Program, frame: Words) -> int:
-        """Also fills the region's slot, so that later calls run the program without coming through Python."""
-        slot = region.slot
-        _POOL.worker_code = _POOL.worker_code or program.code.address("pool.work")
-        slot.pool, slot.threads = _POOL.address, thread_count()
-        self._compiled.choices.fill_slot(region, program)
-        call.deferring = False
-        run = program.run if turns.is_ours() else partial(glue.run_unlocked, program.code.address("run"))
-        if (status := run(frame.ctypes.data, _POOL.address)) != DONE:
-            return self._decline(call, Rejection(region.line, REASONS[status]))
-        call.where |= glue.WHERE["cpu"]
-        return glue.RAN
+    def _open(self, call: glue.Call) -> BufferTable:
+        device = self._compiled.open_gpu() if self._device_kind.is_gpu else None
+        stream = (THREAD.stream or self._compiled.options.stream) if device else None
+        if device and stream and device.is_capturing(stream.handle):
+            raise refusal("its arrays are in host memory, so it would wait for their copies. Pass them on the GPU")
+        handle = stream.handle if stream else None
+        table = BufferTable.take(device or EMULATOR, handle, per_thread=handle == PER_THREAD_STREAM)
+        table.begin()
+        call.table = table.address
+        return table
 
-    def _run_on_device(self, call: glue.Call, program: Program, frame: Words, answers: ProbeResult) -> int:
-        if call.open and not self._sessions[call.address].admit(program, frame):
-            self._commit(call)
-        if not call.open:
-            call.open = True
-            self._sessions[call.address] = self._session(Owner if call.deferring else None)
-            self._sessions[call.address].admit(program, frame)
-        self._sessions[call.address].run(program, frame, answers)
-        if not call.deferring:
-            self._commit(call)
-        return glue.RAN
+    def _close(self, call: glue.Call) -> None:
+        """A table with arguments on a GPU belongs to whoever has offered it."""
+        if table := _table(call):
+            table.clear()
+            if not table.has_arguments:
+                call.table = None
+                table.give_back()
 
-    def _session(self, own: type[Owner] | None) -> Session:
-        if self._target == "emulate":
-            return Session(Emulator(), own)
-        stream = placement.THREAD.stream or self._compiled.options.stream
-        device = self._compiled.open_gpu()
-        return BorrowingSession(device, own, stream.handle) if stream else Session(device, own)
+    def _survive(self, call: glue.Call, fault: Exception, line: int) -> None:
+        if table := _table(call):
+            if table.has_arguments:
+                raise fault
+            if not table.has_delivered:
+                call.where &= ~glue.DEVICE
+            table.recover(self._redo, has_device=False)
+            self._close(call)
+        self._stats.faulted(call, fault, line)
+
+    def _redo(self, program: Program, frame: Words) -> None:
+        """Run a launch of the journal on the host."""
+        region = next(each for each in self._compiled.regions if program in each.variants.programs)
+        chosen = self._choose(region, TargetKind.CPU, frame) if region.outline.has_loops else None
+        if isinstance(chosen, tuple) and _run_in_threads(chosen[0], frame) == DONE:
+            return
+        if isinstance(sequential := region.variants.sequential, Rejection) or sequential.run(frame):
+            raise DeviceError(
+                f"`{self._compiled.name}`: the GPU failed, and line {region.line} could not be run again on the host. "
+                "The arrays lack its results and those that follow."
+            )
 
     def _decline(self, call: glue.Call, why: Rejection | None = None) -> int:
-        """Leave the region to numba's loops, which need the arrays on the host."""
-        self._commit(call)
+        """Leave the region to numba's loops, which ask for their arrays as all host code does."""
         if why:
-            self._ledger.count(call, why)
-        self._ledger.declined(call)
-        return glue.DECLINED
+            self._stats.count(call, why)
+        self._stats.declined(call)
+        return False
 
-    def _commit(self, call: glue.Call) -> None:
-        """Bring the results to the host. If that raises, the call is still open and deferring."""
-        if call.open:
-            self._sessions[call.address].commit()
-            call.where |= glue.WHERE["emulate" if self._target == "emulate" else "cuda"]
-        self._discard(call)
 
-    def _discard(self, call: glue.Call) -> None:
-        if session := self._sessions.get(call.address):
-            session.close()
-            del self._sessions[call.address]
-        call.open = call.deferring = False
+def _run_in_threads(program: Program, frame: Words) -> int:
+    _POOL.worker_code = _POOL.worker_code or program.code.address("pool.work")
+    run = program.run if turns.is_ours() else partial(glue.run_unlocked, program.code.address("run"))
+    return int(run(frame.ctypes.data, _POOL.address))

@@ -16,7 +16,7 @@ from ...arrays.device_array import DeviceArray, copy_of
 from ...arrays.dlpack import Unusable
 from ...arrays.protocols import speaks_a_protocol, view_of
 from ...runtime.cuda import LEGACY_STREAM
-from ...runtime.mirrors import Mirrors, address_space, mirrors_of, room_for
+from ...runtime.device_buffers import DeviceArguments
 from ...runtime.views import View
 from .arguments import ArgumentError, bind
 
@@ -88,8 +88,7 @@ def _like(model: Any, items: list[Any]) -> Any:
 
 def _stand_ins(views: Sequence[View], values: Mapping[View, Any]) -> dict[View, Any]:
     """Arrays in new memory with the strides, alignment and overlaps of the views."""
-    mirrors = mirrors_of(views)
-    stand_ins = Mirrors(views, mirrors, address_space(room_for(mirrors))).stand_ins
+    stand_ins = DeviceArguments(views).stand_ins
     for view, elements in values.items():
         stand_ins[view].flags.writeable = True
         stand_ins[view][...] = elements
@@ -179,22 +178,22 @@ class Foreign:
             return self.arguments({})
         return self.arguments(_stand_ins(views, {view: copy_of(view) for view in views} if with_values else {}))
 
-    def restored(self, result: Any, given: Arguments, mirrors: Mirrors | None) -> Any:
+    def restored(self, result: Any, given: Arguments, on_gpu: DeviceArguments | None) -> Any:
         """A result, with what is an argument or a part of one as the caller knows it. The call was `given` these."""
         if isinstance(result, tuple | list):
-            return _like(result, [self.restored(item, given, mirrors) for item in result])
+            return _like(result, [self.restored(item, given, on_gpu) for item in result])
         if not isinstance(result, np.ndarray):
             return result
         ours, theirs = (leaves((*args, *kwargs.values())) for args, kwargs in (given, (self._args, self._kwargs)))
         for made, original in zip(ours, theirs, strict=True):
             if made is result:
                 return original
-        mirror = mirrors.at(result.ctypes.data) if mirrors else None
-        address = result.ctypes.data + (mirror.shift if mirror else 0)
+        buffer = on_gpu.at(result.ctypes.data) if on_gpu else None
+        address = result.ctypes.data + (buffer.shift if buffer else 0)
         for array, view in zip(self.arrays, self.views, strict=True):
-            if (view in mirror.views if mirror else view.gpu is None) and view.span[0] <= address < view.span[1]:
-                result.flags.writeable &= mirror.is_writable if mirror else view.writable
-                return self._part(array, view, address, result) if mirror or type(array) is DeviceArray else result
+            if (view in buffer.views if buffer else view.gpu is None) and view.span[0] <= address < view.span[1]:
+                result.flags.writeable &= buffer.is_writable if buffer else view.writable
+                return self._part(array, view, address, result) if buffer or type(array) is DeviceArray else result
         return result
 
     def _part(self, array: object, whole: View, address: int, like: Any) -> DeviceArray:

@@ -1,32 +1,25 @@
-; What a decorated function calls on entry, on exit and at each region. `glue.py` has the same structures.
-; A result below zero means that Python has raised.
-
-;            where it ran, whether results may stay on the device, whether a session is open, why it last fell back
-%Call = type { i64, i64, i64, i64 }
-;            the callback, whether it wants to hear of entries and of calls that offload nothing, the calls by where they ran,
-;            the function's name, and what pushes and pops an NVTX range if a tool listens
-%Record = type { ptr, i64, i64, [8 x i64], ptr, ptr, ptr }
-;            the callback, a `run` that needs no Python, its pool, the threads that it would get, when to skip, how often
-;            that happened, and where `run` runs
-%Slot = type { ptr, ptr, ptr, double, i64, i64, i64 }
-;            the thread that holds it, how many wait for it, and the Python function in which they do. See `turns.py`.
-%Turn = type { i64, i64, ptr }
+; What a decorated function calls on entry, on exit, at each region and before it uses an array.
+; The structures are in `glue.py` and `abi/table.py`. A result below zero means that Python has raised.
 
 @polyacc_turn = external global %Turn
-@format = private constant [4 x i8] c"LLL\00"
+@polyacc_handover = external global %Handover
+@format = private constant [6 x i8] c"LLLLL\00"
 
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare i32 @PyGILState_Check()
 declare i64 @PyThread_get_thread_ident()
+declare ptr @PyThread_tss_get(ptr)
 declare ptr @PyObject_CallNoArgs(ptr)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare i64 @PyLong_AsLongLong(ptr)
 declare void @Py_DecRef(ptr)
+declare i32 @PyErr_CheckSignals()
 declare void @PyErr_Fetch(ptr, ptr, ptr)
 declare void @PyErr_Restore(ptr, ptr, ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
+declare ptr @memcpy(ptr, ptr, i64)
 
 ; Before anything that may let go of the GIL. A call that has no GIL gets no turn, and needs none.
 define internal i1 @take_turn() {
@@ -35,12 +28,10 @@ entry:
   %unlocked = icmp eq i32 %locked, 0
   br i1 %unlocked, label %without, label %look
 look:
-  %holder = load i64, ptr @polyacc_turn
-  %free = icmp eq i64 %holder, 0
+  %free = icmp eq i64 @polyacc_turn->holder, 0
   br i1 %free, label %take, label %without
 take:
-  %thread = call i64 @PyThread_get_thread_ident()
-  store i64 %thread, ptr @polyacc_turn
+  @polyacc_turn->holder = call i64 @PyThread_get_thread_ident()
   ret i1 true
 without:
   ret i1 false
@@ -50,7 +41,7 @@ define internal void @end_turn(i1 %taken) {
 entry:
   br i1 %taken, label %give, label %exit
 give:
-  store i64 0, ptr @polyacc_turn
+  @polyacc_turn->holder = 0
   br label %exit
 exit:
   ret void
@@ -59,25 +50,22 @@ exit:
 ; Wait until no other thread holds the turn. With `queue`, first let those go who are waiting already.
 define internal i64 @await_turn(i1 %queue) noinline {
 entry:
-  %waiting.at = getelementptr %Turn, ptr @polyacc_turn, i32 0, i32 1
-  %wait.at = getelementptr %Turn, ptr @polyacc_turn, i32 0, i32 2
   %locked = call i32 @PyGILState_Check()
   %unlocked = icmp eq i32 %locked, 0
   %thread = call i64 @PyThread_get_thread_ident()
   br i1 %unlocked, label %exit, label %look
 look:
   %yields = phi i1 [ %queue, %entry ], [ false, %woken ]
-  %holder = load volatile i64, ptr @polyacc_turn
+  %holder = load volatile i64, ptr &@polyacc_turn->holder
   %held = icmp ne i64 %holder, 0
   %hindered = or i1 %held, %yields
   %foreign = icmp ne i64 %holder, %thread
   %waits = and i1 %hindered, %foreign
   br i1 %waits, label %wait, label %exit
 wait:
-  %wait.function = load ptr, ptr %wait.at
-  %fewer = atomicrmw add ptr %waiting.at, i64 1 monotonic
-  %answer = call ptr @PyObject_CallNoArgs(ptr %wait.function)
-  %more = atomicrmw sub ptr %waiting.at, i64 1 monotonic
+  atomicrmw add ptr &@polyacc_turn->waiting, i64 1 monotonic
+  %answer = call ptr @PyObject_CallNoArgs(ptr @polyacc_turn->wait)
+  atomicrmw sub ptr &@polyacc_turn->waiting, i64 1 monotonic
   %raised = icmp eq ptr %answer, null
   br i1 %raised, label %exit, label %woken
 woken:
@@ -93,8 +81,7 @@ exit:
 ; For a call from Python. One from compiled code must not queue, as its caller is under way.
 define i64 @polyacc_queue() {
 entry:
-  %waiting.at = getelementptr %Turn, ptr @polyacc_turn, i32 0, i32 1
-  %waiting = load volatile i64, ptr %waiting.at
+  %waiting = load volatile i64, ptr &@polyacc_turn->waiting
   %alone = icmp sle i64 %waiting, 0
   br i1 %alone, label %exit, label %wait
 wait:
@@ -104,13 +91,12 @@ exit:
   ret i64 0
 }
 
-define internal i64 @python(ptr %owner, ptr %call, i64 %first, i64 %second) noinline {
+define internal i64 @python(ptr %callback, ptr %call, i64 %a, i64 %b, i64 %c, i64 %d) noinline {
 entry:
   %turn = call i1 @take_turn()
   %lock = call i32 @PyGILState_Ensure()
-  %callback = load ptr, ptr %owner
-  %address = ptrtoint ptr %call to i64
-  %object = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %callback, ptr @format, i64 %address, i64 %first, i64 %second)
+  %object = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
+    ptr %callback, ptr @format, ptr %call, i64 %a, i64 %b, i64 %c, i64 %d)
   %raised = icmp eq ptr %object, null
   br i1 %raised, label %exit, label %unbox
 unbox:
@@ -121,6 +107,11 @@ exit:
   %result = phi i64 [ -1, %entry ], [ %value, %unbox ]
   call void @PyGILState_Release(i32 %lock)
   call void @end_turn(i1 %turn)
+  ret i64 %result
+}
+
+define internal i64 @tell(ptr %record, ptr %call, i64 %event) noinline {
+  %result = call i64 @python(ptr %record->on_event, ptr %call, i64 %event, i64 0, i64 0, i64 0)
   ret i64 %result
 }
 
@@ -135,17 +126,13 @@ define i32 @polyacc_run_unlocked(ptr %run, ptr %frame, ptr %pool) {
 define i64 @polyacc_enter(ptr %record, ptr %call) {
 entry:
   store %Call zeroinitializer, ptr %call
-  %push.at = getelementptr %Record, ptr %record, i32 0, i32 5
-  %push = load ptr, ptr %push.at
-  %unheard = icmp eq ptr %push, null
+  %unheard = icmp eq ptr %record->push_range, null
   br i1 %unheard, label %turn, label %range
 range:
-  %name.at = getelementptr %Record, ptr %record, i32 0, i32 4
-  %name = load ptr, ptr %name.at
-  %depth = call i32 %push(ptr %name)
+  call i32 %record->push_range(ptr %record->name)
   br label %turn
 turn:
-  %holder = load volatile i64, ptr @polyacc_turn
+  %holder = load volatile i64, ptr &@polyacc_turn->holder
   %free = icmp eq i64 %holder, 0
   br i1 %free, label %look, label %wait
 wait:
@@ -155,176 +142,350 @@ wait:
 raised:
   ret i64 -1
 look:
-  %wanted.at = getelementptr %Record, ptr %record, i32 0, i32 1
-  %wanted = load volatile i64, ptr %wanted.at
-  %quiet = icmp eq i64 %wanted, 0
+  %unused = icmp eq ptr @polyacc_handover->key, null
+  br i1 %unused, label %check, label %find
+find:
+  %offer = call ptr @PyThread_tss_get(ptr @polyacc_handover->key)
+  %none = icmp eq ptr %offer, null
+  br i1 %none, label %check, label %compare
+compare:
+  %ours = icmp eq i64 %offer->function, %record->function
+  br i1 %ours, label %take, label %check
+take:
+  %offer->function = 0
+  %call->table = %offer->table
+  %blind = icmp eq i64 %record->asks, 0
+  br i1 %blind, label %tell, label %check
+check:
+  %quiet = icmp eq i64 %record->wants_entry, 0
   br i1 %quiet, label %exit, label %tell
 tell:
-  %result = call i64 @python(ptr %record, ptr %call, i64 0, i64 0)
+  %result = call i64 @tell(ptr %record, ptr %call, i64 $ENTER)
   ret i64 %result
 exit:
   ret i64 0
 }
 
-define i64 @polyacc_defer(ptr %record, ptr %call) {
-  %deferring.at = getelementptr %Call, ptr %call, i32 0, i32 1
-  store i64 1, ptr %deferring.at
-  ret i64 0
-}
-
-; Gives 1 if the host's arrays are up to date, and 0 if the work since `defer` has to be done again.
-define i64 @polyacc_commit(ptr %record, ptr %call) {
+; The number of buffers that deny host code this use of this memory. The last of them is stored at `found`.
+define internal i64 @obstacles(ptr %table, i64 %start, i64 %stop, i64 %use, ptr %found) {
 entry:
-  %deferring.at = getelementptr %Call, ptr %call, i32 0, i32 1
-  %open.at = getelementptr %Call, ptr %call, i32 0, i32 2
-  store i64 0, ptr %deferring.at
-  %open = load i64, ptr %open.at
-  %closed = icmp eq i64 %open, 0
-  br i1 %closed, label %exit, label %tell
+  br label %test
+test:
+  %k = phi i64 [ 0, %entry ], [ %next, %look ]
+  %count = phi i64 [ 0, %entry ], [ %counted, %look ]
+  %last = phi ptr [ null, %entry ], [ %latest, %look ]
+  %more = icmp slt i64 %k, %table->count
+  br i1 %more, label %look, label %exit
+look:
+  %row = getelementptr %Row, ptr %table->rows, i64 %k
+  %next = add i64 %k, 1
+  %low = icmp ult i64 %start, %row->stop
+  %high = icmp ugt i64 %stop, %row->start
+  %overlaps = and i1 %low, %high
+  %denied = and i64 %use, %row->denies
+  %denies = icmp ne i64 %denied, 0
+  %hinders = and i1 %overlaps, %denies
+  %one = zext i1 %hinders to i64
+  %counted = add i64 %count, %one
+  %latest = select i1 %hinders, ptr %row, ptr %last
+  br label %test
+exit:
+  store ptr %last, ptr %found
+  ret i64 %count
+}
+
+; Whether host code would have to ask for this memory. After a fault, the call may have no table any more.
+define i64 @polyacc_lacks(ptr %call, i64 %start, i64 %stop, i64 %use) {
+entry:
+  %found = alloca ptr
+  %none = icmp eq ptr %call->table, null
+  br i1 %none, label %exit, label %look
+look:
+  %count = call i64 @obstacles(ptr %call->table, i64 %start, i64 %stop, i64 %use, ptr %found)
+  ret i64 %count
+exit:
+  ret i64 0
+}
+
+; Host code at `lines` is about to use this memory.
+define i64 @polyacc_ask(ptr %record, ptr %call, i64 %start, i64 %stop, i64 %use, i64 %lines) {
+entry:
+  %count = call i64 @polyacc_lacks(ptr %call, i64 %start, i64 %stop, i64 %use)
+  %present = icmp eq i64 %count, 0
+  br i1 %present, label %exit, label %tell
 tell:
-  %result = call i64 @python(ptr %record, ptr %call, i64 1, i64 0)
+  %result = call i64 @python(ptr %record->on_ask, ptr %call, i64 %start, i64 %stop, i64 %use, i64 %lines)
   ret i64 %result
 exit:
-  ret i64 1
+  ret i64 0
 }
 
-; Host code is about to use arrays that may be on the GPU.
-define i64 @polyacc_touch(ptr %record, ptr %call, i64 %number) {
-  %result = call i64 @python(ptr %record, ptr %call, i64 5, i64 %number)
+; The same for one element, which moves alone if it can. The result is 0, or the row to `put` it in once it is written.
+define i64 @polyacc_ask_element(ptr %record, ptr %call, i64 %start, i64 %stop, i64 %use, i64 %lines) {
+entry:
+  %found = alloca ptr
+  %table = %call->table
+  %count = call i64 @obstacles(ptr %table, i64 %start, i64 %stop, i64 %use, ptr %found)
+  switch i64 %count, label %whole [ i64 0, label %present  i64 1, label %consider ]
+present:
+  ret i64 0
+consider:
+  %row = load ptr, ptr %found
+  %reads = icmp eq i64 %use, $READ
+  %writable = icmp ne i64 %row->is_writable, 0
+  %allowed = or i1 %reads, %writable
+  %low = icmp uge i64 %start, %row->valid_start
+  %high = icmp ule i64 %stop, %row->valid_stop
+  %valid = and i1 %low, %high
+  %after = add i64 %table->journal, $ELEMENT_BYTES
+  %room = icmp ule i64 %after, %table->journal_end
+  %budget = icmp sgt i64 %table->elements, 0
+  %possible = and i1 %allowed, %valid
+  %cheap = and i1 %room, %budget
+  %moves = and i1 %possible, %cheap
+  br i1 %moves, label %alone, label %whole
+whole:
+  %asked = call i64 @python(ptr %record->on_ask, ptr %call, i64 %start, i64 %stop, i64 %use, i64 %lines)
+  ret i64 %asked
+alone:
+  %table->elements = sub i64 %table->elements, 1
+  %unrecorded = icmp eq i64 %table->journal, 0
+  br i1 %unrecorded, label %move, label %note
+note:
+  %words = inttoptr i64 %table->journal to ptr
+  %tag = sub i64 0, %use
+  %size = sub i64 %stop, %start
+  %header.0 = insertvalue [3 x i64] poison, i64 %tag, 0
+  %header.1 = insertvalue [3 x i64] %header.0, i64 %size, 1
+  %header = insertvalue [3 x i64] %header.1, i64 %start, 2
+  store [3 x i64] %header, ptr %words
+  %old = getelementptr i64, ptr %words, i64 3
+  %host = inttoptr i64 %start to ptr
+  call ptr @memcpy(ptr %old, ptr %host, i64 %size)
+  %table->journal = %after
+  br label %move
+move:
+  br i1 %reads, label %get, label %later
+get:
+  %got = call i64 @move(ptr %record, ptr %call, ptr %row, i64 %start, i64 %stop, i1 true)
+  ret i64 %got
+later:
+  %address = ptrtoint ptr %row to i64
+  ret i64 %address
+}
+
+define i64 @polyacc_put(ptr %record, ptr %call, i64 %start, i64 %stop, i64 %address) {
+  %row = inttoptr i64 %address to ptr
+  %result = call i64 @move(ptr %record, ptr %call, ptr %row, i64 %start, i64 %stop, i1 false)
   ret i64 %result
 }
 
-; Close the session of a call in which Python has raised, and keep that exception. Ctrl-C can strike before
-; the first line of a callback, so Python cannot be relied on to do this itself.
-define internal void @abandon(ptr %record, ptr %call) noinline {
+; Copy one element from or to the device, and wait for it, also if the copy fails: it may have been queued.
+define internal i64 @move(ptr %record, ptr %call, ptr %row, i64 %start, i64 %stop, i1 %inwards) {
+entry:
+  %popped = alloca ptr
+  %table = %call->table
+  %pushed = call i32 %table->cuCtxPushCurrent(ptr %table->context)
+  %current = icmp eq i32 %pushed, 0
+  br i1 %current, label %copy, label %failed
+copy:
+  %size = sub i64 %stop, %start
+  %theirs = add i64 %start, %row->shift
+  %target = select i1 %inwards, i64 %start, i64 %theirs
+  %source = select i1 %inwards, i64 %theirs, i64 %start
+  %function = select i1 %inwards, ptr %table->cuMemcpyDtoHAsync, ptr %table->cuMemcpyHtoDAsync
+  %position = select i1 %inwards, i64 $cuMemcpyDtoHAsync, i64 $cuMemcpyHtoDAsync
+  %turn = call i1 @take_turn()
+  %lock = call i32 @PyGILState_Ensure()
+  %thread = call ptr @PyEval_SaveThread()
+  %copied = call i32 %function(i64 %target, i64 %source, i64 %size, ptr %table->stream)
+  %waited = call i32 %table->cuStreamSynchronize(ptr %table->stream)
+  call void @PyEval_RestoreThread(ptr %thread)
+  call void @PyGILState_Release(i32 %lock)
+  call void @end_turn(i1 %turn)
+  call i32 %table->cuCtxPopCurrent(ptr %popped)
+  %queued = icmp eq i32 %copied, 0
+  br i1 %queued, label %arrive, label %failed
+arrive:
+  %arrived = icmp eq i32 %waited, 0
+  br i1 %arrived, label %compare, label %failed
+compare:
+  %unkept = icmp eq i64 %row->baseline, 0
+  br i1 %unkept, label %exit, label %keep
+keep:
+  %kept = add i64 %start, %row->baseline
+  %baseline = inttoptr i64 %kept to ptr
+  %host = inttoptr i64 %start to ptr
+  call ptr @memcpy(ptr %baseline, ptr %host, i64 %size)
+  br label %exit
+exit:
+  ret i64 0
+failed:
+  %status = phi i32 [ %pushed, %entry ], [ %copied, %copy ], [ %waited, %arrive ]
+  %where = phi i64 [ $cuCtxPushCurrent, %entry ], [ %position, %copy ], [ $cuStreamSynchronize, %arrive ]
+  %table->failure = sext i32 %status to i64
+  %table->failed_in = %where
+  %table->is_torn = 1
+  %result = call i64 @tell(ptr %record, ptr %call, i64 $FAULT)
+  ret i64 %result
+}
+
+define internal i1 @is_open(ptr %call) alwaysinline {
+entry:
+  %table = %call->table
+  %none = icmp eq ptr %table, null
+  br i1 %none, label %closed, label %look
+look:
+  %open = icmp ne i64 %table->is_open, 0
+  ret i1 %open
+closed:
+  ret i1 false
+}
+
+; Tell Python while an exception is under way, and keep that exception.
+define internal void @tell_quietly(ptr %record, ptr %call, i64 %event) noinline {
 entry:
   %type.at = alloca ptr
   %value.at = alloca ptr
   %traceback.at = alloca ptr
-  %open.at = getelementptr %Call, ptr %call, i32 0, i32 2
-  %open = load i64, ptr %open.at
-  %closed = icmp eq i64 %open, 0
-  br i1 %closed, label %exit, label %tell
+  %open = call i1 @is_open(ptr %call)
+  br i1 %open, label %tell, label %exit
 tell:
+  %turn = call i1 @take_turn()
   %lock = call i32 @PyGILState_Ensure()
   call void @PyErr_Fetch(ptr %type.at, ptr %value.at, ptr %traceback.at)
-  %ignored = call i64 @python(ptr %record, ptr %call, i64 3, i64 0)
+  call i64 @tell(ptr %record, ptr %call, i64 %event)
   %type = load ptr, ptr %type.at
   %value = load ptr, ptr %value.at
   %traceback = load ptr, ptr %traceback.at
   call void @PyErr_Restore(ptr %type, ptr %value, ptr %traceback)
   call void @PyGILState_Release(i32 %lock)
+  call void @end_turn(i1 %turn)
   br label %exit
 exit:
   ret void
 }
 
 ; `status` is what the function is about to return. At -1, Python has raised already.
-; Otherwise a session is still open only if numba's code has raised within a scope.
+; Ctrl-C can strike before the first line of a callback, so one that raises is followed by `ABANDON`.
 define internal i64 @conclude(ptr %record, ptr %call, i64 %status) alwaysinline {
 entry:
   %interrupted = icmp eq i64 %status, -1
-  br i1 %interrupted, label %raised, label %look
+  br i1 %interrupted, label %salvage, label %look
+salvage:
+  call void @tell_quietly(ptr %record, ptr %call, i64 $LEAVE)
+  br label %raised
 look:
-  %open.at = getelementptr %Call, ptr %call, i32 0, i32 2
-  %open = load i64, ptr %open.at
-  %closed = icmp eq i64 %open, 0
-  br i1 %closed, label %count, label %fetch
+  %open = call i1 @is_open(ptr %call)
+  br i1 %open, label %fetch, label %count
 fetch:
-  %fetched = call i64 @python(ptr %record, ptr %call, i64 2, i64 0)
+  %fetched = call i64 @tell(ptr %record, ptr %call, i64 $LEAVE)
   %lost = icmp slt i64 %fetched, 0
   br i1 %lost, label %raised, label %count
 raised:
-  call void @abandon(ptr %record, ptr %call)
+  call void @tell_quietly(ptr %record, ptr %call, i64 $ABANDON)
   ret i64 -1
 count:
-  %where = load i64, ptr %call
-  %calls.at = getelementptr %Record, ptr %record, i32 0, i32 3, i64 %where
-  %before = atomicrmw add ptr %calls.at, i64 1 monotonic
-  %wanted.at = getelementptr %Record, ptr %record, i32 0, i32 2
-  %wanted = load volatile i64, ptr %wanted.at
+  %where = %call->where
+  atomicrmw add ptr &%record->calls[%where], i64 1 monotonic
   %idle = icmp eq i64 %where, 0
-  %listening = icmp ne i64 %wanted, 0
+  %listening = icmp ne i64 %record->wants_idle, 0
   %news = and i1 %idle, %listening
   br i1 %news, label %tell, label %exit
 tell:
-  %result = call i64 @python(ptr %record, ptr %call, i64 4, i64 0)
+  %result = call i64 @tell(ptr %record, ptr %call, i64 $IDLE)
   ret i64 %result
 exit:
   ret i64 0
 }
 
 define i64 @polyacc_leave(ptr %record, ptr %call, i64 %status) {
+entry:
   %result = call i64 @conclude(ptr %record, ptr %call, i64 %status)
-  %pop.at = getelementptr %Record, ptr %record, i32 0, i32 6
-  %pop = load ptr, ptr %pop.at
-  %unheard = icmp eq ptr %pop, null
+  %unheard = icmp eq ptr %record->pop_range, null
   br i1 %unheard, label %exit, label %range
 range:
-  %depth = call i32 %pop()
+  call i32 %record->pop_range()
   br label %exit
 exit:
   ret i64 %result
 }
 
-; Gives 1 if the region has run, 0 if numba's loops are to run it, and 2 if the work since `defer` has to be done again.
-; Under target="auto", `choose` gives 0 for numba's loops, 1 for the CPU and 2 for the GPU. Otherwise it is null.
-; Python is told what `run` returned, if that failed, and else the choice.
-define i64 @polyacc_region(ptr %slot, ptr %call, ptr %frame, ptr %choose) {
+; Between regions the arrays are as the program has them, so signal handlers may run.
+define internal i32 @launch(ptr %enter, ptr %frame, ptr %table) {
 entry:
-  %deferring.at = getelementptr %Call, ptr %call, i32 0, i32 1
-  %open.at = getelementptr %Call, ptr %call, i32 0, i32 2
-  %open = load i64, ptr %open.at
-  %closed = icmp eq i64 %open, 0
-  br i1 %closed, label %consider, label %tell
+  %turn = call i1 @take_turn()
+  %lock = call i32 @PyGILState_Ensure()
+  %raised = call i32 @PyErr_CheckSignals()
+  %calm = icmp eq i32 %raised, 0
+  br i1 %calm, label %queue, label %exit
+queue:
+  %queued = call i32 %enter(ptr %frame, ptr %table)
+  br label %exit
+exit:
+  %status = phi i32 [ $INTERRUPTED, %entry ], [ %queued, %queue ]
+  call void @PyGILState_Release(i32 %lock)
+  call void @end_turn(i1 %turn)
+  ret i32 %status
+}
+
+; Gives 1 if the region has run, and 0 if numba's loops are to run it. A region goes to the device if the host `lacks`
+; one of its arrays, and else where `choose` or the slot says. Python is told that place, and what was returned there.
+define i64 @polyacc_region(ptr %slot, ptr %call, ptr %frame, ptr %choose, i64 %lacks) {
+entry:
+  %free = icmp eq i64 %lacks, 0
+  br i1 %free, label %consider, label %device
 consider:
-  ; 0 never skips, 1 skips unless deferring, and 2 always skips.
-  %skip.at = getelementptr %Slot, ptr %slot, i32 0, i32 4
-  %skip = load volatile i64, ptr %skip.at
-  %deferring = load i64, ptr %deferring.at
-  %skipping = icmp sgt i64 %skip, %deferring
-  br i1 %skipping, label %skipped, label %weigh
+  %wanted = icmp eq i64 %slot->skip, 0
+  br i1 %wanted, label %weigh, label %skipped
 skipped:
-  %skipped.at = getelementptr %Slot, ptr %slot, i32 0, i32 5
-  %before = atomicrmw add ptr %skipped.at, i64 1 monotonic
+  atomicrmw add ptr &%slot->skipped, i64 1 monotonic
   br label %decline
 decline:
-  store i64 0, ptr %deferring.at
   ret i64 0
 weigh:
+  %usual = %slot->place
   %fixed = icmp eq ptr %choose, null
-  br i1 %fixed, label %look, label %ask
+  br i1 %fixed, label %go, label %ask
 ask:
-  %threads.at = getelementptr %Slot, ptr %slot, i32 0, i32 3
-  %threads = load double, ptr %threads.at
-  %choice = call i64 %choose(ptr %frame, i64 %deferring, double %threads)
-  switch i64 %choice, label %tell [ i64 0, label %decline  i64 1, label %look ]
-look:
-  %run.at = getelementptr %Slot, ptr %slot, i32 0, i32 1
-  %run = load atomic ptr, ptr %run.at acquire, align 8
-  %unfilled = icmp eq ptr %run, null
-  br i1 %unfilled, label %tell, label %native
-native:
-  %pool.at = getelementptr %Slot, ptr %slot, i32 0, i32 2
-  %pool = load ptr, ptr %pool.at
+  %chosen = call i64 %choose(ptr %frame, double %slot->threads)
+  br label %go
+go:
+  %choice = phi i64 [ %usual, %weigh ], [ %chosen, %ask ]
+  switch i64 %choice, label %decline [ i64 $CPU, label %cpu  i64 $DEVICE, label %device ]
+cpu:
+  %run = load atomic ptr, ptr &%slot->run acquire, align 8
+  %no.run = icmp eq ptr %run, null
+  br i1 %no.run, label %unready, label %on.cpu
+on.cpu:
   %turn = call i1 @take_turn()
-  %status = call i32 %run(ptr %frame, ptr %pool)
+  %ran = call i32 %run(ptr %frame, ptr %slot->pool)
   call void @end_turn(i1 %turn)
-  %wide = sext i32 %status to i64
-  switch i32 %status, label %tell [ i32 0, label %done  i32 -1, label %raised ]
+  br label %returned
+device:
+  %enter = load atomic ptr, ptr &%slot->enter acquire, align 8
+  %no.enter = icmp eq ptr %enter, null
+  %no.table = icmp eq ptr %call->table, null
+  %cold = or i1 %no.enter, %no.table
+  br i1 %cold, label %unready, label %on.device
+on.device:
+  %launched = call i32 @launch(ptr %enter, ptr %frame, ptr %call->table)
+  br label %returned
+unready:
+  %wish = phi i64 [ $CPU, %cpu ], [ $DEVICE, %device ]
+  br label %returned
+returned:
+  %place = phi i64 [ $CPU, %on.cpu ], [ $DEVICE, %on.device ], [ %wish, %unready ]
+  %status = phi i32 [ %ran, %on.cpu ], [ %launched, %on.device ], [ $BROKEN, %unready ]
+  switch i32 %status, label %tell [ i32 $DONE, label %done  i32 $INTERRUPTED, label %raised ]
 done:
-  %where = load i64, ptr %call
-  %place.at = getelementptr %Slot, ptr %slot, i32 0, i32 6
-  %place = load i64, ptr %place.at
-  %also = or i64 %where, %place
-  store i64 %also, ptr %call
-  store i64 0, ptr %deferring.at
+  %call->where = or i64 %call->where, %place
   ret i64 1
 raised:
   ret i64 -1
 tell:
-  %tried = phi i64 [ 2, %entry ], [ %choice, %ask ], [ 1, %look ], [ %wide, %native ]
   %address = ptrtoint ptr %frame to i64
-  %result = call i64 @python(ptr %slot, ptr %call, i64 %address, i64 %tried)
+  %wide = sext i32 %status to i64
+  %result = call i64 @python(ptr %slot->callback, ptr %call, i64 %address, i64 %place, i64 %wide, i64 %lacks)
   ret i64 %result
 }

@@ -2,50 +2,53 @@
 
 import ctypes
 import secrets
-from importlib.resources import files
+from ctypes import c_int64, c_void_p, py_object
 
 import llvmlite.binding as llvm
 
+from ...abi import binary, layouts
+from ...abi.table import DRIVER, ELEMENT_WORDS, READ, Row, Table
 from ...codegen.native import host_object
 from ...runtime.program import ObjectCode, keep_for_ever
 from ..store.folder import CacheNamespace, Folder
 from ..store.key import installation
-from . import turns
+from . import handover, turns
 
-WHERE = {"cuda": 1, "emulate": 2, "cpu": 4}
-ENTER, COMMIT, RAISE, ABANDON, IDLE, TOUCH = range(6)
-DECLINED, RAN, REPLAY = range(3)
-NEVER, UNLESS_DEFERRING, ALWAYS = range(3)
+NUMBA, CPU, DEVICE = range(3)
+"""Where a region runs. The last two are also bits of `Call.where`."""
+ENTER, LEAVE, ABANDON, IDLE, FAULT = range(5)
 STATE = "numba.dynamic.globals.polyacc."
 """How the symbols of records and slots begin. It keeps numba's own cache from storing a caller without them."""
 
-_word = ctypes.c_int64
-_FUNCTIONS = ("queue", "enter", "defer", "commit", "touch", "leave", "region")
-_RunUnlocked = ctypes.PYFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)
+_FUNCTIONS = ("queue", "enter", "leave", "region", "lacks", "ask", "ask_element", "put")
+_RunUnlocked = ctypes.PYFUNCTYPE(ctypes.c_int32, *[c_void_p] * 3)
 _code: ObjectCode | None = None
 
 
 class Call(ctypes.Structure):
     """One call of a decorated function, on its stack."""
 
-    _fields_ = (("where", _word), ("deferring", _word), ("open", _word), ("cause", _word))
-
-    @property
-    def address(self) -> int:
-        return ctypes.addressof(self)
+    _fields_ = (
+        ("table", c_void_p),  # null until the call uses a device
+        ("where", c_int64),  # the places in which its regions have run
+        ("cause", c_int64),  # why it last fell back
+    )
 
 
 class Record(ctypes.Structure):
     """One compiled signature."""
 
     _fields_ = (
-        ("callback", ctypes.py_object),
-        ("wants_entry", _word),
-        ("wants_idle", _word),
-        ("calls", _word * 8),
+        ("on_event", py_object),
+        ("on_ask", py_object),
+        ("function", c_int64),  # the same for all the signatures of a function
+        ("asks", c_int64),  # whether it can work with arguments that stay on a GPU
+        ("wants_entry", c_int64),
+        ("wants_idle", c_int64),  # whether Python is to hear of a call that offloads nothing
+        ("calls", c_int64 * 4),  # by `Call.where`
         ("name", ctypes.c_char_p),
-        ("push_range", _word),
-        ("pop_range", _word),
+        ("push_range", c_void_p),  # NVTX's, if a tool listens
+        ("pop_range", c_void_p),
     )
 
 
@@ -53,13 +56,14 @@ class Slot(ctypes.Structure):
     """One region."""
 
     _fields_ = (
-        ("callback", ctypes.py_object),
-        ("run", ctypes.c_void_p),
-        ("pool", ctypes.c_void_p),
+        ("callback", py_object),
+        ("place", c_int64),  # unless the cost model chooses
+        ("run", c_void_p),  # a program for the CPU, once there is one
+        ("pool", c_void_p),
         ("threads", ctypes.c_double),
-        ("skip", _word),
-        ("skipped", _word),
-        ("where", _word),
+        ("enter", c_void_p),  # a program for the device
+        ("skip", c_int64),  # whether to leave the region to numba when the host has its arrays
+        ("skipped", c_int64),
     )
 
 
@@ -73,16 +77,29 @@ def publish(memory: ctypes.Structure, symbol: str) -> None:
     llvm.add_symbol(symbol, ctypes.addressof(memory))
 
 
+def _text() -> str:
+    shared = {
+        "polyacc_turn": turns.Turn,
+        "polyacc_handover": handover.Handover,
+        "offer": handover.Offer,
+        "table": Table,
+        "row": Row,
+    }
+    events = {"ENTER": ENTER, "LEAVE": LEAVE, "ABANDON": ABANDON, "IDLE": IDLE, "FAULT": FAULT}
+    statuses = {"DONE": binary.DONE, "BROKEN": binary.BROKEN, "INTERRUPTED": binary.INTERRUPTED}
+    others = {"CPU": CPU, "DEVICE": DEVICE, "READ": READ, "ELEMENT_BYTES": 8 * ELEMENT_WORDS}
+    numbers = events | statuses | others | {name: position for position, name in enumerate(DRIVER)}
+    return layouts.read(__package__, "glue.ll", call=Call, record=Record, slot=Slot, **shared, **numbers)
+
+
 def load(folder: Folder | None) -> None:
     """Provide the functions of `glue.ll`, if that is still to do. Call it under numba's compiler lock."""
     global _code
     if not _code:
-        text, cache = (
-            files(__package__).joinpath("glue.ll").read_text(),
-            CacheNamespace(installation() if folder else "", folder),
-        )
         publish(turns.TURN, "polyacc_turn")
-        code = ObjectCode(cache.fetch("glue", lambda: host_object(text, 0)))
+        publish(handover.HANDOVER, "polyacc_handover")
+        cache = CacheNamespace(installation() if folder else "", folder)
+        code = ObjectCode(cache.fetch("glue", lambda: host_object(_text(), 0)))
         for name in _FUNCTIONS:
             llvm.add_symbol(f"polyacc_{name}", code.address(f"polyacc_{name}"))
         _code = code

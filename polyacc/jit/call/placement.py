@@ -2,38 +2,27 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from inspect import CO_GENERATOR
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from ...abi.binary import InPlace
-from ...arrays.places import UserStream, checked_device, checked_stream
+from ...abi.table import ELEMENTS_PER_LAUNCH, WRITE
+from ...arrays.places import checked_device, checked_stream, chosen_gpu
 from ...errors import DeviceError, OffloadError, OffloadWarning
 from ...runtime import cuda
 from ...runtime.captures import refusal
-from ...runtime.channels import StreamState
+from ...runtime.capturing import CapturingTable
 from ...runtime.device import Fault
-from ...runtime.recording import CapturingStream
-from ...runtime.timers import RECORDER
+from ...runtime.table import EVERYTHING, BufferTable
 from ...runtime.views import View
 from .arguments import snapshot
 from .foreign import Foreign
-
-if TYPE_CHECKING:
-    from ..calling import Dispatcher
+from .handover import THREAD, open_offer
+from .state import FunctionState
 
 _KEYWORDS = ("device", "stream")
-
-
-class _Thread(threading.local):
-    stream: UserStream | None = None
-    """What the innermost call on arrays of the host was given as `stream=`."""
-
-
-THREAD = _Thread()
 
 
 class Route(NamedTuple):
@@ -67,19 +56,15 @@ def _route(views: tuple[View, ...], ordinal: int | None, stream: int | None) -> 
     return Route(device, views, ours, producers, any(view.hides_stream for view in filled), probes)
 
 
-def _fetch_all(channel: StreamState, edition: Dispatcher) -> None:
-    options = edition._options
-    why = "it has a schedule for the CPU" if options.script else f'it has target="{options.target}"'
-    channel.fetch(channel.mirrors.each, edition.py_func.__code__.co_firstlineno, why)
-
-
 class Placed:
-    """One call, taken apart."""
+    """One call of a decorated function, taken apart."""
 
-    __slots__ = ("device", "foreign", "function", "is_usual", "route", "stream")
+    __slots__ = ("device", "foreign", "function", "is_usual", "route", "state", "stream")
+    state: FunctionState
 
-    def __init__(self, function: Dispatcher, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self.function, self.device, self.stream = function, function._options.device, function._options.stream
+    def __init__(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self.function, self.state = function, function._state
+        self.device, self.stream = self.state.options.device, self.state.options.stream
         rest = self._take_keywords(kwargs) if kwargs else kwargs
         handle = self.stream.handle if self.stream else None
         self.foreign = Foreign(function.py_func, args, rest, handle or cuda.LEGACY_STREAM)
@@ -102,16 +87,23 @@ class Placed:
             self.device = device
         return {name: value for name, value in kwargs.items() if name not in ours} if ours else kwargs
 
-    @property
-    def edition(self) -> Dispatcher:
-        """What compiles and runs it."""
-        if route := self.route:
-            return self.function._edition(route.device.ordinal, self.function._runs_in_place)
-        return self.function._edition(self.device or 0, False)
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Meanwhile, what this thread compiles and runs is for the call's GPU and stream."""
+        if self.device and not self.route and self.state.options.target in ("auto", "cuda"):
+            chosen_gpu(self.device)
+        outer = THREAD.device, THREAD.stream
+        try:
+            if not self.is_usual:
+                THREAD.device, THREAD.stream = self.route.device.ordinal if self.route else self.device, self.stream
+            yield
+        finally:
+            THREAD.device, THREAD.stream = outer
 
     def run(self) -> Any:
         if views := self.foreign.read_only_on_host():
-            compiled, _ = self.edition._compiled_for(*self.foreign.for_questions())
+            with self.current():
+                compiled, _ = self.function._compiled_for(*self.foreign.for_questions())
             if not compiled.outline.respects_read_only:
                 with self.foreign.protecting(views):
                     return self._run()
@@ -121,11 +113,8 @@ class Placed:
         if self.route:
             return self._on_gpu(self.route)
         args, kwargs = given = self.foreign.arguments({})
-        outer, THREAD.stream = THREAD.stream, self.stream
-        try:
-            return self.foreign.restored(self.edition(*args, **kwargs), given, None)
-        finally:
-            THREAD.stream = outer
+        with self.current():
+            return self.foreign.restored(self.function(*args, **kwargs), given, None)
 
     def _on_gpu(self, route: Route) -> Any:
         if self.function.py_func.__code__.co_flags & CO_GENERATOR:
@@ -137,11 +126,11 @@ class Placed:
             for is_capturing in route.probes:
                 if is_capturing():
                     return self._captured(route)
-            channel = StreamState.take(route.device, route.stream)
+            table = BufferTable.take(route.device, route.stream, route.stream == cuda.PER_THREAD_STREAM)
             try:
-                return self._through(channel, route)
+                return self._through(table, route)
             finally:
-                channel.give_back()
+                table.give_back()
         except Fault as fault:
             names = self.foreign.names(route.views)
             raise DeviceError(
@@ -149,29 +138,41 @@ class Placed:
                 f"The contents of the device arguments ({names}) are undefined."
             ) from None
 
-    def _through(self, channel: StreamState, route: Route) -> Any:
-        edition, device, mirrors = self.edition, route.device, channel.mirror(route.views)
-        args, kwargs = channel.arguments = self.foreign.arguments(mirrors.stand_ins)
-        restorers = self._snapshot(route) if edition._options.strict else ()
-        channel.words[InPlace.MIRRORS] = 0 if RECORDER.detail else mirrors.table
+    def _call(self, table: BufferTable, ordinal: int) -> Any:
+        """Offer the table to the function's host code, and call that with the stand-ins."""
+        on_gpu, thread = table.arguments, THREAD
+        args, kwargs = given = self.foreign.arguments(on_gpu.stand_ins)
+        if not self.state.asks:
+            on_gpu.cause = self.function.py_func.__code__.co_firstlineno, "a bug in polyacc has left it to numba"
+            table.to_host(*EVERYTHING, WRITE)
+        offer = thread.offer or open_offer()
+        outer = thread.device, offer.function, offer.table
+        try:
+            thread.device, offer.table, offer.function = ordinal, table.address, id(self.state)
+            result = self.function(*args, **kwargs)
+        finally:
+            thread.device, offer.function, offer.table = outer
+        return result if result is None else self.foreign.restored(result, given, on_gpu)
+
+    def _through(self, table: BufferTable, route: Route) -> Any:
+        device, is_strict = route.device, self.state.options.strict
+        table.begin(table.stand_ins.of(route.views), 0 if is_strict else ELEMENTS_PER_LAUNCH)
+        restorers = self._snapshot(route) if is_strict else ()
         if route.producers:
             with device.current():
                 for producer in route.producers:
                     device.order(producer, route.stream)
         keeps_writes = True
         try:
-            if not edition._options.in_place:
-                _fetch_all(channel, edition)
-            result = edition(*args, **kwargs)
-            return result if result is None else self.foreign.restored(result, (args, kwargs), mirrors)
+            return self._call(table, device.ordinal)
         except (Fault, OffloadError) as error:
-            keeps_writes = isinstance(error, OffloadError) and not edition._options.strict  # it is then a helper's
+            keeps_writes = isinstance(error, OffloadError) and not is_strict  # it is then a helper's
             for restore in restorers:
                 restore()
             raise
         finally:
-            if route.producers or route.hides_stream or channel.cause or self.foreign.lends:
-                self._finish(channel, route, keeps_writes)
+            if route.producers or route.hides_stream or table.arguments.cause or self.foreign.lends:
+                self._finish(table, route, keeps_writes)
 
     def _captured(self, route: Route) -> Any:
         """Join the capture that one of the call's streams is in. A graph cannot wait for the other streams."""
@@ -182,40 +183,36 @@ class Placed:
         if len({capture.number for capture in captures.values()}) != 1:
             raise refusal("its arguments' streams are not all in one capture")
         stream, *producers = captures
-        channel = CapturingStream.take(device, stream)
+        table = CapturingTable.take(device, stream, stream == cuda.PER_THREAD_STREAM)
         try:
-            channel.begin(captures[stream], producers)
-            edition, mirrors = self.edition, channel.mirror(route.views)
-            args, kwargs = channel.arguments = self.foreign.arguments(mirrors.stand_ins)
-            if not edition._options.in_place:
-                _fetch_all(channel, edition)
+            table.join(captures[stream], table.stand_ins.of(route.views))
             try:
-                return self.foreign.restored(edition(*args, **kwargs), (args, kwargs), mirrors)
+                return self._call(table, device.ordinal)
             finally:
-                channel.submit()
+                table.submit(producers)
         finally:
-            channel.give_back()
+            table.give_back()
 
     def _snapshot(self, route: Route) -> list[Any]:
         """Of what is on the host. The GPU's arrays are unchanged if nothing is offloaded and nothing is stored."""
         args, kwargs = self.foreign.arguments(dict.fromkeys(route.views))
         return list(snapshot((*args, *kwargs.values())))
 
-    def _finish(self, channel: StreamState, route: Route, keeps_writes: bool) -> None:
-        device, mirrors, cause = route.device, channel.mirrors, channel.cause
-        if cause:
-            channel.forget_mirrors()
+    def _finish(self, table: BufferTable, route: Route, keeps_writes: bool) -> None:
+        device, on_gpu = route.device, table.arguments
+        if on_gpu.cause:
+            table.forget_arguments()
         with suppress(*() if keeps_writes else (Fault,)), device.current():
-            if keeps_writes:
-                mirrors.store(mirrors.each, device, route.stream)
+            for buffer in on_gpu.buffers if keeps_writes else ():
+                on_gpu.to_device(buffer, False, device, route.stream)
             for consumer in {*route.producers, *[cuda.LEGACY_STREAM] * self.foreign.lends} - {route.stream}:
                 device.order(route.stream, consumer)
             if route.hides_stream and self.stream:
-                channel.keep(self.foreign.owner)
+                device.keep(table.launcher.kept, route.stream, self.foreign.owner)
             elif route.hides_stream:
                 device.wait(route.stream)
-        if cause and keeps_writes and mirrors.fetched:
-            self._warn_of_copies(*cause, mirrors.fetched, mirrors.stored)
+        if on_gpu.cause and keeps_writes and on_gpu.fetched:
+            self._warn_of_copies(*on_gpu.cause, on_gpu.fetched, on_gpu.stored)
 
     def _warn_of_copies(self, line: int, why: str, fetched: Mapping[View, int], stored: Mapping[View, int]) -> None:
         def listed(traffic: Mapping[View, int]) -> str:
@@ -223,4 +220,4 @@ class Placed:
 
         back = f", and {listed(stored)} back" if stored else ""
         message = f"this call copied {listed(fetched)} from the GPU to the host{back}, as {why}."
-        self.function._state.warn(OffloadWarning, f"copies at {line}", line, message)
+        self.state.warn(OffloadWarning, f"copies at {line}", line, message)

@@ -1,4 +1,4 @@
-"""Native code that sends a call on the CPU to the program that was tuned for its sizes."""
+"""Native code that sends a call to the program that was tuned for its sizes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _PARAMETERS = "ptr %frame, ptr %pool"
 
 
 class Gate:
-    """It stands in for a program's `run`. The first case that fits decides, and one without a program asks Python."""
+    """Stands in for `run` or `enter`. The first case that fits decides, and one without a program asks Python."""
 
     def __init__(self, interface: Interface, cases: Sequence[Mapping[Expr, int]]) -> None:
         self.programs = (ctypes.c_void_p * len(cases))()

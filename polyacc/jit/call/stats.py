@@ -20,17 +20,14 @@ class CallStats:
         self._fallbacks: Counter[str] = Counter()
         self._causes: list[Rejection | None] = [None]
         """What the number in `Call.cause` stands for."""
-        compiled.record.wants_idle = self._strict or (
-            compiled.options.target == "cuda" and not compiled.options.in_place
-        )
+        compiled.record.wants_idle = self._strict or compiled.options.target == "cuda"
         for rejection in compiled.rejections:
             self._warn_of_bug(rejection)
 
     def calls(self) -> Counter[str]:
-        """A call that ran in several places counts for the first of them in `glue.WHERE`."""
-        counts: Counter[str] = Counter()
-        for where, count in enumerate(self._compiled.record.calls):
-            counts[next((kind for kind, bit in glue.WHERE.items() if where & bit), "numba")] += count
+        """A call that ran in several places counts for the device."""
+        numba, cpu, *device = self._compiled.record.calls
+        counts = Counter({"numba": numba, "cpu": cpu, self._compiled.options.device_kind.value: sum(device)})
         return +counts
 
     def fallbacks(self) -> Counter[str]:
@@ -69,7 +66,8 @@ class CallStats:
         if self._strict and self._compiled.outline.decides_early:
             self.offloaded_nothing(call)
 
-    def offloaded_nothing(self, call: glue.Call) -> None:
+    def offloaded_nothing(self, call: glue.Call, is_quiet: bool = False) -> None:
+        """A call with arguments on a GPU `is_quiet`: it warns of its copies instead."""
         compiled = self._compiled
         causes = (self._causes[call.cause], *(region.refusal for region in compiled.regions), *compiled.rejections)
         why = next(filter(None, causes), None)
@@ -78,7 +76,7 @@ class CallStats:
         message = f"line {why.line}: {why.reason}." if why else "it has no loop over arrays."
         if self._strict:
             raise OffloadError(f"`{compiled.name}` offloaded nothing: {message}")
-        if not why or why.reason not in self._warned:
+        if not is_quiet and (not why or why.reason not in self._warned):
             compiled.record.wants_idle = False
             advice = f"It ran as numba's own loops; `{compiled.name}.explain(...)` says more."
             line = why.line if why else compiled.line

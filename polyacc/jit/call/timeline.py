@@ -18,7 +18,7 @@ from numba.core import event
 from ... import timing
 from ...codegen.native import release_llvm
 from ...timing import Span
-from ..report.timings import Timings
+from ..timings import Timings
 
 _NOTICEABLE = 1_000_000
 """Nanoseconds."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -20,11 +20,10 @@ from ...scop.interface import Source
 from ..store import tuning_db
 from ..store.tuning_db import Winner
 from .cores import thread_count
+from .regions import Region
 from .size_dispatch import Gate
+from .state import FunctionState
 from .variants import Inputs
-
-if TYPE_CHECKING:
-    from .specialization import Region, Specialization
 
 _INCIDENTAL = re.compile(r"call void @polyacc\.line\(.*|;.*|\b[\w.$]+:$|(?<= )(?:reassoc|contract|afn) ", re.MULTILINE)
 _LOCAL = re.compile(r'%(?:"[^"]*"|[\w.$-]+)')
@@ -33,10 +32,10 @@ _LOCAL = re.compile(r'%(?:"[^"]*"|[\w.$-]+)')
 class TunedConfigs:
     """A function that has no file of winners pays for one attempt to open it."""
 
-    def __init__(self, compiled: Specialization) -> None:
-        self._compiled = compiled
-        self.file = tuning_db.file_for(compiled.name)
-        self._gates: dict[Region, tuple[Gate, list[Config]]] = {}
+    def __init__(self, state: FunctionState, regions: Sequence[Region]) -> None:
+        self._state, self._regions = state, regions
+        self.file = tuning_db.file_for(state.function.__name__)
+        self._gates: dict[tuple[Region, bool], tuple[Gate, list[Config]]] = {}
 
     @cached_property
     def body(self) -> str:
@@ -44,21 +43,21 @@ class TunedConfigs:
 
         A schedule of the user's makes it another function.
         """
-        texts = [_essence(region.variants.source) for region in self._compiled.regions]
-        if script := self._compiled.options.script:
+        texts = [_essence(region.variants.source) for region in self._regions]
+        if script := self._state.options.script:
             texts.append(script.text())
         return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
 
     @property
     def options(self) -> dict[str, Any]:
-        options = self._compiled.options
+        options = self._state.options
         return {"exact": options.exact, "math": options.math, "config": options.config}
 
     def device(self, kind: str) -> str:
         if kind == "cpu":
             threads = thread_count()
             return f"{llvm.get_host_cpu_name()} CPU, {threads} thread{'s' * (threads != 1)}"
-        if kind == "cuda" and (device := self._compiled.state.gpu()):
+        if kind == "cuda" and (device := self._state.gpu()):
             return device.name
         return kind
 
@@ -69,11 +68,11 @@ class TunedConfigs:
         except tuning_db.Unreadable as why:
             self.warn(f"{self.file} {why}, so the compiler's own choices are used.")
             return []
-        regions = len(self._compiled.regions)
+        regions = len(self._regions)
         return [e for e in everything if (e.options, e.body, len(e.sizes)) == (self.options, self.body, regions)]
 
     def warn(self, message: str) -> None:
-        self._compiled.state.warn(TuningWarning, message, self._compiled.line, message)
+        self._state.warn(TuningWarning, message, self._state.function.__code__.co_firstlineno, message)
 
     def adopt(self, winner: Winner) -> None:
         """Use it from the next call on."""
@@ -87,11 +86,11 @@ class TunedConfigs:
 
     def empty_slots(self) -> None:
         self._gates = {}
-        for region in self._compiled.regions:
-            region.slot.run = None
+        for region in self._regions:
+            region.slot.run = region.slot.enter = None
 
     def _cases(self, region: Region, kind: str) -> Iterator[tuple[Winner, dict[Expr, int]]]:
-        number = self._compiled.regions.index(region)
+        number = self._regions.index(region)
         inputs = {name.value: name for name in region.variants.source.interface.inputs}
         for winner in self._winners:
             sizes = winner.sizes[number]
@@ -107,26 +106,24 @@ class TunedConfigs:
 
     def targets(self, number: int, target: Target, inputs: Inputs) -> list[Target]:
         """What to compile a region for. The first that works is used."""
-        if self._winners and (winner := self.winner(self._compiled.regions[number], target.kind, inputs.values())):
+        if self._winners and (winner := self.winner(self._regions[number], target.kind, inputs.values())):
             return [replace(target, config=Config.of(winner.config)), target]
         return [target]
 
     def fill_slot(self, region: Region, program: Program) -> None:
-        """Let later calls like this one run a program for the CPU, or one in place, without coming through Python."""
+        """Let later calls like this one run the program without coming through Python."""
         target = program.binary.target
-        run = program.code.address("enter" if target.in_place else "run")
-        if region not in self._gates:
-            if not (cases := list(self._cases(region, target.kind))):
-                region.slot.run = region.slot.run or run
-                return
-            configs = [*(winner.config for winner, _ in cases), self._compiled.options.config]
+        key, field = (region, target.kind.has_device), "enter" if target.kind.has_device else "run"
+        entry = program.code.address(field)
+        if key not in self._gates and (cases := list(self._cases(region, target.kind))):
+            configs = [*(winner.config for winner, _ in cases), self._state.options.config]
             gate = Gate(region.variants.source.interface, [*(sizes for _, sizes in cases), {}])
-            self._gates[region] = gate, list(map(Config.of, configs))
-        if found := self._gates.get(region):
+            self._gates[key] = gate, list(map(Config.of, configs))
+        if found := self._gates.get(key):
             for number, config in enumerate(found[1]):
                 if config == target.config and not found[0].programs[number]:
-                    found[0].programs[number] = run
-            region.slot.run = found[0].address
+                    found[0].programs[number] = entry
+        setattr(region.slot, field, found[0].address if found else getattr(region.slot, field) or entry)
 
 
 def _essence(source: Source) -> str:

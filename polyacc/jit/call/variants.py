@@ -8,15 +8,17 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from ... import timing
 from ...abi.binary import Binary
 from ...abi.settings import Config
 from ...abi.target import Target
+from ...codegen.sequential import build_sequential
 from ...errors import ScheduleError, pass_on_interrupt
 from ...pipeline import model
 from ...runtime.device import Fault
-from ...runtime.program import Origin, Program
+from ...runtime.program import Origin, Program, SequentialProgram
 from ...schedules.script import Script
 from ...scop import limits
 from ...scop.expr import TRUE, Expr, Substitution
@@ -91,6 +93,7 @@ class Variants:
         self._assumptions: dict[Variant, Sequence[Assumption] | Rejection] = {Variant(): assumptions}
         self._models: dict[Variant, Scop | Rejection] = {Variant(): scop} if scop else {}
         self._programs: dict[tuple[Variant, Target], Program | Rejection] = {}
+        self._sequential: SequentialProgram | None = None
         self._kernel_counts: dict[tuple[bool, Config], int] = {}
 
     @contextmanager
@@ -113,6 +116,15 @@ class Variants:
     def programs(self) -> list[Program]:
         """Those that have been compiled."""
         return [each for each in list(self._programs.values()) if isinstance(each, Program)]
+
+    @property
+    def sequential(self) -> SequentialProgram | Rejection:
+        if not self._sequential:
+            with self._compiling("kernels", ", for one thread"):
+                if isinstance(built := WORKER.run(partial(build_sequential, self.source)), Rejection):
+                    return built
+                self._sequential = SequentialProgram(built)
+        return self._sequential
 
     def refuses_all(self, target: Target) -> bool:
         return isinstance(self._programs.get((Variant(), target)), Rejection)

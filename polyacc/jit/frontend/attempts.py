@@ -9,8 +9,10 @@ from typing import Any
 from numba.core import compiler, errors
 
 from ...errors import BugWarning, DeviceError, ScheduleError, pass_on_interrupt
-from ..call.activation import activate
-from ..call.specialization import FunctionState, Specialization
+from ..call.executor import Executor
+from ..call.handover import THREAD
+from ..call.specialization import Specialization
+from ..call.state import FunctionState
 from .numba_pipeline import Attempt, Pipeline
 from .parfors import NoParfors, ParforsFailed
 
@@ -40,7 +42,7 @@ class Attempts:
         if not parfors:
             flags.auto_parallel = False
         result = Pipeline.of(attempt)(*self._contexts, flags, self._locals).compile_extra(function)
-        activate(result.metadata["polyacc"])
+        Executor(result.metadata["polyacc"])
         return result
 
     def _with_regions(self, function: Any, attempt: Attempt) -> Any:
@@ -71,7 +73,8 @@ class Attempts:
             pass_on_interrupt(error)
             failure = error
         result = compiler.Compiler(*self._contexts, self._flags, self._locals).compile_extra(function)
-        if self._state.options.in_place:  # nothing would fetch the arguments from the GPU
+        self._state.asks = False
+        if THREAD.offer and THREAD.offer.function:  # a call is under way, and nothing would fetch its arguments
             raise failure
         compiled = result.metadata["polyacc"] = Specialization.after_bug(self._state, bug)
         message = f"it runs as numba's own, and its calls are not counted, because of a bug in polyacc:\n{bug}"

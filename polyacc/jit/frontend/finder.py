@@ -20,14 +20,14 @@ from ...pipeline import model
 from ...scop.interface import Variant
 from ...scop.model import Scop
 from ...scop.rejection import Rejection, Unsupported
+from ..call.shape_eval import Sources
 from .cfg import Piece, Structure
 from .lowering.region import Lowered, is_passable, lower_region
 from .lowering.scalars import Code, is_phantom, is_plain
 from .lowering.variables import describe, user_name
-from .shape_eval import Sources
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     piece: Piece
     lowered: Lowered

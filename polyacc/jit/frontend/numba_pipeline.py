@@ -14,11 +14,16 @@ from numba.parfors.parfor import Parfor
 from numba.parfors.parfor_lowering import ParforLower
 
 from ... import timing
+from ...abi.table import READ, WRITE
+from ...runtime.table import EVERYTHING
 from ..call import glue, turns
-from ..call.specialization import FunctionState, Region, Specialization
+from ..call.regions import Region
+from ..call.specialization import Specialization
+from ..call.state import FunctionState
 from ..call.timeline import holding
 from ..call.variants import COMPILING, WORKER
 from ..store.folder import Folder
+from .asks import Ask, element_span, insert_asks, spans
 from .extraction import extract_regions
 from .lowering.markers import I64
 from .lowering.region import fields
@@ -98,7 +103,7 @@ class _ExtractRegions(compiler_machinery.FunctionPass):
         timing.switch("numba's back end")
         with timing.stage("glue"):
             glue.load(Folder.configured() if compiled.options.cache else None)
-        return compiled.has_steps
+        return bool(compiled.regions)
 
 
 class _Library(codegen.JITCodeLibrary):
@@ -116,6 +121,9 @@ class _LowerHost(typed_passes.BaseNativeLowering):
     def run_pass(self, state: Any) -> Any:
         state.library = _Library(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
+        if state.metadata["polyacc"].outline.asks:
+            with timing.stage("asks"):
+                insert_asks(state.func_ir.blocks, state.typemap, state.calltypes)
         with timing.stage("native_lowering"):
             return super().run_pass(state)
 
@@ -130,19 +138,19 @@ def _lowering(context: Any, *args: Any, **kwargs: Any) -> _HostLowering:
 
 class _HostLowering(lowering.Lower):
     _unwound: Set[str] = frozenset()
+    _put: tuple[Any, ...] | None = None
+    """Variables for the start, the stop and the row of the element that the next statement writes."""
 
     def lower_function_body(self) -> Any:
         if self.generator_info:
             return super().lower_function_body()
         builder, compiled = self.builder, self.metadata["polyacc"]
-        if compiled.has_steps and self.context.enable_nrt:
+        if (compiled.regions or compiled.outline.asks) and self.context.enable_nrt:
             in_registers = set() if self._disable_sroa_like_opt else self._singly_assigned_vars
             self._unwound = unwound_variables(self.blocks) - in_registers
         self._record = self._symbol(compiled.symbol)
         self._call = builder.bitcast(cgutils.alloca_once(builder, I64, len(glue.Call._fields_)), _POINTER)
         self._checked("enter", self._record, self._call)
-        if compiled.outline.touches_on_entry:
-            self._checked("touch", self._record, self._call, I64(0))
         tail = super().lower_function_body()
         self._lower_unwinding([block for block in self._returning() if _raises(block.terminator)])
         for block in self._returning():
@@ -215,11 +223,55 @@ class _HostLowering(lowering.Lower):
     def lower_expr(self, type: Any, expr: Any) -> Any:
         if expr.op == "polyacc.region":
             return self._lower_region(type, expr.region.region, expr.args)
-        if expr.op in ("polyacc.defer", "polyacc.commit", "polyacc.touch"):
-            details = [I64(expr.number)] if expr.op == "polyacc.touch" else []
-            result = self._checked(expr.op.split(".")[1], self._record, self._call, *details)
-            return self.builder.icmp_signed("!=", result, I64(0))
         return super().lower_expr(type, expr)
+
+    def lower_inst(self, statement: Any) -> None:
+        if isinstance(statement, Ask):
+            return self._lower_ask(statement)
+        put, self._put = self._put, None
+        super().lower_inst(statement)
+        if put:
+            start, stop, row = map(self.builder.load, put)
+            with cgutils.if_unlikely(self.builder, self.builder.icmp_signed("!=", row, I64(0))):
+                self._checked("put", self._record, self._call, start, stop, row)
+
+    def _if_table(self) -> Any:
+        table = self.builder.load(self.builder.bitcast(self._call, I64.as_pointer()))
+        return cgutils.if_unlikely(self.builder, self.builder.icmp_signed("!=", table, I64(0)))
+
+    def _spans(self, name: str) -> list[tuple[Any, Any]]:
+        return list(spans(self.context, self.builder, self.typeof(name), self.loadvar(name)))
+
+    def _lower_ask(self, ask: Ask) -> None:
+        uses, lines = ask.uses, I64(ask.uses.lines[0] << 32 | ask.uses.lines[-1])
+        if element := ask.element:
+            put = tuple(cgutils.alloca_once_value(self.builder, I64(0)) for _ in range(3))
+            with self._if_table():
+                span = element_span(self, element)
+                row = self._checked("ask_element", self._record, self._call, *span, I64(element.use), lines)
+                for value, variable in zip((*span, row), put, strict=True):
+                    self.builder.store(value, variable)
+            self._put = put if element.use == WRITE else None
+            return
+        if uses.beyond:
+            with self._if_table():
+                self._checked("ask", self._record, self._call, *map(I64, EVERYTHING), I64(uses.beyond), lines)
+        for name, use in sorted(uses.variables.items()) if uses.beyond != WRITE else ():
+            with self._if_table():
+                for span in self._spans(name):
+                    self._checked("ask", self._record, self._call, *span, I64(use), lines)
+
+    def _lacks(self, region: Region, arguments: list[Any]) -> Any:
+        """Not 0 if the host could not run the region without asking."""
+        if not self.metadata["polyacc"].outline.asks:
+            return I64(0)
+        builder, lacks = self.builder, cgutils.alloca_once_value(self.builder, I64(0))
+        with self._if_table():
+            found = (span for variable in arguments for span in self._spans(variable.name))
+            for buffer, span in zip(region.variants.source.interface.buffers, found, strict=True):
+                use = I64(WRITE if buffer.name in region.outline.written else READ)
+                builder.store(builder.or_(builder.load(lacks), self._glue("lacks", self._call, *span, use)), lacks)
+        return builder.load(lacks)
 
     def _lower_region(self, type: Any, region: Region, arguments: list[Any]) -> Any:
         builder, interface = self.builder, region.variants.source.interface
@@ -240,11 +292,12 @@ class _HostLowering(lowering.Lower):
                 word(position, value.type),
             )
         slot, words = self._symbol(region.symbol), builder.bitcast(frame, _POINTER)
-        outcome = self._checked("region", slot, self._call, words, self._chooser(region))
+        outcome = self._checked(
+            "region", slot, self._call, words, self._chooser(region), self._lacks(region, arguments)
+        )
         result = self.context.get_value_type(type)(None)
-        flags = [builder.icmp_signed("==", outcome, I64(wanted)) for wanted in (glue.RAN, glue.REPLAY)]
-        for position, (path, field) in enumerate(fields(result.type), interface.trap_word + 1 - len(flags)):
-            value = flags[path[0]] if path[0] < len(flags) else builder.load(word(position, field))
+        for position, (path, field) in enumerate(fields(result.type), interface.trap_word):
+            value = builder.load(word(position, field)) if path[0] else builder.icmp_signed("!=", outcome, I64(0))
             result = builder.insert_value(result, value if value.type == field else builder.trunc(value, field), path)
         return result
 
@@ -256,7 +309,7 @@ class _HostLowering(lowering.Lower):
             module = binding.parse_assembly(chooser(name, region.outline.source.interface, costs.choice))
             module.triple, module.data_layout = self.module.triple, self.module.data_layout
             self.library.add_llvm_module(module)
-        signature = llvm.FunctionType(I64, [_POINTER, I64, llvm.DoubleType()])
+        signature = llvm.FunctionType(I64, [_POINTER, llvm.DoubleType()])
         return self.builder.bitcast(cgutils.get_or_insert_function(self.module, signature, name), _POINTER)
 
     def _parts(self, value: Any, type: Any) -> Iterator[tuple[bool, Any]]:

@@ -61,7 +61,7 @@ class MakeParfors(compiler_machinery.FunctionPass):
     def run_pass(self, state: Any) -> bool:
         compiled, function = state.metadata["polyacc"], state.func_ir
         compiled.code = _detached(compiled.code)
-        if not compiled.has_steps:
+        if not compiled.regions:
             _run_numbas_passes(state)
         else:
             function.blocks = merge_blocks(function.blocks)  # a `prange` has to be in the block before its loop

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numba.core import ir, types
 
-from .residency import is_inert
+from .lowering.scalars import is_phantom, is_plain
 
 _READERS = """
     all amax amin any argmax argmin astype copy count_nonzero dot empty_like flatten full_like item max mean median min
@@ -49,6 +49,14 @@ def _parts(type: Any) -> Iterator[Any]:
         yield from _parts(each)
 
 
+def _is_inert(type: Any) -> bool:
+    return (
+        is_plain(type)
+        or is_phantom(type)
+        or isinstance(type, types.RangeType | types.RangeIteratorType | types.SliceType)
+    )
+
+
 def _is_read_only(type: Any) -> bool:
     return isinstance(type, types.Array) and not type.mutable
 
@@ -83,7 +91,7 @@ def _adds_no_writer(result: Any, operands: list[Any]) -> bool:
     has_writable = len(operands) > 1 or isinstance(operands[0], types.BaseTuple | types.ZipType | types.EnumerateType)
     has_writable &= any(isinstance(part, types.Array) and part.mutable for each in operands for part in _parts(each))
     return all(
-        is_inert(part) or _is_read_only(part) or (has_writable and isinstance(part, types.Array))
+        _is_inert(part) or _is_read_only(part) or (has_writable and isinstance(part, types.Array))
         for part in _parts(result)
     )
 
@@ -91,15 +99,28 @@ def _adds_no_writer(result: Any, operands: list[Any]) -> bool:
 def _call_only_reads(callee: Any, signature: Any, result: Any) -> bool:
     if isinstance(callee, types.Dispatcher):
         return _helper_only_reads(callee.dispatcher.overloads.get(tuple(signature.args)))
-    function = getattr(callee, "typing_key", None)
-    if isinstance(callee, types.BoundFunction):  # its key is "array.sum" or (Array, "sum")
-        function = function[1] if isinstance(function, tuple) else str(function).removeprefix("array.")
-        if not isinstance(callee.this, types.Array):
-            return False
+    function = _function(callee)
     if isinstance(function, np.ufunc) or function is np.dot:
         return not any(map(_has_read_only, signature.args[getattr(function, "nin", 2) :]))
     if function in _VIEWING:
         return _adds_no_writer(result, [getattr(callee, "this", types.none), *signature.args])
+    return function in _READING_FUNCTIONS or function in _READERS.split()
+
+
+def _function(callee: Any) -> Any:
+    """For a method of an array, its name."""
+    function = getattr(callee, "typing_key", None)
+    if not isinstance(callee, types.BoundFunction):
+        return function
+    if not isinstance(callee.this, types.Array):
+        return None
+    return function[1] if isinstance(function, tuple) else str(function).removeprefix("array.")  # or (Array, "sum")
+
+
+def is_reader(callee: Any, arguments: int) -> bool:
+    """Whether a call with so many arguments surely writes to none of them."""
+    if isinstance(function := _function(callee), np.ufunc) or function in (np.dot, "dot"):
+        return arguments <= int(getattr(function, "nin", 1 if function == "dot" else 2))
     return function in _READING_FUNCTIONS or function in _READERS.split()
 
 

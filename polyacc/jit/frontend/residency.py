@@ -1,149 +1,93 @@
-"""Find the stretches of host code across which arrays can stay on the device.
-
-In such a scope, everything outside the regions leaves the elements of arrays alone and has no other
-effect than on variables. So the results can come back when the scope ends, and if anything goes
-wrong before that, the scope can be run again from its start.
-"""
+"""What can be expected of a function's arrays between its regions. It guides choices, and no result depends on it."""
 
 from __future__ import annotations
 
-import cmath
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
-import numba
-import numpy as np
-from numba.core import ir, types
+from numba.core import ir
 
 from .cfg import Structure
 from .finder import Candidate
-from .lowering.scalars import Code, is_phantom, is_plain
-
-_PURE: set[object] = {abs, bool, complex, divmod, float, int, len, max, min, pow, range, round, slice, numba.prange}
-_ALLOCATORS: set[object] = {
-    np.empty,
-    np.empty_like,
-    np.full,
-    np.full_like,
-    np.ones,
-    np.ones_like,
-    np.zeros,
-    np.zeros_like,
-}
-_PURE |= _ALLOCATORS
-_PURE |= {function for module in (math, cmath) for function in vars(module).values() if callable(function)}
+from .host_uses import HostUses, Uses
+from .lowering.scalars import Code
+from .lowering.variables import user_name
 
 
-@dataclass(frozen=True)
-class Scope:
-    entry: int
-    blocks: frozenset[int]
-    regions: tuple[Candidate, ...] = field(compare=False)
+class Residency:
+    def __init__(self, code: Code, structure: Structure, candidates: Sequence[Candidate]) -> None:
+        self._blocks, self._flow, self._analysis = code.blocks, structure.flow, HostUses(code.typemap, code.calltypes)
+        launching = [found.piece.entry for found in candidates if found.has_loops]
+        self.regions = [
+            found
+            for found in candidates
+            if found.has_loops or all(not loop.isdisjoint(launching) for loop in self.loops_around(found))
+        ]
+        """Without the scalar code in a loop that has no real kernels, where it would be a launch for each step."""
 
+    def loops_around(self, found: Candidate) -> list[set[int]]:
+        return [loop for loop in self._flow.loops.values() if found.piece.entry in loop and found.piece.exit in loop]
 
-def find_scopes(code: Code, structure: Structure, regions: Sequence[Candidate]) -> Iterator[Scope]:
-    flow = structure.flow
-    regions = [found for found in regions if found.has_loops or is_beside_loops(structure, found, regions)]
-    offloaded = {label for found in regions for label in found.piece.blocks}
-    free = offloaded | {label for label in flow.order if is_harmless(code, code.blocks[label])}
-    for found in sorted(regions, key=lambda found: flow.rank[found.piece.entry]):
-        if found.piece.entry not in free:
-            continue
-        entry = _outermost_start(structure, found.piece.entry, free)
-        blocks = _grow(structure, entry, free)
-        blocks &= flow.reaching(blocks & offloaded, stop=entry) | offloaded | _latches(structure, entry, blocks)
-        inside = [other for other in regions if other.piece.entry in blocks]
-        repeats = any(
-            other.piece.entry in loop <= blocks and not loop <= other.piece.blocks
-            for other in inside
-            for loop in flow.loops.values()
+    def _statements(self, labels: Iterable[int]) -> Iterator[Any]:
+        return (statement for label in sorted(labels) for statement in self._blocks[label].body)
+
+    @cached_property
+    def _whole_uses(self) -> dict[int, Uses]:
+        """Of more than single elements, outside the regions. They are by block, or by loop if that has no region."""
+        offloaded = {label for found in self.regions for label in found.piece.blocks}
+        loops = sorted(
+            (loop for loop in self._flow.loops.values() if loop.isdisjoint(offloaded)), key=len, reverse=True
         )
-        if any(other.has_loops for other in inside) and (repeats or len(inside) > 1):
-            yield Scope(entry, frozenset(blocks), tuple(inside))
-            free -= blocks
+        found, covered = {}, offloaded
+        for labels in (*loops, *({label} for label in self._flow.order)):
+            if covered.isdisjoint(labels):
+                covered |= labels
+                statements = self._statements(labels)
+                whole = [each for each in statements if labels in loops or not self._analysis.element(each)]
+                if uses := self._analysis.of(whole):
+                    found[min(labels)] = uses
+        return found
+
+    def host_uses(self) -> tuple[tuple[int, tuple[str, ...]], ...]:
+        return tuple(
+            (uses.lines[0], tuple(sorted(_names(uses.variables))))
+            for uses in self._whole_uses.values()
+            if uses.variables
+        )
+
+    def group(self, found: Candidate) -> tuple[int, ...]:
+        """The regions that share their copies with this one, itself included, or none if it runs alone."""
+        members = self._staying
+        return (
+            members if self.regions.index(found) in members and (len(members) > 1 or self.loops_around(found)) else ()
+        )
+
+    @cached_property
+    def _staying(self) -> tuple[int, ...]:
+        return tuple(k for k, each in enumerate(self.regions) if self._stays(each))
+
+    def _stays(self, found: Candidate) -> bool:
+        """Whether the loops around it leave its arrays on the device."""
+        around, names = set().union(*self.loops_around(found)), _names(found.lowered.inputs)
+        uses = (uses for label, uses in self._whole_uses.items() if label in around)
+        return not any(each.beyond or names & _names(each.variables) for each in uses)
+
+    def rewritten(self) -> frozenset[str]:
+        """The buffers that a repeated region writes, or whose variables get other arrays in the loop."""
+        repeated = [found for found in self.regions if self.loops_around(found)]
+        around = set().union(*(loop for found in repeated for loop in self.loops_around(found)))
+        rebound = _names(each.target.name for each in self._statements(around) if isinstance(each, ir.Assign))
+        buffers = (buffer.name for found in self.regions for buffer in found.scop.interface.buffers)
+        written = (found.scop.arrays[name].name for found in repeated for name in found.scop.written)
+        return frozenset([*written, *(name for name in buffers if name.partition("[")[0] in rebound)])
+
+    def comes_first(self, found: Candidate) -> bool:
+        """Whether it runs at most once, and before anything else that could change an argument."""
+        before = self._flow.reaching([found.piece.entry]) - found.piece.blocks
+        repeats = any(found.piece.exit in loop for loop in self._flow.loops.values())
+        return not repeats and all(map(self._analysis.is_pure, self._statements(before)))
 
 
-def is_beside_loops(structure: Structure, scalar_code: Candidate, regions: Sequence[Candidate]) -> bool:
-    """Whether every loop around some scalar code launches real kernels too. If not, it would be a launch a step."""
-    around = (loop for loop in structure.flow.loops.values() if scalar_code.piece.entry in loop)
-    return all(any(found.has_loops and found.piece.entry in loop for found in regions) for loop in around)
-
-
-def _latches(structure: Structure, entry: int, blocks: set[int]) -> set[int]:
-    loop = structure.flow.loops.get(entry, set())
-    return loop if loop <= blocks else set()
-
-
-def _outermost_start(structure: Structure, label: int, free: set[int]) -> int:
-    """The start of the outermost loop around `label` that could be a scope, before its iterator is made."""
-    flow = structure.flow
-    for header, loop in flow.loops.items():
-        if label in loop and loop <= free:
-            start = header
-            while start in free and not structure.is_between_statements(start, set()):
-                start = min(flow.predecessors[start], key=flow.rank.__getitem__)
-            if start in free and label in _grow(structure, start, free):
-                return start
-    return label
-
-
-def _grow(structure: Structure, entry: int, free: set[int]) -> set[int]:
-    """The largest set of `free` blocks that can be entered only at `entry`."""
-    flow = structure.flow
-    blocks = {label for label in free if flow.rank.get(label, -1) >= flow.rank[entry]}
-    while outside := {label for label in blocks - {entry} if not blocks.issuperset(flow.predecessors[label])}:
-        blocks -= outside
-    return blocks
-
-
-def is_harmless(code: Code, block: Any) -> bool:
-    *statements, end = block.body
-    return (
-        isinstance(end, ir.Jump | ir.Branch)
-        and all(is_harmless_statement(code, statement) for statement in statements)
-        and (not isinstance(end, ir.Branch) or is_plain(code.typemap[end.cond.name]))
-    )
-
-
-def is_inert(type: Any) -> bool:
-    """Whether using a value of this type can reach no array's elements and no mutable state."""
-    if isinstance(type, types.BaseTuple):
-        return all(map(is_inert, type))
-    if isinstance(type, types.Pair):
-        return is_inert(type.first_type)
-    return (
-        is_plain(type)
-        or is_phantom(type)
-        or isinstance(type, types.RangeType | types.RangeIteratorType | types.SliceType)
-    )
-
-
-def is_harmless_statement(code: Code, statement: Any) -> bool:
-    if not isinstance(statement, ir.Assign):
-        return False
-    expr, result = statement.value, code.typemap[statement.target.name]
-    if not isinstance(expr, ir.Expr):
-        return True
-    inert = all(is_inert(code.typemap[variable.name]) for variable in expr.list_vars())
-    if expr.op == "call":
-        callee = code.typemap[expr.func.name]
-        function = getattr(callee, "typing_key", None)
-        if isinstance(callee, types.NumberClass) or (
-            isinstance(callee, types.Function) and isinstance(function, np.ufunc)
-        ):
-            return inert
-        shape_only = function in (len, np.empty_like, np.full_like, np.ones_like, np.zeros_like)
-        return isinstance(callee, types.Function) and function in _PURE and (inert or shape_only)
-    if inert or expr.op in ("build_tuple", "cast"):
-        return is_inert(result) or expr.op in ("build_tuple", "cast", "null", "undef")
-    if expr.op not in ("getattr", "getitem", "static_getitem", "exhaust_iter"):
-        return False
-    owner = code.typemap[expr.value.name]
-    if isinstance(owner, types.BaseTuple):
-        return bool(expr.op != "getattr")
-    if expr.op == "getattr":
-        return isinstance(owner, types.Array) and expr.attr in ("shape", "size", "ndim", "dtype", "T")
-    subscripts = (code.typemap[variable.name] for variable in expr.list_vars() if variable is not expr.value)
-    return isinstance(owner, types.Array) and isinstance(result, types.Array) and all(map(is_inert, subscripts))
+def _names(variables: Iterable[str]) -> set[str]:
+    return set(filter(None, map(user_name, variables)))

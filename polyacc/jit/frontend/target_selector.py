@@ -5,7 +5,7 @@ from ...codegen.text import Function, Module
 from ...codegen.values import Values
 from ...scop.expr import Expr
 from ...scop.interface import Interface
-from ..call.costs import IN_SCOPE, THREADS
+from ..call.costs import THREADS
 
 
 class _Chooser(Values):
@@ -16,14 +16,12 @@ class _Chooser(Values):
     def outside(self, node: Expr) -> str | None:
         if node is THREADS:
             return "%threads"
-        if node is IN_SCOPE:
-            return self.function.let("icmp ne i64 %deferring, 0")
         return load_input(self.function, self._interface, node)
 
 
 def chooser(name: str, interface: Interface, choice: Expr) -> str:
-    """The LLVM IR of `name(frame, deferring, threads)`."""
+    """The LLVM IR of `name(frame, threads)`."""
     function = Function(module := Module())
     function.do(f"ret {_Chooser(function, interface).typed(choice)}")
-    function.define(f'i64 @"{name}"(ptr %frame, i64 %deferring, double %threads)')
+    function.define(f'i64 @"{name}"(ptr %frame, double %threads)')
     return str(module)

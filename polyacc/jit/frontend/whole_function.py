@@ -12,6 +12,7 @@ from numba.core import ir, types
 from numba.core.compiler_lock import global_compiler_lock
 
 from ...scop.model import Scop
+from ..call.shape_eval import Sources
 from ..call.specialization import Specialization
 from ..call.variants import COMPILING
 from . import exceptions
@@ -22,7 +23,6 @@ from .lowering.region import Lowered, lower_region
 from .lowering.scalars import Code, is_phantom, is_plain
 from .lowering.variables import describe
 from .lowering.whole import Extras, LazyNumber, WholeLowering, WholeRegion, assignments
-from .shape_eval import Sources
 
 Returned: TypeAlias = "str | tuple[Returned, ...] | None"
 """The variables that a function returns."""

@@ -14,9 +14,10 @@ from ...scop.expr import Expr
 from ...scop.model import Scop
 from ...scop.rejection import Rejection
 from ..call.cores import thread_count
-from ..call.specialization import Region, Specialization
+from ..call.regions import Region
+from ..call.shape_eval import sizes_in
+from ..call.specialization import Specialization
 from ..call.variants import COMPILING, Inputs
-from ..frontend.shape_eval import sizes_in
 from ..frontend.whole_function import whole_model
 
 
@@ -52,20 +53,19 @@ class DryRun:
 
 def dry_run(compiled: Specialization, arguments: Sequence[Any], kind: str) -> Iterator[DryRun]:
     values = compiled.outline.shapes.first_values(arguments)
-    deferring: dict[tuple[int, ...], bool] = {}
-    """For each scope that has begun, whether it is on the GPU."""
+    on_device: set[tuple[int, ...]] = set()
+    """The groups that have gone to the GPU."""
     for region in compiled.regions:
         outline = region.outline
         known = outline.sources.known_inputs(outline.source.interface, values)
         if kind != "auto" or not outline.costs:
             yield DryRun(compiled, region, known, kind, None)
             continue
-        in_scope = bool(outline.scope) and deferring.get(outline.scope, True)
-        chosen, seconds = outline.costs.at(known, thread_count(), in_scope)
-        chosen = "cuda" if in_scope and outline.scope in deferring else chosen
+        chosen, seconds = outline.costs.at(known, thread_count())
+        chosen = "cuda" if outline.group in on_device else chosen
         on_gpu = chosen in ("cuda", None) and "cuda" in outline.costs.seconds and compiled.state.gpu() is not None
-        if outline.scope:
-            deferring.setdefault(outline.scope, on_gpu)
+        if outline.group and on_gpu:
+            on_device.add(outline.group)
         chosen = "cpu" if chosen == "cuda" and not on_gpu else chosen
         yield DryRun(compiled, region, known, "cuda" if on_gpu else "cpu", Choice(chosen, seconds))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import inspect
 import linecache
 import os
 import textwrap
@@ -20,7 +19,6 @@ from ...runtime.program import Program
 from ...scop.expr import FALSE, TRUE, Expr, Substitution
 from ...scop.rejection import Rejection
 from ..call.specialization import Specialization
-from ..frontend.touches import Touch
 from .dry_run import Choice, DryRun, Totals
 
 _WIDTH = 100
@@ -70,7 +68,8 @@ class Report:
         return "<pre>" + "\n".join(rows) + "</pre>"
 
 
-def make_report(compiled: Specialization, regions: Sequence[DryRun], totals: Totals) -> Report:
+def make_report(compiled: Specialization, regions: Sequence[DryRun], totals: Totals, in_place: bool) -> Report:
+    """`in_place` is whether kernels get arguments that are on the GPU."""
     refused = [*compiled.rejections, *(each.program for each in regions if isinstance(each.program, Rejection))]
     kernels: list[Kernel] = []
     counts: Counter[str] = Counter()
@@ -86,13 +85,13 @@ def make_report(compiled: Specialization, regions: Sequence[DryRun], totals: Tot
             counts[_PLACES[each.kind] if each.runs_kernels else "for the CPU, unused at this size"] += len(
                 binary.kernels
             )
-            for line, note in _notes(each, binary):
+            for line, note in _notes(each, binary, in_place):
                 notes[line].append(note)
-    for touch in compiled.outline.touches:
-        if touch.parameters and not any(
-            each.region.line in touch.lines for each in regions if isinstance(each.program, Program)
-        ):
-            notes[touch.lines[0]].append(_fetches(compiled, touch))
+    for line, names in compiled.outline.host_uses if in_place else ():
+        listed = ", ".join(f"`{name}`" for name in names) or "any array"
+        notes[line].append(
+            f"runs on the host, so what is on the GPU of {listed} is copied there, and back if it changes."
+        )
     code = compiled.state.function.__code__
     summary = " and ".join(f"{n} kernel{'s' * (n != 1)} {place}" for place, n in counts.items() if n)
     title = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}: `{compiled.name}`"
@@ -127,18 +126,18 @@ def _annotated(code: CodeType, notes: Mapping[int, Sequence[str]]) -> Iterator[s
             )
 
 
-def _notes(forecast: DryRun, binary: Binary) -> Iterator[tuple[int, str]]:
-    value, region = Substitution(forecast.known), forecast.region
-    if forecast.choice:
-        yield region.line, _choice(forecast.choice)
-    choices = forecast.compiled.choices
-    winner = choices.winner(region, forecast.kind, forecast.known)
+def _notes(run: DryRun, binary: Binary, in_place: bool) -> Iterator[tuple[int, str]]:
+    value, region = Substitution(run.known), run.region
+    if run.choice:
+        yield region.line, _choice(run.choice)
+    choices = run.compiled.choices
+    winner = choices.winner(region, run.kind, run.known)
     if winner and Config.of(winner.config) == binary.target.config:
         yield region.line, f"uses {winner.variant}, the choice that tuning saved for these sizes in {choices.file}."
-    if binary.target.in_place:
+    if in_place:
         yield region.line, _in_place(binary)
     elif binary.target.kind != "cpu":
-        yield region.line, _copies(binary, value, bool(region.scope))
+        yield region.line, _copies(binary, value, bool(region.outline.group))
     for kernel in binary.kernels:
         grid, block = (_shape([value(extent) for extent in shape]) for shape in (kernel.grid, kernel.block))
         if not grid or not block:
@@ -167,12 +166,6 @@ def _shape(extents: list[Expr]) -> str | None:
     while len(extents) > 1 and extents[-1].value == 1:
         extents.pop()
     return " x ".join(str(extent.value) for extent in extents)
-
-
-def _fetches(compiled: Specialization, touch: Touch) -> str:
-    parameters = list(inspect.signature(compiled.function).parameters)
-    names = ", ".join(f"`{parameters[k]}`" for k in sorted(touch.parameters))
-    return f"runs on the host, so what is on the GPU of {names} is copied there, and back if it changes."
 
 
 def _in_place(binary: Binary) -> str:

@@ -15,7 +15,7 @@ import pytest
 import polyacc
 from polyacc.codegen.native import release_llvm
 from polyacc.jit.call.variants import WORKER
-from polyacc.runtime.session import Session
+from polyacc.runtime.table import BufferTable
 from tests.support.compare import Pair, floats
 from tests.support.isolation import in_fork, recorded_warnings, simulate
 
@@ -159,7 +159,7 @@ def swapped_sweeps(a, b, steps):
 def test_ctrl_c_ends_a_host_loop_and_its_session(function, target):
     pair = Pair(function, target)
     assert pair.agrees(floats(50), floats(50), 2).calls == {target: 1}
-    with mock.patch.object(Session, "close", autospec=True, side_effect=Session.close) as close:
+    with mock.patch.object(BufferTable, "give_back", autospec=True, side_effect=BufferTable.give_back) as close:
         with ctrl_c(0.05):
             pair.jitted(floats(50), floats(50), 10**8)
     assert close.called == (target != "cpu")

@@ -16,7 +16,7 @@ import pytest
 
 import polyacc
 from polyacc.runtime.delivery import Delivery, deliver
-from polyacc.runtime.session import Session
+from polyacc.runtime.table import BufferTable
 from tests.support.compare import Pair, assert_same, floats, integers
 from tests.support.isolation import run_alone
 
@@ -251,7 +251,7 @@ def test_what_another_thread_writes_during_a_call_lasts(device):
                 if x[i] > 0:
                     z[i] = -0.0 + 1j * row
 
-    z, commit = floats(600).view(complex), Session.commit
+    z, commit = floats(600).view(complex), BufferTable.commit
     z[z.real <= 0] = math.nan
     wanted = z.copy()
     numba.njit(halves)(wanted, np.zeros(300))
@@ -262,7 +262,7 @@ def test_what_another_thread_writes_during_a_call_lasts(device):
         commit(session)
 
     function = polyacc.jit(halves, target=device)
-    with mock.patch.object(Session, "commit", meddle):
+    with mock.patch.object(BufferTable, "commit", meddle):
         function(z, np.zeros(300))
     assert_same(z, wanted)
     assert function.stats.calls == {device: 1}

@@ -46,7 +46,8 @@ def assert_right(jitted):
         ("frontend.extraction:ShapeEvaluator.of", {}),
         ("frontend.extraction:split_statements", {}),
         ("frontend.finder:Finder._has_work", {}),
-        ("frontend.extraction:find_scopes", {"target": "emulate"}),
+        ("frontend.residency:Residency.host_uses", {"target": "emulate"}),
+        ("frontend.numba_pipeline:insert_asks", {"target": "emulate"}),
         ("frontend.extraction:costs", {"target": "auto"}),
         ("frontend.rewrite:Rewriter.guard", {}),
         ("frontend.parfors:_disguise_steps", {"parallel": True}),
@@ -65,7 +66,7 @@ def test_a_bug_leaves_the_function_to_numba(place, options):
 
 
 @pytest.mark.parametrize(
-    "place", ["frontend.numba_pipeline:_HostLowering._lower_leaving", "call.glue:load", "frontend.attempts:activate"]
+    "place", ["frontend.numba_pipeline:_HostLowering._lower_leaving", "call.glue:load", "frontend.attempts:Executor"]
 )
 def test_a_bug_in_what_every_function_needs(place):
     with broken(place):

@@ -14,7 +14,7 @@ import pytest
 import polyacc
 from polyacc import timing
 from polyacc.jit.call.timeline import Timeline, holding
-from polyacc.jit.report.timings import Timings
+from polyacc.jit.timings import Timings
 from polyacc.timing import Span
 from tests.support.isolation import Log, simulate
 

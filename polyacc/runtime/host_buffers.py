@@ -1,20 +1,21 @@
-"""An array's copy on a device, and the host memory that it stands for."""
+"""An array in host memory, with its copy on a device."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..abi.table import OPAQUE, READ, WRITE, Row
 from .boxes import Box, Packing, hull, joined, slices
 
 _MOST_BOXES = 32
 
 
-class Region(NamedTuple):
+class Extent(NamedTuple):
     """Host memory as an array sees it. One without gaps is just its bytes, whatever its shape."""
 
     address: int
@@ -23,8 +24,8 @@ class Region(NamedTuple):
     strides: tuple[int, ...]
 
     @staticmethod
-    def gapless(address: int, size: int) -> Region:
-        return Region(address, 1, (size,), (1,))
+    def gapless(address: int, size: int) -> Extent:
+        return Extent(address, 1, (size,), (1,))
 
     @property
     def span(self) -> tuple[int, int]:
@@ -36,9 +37,9 @@ class Region(NamedTuple):
                 stop += stride * (extent - 1)
         return first, stop
 
-    def overlaps(self, other: Region) -> bool:
-        (start, stop), (other_start, other_stop) = self.span, other.span
-        return start < other_stop and other_start < stop
+    def meets(self, start: int, stop: int) -> bool:
+        first, last = self.span
+        return start < last and first < stop
 
 
 class Memory:
@@ -55,11 +56,11 @@ def array_at(address: int, itemsize: int, shape: tuple[int, ...], strides: tuple
     return np.asarray(Memory(interface))
 
 
-@dataclass
-class Resident:
+@dataclass(eq=False)
+class HostBuffer:
     """The device has room for all the elements, but the values of only those in `valid`."""
 
-    region: Region
+    extent: Extent
     packing: Packing
     address: int
     owner: int
@@ -70,19 +71,46 @@ class Resident:
     """Boxes in that of which every element is written."""
     by_packing: dict[Packing, tuple[Box, ...]] = field(default_factory=dict)
     """The same for the other shapes that the array has been seen in."""
-    before: NDArray[Any] | None = None
+    baseline: NDArray[Any] | None = None
     """What the device began with. It tells which other elements are written, and is kept only if any may be."""
 
     @property
     def is_gapless(self) -> bool:
         """Whether the host has the elements packed as the device has."""
-        return self.region.itemsize == 1 and self.region.strides == (1,)
+        return self.extent.itemsize == 1 and self.extent.strides == (1,)
 
     @property
     def elements(self) -> NDArray[Any]:
         """The host's, with the axes of the packing."""
-        strides = None if self.is_gapless else self.region.strides
-        return array_at(self.region.address, self.packing.itemsize, self.packing.shape, strides)
+        strides = None if self.is_gapless else self.extent.strides
+        return array_at(self.extent.address, self.packing.itemsize, self.packing.shape, strides)
+
+    def copy(self) -> HostBuffer:
+        return replace(self, by_packing=dict(self.by_packing))
+
+    def holds(self, view: Extent, itemsize: int) -> bool:
+        """Whether another view of this memory had better use our copy than get one of its own."""
+        (start, stop), (first, last) = self.extent.span, view.span
+        is_inside = self.is_gapless and view != self.extent and start <= first and last <= stop
+        return (
+            is_inside and not (view.address - start) % itemsize and bool(self.dirty or self.valid == self.packing.whole)
+        )
+
+    def row(self) -> Row:
+        """Native code can work only with a box that is one stretch of memory, on both sides."""
+        start, stop = self.extent.span
+        is_one_box = self.is_gapless and self.valid and hull(self.valid, self.dirty) == self.valid
+        window = self.packing.window(self.valid) if is_one_box and self.valid else None
+        valid = (start + window.start, start + window.start + window.width) if window and window.rows == 1 else (0, 0)
+        is_accounted = self.dirty == self.valid and (self.baseline is not None or self.valid in self.written)
+        denies = WRITE | OPAQUE | (READ if self.dirty else 0)
+        baseline = 0 if self.baseline is None else self.baseline.ctypes.data - start
+        return Row(
+            start, stop, self.address - start, denies, True, *valid, *(valid if is_accounted else (0, 0)), baseline
+        )
+
+    def note_delivered(self) -> None:
+        self.dirty, self.written, self.by_packing = None, (), {}
 
     def use(self, needed: Box | None, changed: Box | None, lasting: bool) -> list[Box]:
         """Note what a region does to the array, and return the boxes to upload for it.
@@ -100,7 +128,7 @@ class Resident:
         return missing if needed or changed != self.valid else []
 
     def note_written(self, box: Box, solid: bool) -> bool:
-        """False if `written` cannot account for what a region writes in `box`, so that it takes `before`."""
+        """False if `written` cannot account for what a region writes in `box`, so that it takes `baseline`."""
         if any(hull(other, box) == other for other in self.written):
             return True
         if not solid:
@@ -134,5 +162,5 @@ class Resident:
             self.by_packing[self.packing] = self.written
         self.written = self.by_packing.pop(packing, ())
         self.packing, self.valid, self.dirty = packing, self.valid and packing.whole, self.dirty and packing.whole
-        if self.before is not None:
-            self.before = self.before.reshape(-1).view(self.elements.dtype).reshape(packing.shape)
+        if self.baseline is not None:
+            self.baseline = self.baseline.reshape(-1).view(self.elements.dtype).reshape(packing.shape)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...timing import Span
+from ..timing import Span
 
 _SMALL = 0.002
 """The share of the total below which a table folds a minor row."""

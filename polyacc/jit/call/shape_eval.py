@@ -3,28 +3,18 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, Any, SupportsInt, TypeGuard
+from typing import Any, SupportsInt, TypeGuard
 
 import numpy as np
-from numba.core import ir
 
 from ...scop.expr import FLOATS, Expr, const
 from ...scop.interface import Interface
 
-if TYPE_CHECKING:
-    from .lowering.scalars import Code
-
-_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg)
-_CALLS = {
-    "len": (len,),
-    "new": (np.empty, np.zeros, np.ones, np.full),
-    "like": (np.empty_like, np.zeros_like, np.ones_like, np.full_like, np.copy),
-}
-_FAILURES = (LookupError, ArithmeticError, AttributeError, TypeError, ValueError)
+FAILURES = (LookupError, ArithmeticError, AttributeError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -45,7 +35,7 @@ class _Fresh:
 
 
 @dataclass(frozen=True)
-class _Step:
+class Step:
     """`target = op(*operands)`, with a `detail` such as the attribute or the operator."""
 
     target: str
@@ -58,38 +48,15 @@ class _Step:
 class ShapeEvaluator:
     """The assignments of a function that pass on arguments, compute sizes or make arrays, as plain data."""
 
-    steps: tuple[_Step, ...]
-
-    @staticmethod
-    def of(code: Code, order: Iterable[int]) -> ShapeEvaluator:
-        constants: dict[str, Any] = {}
-        steps = []
-        for assignment in (each for label in order for each in code.blocks[label].find_insts(ir.Assign)):
-            name, node = assignment.target.name, assignment.value
-            try:
-                constants.setdefault(name, value := _constant(node, constants))
-                steps.append(_Step(name, "constant", detail=sizes_in(value)))
-            except _FAILURES:
-                steps += filter(None, [_step(name, node, constants)])
-        return ShapeEvaluator(tuple(steps))
+    steps: tuple[Step, ...]
 
     def first_values(self, arguments: Sequence[object]) -> dict[str, Any]:
         """The first value of each variable that does not depend on the elements of an array."""
         values: dict[str, Any] = {}
         for step in self.steps:
-            with suppress(*_FAILURES):
+            with suppress(*FAILURES):
                 values.setdefault(step.target, _evaluate(step, [values[name] for name in step.operands], arguments))
         return values
-
-
-def _constant(node: Any, constants: Mapping[str, Any]) -> Any:
-    if isinstance(node, ir.Const | ir.Global | ir.FreeVar):
-        return node.value
-    if isinstance(node, ir.Var):
-        return constants[node.name]
-    if node.op == "getattr" and node.attr != "copy":
-        return getattr(constants[node.value.name], node.attr)
-    raise LookupError
 
 
 def sizes_in(constant: object) -> object:
@@ -106,33 +73,7 @@ def _is_integer(value: object) -> TypeGuard[SupportsInt]:
     return isinstance(value, int | np.integer | np.bool_) and not isinstance(value, np.timedelta64)
 
 
-def _step(name: str, node: Any, constants: Mapping[str, Any]) -> _Step | None:
-    if isinstance(node, ir.Arg):
-        return _Step(name, "argument", detail=node.index)
-    if isinstance(node, ir.Var):
-        return _Step(name, "same", (node.name,))
-    match getattr(node, "op", None):
-        case "getattr":
-            return _Step(name, "attribute", (node.value.name,), node.attr)
-        case "build_tuple":
-            return _Step(name, "tuple", tuple(item.name for item in node.items))
-        case "exhaust_iter":
-            return _Step(name, "item", (node.value.name,), slice(None))
-        case "static_getitem" if isinstance(node.index, int | slice):
-            return _Step(name, "item", (node.value.name,), node.index)
-        case "binop" | "unary" if node.fn in _ARITHMETIC:
-            sides = (node.lhs, node.rhs) if node.op == "binop" else (node.value,)
-            return _Step(name, "arithmetic", tuple(side.name for side in sides), node.fn)
-        case "call" if node.func.name not in constants:
-            return _Step(name, "method", (node.func.name,))
-        case "call" if node.args:
-            for op, functions in _CALLS.items():
-                if any(constants[node.func.name] is each for each in functions):
-                    return _Step(name, op, (node.args[0].name,))
-    return None
-
-
-def _evaluate(step: _Step, operands: Sequence[Any], arguments: Sequence[object]) -> Any:
+def _evaluate(step: Step, operands: Sequence[Any], arguments: Sequence[object]) -> Any:
     first: Any = operands[0] if operands else None
     match step.op:
         case "constant":

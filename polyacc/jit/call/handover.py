@@ -1,0 +1,45 @@
+"""What a call has been told of where to run, on its way through numba's dispatcher to its host code."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from ctypes import PYFUNCTYPE, c_int, c_int64, c_size_t, c_void_p, pythonapi
+
+from ...arrays.places import UserStream
+
+
+class Handover(ctypes.Structure):
+    """The key under which each thread has its `Offer`. It stays null in a process that has no device arrays."""
+
+    _fields_ = (("key", c_void_p),)
+
+
+class Offer(ctypes.Structure):
+    """The next call of the `function` takes the table, and sets that word to 0."""
+
+    _fields_ = (("function", c_int64), ("table", c_void_p))
+
+
+class _Thread(threading.local):
+    offer: Offer | None = None
+    device: int | None = None
+    """The GPU of the innermost call that names one, or has arguments on one."""
+    stream: UserStream | None = None
+    """What the innermost call on arrays of the host was given as `stream=`."""
+
+
+HANDOVER, THREAD = Handover(), _Thread()
+_KEY = PYFUNCTYPE(c_void_p)(("PyThread_tss_alloc", pythonapi))()
+PYFUNCTYPE(c_int, c_void_p)(("PyThread_tss_create", pythonapi))(_KEY)
+_get = PYFUNCTYPE(c_void_p, c_void_p)(("PyThread_tss_get", pythonapi))
+_set = PYFUNCTYPE(c_int, c_void_p, c_void_p)(("PyThread_tss_set", pythonapi))
+_calloc = PYFUNCTYPE(c_void_p, c_size_t, c_size_t)(("PyMem_RawCalloc", pythonapi))
+
+
+def open_offer() -> Offer:
+    """This thread's. It is never freed, as a native thread may outlive its state in Python."""
+    _set(_KEY, address := _get(_KEY) or _calloc(1, ctypes.sizeof(Offer)))
+    HANDOVER.key = _KEY
+    THREAD.offer = offer = Offer.from_address(address)
+    return offer

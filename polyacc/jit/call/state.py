@@ -1,0 +1,59 @@
+"""What the signatures of a decorated function share."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from ... import timing
+from ...arrays.places import chosen_gpu
+from ...runtime import cuda
+from ...schedules.replay import intended_kind
+from ..options import Options
+from .handover import THREAD
+
+
+class Counts(Protocol):
+    def calls(self) -> Counter[str]: ...
+
+    def fallbacks(self) -> Counter[str]: ...
+
+
+@dataclass(eq=False)
+class FunctionState:
+    function: Any
+    options: Options
+    warned: dict[str, object] = field(default_factory=dict)
+    """The topics of the warnings so far."""
+    stats: list[Counts] = field(default_factory=list)
+    """Of each signature."""
+    asks: bool = True
+    """False once a signature is numba's own code, which does not take a table of buffers."""
+
+    def has_device(self) -> bool:
+        """Whether host code is to provide for arrays that stay on a device."""
+        if self.options.target != "auto":
+            return self.options.target != "cpu"
+        with timing.stage("driver's start"):
+            return self.gpu() is not None
+
+    @property
+    def runs_in_place(self) -> bool:
+        """Whether kernels use the arguments that are on a GPU."""
+        script, target = self.options.script, self.options.target
+        return target == "cuda" or (target == "auto" and not (script and intended_kind(script) == "cpu"))
+
+    @property
+    def ordinal(self) -> int | None:
+        return self.options.device if THREAD.device is None else THREAD.device
+
+    def gpu(self) -> cuda.Cuda | None:
+        return chosen_gpu(self.ordinal)
+
+    def warn(self, category: type[Warning], topic: str, line: int, message: str) -> None:
+        """Once for each topic, however many threads come at once."""
+        if self.warned.setdefault(topic, ours := object()) is ours:
+            name, file = self.function.__name__, self.function.__code__.co_filename
+            warnings.warn_explicit(f"`{name}`: {message}", category, file, line)

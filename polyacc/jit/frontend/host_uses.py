@@ -1,0 +1,276 @@
+"""Which arrays host code uses the elements of. The answers may name too many, but never too few."""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba.core import ir, types
+
+from ...abi.table import OPAQUE, READ, WRITE
+from ..call.glue import STATE
+from .finder import is_own
+from .lowering.scalars import is_phantom, is_plain
+from .read_only import is_reader
+from .rewrite import is_step
+
+_MEASURES = (len, isinstance, np.shape, np.size, np.ndim, np.empty_like, np.full_like, np.ones_like, np.zeros_like)
+_DESCRIPTIONS = {"T", "dtype", "flags", "imag", "itemsize", "nbytes", "ndim", "real", "shape", "size", "strides"}
+_VIEWS = {"array.reshape", "array.transpose", "array.view"}
+_REGROUPING_OPS = ("build_tuple", "cast", "getiter", "pair_first", "pair_second")
+_COPYING_OPS = ("arrayexpr", "binop", "unary")
+_SUBSCRIPTS = ("getitem", "static_getitem")
+_LIBRARIES = {"builtins", "cmath", "math", "numba", "numpy", "operator", "_operator", "random", "_random"}
+"""numba's versions of their functions reach no arrays but their arguments."""
+_SELF_CONTAINED = (
+    types.Number
+    | types.UnicodeType
+    | types.UnicodeIteratorType
+    | types.CharSeq
+    | types.UnicodeCharSeq
+    | types.NPDatetime
+    | types.NPTimedelta
+    | types.EnumMember
+    | types.ArrayFlags
+    | types.NumPyRandomGeneratorType
+    | types.NumpyNdIndexType
+    | types.ExceptionInstance
+    | types.RangeType
+    | types.RangeIteratorType
+    | types.SliceType
+)
+_MEMBERS = {
+    types.Optional: "type",
+    types.BoundFunction: "this",
+    types.Pair: "first_type",
+    types.ArrayIterator: "array_type",
+    types.EnumerateType: "source_type",
+    types.ZipType: "source_types",
+    types.UniTupleIter: "container",
+    types.BaseTuple: "types",
+}
+"""The types whose values have their arrays as members, and the attributes that give the members' types."""
+_CONTENTS = {
+    types.List | types.ListType | types.Set: "dtype",
+    types.DictType: "value_type",
+    types.ListIter | types.SetIter: "container",
+    types.ListTypeIteratorType | types.DictIteratorType: "yield_type",
+}
+
+
+def _inner(type: Any, attributes: dict[Any, str]) -> Sequence[Any] | None:
+    inner = next((getattr(type, name) for kind, name in attributes.items() if isinstance(type, kind)), None)
+    return inner if inner is None or isinstance(inner, tuple) else [inner]
+
+
+def has_arrays(type: Any) -> bool:
+    if is_plain(type) or is_phantom(type) or isinstance(type, _SELF_CONTAINED):
+        return False
+    inner = _inner(type, _MEMBERS | _CONTENTS)
+    return inner is None or any(map(has_arrays, inner))
+
+
+def _is_traceable(type: Any) -> bool:
+    """Whether all the arrays that a value can reach are members of it. Those of a list, say, are not."""
+    if isinstance(type, types.Buffer) or not has_arrays(type):
+        return True
+    members = _inner(type, _MEMBERS)
+    return members is not None and all(map(_is_traceable, members))
+
+
+def _is_returnable(type: Any) -> bool:
+    """Whether the caller can be given a value with the arrays in it still on the GPU."""
+    if isinstance(type, types.BaseTuple | types.Optional | types.List):
+        return all(map(_is_returnable, _inner(type, _MEMBERS | _CONTENTS) or ()))
+    return isinstance(type, types.Array) or not has_arrays(type)
+
+
+@dataclass(frozen=True)
+class Uses:
+    variables: dict[str, int]
+    """Whether the arrays in each are `READ` or may be written too."""
+    beyond: int
+    """The use that may reach any other array: `WRITE`, `OPAQUE`, or 0."""
+    lines: range
+
+
+@dataclass(frozen=True)
+class Element:
+    """`array[index]`, with an integer for each axis. `index` is a variable or a constant."""
+
+    array: str
+    index: Any
+    use: int
+
+
+class HostUses:
+    def __init__(self, typemap: Any, calltypes: Any) -> None:
+        self._typemap, self._calltypes = typemap, calltypes
+        self._has_addresses = any(isinstance(type, types.ArrayCTypes) for type in typemap.values())
+        """With those, any number may point at an array."""
+
+    def of(self, statements: Sequence[Any]) -> Uses | None:
+        """With a variable come those that the statements derive it from."""
+        variables: dict[str, int] = {}
+        for name, use in (each for statement in statements for each in self._uses(statement)):
+            variables[name] = max(use, variables.get(name, READ))
+        todo, sources = list(variables), defaultdict[str, list[str]](list)
+        for assignment in (each for each in statements if variables and isinstance(each, ir.Assign)):
+            sources[assignment.target.name] += self._sources(assignment)
+        while todo:
+            for source in sources[name := todo.pop()]:
+                if variables.get(source, 0) < variables[name]:
+                    variables[source] = variables[name]
+                    todo.append(source)
+        is_opaque = any(map(self._is_opaque, statements))
+        is_traceable = all(_is_traceable(self._typemap[name]) for name in variables)
+        beyond = WRITE if not is_traceable or (self._has_addresses and (is_opaque or variables)) else OPAQUE * is_opaque
+        lines = [statement.loc.line or 0 for statement in statements if is_own(statement)] or [0]
+        return Uses(variables, beyond, range(min(lines), max(lines) + 1)) if variables or beyond else None
+
+    def element(self, statement: Any) -> Element | None:
+        """If that is all that a statement uses."""
+        if isinstance(statement, ir.SetItem | ir.StaticSetItem):
+            access, array, value, use = statement, statement.target, statement.value, WRITE
+        elif _op(statement) in _SUBSCRIPTS:
+            access, array, value, use = statement.value, statement.value.value, statement.target, READ
+        else:
+            return None
+        is_static = isinstance(statement, ir.StaticSetItem) or _op(statement) == "static_getitem"
+        index, type = (is_static and access.index_var) or access.index, self._typemap[array.name]
+        kind = self._typemap[index.name] if isinstance(index, ir.Var) else index
+        subscripts = list(kind) if isinstance(kind, tuple | types.BaseTuple) else [kind]
+        if type.__class__ is not types.Array or not is_plain(type.dtype) or not is_plain(self._typemap[value.name]):
+            return None
+        are_integers = all(isinstance(each, types.Integer) or each.__class__ is int for each in subscripts)
+        return Element(array.name, index, use) if are_integers and len(subscripts) == type.ndim > 0 else None
+
+    def is_pure(self, statement: Any) -> bool:
+        """Whether it changes nothing that the caller can see."""
+        callee = self._callee(statement)
+        return (
+            isinstance(statement, ir.Assign | ir.Jump | ir.Branch)
+            and not self.of([statement])
+            and (
+                callee is None
+                or (_library(callee) not in (None, "random", "_random") and "random" not in _module(callee))
+            )
+        )
+
+    def _sources(self, assignment: Any) -> list[str]:
+        """The variables whose arrays the target may share memory with."""
+        is_new = _op(assignment) in _COPYING_OPS or _function(self._callee(assignment)) in _MEASURES
+        return (
+            []
+            if is_new and isinstance(self._typemap[assignment.target.name], types.Array)
+            else self._operands(assignment)
+        )
+
+    def _operands(self, statement: Any) -> list[str]:
+        value = statement.value if isinstance(statement, ir.Assign) else statement
+        used = [value] if isinstance(value, ir.Var) else value.list_vars() if isinstance(value, ir.Inst) else []
+        return [variable.name for variable in used if has_arrays(self._typemap[variable.name])]
+
+    def _callee(self, statement: Any) -> Any:
+        return self._typemap[statement.value.func.name] if _op(statement) == "call" else None
+
+    def _uses(self, statement: Any) -> Iterator[tuple[str, int]]:
+        if not (operands := self._operands(statement)) or self._leaves_elements_alone(statement, operands):
+            return
+        written: Iterable[str] = operands
+        if isinstance(statement, ir.SetItem | ir.StaticSetItem):
+            written = [statement.target.name]
+        elif _op(statement) == "inplace_binop":
+            written = [statement.value.lhs.name]
+        elif (
+            isinstance(statement, ir.Print)
+            or _op(statement) in (*_COPYING_OPS, *_SUBSCRIPTS, "iternext")
+            or (
+                (callee := self._callee(statement))
+                and is_reader(callee, len(statement.value.args) + len(statement.value.kws))
+            )
+        ):
+            written = []
+        yield from ((name, WRITE if name in written else READ) for name in operands)
+
+    def _leaves_elements_alone(self, statement: Any, operands: Sequence[str]) -> bool:
+        if isinstance(statement, ir.Return):
+            return _is_returnable(self._typemap[statement.value.name])
+        if not isinstance(statement, ir.Assign):
+            return False
+        expr, op, result = statement.value, _op(statement), self._typemap[statement.target.name]
+        if not op or op in _REGROUPING_OPS or is_step(expr):
+            return _is_traceable(result) or op != "getiter"
+        if op == "binop":
+            return expr.fn in (operator.is_, operator.is_not)
+        if isinstance(callee := self._callee(statement), types.BoundFunction):
+            is_view = callee.typing_key in _VIEWS or (callee.typing_key == "array.ravel" and callee.this.layout == "C")
+            return is_view and operands == [expr.func.name]
+        if op == "call":
+            return _function(callee) in _MEASURES
+        if op not in ("getattr", "exhaust_iter", "iternext", *_SUBSCRIPTS) or operands != [expr.value.name]:
+            return False
+        if isinstance(owner := self._typemap[expr.value.name], types.BaseTuple | types.UniTupleIter):
+            return op != "getattr" or expr.attr in getattr(owner, "fields", ())
+        if op == "getattr":
+            return isinstance(owner, types.Array) and (
+                expr.attr in _DESCRIPTIONS or isinstance(result, types.BoundFunction)
+            )
+        index = self._typemap[expr.index.name] if op == "getitem" else None
+        return (
+            op in _SUBSCRIPTS
+            and isinstance(owner, types.Array)
+            and isinstance(result, types.Array)
+            and _is_basic(index)
+        )
+
+    def _is_opaque(self, statement: Any) -> bool:
+        """Whether it may run code that reaches arrays by other ways than its operands: Python, C, or an intrinsic."""
+        callee = self._callee(statement)
+        if callee is None or _library(callee):
+            return False
+        if callee.__class__ is not types.Dispatcher:
+            return True
+        helper = callee.dispatcher.overloads.get(tuple(self._calltypes[statement.value].args))
+        if not helper or helper.objectmode:
+            return True
+        has_addresses = any(not name.startswith(STATE) for name in helper.library._dynamic_globals)
+        return has_addresses or any(
+            f.name == "numba_gil_ensure" for f in helper.library._get_module_for_linking().functions
+        )
+
+
+def _op(statement: Any) -> str | None:
+    return getattr(statement.value, "op", None) if isinstance(statement, ir.Assign) else None
+
+
+def _is_basic(index: Any) -> bool:
+    """Whether a subscript takes a view. A list of positions takes a copy."""
+    items = index if isinstance(index, types.BaseTuple) else [index]
+    return not any(isinstance(item, types.List | types.ListType | types.Set | types.BaseTuple) for item in items)
+
+
+def _function(callee: Any) -> Any:
+    return callee.typing_key if isinstance(callee, types.Function) else None
+
+
+def _module(callee: Any) -> str:
+    function = _function(callee)
+    owner = getattr(function, "__self__", None)  # `np.random.random` is a method of a hidden generator
+    return str(getattr(function, "__module__", None) or type(function if owner is None else owner).__module__)
+
+
+def _library(callee: Any) -> str | None:
+    """The package that a callee belongs to, if it is one of `_LIBRARIES`."""
+    if isinstance(callee, types.NumberClass | types.NamedTupleClass | types.ExceptionClass):
+        return "builtins"
+    if isinstance(callee, types.BoundFunction):
+        this = callee.this
+        return "builtins" if isinstance(this, types.Array) or not has_arrays(this) else None
+    package = _module(callee).partition(".")[0] if isinstance(callee, types.Function) else None
+    is_intrinsic = package == "numba" and not str(getattr(_function(callee), "__module__", "")).startswith("numba.")
+    return package if package in _LIBRARIES and not is_intrinsic else None

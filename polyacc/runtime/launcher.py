@@ -1,0 +1,126 @@
+"""What launching on one stream takes, kept from call to call so that the next need not allocate or wait."""
+
+from __future__ import annotations
+
+import ctypes
+from collections import deque
+from contextlib import nullcontext, suppress
+
+import numpy as np
+
+from ..abi.binary import DONE, NO_MEMORY, TRAPPED
+from ..abi.table import DRIVER, MOST_GPUS, Table
+from .device import Device, Fault, NoRoom, Stream
+from .events import Stopwatch
+from .program import Program, Words
+
+_MOST_IDLE_BLOCKS = 32
+_SCRATCH_SHARE = 16
+"""Between calls, a stream of the user's keeps at most one part in this many of the device's memory."""
+
+
+class Trapped(Exception):
+    """A kernel met something at which numba would raise."""
+
+
+class Launcher:
+    """It has one user at a time, and its methods are called with the device current."""
+
+    def __init__(self, device: Device, stream: Stream) -> None:
+        self.device, self.stream = device, stream
+        launch, context, *functions = device.native_functions()
+        ordinal = min(device.ordinal, MOST_GPUS)
+        self.native = Table(launch, stream.handle, stream.batcher_address, 0, context, ordinal, *functions)
+        self.is_bloated = False
+        """Whether the scratch memory is too large to keep."""
+        self._blocks: dict[int, int] = {}
+        """The sizes of the blocks that hold buffers, by address."""
+        self._idle: list[int] = []
+        self.kept: deque[tuple[int, object]] = deque()
+        """The owners of memory that queued work uses, each with an event that follows that work."""
+
+    def launch(
+        self, program: Program, theirs: Words, frame: Words, stopwatch: Stopwatch | None, anywhere: bool
+    ) -> None:
+        """`theirs` has the device's addresses, and `frame` gets the results.
+
+        With `anywhere`, signal handlers may run between any two kernels, and not only between whole iterations.
+        """
+        native = self.native
+        usual = native.launch, self.stream.handle, self.stream.batcher_address, self.device.load(program)
+        with stopwatch.running(program, usual) if stopwatch else nullcontext(usual) as (*fixed, kernels):
+            words = np.array([*fixed, anywhere, *kernels], np.uint64)
+            frames, launching = (theirs.ctypes.data, frame.ctypes.data), words.ctypes.data
+            arguments = (*frames, ctypes.addressof(native), launching, launching + 8 * (len(fixed) + 1))
+            while (status := program.queue(*arguments)) == NO_MEMORY:
+                self._grow_scratch()
+            if status not in (DONE, TRAPPED):
+                raise self.failure()
+        if status == TRAPPED:
+            raise Trapped
+
+    def failure(self) -> Fault:
+        """After native code has reported one."""
+        status, function = self.native.failure, self.native.failed_in
+        if function < len(DRIVER):
+            return self.device.fault(DRIVER[function], status)
+        return self.device.fault(self.stream.batcher.take_failure() if self.stream.batcher else "a launch", status)
+
+    def allocate(self, size: int) -> int:
+        """A block that earlier work on our own stream is done with needs no waiting for."""
+        if address := next((block for block in reversed(self._idle) if self._blocks[block] == size), None):
+            self._idle.remove(address)
+        else:
+            self._blocks[address := self._new_block(size)] = size
+        return address
+
+    def release(self, address: int) -> None:
+        self._idle.append(address)
+        if len(self._idle) > 2 * _MOST_IDLE_BLOCKS:
+            self._return_idle(keep=_MOST_IDLE_BLOCKS)
+
+    def _new_block(self, size: int) -> int:
+        try:
+            return self.device.allocate(size)
+        except Fault as fault:
+            if not fault.out_of_memory:
+                raise
+        self._return_idle(keep=0)
+        self.device.drop_graphs(self.stream)
+        try:
+            return self.device.allocate(size)
+        except Fault as fault:
+            raise NoRoom.if_so(fault) from None
+
+    def _return_idle(self, keep: int) -> None:
+        self.device.wait(self.stream.handle)
+        while len(self._idle) > keep:
+            del self._blocks[address := self._idle.pop(0)]
+            self.device.release(address)
+
+    def return_blocks(self) -> None:
+        """The stream has to be idle."""
+        self._idle = []
+        while self._blocks:
+            self.device.release(self._blocks.popitem()[0])
+
+    def _grow_scratch(self) -> None:
+        self.drop_scratch()
+        wanted = self.native.wanted
+        self.native.scratch, self.native.capacity = self._new_block(wanted), wanted
+        self.is_bloated = wanted > self.device.capacity // _SCRATCH_SHARE
+
+    def drop_scratch(self, wait: bool = True) -> None:
+        if address := self.native.scratch:
+            if wait:
+                self.device.wait(self.stream.handle)
+            self.native.scratch = self.native.capacity = self.is_bloated = False
+            self.device.release(address)
+
+    def close(self) -> None:
+        """The user may have destroyed the stream by now."""
+        with suppress(Fault), self.device.current():
+            if self.native.scratch or self.kept:
+                self.device.wait_for_all()
+            self.drop_scratch(wait=False)
+            self.device.drop_graphs(self.stream)

@@ -1,0 +1,352 @@
+"""The table of buffers: which arrays of a call are on its device, and which side has their values.
+
+    buffer          whose memory                    the other side has
+    HostBuffer      the user's or the function's    a copy on the device, of the boxes that regions have used
+    DeviceBuffer    the user's, on the GPU          address space on the host, filled when host code asks
+
+A region gets its arrays through `run`, and host code through `to_host`. Native code has a row for each buffer, and
+comes here only when one has to change its state. While all the buffers are the host's, a journal is kept, from which
+`recover` computes again what a failed device held.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+from ..abi.table import ELEMENTS_PER_LAUNCH, OPAQUE, READ, WRITE, Row
+from .boxes import Box, hull
+from .claims import Claim, Claims
+from .device import Device, Fault, NoRoom
+from .device_buffers import NO_ARGUMENTS, DeviceArguments, StandIns
+from .host_buffers import Extent, HostBuffer
+from .journal import Journal, Launch, Store
+from .launcher import Launcher, Trapped
+from .operands import ONCE, Operand, Reuse, operands
+from .owners import Owners
+from .program import ProbeResult, Program, Words, keep_for_ever
+from .staging import Staging
+from .timers import RECORDER
+
+MOST_STREAMS = 32
+EVERYTHING = 0, (1 << 63) - 1
+_MOST_BUFFERS = 256
+_LEAST_BACKLOG, _BACKLOG_SHARE = 64 << 20, 4
+"""The journal may hold on to this many bytes of the host's memory, or this many times what a commit would fetch."""
+_CLAIMS = Claims()
+
+_Key = tuple[Device, int | None, int, type]
+"""The user's stream, the thread if each has its own, and the class of the table."""
+_spare: dict[_Key, list[Any]] = {}
+
+
+class BufferTable:
+    """A call has it to itself from `take` to `give_back`. What is left then serves the next call on that stream."""
+
+    _LAUNCHER = Launcher
+
+    def __init__(self, key: _Key) -> None:
+        self._key, self.device = key, key[0]
+        self.launcher = self._LAUNCHER(self.device, self.device.stream(key[1]))
+        self.native, self.stream = self.launcher.native, self.launcher.stream.handle
+        self.native.owner, self.address = self, ctypes.addressof(self.native)
+        self.arguments, self.stand_ins = NO_ARGUMENTS, StandIns()
+        self.has_delivered = False
+        """Whether any results of this call have reached the host."""
+        self._buffers: dict[Extent, HostBuffer] = {}
+        self._journal, self._owners = Journal(self.native), Owners()
+        self._staging: Staging | None = None
+        self._journal.stop()
+
+    @classmethod
+    def take(cls, device: Device, stream: int | None = None, per_thread: bool = False) -> Self:
+        """Without a `stream` it has one of its own."""
+        key = device, stream, threading.get_ident() if per_thread else 0, cls
+        try:
+            table: Self = _spare[key].pop()
+        except LookupError:
+            return cls(key)
+        return table
+
+    def begin(self, arguments: DeviceArguments = NO_ARGUMENTS, elements: int = ELEMENTS_PER_LAUNCH) -> None:
+        """Kernels change device `arguments` where they are, so with those no work can be done again."""
+        native = self.native
+        self.arguments, native.rows, native.count = arguments, arguments.rows, arguments.count
+        native.is_direct, native.elements = not RECORDER.detail, elements
+        if arguments is NO_ARGUMENTS:
+            self.has_delivered, native.is_open = False, True
+            self._journal.begin()
+
+    @property
+    def has_arguments(self) -> bool:
+        return self.arguments is not NO_ARGUMENTS
+
+    def give_back(self) -> None:
+        if self.native.is_open or self.native.is_torn:
+            self.clear()
+        if self.launcher.is_bloated:
+            with suppress(Fault), self.device.current():
+                self.launcher.drop_scratch()
+        if (others := _spare.get(self._key)) is None:
+            self._make_room()
+            others = _spare.setdefault(self._key, [])
+        others.append(self)
+
+    def forget_arguments(self) -> None:
+        """Give the pages of the stand-ins back to the host, once nothing else refers to them."""
+        self.arguments, self.stand_ins = NO_ARGUMENTS, StandIns()
+
+    def _make_room(self) -> None:
+        """Among the spare tables of the user's streams, which other threads may be taking meanwhile."""
+        for key in [key for key in list(_spare) if key[1] is not None][: 1 - MOST_STREAMS]:
+            tables = _spare.pop(key, [])
+            with suppress(IndexError):
+                while True:
+                    tables.pop().launcher.close()
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """If anything cuts the change short, such as Ctrl-C, the table stays torn, and its results are not trusted."""
+        self.native.is_torn += 1
+        try:
+            with self.device.current():
+                yield
+        finally:
+            self._publish()
+        self.native.is_torn -= 1
+
+    def _publish(self) -> None:
+        rows = [each.row() for each in self.arguments.buffers] + [each.row() for each in self._buffers.values()]
+        array = (Row * len(rows))(*rows)
+        self._rows, self.native.rows, self.native.count = array, ctypes.addressof(array), len(rows)
+
+    def run(self, program: Program, frame: Words, answers: ProbeResult, reuse: Reuse = ONCE) -> None:
+        """Fills in the frame's outputs. After `Trapped` or a `Fault`, a torn table needs `recover` or `clear`."""
+        wanted = operands(program, frame, answers)
+        on_host = [each for each in wanted if each.extent and not self.arguments.at(each.address)]
+        with self._changing():
+            self._collect()
+            if self._is_crowded(len(frame)):
+                self._flush()
+            failure = self._try(program, frame, wanted, on_host, reuse)
+            if isinstance(failure, NoRoom) and self._buffers:
+                self._flush()
+                failure = self._try(program, frame, wanted, on_host, reuse)
+        if failure:
+            raise failure
+
+    def _try(
+        self, program: Program, frame: Words, wanted: Sequence[Operand], on_host: Sequence[Operand], reuse: Reuse
+    ) -> Exception | None:
+        """A region that traps or finds no room leaves the accounts as they were."""
+        if on_host or RECORDER.detail or self._journal.is_kept:
+            self._open(program)
+        on_host = self._make_way(on_host)
+        before = {extent: buffer.copy() for extent, buffer in self._buffers.items()}
+        try:
+            theirs = frame.copy()
+            for operand in wanted:
+                if operand.extent and (argument := self.arguments.at(operand.address)):
+                    self.arguments.to_device(argument, operand.written, self.device, self.stream)
+                    theirs[operand.word] += argument.shift
+            for operand in on_host:
+                operand.place(theirs, self._to_device(operand, reuse))
+            stopwatch = self._staging.stopwatch if self._staging else None
+            self.launcher.launch(program, theirs, frame, stopwatch, anywhere=self._journal.is_kept)
+        except (Trapped, NoRoom) as failure:
+            for extent in self._buffers.keys() - before.keys():
+                self.launcher.release(self._buffers[extent].address)
+            self._buffers = before
+            return failure
+        return None
+
+    def _open(self, program: Program) -> None:
+        self.native.is_open, may_pin = True, program.binary.target.config.everywhere.pinned_staging
+        self._staging = self._staging or Staging(self.device, self.stream, may_pin)
+        if RECORDER.detail and not self._staging.stopwatch:
+            self._staging.stopwatch = self.device.stopwatch(self.launcher.stream)
+
+    def _make_way(self, wanted: Sequence[Operand]) -> list[Operand]:
+        """A view of a buffer uses that buffer. Any other overlap, where either side is written, evicts it."""
+        while True:
+            uses = [each.within(self._buffers.values()) for each in wanted]
+            extents = [(each.extent, each.written) for each in uses if each.extent]
+            stale = [
+                buffer
+                for own, buffer in self._buffers.items()
+                for is_changed in [buffer.dirty or (own, True) in extents]
+                if any(
+                    other != own and (written or is_changed) and own.meets(*other.span) for other, written in extents
+                )
+            ]
+            if not stale:
+                break
+            self._hand_over(stale, WRITE)
+        claims = [Claim(*extent.span, written) for extent, written in extents]
+        if claims and not _CLAIMS.take(self, claims):  # to wait, it must hold nothing that another thread waits for
+            self._flush()
+            _CLAIMS.release(self)
+            _CLAIMS.take(self, claims)
+        return uses
+
+    def _to_device(self, operand: Operand, reuse: Reuse) -> HostBuffer:
+        assert operand.extent and self._staging
+        if not (buffer := self._buffers.get(operand.extent)):
+            address = self.launcher.allocate(operand.packing.size)
+            buffer = self._buffers[operand.extent] = HostBuffer(operand.extent, operand.packing, address, operand.owner)
+        elif buffer.packing != operand.packing:
+            if buffer.valid:
+                self._upload(buffer, buffer.use(buffer.packing.whole, None, lasting=True), reuse)
+            buffer.repack(operand.packing)
+        needed, changed = operand.needed, operand.changed
+        # A box with gaps is always needed, so one that is not has none at these sizes.
+        is_unsure = changed and not buffer.note_written(changed, operand.solid or hull(needed, changed) != needed)
+        is_rewritten = operand.name in reuse.rewritten and (not buffer.valid or (changed and reuse.repeats))
+        if is_unsure or (is_rewritten and buffer.packing.whole not in buffer.written):
+            self._staging.keep_baseline(buffer)
+        self._upload(buffer, buffer.use(needed, changed, reuse.lasting), reuse)
+        if changed and reuse.repeats and buffer.baseline is not None:
+            buffer.dirty = buffer.valid  # so that native code can launch whatever writes there next
+        return buffer
+
+    def _upload(self, buffer: HostBuffer, boxes: Sequence[Box], reuse: Reuse) -> None:
+        assert self._staging
+        self._owners.add(buffer.owner, reuse.own, is_input=bool(boxes))
+        if boxes:
+            self._staging.upload(buffer, boxes)
+
+    def to_host(self, start: int, stop: int, use: int) -> None:
+        """Let host code `READ` or `WRITE` this memory, or run `OPAQUE` code."""
+        with self._changing():
+            if use != OPAQUE:
+                self.arguments.to_host(start, stop, use, self.device, self.stream)
+            self._collect()
+            overlapping = [each for each in self._buffers.values() if each.extent.meets(start, stop)]
+            self._hand_over([each for each in overlapping if use != READ or each.dirty], use)
+
+    def commit(self) -> None:
+        """Bring all the results to the host, where they change the user's arrays all at once or not at all."""
+        with self._changing():
+            self._collect()
+            self._flush()
+
+    def _commit(self, keeps: bool = True) -> None:
+        self._fetch(self._dirty(), keeps)
+        if self._journal.is_kept:
+            self._journal.begin()
+        self._owners.keep_only({buffer.owner for buffer in self._buffers.values()})
+
+    def _flush(self) -> None:
+        self._commit(keeps=False)
+        self._drop(list(self._buffers.values()))
+        self._owners.keep_only(())
+
+    def _dirty(self) -> list[HostBuffer]:
+        return [buffer for buffer in self._buffers.values() if buffer.dirty]
+
+    def _hand_over(self, buffers: Collection[HostBuffer], use: int) -> None:
+        """The journal starts from these as they are on the host, so it needs a snapshot of them, or else a commit."""
+        if not buffers:
+            return
+        if len(self._journal):
+            others = [each for each in self._dirty() if each not in buffers]
+            if _size(buffers) < _size(others) and not self._is_crowded(len(buffers)):
+                for buffer in buffers:
+                    self._journal.snapshot(buffer.elements, is_host_write=use != READ)
+            else:
+                self._commit()
+        self._fetch([buffer for buffer in buffers if buffer.dirty])
+        if use != READ:
+            self._drop(buffers)
+
+    def _fetch(self, buffers: Sequence[HostBuffer], keeps: bool = True) -> None:
+        if self._staging:
+            self._staging.download(buffers, keeps)
+            self.has_delivered |= bool(buffers)
+
+    def _drop(self, buffers: Iterable[HostBuffer]) -> None:
+        for buffer in buffers:
+            self.launcher.release(self._buffers.pop(buffer.extent).address)
+        _CLAIMS.keep_only(self, {extent.span for extent in self._buffers})
+
+    def _collect(self) -> None:
+        """Drop the arrays that host code has let go of."""
+        if abandoned := self._owners.collect():
+            assert self._staging
+            self._staging.wait()
+            self._drop([buffer for buffer in self._buffers.values() if buffer.owner in abandoned])
+            if not len(self._journal):
+                self._owners.keep_only({buffer.owner for buffer in self._buffers.values()})
+
+    def _is_crowded(self, words: int) -> bool:
+        backlog = self._owners.backlog + self._journal.snapshot_bytes
+        is_long = backlog > max(_LEAST_BACKLOG, _BACKLOG_SHARE * _size(self._dirty())) or self._owners.is_overfull
+        return is_long or len(self._buffers) > _MOST_BUFFERS or not self._journal.has_room(words)
+
+    def rewind(self) -> list[Launch | Store]:
+        """Forget the device. The host is left as at the start of the journal, with the steps that follow from there."""
+        steps = self._journal.rewind() if self._journal.is_kept else []
+        self._empty()
+        self._owners.keep_only(())
+        return steps
+
+    def recover(self, on_host: Callable[[Program, Words], None], has_device: bool) -> None:
+        """Do the work of the journal again, on the device while that works, and leave the results on the host."""
+        _arrays = self._owners.all()  # which the steps refer to by address
+        todo = deque(self.rewind())
+        while todo or len(self._journal):
+            step = todo[0] if todo else None
+            try:
+                if has_device and isinstance(step, Launch):
+                    self.run(*step, step.program.probe(step.frame.ctypes.data), Reuse(lasting=True))
+                elif has_device:
+                    self.commit()
+            except (Fault, Trapped, MemoryError):
+                todo.extendleft(reversed(self.rewind()))
+                has_device = False
+                continue
+            if isinstance(step, Store):
+                step.apply()
+            elif step and not has_device:
+                on_host(*step)
+            if step:
+                todo.popleft()
+
+    def clear(self) -> None:
+        """Give back all that the call has taken, with any results that are still on the device."""
+        self._empty()
+        self._owners.keep_only(())
+        self._journal.stop()
+        self.native.is_open = False
+
+    def _empty(self) -> None:
+        """A device on which this fails twice is given up, as its queue cannot be emptied."""
+        self._buffers, self.native.is_torn = {}, 0
+        self._publish()
+        _CLAIMS.release(self)
+        for last_try in (False, True):
+            try:
+                return self._release_device()
+            except Fault as fault:
+                if last_try:
+                    self.device.give_up(fault)
+                    keep_for_ever(self._staging)
+                    self._staging = None
+
+    def _release_device(self) -> None:
+        with self.device.current():
+            if self._staging:
+                self._staging.wait()
+                self._staging.give_back()
+            self.launcher.return_blocks()
+            if self._key[1] is None:
+                self.launcher.drop_scratch(wait=False)
+            self._staging = None
+
+
+def _size(buffers: Iterable[HostBuffer]) -> int:
+    return sum(buffer.packing.size for buffer in buffers)
