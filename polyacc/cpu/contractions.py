@@ -23,7 +23,6 @@ from ..scop.effects import Store, operands
 from ..scop.expr import (
     BYTES,
     ONE,
-    TRUE,
     ZERO,
     Expr,
     ceil_div,
@@ -155,7 +154,7 @@ class _Tiler:
         worth = exceeds(cost(launch), 4 * WORTH_THREADS)
         width, height = self._even_sizes(worth)
         tiles = [
-            Range(index(f"t{k}"), TRUE, ZERO, ceil_div(axis.extent, size), None)
+            Range.up_to(index(f"t{k}"), ceil_div(axis.extent, size))
             for k, (axis, size) in enumerate(((x, width), (y, height)))
         ]
         count, number = count_of([*tiles, *self._others]), space.index()

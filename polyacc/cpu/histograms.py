@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..ppcg.mapping.storage import own_extents, row_major
 from ..ppcg.mapping.workspace import Workspace
-from ..ppcg.plan.nodes import Atomic, If, Loop, Memory, Step, load, store
+from ..ppcg.plan.nodes import Atomic, If, Loop, Memory, Step, load, map_steps, store
 from ..ppcg.scheduling.reorder_policy import ReorderPolicy
 from ..scop.effects import Guard, Load, Store, Trap
-from ..scop.expr import ONE, ZERO, Expr, conjuncts, const, differs, make, maximum, minimum, product, total, volume
+from ..scop.expr import (
+    ZERO,
+    Expr,
+    conjuncts,
+    const,
+    differs,
+    make,
+    maximum,
+    minimum,
+    power_of_two,
+    product,
+    total,
+    volume,
+)
 from ..scop.names import SourceIndex
 from ..scop.partials import for_bins
 from ..scop.reductions import Reduction
@@ -59,7 +72,7 @@ class Histograms:
         self._copies: dict[tuple[str, str], _Copies] = {}
         for name, op in kinds if wanted else ():
             array = scop.arrays[name]
-            size = product(own_extents(array)) * (make("shl", "i64", ONE, self._most) - 1)
+            size = product(own_extents(array)) * (power_of_two(self._most) - 1)
             memory = space.lasting(Memory("global", kinds[name, op].type, size))
             self._copies[name, op] = _Copies(memory, tuple(own_extents(array)))
 
@@ -79,19 +92,12 @@ class Histograms:
         return [If(TASK > 0, (*clear, *self._redirected(steps, self._copies)), direct)] if clear else list(direct)
 
     def _redirected(self, steps: Iterable[Step], to: Mapping[tuple[str, str], _Copies]) -> tuple[Step, ...]:
-        changed: list[Step] = []
-        for step in steps:
-            if isinstance(step, Atomic):
-                changed += self._update(step, to)
-            elif isinstance(step, If) and (atomic := _checked_atomic(step)):
-                changed += self._update(atomic, to, conjuncts(step.condition))
-            elif isinstance(step, If):
-                changed.append(
-                    If(step.condition, self._redirected(step.body, to), self._redirected(step.otherwise, to))
-                )
-            else:
-                changed.append(replace(step, body=self._redirected(step.body, to)) if isinstance(step, Loop) else step)
-        return tuple(changed)
+        def plain(step: Step) -> Iterable[Step] | None:
+            if isinstance(step, If) and (atomic := _checked_atomic(step)):
+                return self._update(atomic, to, conjuncts(step.condition))
+            return self._update(step, to) if isinstance(step, Atomic) else None
+
+        return map_steps(steps, plain)
 
     def _update(self, atomic: Atomic, to: Mapping[tuple[str, str], _Copies], in_bounds: Guard = ()) -> tuple[Step, ...]:
         """A plain load and store. An extreme is stored only where it wins, as the source may leave a cell alone."""

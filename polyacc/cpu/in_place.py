@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import islpy as isl
 
@@ -18,8 +17,6 @@ from ..scop.dependences import union
 from ..scop.effects import Load, Store, accesses
 from ..scop.model import Access, Scop, Statement
 from ..scop.names import SourceIndex
-
-_Effect = TypeVar("_Effect", bound=Load | Store)
 
 
 def accumulate_in_place(scop: Scop) -> Scop:
@@ -82,24 +79,9 @@ def _iteration(statement: Statement, last: Statement) -> isl.Map:
 
 
 def _moved(statement: Statement, name: str, home: Access, scope: int) -> Statement:
-    def move(effect: _Effect) -> _Effect:
+    def move(effect: Load | Store) -> Load | Store:
         return replace(effect, array=home.array, subscripts=home.effect.subscripts) if effect.array == name else effect
 
-    new = {effect: move(effect) for effect in accesses(statement.body)}
-    reductions = {
-        r: replace(r, updates=tuple(map(move, r.updates)), replaces=tuple(new[effect] for effect in r.replaces))
-        for r in statement.reductions
-    }
     owner = home.relation.get_tuple_name(isl.dim_type.in_)
     cell = loops_of(statement, range(scope)).set_tuple_name(isl.dim_type.out, owner).apply_range(home.relation)
-    moved = (
-        replace(
-            access,
-            effect=new[access.effect],
-            relation=cell.intersect_domain(access.relation.domain()) if access.array == name else access.relation,
-            reduction=access.reduction and reductions[access.reduction],
-        )
-        for access in statement.accesses
-    )
-    body = tuple(new[effect] if isinstance(effect, Load | Store) else effect for effect in statement.body)
-    return replace(statement, body=body, accesses=tuple(moved), reductions=tuple(reductions.values()))
+    return statement.redirected(move, lambda access: cell.intersect_domain(access.relation.domain()))

@@ -81,8 +81,7 @@ class Loops:
         if not inner:
             return serial([nest], place)
         bounds, scanner = place.scanner.range(nest.name, points_of([nest]))
-        body = tuple(self.parts(nest.parts, place.at(scanner)))
-        return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, body, hint="rolled")])
+        return bounds.loop(self.parts(nest.parts, place.at(scanner)), "rolled")
 
     @staticmethod
     def _unless_short(nest: Nest, place: Place, steps: list[Step], least: int) -> list[Step]:
@@ -252,8 +251,7 @@ class Loops:
     def around(self, loop: Free, nest: Nest, place: Place) -> list[Step]:
         """The nest's loop, with the free one inside it."""
         bounds, scanner = place.scanner.range(nest.name, points_of([nest]))
-        body = tuple(self._inside(replace(loop, parts=nest.parts), place.at(scanner)))
-        return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, body, hint="rolled")])
+        return bounds.loop(self._inside(replace(loop, parts=nest.parts), place.at(scanner)), "rolled")
 
     def _in_strips(self, loop: Free, nest: Nest, place: Place) -> list[Step]:
         if self.patterns.long_loops(nest.parts):
@@ -282,8 +280,7 @@ def scan(
     if not names:
         return build(scanner)
     bounds, inside = scanner.range(names[0].value, points)
-    body = tuple(scan(names[1:], points, inside, build))
-    return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, body, hint="rolled")])
+    return bounds.loop(scan(names[1:], points, inside, build), "rolled")
 
 
 def _is_costly(accumulator: Accumulator) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ..ppcg.analysis.nesting import Nest, Part, nests_in
+from ..ppcg.analysis.nesting import Instance, Nest, map_instances, nests_in
 from ..ppcg.mapping.launch import HostLoop, Launch, Site
 from ..ppcg.plan.nodes import Step
 from ..ppcg.scheduling.schedule import Parallel
@@ -23,7 +23,7 @@ class CpuMapper:
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         if mapped := map_wavefront(launch, self.processor) or map_time_tiles(launch, self.processor):
             return mapped
-        parts = tuple(map(_tidied, launch.body.parts))
+        parts = tuple(map_instances(part, _tidied) for part in launch.body.parts)
         originals = dict(zip(nests_in(parts), nests_in(launch.body.parts), strict=True))
         launch = replace(launch, body=replace(launch.body, parts=parts))
         steps, shared_out = map_contraction(launch, self.processor) or map_points(launch, self.processor)
@@ -36,8 +36,6 @@ class CpuMapper:
         return loop.as_scheduled()
 
 
-def _tidied(part: Part) -> Part:
+def _tidied(member: Instance) -> Instance:
     """Without the divisions that a coordinate stands for already, such as the number of a block of steps."""
-    if isinstance(part, Nest):
-        return replace(part, parts=tuple(map(_tidied, part.parts)))
-    return replace(part, points=part.points.detect_equalities().remove_redundancies())
+    return replace(member, points=member.points.detect_equalities().remove_redundancies())

@@ -9,6 +9,7 @@ from ..ppcg.analysis.strides import FAR, stride
 from ..ppcg.mapping.launch import Launch
 from ..scop.effects import Load, Store, While, accesses
 from ..scop.expr import BYTES
+from ..scop.names import SCHEDULED
 from .processor import Processor
 
 _SHORT = 8
@@ -86,7 +87,7 @@ class Patterns:
     def _step(self, access: Load | Store, name: str) -> int:
         """Unlike `stride`, this counts on nothing that is only known at run time."""
         buffer, distance = self._arrays[access.array].buffer, stride(access, name, self._arrays)
-        picked = any(free[0] not in "hpi" for subscript in access.subscripts for free in subscript.free)
+        picked = not all(subscript.varies_only_with(*SCHEDULED) for subscript in access.subscripts)
         if picked and not self._in_opaque_loop(access):
             return FAR
         return FAR if distance and buffer and (buffer.layout == "A" or buffer.parts > 1) else distance

@@ -32,6 +32,7 @@ from ..scop.expr import (
     postorder,
     select,
 )
+from ..scop.names import SCHEDULED
 from .processor import Processor
 from .tasks import Limits
 from .vectorize import LANE, ROW, in_lanes, in_rows
@@ -67,7 +68,7 @@ def _operations(part: Part, found: Sequence[Operand]) -> int:
     known = {operand.value for operand in found}
     roots = operands(effect for instance in instances([part]) for effect in instance.body if isinstance(effect, Store))
     nodes = postorder(roots, lambda node: node not in known)
-    return sum(bool(node.args) and node not in known and any(n[0] not in "hpi" for n in node.free) for node in nodes)
+    return sum(bool(node.args) and node not in known and not node.varies_only_with(*SCHEDULED) for node in nodes)
 
 
 @dataclass(frozen=True)
@@ -87,18 +88,16 @@ class Box:
         ends = ((side.start, side.stop - 1) for side in self.sides.values())
         return (dict(zip(self.sides, corner, strict=True)) for corner in itertools.product(*ends))
 
-    def where(self, conditions: Sequence[Expr]) -> isl.Set:
-        return self.outer.affine.where(self.outer.affine.constraints(conditions))
-
     def range(self, nest: Nest) -> Range:
         """The iterations that any of the points has."""
-        within = self.where([c for name, side in self.sides.items() for c in (name >= side.start, name < side.stop)])
-        filled = self.where([side.start < side.stop for side in self.sides.values()])
+        satisfying = self.outer.affine.satisfying
+        within = satisfying(*(c for name, side in self.sides.items() for c in (name >= side.start, name < side.stop)))
+        filled = satisfying(*(side.start < side.stop for side in self.sides.values()))
         return self.scanner.knowing(given=filled).range(nest.name, [points_of([nest])[0].intersect(within)])[0]
 
     def common(self, nest: Nest, bounds: isl.Set) -> Range:
         """The iterations that are within the convex `bounds` at all the points, which is to say at the corners."""
-        corners = (self.where([name.equals(value) for name, value in corner.items()]) for corner in self.corners)
+        corners = (self.outer.affine.satisfying(*map(Expr.equals, corner, corner.values())) for corner in self.corners)
         allowed = (self.scanner.visible([bounds.intersect(corner)], nest.name) for corner in corners)
         return self.scanner.range(nest.name, [reduce(isl.Set.intersect, allowed)])[0]
 

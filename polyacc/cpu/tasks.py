@@ -6,17 +6,28 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-import islpy as isl
-
 from ..abi.binary import Choices
 from ..abi.pool import MOST_THREADS
-from ..ppcg.analysis.loop_bounds import Range, Scanner, along
+from ..ppcg.analysis.loop_bounds import Range, Scanner, along, most_points
 from ..ppcg.analysis.nesting import Instance, Nest, Part, points_of
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.workspace import Workspace
 from ..ppcg.plan.nodes import BLOCK, THREAD, Kernel, Step
 from ..scop.effects import While, accesses, operands, walk
-from ..scop.expr import ONE, ZERO, Expr, ceil_div, const, make, maximum, minimum, postorder, select, volume
+from ..scop.expr import (
+    ONE,
+    ZERO,
+    Expr,
+    ceil_div,
+    const,
+    make,
+    maximum,
+    minimum,
+    postorder,
+    power_of_two,
+    select,
+    volume,
+)
 from ..scop.functions import LIBM
 from ..scop.names import HostIndex
 
@@ -52,17 +63,11 @@ def cost(launch: Launch) -> Expr:
 def cost_of(launch: Launch, parts: Sequence[Part], scanner: Scanner) -> Expr:
     terms = [const(sum(_weight(part) for part in parts if isinstance(part, Instance)), "double")]
     for nest in (part for part in parts if isinstance(part, Nest)):
-        span, most = launch.span(nest), _most_iterations(nest, scanner)
+        # A loop within a tile has far fewer iterations than the values that it takes in all the tiles.
+        span, most = launch.span(nest), most_points(along(scanner.visible(points_of([nest]), nest.name), nest.name))
         count = select(span.guard, minimum(span.extent, most) if most else span.extent, ZERO)
         terms.append(_times(volume([count]), cost_of(launch, nest.parts, scanner.knowing(span.index))))
     return reduce(lambda a, b: make("fadd", "double", a, b), terms)
-
-
-def _most_iterations(nest: Nest, scanner: Scanner) -> int | None:
-    """A loop within a tile has far fewer than the values that it takes in all the tiles."""
-    line = along(scanner.visible(points_of([nest]), nest.name), nest.name)
-    longest = isl.Map.from_domain_and_range(line, line).deltas().project_out_all_params().dim_max_val(0)
-    return int(longest.to_python()) + 1 if longest.is_int() else None
 
 
 def _times(a: Expr, b: Expr) -> Expr:
@@ -91,10 +96,6 @@ def doublings(work: Expr) -> Expr:
     return select(exceeds(work, WORTH_THREADS), log2(shares, MOST_DOUBLINGS), ZERO)
 
 
-def _shifted(op: str, value: Expr, count: Expr) -> Expr:
-    return make(op, "i64", value, count)
-
-
 class Cuts:
     """Halves the axes of a box, one axis after another, until there are `2 ** most` pieces or no more can be made."""
 
@@ -103,21 +104,20 @@ class Cuts:
 
     @property
     def tasks(self) -> Expr:
-        return _shifted("shl", ONE, self._made)
+        return power_of_two(self._made)
 
     def cut(self, axis: Range, unit: int = 1, most: int = MOST_DOUBLINGS) -> Limits:
         """The task's part of `axis`, which is a multiple of `unit` long, after at most `most` halvings."""
         units = ceil_div(axis.extent, unit)
         own = minimum(self._left, log2(volume([units]), most))
-        piece = _shifted("lshr", TASK, self._made) & (_shifted("shl", ONE, own) - 1)
+        piece = make("lshr", "i64", TASK, self._made) & (power_of_two(own) - 1)
         self._left, self._made = self._left - own, self._made + own
-        start, stop = (axis.start + _shifted("lshr", units * end, own) * unit for end in (piece, piece + 1))
+        start, stop = (axis.start + make("lshr", "i64", units * end, own) * unit for end in (piece, piece + 1))
         return Limits(start, minimum(stop, axis.stop))
 
 
 def make_kernel(launch: Launch, summary: Iterable[str], tasks: Expr, steps: Iterable[Step], choices: Choices) -> Kernel:
-    space, body, shapes = launch.space, launch.space.finish(steps), ((tasks, ONE, ONE), (ONE, ONE, ONE))
-    return Kernel(space.name, launch.line, ", ".join(summary), *shapes, 1, space.memories, body, choices=choices)
+    return launch.space.kernel(launch.line, ", ".join(summary), steps, [tasks], 1, choices)
 
 
 def place_private(space: Workspace, slot: Expr = ZERO, slots: int = 1) -> None:

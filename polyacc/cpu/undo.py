@@ -9,12 +9,12 @@ is written whole is copied beforehand. In any other array, the first store to an
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ..abi.binary import Transfer
 from ..ppcg.mapping.storage import row_major
-from ..ppcg.plan.nodes import If, Kernel, Loop, Memory, Plan, Step, load, store
+from ..ppcg.plan.nodes import If, Kernel, Loop, Memory, Plan, Step, Surroundings, load, map_launches, map_steps, store
 from ..scop.effects import Effect, Load, Store, map_accesses
 from ..scop.expr import (
     BYTES,
@@ -143,15 +143,9 @@ def save_old_values(plan: Plan, undo: Undo) -> Plan:
             yield from marked[access.array].before(access, ~undo.prechecks, next(numbers))
         yield access
 
-    def changed(steps: Iterable[Step]) -> tuple[Step, ...]:
-        return tuple(new for step in steps for new in one(step))
-
-    def one(step: Step) -> Iterable[Step]:
-        if isinstance(step, Effect):
-            return map_accesses([step], saving)
-        if isinstance(step, If):
-            return [If(step.condition, changed(step.body), changed(step.otherwise))]
-        return [replace(step, body=changed(step.body)) if isinstance(step, Loop | Kernel) else step]
+    def in_kernel(kernel: Kernel, _: Surroundings) -> Kernel:
+        body = map_steps(kernel.body, lambda step: map_accesses([step], saving) if isinstance(step, Effect) else None)
+        return replace(kernel, body=body)
 
     memories = {name: memory for each in undo.arrays for name, memory in each.memories(undo.prechecks).items()}
-    return replace(plan, host=changed(plan.host), memories={**plan.memories, **memories})
+    return replace(plan, host=map_launches(plan.host, in_kernel), memories={**plan.memories, **memories})

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from ..ppcg.plan.nodes import If, Let, Loop, Step, walk_steps
+from ..ppcg.plan.nodes import If, Let, Loop, Step, map_steps, walk_steps
 from ..scop.effects import Load, Store, Trap, While, accesses, operands, rewrite_one, uses, walk
 from ..scop.expr import ZERO, Expr, Substitution, const, index, postorder, var
 from ..scop.functions import LIBM
@@ -112,14 +112,13 @@ def is_shift(node: Expr) -> bool:
 
 def rolled(steps: Iterable[Step]) -> tuple[Step, ...]:
     """The steps with their loops of unknown length kept as they are, for code that runs seldom."""
-    changed: list[Step] = []
-    for step in steps:
-        if isinstance(step, If):
-            step = If(step.condition, rolled(step.body), rolled(step.otherwise))
-        elif isinstance(step, Loop) and (step.start.op, step.stop.op) != ("const", "const"):
-            step = replace(step, body=rolled(step.body), hint="rolled")
-        changed.append(step)
-    return tuple(changed)
+
+    def roll(step: Step) -> list[Step] | None:
+        if isinstance(step, Loop) and (step.start.op, step.stop.op) != ("const", "const"):
+            return [replace(step, body=rolled(step.body), hint="rolled")]
+        return None if isinstance(step, If) else [step]
+
+    return map_steps(steps, roll)
 
 
 def jam(loop: Jammed, copy_of: Callable[[str, int], str]) -> tuple[Step, ...]:

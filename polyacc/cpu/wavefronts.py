@@ -19,7 +19,21 @@ from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place, run, serial
 from ..ppcg.plan.nodes import If, Let, Loop, Step, load, when
 from ..scop.effects import operands
-from ..scop.expr import FLOATS, ONE, TRUE, Expr, any_of, const, index, make, minimum, postorder, product, total, volume
+from ..scop.expr import (
+    FLOATS,
+    TRUE,
+    Expr,
+    any_of,
+    const,
+    index,
+    make,
+    minimum,
+    postorder,
+    power_of_two,
+    product,
+    total,
+    volume,
+)
 from .accumulators import LaneAccumulator, watching_overflows
 from .loops import Loops, scan
 from .processor import Processor
@@ -83,7 +97,7 @@ class _Tiler:
         steps = self._with_bulk() if self._kernel.has_bulk else self._each_point(self._one_point)
         each = cost_of(launch, launch.body.parts, self._diagonals.in_tile)
         work = make("fmul", "double", volume([tiles, product(map(const, sizes)) * 4]), each)
-        tasks = minimum(tiles, make("shl", "i64", ONE, self._totals.doublings(work)))
+        tasks = minimum(tiles, power_of_two(self._totals.doublings(work)))
         body = Loop(number, TASK, tiles, tuple(self._diagonals.at_tile(number, steps)), tasks, "rolled")
         summary = [f"a wavefront of tiles of {' x '.join(map(str, sizes))} points", *self._loops.remarks]
         summary += ["rows overlapped"] * self._overlaps + ["the bulk of the reductions first"] * self._kernel.has_bulk
@@ -97,7 +111,7 @@ class _Tiler:
         """In the order of the source, or else along the diagonals of the two innermost loops."""
         (*outer, row, column), affine, points = self._point, self._in_tile.affine, self._points
         others = total(name * slope for name, slope in zip(self._point[:-1], self._slopes, strict=False))
-        on_diagonal = affine.where(affine.constraints([_DIAGONAL.equals(others + column)]))
+        on_diagonal = affine.satisfying(_DIAGONAL.equals(others + column))
         if self._overlaps:
             points = [each.intersect(on_diagonal) for each in points]
 
@@ -166,4 +180,4 @@ class _Tiler:
             lacking = present.subtract(inside.scanner.visible([member.points]))
             some_lack = self._in_tile.knowing(bounds.index).guard([lacking])[0]
             body.append(If(some_lack, tuple(serial([member], inside)), tuple(run(member, inside))))
-        return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, tuple(body))])
+        return bounds.loop(body)

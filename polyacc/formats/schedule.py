@@ -18,12 +18,11 @@ from ..ppcg.scheduling.schedule import (
     Placed,
     Schedule,
     Sequential,
-    kernels,
+    Violation,
     loops_of,
-    together,
 )
 from ..ppcg.scheduling.verifier import across_nests, broken
-from ..scop.dependences import Dependence, dependences, nests, union
+from ..scop.dependences import dependences, nests, union
 from ..scop.model import Scop, Statement
 
 _HUGE = re.compile(r"\d{6,}(\s*\*|[a-zA-Z(])|\*\s*\d{6,}|\d{14,}")
@@ -83,8 +82,8 @@ def checked_schedule(scop: Scop, policy: ReorderPolicy, config: Config, entries:
     statements = [part for statement in scop.statements for part in reader.parts_of(statement)]
     found = [dependence for nest in nests(statements) for dependence in dependences(scop, nest)]
     found += across_nests(scop, nodes)
-    for dependence, same_launch in broken(nodes, found, policy):
-        raise Malformed(_broken(scop, nodes, dependence, same_launch), reader.lines[dependence.sink])
+    for violation in broken(nodes, found, policy):
+        raise Malformed(_broken(scop, violation), reader.lines[violation.dependence.sink])
     return Schedule(scop, policy, config, nodes, tuple(found))
 
 
@@ -175,8 +174,9 @@ def _points(statement: Statement) -> isl.Set:
     return statement.domain.reset_tuple_id()
 
 
-def _broken(scop: Scop, nodes: Sequence[Node], dependence: Dependence, same_launch: bool) -> str:
-    pair = _misordered(nodes, dependence, same_launch).wrap().sample_point()
+def _broken(scop: Scop, violation: Violation) -> str:
+    dependence, pairs, same_launch = violation
+    pair = pairs.wrap().sample_point()
     values = (pair.get_coordinate_val(isl.dim_type.set, k) for k in range(pair.get_space().dim(isl.dim_type.set)))
     ends = []
     for statement, access in ((dependence.source, dependence.first), (dependence.sink, dependence.second)):
@@ -186,19 +186,3 @@ def _broken(scop: Scop, nodes: Sequence[Node], dependence: Dependence, same_laun
     array = scop.arrays[dependence.first.array].name or "a scalar"
     outcome = "they would run at the same time" if same_launch else "it would come after it"
     return f"the schedule breaks a dependence on `{array}`: {ends[0]} has to come before {ends[1]}, but {outcome}"
-
-
-def _misordered(nodes: Sequence[Node], dependence: Dependence, same_launch: bool) -> isl.Map:
-    """The pairs of a dependence that `violated` has found fault with."""
-    where = {m.statement: (m, position) for kernel, position in kernels(nodes) for m in kernel.members}
-    (source, first), (sink, second) = where[dependence.source], where[dependence.sink]
-    shared = next((k for k, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), len(first) - 1)
-    earlier, later = (
-        member.time.project_out(isl.dim_type.out, shared, member.time.dim(isl.dim_type.out) - shared)
-        for member in (source, sink)
-    )
-    tied = dependence.relation.intersect(together(earlier, later))
-    if same_launch:
-        return tied.subtract(together(source.point, sink.point))
-    swapped = dependence.relation.intersect(earlier.lex_gt_map(later))
-    return tied if swapped.is_empty() else swapped

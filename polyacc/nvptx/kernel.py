@@ -5,7 +5,7 @@ from ..codegen.steps import in_memory
 from ..ppcg.plan.async_copy import VECTOR_BYTES, Copy
 from ..ppcg.plan.nodes import Atomic, Memory
 from ..ppcg.plan.tensor_cores import MatrixProduct
-from ..scop.expr import BYTES, FALSE, FLOATS, ONE, ZERO, Expr, bits, const, make, select
+from ..scop.expr import BYTES, FALSE, FLOATS, ONE, ZERO, Expr, bits, const, make, power_of_two, select
 from ..scop.functions import LIBM
 from .library import call_library
 from .mma import multiply_matrices
@@ -143,5 +143,5 @@ class PtxKernelWriter(KernelWriter):
 def _reciprocal(divisor: Expr) -> tuple[Expr, Expr]:
     """`m` and `s` for which `n // divisor == (2 * n * m) >> (32 + s)`, if `n` is below 2 ** 31."""
     shift = const(64) - make("call", "i64", divisor - 1, FALSE, value="ctlz")
-    multiplier = make("udiv", "i64", make("shl", "i64", ONE, shift + 31), divisor) + 1
+    multiplier = make("udiv", "i64", power_of_two(shift + 31), divisor) + 1
     return make("trunc", "i32", select(divisor > 0, multiplier, ZERO)), make("trunc", "i32", shift & const(31))

@@ -11,7 +11,7 @@ from functools import reduce
 
 from ..codegen.text import Function, Module
 from ..codegen.values import Values
-from ..scop.expr import FALSE, TRUE, Expr, bits, const, make, maximum, select, var
+from ..scop.expr import FALSE, TRUE, Expr, bits, const, make, maximum, power_of_two, select, var
 from ..scop.fastmath import DECISIVE, ROUNDED
 from ..scop.floats import Double, resized
 from .rounded import AVAILABLE, rounded
@@ -85,7 +85,7 @@ def _significant_bits(x: Double) -> Double:
 def _is_nearly_short(value: Expr, length: Expr) -> Expr:
     """Whether it is within libdevice's error of a number with `length` significant bits."""
     pattern = make("zext", "i64", make("bitcast", f"i{bits(value.type)}", value))
-    spare = make("shl", "i64", const(1), maximum(const(_PRECISION[value.type]) - length, 0)) - 1
+    spare = power_of_two(maximum(const(_PRECISION[value.type]) - length, 0)) - 1
     is_subnormal = abs(Double(resized(value, "double"))) < _LEAST_NORMAL[value.type]
     return ((pattern + _MOST_ERROR & spare) <= 2 * _MOST_ERROR) | is_subnormal
 

@@ -146,9 +146,7 @@ class GpuWriter(Writer):
             bounds = replace(bounds, start=const(values.start), stop=const(values.stop))
         inside = replace(place, scanner=place.scanner.knowing(bounds.index, given=uniform.context), uniform=uniform)
         body = self.body(loop, inside)
-        return when(
-            bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, body, hint="unroll" if values else "rolled")]
-        )
+        return bounds.loop(body, "unroll" if values else "rolled")
 
     def _over_blocks(self, loop: For, place: Place) -> list[Step]:
         """All the loops along an axis count from one origin, so that equal values mean the same block."""

@@ -172,7 +172,7 @@ def _ends(affine: Affine, scanner: Scanner, loop: For) -> tuple[Expr, Expr, Scan
         stops.append(reduce(minimum, upper))
     start, stop = reduce(minimum, dict.fromkeys(starts)), reduce(maximum, dict.fromkeys(stops))
     facts = [*(index(name) >= each for each in lower), *(index(name) < each for each in upper)]
-    given = affine.where(affine.constraints(facts)) if len(starts) == 1 else None
+    given = affine.satisfying(*facts) if len(starts) == 1 else None
     return start, stop, scanner.knowing(index(name), given=given)
 
 

@@ -89,7 +89,7 @@ class Writer:
         return name
 
     def knowing(self, scanner: Scanner, name: Expr, *facts: Expr) -> Scanner:
-        return scanner.knowing(name, given=self.affine.where(self.affine.constraints(facts)))
+        return scanner.knowing(name, given=self.affine.satisfying(*facts))
 
     def sequence(self, nodes: Sequence[Node], place: Place, loop: For | None = None) -> list[Step]:
         return [step for node in nodes for step in self.node(node, place)]
@@ -106,7 +106,7 @@ class Writer:
         if loop.mode == "unroll":
             return self.versioned(loop, place, lambda inside: self.unrolled(loop, inside))
         bounds, inside = place.scanner.range(loop.variable, points(loop))
-        return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, self.body(loop, place.at(inside)))])
+        return bounds.loop(self.body(loop, place.at(inside)))
 
     def unrolled(self, loop: For, place: Place) -> list[Step]:
         """Every copy is there, and what is in them checks whether it has work."""

@@ -47,6 +47,12 @@ def dimensions(count: int, prefix: str = "i") -> str:
     return ", ".join(f"{prefix}{k}" for k in range(count))
 
 
+def outputs(relation: isl.Map, start: int, stop: int) -> isl.Map:
+    """With only the dimensions of its range from `start` to `stop`."""
+    out = isl.dim_type.out
+    return relation.project_out(out, stop, relation.dim(out) - stop).project_out(out, 0, start)
+
+
 def both(*conditions: str) -> str:
     return " and ".join(filter(None, conditions))
 
@@ -118,6 +124,10 @@ class Affine:
     def where(self, constraints: str) -> isl.Set:
         """A set with no dimensions, in which the indices are parameters too."""
         return isl.Set(self._text("", constraints, indices=True))
+
+    def satisfying(self, *conditions: Expr) -> isl.Set:
+        """The same for expressions. Those that are not affine are left out."""
+        return self.where(self.constraints(conditions))
 
     def _text(self, spaces: str, constraints: str, indices: bool = False) -> str:
         words = dict.fromkeys(re.findall(r"\w+", constraints))

@@ -321,6 +321,10 @@ def total(terms: Iterable[Expr]) -> Expr:
     return reduce(operator.add, terms, ZERO)
 
 
+def power_of_two(exponent: Expr) -> Expr:
+    return make("shl", "i64", ONE, exponent)
+
+
 def all_of(conditions: Iterable[Expr]) -> Expr:
     return reduce(operator.and_, conditions, TRUE)
 

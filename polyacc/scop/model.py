@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import islpy as isl
 
 from .affine import Affine, both, loop_index
-from .effects import Effect, Load, Rewrite, Store, accesses, rewrite_one
+from .effects import Effect, Load, Rewrite, Store, accesses, map_accesses, rewrite_one
 from .expr import Expr
 from .from_isl import FromIsl
 from .interface import Assumption, Buffer, Interface
 from .reductions import Reduction
+
+Move = Callable[[Any], Any]
+"""From a load to a load, and from a store to a store."""
 
 
 @dataclass(frozen=True)
@@ -106,12 +110,23 @@ class Statement:
 
     def rewritten(self, change: Rewrite) -> Statement:
         """With `change` applied to every expression. The domain and the relations stay as they are."""
-        body = tuple(rewrite_one(effect, change) for effect in self.body)
+        return self._mapped(lambda effect: rewrite_one(effect, change), (rewrite_one(e, change) for e in self.body))
+
+    def redirected(self, move: Move, relation: Callable[[Access], isl.Map]) -> Statement:
+        """With some loads and stores moved to other arrays. `relation` is asked for the accesses of those."""
+        moved = self._mapped(move, map_accesses(self.body, lambda effect: [move(effect)]))
+        accesses = (
+            new if new.array == old.array else replace(new, relation=relation(old), digits=None)
+            for old, new in zip(self.accesses, moved.accesses, strict=True)
+        )
+        return replace(moved, accesses=tuple(accesses))
+
+    def _mapped(self, change: Move, effects: Iterable[Effect]) -> Statement:
+        """`effects` are the body after `change`. The accesses and the reductions follow them."""
+        body = tuple(effects)
         new = dict(zip(accesses(self.body), accesses(body), strict=True))
         reductions = {
-            r: replace(
-                r, updates=tuple(rewrite_one(u, change) for u in r.updates), replaces=tuple(new[e] for e in r.replaces)
-            )
+            r: replace(r, updates=tuple(map(change, r.updates)), replaces=tuple(new[e] for e in r.replaces))
             for r in self.reductions
         }
         moved = (

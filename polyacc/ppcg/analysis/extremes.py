@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 
-from ...scop.expr import ONE, ZERO, Expr, make, maximum, minimum, postorder, total
+from ...scop.expr import ONE, ZERO, Expr, maximum, minimum, postorder, power_of_two, total
 
 Form = dict[Expr, Expr]
 """A sum of terms that vary, each with its fixed coefficient. The term of the constant is `ONE`."""
@@ -94,7 +94,7 @@ class Extremes:
                 low, high, least = self.least(value), self.most(value), maximum(self.least(divisor) or ONE, 1)
                 return low and minimum(low, 0) // least, high and maximum(high, 0) // least
             case "lshr" | "ashr" | "shl", [value, shift] if not self._varies(shift):
-                power = make("shl", "i64", ONE, shift)
+                power = power_of_two(shift)
                 scaled = value * power if term.op == "shl" else value // power
                 return scaled, scaled
             case "mul", factors:

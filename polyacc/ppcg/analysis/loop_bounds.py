@@ -13,9 +13,10 @@ import islpy as isl
 
 from ...scop.affine import Affine
 from ...scop.dependences import union
-from ...scop.expr import Expr, index
+from ...scop.expr import TRUE, ZERO, Expr, index
 from ...scop.from_isl import FromIsl
 from ...scop.names import ISL_INDEX
+from ..plan.nodes import Hint, Loop, Step, when
 
 _PARAM, _SET = isl.dim_type.param, isl.dim_type.set
 
@@ -40,6 +41,12 @@ def along(points: isl.Set, name: str) -> isl.Set:
     return isl.Set.from_params(points).move_dims(_SET, 0, _PARAM, points.find_dim_by_name(_PARAM, name), 1)
 
 
+def most_points(line: isl.Set) -> int | None:
+    """From the first of a set with one dimension to its last, if that has a bound whatever the parameters."""
+    longest = isl.Map.from_domain_and_range(line, line).deltas().project_out_all_params().dim_max_val(0)
+    return int(longest.to_python()) + 1 if longest.is_int() else None
+
+
 @dataclass(frozen=True)
 class Range:
     """`for index in range(start, stop)`, to be run only if `guard` holds."""
@@ -51,9 +58,16 @@ class Range:
     count: int | None
     """The most iterations, if that is a constant."""
 
+    @staticmethod
+    def up_to(index: Expr, stop: Expr) -> Range:
+        return Range(index, TRUE, ZERO, stop, None)
+
     @property
     def extent(self) -> Expr:
         return self.stop - self.start
+
+    def loop(self, body: Iterable[Step], hint: Hint = "") -> list[Step]:
+        return when(self.guard, [Loop(self.index, self.start, self.stop, tuple(body), hint=hint)])
 
 
 @dataclass(frozen=True)
@@ -91,8 +105,5 @@ class Scanner:
         covered = self.visible(sets, name)
         line = along(covered, name)
         first, last = self.from_isl.bounds(line, 0, inside.context)
-        spread = isl.Map.from_domain_and_range(line, line).deltas().project_out_all_params()
-        longest = spread.dim_max_val(0)
-        count = longest.to_python() + 1 if longest.is_int() else None
         hull = covered.remove_divs() if covered.n_basic_set() == 1 else None
-        return Range(index(name), guard, first, last + 1, count), inside.knowing(index(name), given=hull)
+        return Range(index(name), guard, first, last + 1, most_points(line)), inside.knowing(index(name), given=hull)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import islpy as isl
 
-from ...scop.affine import loop_index
+from ...scop.affine import loop_index, outputs
 from ...scop.dependences import Dependence, among, components, union
 from ...scop.effects import Effect
 from ...scop.expr import Expr, Substitution, index
@@ -59,6 +59,12 @@ Part = Instance | Nest
 def instances(parts: Sequence[Part]) -> Iterator[Instance]:
     for part in parts:
         yield from instances(part.parts) if isinstance(part, Nest) else [part]
+
+
+def map_instances(part: Part, change: Callable[[Instance], Instance]) -> Part:
+    if isinstance(part, Nest):
+        return replace(part, parts=tuple(map_instances(inner, change) for inner in part.parts))
+    return change(part)
 
 
 def points_of(parts: Sequence[Part]) -> list[isl.Set]:
@@ -146,8 +152,7 @@ def _same_as(member: Placed, depth: int, names: list[str]) -> Iterator[str]:
     """The coordinates that are just the index of the loop at `depth`."""
     place = member.time.flat_range_product(member.point)
     for k, name in enumerate(names):
-        one = place.project_out(isl.dim_type.out, k + 1, len(names) - k - 1).project_out(isl.dim_type.out, 0, k)
-        if one.is_subset(loops_of(member.statement, [depth])):
+        if outputs(place, k, k + 1).is_subset(loops_of(member.statement, [depth])):
             yield name
 
 

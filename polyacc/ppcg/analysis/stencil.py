@@ -13,6 +13,7 @@ from itertools import accumulate
 
 import islpy as isl
 
+from ...scop.affine import outputs
 from ...scop.effects import Load, Store, accesses
 from ...scop.model import Access, Array, Scop, Statement
 from ..scheduling.schedule import Placed, Schedule, Sequential, kernels, loops_of, statements_in
@@ -163,8 +164,8 @@ class _Grids:
         return [access for access in statement.accesses if access.array in self.names]
 
     def _subscripts(self, access: Access) -> isl.Map:
-        axes, relation = self.axes(self.scop.arrays[access.array]), access.relation.reset_tuple_id(_OUT)
-        return relation.project_out(_OUT, axes.stop, relation.dim(_OUT) - axes.stop).project_out(_OUT, 0, axes.start)
+        axes = self.axes(self.scop.arrays[access.array])
+        return outputs(access.relation.reset_tuple_id(_OUT), axes.start, axes.stop)
 
     def _reach(self, access: Access, origin: isl.Map, lead: int = 0) -> Reach | None:
         """The anchor of an instance is its `origin` plus `lead`."""

@@ -12,14 +12,14 @@ from collections.abc import Sequence
 
 from ...abi.chip import Chip
 from ...scop.affine import host_index
-from ...scop.expr import ONE, ZERO, Expr, ceil_div, const, minimum, select
+from ...scop.expr import ZERO, Expr, ceil_div, const, minimum, select
 from ..analysis.nesting import Nest, instances, points_of
 from ..analysis.wavefronts import Split, Wavefront, long_nests, split
 from ..mapping.accumulators import Accumulator
 from ..mapping.diagonals import Diagonals
 from ..mapping.launch import Launch
 from ..mapping.serial import Place, serial
-from ..plan.nodes import BLOCK, THREAD, Barrier, If, Kernel, Loop, Step, when
+from ..plan.nodes import BLOCK, THREAD, Barrier, If, Loop, Step, when
 
 _SIDE, _LEAST_SIDE, _MOST_SIDE = 32, 8, 64
 _LEVELS = 3
@@ -54,8 +54,7 @@ class _Program:
             }
 
     def launches(self) -> list[Step]:
-        for name in filter(self._space.fits_stack, self._space.private):
-            self._space.put_on_stack(name)
+        self._space.put_small_on_stack()
         return self._diagonals.launches(self._most, self._both_phases)
 
     def _both_phases(self, tiles: Expr) -> Step:
@@ -69,11 +68,8 @@ class _Program:
         body = If(first, tuple(diagonals.at_tile(share // slices, bulk)), tuple(diagonals.at_tile(tile, rest)))
         rows, columns = diagonals.sizes
         summary = f"a wavefront of tiles of {rows} x {columns} points, each after the bulk of its reductions"
-        shapes = (select(first, tiles * slices * blocks, tiles), ONE, ONE), (const(self._threads), ONE, ONE)
-        steps, choices = space.finish([body]), {"cta_m": rows, "cta_n": columns}
-        kernel = Kernel(
-            space.name, self._launch.line, summary, *shapes, self._threads, space.memories, steps, choices=choices
-        )
+        grid, choices = [select(first, tiles * slices * blocks, tiles)], {"cta_m": rows, "cta_n": columns}
+        kernel = space.kernel(self._launch.line, summary, [body], grid, self._threads, choices)
         return Loop(_PHASE, ZERO, const(2), (kernel,))
 
     def _offset(self, share: Expr) -> Expr:

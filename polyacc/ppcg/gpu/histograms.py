@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...scop.expr import BYTES, FLOATS, TRUE, ZERO, Expr, const, differs, make, product, select, total, volume
+from ...scop.expr import BYTES, FLOATS, TRUE, Expr, const, differs, make, product, select, total, volume
 from ...scop.partials import Partial, for_bins
 from ...scop.reductions import Reduction
 from ..analysis.loop_bounds import Range
@@ -79,7 +79,7 @@ class Histogram:
         """A bin that the block left empty may not belong to the histogram at all, so it is not touched."""
         space, (update,), (empty,) = self.launch.space, self.partial.reduction.updates, self.partial.identity
         bin, value = space.index(), space.var(empty.type)
-        axes = [Range(space.index(), TRUE, ZERO, extent, None) for extent in self._extents]
+        axes = [Range.up_to(space.index(), extent) for extent in self._extents]
         term = value if value.type in FLOATS else make("sext", update.value.type, value)
         atomic, used = (
             Atomic(self.partial.reduction.op, update.array, tuple(axis.index for axis in axes), term),

@@ -35,7 +35,7 @@ from ..analysis.nesting import Instance, instance_of, points_of
 from ..mapping.geometry import by_contiguity
 from ..mapping.launch import Launch
 from ..mapping.serial import Place, serial
-from ..plan.nodes import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Memory, Step, load, store, unrolled, when
+from ..plan.nodes import BLOCK, THREAD, Barrier, If, Let, Loop, Memory, Step, load, store, unrolled, when
 from ..plan.straight_line import straightened
 from ..scheduling.pivots import Rounds
 from ..scheduling.schedule import Placed
@@ -100,13 +100,11 @@ class _RoundTiler:
 
     def launches(self) -> list[Step]:
         space, wide = self._space, self._pitch // _WIDE
-        for name in space.private:
-            space.put_on_stack(name)
+        space.put_small_on_stack()
         grid = select(_PHASE.equals(0), ONE, select(_PHASE.equals(1), self._tiles * 2, wide * wide))
-        body = space.finish([If(_PHASE < 2, tuple(self._near_pivots()), tuple(self._bulk(wide)))])
+        body = [If(_PHASE < 2, tuple(self._near_pivots()), tuple(self._bulk(wide)))]
         summary = f"{_PIVOTS} rounds at once, their bulk in tiles of {_WIDE} x {_WIDE} points"
-        shapes = (grid, ONE, ONE), (const(_THREADS), ONE, ONE)
-        kernel = Kernel(space.name, self._launch.line, summary, *shapes, _THREADS, space.memories, body)
+        kernel = space.kernel(self._launch.line, summary, body, [grid], _THREADS)
         pivots = self._launch.scanner.range(_K.value, points_of(self._launch.body.parts))[0]
         first, stop = (pivots.start - self._first) // _PIVOTS, ceil_div(pivots.stop - self._first, _PIVOTS)
         return [Loop(_ROUNDS, first, stop, (Loop(_PHASE, ZERO, const(3), (kernel,)),))]

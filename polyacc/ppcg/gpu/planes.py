@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from ...abi.chip import Chip
 from ...scop.effects import Effect
-from ...scop.expr import BYTES, ONE, TRUE, ZERO, Expr, ceil_div, const, index, maximum, minimum
+from ...scop.expr import BYTES, Expr, ceil_div, const, index, maximum, minimum, power_of_two
 from ..analysis.loop_bounds import Range
-from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
+from ..mapping.geometry import FIRST_BLOCK, MOST_BLOCKS, by_contiguity, count_of, in_grids, log2_ceil, unflatten
 from ..mapping.launch import Launch
 from ..mapping.register_reuse import Queues, Stream, find_streams
 from ..mapping.serial import Place, serial
-from ..plan.nodes import BLOCK, THREAD, Kernel, Let, Loop, Step, store, when
+from ..plan.nodes import BLOCK, THREAD, Let, Loop, Step, store, when
 from ..plan.straight_line import straightened
 
 _THREADS = 256
@@ -20,7 +20,7 @@ _ENOUGH_THREADS = 1024
 """For one multiprocessor. Runs are only as long as leaves that many."""
 _LONGEST_RUN = 32
 _QUEUE_BYTES = 288
-_FIRST, _RUN, _COLUMN, _ROW, _START = map(index, ("h99", "t0", "t1", "t2", "t3"))
+_RUN, _COLUMN, _ROW, _START = map(index, ("t0", "t1", "t2", "t3"))
 
 
 def map_to_planes(launch: Launch, chip: Chip) -> list[Step] | None:
@@ -61,16 +61,15 @@ def _launches(
     launch: Launch, chip: Chip, effects: Sequence[Effect], across: list[Range], along: Range, streams: list[Stream]
 ) -> list[Step]:
     space, (x, *others) = launch.space, across
-    for name in space.private:
-        space.put_on_stack(name)
+    space.put_small_on_stack()
     wanted = count_of([*across, along]) // (_ENOUGH_THREADS * chip.multiprocessors)
     runs = ceil_div(along.extent, maximum(minimum(wanted, _LONGEST_RUN), 1))
     length = ceil_div(along.extent, runs)
     threads = space.settings.threads or _THREADS
     # A block that is several rows deep finds the neighbours within a plane in its cache.
     width = power_of_two(log2_ceil(x.extent, 5 if others else min(threads.bit_length() - 1, 7)))
-    height, rows = const(threads) // width, [*others, _counter(_RUN, ceil_div(along.extent, length))]
-    blocks = [_counter(_COLUMN, ceil_div(x.extent, width)), _counter(_ROW, ceil_div(count_of(rows), height))]
+    height, rows = const(threads) // width, [*others, Range.up_to(_RUN, ceil_div(along.extent, length))]
+    blocks = [Range.up_to(_COLUMN, ceil_div(x.extent, width)), Range.up_to(_ROW, ceil_div(count_of(rows), height))]
     row = _ROW * height + THREAD[1]
     run = [
         *unflatten(row, rows),
@@ -78,19 +77,14 @@ def _launches(
         *_run(Queues(space, streams), effects, along.index, minimum(_START + length, along.stop)),
     ]
     steps = [
-        *unflatten(_FIRST + BLOCK[0], blocks),
+        *unflatten(FIRST_BLOCK + BLOCK[0], blocks),
         Let(x.index, x.start + _COLUMN * width + THREAD[0]),
         *when((x.index < x.stop) & (row < count_of(rows)), run),
     ]
     summary = f"a run of points for each thread, with the {'planes' if others else 'rows'} that they share in registers"
-    shapes = (minimum(count_of(blocks) - _FIRST, MOST_BLOCKS[0]), ONE, ONE), (width, height, ONE)
-    body, choices = space.finish(steps), {"threads": threads}
-    kernel = Kernel(space.name, launch.line, summary, *shapes, threads, space.memories, body, choices=choices)
-    return [Loop(_FIRST, ZERO, count_of(blocks), (kernel,), const(MOST_BLOCKS[0]))]
-
-
-def _counter(name: Expr, count: Expr) -> Range:
-    return Range(name, TRUE, ZERO, count, None)
+    grid = [minimum(count_of(blocks) - FIRST_BLOCK, MOST_BLOCKS[0])]
+    kernel = space.kernel(launch.line, summary, steps, grid, threads, {"threads": threads}, (width, height))
+    return [in_grids(count_of(blocks), kernel)]
 
 
 def _run(queues: Queues, effects: Sequence[Effect], name: Expr, stop: Expr) -> list[Step]:

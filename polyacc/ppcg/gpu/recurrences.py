@@ -35,11 +35,11 @@ from ..analysis.loop_bounds import Range
 from ..analysis.nesting import Nest, points_of
 from ..analysis.strides import stride
 from ..mapping.accumulators import WARP
-from ..mapping.geometry import MOST_BLOCKS, at_either_end, by_contiguity, count_of, unflatten
+from ..mapping.geometry import FIRST_BLOCK, MOST_BLOCKS, at_either_end, by_contiguity, count_of, in_grids, unflatten
 from ..mapping.launch import Launch
 from ..mapping.register_reuse import Queues, Stream, find_streams, is_known_early
 from ..mapping.serial import Place, promote, serial
-from ..plan.nodes import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Step, load, store, unrolled, when
+from ..plan.nodes import BLOCK, THREAD, Barrier, If, Let, Loop, Step, load, store, unrolled, when
 from ..plan.straight_line import straightened
 
 _MOVERS = 256
@@ -54,7 +54,7 @@ _ENOUGH_ROWS = 128
 _SPARSEST = 4
 """Every row waits through the iterations of all the others, so it needs to have this part of them."""
 _MOST_OPERATIONS = 200
-_FIRST, _CHUNK, _HALF = map(index, ("h99", "z0", "z1"))
+_CHUNK, _HALF = map(index, ("z0", "z1"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,8 +144,7 @@ class _Pipeline:
     def launches(self, loops: dict[Nest, _Recurrence], chip: Chip) -> list[Step]:
         """At sizes where the buffers would not pay, every thread has a row to itself."""
         launch, space = self._launch, self._space
-        for name in space.private:
-            space.put_on_stack(name)
+        space.put_small_on_stack()
         few = self._rows < _ENOUGH_ROWS * chip.multiprocessors
         pays = any_of(
             loop.bounds.guard & (loop.bounds.extent >= _SHORT) & (TRUE if loop.is_bound_by_strides else few)
@@ -155,19 +154,17 @@ class _Pipeline:
         place, staged = Place(space, launch.inside(launch.body.axes)), []
         for part in launch.body.parts:
             staged += self._loop(loops[part]) if part in loops else self._in_first_warp(serial([part], place))
-        plain = self._at_row((_FIRST + BLOCK[0]) * _THREADS + THREAD[0], serial(launch.body.parts, place))
+        plain = self._at_row((FIRST_BLOCK + BLOCK[0]) * _THREADS + THREAD[0], serial(launch.body.parts, place))
         blocks = ceil_div(self._rows, select(pays, const(WARP), const(_THREADS)))
-        shapes = (minimum(blocks - _FIRST, MOST_BLOCKS[0]), ONE, ONE), (const(_THREADS), ONE, ONE)
+        grid, body = [minimum(blocks - FIRST_BLOCK, MOST_BLOCKS[0])], [If(pays, tuple(staged), tuple(plain))]
         summary = f"one thread for each point, fed {self._chunk} iterations ahead through shared memory"
-        body, choices = space.finish([If(pays, tuple(staged), tuple(plain))]), {"cta_k": self._chunk}
-        kernel = Kernel(space.name, launch.line, summary, *shapes, _THREADS, space.memories, body, choices=choices)
-        return [Loop(_FIRST, ZERO, blocks, (kernel,), const(MOST_BLOCKS[0]))]
+        return [in_grids(blocks, space.kernel(launch.line, summary, body, grid, _THREADS, {"cta_k": self._chunk}))]
 
     def _at_row(self, row: Expr, steps: Sequence[Step]) -> list[Step]:
         return when(row < self._rows, [*unflatten(row, self._axes), *steps]) if steps else []
 
     def _in_first_warp(self, steps: Sequence[Step]) -> list[Step]:
-        return when(THREAD[0] < WARP, self._at_row((_FIRST + BLOCK[0]) * WARP + THREAD[0], steps))
+        return when(THREAD[0] < WARP, self._at_row((FIRST_BLOCK + BLOCK[0]) * WARP + THREAD[0], steps))
 
     def _buffers(self, streams: Sequence[Stream]) -> dict[Stream, str]:
         space = self._space
@@ -237,7 +234,7 @@ class _Pipeline:
             mover, length = THREAD[0] - WARP, self._chunk if along else WARP
             fast, slow = mover % length, mover // length + turn * (_MOVERS // length)
             iteration, lane = (fast, slow) if along else (slow, fast)
-            row = (_FIRST + BLOCK[0]) * WARP + lane
+            row = (FIRST_BLOCK + BLOCK[0]) * WARP + lane
             exists = (row < self._rows) & (bounds.index < bounds.stop)
             bind = [*unflatten(row, self._axes), Let(bounds.index, origin + iteration)]
             return unrolled(turn, self._turns, [*bind, *steps(exists, self._position(ONE - _HALF, iteration, lane))])

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ...scop.effects import Effect, Load, accesses, written
-from ...scop.expr import ONE, TRUE, ZERO, Expr, conjuncts, make, select
+from ...scop.expr import ONE, TRUE, ZERO, Expr, conjuncts, make, power_of_two, select
 from ..analysis.loop_bounds import Range, Scanner
 from ..analysis.nesting import Nest, Part, instances, nests_in, points_of
 from ..mapping.accumulators import Accumulator
-from ..mapping.geometry import power_of_two
 from ..mapping.launch import Launch
 from ..mapping.serial import Cell, Place, Register, effects_of, serial
 from ..plan.nodes import THREAD, Barrier, Let, Loop, Step, store, when
@@ -67,8 +66,7 @@ class Team:
 
     def _together(self, nest: Nest, place: Place, active: Expr) -> list[Step]:
         bounds, inside = place.scanner.range(nest.name, points_of([nest]))
-        body = tuple(self.steps(nest.parts, place.at(inside), active))
-        return when(bounds.guard, [Loop(bounds.index, bounds.start, bounds.stop, body, hint="rolled")])
+        return bounds.loop(self.steps(nest.parts, place.at(inside), active), "rolled")
 
     def _shared(self, nest: Nest, place: Place, active: Expr) -> list[Step]:
         bounds, inside = place.scanner.range(nest.name, points_of([nest]))

@@ -8,11 +8,11 @@ from functools import reduce
 
 from ...abi.chip import Chip
 from ...scop.effects import accesses
-from ...scop.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, maximum, minimum, select
+from ...scop.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, maximum, minimum, power_of_two, select
 from ..analysis.loop_bounds import Scanner
 from ..analysis.nesting import Nest, Part, instances, nests_in, points_of
 from ..analysis.strides import contiguity
-from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
+from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, unflatten
 from ..mapping.launch import Launch
 from ..mapping.serial import Place, effects_of
 from ..plan.nodes import BLOCK, Kernel, Loop, Step
@@ -125,17 +125,8 @@ class TeamKernel:
         space, team, slices = self._launch.space, self.team, self.team.slices
         threads = power_of_two(team.block_levels)
         choices = {"threads": threads, **({"split_k_slices": slices.count} if slices else {})}
-        shapes = (blocks, slices.blocks if slices else ONE, ONE), (threads, ONE, ONE)
-        return Kernel(
-            space.name,
-            self._launch.line,
-            summary,
-            *shapes,
-            team.most_threads,
-            space.memories,
-            space.finish(body),
-            choices=choices,
-        )
+        grid = blocks, slices.blocks if slices else ONE
+        return space.kernel(self._launch.line, summary, body, grid, team.most_threads, choices, [threads])
 
     def steps(self, summary: str = "") -> list[Step]:
         blocks = minimum(self._groups, MOST_BLOCKS[0])

@@ -1,10 +1,10 @@
 """One thread for each point."""
 
 from ...abi.chip import Chip
-from ...scop.expr import BYTES, ONE, ZERO, Expr, ceil_div, const, maximum, minimum, product, total
+from ...scop.expr import BYTES, ONE, ZERO, Expr, ceil_div, const, maximum, minimum, power_of_two, product, total
 from ..analysis.nesting import nests_in
 from ..mapping.accumulators import gather_grid
-from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, power_of_two, unflatten
+from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, unflatten
 from ..mapping.launch import Launch
 from ..mapping.serial import Place, serial
 from ..plan.nodes import BLOCK, THREAD, Kernel, Loop, Step
@@ -75,17 +75,7 @@ def map_to_threads(launch: Launch, chip: Chip) -> Kernel:
     summary += ", reduced across the grid" * bool(accumulators) + ", with atomics" * bool(scattered)
     summary += " (in shared memory if the bins are few)" * bool(histograms)
     choices = {"threads": power_of_two(levels)} if axes else {}
-    return Kernel(
-        space.name,
-        launch.line,
-        summary,
-        grid,
-        block,
-        most_threads,
-        space.memories,
-        space.finish(steps),
-        choices=choices,
-    )
+    return space.kernel(launch.line, summary, steps, grid, most_threads, choices, block)
 
 
 def _block_shape(extents: list[Expr], levels: Expr) -> tuple[Expr, Expr, Expr]:

@@ -17,8 +17,6 @@ from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, uses
 from ...scop.expr import (
     BYTES,
-    ONE,
-    TRUE,
     ZERO,
     Expr,
     all_of,
@@ -42,7 +40,6 @@ from ..plan.nodes import (
     THREAD,
     Barrier,
     If,
-    Kernel,
     Let,
     Loop,
     Memory,
@@ -173,7 +170,7 @@ class _TimeTiler:
         if _TIME.value in uses(effect for effect in walk_steps(sweeps) if isinstance(effect, Effect)):
             sweeps.insert(0, Let(_TIME, self._loop.bounds.stop - tiled + _LAUNCH * each + step))
         middle = self._tile.middle(self._margins)
-        tiles = [Range(space.index(), TRUE, ZERO, n, None) for n in map(ceil_div, whole.extents, middle)]
+        tiles = [Range.up_to(space.index(), n) for n in map(ceil_div, whole.extents, middle)]
         corners = zip(self._strips.corner, whole.first, tiles, middle, self._margins, strict=True)
         body: list[Step] = [
             *self._strips.clear(self._boxes),
@@ -190,9 +187,7 @@ class _TimeTiler:
         shape = " x ".join(map(str, self._tile.shape))
         summary = f"{self._steps} time step{'s' * (self._steps > 1)} at once on large arrays, "
         summary += f"in tiles of {shape} in shared memory"
-        shapes = (count_of(tiles), ONE, ONE), (const(THREADS), ONE, ONE)
-        steps, choices = space.finish(body), {"time_steps": self._steps}
-        kernel = Kernel(space.name, self._loop.line, summary, *shapes, THREADS, space.memories, steps, choices=choices)
+        kernel = space.kernel(self._loop.line, summary, body, [count_of(tiles)], THREADS, {"time_steps": self._steps})
         return Loop(_LAUNCH, ZERO, count, (If(outward, (Pause(),)), kernel))
 
     def _element(self, name: str, twins: dict[str, str]) -> tuple[str, tuple[Expr, ...]]:

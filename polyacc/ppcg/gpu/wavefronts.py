@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from ...abi.chip import Chip
 from ...abi.settings import Settings
 from ...scop.effects import Effect, Load, Store, map_accesses
-from ...scop.expr import ONE, Expr, const
+from ...scop.expr import Expr, const
 from ..analysis.nesting import points_of
 from ..analysis.wavefronts import Wavefront
 from ..mapping.accumulators import WARP, gather_grid
@@ -61,8 +61,7 @@ class _WavefrontTiler:
         self._launch, space, body = launch, launch.space, launch.body
         outside = Place(space, launch.scanner, dict.fromkeys(body.shared))
         self._accumulators, place = outside.accumulating(body.parts, body.gathered)
-        for name in filter(space.fits_stack, space.private):
-            space.put_on_stack(name)
+        space.put_small_on_stack()
         self._present, inside = launch.scanner.knowing(*kernel.point).guard(points_of(body.parts))
         self._point = serial(body.parts, place.at(inside))
         self._effects = straightened(self._point) or []
@@ -88,9 +87,7 @@ class _WavefrontTiler:
         summary = f"a wavefront of tiles of {' x '.join(map(str, sizes))} points"
         summary += " in shared memory" * bool(self._windows) + ", reduced across the grid" * bool(self._accumulators)
         choices = {"cta_m": sizes[-2], "cta_n": sizes[-1]} | ({"time_steps": sizes[0]} if len(sizes) > 2 else {})
-        shapes = (tiles, ONE, ONE), (const(threads), ONE, ONE)
-        body = space.finish(steps)
-        return Kernel(space.name, self._launch.line, summary, *shapes, threads, space.memories, body, choices=choices)
+        return space.kernel(self._launch.line, summary, steps, [tiles], threads, choices)
 
     def _one_tile(self) -> list[Step]:
         point = map_accesses(self._effects, self._redirect) if self._windows else self._point

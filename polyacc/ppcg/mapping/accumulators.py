@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ...scop.effects import Effect, Load, Store, Trap, prune
-from ...scop.expr import TRUE, ZERO, Expr, all_of, const, differs, lift, make, maximum, minimum
+from ...scop.expr import TRUE, ZERO, Expr, all_of, const, differs, lift, make, maximum, minimum, power_of_two
 from ...scop.partials import Partial, Selection, State, for_bins
 from ...scop.reductions import Reduction
 from ..plan.nodes import Atomic, Barrier, Fence, If, Loop, Memory, Shuffle, Step, load, store, when
@@ -111,7 +111,7 @@ class Accumulator:
         level = self.space.index()
         loads, state = self._read(self.cells, self.slot)
         theirs = [self.space.var(part.type) for part in state]
-        mask = make("shl", "i64", const(1), level)
+        mask = power_of_two(level)
         shuffles = [Shuffle(other, mine, mask) for mine, other in zip(state, theirs, strict=True)]
         body: tuple[Step, ...] = (
             *loads,
@@ -125,7 +125,7 @@ class Accumulator:
         scratch = self._scratch(most_threads // WARP)
         lane, warp = _low_bits(thread, lift(5)), make("lshr", "i64", thread, const(5))
         beyond = maximum(levels - 5, 0)  # the host computes the shifts by it even for a team within one warp
-        warps = make("shl", "i64", const(1), beyond)
+        warps = power_of_two(beyond)
         across_warps = [
             *when(lane.equals(0), self.save(scratch, warp)),
             Barrier(),
@@ -145,7 +145,7 @@ class Accumulator:
 
 
 def _low_bits(value: Expr, count: Expr) -> Expr:
-    return value & (make("shl", "i64", const(1), count) - 1)
+    return value & (power_of_two(count) - 1)
 
 
 def atomically(reduction: Reduction, divert: Callable[[Atomic], Step] = lambda atomic: atomic) -> list[Step]:
@@ -178,7 +178,7 @@ def gather_grid(
     for accumulator, memories in partials.items():
         steps += accumulator.gather_neighbours(thread, levels, most_threads)
         steps += when(leader, accumulator.save(memories, block))
-        threads = make("shl", "i64", const(1), levels)
+        threads = power_of_two(levels)
         finishing += [
             *accumulator.clear(),
             Loop(other, thread, blocks, tuple(accumulator.absorb(memories, other)), threads),

@@ -49,13 +49,11 @@ class Diagonals:
 
     def launches(self, most: int, steps: Callable[[Expr], Step]) -> list[Step]:
         """The host's loops. `steps` are for a number of tiles of one diagonal, which is at most `most`."""
-        count, waves = count_of(self._axes), self._waves
+        count = count_of(self._axes)
         diagonal = Loop(self._first, ZERO, count, (steps(minimum(count - self._first, most)),), const(most))
         any_tiles = all_of(axis.guard & (axis.extent > 0) for axis in self._axes)
-        loop = when(waves.guard, [Loop(self._wave, waves.start, waves.stop, tuple(when(any_tiles, [diagonal])))])
-        if not (strips := self._strips):
-            return loop
-        return when(strips.guard, [Loop(strips.index, strips.start, strips.stop, (Pause(), *loop))])
+        loop = self._waves.loop(when(any_tiles, [diagonal]))
+        return self._strips.loop([Pause(), *loop]) if self._strips else loop
 
     def at_tile(self, number: Expr, steps: Sequence[Step]) -> list[Step]:
         return [

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterable, Sequence
 
-from ...scop.expr import ONE, Expr, Substitution, const, make, maximum, product, total
+from ...scop.affine import host_index
+from ...scop.expr import ZERO, Expr, Substitution, const, make, maximum, product, total
 from ..analysis.loop_bounds import Range
 from ..analysis.strides import contiguity
-from ..plan.nodes import Let, Step
+from ..plan.nodes import Kernel, Let, Loop
 from .launch import Launch
 
 MOST_BLOCKS = (2**31 - 1, 65535, 65535)
+FIRST_BLOCK = host_index(99)
+"""Of a launch by `in_grids`. A block's number is this plus its coordinate."""
 
 
-def power_of_two(exponent: Expr) -> Expr:
-    return make("shl", "i64", ONE, exponent)
+def in_grids(blocks: Expr, kernel: Kernel) -> Loop:
+    """The host covers what one grid cannot, since a loop inside the kernel would cost registers."""
+    return Loop(FIRST_BLOCK, ZERO, blocks, (kernel,), const(MOST_BLOCKS[0]))
 
 
 def log2_ceil(value: Expr, most: int) -> Expr:
@@ -36,9 +40,9 @@ def at_either_end(size: Expr, axes: Sequence[Range]) -> Expr:
     return maximum(Substitution(first)(size), Substitution(last)(size))
 
 
-def unflatten(flat: Expr, axes: Sequence[Range]) -> list[Step]:
+def unflatten(flat: Expr, axes: Sequence[Range]) -> list[Let]:
     """Bind the axes, the first of them fastest, from one number below the product of their extents."""
-    steps: list[Step] = []
+    steps = []
     for axis in axes[:-1]:
         steps.append(Let(axis.index, axis.start + make("urem", "i64", flat, axis.extent)))
         flat = make("udiv", "i64", flat, axis.extent)

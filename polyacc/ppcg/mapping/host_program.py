@@ -18,11 +18,11 @@ from ..analysis.loop_bounds import Scanner
 from ..analysis.nesting import Body, Nest, points_of
 from ..analysis.wavefronts import kernel_body
 from ..passes.transfers import transfers
-from ..plan.nodes import If, Kernel, Loop, Memory, Pause, Plan, Step, when
+from ..plan.nodes import Loop, Memory, Pause, Plan, Step, map_launches, map_steps, when
 from ..scheduling.schedule import Node, Parallel, Schedule, Sequential, kernels, statements_in
 from .launch import Launch, Mapper
 from .notes import Notes
-from .pauses import whole_loops, without_pauses
+from .pauses import whole_loops
 from .storage import Storage
 from .workspace import Workspace
 
@@ -69,7 +69,9 @@ class _Builder:
 
     def pausing(self, node: Node, steps: list[Step]) -> list[Step]:
         """A mapper pauses between iterations of its loop. That only helps if the rest of the region keeps its place."""
-        return steps if node in self._whole_loops else without_pauses(steps)
+        if node in self._whole_loops:
+            return steps
+        return list(map_steps(steps, lambda step: [] if isinstance(step, Pause) else None))
 
     def points(self, node: Node) -> list[isl.Set]:
         return [points for kernel, _ in kernels([node]) for points in points_of(self.body(kernel).parts)]
@@ -130,12 +132,7 @@ def _replaced(nodes: Sequence[Node], old: Sequence[Node], new: Node) -> tuple[No
 
 
 def _remarked(steps: Sequence[Step], remark: str) -> list[Step]:
-    def one(step: Step) -> Step:
-        if isinstance(step, Loop | If):
-            return replace(step, body=tuple(map(one, step.body)))
-        return replace(step, summary=step.summary + remark) if isinstance(step, Kernel) else step
-
-    return list(map(one, steps))
+    return list(map_launches(steps, lambda kernel, _: replace(kernel, summary=kernel.summary + remark)))
 
 
 class _Site:

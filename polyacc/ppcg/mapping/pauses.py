@@ -6,14 +6,13 @@ Between two launches of a wavefront, say, the array holds a mixture of time step
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 
 import islpy as isl
 
+from ...scop.affine import outputs
 from ...scop.dependences import union
 from ...scop.effects import may_trap
 from ...scop.model import Scop, Statement
-from ..plan.nodes import If, Loop, Pause, Step
 from ..scheduling.schedule import Node, Placed, Sequential, kernels, loops_of
 
 _IN_ORDER = isl.Map("{ [i] -> [j] : i <= j }")
@@ -57,19 +56,9 @@ def _shows(scop: Scop, statement: Statement) -> bool:
 
 def _times(member: Placed, depth: int) -> isl.Map:
     """From the index of the source's loop to that of the host's."""
-    time, count = member.time, member.time.dim(isl.dim_type.out)
-    time = time.project_out(isl.dim_type.out, depth + 1, count - depth - 1).project_out(isl.dim_type.out, 0, depth)
-    return time.intersect_domain(member.statement.domain).apply_domain(loops_of(member.statement, [depth]))
+    time = outputs(member.time, depth, depth + 1).intersect_domain(member.statement.domain)
+    return time.apply_domain(loops_of(member.statement, [depth]))
 
 
 def _is_monotone(times: isl.Map) -> bool:
     return bool(_IN_ORDER.apply_domain(times).apply_range(times).is_subset(_IN_ORDER))
-
-
-def without_pauses(steps: Iterable[Step]) -> list[Step]:
-    def inside(step: Step) -> Step:
-        if isinstance(step, If):
-            return If(step.condition, tuple(without_pauses(step.body)), tuple(without_pauses(step.otherwise)))
-        return replace(step, body=tuple(without_pauses(step.body))) if isinstance(step, Loop) else step
-
-    return [inside(step) for step in steps if not isinstance(step, Pause)]

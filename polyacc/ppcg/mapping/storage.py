@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 
 import islpy as isl
 
+from ...scop.affine import outputs
 from ...scop.dependences import union
-from ...scop.effects import Load, Store, While, map_accesses
+from ...scop.effects import Effect, Load, Store, map_accesses
 from ...scop.expr import ONE, ZERO, Expr, const, make, maximum, product, select, total, volume
 from ...scop.memory import element_strides
 from ...scop.model import Array, Scop
-from ..plan.nodes import If, Loop, Memory, Primitive, Step
+from ..plan.nodes import Memory, Primitive, Step, map_steps
 from ..scheduling.schedule import Node, Parallel, Placed, kernels
 
 MOST_ON_STACK = 256
@@ -83,16 +84,10 @@ class Storage:
         shared = next((k for k, column in enumerate([*positions, ()]) if len(set(column)) != 1))
         for depth in range(shared, 0, -1):
             times = union(
-                relation.reverse().apply_range(member.time.project_out(isl.dim_type.out, depth, kernel.depth - depth))
-                for kernel, _, member, relation in uses
+                relation.reverse().apply_range(outputs(member.time, 0, depth)) for *_, member, relation in uses
             )
             if times.is_single_valued():
-                rank = array.scope + len(array.extents)
-                alone = (
-                    times.project_out(isl.dim_type.in_, k + 1, rank - k - 1).project_out(isl.dim_type.in_, 0, k)
-                    for k in range(array.scope)
-                )
-                return {k for k, subscript in enumerate(alone) if subscript.is_injective()}
+                return {k for k in range(array.scope) if outputs(times.reverse(), k, k + 1).is_single_valued()}
         return set()
 
 
@@ -113,14 +108,9 @@ def address(steps: Iterable[Step], layouts: Mapping[str, Layout]) -> tuple[Step,
         access = replace(access, element=access.subscripts) if isinstance(access, Store) else access
         return [replace(access, subscripts=offset(access.array, access.subscripts))]
 
-    addressed: list[Step] = []
-    for step in steps:
-        if isinstance(step, Load | Store | While):
-            addressed += map_accesses([step], flat)
-        elif isinstance(step, Primitive):
-            addressed.append(step.addressed(offset))
-        elif isinstance(step, If):
-            addressed.append(If(step.condition, address(step.body, layouts), address(step.otherwise, layouts)))
-        else:
-            addressed.append(replace(step, body=address(step.body, layouts)) if isinstance(step, Loop) else step)
-    return tuple(addressed)
+    def addressed(step: Step) -> Iterable[Step] | None:
+        if isinstance(step, Effect):
+            return map_accesses([step], flat)
+        return [step.addressed(offset)] if isinstance(step, Primitive) else None
+
+    return map_steps(steps, addressed)

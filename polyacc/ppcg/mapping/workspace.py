@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ...abi.binary import Choices
 from ...abi.settings import Settings
 from ...scop.expr import ONE, ZERO, Expr, const, index, maximum, product, var
 from ...scop.model import Scop
-from ..plan.nodes import Memory, Step
+from ..plan.nodes import Kernel, Memory, Step, Triple
 from ..scheduling.schedule import Node, Parallel, kernels
 from .storage import MOST_ON_STACK, Layout, Storage, address, row_major
 
@@ -79,6 +80,10 @@ class Workspace:
         memory = Memory("stack", self.scop.arrays[name].type, product(self.private[name]) * slots)
         self._layouts[name] = Layout(memory, self._private_strides(name, const(slots)), slot)
 
+    def put_small_on_stack(self) -> None:
+        for name in filter(self.fits_stack, self.private):
+            self.put_on_stack(name)
+
     def put_in_shared(self, name: str, slot: Expr = ZERO, slots: int = 1) -> None:
         """For a scalar of a block, or with `slots` for one of each of its points."""
         self._layouts[name] = Layout(Memory("shared", self.scop.arrays[name].type, const(slots)), (), slot)
@@ -90,6 +95,20 @@ class Workspace:
         unit, origin = (owners, owner) if interleave else (ONE, owner * size)
         self._layouts[name] = Layout(memory, self._private_strides(name, unit), origin)
 
+    def kernel(
+        self,
+        line: int,
+        summary: str,
+        steps: Iterable[Step],
+        grid: Sequence[Expr],
+        threads: int,
+        choices: Choices | None = None,
+        block: Sequence[Expr] = (),
+    ) -> Kernel:
+        """A block has `threads` in a row, or at most so many in the shape `block`. Axes that are left out are 1."""
+        shapes = _triple(grid), _triple(block or [const(threads)])
+        return Kernel(self.name, line, summary, *shapes, threads, self.memories, self.finish(steps), choices or {})
+
     def finish(self, steps: Iterable[Step]) -> tuple[Step, ...]:
         """Give the remaining arrays their lasting layouts, and turn subscripts into offsets."""
         for name in self._arrays:
@@ -100,3 +119,8 @@ class Workspace:
             else:  # an alternative kernel may have laid it out in another way
                 self._lasting[name] = replace(memory, size=maximum(memory.size, other.size)) if other else memory
         return address(steps, self._layouts)
+
+
+def _triple(extents: Sequence[Expr]) -> Triple:
+    x, y, z, *_ = (*extents, ONE, ONE)
+    return x, y, z

@@ -52,15 +52,11 @@ def _carriers(scop: Scop, nest: Sequence[Statement]) -> set[int]:
 
 
 def _redirect(statement: Statement, reads: Collection[Access], copies: dict[str, str]) -> Statement:
-    moved = {a.effect: replace(a.effect, array=copies[a.array]) for a in statement.accesses if a in reads}
-
-    def move(access: Access) -> Access:
-        relation = access.relation.set_tuple_name(isl.dim_type.out, copies[access.array])
-        return Access(moved[access.effect], relation, access.exact)
-
-    accesses = tuple(move(access) if access in reads else access for access in statement.accesses)
-    body = tuple(moved.get(effect, effect) if isinstance(effect, Load) else effect for effect in statement.body)
-    return replace(statement, body=body, accesses=accesses)
+    loads = {read.effect for read in reads}
+    return statement.redirected(
+        lambda effect: replace(effect, array=copies[effect.array]) if effect in loads else effect,
+        lambda access: access.relation.set_tuple_name(isl.dim_type.out, copies[access.array]),
+    )
 
 
 def _with_copies(

@@ -8,11 +8,24 @@ from dataclasses import replace
 
 from ...abi.settings import Config
 from ...scop.effects import Load, Store, While, accesses
-from ...scop.expr import FALSE, INVERSE, ONE, TRUE, ZERO, Expr, Substitution, any_of, const, minimum, postorder
+from ...scop.expr import FALSE, INVERSE, ONE, ZERO, Expr, Substitution, all_of, any_of, const, minimum, postorder
 from ...scop.interface import Assumption, Interface
 from ...scop.model import Scop
 from ..analysis.value_ranges import Magnitudes, Span
-from ..plan.nodes import BLOCK, THREAD, If, Kernel, Let, Loop, Plan, Primitive, Step, walk_steps
+from ..plan.nodes import (
+    BLOCK,
+    THREAD,
+    If,
+    Kernel,
+    Let,
+    Loop,
+    Plan,
+    Primitive,
+    Step,
+    Surroundings,
+    map_launches,
+    walk_steps,
+)
 
 WIDE = "wide indices"
 """A variant that drops this assumption keeps 64-bit indices."""
@@ -28,24 +41,14 @@ def narrow_indices(plan: Plan, scop: Scop, config: Config) -> Plan:
     overflows: list[Expr] = []
     typical = _typical_inputs(plan.interface)
 
-    def rewritten(steps: Iterable[Step], loops: Sequence[Loop], reached: Expr) -> Iterator[Step]:
-        """`reached` is as much as the inputs say about whether the steps run."""
-        for step in steps:
-            if isinstance(step, Kernel) and config.for_kernel(step.name).narrow_indices:
-                marked, overflow = _marked(step, loops, typical)
-                overflows.append(reached & overflow)
-                yield replace(step, narrow=marked)
-            elif isinstance(step, Loop):
-                yield replace(
-                    step, body=tuple(rewritten(step.body, [*loops, step], _and(reached, step.start < step.stop)))
-                )
-            elif isinstance(step, If):
-                body = tuple(rewritten(step.body, loops, _and(reached, step.condition)))
-                yield If(step.condition, body, tuple(rewritten(step.otherwise, loops, _and(reached, ~step.condition))))
-            else:
-                yield step
+    def narrowed(kernel: Kernel, around: Surroundings) -> Kernel:
+        if not config.for_kernel(kernel.name).narrow_indices:
+            return kernel
+        marked, overflow = _marked(kernel, around.loops, typical)
+        overflows.append(all_of(condition for condition in around.conditions if not condition.free) & overflow)
+        return replace(kernel, narrow=marked)
 
-    host = tuple(rewritten(plan.host, [], TRUE))
+    host = map_launches(plan.host, narrowed)
     if (broken := any_of(overflows)) is FALSE:
         return replace(plan, host=host)
     assumption = Assumption(broken, "its indices need more than 32 bits", plan.kernels[0].line, WIDE)
@@ -60,10 +63,6 @@ def _typical_inputs(interface: Interface) -> Substitution:
     for buffer in interface.buffers:
         values |= {stride: const(buffer.itemsize * extent**k) for k, stride in enumerate(buffer.strides[::-1])}
     return Substitution(values)
-
-
-def _and(known: Expr, condition: Expr) -> Expr:
-    return known if condition.free else known & condition
 
 
 def _marked(kernel: Kernel, host_loops: Sequence[Loop], typical: Substitution) -> tuple[frozenset[Expr], Expr]:
@@ -132,5 +131,4 @@ def _index_arithmetic(steps: Iterable[Step]) -> Iterator[Expr]:
                 for access in accesses([step]):
                     yield from (*access.guard, *access.subscripts)
             case Primitive():
-                fields = (value if isinstance(value, tuple) else (value,) for value in vars(step).values())
-                yield from (value for field in fields for value in field if isinstance(value, Expr))
+                yield from step.operands

@@ -9,7 +9,7 @@ import islpy as isl
 
 from ...scop.affine import dimensions, loop_index
 from ...scop.dependences import Dependence, dependences, union, unwritten_reads
-from ...scop.effects import Effect, Load, Store, While
+from ...scop.effects import Load, Store
 from ...scop.expr import var
 from ...scop.model import Access, Array, Loop, Scop, Statement
 from ..scheduling.reorder_policy import ReorderPolicy
@@ -89,29 +89,15 @@ def _prefix(statement: str, depth: int, count: int, first: int = 0, target: str 
 
 def _redirect(statement: Statement, name: str, copy: str, scope: int) -> Statement:
     outer = tuple(map(loop_index, range(scope)))
-    moved: dict[Effect, Effect] = {}
 
-    def move(effect: Effect) -> Effect:
-        if isinstance(effect, While):
-            return replace(effect, body=tuple(map(move, effect.body)))
-        if isinstance(effect, Load | Store) and effect.array == name:
-            return moved.setdefault(effect, replace(effect, array=copy, subscripts=outer + effect.subscripts))
-        return effect
+    def move(effect: Load | Store) -> Load | Store:
+        return replace(effect, array=copy, subscripts=outer + effect.subscripts) if effect.array == name else effect
 
-    body = tuple(map(move, statement.body))
-    reductions = {
-        r: replace(r, updates=tuple(map(move, r.updates)), replaces=tuple(map(move, r.replaces)))  # type: ignore[arg-type]
-        for r in statement.reductions
-    }
-    accesses = []
-    for access in statement.accesses:
-        access = replace(access, reduction=reductions[access.reduction] if access.reduction else None)
-        if access.array == name:
-            relation = _prefix(statement.name, statement.depth, scope).flat_range_product(access.relation)
-            relation = relation.set_tuple_name(isl.dim_type.out, copy)
-            access = replace(access, effect=move(access.effect), relation=relation, digits=None)  # type: ignore[arg-type]
-        accesses.append(access)
-    return replace(statement, body=body, accesses=tuple(accesses), reductions=tuple(reductions.values()))
+    def relation(access: Access) -> isl.Map:
+        iteration = _prefix(statement.name, statement.depth, scope)
+        return iteration.flat_range_product(access.relation).set_tuple_name(isl.dim_type.out, copy)
+
+    return statement.redirected(move, relation)
 
 
 def _copy_back(scop: Scop, users: Sequence[Statement], name: str, copy: str, scope: int) -> Statement:

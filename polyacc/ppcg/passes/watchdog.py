@@ -15,10 +15,10 @@ from ...scop.effects import Effect, Load, Store, Trap, While, operands
 from ...scop.expr import (
     FALSE,
     ONE,
-    TRUE,
     ZERO,
     Expr,
     Substitution,
+    all_of,
     any_of,
     ceil_div,
     const,
@@ -37,7 +37,24 @@ from ...scop.interface import Assumption
 from ...scop.names import HostIndex
 from ..analysis.extremes import Extremes
 from ..plan.async_copy import Copy
-from ..plan.nodes import BLOCK, THREAD, Atomic, If, Kernel, Let, Loop, Memory, Plan, Step, load, store, walk_steps
+from ..plan.nodes import (
+    BLOCK,
+    THREAD,
+    Atomic,
+    If,
+    Kernel,
+    Let,
+    Loop,
+    Memory,
+    Plan,
+    Primitive,
+    Step,
+    Surroundings,
+    load,
+    map_launches,
+    store,
+    walk_steps,
+)
 from ..plan.tensor_cores import MatrixProduct
 
 _CYCLES_A_SECOND = 1e9
@@ -70,27 +87,15 @@ def slice_long_launches(plan: Plan, chip: Chip) -> Plan:
         return plan
     assumptions = list(plan.assumptions)
 
-    def rewritten(steps: Iterable[Step], loops: Sequence[Loop], reached: Expr) -> Iterator[Step]:
-        for step in steps:
-            match step:
-                case Kernel():
-                    launch = _Launch(step, plan.memories, chip, [loop.index for loop in loops])
-                    reason = "one block of a kernel could run long enough for the display's watchdog to end it"
-                    assumptions.append(Assumption(_ever(reached & launch.is_too_long, loops), reason, step.line))
-                    yield launch.sliced()
-                case Loop():
-                    body = rewritten(step.body, [*loops, step], reached & (step.start < step.stop))
-                    yield replace(step, body=tuple(body))
-                case If():
-                    body = rewritten(step.body, loops, reached & step.condition)
-                    otherwise = rewritten(step.otherwise, loops, reached & ~step.condition)
-                    yield If(step.condition, tuple(body), tuple(otherwise))
-                case _:
-                    if isinstance(step, Let):
-                        loops = [*loops, Loop(step.name, step.value, step.value + 1, ())]
-                    yield step
+    def sliced(kernel: Kernel, around: Surroundings) -> Step:
+        loops = [Loop(b.name, b.value, b.value + 1, ()) if isinstance(b, Let) else b for b in around.bindings]
+        launch = _Launch(kernel, plan.memories, chip, [loop.index for loop in loops])
+        is_too_long = _ever(all_of(around.conditions) & launch.is_too_long, loops)
+        reason = "one block of a kernel could run long enough for the display's watchdog to end it"
+        assumptions.append(Assumption(is_too_long, reason, kernel.line))
+        return launch.sliced()
 
-    host = tuple(rewritten(plan.host, [], TRUE))
+    host = map_launches(plan.host, sliced)
     return replace(plan, host=host, assumptions=tuple(each for each in assumptions if each.broken is not FALSE))
 
 
@@ -260,8 +265,9 @@ def _operands(step: Step) -> Iterable[Expr]:
             return operands([replace(step, body=())])
         case Load() | Store() | Trap():
             return operands([step])
-    fields = (value if isinstance(value, tuple) else (value,) for value in vars(step).values())
-    return [value for each in fields for value in each if isinstance(value, Expr)]
+        case Loop():
+            return [step.start, step.stop, step.step]
+    return step.operands if isinstance(step, Primitive) else []
 
 
 def _number(value: float) -> Expr:

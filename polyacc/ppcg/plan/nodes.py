@@ -19,6 +19,7 @@ from ...scop.interface import Assumption, Buffer, Interface
 THREAD = tuple(index(f"thread.{axis}") for axis in "xyz")
 BLOCK = tuple(index(f"block.{axis}") for axis in "xyz")
 Triple = tuple[Expr, Expr, Expr]
+Hint = Literal["", "unroll", "rolled"]
 Addressing = Callable[[str, tuple[Expr, ...]], tuple[Expr, ...]]
 """From an array and subscripts to the one offset in its memory."""
 
@@ -62,7 +63,7 @@ class Loop:
     stop: Expr
     body: tuple[Step, ...]
     step: Expr = ONE
-    hint: Literal["", "unroll", "rolled"] = ""
+    hint: Hint = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +78,11 @@ class Primitive:
 
     synchronises: ClassVar[bool] = False
     """Whether threads wait for one another in it."""
+
+    @property
+    def operands(self) -> list[Expr]:
+        fields = (value if isinstance(value, tuple) else (value,) for value in vars(self).values())
+        return [value for each in fields for value in each if isinstance(value, Expr)]
 
     def addressed(self, offset: Addressing) -> Primitive:
         return self
@@ -202,6 +208,56 @@ def walk_steps(steps: Iterable[Step]) -> Iterator[Step]:
         yield step
         if isinstance(step, Loop | If):
             yield from walk_steps(step.body + (step.otherwise if isinstance(step, If) else ()))
+
+
+def map_steps(steps: Iterable[Step], change: Callable[[Step], Iterable[Step] | None]) -> tuple[Step, ...]:
+    """Replace each step by those that `change` gives. With None it stays, and those nested in it are offered."""
+    mapped: list[Step] = []
+    for step in steps:
+        if (new := change(step)) is not None:
+            mapped += new
+        elif isinstance(step, If):
+            mapped.append(If(step.condition, map_steps(step.body, change), map_steps(step.otherwise, change)))
+        else:
+            mapped.append(replace(step, body=map_steps(step.body, change)) if isinstance(step, Loop) else step)
+    return tuple(mapped)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Of a launch in the host program, from the outermost inwards."""
+
+    bindings: tuple[Loop | Let, ...] = ()
+    conditions: tuple[Expr, ...] = ()
+    """Under which it is reached."""
+
+    @property
+    def loops(self) -> list[Loop]:
+        return [binding for binding in self.bindings if isinstance(binding, Loop)]
+
+
+def map_launches(
+    steps: Iterable[Step], change: Callable[[Kernel, Surroundings], Step], around: Surroundings | None = None
+) -> tuple[Step, ...]:
+    """Replace each kernel of a host program."""
+    bindings, conditions = (around.bindings, around.conditions) if around else ((), ())
+
+    def inside(body: Iterable[Step], condition: Expr, *loop: Loop) -> tuple[Step, ...]:
+        return map_launches(body, change, Surroundings((*bindings, *loop), (*conditions, condition)))
+
+    mapped: list[Step] = []
+    for step in steps:
+        match step:
+            case Kernel():
+                step = change(step, Surroundings(bindings, conditions))
+            case Loop():
+                step = replace(step, body=inside(step.body, step.start < step.stop, step))
+            case If():
+                step = If(step.condition, inside(step.body, step.condition), inside(step.otherwise, ~step.condition))
+            case Let():
+                bindings += (step,)
+        mapped.append(step)
+    return tuple(mapped)
 
 
 def when(condition: Expr, steps: Iterable[Step]) -> list[Step]:

@@ -16,7 +16,7 @@ from functools import cached_property
 import islpy as isl
 import numpy as np
 
-from ...scop.affine import dimensions
+from ...scop.affine import dimensions, outputs
 from ...scop.dependences import Dependence, among, union
 from ...scop.model import Statement
 from .schedule import Parallel, Placed, Schedule, Sequential, kernels, loops_of, statements_in
@@ -92,7 +92,7 @@ def mapped(statement: Statement, values: Sequence[str]) -> isl.Map:
 def is_skewed(loop: Sequential, depth: int) -> bool:
     """Whether the host loop at `depth` runs over diagonals or blocks, and not over a loop of the source."""
     deepest = max((m for kernel, _ in kernels([loop]) for m in kernel.members), key=lambda m: m.statement.depth)
-    time, statement = _part(deepest.time, depth, depth + 1), deepest.statement
+    time, statement = outputs(deepest.time, depth, depth + 1), deepest.statement
     return not any(time.is_subset(loops_of(statement, [k])) for k in range(statement.depth))
 
 
@@ -100,7 +100,7 @@ def find_band(schedule: Schedule, loop: Sequential, depth: int = 0) -> Band | No
     """The deepest band, of two loops or more, that all the statements of the host loop at `depth` share."""
     members = [member for kernel, _ in kernels([loop]) for member in kernel.members]
     if not all(
-        m.statement.depth > depth and _part(m.time, 0, depth).is_subset(loops_of(m.statement, range(depth)))
+        m.statement.depth > depth and outputs(m.time, 0, depth).is_subset(loops_of(m.statement, range(depth)))
         for m in members
     ):
         return None
@@ -114,11 +114,6 @@ def find_band(schedule: Schedule, loop: Sequential, depth: int = 0) -> Band | No
         if kept and (rows := _rows(union(_distances(d, range(depth, depth + rank)) for d in kept), rank)):
             return Band(statements, depth, rows, kept, start)
     return None
-
-
-def _part(time: isl.Map, start: int, stop: int) -> isl.Map:
-    out = isl.dim_type.out
-    return time.project_out(out, stop, time.dim(out) - stop).project_out(out, 0, start)
 
 
 def _distances(dependence: Dependence, loops: range) -> isl.Set:

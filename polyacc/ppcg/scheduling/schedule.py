@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import islpy as isl
 
 from ...abi.settings import Config
-from ...scop.affine import dimensions
+from ...scop.affine import dimensions, outputs
 from ...scop.dependences import Dependence, among, dependences
 from ...scop.model import Scop, Statement
 from .reorder_policy import ReorderPolicy
@@ -147,20 +148,26 @@ def together(source: isl.Map, sink: isl.Map) -> isl.Map:
     return source.apply_range(sink.reverse())
 
 
-def violated(nodes: Sequence[Node], found: Sequence[Dependence]) -> Iterator[tuple[Dependence, bool]]:
-    """The dependences that the schedule does not keep, each with whether its ends only share a launch."""
+class Violation(NamedTuple):
+    dependence: Dependence
+    pairs: isl.Map
+    """Some of its pairs that are out of order."""
+    same_launch: bool
+    """Whether they are only at different points of one launch."""
+
+
+def violated(nodes: Sequence[Node], found: Sequence[Dependence]) -> Iterator[Violation]:
+    """The dependences that the schedule does not keep."""
     where = {m.statement: (m, position) for kernel, position in kernels(nodes) for m in kernel.members}
     for dependence in found:
         (source, first), (sink, second) = where[dependence.source], where[dependence.sink]
         shared = next((k for k, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), len(first) - 1)
-        earlier, later = (_outer(member.time, shared) for member in (source, sink))
-        if shared and not dependence.relation.intersect(earlier.lex_gt_map(later)).is_empty():
-            yield dependence, False
+        earlier, later = (outputs(member.time, 0, shared) for member in (source, sink))
+        if shared and not (swapped := dependence.relation.intersect(earlier.lex_gt_map(later))).is_empty():
+            yield Violation(dependence, swapped, False)
         elif first >= second:
             tied = dependence.relation.intersect(together(earlier, later))
-            if not tied.is_empty() and (first > second or not tied.is_subset(together(source.point, sink.point))):
-                yield dependence, first == second
-
-
-def _outer(time: isl.Map, count: int) -> isl.Map:
-    return time.project_out(isl.dim_type.out, count, time.dim(isl.dim_type.out) - count)
+            if first == second and not tied.is_empty():
+                tied = tied.subtract(together(source.point, sink.point))
+            if not tied.is_empty():
+                yield Violation(dependence, tied, first == second)

@@ -132,7 +132,7 @@ class _Scheduler:
 def _keeps(nodes: Sequence[Node], binding: Sequence[Dependence], found: Sequence[Dependence]) -> bool:
     """Whether `nodes` keep the `binding` dependences, and launch each selection in the order of the source."""
     selections = [dependence for dependence in found if dependence.breaks_ties]
-    return not any(violated(nodes, binding)) and all(same_launch for _, same_launch in violated(nodes, selections))
+    return not any(violated(nodes, binding)) and all(each.same_launch for each in violated(nodes, selections))
 
 
 def _is_uncrossed(depth: int, found: Sequence[Dependence]) -> bool:

@@ -6,7 +6,7 @@ from itertools import combinations
 from ...scop.dependences import Dependence, dependences, nests
 from ...scop.model import Scop
 from .reorder_policy import ReorderPolicy
-from .schedule import Node, Ordered, Schedule, kernels, statements_in, violated
+from .schedule import Node, Ordered, Schedule, Violation, kernels, statements_in, violated
 
 
 def verify(schedule: Schedule, author: str, verified: Schedule | None = None) -> None:
@@ -19,8 +19,8 @@ def verify(schedule: Schedule, author: str, verified: Schedule | None = None) ->
         return
     within = (d for d in schedule.dependences if d.source.position[0] == d.sink.position[0])
     found = [d for d in (*within, *across_nests(schedule.scop, schedule.nodes)) if {d.source, d.sink} & changed]
-    for dependence, _ in broken(schedule.nodes, found, schedule.policy):
-        raise AssertionError(f"`{author}` breaks the dependence {dependence.relation}")
+    for violation in broken(schedule.nodes, found, schedule.policy):
+        raise AssertionError(f"`{author}` breaks the dependence {violation.pairs}")
 
 
 def across_nests(scop: Scop, nodes: Sequence[Node]) -> Iterator[Dependence]:
@@ -32,16 +32,15 @@ def across_nests(scop: Scop, nodes: Sequence[Node]) -> Iterator[Dependence]:
                 yield from dependences(scop, [source], sinks)
 
 
-def broken(
-    nodes: Sequence[Node], found: Sequence[Dependence], policy: ReorderPolicy
-) -> Iterator[tuple[Dependence, bool]]:
+def broken(nodes: Sequence[Node], found: Sequence[Dependence], policy: ReorderPolicy) -> Iterator[Violation]:
     """Those of `violated` that neither a reduction's algebra nor the order within a kernel excuses."""
     homes = {statement: kernel for kernel, _ in kernels(nodes) for statement in kernel.statements}
-    for dependence, same_launch in violated(nodes, found):
+    for violation in violated(nodes, found):
+        dependence, _, same_launch = violation
         kernel = homes[dependence.source]
         if same_launch and isinstance(kernel, Ordered) and kernel.keeps(dependence):
             continue
         in_one_nest = dependence.source.position[0] == dependence.sink.position[0]
         relaxed = in_one_nest and policy.relaxes(dependence, kernel.relaxed_from)
         if not relaxed or (dependence.breaks_ties and not same_launch):
-            yield dependence, same_launch
+            yield violation

@@ -16,17 +16,17 @@ from functools import partial
 import islpy as isl
 
 from ....scop.effects import Rewrite
-from ....scop.expr import TRUE, ZERO, Expr, Substitution, make
+from ....scop.expr import TRUE, ZERO, Expr, Substitution
 from ...analysis.loop_bounds import Range, project
-from ...analysis.nesting import Instance, Nest, Part, instances, nests_in
-from ...mapping.geometry import count_of
+from ...analysis.nesting import Instance, Nest, Part, instances, map_instances, nests_in
+from ...mapping.geometry import count_of, unflatten
 from ...mapping.launch import Launch
 from .masks import masked
 
 
 def fold_loops(launch: Launch) -> Launch:
     """Make one loop of each perfect nest in a point that is rectangular, or can be with a mask."""
-    parts = (_mapped(part, partial(_unguarded, launch)) for part in launch.body.parts)
+    parts = (map_instances(part, partial(_unguarded, launch)) for part in launch.body.parts)
     return _with_parts(launch, (_as_one_loop(launch, part) for part in parts))
 
 
@@ -38,7 +38,7 @@ def fold_axes(launch: Launch, axes: Sequence[Range]) -> Launch:
     kept = {key: axis for key, axis in launch.axes.items() if axis not in axes[1:]}
     count = count_of(axes)
     kept[name.value] = Range(name, TRUE, ZERO, count, count.value if count.op == "const" else None)
-    return _with_parts(replace(launch, axes=kept), (_mapped(part, fold) for part in launch.body.parts))
+    return _with_parts(replace(launch, axes=kept), (map_instances(part, fold) for part in launch.body.parts))
 
 
 def wraps(node: Expr, name: Expr) -> bool:
@@ -69,7 +69,7 @@ def _as_one_loop(launch: Launch, part: Part) -> Part:
     instance, *others = instances([part])
     if others or not (in_box := masked(launch, instance, [nest.name for nest in nests])):
         return part
-    return _folded_nest(launch, list(nests_in([_mapped(part, lambda _: in_box)]))) or part
+    return _folded_nest(launch, list(nests_in([map_instances(part, lambda _: in_box)]))) or part
 
 
 def _folded_nest(launch: Launch, nests: Sequence[Nest]) -> Part | None:
@@ -79,13 +79,7 @@ def _folded_nest(launch: Launch, nests: Sequence[Nest]) -> Part | None:
     kinds = {nest.kind for nest in nests}
     reductions = frozenset.intersection(*(nest.reductions for nest in nests))
     whole = replace(nests[0], parts=nests[-1].parts, reductions=reductions)
-    return _mapped(whole if len(kinds) == 1 else replace(whole, kind="sequential"), fold)
-
-
-def _mapped(part: Part, fold: Callable[[Instance], Instance]) -> Part:
-    if isinstance(part, Nest):
-        return replace(part, parts=tuple(_mapped(inner, fold) for inner in part.parts))
-    return fold(part)
+    return map_instances(whole if len(kinds) == 1 else replace(whole, kind="sequential"), fold)
 
 
 def _folding(
@@ -101,16 +95,16 @@ def _folding(
     def without_ranges(points: isl.Set) -> isl.Set:
         return project(points, set(points.get_var_names(isl.dim_type.param)) - names)
 
-    inside = affine.where(affine.constraints(box)).intersect(launch.scanner.context)
+    inside = affine.satisfying(*box).intersect(launch.scanner.context)
     for member in members:
         known = project(member.points, _coordinates(launch, member))
         if not without_ranges(known).intersect(inside).is_subset(known):
             return None
-    digits = Substitution(_digits(flat, ranges))
+    digits = Substitution({let.name: let.value for let in unflatten(flat, ranges)})
 
     def fold(member: Instance) -> Instance:
         points = without_ranges(project(member.points, _coordinates(launch, member)))
-        return replace(_rewritten(member, digits), points=points.intersect(affine.where(affine.constraints(line))))
+        return replace(_rewritten(member, digits), points=points.intersect(affine.satisfying(*line)))
 
     return fold
 
@@ -132,11 +126,3 @@ def _unguarded(launch: Launch, member: Instance) -> Instance:
 def _coordinates(launch: Launch, member: Instance) -> set[str]:
     """Without the loops of the source that are functions of these."""
     return {*launch.body.time, *launch.axes, *(name for value in member.indices for name in value.free)}
-
-
-def _digits(flat: Expr, ranges: Sequence[Range]) -> dict[Expr, Expr]:
-    digits = {}
-    for each in ranges[:-1]:
-        digits[each.index] = each.start + make("urem", "i64", flat, each.extent)
-        flat = make("udiv", "i64", flat, each.extent)
-    return {**digits, ranges[-1].index: ranges[-1].start + flat}

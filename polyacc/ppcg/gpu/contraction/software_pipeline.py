@@ -55,7 +55,7 @@ class Chunks:
     def is_complete(self, instance: Instance, active: isl.Set) -> Expr:
         """Whether each of the `active` points of the tile has the statement in all the iterations of the chunk."""
         tile, k = self.tile, self.bounds.index
-        chunk = tile.box(k, Side(CHUNK, tile.shape.depth)).intersect(tile.where(k < self.bounds.stop))
+        chunk = tile.box(k, Side(CHUNK, tile.shape.depth)).intersect(tile.affine.satisfying(k < self.bounds.stop))
         missing = active.intersect(tile.points).intersect(chunk)
         missing = missing.subtract(tile.at_point.visible([instance.points], self.nest.name))
         return ~self._at_chunk.guard([missing])[0]

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 
 from ....abi.chip import Chip
 from ....scop.affine import host_index
-from ....scop.expr import ONE, ZERO, Expr, ceil_div, const, make, maximum, minimum, select
+from ....scop.expr import ONE, ZERO, Expr, ceil_div, const, make, maximum, minimum, power_of_two, select
 from ...analysis.loop_bounds import Range
 from ...mapping.accumulators import Accumulator
-from ...mapping.geometry import log2_ceil, power_of_two
+from ...mapping.geometry import log2_ceil
 from ...plan.nodes import THREAD, If, Loop, Step, unrolled, when
 from .shapes import MatrixShape
 from .tile import SLOT, Tile

@@ -30,7 +30,7 @@ class Side:
 
 class Tile:
     def __init__(self, launch: Launch, x: Range, y: Range, shape: Shape) -> None:
-        self.launch, self.space = launch, launch.space
+        self.launch, self.space, self.affine = launch, launch.space, launch.scanner.affine
         self.x, self.y, self.shape = x, y, shape
         self.others = [axis for axis in by_contiguity(launch) if axis not in (x, y)]
         self.sides = {x.index: Side(X, shape.tile[0]), y.index: Side(Y, shape.tile[1])}
@@ -40,13 +40,8 @@ class Tile:
         self.at_corner = starting(starting(self.outer, x, X), y, Y)
         self.at_point = starting(starting(self.outer, x, x.index), y, y.index)
 
-    def where(self, *conditions: Expr) -> isl.Set:
-        """Those of the conditions that are not affine are left out."""
-        affine = self.launch.scanner.affine
-        return affine.where(affine.constraints(conditions))
-
     def box(self, name: Expr, side: Side) -> isl.Set:
-        return self.where(name >= side.origin, name < side.origin + side.length)
+        return self.affine.satisfying(name >= side.origin, name < side.origin + side.length)
 
     def within(self, parts: Sequence[Part]) -> list[isl.Set]:
         return [points.intersect(self.points) for points in points_of(parts)]

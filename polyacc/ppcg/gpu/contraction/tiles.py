@@ -9,17 +9,16 @@ from functools import reduce
 
 from ....abi.binary import Choices
 from ....abi.chip import Chip
-from ....scop.affine import host_index
 from ....scop.effects import prune, rewrite
-from ....scop.expr import FALSE, ONE, TRUE, ZERO, Expr, Substitution, ceil_div, const, index, maximum, minimum
+from ....scop.expr import FALSE, ZERO, Expr, Substitution, ceil_div, index, maximum, minimum
 from ....scop.partials import in_cell_type
 from ...analysis.loop_bounds import Range
 from ...analysis.nesting import Instance, Nest, Part, instances, nests_in
 from ...mapping.accumulators import Accumulator
-from ...mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, unflatten
+from ...mapping.geometry import FIRST_BLOCK, MOST_BLOCKS, by_contiguity, count_of, in_grids, unflatten
 from ...mapping.launch import Launch
 from ...mapping.serial import Place, in_registers, promote, serial
-from ...plan.nodes import BLOCK, Barrier, If, Kernel, Let, Loop, Step, unrolled, when
+from ...plan.nodes import BLOCK, Barrier, If, Let, Step, unrolled, when
 from ...plan.tensor_cores import Instruction
 from ..threads import map_to_threads
 from .collapse_loops import fold_axes, fold_loops
@@ -33,7 +32,6 @@ from .staging import Stage, shared_elements, stages_of
 from .tile import SLOT, Tile, X, Y
 from .tile_sizes import Fitter
 
-_FIRST_BLOCK = host_index(99)
 _MOST_TRANSPOSED = 4
 _FINISHED_TOGETHER = 16
 """The points whose cells a thread loads before it stores any of them."""
@@ -125,23 +123,19 @@ class _Tiler:
         }
         self._accumulating = {each.part: each for each in staged if each.accumulated and isinstance(each.part, Nest)}
         self._grid = [
-            Range(index(f"t{k}"), TRUE, ZERO, ceil_div(axis.extent, size), None)
+            Range.up_to(index(f"t{k}"), ceil_div(axis.extent, size))
             for k, (axis, size) in enumerate(zip((tile.x, tile.y), self._shape.tile, strict=True))
         ] + tile.others
         lengths = [self._launch.span(nest).extent for nest in self._accumulating if isinstance(nest, Nest)]
         length = reduce(maximum, lengths) if lengths else None
-        self._split_k = SplitK(tile, count_of(self._grid), length, _FIRST_BLOCK + BLOCK[0], chip)
+        self._split_k = SplitK(tile, count_of(self._grid), length, FIRST_BLOCK + BLOCK[0], chip)
 
     def kernel(self) -> Step:
-        launch, space, size = self._launch, self._space, self._shape.size
         self._place_temporaries()
-        steps, blocks = self._tiled(), self._split_k.blocks
-        shapes = (minimum(blocks, MOST_BLOCKS[0]), ONE, ONE), (const(size), ONE, ONE)
-        body = space.finish(when(_FIRST_BLOCK + BLOCK[0] < blocks, steps))
-        kernel = Kernel(space.name, launch.line, self._summary, *shapes, size, space.memories, body)
-        # A loop over tiles inside the kernel would cost registers, so the host covers what one grid cannot.
-        grids = Loop(_FIRST_BLOCK, ZERO, blocks, (replace(kernel, choices=self._choices),), const(MOST_BLOCKS[0]))
-        return self._split_k.launches(grids)
+        blocks, size = self._split_k.blocks, self._shape.size
+        body, grid = when(FIRST_BLOCK + BLOCK[0] < blocks, self._tiled()), [minimum(blocks, MOST_BLOCKS[0])]
+        kernel = self._space.kernel(self._launch.line, self._summary, body, grid, size, self._choices)
+        return self._split_k.launches(in_grids(blocks, kernel))
 
     def is_sparse(self, has_window: bool) -> Expr:
         """For a batch of small products, or a convolution with few filters. A thin product still streams well."""
