@@ -42,8 +42,7 @@ from .nvptx.lines import LocatedKernelWriter
 from .nvptx.ptx import TRIPLE, emit_ptx
 from .ppcg.analysis.wavefronts import tile_wavefronts
 from .ppcg.gpu.mapper import GpuMapper
-from .ppcg.mapping.host_program import make_plan
-from .ppcg.mapping.launch import Mapper
+from .ppcg.mapping.host_program import Mapper, make_plan
 from .ppcg.mapping.printing import format_code, format_plan
 from .ppcg.passes.copy_in import copy_in
 from .ppcg.passes.early_reject import reject_sequential

@@ -10,19 +10,7 @@ from ..codegen.conversions import CONVERSIONS, convert
 from ..codegen.text import Function
 from ..codegen.values import opcode
 from ..ppcg.plan.nodes import Memory, Step
-from ..scop.expr import (
-    BYTES,
-    FLOATS,
-    INVERSE,
-    TRUE,
-    Expr,
-    Substitution,
-    bits,
-    const,
-    make,
-    postorder,
-    var,
-)
+from ..scop.expr import BYTES, FLOATS, INVERSE, TRUE, Expr, Substitution, bits, const, make, postorder, var
 from ..scop.functions import BITWISE, EXACT
 from .vector_math import is_approximate, written_out
 from .vectorize import LANE, is_shift

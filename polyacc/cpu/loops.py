@@ -80,14 +80,14 @@ class Loops:
             return self._unless_short(nest, place, steps, max(map(_least_length, accumulators), default=0))
         if not inner:
             return serial([nest], place)
-        bounds, scanner = place.scanner.range(nest.name, points_of([nest]))
+        bounds, scanner = nest.range(place.scanner)
         return bounds.loop(self.parts(nest.parts, place.at(scanner)), "rolled")
 
     @staticmethod
     def _unless_short(nest: Nest, place: Place, steps: list[Step], least: int) -> list[Step]:
         if not least:
             return steps
-        bounds = place.scanner.range(nest.name, points_of([nest]))[0]
+        bounds = nest.range(place.scanner)[0]
         return [If(bounds.extent < least, tuple(serial([nest], place)), tuple(steps))]
 
     def private_to(self, nest: Nest) -> frozenset[str]:
@@ -250,14 +250,14 @@ class Loops:
 
     def around(self, loop: Free, nest: Nest, place: Place) -> list[Step]:
         """The nest's loop, with the free one inside it."""
-        bounds, scanner = place.scanner.range(nest.name, points_of([nest]))
+        bounds, scanner = nest.range(place.scanner)
         return bounds.loop(self._inside(replace(loop, parts=nest.parts), place.at(scanner)), "rolled")
 
     def _in_strips(self, loop: Free, nest: Nest, place: Place) -> list[Step]:
         if self.patterns.long_loops(nest.parts):
             return []
         bounds, scanner = place.scanner.range(loop.name, points_of([nest]))
-        (own, inside), first = scanner.range(nest.name, points_of([nest])), self._space.index()
+        (own, inside), first = nest.range(scanner), self._space.index()
         if loop.name in own.guard.free | own.start.free | own.stop.free:
             return []
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ..ppcg.analysis.nesting import Instance, Nest, map_instances, nests_in
-from ..ppcg.mapping.launch import HostLoop, Launch, Site
+from ..ppcg.mapping.host_program import Mapper
+from ..ppcg.mapping.launch import Launch
 from ..ppcg.plan.nodes import Step
-from ..ppcg.scheduling.schedule import Parallel
 from .contractions import map_contraction
 from .points import map_points
 from .processor import Processor, host
@@ -17,7 +16,7 @@ from .wavefronts import map_wavefront
 
 
 @dataclass(frozen=True)
-class CpuMapper:
+class CpuMapper(Mapper):
     processor: Processor = field(default_factory=host)
 
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
@@ -28,12 +27,6 @@ class CpuMapper:
         launch = replace(launch, body=replace(launch.body, parts=parts))
         steps, shared_out = map_contraction(launch, self.processor) or map_points(launch, self.processor)
         return steps, [originals[nest] for nest in shared_out]
-
-    def sequence(self, nodes: Sequence[Parallel], site: Site) -> list[Step]:
-        return [step for node in nodes for step in site.steps(node)]
-
-    def loop(self, loop: HostLoop) -> list[Step]:
-        return loop.as_scheduled()
 
 
 def _tidied(member: Instance) -> Instance:

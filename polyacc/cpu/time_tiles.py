@@ -43,7 +43,7 @@ class _TimeTiler:
         self.loops = Loops(launch, processor)
         self._lags = stencil.lags
         self._slope = max(self._lags[-1], 1)
-        self._time, self._inside = launch.scanner.range(loop.name, points_of([loop]))
+        self._time, self._inside = loop.range(launch.scanner)
         self._rows = self._all_rows()
         self._height = maximum(self._rows.stop - self._rows.start, 1)
         self._bands = self._count_bands(processor)

@@ -9,20 +9,7 @@ from dataclasses import replace
 from ..codegen.steps import in_memory
 from ..ppcg.plan.nodes import If, Let, Loop, Step, walk_steps
 from ..scop.effects import Guard, Load, Store, Trap, While, rewrite_one
-from ..scop.expr import (
-    BYTES,
-    TRUE,
-    ZERO,
-    Expr,
-    Substitution,
-    all_of,
-    conjuncts,
-    const,
-    make,
-    postorder,
-    select,
-    var,
-)
+from ..scop.expr import BYTES, TRUE, ZERO, Expr, Substitution, all_of, conjuncts, const, make, postorder, select, var
 from ..scop.names import DataName
 from .demote_ints import Narrowing
 from .lanes import Lanes, Scalars

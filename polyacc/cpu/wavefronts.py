@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 from ..ppcg.analysis.loop_bounds import Scanner
 from ..ppcg.analysis.nesting import Nest, Part, instances, points_of
-from ..ppcg.analysis.wavefronts import Split, Wavefront, long_nests, split
+from ..ppcg.analysis.wavefronts import Split, Wavefront, bulk_tile, long_nests, split
 from ..ppcg.mapping.accumulators import Accumulator
 from ..ppcg.mapping.diagonals import Diagonals
 from ..ppcg.mapping.launch import Launch
@@ -44,7 +44,6 @@ from .vectorize import rolled
 _SIZES = {2: (64, 512), 3: (16, 16, 256), 4: (4, 8, 16, 256)}
 """By the rank of the band."""
 _OVERLAPPED_ROWS = 16
-_BULK_SIDE, _LEAST_BULK_SIDE, _MOST_BULK_SIDE = 32, 8, 64
 _ROWS_PER_CORE = 8
 """Of tiles, between two pauses for signals."""
 _SLOW = 2
@@ -82,8 +81,7 @@ class _Tiler:
     def _tile_sizes(self) -> list[int]:
         settings = self._space.settings
         if self._kernel.has_bulk:
-            sides = (side or _BULK_SIDE for side in (settings.cta_m, settings.cta_n))
-            return [max(min(side, _MOST_BULK_SIDE), _LEAST_BULK_SIDE) for side in sides]
+            return bulk_tile(settings)
         *outer, rows, columns = _SIZES[self._kernel.rank]
         outer[:1] = [settings.time_steps or steps for steps in outer[:1]]
         return [*outer, settings.cta_m or (_OVERLAPPED_ROWS if self._overlaps else rows), settings.cta_n or columns]

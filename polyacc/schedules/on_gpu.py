@@ -15,21 +15,7 @@ from functools import cached_property, reduce
 
 from ..ppcg.mapping.geometry import MOST_BLOCKS
 from ..ppcg.plan.nodes import BLOCK, THREAD, Barrier, Kernel, Let, Loop, Step, Triple, unrolled, when
-from ..scop.expr import (
-    ONE,
-    TRUE,
-    ZERO,
-    Expr,
-    all_of,
-    ceil_div,
-    const,
-    index,
-    maximum,
-    minimum,
-    product,
-    select,
-    total,
-)
+from ..scop.expr import ONE, TRUE, ZERO, Expr, all_of, ceil_div, const, index, maximum, minimum, product, select, total
 from .caches import cached_box
 from .spreading import Spread
 from .tree import BLOCK_AXES, THREAD_AXES, For, Node, fixed_range, known_in, loops, most_values, points

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from ..abi.binary import LoopNote
@@ -12,12 +12,9 @@ from ..abi.kernel_names import kernel_name
 from ..abi.target import Target
 from ..errors import ScheduleError
 from ..ppcg.analysis.loop_bounds import Scanner
-from ..ppcg.analysis.nesting import Nest
-from ..ppcg.mapping.host_program import make_plan, work
-from ..ppcg.mapping.launch import HostLoop, Launch, Mapper, Site
+from ..ppcg.mapping.host_program import Mapper, make_plan, plan_of
 from ..ppcg.mapping.pauses import is_whole_loop
 from ..ppcg.mapping.storage import Layout, Storage, address
-from ..ppcg.passes.transfers import transfers
 from ..ppcg.plan.nodes import Kernel, Let, Loop, Memory, Pause, Plan, Step, when
 from ..ppcg.scheduling.schedule import Parallel, Placed, Schedule
 from ..scop.affine import host_index
@@ -49,45 +46,18 @@ def leaves_everything(checked: Checked) -> bool:
 
 def plan_by_hand(checked: Checked, target: Target, first_kernel: int, scheduler: Scheduler, mapper: Mapper) -> Plan:
     """`scheduler` and `mapper` are the usual ones, for what `auto` leaves to them. Raises `Unsupported`."""
-    scop = checked.tree.scop
     planner = _Planner(checked, target, first_kernel)
     try:
         host = planner.finishing(scheduler, mapper) if checked.tree.automatic else planner.by_hand(checked.body)
     except ScheduleError as error:  # without a block's threads, a shared cache has another shape
         raise Unsupported(f"the schedule does not suit this target: {error}") from None
     notes = tuple(sorted(dict.fromkeys(planner.notes), key=lambda note: note.line))
-    return Plan(
-        scop.interface,
-        scop.assumptions,
-        transfers(scop),
-        planner.memories,
-        tuple(host),
-        scop.outputs,
-        work(scop),
-        notes,
-    )
+    return plan_of(checked.tree.scop, planner.memories, host, notes)
 
 
 def _in_one_launch(statements: Sequence[Statement]) -> Parallel:
     """A placing from which `Storage` concludes nothing: what these statements use gets a cell for each subscript."""
     return Parallel(tuple(Placed.as_written(statement, 0) for statement in statements), 0)
-
-
-@dataclass(frozen=True)
-class _Omitting:
-    """A mapper that makes no kernel for one node."""
-
-    mapper: Mapper
-    omitted: Parallel
-
-    def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
-        return self.mapper.kernel(launch)
-
-    def sequence(self, nodes: Sequence[Parallel], site: Site) -> list[Step]:
-        return self.mapper.sequence([node for node in nodes if node is not self.omitted], site)
-
-    def loop(self, loop: HostLoop) -> list[Step]:
-        return self.mapper.loop(loop)
 
 
 class _Planner:
@@ -128,13 +98,10 @@ class _Planner:
         return runs
 
     def _as_usual(self, nodes: Sequence[Node], scheduler: Scheduler, mapper: Mapper) -> list[Step]:
-        """The other statements stand by in a launch that is never made, so that what is shared with them lasts."""
         ours = tuple(block.statement for block in blocks(*nodes))
         others = [statement for statement in self._checked.blocks if statement not in ours]
         scheduled = replace(scheduler(replace(self._scop, statements=ours)), scop=self._scop)
-        standing = _in_one_launch(others)
-        scheduled = replace(scheduled, nodes=(*scheduled.nodes, *[standing] * bool(others)))
-        plan = make_plan(scheduled, _Omitting(mapper, standing), self._number)
+        plan = make_plan(scheduled, mapper, self._number, [_in_one_launch(others)] if others else [])
         numbers = (kernel.name.partition(".")[0].rpartition("_")[2] for kernel in plan.kernels)
         self._number = max((int(number) + 1 for number in numbers if number.isdigit()), default=self._number)
         self.memories.update(plan.memories)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ..ppcg.analysis.linear import Linear
-from ..scop.expr import CASTS, FLOATS, INVERSE, Expr, float_value
+from ..scop.expr import CASTS, FLOATS, INVERSE, Expr, as_extreme, float_value, minimum
 
 _DEEPEST = 12
 _CHOICE, _OR, _AND, _NOT, _COMPARISON, _BITS, _SHIFT, _SUM, _PRODUCT, _ATOM = range(10)
@@ -55,10 +55,9 @@ def _spelled(node: Expr, depth: int) -> tuple[str, int]:
         return f"{part(0, level + (level == _BITS))} {symbol} {part(1, level + 1)}", level
     if op in INVERSE and op[-2:] in _COMPARISONS:
         return f"{part(0, _BITS)} {_COMPARISONS[op[-2:]]} {part(1, _BITS)}", _COMPARISON
+    if extreme := as_extreme(node):
+        return f"{'min' if extreme is minimum else 'max'}({part(1)}, {part(2)})", _ATOM
     if op == "select":
-        condition, *arms = node.args
-        if condition.op in ("slt", "sgt") and list(condition.args) == arms:
-            return f"{'min' if condition.op == 'slt' else 'max'}({part(1)}, {part(2)})", _ATOM
         return f"{part(1, _OR)} if {part(0, _OR)} else {part(2)}", _CHOICE
     if op in ("not", "fneg"):
         return (f"not {part(0, _NOT)}", _NOT) if op == "not" else (f"-{part(0, _ATOM)}", _PRODUCT)

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import islpy as isl
 
-from ..ppcg.analysis.loop_bounds import along, as_parameters, project
+from ..ppcg.analysis.loop_bounds import along, as_parameters, most_points, project
 from ..scop.affine import Affine, loop_index
 from ..scop.dependences import Dependence, union
 from ..scop.expr import Expr, Substitution, index
@@ -226,9 +226,7 @@ def fixed_ends(sets: Iterable[isl.Set], name: str) -> tuple[int | None, int | No
 
 def most_values(sets: Iterable[isl.Set], name: str, known: Collection[str]) -> int | None:
     """The length of the longest range that an index covers while the `known` ones stay the same."""
-    line = along(union(project(each, [*known, name]) for each in sets), name)
-    longest = isl.Map.from_domain_and_range(line, line).deltas().project_out_all_params().dim_max_val(0)
-    return int(longest.to_python()) + 1 if longest.is_int() else None
+    return most_points(along(union(project(each, [*known, name]) for each in sets), name))
 
 
 def fixed_range(loop: For, known: Collection[str]) -> range | None:

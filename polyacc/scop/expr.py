@@ -321,6 +321,13 @@ def total(terms: Iterable[Expr]) -> Expr:
     return reduce(operator.add, terms, ZERO)
 
 
+def as_extreme(node: Expr) -> Callable[[Expr, Expr], Expr] | None:
+    """`minimum` or `maximum`, if one of them has made the node."""
+    if node.op != "select" or node.args[0].args != node.args[1:]:
+        return None
+    return {"slt": minimum, "sgt": maximum}.get(node.args[0].op)
+
+
 def power_of_two(exponent: Expr) -> Expr:
     return make("shl", "i64", ONE, exponent)
 

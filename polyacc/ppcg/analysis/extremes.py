@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 
-from ...scop.expr import ONE, ZERO, Expr, maximum, minimum, postorder, power_of_two, total
+from ...scop.expr import ONE, ZERO, Expr, as_extreme, maximum, minimum, postorder, power_of_two, total
 
 Form = dict[Expr, Expr]
 """A sum of terms that vary, each with its fixed coefficient. The term of the constant is `ONE`."""
@@ -72,7 +72,7 @@ class Extremes:
             return scaled and scaled // divisor
         if term.op == "select":
             arms = [self.most(rest + arm * weight) for arm in term.args[1:]]
-            if weight.op == "const" and _pick_of(term) is (minimum if weight.value > 0 else maximum):
+            if weight.op == "const" and as_extreme(term) is (minimum if weight.value > 0 else maximum):
                 return _picked(minimum, list(filter(None, arms)))
             return _picked(maximum, arms)
         ends = self._ends(term)
@@ -102,11 +102,6 @@ class Extremes:
                 corners = [a and b and a * b for a, b in itertools.product(*ranges)]
                 return _picked(minimum, corners), _picked(maximum, corners)
         return None, None
-
-
-def _pick_of(choice: Expr) -> Callable[[Expr, Expr], Expr] | None:
-    comparison, *arms = choice.args
-    return {"slt": minimum, "sgt": maximum}.get(comparison.op) if list(comparison.args) == arms else None
 
 
 def _picked(pick: Callable[[Expr, Expr], Expr], values: list[Expr | None]) -> Expr | None:

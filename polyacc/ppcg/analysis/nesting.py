@@ -17,7 +17,7 @@ from ...scop.names import HostIndex, PointIndex, SourceIndex
 from ...scop.reductions import Reduction
 from ..scheduling.reorder_policy import is_fixed
 from ..scheduling.schedule import Parallel, Placed, Schedule, loops_of, together
-from .loop_bounds import along, as_parameters, project
+from .loop_bounds import Range, Scanner, along, as_parameters, project
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +51,10 @@ class Nest:
     @property
     def name(self) -> str:
         return SourceIndex.numbered(self.depth)
+
+    def range(self, scanner: Scanner) -> tuple[Range, Scanner]:
+        """The loop's bounds at a place, and the place inside it."""
+        return scanner.range(self.name, points_of([self]))
 
 
 Part = Instance | Nest

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from ...scop.expr import ONE, Expr, Substitution, const, float_value, make, maximum, postorder
+from ...scop.expr import ONE, Expr, Substitution, as_extreme, const, float_value, make, maximum, postorder
 
 _LIMIT = 2**31 - 2**10
 """With room for the rounding of the bound itself."""
@@ -182,10 +182,9 @@ class Magnitudes:
 
 def _chosen(choice: Expr, a: Magnitude, b: Magnitude) -> Magnitude:
     """A minimum or a maximum says more than any other choice."""
-    comparison, *arms = choice.args
-    if comparison.op not in ("slt", "sgt") or list(comparison.args) != arms:
+    if not (extreme := as_extreme(choice)):
         return a | b
-    pick = min if comparison.op == "slt" else max
+    pick = max if extreme is maximum else min
     low, high = pick(a.low, b.low), pick(a.high, b.high)
     # A cap that is not negative, such as a grid's limit, makes nothing larger.
     return Magnitude(a.size if pick is min and b.low >= 0 else (a | b).size, low, high)

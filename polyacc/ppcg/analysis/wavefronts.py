@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import islpy as isl
 
+from ...abi.settings import Settings
 from ...scop.affine import Affine, both, dimensions, point_index
 from ...scop.budget import TooIntricate, operation_limit
 from ...scop.dependences import Dependence, union
@@ -21,6 +22,7 @@ from .nesting import Body, Nest, body_of, instances, nests_in, points_of
 
 _SHORT = 64
 """The most iterations of a loop that a point of a tile runs by itself."""
+_LEAST_SIDE = 8
 _MOST_PIECES = 4
 _MOST_OPERATIONS = 1_500_000
 
@@ -58,6 +60,11 @@ class Split:
     nest: Nest
     bulk: Nest
     near: tuple[Nest, ...]
+
+
+def bulk_tile(settings: Settings) -> list[int]:
+    """The sizes of a tile of a wavefront that has a bulk."""
+    return [max(min(side or _SHORT // 2, _SHORT), _LEAST_SIDE) for side in (settings.cta_m, settings.cta_n)]
 
 
 def kernel_body(schedule: Schedule, kernel: Parallel) -> Body:

@@ -8,20 +8,17 @@ operands in the cache. A team of lanes then finishes each point from those parti
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ...abi.chip import Chip
 from ...scop.affine import host_index
 from ...scop.expr import ZERO, Expr, ceil_div, const, minimum, select
 from ..analysis.nesting import Nest, instances, points_of
-from ..analysis.wavefronts import Split, Wavefront, long_nests, split
+from ..analysis.wavefronts import Split, Wavefront, bulk_tile, long_nests, split
 from ..mapping.accumulators import Accumulator
 from ..mapping.diagonals import Diagonals
 from ..mapping.launch import Launch
 from ..mapping.serial import Place, serial
 from ..plan.nodes import BLOCK, THREAD, Barrier, If, Loop, Step, when
 
-_SIDE, _LEAST_SIDE, _MOST_SIDE = 32, 8, 64
 _LEVELS = 3
 """A team has 2 ** 3 lanes."""
 _MOST_SLICES = 32
@@ -30,14 +27,9 @@ _POINTS = 2048
 _PHASE = host_index(98)
 
 
-def map_with_bulk(launch: Launch, kernel: Wavefront, chip: Chip) -> list[Step]:
-    settings, nests = launch.space.settings, long_nests(launch.body, launch.scanner.affine)
-    sizes = [max(min(side or _SIDE, _MOST_SIDE), _LEAST_SIDE) for side in (settings.cta_m, settings.cta_n)]
-    return _Program(launch, kernel, nests, sizes, chip).launches()
-
-
-class _Program:
-    def __init__(self, launch: Launch, kernel: Wavefront, nests: Sequence[Nest], sizes: list[int], chip: Chip) -> None:
+class BulkTiler:
+    def __init__(self, launch: Launch, kernel: Wavefront, chip: Chip) -> None:
+        sizes, nests = bulk_tile(launch.space.settings), long_nests(launch.body, launch.scanner.affine)
         self._launch, self._space, self._diagonals = launch, launch.space, Diagonals(launch, kernel, sizes)
         self._points, self._threads = sizes[0] * sizes[1], sizes[0] << _LEVELS
         self._most = max(_POINTS * chip.multiprocessors // self._points, 1)
@@ -81,7 +73,7 @@ class _Program:
         partials, place, nest = self._partials[parts.nest], self._places[parts.nest], parts.bulk
         steps = [step for accumulator in partials for step in accumulator.clear()]
         if nest.parts:
-            bounds, inside = place.scanner.range(nest.name, points_of([nest]))
+            bounds, inside = nest.range(place.scanner)
             length = ceil_div(bounds.extent, slices)
             start = bounds.start + share % slices * length
             body = tuple(serial(nest.parts, place.at(inside)))
@@ -111,7 +103,7 @@ class _Program:
                 shuffles += accumulator.gather_neighbours(THREAD[0], const(_LEVELS), self._threads)
                 alone += accumulator.commit()
             for piece in self._splits[part].near:
-                bounds, inside = place.scanner.range(piece.name, points_of([piece]))
+                bounds, inside = piece.range(place.scanner)
                 body = tuple(serial(piece.parts, place.at(inside)))
                 together += when(bounds.guard, [Loop(bounds.index, bounds.start + lane, bounds.stop, body, lanes)])
         clear = [step for partials in self._partials.values() for each in partials for step in each.clear()]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from ...abi.chip import Chip
 from ..analysis.nesting import Nest
-from ..mapping.launch import HostLoop, Launch, Site
+from ..mapping.host_program import HostLoop, Mapper, Site
+from ..mapping.launch import Launch
 from ..plan.nodes import If, Step
 from ..scheduling.schedule import Ordered, Parallel
 from .contraction.tiles import map_to_tiles
@@ -15,14 +16,16 @@ from .pivots import map_to_rounds
 from .planes import map_to_planes
 from .recurrences import map_to_recurrences
 from .row_fusion import map_sequence
-from .teams import loops_to_share, map_to_teams
+from .teams import TeamKernel, loops_to_share
 from .threads import map_to_threads
 from .time_tiles import as_time_tiles
 from .wavefronts import map_to_wavefront
 
+_WHEN_SMALL = "in place of the loop's other kernels when its steps are small"
+
 
 @dataclass(frozen=True)
-class GpuMapper:
+class GpuMapper(Mapper):
     chip: Chip
     math: str | None
 
@@ -34,7 +37,7 @@ class GpuMapper:
             if steps := map_to_tiles(launch, self.chip, self.math):
                 return steps, []
             if launch.space.settings.teams and (shared := loops_to_share(launch)):
-                return map_to_teams(launch, shared, self.chip), shared
+                return TeamKernel(launch, shared, self.chip).steps(), shared
             if steps := map_to_planes(launch, self.chip) or map_to_recurrences(launch, self.chip):
                 return steps, []
         return [map_to_threads(launch, self.chip)], []
@@ -50,10 +53,10 @@ class GpuMapper:
 
     def loop(self, loop: HostLoop) -> list[Step]:
         """Time tiles on large arrays and one block on small ones both save launches."""
-        settings = loop.schedule.config.everywhere
+        settings = loop.site.schedule.config.everywhere
         tiling = as_time_tiles(loop, self.chip) if settings.time_tiles else None
         one_block = in_one_block(loop) if settings.one_block else None
-        alone = loop.rescheduled(one_block[0]) if one_block else []
+        alone = loop.site.instead([loop.node], one_block[0], _WHEN_SMALL) if one_block else []
         steps = tiling.launches() if tiling else loop.as_scheduled()
         if not one_block:
             return steps

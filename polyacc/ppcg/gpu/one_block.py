@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ...scop.expr import Expr, all_of
 from ..analysis.loop_bounds import Scanner
-from ..analysis.nesting import Body, nests_in, points_of
-from ..mapping.launch import HostLoop, Site
+from ..analysis.nesting import Body, nests_in
+from ..mapping.host_program import HostLoop, Site
 from ..plan.nodes import If, Step
 from ..scheduling.bands import is_skewed
 from ..scheduling.schedule import Parallel, Placed, Sequential, loops_of, statements_in, strip_mined
@@ -27,7 +27,7 @@ def in_one_block(loop: HostLoop) -> tuple[Sequential, Expr] | None:
     if max(statement.depth for statement in statements) != 2 or is_skewed(loop.node, 0):
         return None
     kernel = Parallel(tuple(Placed(s, strip_mined(s, _STEPS_PER_LAUNCH), loops_of(s, ())) for s in statements), 0)
-    short = _are_short(loop.body(kernel), 1, loop.scanner, _MOST_POINTS)
+    short = _are_short(loop.site.program.body(kernel), 1, loop.site.scanner, _MOST_POINTS)
     return (Sequential((kernel,)), short) if short else None
 
 
@@ -48,8 +48,9 @@ def join_short_kernels(
             members = sorted((m for node in run for m in node.members), key=lambda m: m.statement.position)
             alone = (Placed(m.statement, m.time, loops_of(m.statement, ())) for m in members)
             joined = Parallel(tuple(alone), run[0].depth)
-            if short := _are_short(site.body(joined), joined.depth, site.scanner, _MOST_POINTS_IN_PART):
-                steps.append(If(short, tuple(site.instead(run, joined)), tuple(usual(run))))
+            if short := _are_short(site.program.body(joined), joined.depth, site.scanner, _MOST_POINTS_IN_PART):
+                in_one = site.instead(run, joined, "in place of the next kernels when their loops are short")
+                steps.append(If(short, tuple(in_one), tuple(usual(run))))
                 continue
         steps += usual(run)
     return steps
@@ -69,5 +70,5 @@ def _are_short(body: Body, depth: int, scanner: Scanner, most: int) -> Expr | No
     inner = [nest for nest in nests_in(body.parts) if nest.depth == depth]
     if not inner or any(nest.kind == "sequential" for nest in inner):
         return None
-    spans = (scanner.range(nest.name, points_of([nest]))[0] for nest in inner)
+    spans = (nest.range(scanner)[0] for nest in inner)
     return all_of(~span.guard | (span.extent <= most) for span in spans)

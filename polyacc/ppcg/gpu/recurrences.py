@@ -32,7 +32,7 @@ from ...scop.expr import (
 from ...scop.functions import LIBM
 from ...scop.names import PointIndex
 from ..analysis.loop_bounds import Range
-from ..analysis.nesting import Nest, points_of
+from ..analysis.nesting import Nest
 from ..analysis.strides import stride
 from ..mapping.accumulators import WARP
 from ..mapping.geometry import FIRST_BLOCK, MOST_BLOCKS, at_either_end, by_contiguity, count_of, in_grids, unflatten
@@ -106,7 +106,7 @@ def map_to_recurrences(launch: Launch, chip: Chip) -> list[Step] | None:
 
 def _recurrence(launch: Launch, nest: Nest) -> _Recurrence | None:
     space, scanner = launch.space, launch.inside(launch.body.axes)
-    bounds, span = launch.scanner.range(nest.name, points_of([nest]))
+    bounds, span = nest.range(launch.scanner)
     if bounds.count is not None and bounds.count < _SHORT:
         return None
     before, after, place = promote([nest], Place(space, scanner))
@@ -122,7 +122,7 @@ def _recurrence(launch: Launch, nest: Nest) -> _Recurrence | None:
     streams = find_streams(space, effects, bounds.index)
     inputs = {stream: is_along(stream) for stream in streams if stream.exposed()}
     outputs = [stream for stream in streams if is_along(stream) and _may_defer_stores(stream)]
-    length = at_either_end(scanner.range(nest.name, points_of([nest]))[0].extent, by_contiguity(launch))
+    length = at_either_end(nest.range(scanner)[0].extent, by_contiguity(launch))
     return _Recurrence(bounds, length, before, effects, after, streams, inputs, outputs) if inputs or outputs else None
 
 

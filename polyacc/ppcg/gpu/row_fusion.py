@@ -12,7 +12,8 @@ from ..analysis.loop_bounds import Range, Scanner
 from ..analysis.nesting import Body, Nest, body_of, nests_in, points_of
 from ..mapping.accumulators import Accumulator
 from ..mapping.geometry import log2_ceil
-from ..mapping.launch import Launch, Site
+from ..mapping.host_program import Site
+from ..mapping.launch import Launch
 from ..mapping.serial import Place
 from ..plan.nodes import BLOCK, THREAD, Barrier, If, Loop, Step, when
 from ..scheduling.rows import Columns, Pass, passes
@@ -49,13 +50,13 @@ def _body(found: Pass, site: Site) -> Body | None:
     """None unless the lanes of a team can share all the loops."""
     body = body_of(replace(site.schedule, dependences=found.dependences), found.kernel)
     loops = list(nests_in(body.parts))
-    counts = (site.scanner.range(nest.name, points_of([nest]))[0].count for nest in loops)
+    counts = (nest.range(site.scanner)[0].count for nest in loops)
     if not body.axes or any(nest.kind == "sequential" or nest not in body.parts for nest in loops):
         return None
     if any(count is not None and count <= SHORT for count in counts):
         return None
     if found.columns:
-        own = site.body(found.columns.kernel)
+        own = site.program.body(found.columns.kernel)
         reducing = list(nests_in(own.parts))
         if len(reducing) != 1 or own.shared or not is_divisible(own, reducing):
             return None
@@ -77,7 +78,7 @@ def _rows_only(found: Pass, body: Body, site: Site, chip: Chip, forced: bool) ->
 def _with_columns(found: Pass, body: Body, columns: Columns, site: Site, chip: Chip, forced: bool) -> list[Step]:
     """Each team sums the columns of its rows in shared memory. The columns' own kernel then combines the blocks."""
     apart = tuple(step for node in found.replaced for step in site.steps(node))
-    needed, finishing = site.launch(site.body(columns.kernel))
+    needed, finishing = site.launch(site.program.body(columns.kernel))
     guard, launch = site.launch(body)
     (axis,) = finishing.axes.values()
     blocks = const(_RESIDENT_BLOCKS * chip.multiprocessors)
@@ -96,7 +97,7 @@ def _with_columns(found: Pass, body: Body, columns: Columns, site: Site, chip: C
     slices = finisher.team.slices.from_elsewhere(suits, blocks, room)
     finisher.team = replace(finisher.team, slices=slices)
     last = when(needed, finisher.steps())
-    site.note(finishing, _loops(finishing))
+    site.program.notes.add(finishing, _loops(finishing))
 
     crowded = log2_ceil(ceil_div(axis.extent * (1 << _LEVELS), capacity), _LEVELS)
     levels = maximum(log2_ceil(ceil_div(rows.longest, 16), _LEVELS), crowded)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ...scop.effects import Effect, Load, accesses, written
 from ...scop.expr import ONE, TRUE, ZERO, Expr, conjuncts, make, power_of_two, select
 from ..analysis.loop_bounds import Range, Scanner
-from ..analysis.nesting import Nest, Part, instances, nests_in, points_of
+from ..analysis.nesting import Nest, Part, instances, nests_in
 from ..mapping.accumulators import Accumulator
 from ..mapping.launch import Launch
 from ..mapping.serial import Cell, Place, Register, effects_of, serial
@@ -65,11 +65,11 @@ class Team:
         return steps
 
     def _together(self, nest: Nest, place: Place, active: Expr) -> list[Step]:
-        bounds, inside = place.scanner.range(nest.name, points_of([nest]))
+        bounds, inside = nest.range(place.scanner)
         return bounds.loop(self.steps(nest.parts, place.at(inside), active), "rolled")
 
     def _shared(self, nest: Nest, place: Place, active: Expr) -> list[Step]:
-        bounds, inside = place.scanner.range(nest.name, points_of([nest]))
+        bounds, inside = nest.range(place.scanner)
         accumulators, inner = place.accumulating([nest], nest.reductions)
         loads, inner = _hoisted(nest, inner)
         lane, lanes, slices = self.lane, power_of_two(self.levels), self.slices
@@ -90,7 +90,7 @@ class Team:
 
 def iterations(launch: Launch, nest: Nest) -> Expr:
     """The most that a shared loop has to deal out."""
-    span, inside = launch.scanner.range(nest.name, points_of([nest]))
+    span, inside = nest.range(launch.scanner)
     collapsed = _short_inner(nest, inside)
     return select(span.guard, span.extent * ((collapsed and collapsed[1].count) or 1), ZERO)
 
@@ -129,7 +129,7 @@ def _short_inner(nest: Nest, inside: Scanner) -> tuple[Nest, Range, Scanner] | N
     inner = nest.parts[0]
     if len(nest.parts) > 1 or not isinstance(inner, Nest) or {nest.kind, inner.kind} != {"parallel"}:
         return None
-    bounds, innermost = inside.range(inner.name, points_of([inner]))
+    bounds, innermost = inner.range(inside)
     return (inner, bounds, innermost) if bounds.count and bounds.count <= _MOST_COLLAPSED else None
 
 

@@ -10,7 +10,7 @@ from ...abi.chip import Chip
 from ...scop.effects import accesses
 from ...scop.expr import ONE, TRUE, ZERO, Expr, ceil_div, const, maximum, minimum, power_of_two, select
 from ..analysis.loop_bounds import Scanner
-from ..analysis.nesting import Nest, Part, instances, nests_in, points_of
+from ..analysis.nesting import Nest, Part, instances, nests_in
 from ..analysis.strides import contiguity
 from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, unflatten
 from ..mapping.launch import Launch
@@ -34,7 +34,7 @@ def loops_to_share(launch: Launch) -> list[Nest]:
 
     def outermost(parts: Sequence[Part]) -> Iterator[Nest]:
         for nest in (part for part in parts if isinstance(part, Nest)):
-            count = scanner.range(nest.name, points_of([nest]))[0].count
+            count = nest.range(scanner)[0].count
             narrow = all(
                 len(reduction.updates) + len(list(nests_in([nest]))) < _MOST_STATE - 1 for reduction in nest.reductions
             )
@@ -63,10 +63,6 @@ def _reduces_an_axis(launch: Launch, shared: Sequence[Nest]) -> bool:
         for instance in instances([nest])
         for access in accesses(instance.body)
     )
-
-
-def map_to_teams(launch: Launch, shared: Sequence[Nest], chip: Chip) -> list[Step]:
-    return TeamKernel(launch, shared, chip).steps()
 
 
 class TeamKernel:
@@ -140,7 +136,7 @@ def _loops_differ(parts: Sequence[Part], shared: Sequence[Nest], scanner: Scanne
     """Whether a loop with barriers in it differs from point to point, so that teams cannot share a block."""
     for nest in parts:
         if isinstance(nest, Nest) and nest not in shared and any(inner in shared for inner in nests_in([nest])):
-            bounds, inside = scanner.range(nest.name, points_of([nest]))
+            bounds, inside = nest.range(scanner)
             if axes & (bounds.guard.free | bounds.start.free | bounds.stop.free) or _loops_differ(
                 nest.parts, shared, inside, axes
             ):

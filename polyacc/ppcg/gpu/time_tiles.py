@@ -15,25 +15,12 @@ from ...abi.chip import Chip
 from ...scop.affine import host_index
 from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, uses
-from ...scop.expr import (
-    BYTES,
-    ZERO,
-    Expr,
-    all_of,
-    ceil_div,
-    conjuncts,
-    const,
-    maximum,
-    minimum,
-    product,
-    select,
-    total,
-)
+from ...scop.expr import BYTES, ZERO, Expr, all_of, ceil_div, conjuncts, const, maximum, minimum, product, select, total
 from ...scop.model import Scop
 from ..analysis.loop_bounds import Range
 from ..analysis.stencil import Stencil, by_cells
 from ..mapping.geometry import at_either_end, count_of, unflatten
-from ..mapping.launch import HostLoop
+from ..mapping.host_program import HostLoop
 from ..mapping.storage import row_major
 from ..plan.nodes import (
     BLOCK,
@@ -107,8 +94,8 @@ class TimeTiles:
 
 
 def as_time_tiles(loop: HostLoop, chip: Chip) -> TimeTiles | None:
-    scop = loop.schedule.scop
-    stencil = by_cells(loop.schedule, loop.node)
+    scop = loop.site.schedule.scop
+    stencil = by_cells(loop.site.schedule, loop.node)
     if not stencil or stencil.rank not in _MOST_STEPS or sum(len(s.offsets) for s in stencil.sweeps) > _MOST_ACCESSES:
         return None
     arrays = [scop.arrays[name] for name in stencil.arrays]
@@ -121,7 +108,7 @@ def as_time_tiles(loop: HostLoop, chip: Chip) -> TimeTiles | None:
     if steps < 2:
         return None
     boxes = {name: _touched(scop, stencil, name) for name in stencil.arrays if not scop.arrays[name].scope}
-    at_step, points = loop.scanner.knowing(_TIME), [sweep.instance.points for sweep in stencil.sweeps]
+    at_step, points = loop.site.scanner.knowing(_TIME), [sweep.instance.points for sweep in stencil.sweeps]
     swept = count_of(at_step.range(name.value, points)[0] for name in POINT[: stencil.rank])
     return TimeTiles(loop, stencil, tile, steps, boxes, at_either_end(swept, [loop.bounds]))
 
@@ -144,7 +131,7 @@ def _around(boxes: Collection[_Box]) -> _Box:
 class _TimeTiler:
     def __init__(self, tiles: TimeTiles) -> None:
         self._loop, self._stencil, self._tile, self._boxes = tiles.loop, tiles.stencil, tiles.tile, tiles.boxes
-        self._space = space = tiles.loop.workspace()
+        self._space = space = tiles.loop.site.workspace(tiles.loop.node)
         wanted = space.settings.time_steps
         self._steps = self._tile.most_steps(self._stencil, wanted, 0.1) if wanted else tiles.steps
         self._margins = self._stencil.margins(self._steps)
@@ -165,7 +152,7 @@ class _TimeTiler:
             for name, box in self._boxes.items()
         }
         each, step, outward = ceil_div(tiled, count), space.index(), (_LAUNCH % 2).equals(0)
-        sweeps = list(self._strips.one_step(self._loop.scanner.knowing(_TIME, *self._point)))
+        sweeps = list(self._strips.one_step(self._loop.site.scanner.knowing(_TIME, *self._point)))
         # Without the time, the launches have the same arguments again and again, and can be replayed.
         if _TIME.value in uses(effect for effect in walk_steps(sweeps) if isinstance(effect, Effect)):
             sweeps.insert(0, Let(_TIME, self._loop.bounds.stop - tiled + _LAUNCH * each + step))

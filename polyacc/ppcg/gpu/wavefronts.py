@@ -23,7 +23,7 @@ from ..mapping.launch import Launch
 from ..mapping.serial import Place, serial
 from ..plan.nodes import BLOCK, THREAD, Barrier, Kernel, Step, when
 from ..plan.straight_line import straightened
-from .bulk import map_with_bulk
+from .bulk import BulkTiler
 from .windows import Footprint, Window, footprints
 
 _SIZES = {2: (64, 64), 3: (16, 16, 64), 4: (4, 4, 8, 32)}
@@ -41,7 +41,7 @@ def map_to_wavefront(launch: Launch, chip: Chip) -> list[Step] | None:
     if not isinstance(kernel, Wavefront):
         return None
     if kernel.has_bulk:
-        return map_with_bulk(launch, kernel, chip)
+        return BulkTiler(launch, kernel, chip).launches()
     return _WavefrontTiler(launch, kernel).launches(chip)
 
 

@@ -68,7 +68,7 @@ def serial(parts: Iterable[Part], place: Place) -> list[Step]:
         if isinstance(part, Instance):
             steps += when(place.scanner.guard([part.points])[0], run(part, place))
             continue
-        bounds, inside = place.scanner.range(part.name, points_of([part]))
+        bounds, inside = part.range(place.scanner)
         before, after, inner = promote([part], place.at(place.scanner.guard(points_of([part]))[1]))
         body = tuple(serial(part.parts, inner.at(inside)))
         loop = Loop(bounds.index, bounds.start, bounds.stop, body)

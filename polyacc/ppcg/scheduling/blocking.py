@@ -18,17 +18,7 @@ import islpy as isl
 from ...scop.affine import dimensions, loop_index
 from ...scop.expr import Substitution
 from ...scop.model import Scop, Statement
-from .schedule import (
-    Node,
-    Parallel,
-    Placed,
-    Schedule,
-    Sequential,
-    kernels,
-    loops_of,
-    statements_in,
-    strip_mined,
-)
+from .schedule import Node, Parallel, Placed, Schedule, Sequential, kernels, loops_of, statements_in, strip_mined
 
 _STEPS = 32
 _MOST_STATEMENTS = 6
