@@ -91,20 +91,26 @@ def _reorder(step: Callable[[Schedule], Schedule], before: Schedule) -> Schedule
     return after
 
 
+def extract(source: Source, variant: Variant, read: Reader) -> Scop:
+    """From a tree of guarded effects to the polyhedral model. Raises `Unsupported`."""
+    region = Extraction(source, variant, read)
+    effects = _run(region.read_effects)
+    effects = _run(region.settle_control, effects)
+    effects = _run(demote_carried, effects, region.cells)
+    effects = _run(region.store_outputs, effects)
+    effects = _run(forward_loads, effects)
+    effects = _run(prune, effects, set())
+    effects = _run(spill, effects, region.cells)
+    effects = _run(prune, effects, set())
+    return _run(region.build_statements, effects)
+
+
 def model(source: Source, variant: Variant, exact: bool, read: Reader = reader.read, by_hand: bool = False) -> Scop:
     """The quick stages, which decide whether a region is worth trying, unless the user has. Raises `Unsupported`."""
-    policy, region = ReorderPolicy(exact), Extraction(source, variant, read)
+    policy = ReorderPolicy(exact)
     try:
         with operation_limit(limits.MODELLING_OPERATIONS):
-            effects = _run(region.read_effects)
-            effects = _run(region.settle_control, effects)
-            effects = _run(demote_carried, effects, region.cells)
-            effects = _run(region.store_outputs, effects)
-            effects = _run(forward_loads, effects)
-            effects = _run(prune, effects, set())
-            effects = _run(spill, effects, region.cells)
-            effects = _run(prune, effects, set())
-            scop = _run(region.build_statements, effects)
+            scop = _run(extract, source, variant, read)
             scop = _run(privatize, scop, policy)
             scop = _run(assign_flags, scop, exact)
             return scop if by_hand else _run(reject_sequential, scop, policy)

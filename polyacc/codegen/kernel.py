@@ -205,7 +205,7 @@ class KernelWriter(Steps):
             case MatrixProduct():
                 self.multiply_matrices(step)
             case Copy():
-                (self.start_copy if step.background else self.copy_now)(step)
+                (self.start_copy if step.is_async else self.copy_now)(step)
             case GroupCopies():
                 self.group_copies()
             case AwaitCopies():

@@ -1,4 +1,4 @@
-"""Tiles for loops whose operands rows and columns share: packed into buffers, and combined in vector registers.
+"""Contractions in the manner of GotoBLAS and BLIS: cache blocks, packed operands and a register tile.
 
     for y: for x: for k: C[y, x] = f(C[y, x], a(y, k), b(k, x))
 

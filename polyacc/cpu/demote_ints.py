@@ -1,4 +1,4 @@
-"""Do the arithmetic of small integers in their own width, of which a vector holds more.
+"""Type demotion: do the arithmetic of small integers in their own width, of which a vector holds more.
 
 numba widens them to 64 bits first. The rules here change no bit of any result.
 """

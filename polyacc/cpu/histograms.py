@@ -1,4 +1,4 @@
-"""Reductions into cells that the data picks. Each task but the first has a copy, and the copies are added in order."""
+"""Privatised histograms. Each task but the first has a copy, and the copies are added in order."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keep a running value in the element that will receive it.
+"""Scalar-to-array mapping, as in Polly's DeLICM: keep a running value in the element that will receive it.
 
     w = A[i, j]; for k: w -= A[i, k] * A[k, j]; A[i, j] = w / A[j, j]   ->   for k: A[i, j] -= ...; A[i, j] /= A[j, j]
 

@@ -1,4 +1,4 @@
-"""The code of one task: which of its loops go into the lanes of vectors, and in what order the others run."""
+"""The code of one task: vectorisation, interchange, strip-mining and unroll-and-jam of its loops."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _STRIP = 8
 """Rows that a loop down the columns takes at a time. The processor prefetches about that many streams."""
 _RECURRENCES = 8
 _AHEAD = 12
-"""Rows. No processor foresees a recurrence that goes down the columns, so it prefetches for itself."""
+"""Rows. The hardware prefetcher misses a recurrence that goes down the columns, so it gets software prefetches."""
 _LONG_SELECTION, _LONG_SUM = 128, 48
 _GATHERED_LANES = 8
 """For a sum with guard digits, whose arithmetic outweighs loading its terms one by one."""

@@ -14,7 +14,7 @@ from ..scop.expr import BYTES, const, index, minimum
 from .loops import Free, Loops
 from .processor import Processor
 from .tasks import MOST_DOUBLINGS, Cuts, Limits, cost, place_private
-from .totals import Totals
+from .totals import TaskReductions
 
 _ORIGIN = index("x0")
 _TRANSPOSED_COLUMNS, _REUSED_COLUMNS, _STREAMED_COLUMNS = 32, 256, 2048
@@ -23,7 +23,7 @@ _STACK_BYTES = 32 << 10
 
 def map_points(launch: Launch, processor: Processor) -> tuple[list[Step], list[Nest]]:
     space, body, axes = launch.space, launch.body, by_contiguity(launch)
-    loops, totals = Loops(launch, processor), Totals(launch, processor)
+    loops, totals = Loops(launch, processor), TaskReductions(launch, processor)
     inside = bool(axes) and not any(space.private.values()) and loops.goes_inside(body.parts, axes[0].index.value)
     columns = _columns(launch, loops, axes, inside)
     place_private(space, *((axes[0].index - _ORIGIN, columns) if inside and columns else ()))

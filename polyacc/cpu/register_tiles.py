@@ -1,4 +1,4 @@
-"""The inner part of a contraction: its packed operands, and the few rows of few vectors that stay in registers."""
+"""The micro-kernel of a contraction: its packed operands, and the rows of vectors that stay in registers."""
 
 from __future__ import annotations
 
@@ -162,14 +162,14 @@ class RegisterTile:
         return Loop(_TOP, rows.start, rows.stop, (across,), const(shape.rows), "rolled")
 
     def _one_point(self, box: Box, wanted: Limits) -> list[Step]:
-        """A point outside the domain computes along with the others, if nothing comes of that."""
+        """A point outside the domain computes along with the others, if it touches only its own registers."""
         points, k = points_of([self.nest]), self._k
         active = self._point.guard(points)[0]
         before, after, place = promote([self.nest], Place(self.space, self._point))
         after = when(active, (step for each in after for step in (each.body if isinstance(each, If) else [each])))
         body = [step for instance in instances([self.nest]) for step in self._body(instance, place)]
         own = self.private | {register.memory for register in place.registers.values()}
-        harmless = all(isinstance(step, Load | Store) and step.array in own for step in body)
+        speculable = all(isinstance(step, Load | Store) and step.array in own for step in body)
 
         def loop(start: Expr, stop: Expr, guard: Expr) -> list[Step]:
             steps = (*self._reads.values(), *when(guard, body))
@@ -180,7 +180,7 @@ class RegisterTile:
         return [
             self._unmasked_if(whole, active, before),
             *loop(wanted.start, common.start, checked),
-            *loop(common.start, common.stop, TRUE if harmless else active),
+            *loop(common.start, common.stop, TRUE if speculable else active),
             *loop(common.stop, wanted.stop, checked),
             self._unmasked_if(whole, active, after),
         ]

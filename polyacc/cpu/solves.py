@@ -63,7 +63,7 @@ def _blocked(schedule: Schedule, statements: Sequence[Statement]) -> Sequential 
     ->  for block: parallel i in block: for j before block: ...;   for i in block: for j < i in block: ...
     """
     if any(schedule.scop.arrays[access.array].scope for statement in statements for access in statement.accesses):
-        return None  # the storage of a temporary is shared on the strength of the source's order
+        return None  # array contraction of a temporary relies on the source's order
     bulk, rest = [], []
     for statement in statements:
         if statement.depth == 2:

@@ -1,4 +1,4 @@
-"""Several time steps of a stencil on some rows while they are in the cache. It works in place, and keeps the order.
+"""Split tiling in time: several steps of a stencil on some rows while they are in the cache, in place.
 
     for t: for sweep: for row   ->   for t0: for each band of rows: for row: for t in t0 : t0 + T: for sweep: row - lag
 

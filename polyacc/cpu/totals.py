@@ -15,7 +15,7 @@ from .processor import Processor
 from .tasks import MOST_TASKS, TASK, doublings, make_kernel
 
 
-class Totals:
+class TaskReductions:
     def __init__(self, launch: Launch, processor: Processor) -> None:
         self._launch, space, body = launch, launch.space, launch.body
         shared = {r: own for member in launch.members for r, own in member.reductions.items() if r in body.shared}

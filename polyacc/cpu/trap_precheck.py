@@ -11,7 +11,7 @@ from ..scop.expr import Expr, all_of, postorder
 from ..scop.functions import LIBM
 
 
-class _Unforeseeable(Exception):
+class _NoPrecheck(Exception):
     pass
 
 
@@ -22,7 +22,7 @@ def trap_checks(steps: Sequence[Step], changing: Collection[str]) -> tuple[Step,
     """
     try:
         return _Slicer(changing).steps(steps)
-    except _Unforeseeable:
+    except _NoPrecheck:
         return None
 
 
@@ -46,7 +46,7 @@ class _Slicer:
     def _need(self, *roots: Expr) -> None:
         """An operation with flags could round differently here and in the real run, and the library is slow."""
         if any(node.flags or node.value in LIBM for node in postorder(roots, _varies) if _varies(node)):
-            raise _Unforeseeable
+            raise _NoPrecheck
         self._needed.update(*(root.free for root in roots))
 
     def _kept(self, step: Step) -> Iterator[Step]:
@@ -56,7 +56,7 @@ class _Slicer:
                 yield step
             case Load() if step.result.value in self._needed:
                 if step.array in self._changing:
-                    raise _Unforeseeable
+                    raise _NoPrecheck
                 self._need(*operands([step]))
                 yield step
             case Trap():
@@ -65,11 +65,11 @@ class _Slicer:
             case Load() | Store() if step.in_bounds:
                 yield from self._kept(Trap((*step.guard, ~all_of(step.in_bounds)), step.line))
             case While() if may_trap([step]) or any(final.value in self._needed for final in results(step)):
-                raise _Unforeseeable
+                raise _NoPrecheck
             case Pause():
                 pass
             case Primitive():
-                raise _Unforeseeable
+                raise _NoPrecheck
             case Loop() if body := self.steps(step.body):
                 self._need(step.start, step.stop, step.step)
                 yield replace(step, body=body)

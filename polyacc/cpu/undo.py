@@ -1,4 +1,4 @@
-"""Take back the stores of a region that has trapped, so that numba's loops can run it from the start.
+"""An undo log: take back the stores of a region that has trapped, so that numba's loops can run it from the start.
 
 Another thread or process may own the elements that the region does not write, so those are never stored to. A box that
 is written whole is copied beforehand. In any other array, the first store to an element saves it:

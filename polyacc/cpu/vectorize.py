@@ -1,4 +1,4 @@
-"""Loops whose independent iterations run in step with one another: in the lanes of vectors, or side by side."""
+"""Vector loops and unroll-and-jam: independent iterations in the lanes of vectors, or side by side."""
 
 from __future__ import annotations
 
@@ -19,22 +19,22 @@ _DIVISIONS = ("sdiv", "srem", "udiv", "urem", "floordiv", "floormod")
 
 
 @dataclass(frozen=True, eq=False)
-class Lockstep(Loop):
-    """From zero to a constant."""
+class Replicated(Loop):
+    """A loop from zero to a constant, whose iterations all run at once."""
 
     private: frozenset[str] = frozenset()
     """The stack memories of which each iteration has a copy. The copies start undefined and end with the loop."""
 
 
 @dataclass(frozen=True, eq=False)
-class Vector(Lockstep):
+class Vector(Replicated):
     """Each iteration is a lane. A branch that depends on the lane becomes a mask."""
 
     ahead: Mapping[Expr, Expr] = field(default_factory=dict)
     """Later values of some indices. The vectors of global memory that they will reach are prefetched."""
 
 
-class Jammed(Lockstep):
+class Jammed(Replicated):
     """Unroll and jam: the iterations share the loops inside, and the loads that they have in common."""
 
 
@@ -49,7 +49,7 @@ def in_rows(count: int, steps: Iterable[Step], private: Iterable[str] = ()) -> J
 
 
 def is_plain(steps: Iterable[Step]) -> bool:
-    """Whether the steps are of the kinds that can run in lockstep."""
+    """Whether the steps are of the kinds that vector and jammed loops can have."""
     return all(isinstance(step, Let | Load | Store | Trap | If | Loop) for step in walk_steps(steps))
 
 
@@ -174,7 +174,7 @@ class _Row:
 
 def _sharing(loop: Loop, rows: Sequence[_Row]) -> Loop:
     """A vector loop inside has the rows' copies for its private memories."""
-    if not isinstance(loop, Lockstep):
+    if not isinstance(loop, Replicated):
         return loop
     return replace(loop, private=frozenset(row.memories.get(name, name) for row in rows for name in loop.private))
 

@@ -1,4 +1,4 @@
-"""A launch for each diagonal of tiles, whose points then run along the rows and not across cache lines.
+"""Wavefront tiling: a launch for each diagonal of tiles, whose points then run along the rows.
 
     for d: launch(for i: f(i, d - i))   ->   for D: launch(for I: for i in tile: for j in tile: f(i, j))
 
@@ -38,7 +38,7 @@ from .accumulators import LaneAccumulator, watching_overflows
 from .loops import Loops, scan
 from .processor import Processor
 from .tasks import MOST_TASKS, TASK, Limits, cost_of, place_private
-from .totals import Totals
+from .totals import TaskReductions
 from .vectorize import rolled
 
 _SIZES = {2: (64, 512), 3: (16, 16, 256), 4: (4, 8, 16, 256)}
@@ -67,7 +67,7 @@ def _is_slow(launch: Launch) -> bool:
 class _Tiler:
     def __init__(self, launch: Launch, kernel: Wavefront, processor: Processor) -> None:
         self._launch, self._space, self._kernel = launch, launch.space, kernel
-        self._loops, self._totals = Loops(launch, processor), Totals(launch, processor)
+        self._loops, self._totals = Loops(launch, processor), TaskReductions(launch, processor)
         self._point = kernel.point
         self._slopes = [sum(column) for column in zip(*kernel.band.rows, strict=True)]
         """Of a function that every dependence increases."""

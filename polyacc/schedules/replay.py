@@ -14,7 +14,7 @@ from ..scop.model import Scop
 from . import marking, reductions, reshaping
 from .checks import Checked
 from .names import listed
-from .script import Argument, Call, Script
+from .script import Argument, Script, ScriptStep
 from .source import as_written
 from .tree import Tree, walk
 
@@ -50,7 +50,7 @@ def start(scop: Scop, exact: bool) -> Tree:
         return as_written(scop, exact)
 
 
-def apply(tree: Tree, call: Call) -> Tree:
+def apply(tree: Tree, call: ScriptStep) -> Tree:
     """Raises `ScheduleError`."""
     try:
         if call.name not in _STEPS:
@@ -67,7 +67,7 @@ def apply(tree: Tree, call: Call) -> Tree:
         raise ScheduleError(f"{call}: {error}.") from None
 
 
-def _check_arguments(step: Callable[..., Any], call: Call) -> None:
+def _check_arguments(step: Callable[..., Any], call: ScriptStep) -> None:
     signature = inspect.signature(step)
     try:
         given = signature.bind(None, *call.args, **dict(call.options)).arguments

@@ -20,7 +20,7 @@ Argument = str | int | tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
-class Call:
+class ScriptStep:
     """One step, with every loop and block given by its name."""
 
     name: str
@@ -32,6 +32,10 @@ class Call:
         return f"{self.name}({', '.join(listed)})"
 
 
+Call = ScriptStep
+"""Its name in stored pickles."""
+
+
 def _literal(value: Argument) -> str:
     if isinstance(value, tuple):
         return f"({', '.join(map(_literal, value))}{',' * (len(value) == 1)})"
@@ -40,7 +44,7 @@ def _literal(value: Argument) -> str:
 
 @dataclass(frozen=True)
 class Script:
-    steps: tuple[Call, ...] = ()
+    steps: tuple[ScriptStep, ...] = ()
     region: int | None = None
     """Among the function's regions with loops, if it has several."""
 
@@ -81,13 +85,13 @@ def _too_large(where: str) -> ScheduleError:
     return ScheduleError(f"{where} is not a schedule: it is larger than {_MOST_BYTES >> 20} MiB")
 
 
-def _call(line: str, where: str) -> Call:
+def _call(line: str, where: str) -> ScriptStep:
     """The line is only parsed. Nothing in it is evaluated."""
     try:
         match ast.parse(line, mode="eval").body if len(line) <= _LONGEST_LINE else None:
             case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords) if all(k.arg for k in keywords):
                 options = tuple((str(keyword.arg), _argument(keyword.value)) for keyword in keywords)
-                return Call(name, tuple(map(_argument, args)), options)
+                return ScriptStep(name, tuple(map(_argument, args)), options)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         pass
     raise ScheduleError(f'{where}: `{line[:80]}` is not a step with plain arguments, such as `split("j", 4)`')

@@ -22,7 +22,7 @@ Reader = Callable[[Source, Mapping[str, str]], tuple[tuple[Effect, ...], tuple[E
 
 
 class Extraction:
-    """The first and the last steps from effects to a SCoP, and what they share. `pipeline.model` has the order.
+    """The first and the last steps from effects to a SCoP, and what they share. `pipeline.extract` has the order.
 
     Each raises `Unsupported` if the region cannot be modelled.
     """

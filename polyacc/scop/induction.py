@@ -1,4 +1,4 @@
-"""Closed forms for integers that a loop advances by a fixed step."""
+"""Induction variable substitution: closed forms for integers that a loop advances by a fixed step."""
 
 from dataclasses import replace
 

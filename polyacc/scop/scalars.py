@@ -1,4 +1,4 @@
-"""Put into memory the scalars that pass from one statement to another.
+"""Scalar expansion: put into memory the scalars that pass from one statement to another.
 
 Each becomes a temporary array with one cell per iteration of the loops around it, so that it
 adds no false dependence. Storage is contracted again once the schedule is known.
@@ -99,14 +99,14 @@ class _Known:
     """A load, and the guards of the writes to its array since."""
 
     load: Load
-    spoilers: list[Guard] = field(default_factory=list)
+    clobbers: list[Guard] = field(default_factory=list)
 
     def holds(self, guard: Guard) -> bool:
         """Whether the element still has the loaded value wherever `guard` holds."""
         terms = set(guard)
         return terms.issuperset(self.load.guard) and all(
-            terms.issuperset(conjuncts(~all_of(term for term in spoiler if term not in terms)))
-            for spoiler in self.spoilers
+            terms.issuperset(conjuncts(~all_of(term for term in clobber if term not in terms)))
+            for clobber in self.clobbers
         )
 
 
@@ -136,7 +136,7 @@ def forward_loads(effects: Iterable[Effect]) -> list[Effect]:
                     known.setdefault(effect.array, []).append(_Known(effect))
             for array in written([effect]):
                 for entry in known.get(array, ()):
-                    entry.spoilers.append(effect.guard)
+                    entry.clobbers.append(effect.guard)
             forwarded.append(effect)
     return forwarded
 

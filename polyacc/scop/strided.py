@@ -1,4 +1,4 @@
-"""Subscripts with run-time strides, such as `i * n + j` and `start + step * k`."""
+"""Delinearisation of subscripts with run-time strides, such as `i * n + j` and `start + step * k`."""
 
 from collections import Counter
 from collections.abc import Iterator

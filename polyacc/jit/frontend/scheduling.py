@@ -11,7 +11,7 @@ from typing import Any
 from ...errors import ScheduleError
 from ...schedules import names, replay
 from ...schedules.printing import format_tree
-from ...schedules.script import Argument, Call, Script
+from ...schedules.script import Argument, Script, ScriptStep
 from ...schedules.tree import Tree, blocks
 from ...scop.model import Scop
 from ...scop.rejection import Rejection
@@ -149,9 +149,9 @@ class Schedule:
 
     def _step(self, name: str, *args: object, **options: object) -> Schedule:
         given = tuple((key, _plain(value)) for key, value in options.items() if value is not None)
-        return self._after(Call(name, tuple(map(_plain, args)), given))
+        return self._after(ScriptStep(name, tuple(map(_plain, args)), given))
 
-    def _after(self, call: Call) -> Schedule:
+    def _after(self, call: ScriptStep) -> Schedule:
         with COMPILING.held:
             tree = replay.apply(self._tree, call)
         return Schedule(self._scop, tree, replace(self._script, steps=(*self._script.steps, call)), self._signature)

@@ -1,4 +1,4 @@
-"""The greatest value of an index expression over the loops around it, in terms of what those loops leave fixed."""
+"""Symbolic bounds of an index expression over the loops around it, in terms of what those leave fixed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The parts of a statement that are the same for a whole row or column of points."""
+"""Invariant subexpressions: the parts of a statement that are the same for a whole row or column of points."""
 
 from __future__ import annotations
 

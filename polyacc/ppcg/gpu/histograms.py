@@ -1,4 +1,4 @@
-"""A copy of a histogram for each block, in shared memory, where it is small enough.
+"""Privatised histograms: a copy for each block, in shared memory, where it is small enough.
 
 atomic h[f(i)] += w   ->   clear copy; barrier; atomic copy[f(i)] += w; barrier; atomic h[:] += copy[:]
 """

@@ -1,4 +1,4 @@
-"""Take 32 pivots at a time, so that the bulk of their rounds is a tiled product of their rows and columns.
+"""Blocked Floyd-Warshall: 32 pivots at a time, so that the bulk of their rounds is a tiled product.
 
     for k: launch(each cell)   ->   for K: launch(the pivots' tile); launch(their rows and columns); launch(the rest)
 
@@ -207,11 +207,11 @@ class _RoundTiler:
             ~((corner + within) // _PIVOTS).equals(_ROUNDS) for corner, within in zip(_CORNER, _WITHIN, strict=True)
         )
         active, update = self._in_range & all_of(apart), self._update(False)
-        harmless = all(
+        speculable = all(
             isinstance(e, Load | Store) and (e.array in self._space.memories or e.array in self._space.private)
             for e in update
         )
         later = [_number(corner // _PIVOTS + 1 > _ROUNDS) for corner in _CORNER]
-        rounds = self._each_round([self._each_cell(_WIDE, when(TRUE if harmless else active, update))])
+        rounds = self._each_round([self._each_cell(_WIDE, when(TRUE if speculable else active, update))])
         copies = [self._copy(side, later[side[1]], inwards=True) for side in self._shared]
         return [*map(Let, _CORNER, corners), *self._with_cells(_WIDE, active, [*copies, Barrier(), rounds])]

@@ -1,4 +1,4 @@
-"""A run of points for each thread, across the planes or rows of a stencil, with what they share in registers."""
+"""2.5D blocking: a run of points for each thread, across the planes of a stencil, with reuse in registers."""
 
 from __future__ import annotations
 

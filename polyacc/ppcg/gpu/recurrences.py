@@ -1,4 +1,4 @@
-"""A thread for each row of a recurrence, and other threads that move the rows through shared memory for it.
+"""Warp specialisation: one warp runs the rows of a recurrence, and others move them through shared memory.
 
     for j: s += A[i, j]; B[i, j] = s   ->   for chunk: (load the next | s += a[j]; b[j] = s | store the last); barrier
 

@@ -16,7 +16,7 @@ from ..mapping.host_program import Site
 from ..mapping.launch import Launch
 from ..mapping.serial import Place
 from ..plan.nodes import BLOCK, THREAD, Barrier, If, Loop, Step, when
-from ..scheduling.rows import Columns, Pass, passes
+from ..scheduling.rows import Columns, RowPass, row_passes
 from ..scheduling.schedule import Parallel
 from .split_reduction import is_divisible
 from .teams import SHORT, TeamKernel
@@ -35,7 +35,7 @@ def map_sequence(nodes: Sequence[Parallel], site: Site, chip: Chip) -> Iterator[
     settings = site.schedule.config.everywhere
     wanted = settings.teams and settings.one_pass
     while nodes:
-        candidates = passes(site.schedule, nodes) if wanted is not False else ()
+        candidates = row_passes(site.schedule, nodes) if wanted is not False else ()
         found = next(((each, body) for each in candidates if (body := _body(each, site))), None)
         if not found:
             yield from site.steps(nodes[0])
@@ -46,7 +46,7 @@ def map_sequence(nodes: Sequence[Parallel], site: Site, chip: Chip) -> Iterator[
         nodes = nodes[found[0].length if found else 1 :]
 
 
-def _body(found: Pass, site: Site) -> Body | None:
+def _body(found: RowPass, site: Site) -> Body | None:
     """None unless the lanes of a team can share all the loops."""
     body = body_of(replace(site.schedule, dependences=found.dependences), found.kernel)
     loops = list(nests_in(body.parts))
@@ -67,7 +67,7 @@ def _loops(launch: Launch) -> list[Nest]:
     return list(nests_in(launch.body.parts))
 
 
-def _rows_only(found: Pass, body: Body, site: Site, chip: Chip, forced: bool) -> list[Step]:
+def _rows_only(found: RowPass, body: Body, site: Site, chip: Chip, forced: bool) -> list[Step]:
     apart = tuple(step for node in found.replaced for step in site.steps(node))
     guard, launch = site.launch(body)
     kernel = TeamKernel(launch, _loops(launch), chip)
@@ -75,7 +75,7 @@ def _rows_only(found: Pass, body: Body, site: Site, chip: Chip, forced: bool) ->
     return [If(guard & suits, tuple(kernel.steps(_SUMMARY.format(found.length))), apart)]
 
 
-def _with_columns(found: Pass, body: Body, columns: Columns, site: Site, chip: Chip, forced: bool) -> list[Step]:
+def _with_columns(found: RowPass, body: Body, columns: Columns, site: Site, chip: Chip, forced: bool) -> list[Step]:
     """Each team sums the columns of its rows in shared memory. The columns' own kernel then combines the blocks."""
     apart = tuple(step for node in found.replaced for step in site.steps(node))
     needed, finishing = site.launch(site.program.body(columns.kernel))

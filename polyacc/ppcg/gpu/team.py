@@ -49,7 +49,7 @@ class Team:
         return THREAD[0] & (power_of_two(low) - 1), make("lshr", "i64", THREAD[0], low)
 
     def steps(self, parts: Sequence[Part], place: Place, active: Expr) -> list[Step]:
-        """Every thread of the block runs these. Those that are not `active` only keep the barriers company."""
+        """Every thread of the block runs these. Those that are not `active` only take part in the barriers."""
         steps: list[Step] = []
         alone: list[Part] = []
         for part in (*parts, None):

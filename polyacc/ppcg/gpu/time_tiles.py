@@ -1,4 +1,4 @@
-"""Several time steps of a stencil in one launch, on overlapping tiles in shared memory.
+"""Overlapped tiling in time: several steps of a stencil in one launch, on tiles with halos in shared memory.
 
 A block loads a tile, sweeps over it again and again, and stores the middle, which the missing
 surroundings have not reached. Its neighbours still need the old values, so each array has a twin,

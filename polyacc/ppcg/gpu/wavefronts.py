@@ -1,4 +1,4 @@
-"""A launch for each diagonal of tiles, a block for each tile, and a barrier for each diagonal of its points.
+"""Wavefront tiling: a launch for each diagonal of tiles, and a barrier for each diagonal of a tile's points.
 
     for d: launch(for i: f(i, d - i))   ->   for D: launch(for I: load; (for d: (for i: f); barrier); store)
 

@@ -1,4 +1,4 @@
-"""Accesses that follow one another through an array as a loop advances, and the registers that connect them.
+"""Predictive commoning: rotating registers for accesses that follow one another through an array.
 
 for i: f(A[i - 1], A[i + 1])   ->   b, c = A[0], A[1]; for i: a, b, c = b, c, A[i + 1]; f(a, c)
 """

@@ -1,4 +1,4 @@
-"""The code of one thread: loops in the order of the source, with cells promoted to registers."""
+"""The code of one thread: loops in the order of the source, with scalar replacement of cells."""
 
 from __future__ import annotations
 

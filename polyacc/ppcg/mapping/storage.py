@@ -1,4 +1,4 @@
-"""Where each array lives, and the offset of an element in that memory."""
+"""Where each array lives, with array contraction of temporaries, and the offset of an element there."""
 
 from __future__ import annotations
 

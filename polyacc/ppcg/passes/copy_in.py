@@ -1,4 +1,4 @@
-"""Let a nest read from a copy what it only overwrites afterwards."""
+"""Copy-in, which removes anti-dependences: a nest reads from a copy what it only overwrites afterwards."""
 
 from __future__ import annotations
 

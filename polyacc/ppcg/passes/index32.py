@@ -11,7 +11,7 @@ from ...scop.effects import Load, Store, While, accesses
 from ...scop.expr import FALSE, INVERSE, ONE, ZERO, Expr, Substitution, all_of, any_of, const, minimum, postorder
 from ...scop.interface import Assumption, Interface
 from ...scop.model import Scop
-from ..analysis.value_ranges import Magnitudes, Span
+from ..analysis.value_ranges import Span, ValueRanges
 from ..plan.nodes import (
     BLOCK,
     THREAD,
@@ -70,7 +70,7 @@ def _marked(kernel: Kernel, host_loops: Sequence[Loop], typical: Substitution) -
     steps = list(walk_steps(kernel.body))
     spans = _spans(kernel, [*host_loops, *steps])
     wide = {step.index for step in steps if isinstance(step, Loop) and _may_carry_loads(step, kernel)}
-    sizes = Magnitudes({name: found for name, found in spans.items() if name not in wide}, typical)
+    sizes = ValueRanges({name: found for name, found in spans.items() if name not in wide}, typical)
     marked: set[Expr] = set()
     relied_on: set[Expr] = set()
     for node in postorder(_index_arithmetic(steps), lambda node: bool(node.free)):

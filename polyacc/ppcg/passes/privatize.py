@@ -1,4 +1,4 @@
-"""Give each iteration its own copy of a scratch array."""
+"""Array privatisation with last-value copy-out: each iteration gets its own copy of a scratch array."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which parts of the buffers have to be copied to a device, and which back."""
+"""Live-in and live-out analysis: which parts of the buffers have to be copied to a device, and which back."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress

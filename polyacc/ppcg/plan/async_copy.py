@@ -1,4 +1,4 @@
-"""The primitives that move vectors out of global memory, at once or in the background."""
+"""The primitives that move vectors out of global memory, at once or asynchronously (`cp.async`)."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from ...scop.expr import Expr
 from .nodes import Addressing, Primitive
 
 VECTOR_BYTES = 16
-BACKGROUND_BYTES = (4, 8, 16)
-"""The sizes that a copy in the background can have."""
-BACKGROUND_ARCHITECTURE = 80
+ASYNC_BYTES = (4, 8, 16)
+"""The sizes that an asynchronous copy can have."""
+ASYNC_ARCHITECTURE = 80
 
 
 @dataclass(frozen=True, eq=False)
 class Copy(Primitive):
     """`count` neighbouring elements of `array` go to `target[position + shift:]`, or zeros if not `present`.
 
-    Both ends are aligned to the size of the whole. A copy in the `background` has a shared target, and arrives
+    Both ends are aligned to the size of the whole. A copy in the `is_async` has a shared target, and arrives
     at any time before the `AwaitCopies` that covers it.
     """
 
@@ -29,19 +29,19 @@ class Copy(Primitive):
     subscripts: tuple[Expr, ...]
     count: int
     present: Expr
-    background: bool
+    is_async: bool
 
     def addressed(self, offset: Addressing) -> Copy:
         return replace(self, subscripts=offset(self.array, self.subscripts))
 
     def __str__(self) -> str:
         source = f"{self.count} from {self.array}{list(self.subscripts)} if {self.present}"
-        return f"{'start to ' * self.background}copy to {self.target}[{self.position + self.shift}]: {source}"
+        return f"{'start to ' * self.is_async}copy to {self.target}[{self.position + self.shift}]: {source}"
 
 
 @dataclass(frozen=True, eq=False)
 class GroupCopies(Primitive):
-    """The thread's copies in the background since the last such step become a group, even if there are none."""
+    """The thread's asynchronous copies since the last such step become a group, even if there are none."""
 
     def __str__(self) -> str:
         return "group copies"

@@ -1,4 +1,4 @@
-"""A thread's steps as straight-line code, in which every access shows its distance from the others."""
+"""Full unrolling and if-conversion, after which every access shows its distance from the others."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .nodes import If, Loop, Step
 _MOST_EFFECTS = 700
 
 
-class _CrookedError(Exception):
+class _NotStraightError(Exception):
     pass
 
 
@@ -27,7 +27,7 @@ def straightened(steps: Iterable[Step]) -> list[Effect] | None:
             effects.append(effect)
             if len(effects) > _MOST_EFFECTS:
                 return None
-    except _CrookedError:
+    except _NotStraightError:
         return None
     return effects
 
@@ -43,8 +43,8 @@ def _effects(steps: Iterable[Step], guard: Guard, known: Mapping[Expr, Expr]) ->
         elif isinstance(step, Loop):
             bounds = [value(bound) for bound in (step.start, step.stop, step.step)]
             if any(bound.op != "const" for bound in bounds) or bounds[1].value - bounds[0].value > _MOST_EFFECTS:
-                raise _CrookedError
+                raise _NotStraightError
             for position in range(*(bound.value for bound in bounds)):
                 yield from _effects(step.body, guard, {**known, step.index: const(position)})
         else:
-            raise _CrookedError
+            raise _NotStraightError

@@ -53,7 +53,7 @@ def _in_scheduled_order(schedule: Schedule, loop: Sequential) -> list[Statement]
 
 
 def _has_own_temporaries(scop: Scop, nodes: Sequence[Node], loop: Sequential) -> bool:
-    """Storage for those is contracted on the strength of the source's loop order."""
+    """Array contraction of those relies on the source's loop order."""
 
     def arrays(some: Sequence[Node]) -> set[str]:
         return {a.array for s in statements_in(some) for a in s.accesses}

@@ -1,4 +1,4 @@
-"""Merge neighbouring kernels, which saves a launch and keeps what they share in registers or caches."""
+"""Kernel fusion, which saves a launch and keeps what two kernels share in registers or caches."""
 
 from __future__ import annotations
 

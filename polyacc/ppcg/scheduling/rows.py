@@ -34,7 +34,7 @@ class Columns:
 
 
 @dataclass(frozen=True)
-class Pass:
+class RowPass:
     kernel: Parallel
     """With a point for each row."""
     dependences: tuple[Dependence, ...]
@@ -48,19 +48,19 @@ class Pass:
         return len(self.replaced) + bool(self.columns)
 
 
-def passes(schedule: Schedule, nodes: Sequence[Parallel]) -> Iterator[Pass]:
+def row_passes(schedule: Schedule, nodes: Sequence[Parallel]) -> Iterator[RowPass]:
     """Those that begin with the first of `nodes`, the longest first."""
     nodes = list(takewhile(lambda node: type(node) is Parallel, nodes))  # the points of other kinds have an order
     if len(nodes) < 2 or not any(statement.reductions for node in nodes for statement in node.statements):
         return
-    yield from _passes(schedule, nodes)
+    yield from _row_passes(schedule, nodes)
     if _down_columns(nodes[0]) and not _dependences(schedule, nodes[0], nodes[1]):
-        yield from (found for found in _passes(schedule, [nodes[1], nodes[0]]) if found.columns)
+        yield from (found for found in _row_passes(schedule, [nodes[1], nodes[0]]) if found.columns)
 
 
-def _passes(schedule: Schedule, nodes: Sequence[Parallel]) -> Iterator[Pass]:
+def _row_passes(schedule: Schedule, nodes: Sequence[Parallel]) -> Iterator[RowPass]:
     for start in _along_rows(schedule.scop, nodes[0]):
-        found = [Pass(start, tuple(among(schedule.dependences, start.statements)), (nodes[0],))]
+        found = [RowPass(start, tuple(among(schedule.dependences, start.statements)), (nodes[0],))]
         for node in nodes[1:]:
             if found[-1].columns or not (longer := _extended(schedule, found[-1], node)):
                 break
@@ -71,7 +71,7 @@ def _passes(schedule: Schedule, nodes: Sequence[Parallel]) -> Iterator[Pass]:
                 yield each
 
 
-def _extended(schedule: Schedule, before: Pass, node: Parallel) -> Pass | None:
+def _extended(schedule: Schedule, before: RowPass, node: Parallel) -> RowPass | None:
     ours = _rows(schedule.scop, before.kernel)
     options: list[tuple[Parallel, Columns | None]] = [(kernel, None) for kernel in _along_rows(schedule.scop, node)]
     for kernel, columns in [*options, *_down_columns(node)]:
@@ -83,7 +83,7 @@ def _extended(schedule: Schedule, before: Pass, node: Parallel) -> Pass | None:
         new = [*_dependences(schedule, before.kernel, kernel), *among(schedule.dependences, kernel.statements)]
         new = [d for d in new if not columns or columns.reduction not in (d.first.reduction, d.second.reduction)]
         if all(stays_at_its_point(joined, dependence) for dependence in new):
-            return Pass(joined, (*before.dependences, *new), before.replaced + (() if columns else (node,)), columns)
+            return RowPass(joined, (*before.dependences, *new), before.replaced + (() if columns else (node,)), columns)
     return None
 
 

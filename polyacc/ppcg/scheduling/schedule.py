@@ -68,7 +68,7 @@ class Ordered(Parallel):
     """A whole nest whose points are not independent. Only the mapping that was made for its kind may take it."""
 
     kept: tuple[Dependence, ...]
-    """The dependences that this mapping answers for."""
+    """The dependences that this mapping has to keep by itself."""
 
     def keeps(self, dependence: Dependence) -> bool:
         return dependence in self.kept

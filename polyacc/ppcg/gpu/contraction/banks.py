@@ -1,4 +1,4 @@
-"""Padding for a tile in shared memory, so that the lanes of a warp meet in no bank."""
+"""Padding for a tile in shared memory, against bank conflicts."""
 
 from __future__ import annotations
 

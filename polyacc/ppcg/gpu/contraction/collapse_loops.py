@@ -1,4 +1,4 @@
-"""Several loops or axes as one, which makes a tensor contraction or a convolution a product of matrices.
+"""Loop collapsing, which makes a tensor contraction or a convolution a product of matrices (implicit GEMM).
 
     for c in range(C):
         for q in range(Q): use(c, q)   ->   for k in range(C * Q): use(k // Q, k % Q)
@@ -24,30 +24,30 @@ from ...mapping.launch import Launch
 from .masks import masked
 
 
-def fold_loops(launch: Launch) -> Launch:
+def collapse_loops(launch: Launch) -> Launch:
     """Make one loop of each perfect nest in a point that is rectangular, or can be with a mask."""
     parts = (map_instances(part, partial(_unguarded, launch)) for part in launch.body.parts)
     return _with_parts(launch, (_as_one_loop(launch, part) for part in parts))
 
 
-def fold_axes(launch: Launch, axes: Sequence[Range]) -> Launch:
+def collapse_axes(launch: Launch, axes: Sequence[Range]) -> Launch:
     """Let the first axis run through the others too, if all the statements fill their box."""
     name = axes[0].index
-    if len(axes) == 1 or not (fold := _folding(launch, launch.members, axes, name)):
+    if len(axes) == 1 or not (collapse := _collapsing(launch, launch.members, axes, name)):
         return launch
     kept = {key: axis for key, axis in launch.axes.items() if axis not in axes[1:]}
     count = count_of(axes)
     kept[name.value] = Range(name, TRUE, ZERO, count, count.value if count.op == "const" else None)
-    return _with_parts(replace(launch, axes=kept), (map_instances(part, fold) for part in launch.body.parts))
+    return _with_parts(replace(launch, axes=kept), (map_instances(part, collapse) for part in launch.body.parts))
 
 
 def wraps(node: Expr, name: Expr) -> bool:
-    """Whether `node` is the fastest of the indices that were folded into `name`, less its start."""
+    """Whether `node` is the fastest of the indices that were collapsed into `name`, less its start."""
     return node.op == "urem" and node.args[0] is name
 
 
 class Unwrapped(Substitution):
-    """A folded expression while only the fastest index of each fold moves."""
+    """An expression while only the fastest index of each collapsed loop moves."""
 
     def __init__(self) -> None:
         super().__init__({})
@@ -64,25 +64,25 @@ def _as_one_loop(launch: Launch, part: Part) -> Part:
     nests = list(nests_in([part]))
     if len(nests) < 2 or any(nest.parts != (inner,) for nest, inner in itertools.pairwise(nests)):
         return part
-    if whole := _folded_nest(launch, nests):
+    if whole := _collapsed_nest(launch, nests):
         return whole
     instance, *others = instances([part])
     if others or not (in_box := masked(launch, instance, [nest.name for nest in nests])):
         return part
-    return _folded_nest(launch, list(nests_in([map_instances(part, lambda _: in_box)]))) or part
+    return _collapsed_nest(launch, list(nests_in([map_instances(part, lambda _: in_box)]))) or part
 
 
-def _folded_nest(launch: Launch, nests: Sequence[Nest]) -> Part | None:
+def _collapsed_nest(launch: Launch, nests: Sequence[Nest]) -> Part | None:
     spans = [launch.span(nest) for nest in reversed(nests)]
-    if not (fold := _folding(launch, list(instances(nests[:1])), spans, spans[-1].index)):
+    if not (collapse := _collapsing(launch, list(instances(nests[:1])), spans, spans[-1].index)):
         return None
     kinds = {nest.kind for nest in nests}
     reductions = frozenset.intersection(*(nest.reductions for nest in nests))
     whole = replace(nests[0], parts=nests[-1].parts, reductions=reductions)
-    return map_instances(whole if len(kinds) == 1 else replace(whole, kind="sequential"), fold)
+    return map_instances(whole if len(kinds) == 1 else replace(whole, kind="sequential"), collapse)
 
 
-def _folding(
+def _collapsing(
     launch: Launch, members: Sequence[Instance], ranges: Sequence[Range], flat: Expr
 ) -> Callable[[Instance], Instance] | None:
     """How to express `members` with `flat` in place of `ranges`, of which the first is the fastest."""
@@ -102,11 +102,11 @@ def _folding(
             return None
     digits = Substitution({let.name: let.value for let in unflatten(flat, ranges)})
 
-    def fold(member: Instance) -> Instance:
+    def collapse(member: Instance) -> Instance:
         points = without_ranges(project(member.points, _coordinates(launch, member)))
         return replace(_rewritten(member, digits), points=points.intersect(affine.satisfying(*line)))
 
-    return fold
+    return collapse
 
 
 def _rewritten(member: Instance, change: Rewrite) -> Instance:

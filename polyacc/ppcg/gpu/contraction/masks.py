@@ -1,4 +1,4 @@
-"""Give a nest of sums a rectangular domain, and a mask that says which of its iterations count.
+"""Predication: give a nest of sums a rectangular domain, and a mask that says which of its iterations count.
 
     for u: for v: if 0 <= x + v - 1 < W: s += a[u, x + v - 1] * w[u, v]
 
@@ -6,7 +6,7 @@ becomes
 
     for u: for v: s = s + (a[u, x + v - 1] if inside else garbage) * w[u, v] if mask[x, v] else s
 
-Such a nest can be folded, and its mask staged like an operand. That is how a convolution with padding is tiled.
+Such a nest can be collapsed, and its mask staged like an operand. That is how a convolution with padding is tiled.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The way that an operand takes from global to shared memory, and how it lies there."""
+"""How the threads of a block copy an operand from global memory, and its layout in shared memory."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ....scop.expr import BYTES, ZERO, Expr, index, maximal, postorder
 from ...analysis.operands import Operand
 from ...analysis.strides import stride
 from ...mapping.workspace import Workspace
-from ...plan.async_copy import BACKGROUND_ARCHITECTURE, BACKGROUND_BYTES, VECTOR_BYTES
+from ...plan.async_copy import ASYNC_ARCHITECTURE, ASYNC_BYTES, VECTOR_BYTES
 from ...plan.nodes import THREAD
 from .banks import Padded, Pattern, padded
 from .collapse_loops import Unwrapped, wraps
@@ -24,7 +24,7 @@ _SECTOR_BYTES = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Route:
+class OperandLayout:
     """Neighbouring threads fetch neighbouring elements `along` one index, in turns that also step `across`."""
 
     space: Workspace
@@ -65,16 +65,16 @@ class Route:
         return BYTES[self.operand.value.type]
 
     @cached_property
-    def background(self) -> bool:
+    def is_async(self) -> bool:
         """Whether it goes straight to shared memory, and not by way of registers."""
-        if self.chip.architecture < BACKGROUND_ARCHITECTURE or self.shape.stages < 2 or not self.operand.is_plain:
+        if self.chip.architecture < ASYNC_ARCHITECTURE or self.shape.stages < 2 or not self.operand.is_plain:
             return False
-        return self._itemsize in BACKGROUND_BYTES or (self._longest_vector > 1 and not self.transposes)
+        return self._itemsize in ASYNC_BYTES or (self._longest_vector > 1 and not self.transposes)
 
     @property
     def vector(self) -> int:
         """The elements that a thread fetches at once where they are aligned."""
-        return 1 if self.background and self.transposes else self._longest_vector
+        return 1 if self.is_async and self.transposes else self._longest_vector
 
     @cached_property
     def _longest_vector(self) -> int:
@@ -90,7 +90,7 @@ class Route:
 
     @property
     def periods(self) -> list[Expr]:
-        """The extents at which a folded index wraps around. A vector must not straddle one."""
+        """The extents at which a collapsed index wraps around. A vector must not straddle one."""
         subscripts = (subscript for load in accesses(self.operand.loads) for subscript in load.subscripts)
         return [node.args[1] for node in postorder(subscripts) if wraps(node, self.along)]
 
@@ -130,7 +130,7 @@ class Route:
         return row, self.shape.gathered(column) if self._gathers else column
 
     @cached_property
-    def _layout(self) -> Padded:
+    def _padded(self) -> Padded:
         written, read = self.offsets(ZERO, self.vector), dict(zip(self.names, self.shape.first_read(), strict=False))
         most = VECTOR_BYTES // self._itemsize
         stored, loaded = 1 if self.transposes else min(self.vector, most), min(self.shape.run, most)
@@ -138,7 +138,7 @@ class Route:
         return padded(self.lengths[self._order[1]], self._itemsize, max(stored, loaded), *patterns)
 
     def position(self, offsets: Mapping[Expr, Expr]) -> Expr:
-        return self._layout.position(*self._place(offsets))
+        return self._padded.position(*self._place(offsets))
 
     def shift(self, turn: Expr, vector: int) -> Expr:
         """How far a turn's position is from the first one's. All being powers of two, that is one for all threads."""
@@ -148,17 +148,17 @@ class Route:
     def size(self) -> int:
         """The elements of one buffer, which ends where a vector may start."""
         unit = VECTOR_BYTES // self._itemsize
-        return -(-self._layout.position(self.lengths[self._order[0]], 0) // unit) * unit
+        return -(-self._padded.position(self.lengths[self._order[0]], 0) // unit) * unit
 
     @property
     def buffers(self) -> int:
-        return self.shape.stages if self.background else min(self.shape.stages, 2)
+        return self.shape.stages if self.is_async else min(self.shape.stages, 2)
 
     @property
     def registers(self) -> int:
         """The words that a thread holds between fetching and depositing."""
         words = sum(-(-BYTES[result.type] // 4) for result in self.operand.results)
-        return 0 if self.background else self.turns(self.vector) * self.vector * words
+        return 0 if self.is_async else self.turns(self.vector) * self.vector * words
 
 
 def _is_run(contiguous: Expr, others: list[Expr], along: Expr, across: Expr) -> bool:

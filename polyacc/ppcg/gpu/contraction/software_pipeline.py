@@ -1,4 +1,4 @@
-"""A contraction's loop, a chunk of iterations at a time, with the operands of later chunks under way."""
+"""Software pipelining: a contraction's loop a chunk at a time, with the loads of later chunks under way."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ...mapping.accumulators import Accumulator
 from ...mapping.serial import Place, in_registers, promote
 from ...plan.async_copy import AwaitCopies, GroupCopies
 from ...plan.nodes import Barrier, If, Let, Loop, Step, when
-from .operand_layout import Route
+from .operand_layout import OperandLayout
 from .staging import Stage, stages_of
 from .tile import CHUNK, SLOT, Side, Tile, in_groups, starting
 
@@ -23,20 +23,20 @@ _UNROLLED_POINTS = 512
 
 
 class Chunks:
-    def __init__(self, tile: Tile, nest: Nest, routes: Sequence[Route], memories: Mapping[str, str]) -> None:
+    def __init__(self, tile: Tile, nest: Nest, layouts: Sequence[OperandLayout], memories: Mapping[str, str]) -> None:
         self.tile, self.nest = tile, nest
         self.bounds = tile.at_corner.range(nest.name, tile.within([nest]))[0]
         self._at_chunk = starting(tile.at_corner.guard(tile.within([nest]))[1], self.bounds, CHUNK)
         self.at_iteration = starting(tile.at_point, self.bounds, self.bounds.index)
-        self.stages = stages_of(tile, routes, memories, self.at_iteration, self._at_chunk)
+        self.stages = stages_of(tile, layouts, memories, self.at_iteration, self._at_chunk)
         self._round = tile.space.index()
-        self._lead = tile.shape.stages - 1 if any(route.background for route in routes) else 1
+        self._lead = tile.shape.stages - 1 if any(layout.is_async for layout in layouts) else 1
         self.number = self._round - self._lead
         """Of the chunk that is in use."""
 
     def _buffer(self, stage: Stage, ahead: int = 0) -> Expr:
         """That of the chunk in use, or of a later one."""
-        buffers = stage.route.buffers
+        buffers = stage.layout.buffers
         return (
             make("urem", "i64", self._round + (ahead - self._lead) % buffers, const(buffers)) if buffers > 1 else ZERO
         )
@@ -70,8 +70,8 @@ class Chunks:
         """
         depth, stages, lead = self.tile.shape.depth, self.tile.shape.stages, self._lead
         count = ceil_div(stop - start, depth)
-        copied = [stage for stage in self.stages if stage.route.background]
-        held = [stage for stage in self.stages if not stage.route.background]
+        copied = [stage for stage in self.stages if stage.layout.is_async]
+        held = [stage for stage in self.stages if not stage.layout.is_async]
 
         def at(ahead: int, steps: Sequence[Step]) -> list[Step]:
             chunk = self.number + ahead
@@ -144,22 +144,22 @@ class PointwiseLoop:
     ) -> list[Step]:
         """A chunk that every point needs all of runs without tests. `users` are the points whose registers count."""
         chunks, tile, inner = self._chunks, self._tile, self._inner
-        harmless = all(self._is_harmless(step, registers) for body in bodies.values() for step in body)
+        speculable = all(self._is_speculable(step, registers) for body in bodies.values() for step in body)
         complete, checked, unchecked = chunks.is_full, [], []
         for instance, body in bodies.items():
-            active = users[instance] if harmless else tile.at_point.visible([instance.points])
+            active = users[instance] if speculable else tile.at_point.visible([instance.points])
             complete &= chunks.is_complete(instance, active)
-            scanner = chunks.at_iteration.knowing(given=active if harmless and active.n_basic_set() == 1 else None)
-            unchecked += when(TRUE if harmless else tile.at_point.guard([instance.points])[0], body)
+            scanner = chunks.at_iteration.knowing(given=active if speculable and active.n_basic_set() == 1 else None)
+            unchecked += when(TRUE if speculable else tile.at_point.guard([instance.points])[0], body)
             checked += when(scanner.guard([instance.points])[0], body)
         bind = Let(chunks.bounds.index, CHUNK + inner)
-        together = min(_UNROLLED_POINTS // tile.shape.slots, 16) if harmless and self._light else 1
+        together = min(_UNROLLED_POINTS // tile.shape.slots, 16) if speculable and self._light else 1
         whole = in_groups(tile.space, inner, tile.shape.depth, together, [bind, *tile.each_point(unchecked)])
         partial = Loop(inner, ZERO, chunks.length, (bind, *tile.each_point(checked)), hint="rolled")
         return [If(complete, (whole,), (partial,))]
 
-    def _is_harmless(self, step: Step, registers: Sequence[str]) -> bool:
-        """Whether a point outside the kernel's domain may take the step too, as nothing comes of it."""
+    def _is_speculable(self, step: Step, registers: Sequence[str]) -> bool:
+        """Whether a point outside the kernel's domain may run the step too, since it touches no global memory."""
         space = self._tile.space
         if isinstance(step, Load) and (step.array in space.memories or space.is_on_stack(step.array)):
             return True

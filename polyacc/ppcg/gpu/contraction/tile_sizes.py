@@ -17,7 +17,7 @@ from ...mapping.launch import Launch
 from ...plan.async_copy import VECTOR_BYTES
 from ...plan.tensor_cores import Instruction
 from .matching import Staged
-from .operand_layout import Route
+from .operand_layout import OperandLayout
 from .shapes import MatrixShape, Shape
 from .staging import shared_elements
 
@@ -32,7 +32,7 @@ _DEPTHS = {"tf32": 32, "f16": 32, "bf16": 32, "int8": 64}
 
 
 @dataclass(frozen=True)
-class Fitter:
+class TileSizer:
     launch: Launch
     x: Range
     y: Range
@@ -40,10 +40,10 @@ class Fitter:
     instruction: Instruction | None
     chip: Chip
 
-    def routes(self, shape: Shape) -> list[list[Route]]:
+    def layouts(self, shape: Shape) -> list[list[OperandLayout]]:
         axes, space = (self.x.index, self.y.index), self.launch.space
         return [
-            [Route(space, operand, shape, self.chip, (*axes, index(nest.name))) for operand in loop.operands]
+            [OperandLayout(space, operand, shape, self.chip, (*axes, index(nest.name))) for operand in loop.operands]
             for loop, nest in zip(self.loops, self._nests, strict=True)
         ]
 
@@ -54,8 +54,8 @@ class Fitter:
                 continue
             for depth, stages, yielding in self._pipelines():
                 candidate = replace(shape, depth=depth, stages=stages)
-                if self._fits(routes := self.routes(candidate), candidate, easily=yielding):
-                    return replace(candidate, stages=max(route.buffers for phase in routes for route in phase))
+                if self._fits(layouts := self.layouts(candidate), candidate, easily=yielding):
+                    return replace(candidate, stages=max(layout.buffers for phase in layouts for layout in phase))
         return None
 
     @property
@@ -122,9 +122,9 @@ class Fitter:
         across, down = _near_square(threads, columns, rows, 1)
         run = min(VECTOR_BYTES // narrowest, 4) if points > 1 else 1
         shape = Shape((across, down), (columns // across, rows // down), run=run)
-        of_columns = (route for phase in self.routes(shape) for route in phase if self.x.index in route.lengths)
+        of_columns = (layout for phase in self.layouts(shape) for layout in phase if self.x.index in layout.lengths)
         # Reading narrower elements one by one would cost more than it saves.
-        return replace(shape, interleaved=narrowest == 8 or all(route.transposes for route in of_columns))
+        return replace(shape, interleaved=narrowest == 8 or all(layout.transposes for layout in of_columns))
 
     def _pipelines(self) -> Iterator[tuple[int, int, bool]]:
         """Depths and stages, with whether they have to leave room for other blocks. Our own choices give way first."""
@@ -140,11 +140,11 @@ class Fitter:
             depth //= 2
         yield least, 1, False
 
-    def _fits(self, routes: list[list[Route]], shape: Shape, easily: bool) -> bool:
-        fetched = max(sum(route.registers for route in phase) for phase in routes)
+    def _fits(self, layouts: list[list[OperandLayout]], shape: Shape, easily: bool) -> bool:
+        fetched = max(sum(layout.registers for layout in phase) for phase in layouts)
         if fetched > (_EASY_FETCHED if easily or shape.size > 256 else _MOST_FETCHED):
             return False
-        size = sum(count * BYTES[type] for type, count in shared_elements(routes).items())
+        size = sum(count * BYTES[type] for type, count in shared_elements(layouts).items())
         blocks = 3 if shape.size <= 128 and self.words * shape.slots <= _EASY_WORDS else 2
         return size <= (self.chip.shared_bytes // blocks - 1024 if easily else self.chip.shared_bytes)
 

@@ -1,4 +1,4 @@
-"""A tile of points for each block, several of them for each thread, and their operands in shared memory."""
+"""Block and register tiling: a tile of points for each block, and several of them for each thread."""
 
 from __future__ import annotations
 
@@ -21,16 +21,16 @@ from ...mapping.serial import Place, in_registers, promote, serial
 from ...plan.nodes import BLOCK, Barrier, If, Let, Step, unrolled, when
 from ...plan.tensor_cores import Instruction
 from ..threads import map_to_threads
-from .collapse_loops import fold_axes, fold_loops
+from .collapse_loops import collapse_axes, collapse_loops
 from .matching import Staged, contractions, on_tensor_cores, transpositions
 from .matrix_loop import MatrixLoop
-from .operand_layout import Route
+from .operand_layout import OperandLayout
 from .shapes import MatrixShape, Shape
 from .software_pipeline import Chunks, PointwiseLoop
 from .split_k import SplitK
 from .staging import Stage, shared_elements, stages_of
 from .tile import SLOT, Tile, X, Y
-from .tile_sizes import Fitter
+from .tile_sizes import TileSizer
 
 _MOST_TRANSPOSED = 4
 _FINISHED_TOGETHER = 16
@@ -50,7 +50,7 @@ def map_to_tiles(launch: Launch, chip: Chip, math: str | None) -> list[Step] | N
 
 
 def _contraction(launch: Launch, chip: Chip, math: str | None) -> Step | None:
-    if not (tiler := _first_tiler(flat := fold_loops(launch), chip, math)):
+    if not (tiler := _first_tiler(flat := collapse_loops(launch), chip, math)):
         return None
     has_window = len(list(nests_in(flat.body.parts))) < len(list(nests_in(launch.body.parts)))
     tiled, sparse = tiler.kernel(), tiler.is_sparse(has_window)
@@ -67,15 +67,15 @@ def _first_tiler(launch: Launch, chip: Chip, math: str | None) -> _Tiler | None:
         if not (loops := contractions(launch, x, y)):
             continue
         rest = [axis for axis in by_contiguity(launch) if axis not in (x, y)]
-        folded = launch
+        collapsed = launch
         for axis in (x, y):
-            folded = fold_axes(folded, [axis, *(other for other in rest if _go_together(loops, axis, other))])
-        if folded is not launch:
-            x, y = folded.axes[x.index.value], folded.axes[y.index.value]
-            loops = contractions(folded, x, y)
-        fitter = _best_units(Fitter(folded, x, y, loops, None, chip), math)
-        if loops and (shape := fitter.shape()):
-            return _Tiler(Tile(folded, x, y, shape), fitter.loops, fitter.routes(shape), chip, fitter.is_light)
+            collapsed = collapse_axes(collapsed, [axis, *(other for other in rest if _go_together(loops, axis, other))])
+        if collapsed is not launch:
+            x, y = collapsed.axes[x.index.value], collapsed.axes[y.index.value]
+            loops = contractions(collapsed, x, y)
+        sizer = _best_units(TileSizer(collapsed, x, y, loops, None, chip), math)
+        if loops and (shape := sizer.shape()):
+            return _Tiler(Tile(collapsed, x, y, shape), sizer.loops, sizer.layouts(shape), chip, sizer.is_light)
     return None
 
 
@@ -84,13 +84,13 @@ def _go_together(loops: Sequence[Staged], first: Range, second: Range) -> bool:
     return all((first.index.value in each.indices) == (second.index.value in each.indices) for each in operands)
 
 
-def _best_units(fitter: Fitter, math: str | None) -> Fitter:
+def _best_units(sizer: TileSizer, math: str | None) -> TileSizer:
     """With the first kind of tensor core that the chip has, the options allow and the loops suit."""
-    formats = () if fitter.launch.space.settings.op_class == "simt" else filter(None, (math, "f64", "int8"))
-    for instruction in filter(None, (Instruction.best(format, fitter.chip.architecture) for format in formats)):
-        if loops := on_tensor_cores(fitter.launch, fitter.loops, fitter.x, fitter.y, instruction):
-            return replace(fitter, loops=loops, instruction=instruction)
-    return fitter
+    formats = () if sizer.launch.space.settings.op_class == "simt" else filter(None, (math, "f64", "int8"))
+    for instruction in filter(None, (Instruction.best(format, sizer.chip.architecture) for format in formats)):
+        if loops := on_tensor_cores(sizer.launch, sizer.loops, sizer.x, sizer.y, instruction):
+            return replace(sizer, loops=loops, instruction=instruction)
+    return sizer
 
 
 def _transposition(launch: Launch, chip: Chip) -> Step | None:
@@ -99,10 +99,11 @@ def _transposition(launch: Launch, chip: Chip) -> Step | None:
         staged = transpositions(launch, x, y)
         if 0 < sum(len(each.operands) for each in staged) <= _MOST_TRANSPOSED:
             names = (x.index, y.index)
-            routes = [
-                [Route(launch.space, operand, shape, chip, names) for operand in each.operands] for each in staged
+            layouts = [
+                [OperandLayout(launch.space, operand, shape, chip, names) for operand in each.operands]
+                for each in staged
             ]
-            return _Tiler(Tile(launch, x, y, shape), staged, routes, chip, light=True).kernel()
+            return _Tiler(Tile(launch, x, y, shape), staged, layouts, chip, light=True).kernel()
     return None
 
 
@@ -110,12 +111,12 @@ class _Tiler:
     """Loops that only reduce run first, into accumulators. Committing those then takes each loop's place."""
 
     def __init__(
-        self, tile: Tile, staged: Sequence[Staged], routes: Sequence[Sequence[Route]], chip: Chip, light: bool
+        self, tile: Tile, staged: Sequence[Staged], layouts: Sequence[Sequence[OperandLayout]], chip: Chip, light: bool
     ) -> None:
         self._tile, self._launch, self._space, self._shape = tile, tile.launch, tile.space, tile.shape
         self._staged, self._light = staged, light
-        self._routes = {each.part: own for each, own in zip(staged, routes, strict=True)}
-        self._memories = {type: self._space.shared(type, size) for type, size in shared_elements(routes).items()}
+        self._layouts = {each.part: own for each, own in zip(staged, layouts, strict=True)}
+        self._memories = {type: self._space.shared(type, size) for type, size in shared_elements(layouts).items()}
         self._accumulators = {
             reduction: Accumulator.new(self._space, in_cell_type(reduction), slot=SLOT, slots=self._shape.slots)
             for loop in staged
@@ -196,7 +197,7 @@ class _Tiler:
 
     def _chunks(self, nest: Part) -> Chunks:
         assert isinstance(nest, Nest)
-        return Chunks(self._tile, nest, self._routes[nest], self._memories)
+        return Chunks(self._tile, nest, self._layouts[nest], self._memories)
 
     def _accumulate(self, loop: Staged) -> list[Step]:
         chunks = self._chunks(loop.part)
@@ -220,7 +221,7 @@ class _Tiler:
         """The epilogue. Without barriers in it, it goes a few rows at a time, to save registers."""
         tile, parts = self._tile, [each for part in self._launch.body.parts for each in self._commits(part)]
         before, after, place = promote(parts, Place(self._space, tile.at_point), SLOT, self._shape.slots)
-        if any(part in self._routes for part in parts):
+        if any(part in self._layouts for part in parts):
             phases = [step for part in parts for step in self._phase(part, place)]
             return [*tile.each_point(before), *phases, *tile.each_point(after)]
         (columns, rows), group = self._shape.points, self._space.index()
@@ -230,7 +231,7 @@ class _Tiler:
         return [unrolled(group, rows // together, steps)]
 
     def _phase(self, part: Part, place: Place) -> list[Step]:
-        if part not in self._routes:
+        if part not in self._layouts:
             return self._tile.each_point(serial([part], place))
         if isinstance(part, Nest):
             return PointwiseLoop(self._chunks(part), self._light).in_order(place)
@@ -238,7 +239,7 @@ class _Tiler:
 
     def _transposing(self, instance: Instance, place: Place) -> list[Step]:
         tile = self._tile
-        stages = stages_of(tile, self._routes[instance], self._memories, tile.at_point, tile.at_corner)
+        stages = stages_of(tile, self._layouts[instance], self._memories, tile.at_point, tile.at_corner)
         names = {stage: self._space.var(stage.operand.value.type) for stage in stages}
         effects = rewrite(instance.body, Substitution({stage.operand.value: name for stage, name in names.items()}))
         reads = [stage.read(tile.offsets, ZERO, name) for stage, name in names.items()]
