@@ -12,6 +12,7 @@ from ..scop.interface import Interface
 from .kernel import Signature
 from .steps import Steps, in_memory
 from .text import Function, Module
+from .values import Values
 
 _POLL_EVERY = 32
 
@@ -22,6 +23,17 @@ def load_input(function: Function, interface: Interface, node: Expr) -> str | No
         return None
     value = function.load_word(in_memory(node.type), "%frame", interface.word[node])
     return function.let(f"trunc i8 {value} to i1") if node.type == "i1" else value
+
+
+class FrameValues(Values):
+    """Expressions of a region's inputs, in a function that has the parameter `%frame`."""
+
+    def __init__(self, function: Function, interface: Interface) -> None:
+        super().__init__(function)
+        self._interface = interface
+
+    def outside(self, node: Expr) -> str | None:
+        return load_input(self.function, self._interface, node)
 
 
 class HostWriter(Steps):

@@ -42,7 +42,7 @@ def build_sequential(source: Source, use_isl: bool, begin: Callable[[str], None]
 
 
 def compile_sequential(source: Source, effects: Sequence[Effect], outputs: Sequence[Expr]) -> Sequential:
-    plain = _Unassuming()
+    plain = Unassuming()
     effects, outputs = rewrite(effects, plain), tuple(map(plain, outputs))
     lowering = _Lowering(source, [*operands(effects), *outputs])
     steps = tuple(lowering.steps(effects))
@@ -51,7 +51,15 @@ def compile_sequential(source: Source, effects: Sequence[Effect], outputs: Seque
     return Sequential(native.host_object(str(module), 1, portable=True), tuple(lowering.failures))
 
 
-class _Unassuming(Substitution):
+def tested_for_zero(trap: Trap) -> Expr | None:
+    """`x`, if the trap's last condition is `x == 0`."""
+    test = trap.guard[-1] if trap.guard else FALSE
+    return test.args[0] if test.op in ("eq", "foeq") and test.args[1] is const(0, test.args[1].type) else None
+
+
+class Unassuming(Substitution):
+    """Replaces each `usually(condition)` by its condition."""
+
     def __init__(self) -> None:
         super().__init__({})
 
@@ -96,7 +104,7 @@ class _Lowering:
         for effect in effects:
             match effect:
                 case Trap():
-                    cause = "division" if effect.guard and self._is_zero_divisor(effect.guard[-1]) else "raise"
+                    cause = "division" if tested_for_zero(effect) in self._divisors else "raise"
                     yield _Fail(all_of(effect.guard), self._status(cause, effect.line))
                 case Allocate():
                     yield from self._allocation(effect)
@@ -110,11 +118,6 @@ class _Lowering:
                 case For() | While():
                     loop = _as_while(effect) if isinstance(effect, For) else effect
                     yield replace(loop, body=tuple(self.steps(loop.body)))  # type: ignore[arg-type]
-
-    def _is_zero_divisor(self, test: Expr) -> bool:
-        if test.op not in ("eq", "foeq") or test.args[1] is not const(0, test.args[1].type):
-            return False
-        return test.args[0] in self._divisors
 
     def _allocation(self, allocation: Allocate) -> Iterator[Step]:
         name, guard = allocation.array, allocation.guard

@@ -8,12 +8,13 @@ from functools import lru_cache
 
 import islpy as isl
 
+from ..ppcg.analysis.loop_bounds import as_parameters
 from ..scop.affine import loop_index
 from ..scop.effects import Guard
 from ..scop.expr import ZERO, Expr, ceil_div, conjuncts, const, total
 from ..scop.model import Scop, Statement
 
-_SET, _PARAMETER = isl.dim_type.set, isl.dim_type.param
+_SET = isl.dim_type.set
 _Ends = tuple[tuple[Expr, ...], tuple[Expr, ...]]
 """The starts and the stops of one loop."""
 
@@ -40,14 +41,14 @@ class Bounds:
 
 @lru_cache(1024)
 def bounds_of(statement: Statement, scop: Scop) -> Bounds:
-    domain = statement.domain
-    for depth in range(statement.depth):
-        domain = domain.set_dim_name(_SET, depth, loop_index(depth).value)
+    domain, names = statement.domain, [loop_index(depth).value for depth in range(statement.depth)]
+    for depth, name in enumerate(names):
+        domain = domain.set_dim_name(_SET, depth, name)
     around = domain.remove_divs().convex_hull()
     leaves = {**scop.parameters, **{loop_index(k).value: loop_index(k) for k in range(statement.depth)}}
     ends = [_closed(_ends(around, depth, leaves), domain, depth, scop) for depth in range(statement.depth)]
-    rest = around.params() if around.to_set().is_subset(domain) else _as_parameters(domain)
-    conditions = conjuncts(scop.from_isl.condition(rest if isinstance(rest, isl.Set) else rest.to_set()))
+    rest = around.to_set().params() if around.to_set().is_subset(domain) else as_parameters(domain, names)
+    conditions = conjuncts(scop.from_isl.condition(rest))
     return Bounds(tuple(starts for starts, _ in ends), tuple(stops for _, stops in ends), conditions)
 
 
@@ -57,10 +58,6 @@ def _closed(ends: _Ends, domain: isl.Set, depth: int, scop: Scop) -> _Ends:
         return ends
     least, most = scop.from_isl.bounds(domain, depth)
     return ends[0] or (least,), ends[1] or (most + 1,)
-
-
-def _as_parameters(domain: isl.Set) -> isl.Set:
-    return domain.move_dims(_PARAMETER, domain.dim(_PARAMETER), _SET, 0, domain.dim(_SET))
 
 
 def _ends(domain: isl.BasicSet, depth: int, leaves: Mapping[str, Expr]) -> _Ends:

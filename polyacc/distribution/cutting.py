@@ -48,7 +48,7 @@ def kernel_of(program: Program, cycle: Cycle, used: Sequence[Operand], ranked: S
     scalars = dict.fromkeys([*outer, *starts, *stops, *windows.origins, *inputs_in(roots)])
     buffers = tuple(array.buffer for array in windows.arrays.values() if array.buffer)
     interface = Interface(tuple(Scalar(each.value, each.type) for each in scalars), buffers, ())
-    raised = tuple(map(program.model.failures.at, traps_in(members)))
+    raised = tuple(map(program.model.raised_at, traps_in(members)))
     return TileKernel(program.scop.function, cycle.statements[0].line, interface, windows.arrays, members, raised)
 
 

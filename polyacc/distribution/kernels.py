@@ -22,7 +22,18 @@ from ..codegen.sequential import compile_sequential
 from ..scop.affine import Affine, loop_index
 from ..scop.assumptions import Assumer, Context
 from ..scop.dependences import nests
-from ..scop.effects import Allocate, Effect, For, Load, Store, Trap, While, map_accesses, walk, written
+from ..scop.effects import (
+    Allocate,
+    Effect,
+    For,
+    Load,
+    Simple,
+    Store,
+    Trap,
+    map_simple,
+    walk,
+    written,
+)
 from ..scop.expr import Expr, all_of, const, maximum, minimum, postorder, select
 from ..scop.interface import Buffer, Interface, Source
 from ..scop.model import Array, Loop, Scop
@@ -82,13 +93,15 @@ class TileKernel:
         private = {name: array for name, array in self.arrays.items() if array.temporary}
         numbers = {trap: k for k, trap in enumerate(traps_in(self.members))}
 
-        def plain(access: Load | Store) -> Iterator[Effect]:
+        def plain(effect: Simple) -> list[Effect]:
             """A check that fails sends the access outside its window, where the sequential code notices."""
-            subscripts = access.subscripts[self.arrays[access.array].scope :]
-            checked = (select(all_of(access.in_bounds), subscript, const(-1)) for subscript in subscripts)
-            yield replace(access, subscripts=tuple(checked), in_bounds=())
+            if not isinstance(effect, Load | Store):
+                return [replace(effect, line=numbers[effect]) if isinstance(effect, Trap) else effect]
+            subscripts = effect.subscripts[self.arrays[effect.array].scope :]
+            checked = (select(all_of(effect.in_bounds), subscript, const(-1)) for subscript in subscripts)
+            return [replace(effect, subscripts=tuple(checked), in_bounds=())]
 
-        members = [replace(m, body=map_accesses(_numbered(m.body, numbers), plain)) for m in self.members]
+        members = [replace(member, body=map_simple(member.body, plain)) for member in self.members]
         allocations = [Allocate((), self.line, name, array.extents) for name, array in private.items()]
         buffers = tuple(Buffer(name, array.type, len(array.extents)) for name, array in private.items())
         source = Source(self.function, self.line, "", self.interface, buffers, (), frozenset())
@@ -105,14 +118,6 @@ class Packed(NamedTuple):
 
 def traps_in(members: Sequence[Member]) -> list[Trap]:
     return [effect for member in members for effect in walk(member.body) if isinstance(effect, Trap)]
-
-
-def _numbered(effects: Sequence[Effect], numbers: Mapping[Trap, int]) -> Iterator[Effect]:
-    for effect in effects:
-        if isinstance(effect, While):
-            yield replace(effect, body=tuple(_numbered(effect.body, numbers)))
-        else:
-            yield replace(effect, line=numbers[effect]) if isinstance(effect, Trap) else effect
 
 
 def _loops(members: Sequence[Member], depth: int) -> Iterator[Effect]:

@@ -8,12 +8,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from ..codegen.host import FrameValues
 from ..codegen.native import host_object
-from ..codegen.steps import in_memory
 from ..codegen.text import Function, Module
-from ..codegen.values import Values
 from ..runtime.program import ObjectCode
 from ..scop.expr import FLOATS, Expr, Substitution, const, make, maximal, postorder
+from ..scop.interface import Interface, Scalar
 
 
 def inputs_in(roots: Iterable[Expr]) -> list[Expr]:
@@ -47,23 +47,11 @@ class Known:
         return Substitution({node: const(value, node.type) for node, value in values})(root)
 
 
-class _FromFrame(Values):
-    def __init__(self, function: Function, inputs: list[Expr]) -> None:
-        super().__init__(function)
-        self._inputs = inputs
-
-    def outside(self, node: Expr) -> str | None:
-        if node.op != "input":
-            return None
-        value = self.function.load_word(in_memory(node.type), "%frame", self._inputs.index(node))
-        return self.function.let(f"trunc i8 {value} to i1") if node.type == "i1" else value
-
-
 @lru_cache(256)
 def _evaluator(roots: tuple[Expr, ...]) -> Callable[[int], None]:
     """A function of a frame that has the inputs, and after them room for the results."""
     function, inputs = Function(module := Module()), inputs_in(roots)
-    values = _FromFrame(function, inputs)
+    values = FrameValues(function, Interface(tuple(Scalar(each.value, each.type) for each in inputs), (), ()))
     for k, root in enumerate(roots, len(inputs)):
         function.store_word(values.typed(make("zext" if root.type == "i1" else "sext", "i64", root)), "%frame", k)
     function.do("ret void")

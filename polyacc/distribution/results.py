@@ -6,6 +6,7 @@ import gc
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -99,7 +100,7 @@ class _Results:
         program, interface = self._program, self._program.whole.lowered.source.interface
         numbers = [program.known.words[name] for name in interface.inputs[: len(interface.scalars)]]
         shapes = [array.shape for array in program.arrays.values()]
-        raised = [program.model.failures.at(trap) for trap in program.model.traps]
+        raised = [program.model.raised_at(trap) for trap in program.model.traps]
         code = digest([program.model.effects, program.model.keys, program.whole.extras, raised, where, numbers, shapes])
         return str(
             tokenize(
@@ -152,6 +153,6 @@ def _as_dask(given: Any, grid: Grid) -> da.Array:
 
 def _where(program: Program) -> Where:
     """The settings of single kernels do not carry over, as the kernels here are others."""
-    options = program.call.compiled.options
-    config = Config(Config.of(options.config).everywhere)
-    return Where(options.target, options.exact, options.math, config, program.call.compiled.filename, options.lineinfo)
+    compiled = program.call.compiled
+    target = compiled.target("cpu")
+    return Where(compiled.options.target, replace(target, config=Config(target.config.everywhere)), compiled.filename)

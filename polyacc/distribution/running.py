@@ -6,12 +6,12 @@ import pickle
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from ..abi.binary import DONE, Binary, Sequential
 from ..abi.chip import Chip
-from ..abi.settings import Config
 from ..abi.target import Target, TargetKind
 from ..errors import BugWarning, DeviceError, OffloadWarning
 from ..jit.call.variants import COMPILING, WORKER
@@ -22,6 +22,7 @@ from ..runtime.launcher import Trapped
 from ..runtime.program import Origin, Program, SequentialProgram, Words
 from ..runtime.run import run_on_device
 from ..runtime.threads import Pool
+from ..scop.interface import Assumption, Variant, find_variant
 from ..scop.rejection import Rejection
 from .kernels import Packed, TileKernel, build, build_sequential
 from .seats import own_gpu
@@ -42,14 +43,9 @@ class Where(NamedTuple):
     """The options of the function that concern a worker."""
 
     target: str
-    exact: bool
-    math: str | None
-    config: Config
+    on_cpu: Target
+    """The other targets differ from it only in their kind and chip."""
     file: str
-    lineinfo: bool
-
-    def for_kind(self, kind: str, chip: Chip) -> Target:
-        return Target(TargetKind(kind), self.exact, chip, self.math, self.config, self.file if self.lineinfo else None)
 
 
 class Launch(NamedTuple):
@@ -61,7 +57,7 @@ def launch_all(launches: Sequence[Launch], where: Where) -> None:
     """Raises what numba would."""
     done = _on_device(launches, where, device) if launches and (device := _device(where)) else 0
     for launch in launches[done:]:
-        program = _program(launch, where, where.for_kind(TargetKind.CPU, Chip())) if launch.kernel.has_loops else None
+        program = _program(launch, where, where.on_cpu) if launch.kernel.has_loops else None
         if program and program.run(launch.frame.ctypes.data, _POOL.address) == DONE:
             LAUNCHED["cpu"] += 1
         else:  # a program that fails leaves the arrays as they were
@@ -84,40 +80,40 @@ def _on_device(launches: Sequence[Launch], where: Where, device: Device) -> int:
     if not any(launch.kernel.has_loops for launch in launches):
         return 0
     gpu = device if isinstance(device, cuda.Cuda) else None
-    target = where.for_kind(TargetKind.CUDA, gpu.chip) if gpu else where.for_kind(TargetKind.EMULATE, Chip())
+    kind, chip = (TargetKind.CUDA, gpu.chip) if gpu else (TargetKind.EMULATE, Chip())
+    target = replace(where.on_cpu, kind=kind, chip=chip)
     ready = [journal.Launch(program, each.frame) for each in launches if (program := _program(each, where, target))]
     if len(ready) < len(launches):
         return 0
     done, fault = run_on_device(device, ready)
-    kind = "memory" if getattr(fault, "out_of_memory", True) else "fault"
-    if gpu and fault and not isinstance(fault, Trapped) and kind not in _WARNED:
-        _WARNED.add(kind)
+    topic = "memory" if getattr(fault, "out_of_memory", True) else "fault"
+    if gpu and fault and not isinstance(fault, Trapped) and topic not in _WARNED:
+        _WARNED.add(topic)
         warnings.warn(f"a task of polyacc.distribute ran on the CPU instead: {fault}", OffloadWarning, stacklevel=1)
-    LAUNCHED.update([target.kind.value] * done)
+    LAUNCHED.update([kind.value] * done)
     return done
 
 
-def _once(key: object, make: Callable[[], _T]) -> _T:
+def _once(key: object, make: Callable[..., _T], *args: object) -> _T:
     if key not in _BUILT:
         with COMPILING.held:
             if key not in _BUILT:
-                _BUILT[key] = make()
+                _BUILT[key] = make(*args)
     built: _T = _BUILT[key]
     return built
 
 
 def _program(launch: Launch, where: Where, target: Target) -> Program | None:
     """The variant whose assumptions hold for a tile. There is none if the nest has nothing parallel."""
-    dropped = frozenset[str]()
-    while program := _once(
-        (launch.kernel.identity, target, dropped), partial(_compile, launch.kernel, where, target, dropped)
-    ):
-        if not (answers := program.probe(launch.frame.ctypes.data)).broken:
-            return program
-        if not (more := {each.key for each in answers.broken if each.key} - dropped):
-            break
-        dropped |= more
-    return None
+
+    def compiled(variant: Variant) -> Program | None:
+        return _once((launch.kernel.identity, target, variant), _compile, launch.kernel, where, target, variant.dropped)
+
+    def broken_in(variant: Variant) -> list[Assumption]:
+        return program.probe(launch.frame.ctypes.data).broken if (program := compiled(variant)) else []
+
+    variant, broken = find_variant(broken_in)
+    return None if broken else compiled(variant)
 
 
 def _compile(packed: Packed, where: Where, target: Target, dropped: frozenset[str]) -> Program | None:
@@ -133,7 +129,7 @@ def _compile(packed: Packed, where: Where, target: Target, dropped: frozenset[st
 
 
 def _sequentially(launch: Launch) -> None:
-    kernel, sequential = _once(launch.kernel.identity, partial(_compile_sequential, launch.kernel))
+    kernel, sequential = _once(launch.kernel.identity, _compile_sequential, launch.kernel)
     if not (failure := sequential.run(launch.frame)):
         LAUNCHED["sequential"] += 1
         return

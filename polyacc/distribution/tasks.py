@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..runtime.views import packed_strides
 from .kernels import Packed
 from .running import Launch, Where, launch_all
 
@@ -94,8 +95,7 @@ def run(job: Job, *inputs: Any) -> tuple[Array, ...]:
 
 def _layout(array: Array) -> list[int]:
     """NumPy's stride of an axis of length 1 may be anything."""
-    strides = (array.itemsize * int(np.prod(array.shape[k + 1 :])) for k in range(array.ndim))
-    return [array.ctypes.data, 0, *array.shape, *strides]
+    return [array.ctypes.data, 0, *array.shape, *packed_strides(array.shape, array.itemsize)]
 
 
 def _compact(array: Array, slices: Slices) -> Array:

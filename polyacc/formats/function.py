@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from ..schedules.script import Script
-from ..scop.effects import Allocate, Effect, For, Load, Store, Trap, While
+from ..scop.effects import Effect, Simple, Trap, map_simple
 from ..scop.expr import Expr
 from ..scop.interface import Buffer, Interface, Scalar, Source, Variant
 from .kinds import Array, Kind, Number, leaves
@@ -60,16 +60,10 @@ class Routine:
     def read(self, source: Source, arrays: Mapping[str, str]) -> tuple[tuple[Effect, ...], tuple[Expr, ...]]:
         """Takes the place of `scop.reader.read`."""
 
-        def renamed(effect: Effect) -> Effect:
-            match effect:
-                case For() | While():
-                    return replace(effect, body=tuple(map(renamed, effect.body)))
-                case Load() | Store() | Allocate():
-                    return replace(effect, array=arrays[effect.array])
-                case Trap():
-                    return effect
+        def renamed(effect: Simple) -> list[Effect]:
+            return [effect if isinstance(effect, Trap) else replace(effect, array=arrays[effect.array])]
 
-        return tuple(map(renamed, self.effects)), self.outputs
+        return map_simple(self.effects, renamed), self.outputs
 
 
 @dataclass(frozen=True)

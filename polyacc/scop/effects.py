@@ -97,7 +97,8 @@ class While:
     body: tuple[Effect, ...]
 
 
-Effect = Load | Store | Trap | Allocate | For | While
+Simple = Load | Store | Trap | Allocate
+Effect = Simple | For | While
 AnyEffect = TypeVar("AnyEffect", bound=Effect)
 
 
@@ -176,15 +177,19 @@ def rewrite_one(effect: AnyEffect, change: Rewrite) -> AnyEffect:
     return replace(effect, **fields)  # type: ignore[arg-type]
 
 
-def map_accesses(effects: Iterable[Effect], change: Callable[[Load | Store], Iterable[Effect]]) -> tuple[Effect, ...]:
-    """Replace each load and store, also inside loops, by the effects that `change` gives for it."""
+def map_simple(effects: Iterable[Effect], change: Callable[[Simple], Iterable[Effect]]) -> tuple[Effect, ...]:
+    """Replace each effect that is no loop, also inside loops, by the effects that `change` gives for it."""
     mapped: list[Effect] = []
     for effect in effects:
         if isinstance(effect, For | While):
-            mapped.append(replace(effect, body=map_accesses(effect.body, change)))
+            mapped.append(replace(effect, body=map_simple(effect.body, change)))
         else:
-            mapped += change(effect) if isinstance(effect, Load | Store) else [effect]
+            mapped += change(effect)
     return tuple(mapped)
+
+
+def map_accesses(effects: Iterable[Effect], change: Callable[[Load | Store], Iterable[Effect]]) -> tuple[Effect, ...]:
+    return map_simple(effects, lambda effect: change(effect) if isinstance(effect, Load | Store) else [effect])
 
 
 def prune(effects: Iterable[Effect], needed: set[str]) -> tuple[Effect, ...]:

@@ -7,9 +7,13 @@ A frame is an array of 64-bit words, filled by the caller:
 A narrower value lies at the start of its word.
 """
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from . import limits
 from .expr import BYTES, Expr, input_
 
 
@@ -99,6 +103,34 @@ class Variant:
     """Assumptions that are not to be made."""
     aliases: tuple[tuple[str, str], ...] = ()
     """Pairs of buffers of which the second is the very same array as the first."""
+
+    def without(self, broken: Sequence[Assumption]) -> Variant:
+        """Drop those of the broken assumptions that a model can do without."""
+        return replace(self, dropped=self.dropped | {each.key for each in broken if each.key})
+
+    def joining(self, broken: Sequence[Assumption], source: Source, are_one: Callable[[str, str], bool]) -> Variant:
+        """Model overlapping buffers as one array if they are one, and the lowering does not need them apart."""
+        aliases = {name: root for root, name in self.aliases}
+        for pair in (each.overlap for each in broken if each.overlap):
+            first, second = (aliases.get(name, name) for name in pair)
+            joined = {name: first if root == second else root for name, root in {**aliases, second: first}.items()}
+            separate = all(len({joined.get(name, name) for name in pair}) == len(pair) for pair in source.distinct)
+            if first != second and separate and are_one(first, second):
+                aliases = joined
+        return replace(self, aliases=tuple(sorted((root, name) for name, root in aliases.items())))
+
+
+def find_variant(
+    broken_in: Callable[[Variant], Sequence[Assumption]],
+    relax: Callable[[Variant, Sequence[Assumption]], Variant] = Variant.without,
+) -> tuple[Variant, Sequence[Assumption]]:
+    """Relax the first model until a call breaks none of its assumptions. Returns the last, and what it still breaks."""
+    variant, broken = Variant(), broken_in(Variant())
+    for _ in range(1, limits.VARIANTS_PER_REGION):
+        if not broken or (relaxed := relax(variant, broken)) == variant:
+            break
+        variant, broken = relaxed, broken_in(relaxed)
+    return variant, broken
 
 
 @dataclass(frozen=True)

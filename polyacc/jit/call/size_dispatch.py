@@ -6,11 +6,11 @@ import ctypes
 from collections.abc import Mapping, Sequence
 
 from ...abi.binary import BROKEN
+from ...codegen.host import FrameValues
 from ...codegen.native import host_object
-from ...codegen.steps import in_memory
 from ...codegen.text import Function, Module
 from ...runtime.program import ObjectCode, keep_for_ever
-from ...scop.expr import Expr
+from ...scop.expr import Expr, all_of
 from ...scop.interface import Interface
 
 _PARAMETERS = "ptr %frame, ptr %pool"
@@ -24,22 +24,14 @@ class Gate:
         keep_for_ever(self.programs)
         function = Function(module := Module())
         programs = function.let(f"inttoptr i64 {ctypes.addressof(self.programs)} to ptr")
-        run = "null"
+        run, values = "null", FrameValues(function, interface)
         for number, sizes in reversed(list(enumerate(cases))):
             program = function.let(f"load atomic ptr, ptr {function.word(programs, number)} acquire, align 8")
-            run = function.let(f"select i1 {_fits(function, interface, sizes)}, ptr {program}, ptr {run}")
+            fits = values.typed(all_of(name.equals(size) for name, size in sizes.items()))
+            run = function.let(f"select {fits}, ptr {program}, ptr {run}")
         function.leave_if(function.let(f"icmp eq ptr {run}, null"), "ask")
         function.do(f"ret i32 {function.let(f'call i32 {run}({_PARAMETERS})')}")
         function.begin("ask")
         function.do(f"ret i32 {BROKEN}")
         function.define(f"i32 @run({_PARAMETERS})")
         self.address = ObjectCode(host_object(str(module), 1)).address("run")
-
-
-def _fits(function: Function, interface: Interface, sizes: Mapping[Expr, int]) -> str:
-    fits = "true"
-    for name, size in sizes.items():
-        type = in_memory(name.type)
-        value = function.load_word(type, "%frame", interface.word[name])
-        fits = function.let(f"and i1 {fits}, {function.let(f'icmp eq {type} {value}, {size}')}")
-    return fits

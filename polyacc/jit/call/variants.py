@@ -22,7 +22,7 @@ from ...runtime.program import Origin, Program, SequentialProgram
 from ...schedules.script import Script
 from ...scop import limits
 from ...scop.expr import TRUE, Expr, Substitution
-from ...scop.interface import Assumption, Source, Variant
+from ...scop.interface import Assumption, Source, Variant, find_variant
 from ...scop.model import Scop
 from ...scop.rejection import Rejection, Unsupported
 from ...worker import Worker
@@ -54,6 +54,10 @@ class Inputs:
     values: Callable[[], Mapping[Expr, Expr]]
     broken: Callable[[Program], Sequence[Assumption]] | None = None
     """A faster and complete check, for a call that is really being made."""
+
+    def broken_among(self, assumptions: Sequence[Assumption]) -> list[Assumption]:
+        known = Substitution(self.values())
+        return [each for each in assumptions if known(each.broken) is TRUE]
 
 
 def _is_lasting(outcome: object) -> bool:
@@ -143,55 +147,37 @@ class Variants:
         return program
 
     def _choose(self, target: Target, inputs: Inputs) -> Program | Rejection:
-        variant = Variant()
-        while True:
-            program = self._programs.get((variant, target))
-            if isinstance(program, Program) and inputs.broken:
-                broken = inputs.broken(program)
-            else:
-                if isinstance(assumptions := self._assumed(variant), Rejection):
-                    return assumptions
-                if isinstance(program, Program):  # the mapping has added its own
-                    assumptions = program.binary.assumptions
-                known = Substitution(inputs.values())
-                broken = [assumption for assumption in assumptions if known(assumption.broken) is TRUE]
-                if not broken and not program:
-                    self._compile(variant, target)
-                    continue
-            if not broken:
-                assert program
-                return program
-            if (relaxed := self._relax(variant, broken, inputs)) == variant:
-                return Rejection(broken[0].line, broken[0].reason).about(self.source.line)
-            variant = relaxed
+        variant, broken = find_variant(partial(self._broken_in_program, target, inputs), partial(self._relax, inputs))
+        if broken:
+            return Rejection(broken[0].line, broken[0].reason).about(self.source.line)
+        return refusal if isinstance(refusal := self._assumed(variant), Rejection) else self._programs[variant, target]
 
     def variant_for(self, inputs: Inputs) -> Variant:
         """The model that a call needs, or the first if none will do. No kernel is compiled."""
-        variant, known = Variant(), Substitution(inputs.values())
-        while not isinstance(assumptions := self._assumed(variant), Rejection):
-            if not (broken := [assumption for assumption in assumptions if known(assumption.broken) is TRUE]):
-                return variant
-            if (relaxed := self._relax(variant, broken, inputs)) == variant:
-                break
-            variant = relaxed
-        return Variant()
+        variant, broken = find_variant(partial(self._broken_in_model, inputs), partial(self._relax, inputs))
+        return Variant() if broken or isinstance(self._assumed(variant), Rejection) else variant
 
-    def _relax(self, variant: Variant, broken: Sequence[Assumption], inputs: Inputs) -> Variant:
+    def _broken_in_model(self, inputs: Inputs, variant: Variant) -> Sequence[Assumption]:
+        assumptions = self._assumed(variant)
+        return [] if isinstance(assumptions, Rejection) else inputs.broken_among(assumptions)
+
+    def _broken_in_program(self, target: Target, inputs: Inputs, variant: Variant) -> Sequence[Assumption]:
+        """A variant is compiled only if its model holds. The mapping then adds assumptions of its own."""
+        if (variant, target) not in self._programs:
+            if (broken := self._broken_in_model(inputs, variant)) or isinstance(self._assumed(variant), Rejection):
+                return broken
+            self._compile(variant, target)
+        if isinstance(program := self._programs[variant, target], Rejection):
+            return self._broken_in_model(inputs, variant)
+        return inputs.broken(program) if inputs.broken else inputs.broken_among(program.binary.assumptions)
+
+    def _relax(self, inputs: Inputs, variant: Variant, broken: Sequence[Assumption]) -> Variant:
         """A variant without the broken assumptions, or the same one if there is none."""
-        aliases = dict(pair[::-1] for pair in variant.aliases)
-        for pair in (assumption.overlap for assumption in broken if assumption.overlap):
-            first, second = (aliases.get(name, name) for name in pair)
-            joined = {name: first if root == second else root for name, root in {**aliases, second: first}.items()}
-            separate = all(len({joined.get(name, name) for name in pair}) == len(pair) for pair in self.source.distinct)
-            if first != second and separate and self._are_one_array(first, second, inputs):
-                aliases = joined
-        dropped = variant.dropped | {assumption.key for assumption in broken if assumption.key}
-        relaxed = Variant(dropped, tuple(sorted((root, name) for name, root in aliases.items())))
-        return (
-            relaxed if relaxed in self._assumptions or len(self._assumptions) < limits.VARIANTS_PER_REGION else variant
-        )
+        relaxed = variant.without(broken).joining(broken, self.source, partial(self._are_one_array, inputs))
+        has_room = len(self._assumptions) < limits.VARIANTS_PER_REGION
+        return relaxed if has_room or relaxed in self._assumptions else variant
 
-    def _are_one_array(self, first: str, second: str, inputs: Inputs) -> bool:
+    def _are_one_array(self, inputs: Inputs, first: str, second: str) -> bool:
         values = inputs.values()
         a, b = (
             next(buffer for buffer in self.source.interface.buffers if buffer.name == name) for name in (first, second)
