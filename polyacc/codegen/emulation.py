@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 
 from llvmlite.binding import llvm_version_info
 
-from ..ppcg.plan.async_copy import Copy
-from ..ppcg.plan.nodes import Memory
+from ..ppcg.plan.async_copy import AwaitCopies, GroupCopies
+from ..ppcg.plan.nodes import Barrier, Fence, Memory, Shuffle, Step
 from ..ppcg.plan.tensor_cores import MatrixProduct
 from ..scop.expr import const
 from .kernel import KernelWriter, unpacked
@@ -44,17 +44,18 @@ class EmulatedKernelWriter(KernelWriter):
         function.do(f"switch i8 {event}, label %suspend [i8 0, label %{resumed} i8 1, label %destroy]")
         function.begin(resumed)
 
-    def fence(self) -> None:
-        pass
-
-    def start_copy(self, copy: Copy) -> None:
-        self.copy_now(copy)
-
-    def group_copies(self) -> None:
-        pass
-
-    def await_copies(self, pending: int) -> None:
-        pass
+    def special(self, step: Step) -> None:
+        match step:
+            case Barrier():
+                self.barrier()
+            case Shuffle():
+                self.bind(step.result, self._shuffle(step.value.type, self.value(step.value), self.value(step.mask)))
+            case MatrixProduct():
+                self.emit(step.spelled_out(self._exchange(step.instruction.sum_type, step.factors)))
+            case Fence() | GroupCopies() | AwaitCopies():
+                pass  # one thread runs at a time, and copies at once
+            case _:
+                super().special(step)
 
     def _exchange(self, type: str, each: int) -> str:
         """A shared memory by which threads pass `each` values to the others of their warp."""
@@ -62,10 +63,7 @@ class EmulatedKernelWriter(KernelWriter):
         self.memories = {**self.memories, name: Memory("shared", type, const(each * self.kernel.most_threads))}
         return name
 
-    def multiply_matrices(self, product: MatrixProduct) -> None:
-        self.emit(product.spelled_out(self._exchange(product.instruction.sum_type, product.factors)))
-
-    def shuffle(self, type: str, value: str, mask: str) -> str:
+    def _shuffle(self, type: str, value: str, mask: str) -> str:
         function, words = self.function, self.base(self._exchange("i64", 1)).split()[1]
         function.store_word(f"{type} {value}", words, "%number")
         self.barrier()

@@ -58,7 +58,7 @@ class BatchingHostWriter(DeviceHostWriter):
 
     def launch(self, kernel: Kernel, arguments: str) -> None:
         if self._batcher:
-            count = len(self.signatures[kernel].parameters)
+            count = len(self.signatures[kernel])
             self._ask("launch", self.configuration(kernel), f"ptr {arguments}", f"i64 {count}")
         else:
             super().launch(kernel, arguments)

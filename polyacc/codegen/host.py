@@ -105,7 +105,7 @@ class HostWriter(Steps):
         if isinstance(step, Pause):
             return self._poll()
         assert isinstance(step, Kernel)
-        function, parameters = self.function, self.signatures[step].parameters
+        function, parameters = self.function, self.signatures[step]
         values, pointers = (function.at_entry(f"alloca [{len(parameters)} x i64]") for _ in range(2))
         for k, parameter in enumerate(parameters):
             function.store_word("i64 0", values, k)  # launches are compared by whole words

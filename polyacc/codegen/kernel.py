@@ -2,27 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ..abi.target import Target
-from ..ppcg.plan.async_copy import Aligned, AwaitCopies, Copy, GroupCopies
-from ..ppcg.plan.nodes import (
-    BLOCK,
-    STATUS,
-    THREAD,
-    Atomic,
-    Barrier,
-    Fence,
-    Kernel,
-    Let,
-    Memory,
-    Plan,
-    Primitive,
-    Shuffle,
-    Step,
-    walk_steps,
-)
-from ..ppcg.plan.tensor_cores import MatrixProduct
+from ..ppcg.plan.async_copy import Aligned, Copy
+from ..ppcg.plan.nodes import BLOCK, STATUS, THREAD, Atomic, Kernel, Let, Memory, Plan, Primitive, Step, walk_steps
 from ..scop.effects import Store, While, written
 from ..scop.expr import BYTES, Expr, postorder
 from ..scop.fastmath import DECISIVE
@@ -34,12 +16,8 @@ from .text import Function, Module
 _MOST_PARAMETERS = 400
 """A launch takes 4 KB of them."""
 
-
-@dataclass(frozen=True)
-class Signature:
-    """What the host passes, one word each: the address of a memory by its name, or a value."""
-
-    parameters: tuple[str | Expr, ...]
+Signature = tuple[str | Expr, ...]
+"""What the host passes, one word each: the address of a memory by its name, or a value."""
 
 
 class KernelWriter(Steps):
@@ -75,32 +53,6 @@ class KernelWriter(Steps):
         """The offset of a memory, where all that a block shares is one piece."""
         self.shared_bytes += memory.padded_bytes
         return self.shared_bytes - memory.padded_bytes
-
-    def barrier(self) -> None:
-        raise NotImplementedError
-
-    def fence(self) -> None:
-        raise NotImplementedError
-
-    def shuffle(self, type: str, value: str, mask: str) -> str:
-        raise NotImplementedError
-
-    def multiply_matrices(self, product: MatrixProduct) -> None:
-        raise NotImplementedError
-
-    def start_copy(self, copy: Copy) -> None:
-        raise NotImplementedError
-
-    def group_copies(self) -> None:
-        raise NotImplementedError
-
-    def await_copies(self, pending: int) -> None:
-        raise NotImplementedError
-
-    def element(self, memory: str, offset: Expr) -> str:
-        """The type and the value of a pointer."""
-        base, type = self.base(memory), in_memory(self.memories[memory].type)
-        return f"{base.rsplit(' ', 1)[0]} " + self.function.let(f"getelementptr {type}, {base}, {self.typed(offset)}")
 
     def copy_now(self, copy: Copy) -> None:
         function, type = self.function, self.memories[copy.target].type
@@ -139,18 +91,13 @@ class KernelWriter(Steps):
                 function.do(f"store volatile i32 1, {self.base(STATUS)}")
         # `noalias` would let LLVM carry a value across a barrier, behind which another thread has changed it.
         changing = {STATUS} | (self._written() if self.synchronises else set())
-        self.define(
-            [
-                (
-                    in_memory(key.type)
-                    if isinstance(key, Expr)
-                    else self.global_pointer + " noalias" * (key not in changing),
-                    name,
-                )
-                for key, name in self._parameters.items()
-            ]
-        )
-        return Signature(tuple(self._parameters))
+        self.define([(self._parameter_type(key, changing), name) for key, name in self._parameters.items()])
+        return tuple(self._parameters)
+
+    def _parameter_type(self, key: str | Expr, changing: set[str]) -> str:
+        if isinstance(key, Expr):
+            return in_memory(key.type)
+        return self.global_pointer if key in changing else f"{self.global_pointer} noalias"
 
     def _written(self) -> set[str]:
         stores = written(step for step in self.steps if isinstance(step, Store | While))
@@ -178,38 +125,22 @@ class KernelWriter(Steps):
 
     def base(self, memory: str) -> str:
         if memory not in self._bases:
-            found = self.memories[memory]
-            if found.space == "stack":
-                self._bases[memory] = "ptr " + self.function.at_entry(
-                    f"alloca [{found.size.value} x {in_memory(found.type)}]"
-                )
-            else:
-                self._bases[memory] = (
-                    self.shared(found)
-                    if found.space == "shared"
-                    else f"{self.global_pointer} {self._parameter(memory)}"
-                )
+            self._bases[memory] = self._new_base(memory, self.memories[memory])
         return self._bases[memory]
+
+    def _new_base(self, name: str, memory: Memory) -> str:
+        if memory.space == "stack":
+            return "ptr " + self.function.at_entry(f"alloca [{memory.size.value} x {in_memory(memory.type)}]")
+        return self.shared(memory) if memory.space == "shared" else f"{self.global_pointer} {self._parameter(name)}"
 
     def others_trapped(self) -> str:
         return self.function.let(f"icmp ne i32 {self.function.let(f'load volatile i32, {self.base(STATUS)}')}, 0")
 
     def special(self, step: Step) -> None:
+        """A target adds the primitives that it has."""
         match step:
-            case Barrier():
-                self.barrier()
-            case Fence():
-                self.fence()
-            case Shuffle():
-                self.bind(step.result, self.shuffle(step.value.type, self.value(step.value), self.value(step.mask)))
-            case MatrixProduct():
-                self.multiply_matrices(step)
             case Copy():
-                (self.start_copy if step.is_async else self.copy_now)(step)
-            case GroupCopies():
-                self.group_copies()
-            case AwaitCopies():
-                self.await_copies(step.pending)
+                self.copy_now(step)
             case Aligned():
                 self.bind(step.result, self._is_aligned(step))
             case _:

@@ -60,9 +60,6 @@ def tested_for_zero(trap: Trap) -> Expr | None:
 class Unassuming(Substitution):
     """Replaces each `usually(condition)` by its condition."""
 
-    def __init__(self) -> None:
-        super().__init__({})
-
     def rewrite(self, node: Expr) -> Expr:
         return node.args[0] if node.op == "usually" else node
 

@@ -97,18 +97,14 @@ class Steps(Values):
             self._trap(all_of(access.guard) & ~all_of(access.in_bounds))
         return access.guard + access.in_bounds
 
-    def _pointer(self, access: Load | Store | Atomic) -> str:
-        base, type = self.base(access.array), in_memory(self.memories[access.array].type)
-        address = self.function.let(f"getelementptr {type}, {base}, {self.typed(*access.subscripts)}")
-        return f"{base.rsplit(' ', 1)[0]} {address}"
+    def element(self, memory: str, offset: Expr) -> str:
+        """The type and the value of a pointer."""
+        base, type = self.base(memory), in_memory(self.memories[memory].type)
+        return f"{base.rsplit(' ', 1)[0]} " + self.function.let(f"getelementptr {type}, {base}, {self.typed(offset)}")
 
     def _access(self, access: Load | Store) -> tuple[str, str, str]:
-        memory = self.memories[access.array]
-        return (
-            "volatile " * memory.volatile,
-            in_memory(memory.type),
-            f"{self._pointer(access)}, align {BYTES[memory.type]}",
-        )
+        memory, pointer = self.memories[access.array], self.element(access.array, *access.subscripts)
+        return "volatile " if memory.volatile else "", in_memory(memory.type), f"{pointer}, align {BYTES[memory.type]}"
 
     def _load(self, load: Load) -> None:
         function, guard = self.function, self._check(load)
@@ -132,7 +128,7 @@ class Steps(Values):
         return resized(step.value, self.memories[step.array].type)
 
     def _atomic(self, step: Atomic) -> None:
-        op, pointer = _ATOMICS.get(step.op, step.op), self._pointer(step)
+        op, pointer = _ATOMICS.get(step.op, step.op), self.element(step.array, *step.subscripts)
         old = self.function.let(f"atomicrmw {op} {pointer}, {self.typed(self._operand(step))} monotonic")
         if step.result:
             self.bind(step.result, old)

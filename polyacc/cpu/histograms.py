@@ -16,6 +16,7 @@ from ..scop.expr import (
     conjuncts,
     const,
     differs,
+    dot,
     make,
     maximum,
     minimum,
@@ -48,8 +49,7 @@ class _Copies:
     extents: tuple[Expr, ...]
 
     def offset(self, task: Expr, subscripts: Sequence[Expr]) -> Expr:
-        within = total(each * stride for each, stride in zip(subscripts, row_major(self.extents), strict=False))
-        return (task - 1) * product(self.extents) + within
+        return (task - 1) * product(self.extents) + dot(subscripts, row_major(self.extents))
 
 
 def _checked_atomic(step: If) -> Atomic | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from ..ppcg.analysis.nesting import Instance, Nest, map_instances, nests_in
+from ..ppcg.analysis.wavefronts import Wavefront
 from ..ppcg.mapping.host_program import Mapper
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.plan.nodes import Step
@@ -12,7 +13,7 @@ from .contractions import map_contraction
 from .points import map_points
 from .processor import Processor, host
 from .time_tiles import map_time_tiles
-from .wavefronts import map_wavefront
+from .wavefronts import WavefrontTiler
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,9 @@ class CpuMapper(Mapper):
     processor: Processor = field(default_factory=host)
 
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
-        if mapped := map_wavefront(launch, self.processor) or map_time_tiles(launch, self.processor):
+        if isinstance(launch.body.kernel, Wavefront):
+            return WavefrontTiler(launch, launch.body.kernel, self.processor).launches(), []
+        if mapped := map_time_tiles(launch, self.processor):
             return mapped
         parts = tuple(map_instances(part, _tidied) for part in launch.body.parts)
         originals = dict(zip(nests_in(parts), nests_in(launch.body.parts), strict=True))

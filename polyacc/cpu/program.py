@@ -53,7 +53,7 @@ class CpuHostWriter(HostWriter):
             return
         assert isinstance(step, Kernel)
         self._count_launch()
-        function, parameters = self.function, self.signatures[step].parameters
+        function, parameters = self.function, self.signatures[step]
         arguments = [self.widened(each) if isinstance(each, Expr) else self.base(each) for each in parameters]
         arguments = [f"ptr {self._first_arena()}"] * bool(arena_bytes(step)) + arguments
 

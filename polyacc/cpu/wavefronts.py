@@ -25,13 +25,13 @@ from ..scop.expr import (
     Expr,
     any_of,
     const,
+    dot,
     index,
     make,
     minimum,
     postorder,
     power_of_two,
     product,
-    total,
     volume,
 )
 from .accumulators import LaneAccumulator, watching_overflows
@@ -51,20 +51,13 @@ _SLOW = 2
 _DIAGONAL = index("z0")
 
 
-def map_wavefront(launch: Launch, processor: Processor) -> tuple[list[Step], list[Nest]] | None:
-    """None unless the scheduler has left the order of the points to us."""
-    if not isinstance(launch.body.kernel, Wavefront):
-        return None
-    return _Tiler(launch, launch.body.kernel, processor).launches(), []
-
-
 def _is_slow(launch: Launch) -> bool:
     effects = (effect for member in launch.members for effect in member.body)
     nodes = postorder(operands(effects), lambda node: bool(node.free))
     return sum(node.type in FLOATS and bool(node.args and node.free) for node in nodes) >= _SLOW
 
 
-class _Tiler:
+class WavefrontTiler:
     def __init__(self, launch: Launch, kernel: Wavefront, processor: Processor) -> None:
         self._launch, self._space, self._kernel = launch, launch.space, kernel
         self._loops, self._totals = Loops(launch, processor), TaskReductions(launch, processor)
@@ -108,7 +101,7 @@ class _Tiler:
     def _each_point(self, build: Callable[[Place], list[Step]]) -> list[Step]:
         """In the order of the source, or else along the diagonals of the two innermost loops."""
         (*outer, row, column), affine, points = self._point, self._in_tile.affine, self._points
-        others = total(name * slope for name, slope in zip(self._point[:-1], self._slopes, strict=False))
+        others = dot(self._point[:-1], self._slopes)
         on_diagonal = affine.satisfying(_DIAGONAL.equals(others + column))
         if self._overlaps:
             points = [each.intersect(on_diagonal) for each in points]
@@ -122,9 +115,7 @@ class _Tiler:
 
     def _with_bulk(self) -> list[Step]:
         launch, inside, (rows, columns) = self._launch, self._diagonals.in_tile, self._sizes
-        coordinates = [
-            total(p * slope for p, slope in zip(self._point, row, strict=True)) for row in self._kernel.band.rows
-        ]
+        coordinates = [dot(self._point, row) for row in self._kernel.band.rows]
         row, column = (value - origin for value, origin in zip(coordinates, self._diagonals.origin, strict=True))
         slot, place = row * columns + column, self._totals.place.at(inside.guard(points_of(launch.body.parts))[1])
         bulk: list[Step] = []

@@ -2,8 +2,8 @@
 
 from ..codegen.kernel import KernelWriter
 from ..codegen.steps import in_memory
-from ..ppcg.plan.async_copy import VECTOR_BYTES, Copy
-from ..ppcg.plan.nodes import Atomic, Memory
+from ..ppcg.plan.async_copy import VECTOR_BYTES, AwaitCopies, Copy, GroupCopies
+from ..ppcg.plan.nodes import Atomic, Barrier, Fence, Memory, Shuffle, Step
 from ..ppcg.plan.tensor_cores import MatrixProduct
 from ..scop.expr import BYTES, FALSE, FLOATS, ONE, ZERO, Expr, bits, const, make, power_of_two, select
 from ..scop.functions import LIBM
@@ -26,7 +26,7 @@ class PtxKernelWriter(KernelWriter):
         if (step.op, value.type) != ("fadd", "float") or self.memories[step.array].space == "shared":
             return super()._atomic(step)
         assert not step.result
-        function, term, pointer = self.function, self.value(value), self._pointer(step)
+        function, term, pointer = self.function, self.value(value), self.element(step.array, *step.subscripts)
         is_tiny = make("folt", "i1", make("call", "float", value, value="fabs"), const(_UNFLUSHED, "float"))
 
         def by_instruction() -> None:  # some versions of LLVM would make a loop of `atomicrmw`
@@ -70,8 +70,24 @@ class PtxKernelWriter(KernelWriter):
         self.function.module.add(f"{name} = internal addrspace(3) global {type} undef, align 16")
         return f"ptr addrspace(3) {name}"
 
-    def barrier(self) -> None:
-        self.function.call("void", "llvm.nvvm.barrier0")
+    def special(self, step: Step) -> None:
+        match step:
+            case Barrier():
+                self.function.call("void", "llvm.nvvm.barrier0")
+            case Fence():
+                self._ordered("fence.acq_rel.gpu")
+            case Shuffle():
+                self.bind(step.result, self._shuffle(step.value.type, self.value(step.value), self.value(step.mask)))
+            case MatrixProduct():
+                multiply_matrices(self, step)
+            case Copy(is_async=True):
+                self._start_copy(step)
+            case GroupCopies():
+                self._ordered("cp.async.commit_group")
+            case AwaitCopies():
+                self._ordered(f"cp.async.wait_group {step.pending}")
+            case _:
+                super().special(step)
 
     def _in_32_bits(self, node: Expr, args: list[str]) -> str:
         """A GPU has no divider. A divisor that the host knows becomes a multiplier and a shift."""
@@ -91,10 +107,7 @@ class PtxKernelWriter(KernelWriter):
         """An instruction across which no access of memory may move."""
         self.function.do(f'call void asm sideeffect "{instruction};", "{constraints}~{{memory}}"({", ".join(args)})')
 
-    def fence(self) -> None:
-        self._ordered("fence.acq_rel.gpu")
-
-    def start_copy(self, copy: Copy) -> None:
+    def _start_copy(self, copy: Copy) -> None:
         """Whole vectors go past the L1 cache. Single elements need it, as other copies share their sectors."""
         let, itemsize = self.function.let, BYTES[self.memories[copy.target].type]
         first, size = let(f"ptrtoint {self.element(copy.target, copy.position)} to i32"), copy.count * itemsize
@@ -104,13 +117,7 @@ class PtxKernelWriter(KernelWriter):
         instruction = f"cp.async.{'cg' if size == VECTOR_BYTES else 'ca'}.shared.global [$0], [$1], {size}, $2"
         self._ordered(instruction, "r,l,r,", f"i32 {target}", f"i64 {source}", f"i32 {read}")
 
-    def group_copies(self) -> None:
-        self._ordered("cp.async.commit_group")
-
-    def await_copies(self, pending: int) -> None:
-        self._ordered(f"cp.async.wait_group {pending}")
-
-    def shuffle(self, type: str, value: str, mask: str) -> str:
+    def _shuffle(self, type: str, value: str, mask: str) -> str:
         let, integer = self.function.let, f"i{bits(type)}"
         value = let(f"bitcast {type} {value} to {integer}") if type in FLOATS else value
         wide = value if integer == "i64" else let(f"zext {integer} {value} to i64")
@@ -124,9 +131,6 @@ class PtxKernelWriter(KernelWriter):
             result = let(f"or i64 {result}, {placed}")
         result = result if integer == "i64" else let(f"trunc i64 {result} to {integer}")
         return let(f"bitcast {integer} {result} to {type}") if type in FLOATS else result
-
-    def multiply_matrices(self, product: MatrixProduct) -> None:
-        multiply_matrices(self, product)
 
     def define(self, parameters: list[tuple[str, str]]) -> None:
         self.function.do("ret void")

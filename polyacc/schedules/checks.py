@@ -124,10 +124,7 @@ class Checked(Nesting):
         """Whether each has one cell all through a loop, which can wait for its contributions until the loop ends."""
         known = known_in(self.paths[loop])
         updates = (
-            moved.updates[0]
-            for block in blocks(loop)
-            for original, moved in zip(block.statement.reductions, block.code.reductions, strict=True)
-            if original in reductions
+            moved.updates[0] for block in blocks(loop) for r, moved in block.reductions.items() if r in reductions
         )
         is_fixed = all(not u.in_bounds and all(s.free <= known for s in u.subscripts) for u in updates)
         return is_fixed and not self.intrusion(loop, reductions)

@@ -41,16 +41,8 @@ class CpuWriter(Writer):
         def vectors(summing: Place) -> list[Step]:
             first, others = self.index(), set(self.memories)
             body = (Let(bounds.index, first + LANE), *self.body(loop, summing.at(inside)))
-            return [
-                Loop(
-                    first,
-                    bounds.start,
-                    end,
-                    (in_lanes(width, body, set(self.memories) - others),),
-                    const(width),
-                    "rolled",
-                )
-            ]
+            vector = in_lanes(width, body, set(self.memories) - others)
+            return [Loop(first, bounds.start, end, (vector,), const(width), "rolled")]
 
         rest = Loop(bounds.index, end, bounds.stop, self.body(loop, place.at(inside)), hint="rolled")
         if width == 1 or not is_plain(rest.body):

@@ -9,7 +9,7 @@ from dataclasses import replace
 import islpy as isl
 
 from ..errors import ScheduleError
-from ..ppcg.analysis.loop_bounds import as_parameters, project
+from ..ppcg.analysis.loop_bounds import along, as_parameters, project
 from ..scop.affine import loop_index
 from ..scop.dependences import Dependence
 from ..scop.effects import Effect, Load, Store, accesses
@@ -19,10 +19,14 @@ from ..scop.partials import in_cell_type
 from ..scop.reductions import Reduction, without
 from .names import block_names, find_block, find_loop, listed, loop_names, stem, unused
 from .nesting import Nesting, init_nest
-from .tree import Block, For, Node, Tree, as_dimensions, blocks, nested, replaced
+from .tree import Block, For, Node, Tree, blocks, nested, replaced
 from .witness import witness
 
 _IN = isl.dim_type.in_
+
+
+def _over(points: isl.Set, variables: Sequence[str]) -> isl.Set:
+    return along(project(points, variables), *variables).coalesce()
 
 
 def _renamed(node: Node, suffix: str, taken: set[str]) -> Node:
@@ -68,8 +72,7 @@ def rfactor(tree: Tree, loop: str, block: str | None = None) -> Tree:
     if factor not in path:
         raise ScheduleError(f"`{factor.name}` is not around `{owner.name}`")
     reductions = _factored(nesting, owner, factor)
-    moved = dict(zip(owner.statement.reductions, owner.code.reductions, strict=True))
-    spatial = _counters_of(owner, [s for each in reductions for s in moved[each].updates[0].subscripts])
+    spatial = _counters_of(owner, [s for each in reductions for s in owner.reductions[each].updates[0].subscripts])
     depth = _outermost(nesting, owner, reductions, spatial, path.index(factor))
     kept = {each.variable for k, each in enumerate(path) if k < depth or each.variable in spatial or each is factor}
     if any(each.variable not in init.counters for each in path[:depth] for init in owner.inits):
@@ -108,7 +111,7 @@ def _counters_of(block: Block, values: Sequence[Expr]) -> set[str]:
 def _factored(nesting: Nesting, block: Block, loop: For) -> list[Reduction]:
     """The block's reductions that run along a loop."""
     found = []
-    for reduction, moved in zip(block.statement.reductions, block.code.reductions, strict=True):
+    for reduction, moved in block.reductions.items():
         update, name = moved.updates[0], nesting.tree.array_name(moved.updates[0].array)
         if len(reduction.replaces) < 2 or loop.variable in _counters_of(block, update.subscripts):
             continue
@@ -164,16 +167,14 @@ class _Factoring:
     def _block_of(self, name: str, variables: tuple[str, ...], points: isl.Set, statement: Statement) -> Block:
         values = {variable: value for variable, value in self._block.values.items() if variable in variables}
         flattened = tuple(each for each in self._block.flattened if each.outer in variables)
-        return Block(
-            name, statement, variables, as_dimensions(project(points, variables), variables), values, flattened
-        )
+        return Block(name, statement, variables, _over(points, variables), values, flattened)
 
     def _statement(
         self, role: str, variables: tuple[str, ...], points: isl.Set, body: Sequence[Effect], found: Sequence[Reduction]
     ) -> Statement:
         """It has the accesses of `body` that are new, all of which are affine."""
         old, name, affine = self._block.statement, f"S{self._key}{role}", self._tree.affine
-        domain = as_dimensions(project(points, variables), variables).set_tuple_name(name)
+        domain = _over(points, variables).set_tuple_name(name)
         roles = {effect: reduction for reduction in found for effect in reduction.replaces}
         made = []
         for effect in (each for each in accesses(body) if role != "partial" or each.array in self.arrays):
@@ -222,9 +223,8 @@ class _Factoring:
 
     def total(self) -> Block:
         block, body, found = self._block, [], []
-        moved = dict(zip(block.statement.reductions, block.code.reductions, strict=True))
         for reduction, array in self._partials.items():
-            update = moved[reduction].updates[0]
+            update = block.reductions[reduction].updates[0]
             load = Load((), update.line, array, self._cell(self._outer), var(f"part.{array}", update.value.type))
             cell = tuple(map(self._in_terms_of(self._outer), update.subscripts))
             found.append(self._update(reduction, Store((), update.line, update.array, cell, load.result)))

@@ -17,6 +17,7 @@ from ..scop.affine import Affine, loop_index
 from ..scop.dependences import Dependence, union
 from ..scop.expr import Expr, Substitution, index
 from ..scop.model import Scop, Statement
+from ..scop.reductions import Reduction
 
 BLOCK_AXES = tuple(f"blockIdx.{axis}" for axis in "xyz")
 THREAD_AXES = tuple(f"threadIdx.{axis}" for axis in "xyz")
@@ -65,6 +66,11 @@ class Block:
         own = enumerate(self.variables[: self.statement.depth])
         return self.statement.rewritten(Substitution({loop_index(k): self.value(name) for k, name in own}))
 
+    @property
+    def reductions(self) -> dict[Reduction, Reduction]:
+        """Each of the statement's, and the same in `code`."""
+        return dict(zip(self.statement.reductions, self.code.reductions, strict=True))
+
     def value(self, name: str) -> Expr:
         return self.values.get(name, index(name))
 
@@ -73,7 +79,7 @@ class Block:
         change = Substitution({index(name): value for name, value in values.items()})
         variables, points = (*self.variables, *names), self.points.intersect(ties)
         merged = {**{name: change(value) for name, value in self.values.items()}, **values}
-        return replace(self, variables=variables, domain=as_dimensions(points, variables), values=merged)
+        return replace(self, variables=variables, domain=along(points, *variables).coalesce(), values=merged)
 
     def widened(self, relation: isl.Map, side: isl.dim_type) -> isl.Map:
         """A relation on the statement's instances, with all the block's variables on that side."""
@@ -184,16 +190,6 @@ def nested(around: Sequence[For], body: Sequence[Node]) -> Node:
         body = [replace(loop, body=tuple(body))]
     (node,) = body
     return node
-
-
-def as_dimensions(points: isl.Set, names: Sequence[str]) -> isl.Set:
-    """Turn the parameters `names` into dimensions."""
-    domain = isl.Set.from_params(points)
-    for k, name in enumerate(names):
-        domain = domain.move_dims(
-            isl.dim_type.set, k, isl.dim_type.param, domain.find_dim_by_name(isl.dim_type.param, name), 1
-        )
-    return domain.coalesce()
 
 
 def decodable(node: Node, known: Collection[str]) -> dict[str, Expr]:

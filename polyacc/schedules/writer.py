@@ -14,7 +14,7 @@ from ..ppcg.mapping.accumulators import atomically
 from ..ppcg.mapping.storage import MOST_ON_STACK, row_major
 from ..ppcg.plan.nodes import If, Kernel, Let, Loop, Memory, Step, load, store, unrolled, when
 from ..scop.effects import Effect, Load, Store, map_accesses
-from ..scop.expr import TRUE, ZERO, Expr, all_of, const, differs, index, postorder, total, var
+from ..scop.expr import TRUE, ZERO, Expr, all_of, const, differs, dot, index, postorder, var
 from ..scop.partials import in_cell_type
 from ..scop.reductions import Reduction, without
 from .caches import Box, box_of, cached_box, element, uses
@@ -42,7 +42,7 @@ class View:
 
     def offset(self, offsets: Sequence[Expr]) -> tuple[Expr]:
         strides = row_major([const(length) for length in self.box.shape])
-        return (total(offset * stride for offset, stride in zip(offsets, strides, strict=True)),)
+        return (dot(offsets, strides),)
 
 
 @dataclass(frozen=True)
@@ -235,8 +235,7 @@ class Writer:
 
     def reductions(self, node: Node) -> dict[Reduction, Reduction]:
         """Each reduction, and the same in terms of the tree's variables."""
-        pairs = (zip(block.statement.reductions, block.code.reductions, strict=True) for block in blocks(node))
-        return dict(itertools.chain.from_iterable(pairs))
+        return {original: moved for block in blocks(node) for original, moved in block.reductions.items()}
 
     def _statement(self, block: Block, place: Place) -> list[Step]:
         apart = {r: moved for r, moved in self.reductions(block).items() if r in place.sums or r in self.checked.atomic}

@@ -7,12 +7,12 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache, reduce
+from functools import cache
 
 import islpy as isl
 
 from .affine import loop_index
-from .expr import TRUE, Expr, Substitution, const, index, make, select, volume
+from .expr import TRUE, Expr, Substitution, const, float_total, index, make, select, volume
 from .from_isl import FromIsl
 
 _MOST_CASES = 24
@@ -85,15 +85,11 @@ class Count:
     @property
     def estimate(self) -> Expr:
         """As a double."""
-
-        def add(a: Expr, b: Expr) -> Expr:
-            return make("fadd", "double", a, b)
-
-        zero, total = const(0, "double"), const(-0.0, "double")
+        cases = []
         for condition, polynomial in self.cases:
             terms = (make("fmul", "double", volume(t), const(float(c), "double")) for t, c in polynomial.terms.items())
-            total = add(total, select(condition, reduce(add, terms, const(-0.0, "double")), zero))
-        return total
+            cases.append(select(condition, float_total(terms), const(0, "double")))
+        return float_total(cases)
 
 
 def count(points: isl.Set, parameters: Mapping[str, Expr]) -> Count:

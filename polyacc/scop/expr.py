@@ -321,6 +321,15 @@ def total(terms: Iterable[Expr]) -> Expr:
     return reduce(operator.add, terms, ZERO)
 
 
+def dot(values: Iterable[Expr], factors: Iterable[Expr | int]) -> Expr:
+    """As far as the shorter goes."""
+    return total(map(operator.mul, values, factors))
+
+
+def float_total(terms: Iterable[Expr], start: float = -0.0) -> Expr:
+    return reduce(lambda a, b: make("fadd", "double", a, b), terms, const(start, "double"))
+
+
 def as_extreme(node: Expr) -> Callable[[Expr, Expr], Expr] | None:
     """`minimum` or `maximum`, if one of them has made the node."""
     if node.op != "select" or node.args[0].args != node.args[1:]:
@@ -369,8 +378,8 @@ def maximal(roots: Iterable[Expr], wanted: Callable[[Expr], bool]) -> list[Expr]
 class Substitution:
     """A function that replaces subexpressions, and remembers its work between calls."""
 
-    def __init__(self, replacements: Mapping[Expr, Expr]) -> None:
-        self._done = dict(replacements)
+    def __init__(self, replacements: Mapping[Expr, Expr] | None = None) -> None:
+        self._done = dict(replacements or {})
 
     def rewrite(self, node: Expr) -> Expr:
         """A hook that sees each node after its operands were replaced."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import islpy as isl
 
-from .affine import Affine, both, loop_index
+from .affine import Affine, both, dimensions, loop_index
 from .effects import Effect, Load, Rewrite, Store, accesses, map_accesses, rewrite_one
 from .expr import Expr
 from .from_isl import FromIsl
@@ -93,6 +93,22 @@ class Statement:
     @property
     def depth(self) -> int:
         return len(self.loops)
+
+    @staticmethod
+    def copying(
+        domain: isl.Set, loops: tuple[Loop, ...], position: tuple[int, ...], load: Load, target: str, rank: int
+    ) -> Statement:
+        """`target[the last rank indices] = load`, whose subscripts are all the indices."""
+        name, depth = domain.get_tuple_name(), len(loops)
+        store = Store((), load.line, target, load.subscripts[depth - rank :], load.result)
+
+        def access(effect: Load | Store) -> Access:
+            cell = f"{effect.array}[{', '.join(map(str, effect.subscripts))}]"
+            return Access(
+                effect, isl.Map(f"{{ {name}[{dimensions(depth)}] -> {cell} }}").intersect_domain(domain), True
+            )
+
+        return Statement(name, load.line, loops, position, domain, (load, store), (access(load), access(store)))
 
     def line_of(self, access: Access) -> int:
         """The load of a carried scalar has the line of its loop, which would mislead."""

@@ -36,9 +36,12 @@ def project(points: isl.Set, kept: Collection[str]) -> isl.Set:
     return points.coalesce()
 
 
-def along(points: isl.Set, name: str) -> isl.Set:
-    """The set whose one dimension is the index `name`."""
-    return isl.Set.from_params(points).move_dims(_SET, 0, _PARAM, points.find_dim_by_name(_PARAM, name), 1)
+def along(points: isl.Set, *names: str) -> isl.Set:
+    """The set whose dimensions are the indices `names`."""
+    points = isl.Set.from_params(points)
+    for k, name in enumerate(names):
+        points = points.move_dims(_SET, k, _PARAM, points.find_dim_by_name(_PARAM, name), 1)
+    return points
 
 
 def most_points(line: isl.Set) -> int | None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...scop.expr import BYTES, FLOATS, TRUE, Expr, const, differs, make, product, select, total, volume
+from ...scop.expr import BYTES, FLOATS, TRUE, Expr, const, differs, dot, make, product, select, volume
 from ...scop.partials import Partial, for_bins
 from ...scop.reductions import Reduction
 from ..analysis.loop_bounds import Range
@@ -66,12 +66,9 @@ class Histogram:
 
     def contribute(self) -> list[Step]:
         def in_copy(atomic: Atomic) -> Step:
-            bin = total(s * stride for s, stride in zip(atomic.subscripts, row_major(self._extents), strict=True))
-            return If(
-                self.fits,
-                (Atomic(atomic.op, self.copy, (bin,), make("trunc", self.partial.type, atomic.value)),),
-                (atomic,),
-            )
+            bin = dot(atomic.subscripts, row_major(self._extents))
+            term = make("trunc", self.partial.type, atomic.value)
+            return If(self.fits, (Atomic(atomic.op, self.copy, (bin,), term),), (atomic,))
 
         return atomically(self.partial.reduction, in_copy)
 

@@ -6,20 +6,23 @@ from dataclasses import dataclass
 
 from ...abi.chip import Chip
 from ..analysis.nesting import Nest
+from ..analysis.wavefronts import Wavefront
 from ..mapping.host_program import HostLoop, Mapper, Site
 from ..mapping.launch import Launch
 from ..plan.nodes import If, Step
+from ..scheduling.pivots import Rounds
 from ..scheduling.schedule import Ordered, Parallel
+from .bulk import BulkTiler
 from .contraction.tiles import map_to_tiles
 from .one_block import in_one_block, join_short_kernels
-from .pivots import map_to_rounds
+from .pivots import RoundTiler
 from .planes import map_to_planes
 from .recurrences import map_to_recurrences
 from .row_fusion import map_sequence
 from .teams import TeamKernel, loops_to_share
 from .threads import map_to_threads
 from .time_tiles import as_time_tiles
-from .wavefronts import map_to_wavefront
+from .wavefronts import WavefrontTiler
 
 _WHEN_SMALL = "in place of the loop's other kernels when its steps are small"
 
@@ -31,8 +34,13 @@ class GpuMapper(Mapper):
 
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         """Tiles where points share data, teams where a point has too much to do alone, and else a thread each."""
-        if steps := map_to_wavefront(launch, self.chip) or map_to_rounds(launch):
-            return steps, []
+        match kernel := launch.body.kernel:
+            case Wavefront(has_bulk=True):
+                return BulkTiler(launch, kernel, self.chip).launches(), []
+            case Wavefront():
+                return WavefrontTiler(launch, kernel).launches(self.chip), []
+            case Rounds():
+                return RoundTiler(launch, kernel).launches(), []
         if not launch.body.shared:
             if steps := map_to_tiles(launch, self.chip, self.math):
                 return steps, []

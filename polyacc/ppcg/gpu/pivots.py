@@ -48,11 +48,6 @@ Side = tuple[str, int]
 """An array, and the axis whose index the pivot replaces."""
 
 
-def map_to_rounds(launch: Launch) -> list[Step] | None:
-    kernel = launch.body.kernel
-    return _RoundTiler(launch, kernel).launches() if isinstance(kernel, Rounds) else None
-
-
 def _in_one_round(scop: Scop, member: Placed) -> Instance:
     """The subscripts keep their pivot and their cell apart, even under a condition that makes the two equal."""
     cell = Substitution({loop_index(1): point_index(0), loop_index(2): point_index(1)})
@@ -63,7 +58,7 @@ def _number(condition: Expr) -> Expr:
     return make("zext", "i64", condition)
 
 
-class _RoundTiler:
+class RoundTiler:
     """A thread keeps its cells in registers. Pairs have the contiguous axis first."""
 
     def __init__(self, launch: Launch, kernel: Rounds) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from ...scop.effects import Effect, Load, accesses, written
 from ...scop.expr import ONE, TRUE, ZERO, Expr, conjuncts, make, power_of_two, select
@@ -51,17 +52,13 @@ class Team:
     def steps(self, parts: Sequence[Part], place: Place, active: Expr) -> list[Step]:
         """Every thread of the block runs these. Those that are not `active` only take part in the barriers."""
         steps: list[Step] = []
-        alone: list[Part] = []
-        for part in (*parts, None):
-            if part and not any(nest in self.shared for nest in nests_in([part])):
-                alone.append(part)
+        finishes = self.slices.finishes if self.slices else TRUE
+        for by_all, run in groupby(parts, lambda part: any(nest in self.shared for nest in nests_in([part]))):
+            if not by_all:
+                steps += [*when(active & finishes & self.lane.equals(0), serial(run, place)), Barrier()]
                 continue
-            if alone:
-                finishes = self.slices.finishes if self.slices else TRUE
-                steps += [*when(active & finishes & self.lane.equals(0), serial(alone, place)), Barrier()]
-                alone = []
-            if isinstance(part, Nest):
-                steps += (self._shared if part in self.shared else self._together)(part, place, active)
+            for nest in (part for part in run if isinstance(part, Nest)):
+                steps += (self._shared if nest in self.shared else self._together)(nest, place, active)
         return steps
 
     def _together(self, nest: Nest, place: Place, active: Expr) -> list[Step]:

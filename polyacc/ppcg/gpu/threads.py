@@ -7,7 +7,7 @@ from ..mapping.accumulators import gather_grid
 from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, unflatten
 from ..mapping.launch import Launch
 from ..mapping.serial import Place, serial
-from ..plan.nodes import BLOCK, THREAD, Kernel, Loop, Step
+from ..plan.nodes import BLOCK, THREAD, Hint, Kernel, Loop, Step
 from .histograms import Histogram, has_fixed_size
 
 _LEVELS = 8
@@ -56,16 +56,8 @@ def map_to_threads(launch: Launch, chip: Chip) -> Kernel:
     for k, group in enumerate(groups):
         flat = space.index()
         start, step = BLOCK[k] * block[k] + THREAD[k], grid[k] * block[k]
-        steps = [
-            Loop(
-                flat,
-                start,
-                extents[k],
-                (*unflatten(flat, group), *steps),
-                step,
-                "" if body.shared and not k else "rolled",
-            )
-        ]
+        hint: Hint = "" if body.shared and not k else "rolled"
+        steps = [Loop(flat, start, extents[k], (*unflatten(flat, group), *steps), step, hint)]
     for histogram in histograms.values():
         steps = [*histogram.clear(thread, product(block)), *steps, *histogram.flush(thread, product(block))]
     if accumulators:

@@ -23,7 +23,6 @@ from ..mapping.launch import Launch
 from ..mapping.serial import Place, serial
 from ..plan.nodes import BLOCK, THREAD, Barrier, Kernel, Step, when
 from ..plan.straight_line import straightened
-from .bulk import BulkTiler
 from .windows import Footprint, Window, footprints
 
 _SIZES = {2: (64, 64), 3: (16, 16, 64), 4: (4, 4, 8, 32)}
@@ -33,16 +32,6 @@ _THREADS, _MOST_THREADS = 256, 1024
 _SHARED_BYTES = 46 << 10
 _REDUCED_BLOCKS = 16
 """For each multiprocessor, in a launch that keeps a partial result for each block."""
-
-
-def map_to_wavefront(launch: Launch, chip: Chip) -> list[Step] | None:
-    """None unless the scheduler has left the order of the points to us."""
-    kernel = launch.body.kernel
-    if not isinstance(kernel, Wavefront):
-        return None
-    if kernel.has_bulk:
-        return BulkTiler(launch, kernel, chip).launches()
-    return _WavefrontTiler(launch, kernel).launches(chip)
 
 
 def _sizes(rank: int, settings: Settings, wanted: Sequence[Footprint]) -> list[int]:
@@ -56,7 +45,7 @@ def _sizes(rank: int, settings: Settings, wanted: Sequence[Footprint]) -> list[i
     return sizes
 
 
-class _WavefrontTiler:
+class WavefrontTiler:
     def __init__(self, launch: Launch, kernel: Wavefront) -> None:
         self._launch, space, body = launch, launch.space, launch.body
         outside = Place(space, launch.scanner, dict.fromkeys(body.shared))

@@ -12,7 +12,7 @@ import numpy as np
 from ...scop.affine import dimensions
 from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, accesses, written
-from ...scop.expr import BYTES, FALSE, TRUE, ZERO, Expr, all_of, conjuncts, const, index, total
+from ...scop.expr import BYTES, FALSE, TRUE, ZERO, Expr, all_of, conjuncts, const, dot, index, total
 from ...scop.model import Array, Scop
 from ...scop.names import HostIndex
 from ..analysis.linear import Linear
@@ -108,10 +108,7 @@ class Window:
     ) -> None:
         self._space, self._footprint, self._sizes, self._threads = space, footprint, sizes, threads
         self._box = footprint.box(sizes)
-        self._corner = [
-            total(each * slope for each, slope in zip(origin, row, strict=True)) + base
-            for row, base in zip(footprint.slopes, footprint.base, strict=True)
-        ]
+        self._corner = [dot(origin, row) + base for row, base in zip(footprint.slopes, footprint.base, strict=True)]
         axes = range(len(self._box))
         self._fastest_first = list(axes if footprint.array.contiguous_axis == 0 else reversed(axes))
         self._strides, size = max(map(self._layout, (0, 1)), key=lambda layout: self._lane_stride(layout[0]) % 2)
@@ -138,8 +135,7 @@ class Window:
     def redirect(self, access: Load | Store, within: Sequence[Expr]) -> Iterator[Effect]:
         """The access of the point at the coordinates `within` the tile."""
         steps = (np.array(self._strides) @ self._footprint.slopes).tolist()
-        position = total(each * step for each, step in zip(within, steps, strict=True))
-        position += self._position([const(shift) for shift in self._footprint.offsets[access]])
+        position = dot(within, steps) + self._position([const(shift) for shift in self._footprint.offsets[access]])
         yield replace(access, array=self._memory, subscripts=(position,))
         if self._flags and isinstance(access, Store):
             yield store(self._flags, position, TRUE, *access.guard)

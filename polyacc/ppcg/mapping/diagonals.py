@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import islpy as isl
 
 from ...scop.affine import host_index
-from ...scop.expr import ZERO, Expr, all_of, const, index, minimum, total
+from ...scop.expr import ZERO, Expr, all_of, const, dot, index, minimum, total
 from ..analysis.loop_bounds import Range, project
 from ..analysis.nesting import points_of
 from ..analysis.wavefronts import Wavefront
@@ -72,10 +72,7 @@ class Diagonals:
 
     def bind_point(self) -> list[Step]:
         coordinates = [origin + within for origin, within in zip(self.origin, self.within, strict=True)]
-        return [
-            Let(name, total(value * slope for value, slope in zip(coordinates, row, strict=True)))
-            for name, row in zip(self._point, self._band.inverse, strict=True)
-        ]
+        return [Let(name, dot(coordinates, row)) for name, row in zip(self._point, self._band.inverse, strict=True)]
 
     def sweep(self, line: Expr, steps: Callable[[Expr], Sequence[Step]]) -> list[Step]:
         """A thread goes along a `line` of the tile, a point behind its neighbours. `steps` hear whether it has one."""

@@ -10,7 +10,7 @@ import islpy as isl
 from ...scop.affine import outputs
 from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, map_accesses
-from ...scop.expr import ONE, ZERO, Expr, const, make, maximum, product, select, total, volume
+from ...scop.expr import ONE, ZERO, Expr, const, dot, make, maximum, product, select, volume
 from ...scop.memory import element_strides
 from ...scop.model import Array, Scop
 from ..plan.nodes import Memory, Primitive, Step, map_steps
@@ -28,7 +28,7 @@ class Layout:
     origin: Expr = ZERO
 
     def offset(self, subscripts: Sequence[Expr]) -> Expr:
-        return self.origin + total(s * stride for s, stride in zip(subscripts, self.strides, strict=False))
+        return self.origin + dot(subscripts, self.strides)
 
 
 def row_major(extents: Sequence[Expr], unit: Expr = ONE) -> tuple[Expr, ...]:
@@ -74,7 +74,7 @@ class Storage:
         bounds = [(ZERO, ZERO) if k in reused else self._scop.from_isl.bounds(touched, k) for k in range(array.scope)]
         extents = [last - first + 1 for first, last in bounds] + own_extents(array)
         strides = [ZERO if k in reused else stride for k, stride in enumerate(row_major(extents))]
-        origin = ZERO - total(first * stride for (first, _), stride in zip(bounds, strides, strict=False))
+        origin = ZERO - dot((first for first, _ in bounds), strides)
         return Layout(Memory("global", array.type, _size(used, extents)), tuple(strides), origin)
 
     def _reused(self, name: str) -> set[int]:

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import islpy as isl
 
-from ...scop.affine import dimensions, loop_index
+from ...scop.affine import loop_index
 from ...scop.dependences import dependences, nests, precedes, union
-from ...scop.effects import Load, Store
+from ...scop.effects import Load
 from ...scop.expr import var
 from ...scop.model import Access, Array, Loop, Scop, Statement
 
@@ -79,14 +79,9 @@ def _with_copies(
 
 
 def _copying(elements: isl.Set, array: Array, copy: str, position: int, line: int) -> Statement:
-    name, rank, label = elements.get_tuple_name(), len(array.extents), f"S_{copy}"
-    domain, indices = elements.set_tuple_name(label), tuple(map(loop_index, range(rank)))
-    load = Load((), line, name, indices, var(f"old.{copy}", array.type))
-    store = Store((), line, copy, indices, load.result)
-
-    def access(effect: Load | Store) -> Access:
-        same = isl.Map(f"{{ {label}[{dimensions(rank)}] -> {effect.array}[{dimensions(rank)}] }}")
-        return Access(effect, same.intersect_domain(domain), True)
-
+    rank = len(array.extents)
+    load = Load(
+        (), line, elements.get_tuple_name(), tuple(map(loop_index, range(rank))), var(f"old.{copy}", array.type)
+    )
     loops, place = (Loop("", line),) * rank, (position, *[0] * rank)
-    return Statement(label, line, loops, place, domain, (load, store), (access(load), access(store)))
+    return Statement.copying(elements.set_tuple_name(f"S_{copy}"), loops, place, load, copy, rank)

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import islpy as isl
 
-from ...scop.affine import dimensions, loop_index
+from ...scop.affine import loop_index
 from ...scop.dependences import Dependence, dependences, union, unwritten_reads
 from ...scop.effects import Load, Store
 from ...scop.expr import var
 from ...scop.model import Access, Array, Loop, Scop, Statement
 from ..scheduling.reorder_policy import ReorderPolicy
+from ..scheduling.schedule import loops_of
 
 _LAST = 1 << 30
 """A position after all the statements of a loop body."""
@@ -82,11 +83,6 @@ def _expand(scop: Scop, position: int, name: str, scope: int) -> Scop:
     return replace(scop, arrays={k: v for k, v in arrays.items() if k in used}, statements=tuple(statements))
 
 
-def _prefix(statement: str, depth: int, count: int, first: int = 0, target: str = "") -> isl.Map:
-    selected = ", ".join(f"i{k}" for k in range(first, first + count))
-    return isl.Map(f"{{ {statement}[{dimensions(depth)}] -> {target}[{selected}] }}")
-
-
 def _redirect(statement: Statement, name: str, copy: str, scope: int) -> Statement:
     outer = tuple(map(loop_index, range(scope)))
 
@@ -94,8 +90,9 @@ def _redirect(statement: Statement, name: str, copy: str, scope: int) -> Stateme
         return replace(effect, array=copy, subscripts=outer + effect.subscripts) if effect.array == name else effect
 
     def relation(access: Access) -> isl.Map:
-        iteration = _prefix(statement.name, statement.depth, scope)
-        return iteration.flat_range_product(access.relation).set_tuple_name(isl.dim_type.out, copy)
+        return (
+            loops_of(statement, range(scope)).flat_range_product(access.relation).set_tuple_name(isl.dim_type.out, copy)
+        )
 
     return statement.redirected(move, relation)
 
@@ -104,7 +101,7 @@ def _copy_back(scop: Scop, users: Sequence[Statement], name: str, copy: str, sco
     """The statement that stores each element in the last iteration that writes it."""
     rank, label = len(scop.arrays[name].extents), f"S_{copy}"
     writers = union(
-        access.relation.reverse().apply_range(_prefix(user.name, user.depth, scope))
+        access.relation.reverse().apply_range(loops_of(user, range(scope)))
         for user in users
         for access in user.accesses
         if access.array == name and access.writes
@@ -112,11 +109,6 @@ def _copy_back(scop: Scop, users: Sequence[Statement], name: str, copy: str, sco
     domain = writers.lexmax().reverse().wrap().flatten().set_tuple_name(label).coalesce()
     indices, line = tuple(map(loop_index, range(scope + rank))), users[-1].line
     load = Load((), line, copy, indices, var(f"kept.{copy}", scop.arrays[name].type))
-    store = Store((), line, name, indices[scope:], load.result)
-    accesses = (
-        Access(load, _prefix(label, scope + rank, scope + rank, target=copy).intersect_domain(domain), True),
-        Access(store, _prefix(label, scope + rank, rank, scope, name).intersect_domain(domain), True),
-    )
     loops = users[0].loops[:scope] + (Loop("", line),) * rank
     position = (*users[0].position[:scope], _LAST + len(scop.arrays), *[0] * rank)
-    return Statement(label, line, loops, position, domain, (load, store), accesses)
+    return Statement.copying(domain, loops, position, load, name, rank)

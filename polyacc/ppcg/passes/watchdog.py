@@ -8,7 +8,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from ...abi.chip import Chip
 from ...scop.effects import Effect, Load, Store, Trap, While, operands
@@ -22,6 +21,7 @@ from ...scop.expr import (
     any_of,
     ceil_div,
     const,
+    float_total,
     index,
     make,
     maximum,
@@ -154,7 +154,7 @@ class _Launch:
 
     def sliced(self) -> Step:
         kernel, multiprocessors = self._kernel, self._chip.multiprocessors
-        fitting = make("fdiv", "double", self._limit, _sum([self._cycles, _number(1)]))
+        fitting = make("fdiv", "double", self._limit, float_total([self._cycles, _number(1)]))
         each = maximum(make("fptosi", "i64", fitting), 1)
         if self._is_opaque:  # few blocks, so that each of them has long
             each = minimum(each, ceil_div(const(_RESIDENT_THREADS), kernel.most_threads))
@@ -188,7 +188,7 @@ class _Launch:
                     step = If(step.condition, *arms)
                 case While():
                     before = var(f"spent{next(self._numbers)}", "double")
-                    spent = _sum([before, self._of_step(step, scope, set())])
+                    spent = float_total([before, self._of_step(step, scope, set())])
                     is_out = step.again & make("folt", "i1", allowance, spent)
                     inner = [each for each in self._metered(step.body, scope, allowance) if isinstance(each, Effect)]
                     meter = load(_SPENT, 0, before), store(_SPENT, 0, spent), Trap((is_out,), step.line)
@@ -201,7 +201,7 @@ class _Launch:
         for step in steps:
             parts.append(self._of_step(step, scope, computed))
             scope = scope.defining(step) if isinstance(step, Let) else scope
-        return _sum(sorted(parts, key=lambda part: part.op != "const"))
+        return float_total(sorted(parts, key=lambda part: part.op != "const"))
 
     def _of_step(self, step: Step, scope: _Scope, computed: set[Expr]) -> Expr:
         """A loop that the data ends counts with one round."""
@@ -209,15 +209,15 @@ class _Launch:
         match step:
             case Loop():
                 body = self._of_steps(step.body, scope.entering(step), set(computed))
-                each = _sum([body, _number(self._paid(_OPERATION))])
-                return _sum([own, make("fmul", "double", self._rounds(step, scope), each)])
+                each = float_total([body, _number(self._paid(_OPERATION))])
+                return float_total([own, make("fmul", "double", self._rounds(step, scope), each)])
             case If():
                 arms = [self._of_steps(arm, scope, set(computed)) for arm in (step.body, step.otherwise)]
-                return _sum([own, _sum(arms) if step.condition.free else select(step.condition, *arms)])
+                return float_total([own, float_total(arms) if step.condition.free else select(step.condition, *arms)])
             case While():
-                return _sum([own, self._of_steps(step.body, scope, computed), _number(self._paid(_OPERATION))])
+                return float_total([own, self._of_steps(step.body, scope, computed), _number(self._paid(_OPERATION))])
             case Load() | Store() | Atomic() | Copy():
-                return _sum([own, _number(self._paid(self._of_access(step, scope)))])
+                return float_total([own, _number(self._paid(self._of_access(step, scope)))])
             case MatrixProduct():
                 products = 2 * step.rows * step.columns * step.instruction.depth
                 is_double = self._memories[step.sum].type == "double"
@@ -272,7 +272,3 @@ def _operands(step: Step) -> Iterable[Expr]:
 
 def _number(value: float) -> Expr:
     return const(value, "double")
-
-
-def _sum(terms: Iterable[Expr]) -> Expr:
-    return reduce(lambda a, b: make("fadd", "double", a, b), terms, _number(-0.0))

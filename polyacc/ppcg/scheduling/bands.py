@@ -16,10 +16,10 @@ from functools import cached_property
 import islpy as isl
 import numpy as np
 
-from ...scop.affine import dimensions, outputs
+from ...scop.affine import outputs
 from ...scop.dependences import Dependence, among, union
 from ...scop.model import Statement
-from .schedule import Parallel, Placed, Schedule, Sequential, kernels, loops_of, statements_in
+from .schedule import Parallel, Placed, Schedule, Sequential, kernels, loops_of, mapped, statements_in
 
 Row = tuple[int, ...]
 
@@ -83,10 +83,6 @@ class Band:
 
 def as_text(row: Row, names: Sequence[str]) -> str:
     return " + ".join(f"{slope}*{name}" for slope, name in zip(row, names, strict=True))
-
-
-def mapped(statement: Statement, values: Sequence[str]) -> isl.Map:
-    return isl.Map(f"{{ {statement.name}[{dimensions(statement.depth)}] -> [{', '.join(values)}] }}")
 
 
 def is_skewed(loop: Sequential, depth: int) -> bool:

@@ -15,6 +15,7 @@ from ...abi.settings import Config
 from ...scop.affine import dimensions, outputs
 from ...scop.dependences import Dependence, among, dependences
 from ...scop.model import Scop, Statement
+from ...scop.names import SourceIndex
 from .reorder_policy import ReorderPolicy
 
 
@@ -118,14 +119,18 @@ class Schedule:
         return None if any(violated([apart], among(self.dependences, (m.statement for m in members)))) else members
 
 
+def mapped(statement: Statement, values: Iterable[str]) -> isl.Map:
+    """From its instances to some functions of their indices, in isl's notation."""
+    return isl.Map(f"{{ {statement.name}[{dimensions(statement.depth)}] -> [{', '.join(values)}] }}")
+
+
 def loops_of(statement: Statement, depths: Sequence[int]) -> isl.Map:
-    selected = ", ".join(f"i{depth}" for depth in depths)
-    return isl.Map(f"{{ {statement.name}[{dimensions(statement.depth)}] -> [{selected}] }}")
+    return mapped(statement, map(SourceIndex.numbered, depths))
 
 
 def strip_mined(statement: Statement, steps: int) -> isl.Map:
     """To the number of the strip of `steps` iterations of the outermost loop."""
-    return isl.Map(f"{{ {statement.name}[{dimensions(statement.depth)}] -> [floor(i0/{steps})] }}")
+    return mapped(statement, [f"floor(i0/{steps})"])
 
 
 def kernels(nodes: Sequence[Node], position: tuple[int, ...] = ()) -> Iterator[tuple[Parallel, tuple[int, ...]]]:

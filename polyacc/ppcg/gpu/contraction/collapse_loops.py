@@ -49,9 +49,6 @@ def wraps(node: Expr, name: Expr) -> bool:
 class Unwrapped(Substitution):
     """An expression while only the fastest index of each collapsed loop moves."""
 
-    def __init__(self) -> None:
-        super().__init__({})
-
     def rewrite(self, node: Expr) -> Expr:
         return node.args[0] if node.op == "urem" else ZERO if node.op == "udiv" else node
 
