@@ -7,7 +7,7 @@ import numbers
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -30,13 +30,13 @@ _KERNEL = re.compile(r"\w+_kernel_(\d+)")
 class Options:
     """Plain data. A new field needs a plain default, which is what older pickles then have."""
 
-    target: str
-    exact: bool
-    strict: bool
-    math: str | None
-    config: dict[str, Any]
-    cache: bool
-    lineinfo: bool
+    target: str = "auto"
+    exact: bool = False
+    strict: bool = False
+    math: str | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    cache: bool = False
+    lineinfo: bool = False
     script: Script | None = None
     """From `with_schedule`, and no option of the decorator."""
     numba: numba_options.Given = ()
@@ -44,50 +44,33 @@ class Options:
     stream: UserStream | None = None
 
     @staticmethod
-    def checked(
-        target: object = None,
-        exact: object = False,
-        strict: object = False,
-        math: object = None,
-        config: object = None,
-        cache: object = False,
-        lineinfo: object = False,
-        device: object = None,
-        stream: object = None,
-        **others: object,
-    ) -> Options:
-        """`others` are the decorator's remaining keywords: numba's options, or mistakes."""
+    def checked(**keywords: Any) -> Options:
+        """From the decorator's keywords, which are polyacc's own, numba's, or mistakes."""
+        given = Options(**{name: keywords[name] for name in _OWN if name in keywords})
+        others = {name: value for name, value in keywords.items() if name not in _OWN}
         for name in others:
             if name not in numba_options.CHECKS:
                 known = [*_OWN, *(each for each in numba_options.CHECKS if not each.startswith("_"))]
                 raise TypeError(f"polyacc.jit has no option `{name}`{_suggestion(name, known)}")
-        source = "target" if target is not None else "POLYACC_TARGET"
+        source, target = "target", keywords.get("target")
         if target is None:
-            target = os.environ.get("POLYACC_TARGET", "").strip().lower() or "auto"
+            source, target = "POLYACC_TARGET", os.environ.get("POLYACC_TARGET", "").strip().lower() or "auto"
         if not isinstance(target, str) or target not in TARGETS:
             raise ValueError(f"{source} cannot be {target!r}{_suggestion(str(target), TARGETS)}")
-        for name, value in (("exact", exact), ("strict", strict), ("cache", cache), ("lineinfo", lineinfo)):
-            if not isinstance(value, bool):
+        for name in ("exact", "strict", "cache", "lineinfo"):
+            if not isinstance(value := getattr(given, name), bool):
                 raise TypeError(f"`{name}` must be True or False, not {value!r}")
+        math, config = given.math, keywords.get("config")
         if math is not None and (not isinstance(math, str) or math not in MATHS):
             raise ValueError(f"math cannot be {math!r}. The choices are {', '.join(MATHS)}.")
-        if math and exact:
+        if math and given.exact:
             raise ValueError(f'math="{math}" rounds the factors of products, so it cannot go with exact=True')
         shared = numba_options.checked(others)
-        if exact and dict(shared).get("fastmath"):
+        if given.exact and dict(shared).get("fastmath"):
             raise ValueError("fastmath lets floating-point operations be rewritten, so it cannot go with exact=True")
-        return Options(
-            target=target,
-            exact=bool(exact),
-            strict=bool(strict),
-            math=math,
-            config=checked_config({} if config is None else config),
-            cache=bool(cache),
-            lineinfo=bool(lineinfo),
-            numba=shared,
-            device=checked_device(device),
-            stream=checked_stream(stream),
-        )
+        config = checked_config({} if config is None else config)
+        device, stream = checked_device(given.device), checked_stream(given.stream)
+        return replace(given, target=target, config=config, numba=shared, device=device, stream=stream)
 
     @property
     def device_kind(self) -> TargetKind:
@@ -96,9 +79,8 @@ class Options:
 
     def as_key(self) -> str:
         """The same for options that lead to the same code. A fingerprint takes numba's from the dispatcher."""
-        return repr(replace(self, config={}, cache=False, numba=(), device=None, stream=None)) + repr(
-            Config.of(self.config)
-        )
+        relevant = replace(self, config={}, cache=False, numba=(), device=None, stream=None)
+        return repr((relevant, Config.of(self.config)))
 
     def check_kernels(self, function: str) -> None:
         """Raise if `config` has a kernel of another function."""

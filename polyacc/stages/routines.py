@@ -16,7 +16,7 @@ from ..jit.call.specialization import Specialization
 from ..jit.frontend.finder import Candidate
 from ..jit.frontend.lowering.region import Lowered, is_passable
 from ..jit.frontend.lowering.variables import describe, user_name
-from ..jit.frontend.whole_function import NotWhole, SoleRegion, WholeFunction
+from ..jit.frontend.whole_function import NotWhole, SoleRegion, find_regions
 from ..scop import reader
 from ..scop.effects import prune
 from ..scop.rejection import Unsupported
@@ -33,8 +33,7 @@ def kind_of(type: Any) -> Kind:
 
 class Routines:
     def __init__(self, compiled: Specialization) -> None:
-        self._function = WholeFunction(compiled)
-        self._finder = self._function.find_regions(with_sequential_loops=compiled.options.script is not None)
+        self._finder = find_regions(compiled, with_sequential_loops=compiled.options.script is not None)
         self.regions = [found for found in self._finder.regions if found.has_loops]
         self.constants: dict[str, Any] = {}
         """The global arrays of the routines that were made last."""
@@ -50,7 +49,7 @@ class Routines:
         self, lowered: Lowered, inputs: Mapping[str, str], outputs: Mapping[str, str], names: Names
     ) -> Routine:
         """`inputs` and `outputs` have the file's name for each of numba's variables."""
-        source, typemap = lowered.source, self._function.code.typemap
+        source, typemap = lowered.source, self._finder.code.typemap
         parameters = {inputs[name]: kind_of(typemap[name]) for name in lowered.inputs}
         if len(parameters) < len(lowered.inputs):
             raise NotWhole("it has two names for one array after its loops")
@@ -64,7 +63,7 @@ class Routines:
 
     def whole(self, defaults: Mapping[str, Any]) -> tuple[Routine, Wrapper]:
         """The only region, and what makes it the function. Raises `NotWhole`."""
-        sole = SoleRegion(self._function, self._finder)
+        sole = SoleRegion(self._finder)
         variables = dict(sole.parameters)
         parameters = {name: self._parameter(name, defaults) for name in variables.values()}
         self.constants, names = {}, Names(parameters)
@@ -80,7 +79,10 @@ class Routines:
         return region, Wrapper(parameters, finish, _renamed(epilogue.returned, variables | results))
 
     def _parameter(self, name: str, defaults: Mapping[str, Any]) -> Parameter:
-        (type, is_fixed), default = self._function.parameter_type(name), defaults.get(name, ...)
+        type, default = self._finder.code.typemap[f"arg.{name}"], defaults.get(name, ...)
+        is_fixed = isinstance(type, types.Omitted)  # numba has compiled for the default's value
+        if is_fixed:
+            type = self._finder.code.context.typing_context.resolve_value_type(type.value)
         if type != types.none and not is_passable(type):
             raise NotWhole(f"`{name}` is {describe(type)}, which a file cannot hold")
         if (plain := _plain(default)) is ... and is_fixed:

@@ -1,5 +1,5 @@
 """`cache=True`: compiled functions on disk.
 
-`key` says what a compilation depends on, `host_code` stores a signature's host code and its outline, each region
-stores its own binaries as they are built, and `folder` keeps the files.
+`fingerprint` digests what a compilation depends on, and `host_code` stores a signature's host code and its outline.
+Each region stores its own binaries as they are built. `jit/store` keeps the files.
 """

@@ -26,7 +26,6 @@ from ... import timing
 from ...errors import BugWarning
 from ..call import glue
 from ..call.executor import Executor
-from ..call.regions import Outline
 from ..call.specialization import Specialization
 from ..frontend.captures import frozen
 from ..frontend.frozen_globals import SNAPSHOTS, Snapshot
@@ -41,7 +40,7 @@ _FLAGS_TAG = re.compile(r"B\d+v\d+B(\d+)(\w+)")
 @dataclass(frozen=True)
 class _Entry:
     result: bytes
-    """numba's object code and descriptions, and for each polyacc function in it the state, symbol and outline."""
+    """numba's object code and descriptions, and for each polyacc function in it the state and the outline."""
     names: frozenset[str]
     """Parts of its symbols, such that each symbol that could clash with another has one."""
     needs: tuple[str, ...]
@@ -151,7 +150,7 @@ def _entry(result: Any, parts: list[Specialization], fingerprint: Fingerprint) -
     classes = (each for each in fingerprint.objects if isinstance(each, type))
     tracked = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS
     return _Entry(
-        _dumps((result._reduce(), [(part.state, part.symbol, part.outline) for part in parts]), fingerprint),
+        _dumps((result._reduce(), [(part.state, part.outline) for part in parts]), fingerprint),
         frozenset({*tags, *(part.symbol.removeprefix(glue.STATE) for part in parts)}),
         tuple(name for name in declared if llvm.address_of_symbol(name)),
         tuple(result.reload_init or ()),
@@ -170,9 +169,8 @@ def _load(entry: _Entry, fingerprint: Fingerprint, folder: Folder, context: Any)
             return None
         for number, identity in entry.classes.items():
             cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID[identity] = fingerprint.objects[number]
-        parts: list[tuple[Any, str, Outline]]
         reduced, parts = _loads(entry.renamed(), fingerprint)
-        compiled = [Specialization(state, frozen(state.function), outline, symbol) for state, symbol, outline in parts]
+        compiled = [Specialization(state, frozen(state.function), outline) for state, outline in parts]
         for each in compiled:
             each.keep_in(folder)
             Executor(each)

@@ -1,63 +1,15 @@
-"""What the front end has found in a function, and its regions at work."""
+"""A region at work in this process."""
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 
 from ...runtime.program import Words
-from ...schedules.script import Script
-from ...scop.interface import Assumption, Source
 from ...scop.rejection import Rejection
 from . import glue
-from .costs import Costs
-from .shape_eval import ShapeEvaluator, Sources
+from .outline import RegionOutline
 from .variants import Variants
-
-
-@dataclass(frozen=True)
-class RegionOutline:
-    source: Source
-    assumptions: tuple[Assumption, ...]
-    """Those of its first model."""
-    has_loops: bool
-    sources: Sources
-    written: frozenset[str]
-    """The buffers that it may write."""
-    group: tuple[int, ...]
-    """The numbers of the regions, this one among them, between which its arrays are likely to stay on the device."""
-    repeats: bool
-    """Whether it lies in one of numba's loops."""
-    costs: Costs | None
-    """Under `target="auto"`."""
-    script: Script | None = None
-    """The user's schedule for it."""
-
-
-@dataclass(frozen=True)
-class Outline:
-    """What extraction found in a function. It is plain data, and all that calls and reports need of that stage."""
-
-    regions: tuple[RegionOutline, ...]
-    rejections: tuple[Rejection, ...]
-    """The loops that are in no region."""
-    shapes: ShapeEvaluator
-    decides_early: bool = True
-    """Whether a call that offloads nothing is known for one before it has changed anything."""
-    error_model: str = "python"
-    """numba's, which a helper inherits from its first caller."""
-    asks: bool = False
-    """Whether its host code asks for the elements that it uses, so that arrays can stay on a device."""
-    host_uses: tuple[tuple[int, tuple[str, ...]], ...] = ()
-    """The lines outside the regions that need whole arrays, with the user's names for those."""
-    rewritten: frozenset[str] = frozenset()
-    """The buffers that are written, or exchanged for others, in a loop around a region."""
-    respects_read_only: bool = False
-    """Whether it surely leaves read-only arguments unchanged."""
-    identity: str = field(default_factory=partial(secrets.token_hex, 16))
-    """What the cache files its regions' binaries under."""
 
 
 @dataclass(eq=False)

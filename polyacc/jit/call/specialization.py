@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any, ClassVar
 
 from ...abi.chip import Chip
@@ -12,12 +13,13 @@ from ...abi.target import Target, TargetKind
 from ...errors import DeviceError
 from ...runtime import cuda, nvtx
 from ...runtime.device import Fault, NoRoom
-from ...runtime.program import Origin, Program
+from ...runtime.program import Program
 from ...scop.model import Scop
 from ...scop.rejection import Rejection
 from ..store.folder import CacheNamespace, Folder
 from . import glue
-from .regions import Outline, Region
+from .outline import Outline, RegionOutline
+from .regions import Region
 from .shape_eval import ShapeEvaluator
 from .state import FunctionState
 from .timeline import Timeline
@@ -26,60 +28,54 @@ from .variants import Inputs, Variants
 
 
 class Specialization:
-    """An outline at work in this process, whether it has just been extracted or comes from the cache."""
+    """The regions of an outline in this process, whether it has just been extracted or comes from the cache."""
 
     _by_symbol: ClassVar[dict[str, Specialization]] = {}
 
     def __init__(
-        self, state: FunctionState, function: Any, outline: Outline, symbol: str, scops: Sequence[Scop] = ()
+        self, state: FunctionState, function: Any, outline: Outline, code: Any = None, scops: Sequence[Scop] = ()
     ) -> None:
-        """`function` has the globals that the outline was made with. Host code knows the record by `symbol`."""
-        self.state, self.function, self.outline, self.symbol = state, function, outline, symbol
+        """`function` has the globals that the outline was made with."""
+        self.state, self.function, self.outline, self.symbol = state, function, outline, outline.symbol
         self.options, self.rejections = state.options, outline.rejections
         self.name, self.filename = function.__name__, function.__code__.co_filename
         self.line = function.__code__.co_firstlineno
-        self.code: Any = None
+        self.code = code
         """The function as numba typed it, before any region was cut out, if that was in this process."""
         self.record = glue.Record(name=self.name.encode(errors="replace"), function=id(state))
         self.record.asks = outline.asks and state.runs_in_place
         self.record.push_range, self.record.pop_range = nvtx.range_functions()
         self.timeline = Timeline(self.name)
-        self.regions = [self._region(k, scops[k] if scops else None) for k in range(len(outline.regions))]
+        self.regions: list[Region] = []
+        for region, scop in zip_longest(outline.regions, scops):
+            self._add_region(region, scop)
         self.choices = TunedConfigs(state, self.regions)
-        for region in self.regions:
-            glue.publish(region.slot, region.symbol)
-        glue.publish(self.record, symbol)
-        self._by_symbol[symbol] = self
+        glue.publish(self.record, self.symbol)
+        self._by_symbol[self.symbol] = self
         self._targets: dict[tuple[str, cuda.Cuda | None], Target] = {}
         self._has_opened = False
+
+    @staticmethod
+    def of(result: Any) -> Specialization | None:
+        """Behind one of numba's compile results, if the function is polyacc's."""
+        return result.metadata.get("polyacc") if result.metadata else None
 
     @classmethod
     def after_bug(cls, state: FunctionState, details: str) -> Specialization:
         """All of the function stays numba's."""
         outline = Outline((), (Rejection.of_bug(state.function.__code__.co_firstlineno, details),), ShapeEvaluator(()))
-        return cls(state, state.function, outline, glue.new_symbol())
+        return cls(state, state.function, outline)
 
-    def _region(self, number: int, scop: Scop | None) -> Region:
-        outline, cache = self.outline.regions[number], CacheNamespace(f"{self.outline.identity} {number}")
-        first_kernel = partial(self._first_kernel, number)
-        origin, targets = Origin(self.name, self.filename, outline.source.line), partial(self._tuned_targets, number)
-        source, exact, by_hand = outline.source, self.options.exact, self.options.script is not None
-        variants = Variants(
-            source,
-            outline.assumptions,
-            scop,
-            exact,
-            first_kernel,
-            cache,
-            self.timeline,
-            origin,
-            targets,
-            outline.script,
-            by_hand,
-        )
-        return Region(outline, variants, f"{self.symbol}.{number}")
+    def _add_region(self, outline: RegionOutline, scop: Scop | None) -> None:
+        number, earlier = len(self.regions), [region.variants for region in self.regions]
+        cache, targets = CacheNamespace(f"{self.outline.identity} {number}"), partial(self._tuned_targets, number)
+        variants = Variants(self.state, outline, scop, earlier, cache, self.timeline, targets)
+        region = Region(outline, variants, f"{self.symbol}.{number}")
+        glue.publish(region.slot, region.symbol)
+        self.regions.append(region)
 
     def _tuned_targets(self, number: int, target: Target, inputs: Inputs) -> Sequence[Target]:
+        """Tuning replaces `choices` while it runs its trials."""
         return self.choices.targets(number, target, inputs)
 
     @classmethod
@@ -91,10 +87,6 @@ class Specialization:
         """From now on, the regions look there before they build anything."""
         for region in self.regions:
             region.variants.cache.folder = folder
-
-    def _first_kernel(self, number: int, target: Target) -> int:
-        """Kernels are numbered through the whole function, so the regions before this one are compiled too."""
-        return sum(region.variants.kernel_count(target) for region in self.regions[:number])
 
     def target(self, kind: str) -> Target:
         options, device = self.options, self.state.gpu() if kind == "cuda" else None

@@ -19,14 +19,15 @@ from ...errors import ScheduleError, pass_on_interrupt
 from ...pipeline import model
 from ...runtime.device import Fault
 from ...runtime.program import Origin, Program, SequentialProgram
-from ...schedules.script import Script
 from ...scop import limits
 from ...scop.expr import TRUE, Expr, Substitution
-from ...scop.interface import Assumption, Source, Variant, find_variant
+from ...scop.interface import Assumption, Variant, find_variant
 from ...scop.model import Scop
 from ...scop.rejection import Rejection, Unsupported
 from ...worker import Worker
 from ..store.folder import CacheNamespace
+from .outline import RegionOutline
+from .state import FunctionState
 from .timeline import Timeline, holding
 
 WORKER = Worker()
@@ -78,23 +79,20 @@ class Variants:
 
     def __init__(
         self,
-        source: Source,
-        assumptions: Sequence[Assumption],
+        state: FunctionState,
+        outline: RegionOutline,
         scop: Scop | None,
-        exact: bool,
-        first_kernel: Callable[[Target], int],
+        earlier: Sequence[Variants],
         cache: CacheNamespace,
         timeline: Timeline,
-        origin: Origin,
         targets: Callable[[Target, Inputs], Sequence[Target]],
-        script: Script | None,
-        by_hand: bool,
     ) -> None:
-        """`script` is the user's schedule for this region, and `by_hand` whether there is one for any."""
-        self.source, self.cache, self.script, self._by_hand = source, cache, script, by_hand
-        self._exact, self._first_kernel, self._timeline = exact, first_kernel, timeline
-        self._origin, self._targets = origin, targets
-        self._assumptions: dict[Variant, Sequence[Assumption] | Rejection] = {Variant(): assumptions}
+        """Kernels are numbered through the whole function, so the `earlier` regions are compiled before this one."""
+        self.source, self.script, self.cache = outline.source, outline.script, cache
+        self._exact, self._by_hand = state.options.exact, state.options.script is not None
+        self._origin = Origin(self.source.function, state.function.__code__.co_filename, self.source.line)
+        self._earlier, self._timeline, self._targets = earlier, timeline, targets
+        self._assumptions: dict[Variant, Sequence[Assumption] | Rejection] = {Variant(): outline.assumptions}
         self._models: dict[Variant, Scop | Rejection] = {Variant(): scop} if scop else {}
         self._programs: dict[tuple[Variant, Target], Program | Rejection] = {}
         self._sequential: SequentialProgram | None = None
@@ -212,7 +210,7 @@ class Variants:
         return self._kernel_counts[_numbering(target)]
 
     def _compile(self, variant: Variant, target: Target) -> None:
-        first_kernel = self._first_kernel(target)
+        first_kernel = sum(each.kernel_count(target) for each in self._earlier)
 
         def build() -> Binary | Rejection:
             scop = self._model(variant)

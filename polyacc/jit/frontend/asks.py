@@ -18,7 +18,7 @@ from numba.core import cgutils, ir, types
 from numba.np.arrayobj import get_array_memory_extents
 from numba.parfors.parfor import Parfor, parfor_defs
 
-from .cfg import new_label, retarget
+from .cfg import add_block, retarget
 from .host_uses import Element, HostUses, Uses, has_arrays
 from .lowering.blocks import control_flow, liveness
 from .lowering.markers import I64
@@ -50,10 +50,10 @@ def insert_asks(blocks: dict[int, Any], typemap: Any, calltypes: Any) -> None:
 
 
 def _ask_before(header: int, entries: set[int], uses: Uses, blocks: dict[int, Any]) -> None:
-    block = blocks[label := new_label(blocks)] = ir.Block(blocks[header].scope, blocks[header].loc)
-    block.body = [Ask(uses, block.loc), ir.Jump(header, block.loc)]
+    loc = blocks[header].loc
+    label = add_block(blocks, Ask(uses, loc), ir.Jump(header, loc))
     for entry in entries:
-        retarget(blocks[entry], header, label)
+        retarget(blocks[entry], {header: label})
 
 
 def _with_ask(statement: Any, analysis: HostUses) -> Iterator[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,17 +25,22 @@ class Piece:
         return Piece(self.entry, self.blocks | following.blocks, following.exit)
 
 
-def retarget(block: Any, old: int, new: int) -> None:
+def retarget(block: Any, labels: Mapping[int, int]) -> None:
+    """Make a block jump to the new `labels` in place of the old."""
     end = block.terminator
-    if isinstance(end, ir.Jump) and end.target == old:
-        block.body[-1] = ir.Jump(new, end.loc)
+    targets = [labels.get(label, label) for label in end.get_targets()]
+    if isinstance(end, ir.Jump):
+        block.body[-1] = ir.Jump(*targets, end.loc)
     elif isinstance(end, ir.Branch):
-        labels = (new if label == old else label for label in (end.truebr, end.falsebr))
-        block.body[-1] = ir.Branch(end.cond, *labels, end.loc)
+        block.body[-1] = ir.Branch(end.cond, *targets, end.loc)
 
 
-def new_label(blocks: dict[int, Any]) -> int:
-    return max(blocks) + 1
+def add_block(blocks: dict[int, Any], *statements: Any) -> int:
+    """Returns its label."""
+    label = max(blocks) + 1
+    blocks[label] = ir.Block(blocks[label - 1].scope, statements[0].loc)
+    blocks[label].body = list(statements)
+    return label
 
 
 def split_statements(blocks: dict[int, Any], typemap: Any) -> dict[int, Any]:
@@ -58,10 +63,8 @@ def split_statements(blocks: dict[int, Any], typemap: Any) -> dict[int, Any]:
                 pending.discard(statement.target.name)
             pending.update(used)
             if not any(_is_intermediate(name, typemap) for name in pending):
-                rest = ir.Block(block.scope, statement.loc)
-                rest.body, block.body = block.body[position:], block.body[:position]
-                block.append(ir.Jump(following := new_label(split), statement.loc))
-                split[following] = rest
+                rest = add_block(split, *block.body[position:])
+                block.body[position:] = [ir.Jump(rest, statement.loc)]
     return split
 
 
@@ -112,10 +115,7 @@ def merge_blocks(blocks: dict[int, Any], longest: float = math.inf) -> dict[int,
             merged[label].body[-1:] = merged.pop(end.target).body
     numbers = {label: k for k, label in enumerate(merged)}
     for block in merged.values():
-        if isinstance(end := block.terminator, ir.Jump):
-            block.body[-1] = ir.Jump(numbers[end.target], end.loc)
-        elif isinstance(end, ir.Branch):
-            block.body[-1] = ir.Branch(end.cond, numbers[end.truebr], numbers[end.falsebr], end.loc)
+        retarget(block, numbers)
     ir_utils._the_max_label.update(len(numbers))
     return {numbers[label]: block for label, block in merged.items()}
 
@@ -128,8 +128,8 @@ class Structure:
         self.raising = raising_blocks(blocks)
         self._typemap = typemap
 
-    def statements(self, piece: Piece) -> Iterator[Any]:
-        for label in sorted(piece.blocks, key=self.flow.rank.__getitem__):
+    def statements(self, labels: Iterable[int]) -> Iterator[Any]:
+        for label in sorted(labels, key=self.flow.rank.__getitem__):
             yield from self.blocks[label].body
 
     def loops(self, piece: Piece) -> list[int]:

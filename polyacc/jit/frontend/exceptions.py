@@ -7,34 +7,35 @@ from typing import Any, TypeAlias
 
 from numba.core import ir, types
 
-from .lowering.blocks import raising_blocks
+from .lowering.blocks import assignments, op_of, raising_blocks
+from .lowering.scalars import Code
 
 _Raised: TypeAlias = tuple[type[Exception], tuple[Any, ...]]
 _DIVIDING = ("truediv", "floordiv", "mod", "itruediv", "ifloordiv", "imod")
 
 
-def divisions(blocks: dict[int, Any], typemap: Any) -> dict[int, str]:
+def divisions(code: Code) -> dict[int, str]:
     """The lines that divide, each with numba's message for a floating-point divisor of zero."""
     found: dict[int, str] = {}
-    for each in (each for block in blocks.values() for each in block.find_insts(ir.Assign)):
-        name = getattr(each.value.fn, "__name__", "") if getattr(each.value, "op", "").endswith("binop") else ""
+    for each in assignments(code.blocks):
+        name = getattr(each.value.fn, "__name__", "") if op_of(each) in ("binop", "inplace_binop") else ""
         if name in _DIVIDING:
-            division = "complex division" if isinstance(typemap[each.target.name], types.Complex) else "division"
+            division = "complex division" if isinstance(code.typemap[each.target.name], types.Complex) else "division"
             found.setdefault(each.loc.line, "modulo by zero" if name.endswith("mod") else f"{division} by zero")
     return found
 
 
-def raises(blocks: dict[int, Any], typemap: Any) -> dict[int, _Raised]:
+def raises(code: Code) -> dict[int, _Raised]:
     """The lines that lead to a `raise`, by their test or in a helper that they call, each with the first such."""
-    return dict(reversed(list(_raises(blocks, typemap, set()))))
+    return dict(reversed(list(_raises(code, set()))))
 
 
-def _raises(blocks: dict[int, Any], typemap: Any, seen: set[Any]) -> Iterator[tuple[int, _Raised]]:
-    raising = raising_blocks(blocks)
+def _raises(code: Code, seen: set[Any]) -> Iterator[tuple[int, _Raised]]:
+    blocks, raising = code.blocks, raising_blocks(code.blocks)
     for label in sorted(blocks.keys() - raising):
         end = blocks[label].terminator
         for call in blocks[label].find_exprs("call"):
-            yield from ((call.loc.line, raised) for raised in _in_helper(typemap[call.func.name], seen))
+            yield from ((call.loc.line, raised) for raised in _in_helper(code.typemap[call.func.name], seen))
         for target in (target for target in end.get_targets() if target in raising):
             while further := blocks[target].terminator.get_targets():
                 target = further[0]
@@ -43,10 +44,8 @@ def _raises(blocks: dict[int, Any], typemap: Any, seen: set[Any]) -> Iterator[tu
 
 def _in_helper(callee: Any, seen: set[Any]) -> Iterator[_Raised]:
     if isinstance(callee, types.Dispatcher) and callee not in seen:
-        for compiled in callee.dispatcher.overloads.values():
-            ours = (compiled.metadata or {}).get("polyacc")
-            if hasattr(code := ours.code if ours else compiled.type_annotation, "blocks"):
-                yield from (raised for _, raised in _raises(code.blocks, code.typemap, seen | {callee}))
+        for code in filter(None, map(Code.kept_by, callee.dispatcher.overloads.values())):
+            yield from (raised for _, raised in _raises(code, seen | {callee}))
 
 
 def _exception(statement: Any) -> _Raised:

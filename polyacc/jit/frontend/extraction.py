@@ -19,9 +19,8 @@ from ...scop.budget import TooIntricate, operation_limit
 from ...scop.expr import const
 from ...scop.model import Scop
 from ...scop.rejection import Rejection
-from ..call import glue
 from ..call.costs import KINDS, Costs, Demand, costs, demand
-from ..call.regions import Outline, Region, RegionOutline
+from ..call.outline import Outline, RegionOutline
 from ..call.specialization import Specialization
 from ..call.state import FunctionState
 from ..call.timeline import holding
@@ -34,7 +33,7 @@ from .lowering.scalars import Code
 from .read_only import respects_read_only
 from .recompiling import error_model_of
 from .residency import Residency
-from .rewrite import Rewriter
+from .rewrite import insert_guards
 from .scheduling import UNCHOSEN, chosen_region
 from .shape_slicing import slice_shapes
 
@@ -42,16 +41,19 @@ _LONGEST_BLOCK = 64
 """Statements of numba IR. LLVM's `sroa` takes time that grows with the square of a block's length."""
 
 
-def extract_regions(state: FunctionState, function: Any, typed: Code) -> Specialization:
-    """Changes `function`, which is numba's IR. `typed` is a copy of that, and stays as it is."""
+def extract_regions(state: FunctionState, pipeline: Any) -> Specialization:
+    """Changes the IR in the state of numba's `pipeline`. The result keeps a copy of it as it was."""
+    function, name, exact = pipeline.func_ir, state.function.__name__, state.options.exact
+    blocks = {label: block.copy() for label, block in function.blocks.items()}
+    typed = Code(name, blocks, pipeline.typemap, pipeline.calltypes, pipeline.targetctx, exact)
     python, shapes = frozen(state.function), slice_shapes(typed, control_flow(typed.blocks).order)
     if function.is_generator:
         rejection = Rejection(function.loc.line, "the function is a generator")
-        return Specialization(state, python, Outline((), (rejection,), shapes), glue.new_symbol())
+        return Specialization(state, python, Outline((), (rejection,), shapes), typed)
     on_device = state.has_device()
     with timing.stage("control flow"):
         code = replace(typed, blocks=split_statements(function.blocks, typed.typemap))
-        finder = Finder(python.__name__, code, state.options.exact, on_device, state.options.script is not None)
+        finder = Finder(code, on_device, state.options.script is not None)
     with holding(COMPILING.held):
         finder.run()
     with timing.stage("residency"):
@@ -71,12 +73,11 @@ def extract_regions(state: FunctionState, function: Any, typed: Code) -> Special
         asks=on_device,
         host_uses=host_uses,
         rewritten=rewritten,
-        respects_read_only=respects_read_only(typed.blocks, typed.typemap, typed.calltypes),
+        respects_read_only=respects_read_only(typed),
     )
-    compiled = Specialization(state, python, outline, glue.new_symbol(), [found.scop for found in regions])
     if regions:
-        _rewrite(function, finder, dict(zip(compiled.regions, regions, strict=True)))
-    return compiled
+        _rewrite(function, code, regions)
+    return Specialization(state, python, outline, typed, [found.scop for found in regions])
 
 
 def _outline(found: Candidate, residency: Residency, on_device: bool) -> RegionOutline:
@@ -118,9 +119,8 @@ def _with_costs(
         demands = [_demand(found.scop, policy, each.repeats) for found, each in zip(regions, outlines, strict=True)]
     priced = []
     for outline, own in zip(outlines, demands, strict=True):
-        on_host = (
-            ["numba"] if not outline.has_loops else ["cpu"] if options.strict or outline.script else ["numba", "cpu"]
-        )
+        with_loops = ["cpu"] if options.strict or outline.script else ["numba", "cpu"]
+        on_host = with_loops if outline.has_loops else ["numba"]
         group, inputs = [demands[k] for k in outline.group], outline.source.interface.inputs
         prices = costs(own, group, inputs, device.chip if device else None, on_host)
         if outline.script and (kind := intended_kind(outline.script)):
@@ -143,10 +143,8 @@ def _demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool) -> Demand:
 
 
 @timing.stage("rewriting")
-def _rewrite(function: Any, finder: Finder, guarded: dict[Region, Candidate]) -> None:
-    rewriter = Rewriter(finder.code)
-    for region, found in guarded.items():
-        rewriter.guard(found, region)
-    function.blocks = merge_blocks(finder.code.blocks, _LONGEST_BLOCK)
+def _rewrite(function: Any, code: Code, regions: Sequence[Candidate]) -> None:
+    insert_guards(code, regions)
+    function.blocks = merge_blocks(code.blocks, _LONGEST_BLOCK)
     function._reset_analysis_variables()
     function._definitions = ir_utils.build_definitions(function.blocks)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import operator
 import traceback
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import dropwhile
 from typing import Any
 
 from numba import pndindex, prange
-from numba.core import ir, types
+from numba.core import ir, ir_utils, types
 from numba.parfors.parfor import internal_prange
 
 from ... import timing
@@ -22,6 +21,7 @@ from ...scop.model import Scop
 from ...scop.rejection import Rejection, Unsupported
 from ..call.shape_eval import Sources
 from .cfg import Piece, Structure
+from .lowering.blocks import STORES, SUBSCRIPTS, assignments_behind, copied_variable, op_of
 from .lowering.region import Lowered, is_passable, lower_region
 from .lowering.scalars import Code, is_phantom, is_plain
 from .lowering.variables import describe, user_name
@@ -49,9 +49,7 @@ class Candidate:
 
 @dataclass
 class Finder:
-    function: str
     code: Code
-    exact: bool
     keep_scalar_code: bool
     """Whether to model loop-free code that touches arrays, which lets the arrays stay on a device around it."""
     by_hand: bool = False
@@ -63,10 +61,7 @@ class Finder:
         self.structure = Structure(self.code.blocks, self.code.typemap)
         _relocate_inlined(self.code.blocks, self.structure.flow.order)
         self._refused_statements: list[Rejection] = []
-        self._definitions: dict[str, list[Any]] = defaultdict(list)
-        for block in self.code.blocks.values():
-            for assignment in block.find_insts(ir.Assign):
-                self._definitions[assignment.target.name].append(assignment.value)
+        self._definitions = ir_utils.build_definitions(self.code.blocks)
 
     def run(self) -> None:
         self._search(frozenset(self.code.blocks), min(self.code.blocks), None)
@@ -93,10 +88,10 @@ class Finder:
 
     def _is_prange(self, header: int) -> bool:
         value: Any = next(self.code.blocks[header].find_exprs("iternext"), None)
-        while isinstance(value, ir.Var) or getattr(value, "op", None) in ("iternext", "getiter"):
+        while isinstance(value, ir.Var) or op_of(value) in ("iternext", "getiter"):
             definitions = self._definitions[(value if isinstance(value, ir.Var) else value.value).name]
             value = definitions[0] if len(definitions) == 1 else None
-        callee = self.code.typemap[value.func.name] if getattr(value, "op", None) == "call" else None
+        callee = self.code.typemap[value.func.name] if op_of(value) == "call" else None
         return getattr(callee, "typing_key", None) in (prange, internal_prange, pndindex)
 
     def _search(self, within: frozenset[int], first: int, explained: int | None) -> None:
@@ -107,7 +102,7 @@ class Finder:
             self._take(list(dropwhile(self._takes_argument, chain)), explained)
         for header in self.structure.flow.loops:
             if header in within and header not in covered and header != explained:
-                line = self._line(Piece(header, frozenset([header]), header))
+                line = self._line([header])
                 self.rejections.append(Rejection(line, "the loop can end early, by `return` or `break`"))
 
     def _take(self, chain: list[Piece], explained: int | None) -> None:
@@ -125,12 +120,12 @@ class Finder:
             except Unsupported as refusal:
                 rejection = Rejection(refusal.line, refusal.reason)
             except Exception:
-                rejection = Rejection.of_bug(self._line(chain[-1]), traceback.format_exc())
+                rejection = Rejection.of_bug(self._line(chain[-1].blocks), traceback.format_exc())
             if len(chain) == 1:
                 self._descend(chain[0], rejection, explained)
             else:
                 lines = [
-                    {statement.loc.line for statement in self.structure.statements(piece) if is_own(statement)}
+                    {statement.loc.line for statement in self.structure.statements(piece.blocks) if is_own(statement)}
                     for piece in chain
                 ]
                 k = next((k for k, found in enumerate(lines) if rejection.line in found), len(chain) // 2)
@@ -139,28 +134,28 @@ class Finder:
     def _descend(self, piece: Piece, rejection: Rejection, explained: int | None) -> None:
         loops = self.structure.loops(piece)
         if (loops and loops[0] != explained) or rejection.bug:
-            self.rejections.append(rejection.about(self._line(piece)))
+            self.rejections.append(rejection.about(self._line(piece.blocks)))
         elif not loops:
-            self._refused_statements.append(rejection.about(self._line(piece)))
+            self._refused_statements.append(rejection.about(self._line(piece.blocks)))
         if len(piece.blocks) > 1:
             self._search(piece.blocks, piece.entry, loops[0] if loops else None)
 
-    def _line(self, piece: Piece) -> int:
-        statements = list(self.structure.statements(piece))
+    def _line(self, labels: Iterable[int]) -> int:
+        statements = list(self.structure.statements(labels))
         return int(next(filter(is_own, statements), statements[0]).loc.line or 0)
 
     def _types(self, piece: Piece) -> Iterator[tuple[Any, list[Any]]]:
-        for statement in self.structure.statements(piece):
+        for statement in self.structure.statements(piece.blocks):
             yield statement, [self.code.typemap[variable.name] for variable in statement.list_vars()]
 
     def _takes_argument(self, piece: Piece) -> bool:
         """Whether it only gives a parameter its value, which no region can do."""
-        values = [getattr(s, "value", None) for s in self.structure.statements(piece) if not isinstance(s, ir.Jump)]
-        return bool(values) and all(isinstance(value, ir.Arg) for value in values)
+        statements = [each for each in self.structure.statements(piece.blocks) if not isinstance(each, ir.Jump)]
+        return bool(statements) and all(isinstance(getattr(each, "value", None), ir.Arg) for each in statements)
 
     def _touches_arrays(self, piece: Piece) -> bool:
         return any(
-            isinstance(statement, ir.SetItem | ir.StaticSetItem) or _op(statement) in ("getitem", "static_getitem")
+            isinstance(statement, STORES) or op_of(statement) in SUBSCRIPTS
             for statement, kinds in self._types(piece)
             if any(isinstance(kind, types.Array) for kind in kinds)
         )
@@ -169,15 +164,15 @@ class Finder:
         """Whether it has a loop, or something that may stand for one."""
         for statement, kinds in self._types(piece):
             arrays = sum(isinstance(kind, types.Array) for kind in kinds)
-            if isinstance(statement, ir.SetItem | ir.StaticSetItem):
+            if isinstance(statement, STORES):
                 target, index = self.code.typemap[statement.target.name], self.code.calltypes[statement].args[1]
                 subscripts = index if isinstance(index, types.BaseTuple) else [index]
                 fixed = sum(isinstance(subscript, types.Integer) for subscript in subscripts)
                 if isinstance(target, types.Array) and fixed < target.ndim:
                     return True
-            elif _op(statement) in ("arrayexpr", "inplace_binop", "binop") and arrays:
+            elif op_of(statement) in ("arrayexpr", "inplace_binop", "binop") and arrays:
                 return True
-            elif _op(statement) == "call":
+            elif op_of(statement) == "call":
                 callee = self.code.typemap[statement.value.func.name]
                 given = [self.code.typemap[arg.name] for arg in statement.value.args] + [getattr(callee, "this", None)]
                 name = getattr(getattr(callee, "typing_key", None), "__name__", "")
@@ -194,7 +189,7 @@ class Finder:
 
     def _model(self, chain: list[Piece]) -> Candidate:
         whole = reduce(operator.add, chain)
-        statements = list(self.structure.statements(whole))
+        statements = list(self.structure.statements(whole.blocks))
         defined = {s.target.name for s in statements if isinstance(s, ir.Assign)}
         mentioned = {variable.name for s in statements for variable in s.list_vars()}
         inputs = sorted(self.structure.live[whole.entry] & mentioned)
@@ -202,21 +197,11 @@ class Finder:
         outputs = tuple(name for name in escaping if is_plain(self.code.typemap[name]))
         aliases = {name: self._origin(name, statements, inputs) for name in escaping if name not in outputs}
         constants = {name: value for name in inputs if (value := self._constant(name)) is not None}
-        line = self._line(next(filter(self._has_work, chain), chain[0]))
+        line = self._line(next(filter(self._has_work, chain), chain[0]).blocks)
         with timing.stage(f"region at line {line}"):
             with timing.stage("lowering"):
-                lowered = lower_region(
-                    self.function,
-                    line,
-                    self.code,
-                    whole.entry,
-                    set(whole.blocks),
-                    inputs,
-                    outputs,
-                    constants,
-                    self.exact,
-                )
-            scop = model(lowered.source, Variant(), self.exact, by_hand=self.by_hand)
+                lowered = lower_region(self.code, line, whole.entry, whole.blocks, inputs, outputs, constants)
+            scop = model(lowered.source, Variant(), self.code.exact, by_hand=self.by_hand)
         return Candidate(whole, lowered, scop, outputs, aliases)
 
     def _constant(self, name: str) -> Any:
@@ -226,19 +211,15 @@ class Finder:
             return None
         if is_plain(type):
             return first.value if isinstance(first, ir.Const | ir.Global | ir.FreeVar) else None
-        if (
-            not isinstance(type, types.List)
-            or getattr(first, "op", None) != "build_list"
-            or not self._is_only_read(name)
-        ):
+        if not isinstance(type, types.List) or op_of(first) != "build_list" or not self._is_only_read(name):
             return None
         items = [self._constant(item.name) for item in first.items]
         return items if items and None not in items and is_plain(type.dtype) else None
 
     def _is_only_read(self, name: str) -> bool:
         return all(
-            _op(statement) in ("build_list", "getitem", "static_getitem", "getiter")
-            and (_op(statement) != "build_list" or statement.target.name == name)
+            op_of(statement) in ("build_list", "getitem", "static_getitem", "getiter")
+            and (op_of(statement) != "build_list" or statement.target.name == name)
             for block in self.code.blocks.values()
             for statement in block.body
             if any(variable.name == name for variable in statement.list_vars())
@@ -246,29 +227,15 @@ class Finder:
 
     def _origin(self, name: str, statements: list[Any], inputs: list[str]) -> str:
         """The input that the array variable `name` is a new name for. No other array can leave a region."""
-        todo, seen, origins = [name], set(), set()
-        lines = []
-        while todo:
-            if (current := todo.pop()) in seen:
-                continue
-            seen.add(current)
-            origins |= {current} & set(inputs)
-            for statement in (s for s in statements if isinstance(s, ir.Assign) and s.target.name == current):
-                lines += [statement.loc.line] if is_own(statement) else []
-                if isinstance(statement.value, ir.Var):
-                    todo.append(statement.value.name)
-                elif _op(statement) == "inplace_binop":
-                    todo.append(statement.value.lhs.name)
-                elif not is_passable(type := self.code.typemap[name]):
-                    raise Unsupported(
-                        f"`{user_name(name)}` is {describe(type)}, which a kernel cannot return", statement.loc.line
-                    )
-                else:
-                    raise Unsupported(
-                        f"`{user_name(name) or 'a value'}` is made here and used afterwards", statement.loc.line
-                    )
+        behind, label, type = list(assignments_behind(name, statements)), user_name(name), self.code.typemap[name]
+        if made := next((each for each in behind if not copied_variable(each)), None):
+            if not is_passable(type):
+                raise Unsupported(f"`{label}` is {describe(type)}, which a kernel cannot return", made.loc.line)
+            raise Unsupported(f"`{label or 'a value'}` is made here and used afterwards", made.loc.line)
+        origins = set(inputs) & {name, *map(copied_variable, behind)}
         if len(origins) != 1:
-            raise Unsupported(f"`{user_name(name)}` is not always the same array", lines[0] if lines else 0)
+            line = next((each.loc.line for each in behind if is_own(each)), 0)
+            raise Unsupported(f"`{label}` is not always the same array", line)
         return origins.pop()
 
 
@@ -280,10 +247,6 @@ def _relocate_inlined(blocks: dict[int, Any], order: Sequence[int]) -> None:
             statement.loc = here
         elif is_own(statement):
             here = statement.loc
-
-
-def _op(statement: Any) -> str | None:
-    return getattr(statement.value, "op", None) if isinstance(statement, ir.Assign) else None
 
 
 def is_own(statement: Any) -> bool:

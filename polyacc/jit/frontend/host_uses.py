@@ -14,16 +14,14 @@ from numba.core import ir, types
 from ...abi.table import OPAQUE, READ, WRITE
 from ..call.glue import STATE
 from .finder import is_own
+from .lowering.blocks import STORES, SUBSCRIPTS, op_of
 from .lowering.scalars import is_phantom, is_plain
-from .read_only import is_reader
+from .read_only import COPYING_OPS, REGROUPING_OPS, is_reader
 from .rewrite import is_step
 
 _MEASURES = (len, isinstance, np.shape, np.size, np.ndim, np.empty_like, np.full_like, np.ones_like, np.zeros_like)
 _DESCRIPTIONS = {"T", "dtype", "flags", "imag", "itemsize", "nbytes", "ndim", "real", "shape", "size", "strides"}
 _VIEWS = {"array.reshape", "array.transpose", "array.view"}
-_REGROUPING_OPS = ("build_tuple", "cast", "getiter", "pair_first", "pair_second")
-_COPYING_OPS = ("arrayexpr", "binop", "unary")
-_SUBSCRIPTS = ("getitem", "static_getitem")
 _LIBRARIES = {"builtins", "cmath", "math", "numba", "numpy", "operator", "_operator", "random", "_random"}
 """numba's versions of their functions reach no arrays but their arguments."""
 _SELF_CONTAINED = (
@@ -134,13 +132,13 @@ class HostUses:
 
     def element(self, statement: Any) -> Element | None:
         """If that is all that a statement uses."""
-        if isinstance(statement, ir.SetItem | ir.StaticSetItem):
+        if isinstance(statement, STORES):
             access, array, value, use = statement, statement.target, statement.value, WRITE
-        elif _op(statement) in _SUBSCRIPTS:
+        elif op_of(statement) in SUBSCRIPTS:
             access, array, value, use = statement.value, statement.value.value, statement.target, READ
         else:
             return None
-        is_static = isinstance(statement, ir.StaticSetItem) or _op(statement) == "static_getitem"
+        is_static = isinstance(statement, ir.StaticSetItem) or op_of(statement) == "static_getitem"
         index, type = (is_static and access.index_var) or access.index, self._typemap[array.name]
         kind = self._typemap[index.name] if isinstance(index, ir.Var) else index
         subscripts = list(kind) if isinstance(kind, tuple | types.BaseTuple) else [kind]
@@ -163,7 +161,7 @@ class HostUses:
 
     def _sources(self, assignment: Any) -> list[str]:
         """The variables whose arrays the target may share memory with."""
-        is_new = _op(assignment) in _COPYING_OPS or _function(self._callee(assignment)) in _MEASURES
+        is_new = op_of(assignment) in COPYING_OPS or _function(self._callee(assignment)) in _MEASURES
         return (
             []
             if is_new and isinstance(self._typemap[assignment.target.name], types.Array)
@@ -176,19 +174,20 @@ class HostUses:
         return [variable.name for variable in used if has_arrays(self._typemap[variable.name])]
 
     def _callee(self, statement: Any) -> Any:
-        return self._typemap[statement.value.func.name] if _op(statement) == "call" else None
+        is_call = op_of(statement) == "call" and not is_step(statement.value)
+        return self._typemap[statement.value.func.name] if is_call else None
 
     def _uses(self, statement: Any) -> Iterator[tuple[str, int]]:
         if not (operands := self._operands(statement)) or self._leaves_elements_alone(statement, operands):
             return
         written: Iterable[str] = operands
-        if isinstance(statement, ir.SetItem | ir.StaticSetItem):
+        if isinstance(statement, STORES):
             written = [statement.target.name]
-        elif _op(statement) == "inplace_binop":
+        elif op_of(statement) == "inplace_binop":
             written = [statement.value.lhs.name]
         elif (
             isinstance(statement, ir.Print)
-            or _op(statement) in (*_COPYING_OPS, *_SUBSCRIPTS, "iternext")
+            or op_of(statement) in (*COPYING_OPS, *SUBSCRIPTS, "iternext")
             or (
                 (callee := self._callee(statement))
                 and is_reader(callee, len(statement.value.args) + len(statement.value.kws))
@@ -202,8 +201,8 @@ class HostUses:
             return _is_returnable(self._typemap[statement.value.name])
         if not isinstance(statement, ir.Assign):
             return False
-        expr, op, result = statement.value, _op(statement), self._typemap[statement.target.name]
-        if not op or op in _REGROUPING_OPS or is_step(expr):
+        expr, op, result = statement.value, op_of(statement), self._typemap[statement.target.name]
+        if not op or op in (*REGROUPING_OPS, "getiter") or is_step(expr):
             return _is_traceable(result) or op != "getiter"
         if op == "binop":
             return expr.fn in (operator.is_, operator.is_not)
@@ -212,7 +211,7 @@ class HostUses:
             return is_view and operands == [expr.func.name]
         if op == "call":
             return _function(callee) in _MEASURES
-        if op not in ("getattr", "exhaust_iter", "iternext", *_SUBSCRIPTS) or operands != [expr.value.name]:
+        if op not in ("getattr", "exhaust_iter", "iternext", *SUBSCRIPTS) or operands != [expr.value.name]:
             return False
         if isinstance(owner := self._typemap[expr.value.name], types.BaseTuple | types.UniTupleIter):
             return op != "getattr" or expr.attr in getattr(owner, "fields", ())
@@ -222,10 +221,7 @@ class HostUses:
             )
         index = self._typemap[expr.index.name] if op == "getitem" else None
         return (
-            op in _SUBSCRIPTS
-            and isinstance(owner, types.Array)
-            and isinstance(result, types.Array)
-            and _is_basic(index)
+            op in SUBSCRIPTS and isinstance(owner, types.Array) and isinstance(result, types.Array) and _is_basic(index)
         )
 
     def _is_opaque(self, statement: Any) -> bool:
@@ -242,10 +238,6 @@ class HostUses:
         return has_addresses or any(
             f.name == "numba_gil_ensure" for f in helper.library._get_module_for_linking().functions
         )
-
-
-def _op(statement: Any) -> str | None:
-    return getattr(statement.value, "op", None) if isinstance(statement, ir.Assign) else None
 
 
 def _is_basic(index: Any) -> bool:

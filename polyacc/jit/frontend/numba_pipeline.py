@@ -27,8 +27,9 @@ from .asks import Ask, element_span, insert_asks, spans
 from .extraction import extract_regions
 from .lowering.markers import I64
 from .lowering.region import fields
-from .lowering.scalars import Code, is_plain
+from .lowering.scalars import is_plain
 from .parfors import NUMBAS_PASSES, MakeParfors, numbas_parfors
+from .rewrite import is_step, region_number
 from .target_selector import chooser
 from .unwinding import pin_reference, unwound_variables
 
@@ -95,10 +96,7 @@ class _ExtractRegions(compiler_machinery.FunctionPass):
         if attempt.bug:
             compiled = Specialization.after_bug(attempt.state, attempt.bug)
         else:
-            blocks = {label: block.copy() for label, block in state.func_ir.blocks.items()}
-            code = Code(blocks, state.typemap, state.calltypes, state.targetctx)
-            compiled = extract_regions(attempt.state, state.func_ir, code)
-            compiled.code = code
+            compiled = extract_regions(attempt.state, state)
         state.metadata["polyacc"], attempt.has_regions = compiled, bool(compiled.regions)
         timing.switch("numba's back end")
         with timing.stage("glue"):
@@ -221,8 +219,8 @@ class _HostLowering(lowering.Lower):
         return result
 
     def lower_expr(self, type: Any, expr: Any) -> Any:
-        if expr.op == "polyacc.region":
-            return self._lower_region(type, expr.region.region, expr.args)
+        if is_step(expr):
+            return self._lower_region(type, self.metadata["polyacc"].regions[region_number(expr)], expr.args)
         return super().lower_expr(type, expr)
 
     def lower_inst(self, statement: Any) -> None:

@@ -1,8 +1,7 @@
 """`parallel=True`: numba's own threads for the loops that stay numba's, also those that a region falls back on.
 
-numba's parallel passes get a function that has our steps in it, and whose blocks are cut at the regions. They know
-nothing of the steps, and some of them go wrong across such cuts. Each case is provided for here, and the result is
-verified.
+numba's parallel passes get a function that calls its regions, and whose blocks are cut at those. Some of the passes
+go wrong across such cuts. Each case is provided for here, and the result is verified.
 """
 
 from __future__ import annotations
@@ -11,6 +10,7 @@ import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from numba.core import compiler_machinery, errors, ir, ir_utils, typed_passes, types
@@ -18,7 +18,7 @@ from numba.parfors.parfor import Parfor
 
 from ... import timing
 from .cfg import merge_blocks
-from .lowering.blocks import liveness
+from .lowering.blocks import assignments, liveness, op_of
 from .lowering.scalars import Code, is_phantom
 from .rewrite import TEMPORARY, is_step
 
@@ -29,8 +29,6 @@ NUMBAS_PASSES = (
     typed_passes.ParforPreLoweringPass,
 )
 """`MakeParfors` takes their place, because regions are found in the loops as they were written."""
-
-_UNKNOWN_FUNCTION = types.Opaque("polyacc.step")
 
 
 class NoParfors(Exception):
@@ -85,24 +83,18 @@ def _run_numbas_passes(state: Any) -> None:
 
 
 def _run_around_steps(state: Any) -> None:
-    function, unassigned = state.func_ir, _unassigned(state)
+    function, unassigned, steps = state.func_ir, _unassigned(state), _steps(state.func_ir.blocks)
     _end_copies_at_cuts(function)
     _rename_updated_arrays(state)
-    steps = _disguise_steps(state)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*no transformation for", errors.NumbaPerformanceWarning)
         _run_numbas_passes(state)
-    if any(any(_calls_of(steps, parfor.loop_body)) for parfor in _parfors(function.blocks)):
+    if any(_steps(parfor.loop_body) for parfor in _parfors(function.blocks)):
         raise NoParfors  # a parfor's body becomes a function of its own, which knows nothing of this call
-    for assignment in _calls_of(steps, function.blocks):
-        call, step = assignment.value, steps.pop(assignment.value.func.name)
-        assignment.value = step
-        if call.args:
-            step.args = list(call.args)
     for block in function.blocks.values():
         block.body = [statement for statement in block.body if not isinstance(statement, _KillCopies)]
-    if steps:
-        raise AssertionError(f"numba's parallel passes have dropped {', '.join(steps)}")
+    if dropped := steps - _steps(function.blocks):
+        raise AssertionError(f"numba's parallel passes have dropped {', '.join(sorted(dropped))}")
     if lost := _unassigned(state) - unassigned:
         raise AssertionError(f"after numba's parallel passes, {', '.join(sorted(lost))} may be used before assignment")
 
@@ -110,7 +102,7 @@ def _run_around_steps(state: Any) -> None:
 def _unassigned(state: Any) -> set[str]:
     """Those of the variables outside the parfors that are live on entry, unless their types say all about them."""
     blocks = state.func_ir.blocks
-    outside = {assignment.target.name for block in blocks.values() for assignment in block.find_insts(ir.Assign)}
+    outside = {assignment.target.name for assignment in assignments(blocks)}
     return {name for name in outside & liveness(blocks)[min(blocks)] if not is_phantom(state.typemap[name])}
 
 
@@ -149,10 +141,9 @@ def _rename_updated_arrays(state: Any) -> None:
     for block in state.func_ir.blocks.values():
         for assignment in list(block.find_insts(ir.Assign)):
             update, loc = assignment.value, assignment.loc
-            is_update = getattr(update, "op", None) == "inplace_binop"
-            if is_update and isinstance(type := state.typemap[update.lhs.name], types.Array):
+            if op_of(update) == "inplace_binop" and isinstance(type := state.typemap[update.lhs.name], types.Array):
                 renamed = ir.Var(block.scope, ir_utils.mk_unique_var("$updated"), loc)
-                block.body.insert(_position(block, assignment), ir.Assign(update.lhs, renamed, loc))
+                _insert_before(assignment, block, [ir.Assign(update.lhs, renamed, loc)])
                 update.lhs, state.typemap[renamed.name] = renamed, type
 
 
@@ -169,13 +160,12 @@ def _use_globals_before_parfors(function: Any) -> None:
         assignment.target.name: label
         for label, block in function.blocks.items()
         for assignment in block.find_insts(ir.Assign)
-        if isinstance(assignment.value, ir.Global) or getattr(assignment.value, "op", None) == "getattr"
+        if isinstance(assignment.value, ir.Global) or op_of(assignment) == "getattr"
     }
     for label, block in function.blocks.items():
         for parfor in list(block.find_insts(Parfor)):
             used = {each.name: each for each in parfor.list_vars() if loads.get(each.name, label) != label}
-            position = _position(block, parfor)
-            block.body[position:position] = [ir.Assign(each, each, parfor.loc) for each in used.values()]
+            _insert_before(parfor, block, [ir.Assign(each, each, parfor.loc) for each in used.values()])
 
 
 def _detached(code: Code) -> Code:
@@ -183,44 +173,16 @@ def _detached(code: Code) -> Code:
     copies: dict[int, Any] = {}
     blocks = copy.deepcopy(code.blocks, copies)
     calltypes = {copies.get(id(call), call): signature for call, signature in code.calltypes.items()}
-    return Code(blocks, dict(code.typemap), calltypes, code.context)
+    return replace(code, blocks=blocks, typemap=dict(code.typemap), calltypes=calltypes)
 
 
-def _disguise_steps(state: Any) -> dict[str, Any]:
-    """numba takes an expression that it does not know for pure, and would drop it or move a loop across it.
-
-    result = polyacc.region(a, n)   ->   step = <unknown function>; result = step(a, n)
-
-    Returns the expressions, by the names of the functions that stand for them.
-    """
-    steps = {}
-    for block in state.func_ir.blocks.values():
-        for assignment in list(block.find_insts(ir.Assign)):
-            step, loc = assignment.value, assignment.loc
-            if is_step(step):
-                callee = ir.Var(block.scope, f"{assignment.target.name}.step", loc)
-                steps[callee.name], args = step, list(step._kws.get("args", ()))
-                block.body.insert(_position(block, assignment), ir.Assign(ir.Global("step", _step, loc), callee, loc))
-                assignment.value = ir.Expr.call(callee, args, (), loc)
-                state.typemap[callee.name] = _UNKNOWN_FUNCTION
-                result = state.typemap[assignment.target.name]
-                state.calltypes[assignment.value] = result(*(state.typemap[arg.name] for arg in args))
-    return steps
+def _insert_before(statement: Any, block: Any, new: list[Any]) -> None:
+    position = next(k for k, each in enumerate(block.body) if each is statement)
+    block.body[position:position] = new
 
 
-def _step() -> None:
-    """numba knows nothing of what it does."""
-
-
-def _position(block: Any, statement: Any) -> int:
-    return next(k for k, each in enumerate(block.body) if each is statement)
-
-
-def _calls_of(steps: dict[str, Any], blocks: dict[int, Any]) -> Iterator[Any]:
-    for block in blocks.values():
-        for assignment in block.find_insts(ir.Assign):
-            if getattr(assignment.value, "op", None) == "call" and assignment.value.func.name in steps:
-                yield assignment
+def _steps(blocks: dict[int, Any]) -> set[str]:
+    return {each.value.func.name for each in assignments(blocks) if is_step(each.value)}
 
 
 def _parfors(blocks: dict[int, Any]) -> Iterator[Any]:

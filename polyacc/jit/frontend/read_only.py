@@ -12,23 +12,25 @@ from typing import Any
 import numpy as np
 from numba.core import ir, types
 
-from .lowering.scalars import is_phantom, is_plain
+from ..call.specialization import Specialization
+from .lowering.blocks import STORES
+from .lowering.scalars import Code, is_phantom, is_plain
 
 _READERS = """
     all amax amin any argmax argmin astype copy count_nonzero dot empty_like flatten full_like item max mean median min
     ones_like prod shape size std sum var where zeros_like
 """
 """NumPy's functions and the methods of arrays whose results are new. Only `np.dot` can be given an output."""
-_READING_FUNCTIONS: set[object] = {len, max, min, sum, np.linalg.norm}
-_READING_FUNCTIONS |= {getattr(np, name) for name in _READERS.split() if hasattr(np, name)}
+_READING: set[object] = {len, max, min, sum, np.linalg.norm, *_READERS.split()}
+_READING |= {getattr(np, name) for name in _READERS.split() if hasattr(np, name)}
 _VIEWING = {enumerate, zip, np.ndenumerate, np.transpose, "reshape", "transpose"}
-_COPYING_OPS = ("arrayexpr", "binop", "unary")
-_REGROUPING_OPS = ("build_tuple", "cast", "pair_first", "pair_second")
+COPYING_OPS = ("arrayexpr", "binop", "unary")
+REGROUPING_OPS = ("build_tuple", "cast", "pair_first", "pair_second")
 _VIEWING_OPS = ("exhaust_iter", "getattr", "getitem", "getiter", "iternext", "static_getitem")
 
 
-def respects_read_only(blocks: dict[int, Any], typemap: Any, calltypes: Any) -> bool:
-    return all(_only_reads(each, typemap, calltypes) for block in blocks.values() for each in block.body)
+def respects_read_only(code: Code) -> bool:
+    return all(_only_reads(each, code.typemap, code.calltypes) for block in code.blocks.values() for each in block.body)
 
 
 def _parts(type: Any) -> Iterator[Any]:
@@ -71,12 +73,12 @@ def _only_reads(statement: Any, typemap: Any, calltypes: Any) -> bool:
     used = value.list_vars() if isinstance(value, ir.Inst) else []
     if not any(_has_read_only(typemap[variable.name]) for variable in used) or isinstance(value, ir.Return | ir.Print):
         return True
-    if isinstance(value, ir.SetItem | ir.StaticSetItem):
+    if isinstance(value, STORES):
         target = typemap[value.target.name]
         return isinstance(target, types.Array) and target.mutable
     if not isinstance(value, ir.Expr):
         return False
-    if value.op in (*_COPYING_OPS, *_REGROUPING_OPS):
+    if value.op in (*COPYING_OPS, *REGROUPING_OPS):
         return True
     if value.op == "inplace_binop":
         return not _has_read_only(typemap[value.lhs.name])
@@ -104,7 +106,7 @@ def _call_only_reads(callee: Any, signature: Any, result: Any) -> bool:
         return not any(map(_has_read_only, signature.args[getattr(function, "nin", 2) :]))
     if function in _VIEWING:
         return _adds_no_writer(result, [getattr(callee, "this", types.none), *signature.args])
-    return function in _READING_FUNCTIONS or function in _READERS.split()
+    return function in _READING
 
 
 def _function(callee: Any) -> Any:
@@ -121,12 +123,11 @@ def is_reader(callee: Any, arguments: int) -> bool:
     """Whether a call with so many arguments surely writes to none of them."""
     if isinstance(function := _function(callee), np.ufunc) or function in (np.dot, "dot"):
         return arguments <= int(getattr(function, "nin", 1 if function == "dot" else 2))
-    return function in _READING_FUNCTIONS or function in _READERS.split()
+    return function in _READING
 
 
 def _helper_only_reads(compiled: Any) -> bool:
-    if compiled and (ours := (compiled.metadata or {}).get("polyacc")):
-        return bool(ours.outline.respects_read_only)
-    if not compiled or compiled.objectmode or isinstance(typed := compiled.type_annotation, str):
-        return False
-    return respects_read_only(typed.blocks, typed.typemap, typed.calltypes)
+    if compiled and (ours := Specialization.of(compiled)):
+        return ours.outline.respects_read_only
+    code = Code.kept_by(compiled) if compiled else None
+    return code is not None and respects_read_only(code)

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary, WeakSet
 import numba
 from numba.core import compiler
 
+from ..call.specialization import Specialization
 from .frozen_globals import SNAPSHOTS, Snapshot
 
 _AGAIN: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
@@ -72,7 +73,7 @@ def _inherited(compiled: Any) -> dict[str, Any]:
     if not isinstance(compiled.type_annotation, str):
         context = compiled.target_context
         return {"error_model": error_model_of(context), "fastmath": context.fastmath}
-    if ours := (compiled.metadata or {}).get("polyacc"):  # our cache renames the tags
+    if ours := Specialization.of(compiled):  # our cache renames the tags
         return {"error_model": ours.outline.error_model}
     flags = compiler.Flags.demangle(compiled.fndesc.abi_tags[0])
     fastmath = re.search(r"fastmath=FastMathOptions\(\{(.*?)\}\)", flags)

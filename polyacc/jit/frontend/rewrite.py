@@ -3,95 +3,74 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from numba.core import ir, types
 
-from ..call.regions import Region
-from .cfg import new_label, retarget
+from .cfg import add_block, retarget
 from .finder import Candidate
+from .lowering.blocks import op_of
 from .lowering.scalars import Code
 
 TEMPORARY = "$polyacc."
 """How the names of our own variables begin."""
+_REGION = TEMPORARY + "region."
+"""With a region's number, the variable that stands for it as a callee."""
 _numbers = itertools.count()
 
 
-def is_step(value: object) -> bool:
+def is_step(value: Any) -> bool:
     """Whether the value of an assignment is the run of a region."""
-    return isinstance(value, ir.Expr) and value.op == "polyacc.region"
+    return op_of(value) == "call" and bool(value.func.name.startswith(_REGION))
 
 
-class Rewriter:
-    def __init__(self, code: Code) -> None:
-        self._code, self._blocks = code, code.blocks
-        first = self._blocks[min(self._blocks)]
-        self._scope, self._loc = first.scope, first.loc
-        self._exits: dict[int, int] = {}
-        """The guard that has taken the place of each region's first block."""
-
-    def _new_block(self, *statements: Any) -> int:
-        label = new_label(self._blocks)
-        self._blocks[label] = ir.Block(self._scope, self._loc)
-        self._blocks[label].body = [*statements]
-        return label
-
-    def _variable(self, name: str) -> Any:
-        return ir.Var(self._scope, name, self._loc)
-
-    def _temporary(self, type: Any) -> Any:
-        self._code.typemap[name := f"{TEMPORARY}{next(_numbers)}"] = type
-        return self._variable(name)
-
-    def _assign(self, target: Any, value: Any) -> Any:
-        return ir.Assign(value, target, self._loc)
-
-    def _item(self, target: Any, result: Any, position: int) -> Any:
-        return self._assign(target, ir.Expr.static_getitem(result, position, None, self._loc))
-
-    def _redirect(self, old: int, new: int, sources: Iterable[int]) -> None:
-        for label in sources:
-            retarget(self._blocks[label], old, new)
-
-    def guard(self, found: Candidate, region: Region) -> None:
-        """
-        loops   ->   if run_region(inputs): take its outputs
-                     else: loops
-        """
-        typemap, piece = self._code.typemap, found.piece
-        self._loc = self._blocks[piece.entry].body[0].loc
-        others = set(self._blocks) - piece.blocks
-        constants = [(self._temporary(type), value) for value, type in found.lowered.constants]
-        arguments = [*map(self._variable, found.lowered.inputs), *(variable for variable, _ in constants)]
-        result = self._temporary(types.Tuple([types.boolean, *(typemap[name] for name in found.outputs)]))
-        ran = self._temporary(types.boolean)
-        taken = self._new_block(
-            *(self._item(self._variable(name), result, k) for k, name in enumerate(found.outputs, 1)),
-            *self._copies(found.aliases),
-            ir.Jump(self._exits.get(piece.exit, piece.exit), self._loc),
-        )
-        guard = self._new_block(
-            *(self._assign(variable, ir.Global("constant", value, self._loc)) for variable, value in constants),
-            self._assign(result, ir.Expr("polyacc.region", self._loc, args=arguments, region=Opaque(region))),
-            self._item(ran, result, 0),
-            ir.Branch(ran, taken, piece.entry, self._loc),
-        )
-        self._redirect(piece.entry, guard, others)
-        self._exits[piece.entry] = guard
-
-    def _copies(self, sources: dict[str, str]) -> list[Any]:
-        """Assign all the variables at once."""
-        kept = {source: self._temporary(self._code.typemap[source]) for source in sources.values()}
-        saving = [self._assign(copy, self._variable(source)) for source, copy in kept.items()]
-        return saving + [self._assign(self._variable(name), kept[source]) for name, source in sources.items()]
+def region_number(step: Any) -> int:
+    return int(step.func.name.removeprefix(_REGION))
 
 
-class Opaque:
-    """Keeps numba from looking inside an attribute of an expression, or copying it."""
+def _run_region() -> None:
+    """numba's passes take an unknown function to have side effects, so they neither drop nor move its calls."""
 
-    def __init__(self, region: Region) -> None:
-        self.region = region
 
-    def __deepcopy__(self, memo: object) -> Opaque:
-        return self
+def insert_guards(code: Code, regions: Sequence[Candidate]) -> None:
+    """
+    loops   ->   if run_region(inputs): take its outputs
+                 else: loops
+    """
+    guards = [_guard(code, found, number) for number, found in enumerate(regions)]
+    for found, guard in zip(regions, guards, strict=True):
+        for label in code.blocks.keys() - found.piece.blocks - {guard}:
+            retarget(code.blocks[label], {found.piece.entry: guard})
+
+
+def _guard(code: Code, found: Candidate, number: int) -> int:
+    """Adds the blocks of one guard, and returns the label of its test."""
+    typemap, entry = code.typemap, code.blocks[found.piece.entry]
+    loc = entry.body[0].loc
+
+    def variable(name: str) -> Any:
+        return ir.Var(entry.scope, name, loc)
+
+    def define(body: list[Any], value: Any, type: Any, name: str = "") -> Any:
+        target = variable(name or f"{TEMPORARY}{next(_numbers)}")
+        typemap[target.name] = type
+        body.append(ir.Assign(value, target, loc))
+        return target
+
+    test: list[Any] = []
+    arguments = list(map(variable, found.lowered.inputs))
+    arguments += (define(test, ir.Global("constant", value, loc), type) for value, type in found.lowered.constants)
+    callee = define(test, ir.Global("run_region", _run_region, loc), types.Opaque("region"), f"{_REGION}{number}")
+    call = ir.Expr.call(callee, arguments, (), loc)
+    type = types.Tuple([types.boolean, *(typemap[name] for name in found.outputs)])
+    code.calltypes[call] = type(*(typemap[each.name] for each in arguments))
+    result = define(test, call, type)
+    ran, *outputs = (ir.Expr.static_getitem(result, k, None, loc) for k in range(len(type)))
+    condition = define(test, ran, types.boolean)
+
+    taking = [ir.Assign(item, variable(name), loc) for name, item in zip(found.outputs, outputs, strict=True)]
+    saved = {name: define(taking, variable(source), typemap[source]) for name, source in found.aliases.items()}
+    taking += (ir.Assign(copy, variable(name), loc) for name, copy in saved.items())  # all at once, as in a swap
+    taken = add_block(code.blocks, *taking, ir.Jump(found.piece.exit, loc))
+    return add_block(code.blocks, *test, ir.Branch(condition, taken, found.piece.entry, loc))

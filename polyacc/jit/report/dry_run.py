@@ -18,7 +18,7 @@ from ..call.regions import Region
 from ..call.shape_eval import sizes_in
 from ..call.specialization import Specialization
 from ..call.variants import COMPILING, Inputs
-from ..frontend.whole_function import whole_model
+from ..frontend.whole_function import find_regions
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,16 @@ class Totals:
 
     @cached_property
     def _models(self) -> list[tuple[Scop, Mapping[Expr, Expr]]] | None:
-        found = whole_model(self._compiled)
-        if found is None:
+        """Of regions that cover all the loops, sequential ones too, and run once each. None if there are no such."""
+        compiled = self._compiled
+        if not compiled.rejections and not any(region.outline.repeats for region in compiled.regions):
+            found = [(region.variants.scop, region.outline.sources) for region in compiled.regions]
+        elif compiled.rejections and compiled.code:
+            finder = find_regions(compiled, with_sequential_loops=True)
+            if finder.rejections or not finder.regions:
+                return None
+            found = [(each.scop, each.sources) for each in finder.regions]
+        else:
             return None
         return [(scop, sources.known_inputs(scop.interface, self._values)) for scop, sources in found]
 

@@ -26,7 +26,7 @@ _PLACES = {"cuda": "on the GPU", "emulate": "on the emulated GPU", "cpu": "on th
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelReport:
     name: str
     line: int
     config: dict[str, int | str] = field(default_factory=dict, compare=False)
@@ -37,7 +37,7 @@ class Kernel:
 class Report:
     """Print it to see the annotated source."""
 
-    kernels: list[Kernel]
+    kernels: list[KernelReport]
     rejections: list[Rejection]
     """The loops that run as numba's own."""
     _text: str = field(repr=False)
@@ -71,7 +71,7 @@ class Report:
 def make_report(compiled: Specialization, regions: Sequence[DryRun], totals: Totals, in_place: bool) -> Report:
     """`in_place` is whether kernels get arguments that are on the GPU."""
     refused = [*compiled.rejections, *(each.program for each in regions if isinstance(each.program, Rejection))]
-    kernels: list[Kernel] = []
+    kernels: list[KernelReport] = []
     counts: Counter[str] = Counter()
     notes: dict[int, list[str]] = defaultdict(list)
     for rejection in refused:
@@ -79,12 +79,9 @@ def make_report(compiled: Specialization, regions: Sequence[DryRun], totals: Tot
     for each in regions:
         if isinstance(each.program, Program):
             binary = each.program.binary
-            kernels += (
-                Kernel(kernel.name, kernel.line, chosen_settings(kernel, each.known)) for kernel in binary.kernels
-            )
-            counts[_PLACES[each.kind] if each.runs_kernels else "for the CPU, unused at this size"] += len(
-                binary.kernels
-            )
+            kernels += (KernelReport(k.name, k.line, chosen_settings(k, each.known)) for k in binary.kernels)
+            place = _PLACES[each.kind] if each.runs_kernels else "for the CPU, unused at this size"
+            counts[place] += len(binary.kernels)
             for line, note in _notes(each, binary, in_place):
                 notes[line].append(note)
     for line, names in compiled.outline.host_uses if in_place else ():

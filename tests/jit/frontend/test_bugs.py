@@ -43,14 +43,14 @@ def assert_right(jitted):
 @pytest.mark.parametrize(
     ("place", "options"),
     [
-        ("frontend.extraction:ShapeEvaluator.of", {}),
+        ("frontend.extraction:slice_shapes", {}),
         ("frontend.extraction:split_statements", {}),
         ("frontend.finder:Finder._has_work", {}),
         ("frontend.residency:Residency.host_uses", {"target": "emulate"}),
         ("frontend.numba_pipeline:insert_asks", {"target": "emulate"}),
         ("frontend.extraction:costs", {"target": "auto"}),
-        ("frontend.rewrite:Rewriter.guard", {}),
-        ("frontend.parfors:_disguise_steps", {"parallel": True}),
+        ("frontend.rewrite:_guard", {}),
+        ("frontend.parfors:_end_copies_at_cuts", {"parallel": True}),
         ("frontend.numba_pipeline:_HostLowering._lower_region", {}),
         ("frontend.numba_pipeline:chooser", {"target": "auto"}),
         ("call.variants:Program.__init__", {}),
@@ -84,7 +84,7 @@ def test_a_bug_in_the_cache_costs_no_kernel(place, tmp_path, monkeypatch):
 
 def test_a_bug_is_not_stored(tmp_path, monkeypatch):
     monkeypatch.setenv("POLYACC_CACHE_DIR", str(tmp_path))
-    with broken("frontend.rewrite:Rewriter.guard"):
+    with broken("frontend.rewrite:_guard"):
         assert_right(polyacc.jit(smooth, target="cpu", cache=True))
     assert Pair(smooth, "cpu", cache=True).agrees(floats(9), floats(9)).calls == {"cpu": 1}
 
@@ -96,7 +96,7 @@ def test_a_bug_within_a_with_block():
         for i in range(len(a)):
             a[i] += shift
 
-    with broken("frontend.rewrite:Rewriter.guard"), pytest.warns(polyacc.BugWarning, match="oops"):
+    with broken("frontend.rewrite:_guard"), pytest.warns(polyacc.BugWarning, match="oops"):
         polyacc.jit(shifted, target="cpu")(a := np.zeros(9))
     assert set(a) == {9}
 
@@ -104,7 +104,7 @@ def test_a_bug_within_a_with_block():
 @pytest.mark.cuda
 @pytest.mark.filterwarnings("ignore::polyacc.OffloadWarning")
 def test_after_a_bug_arguments_on_the_gpu_are_fetched():
-    with broken("frontend.extraction:find_sites"), pytest.warns(polyacc.BugWarning, match="oops"):
+    with broken("frontend.extraction:Residency"), pytest.warns(polyacc.BugWarning, match="oops"):
         assert OnDevice(polyacc.jit(smooth, target="cuda"))(a := np.ones(9), np.ones(9)) == 8
     assert a[-1] == 4
 

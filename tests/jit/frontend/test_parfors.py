@@ -10,6 +10,7 @@ from numba import prange
 from numba.core import ir, typed_passes
 
 import polyacc
+from polyacc.jit.frontend.rewrite import is_step
 from tests.support.compare import Pair, floats
 
 settings = types.ModuleType("settings")
@@ -134,7 +135,7 @@ def test_a_step_that_numba_drops_is_noticed():
     def drop_steps(self, state):
         for block in state.func_ir.blocks.values():
             for assignment in block.find_insts(ir.Assign):
-                if getattr(assignment.value, "op", None) == "call" and assignment.value.func.name.endswith(".step"):
+                if is_step(assignment.value):
                     assignment.value = ir.Const(None, assignment.loc)
         return original(self, state)
 

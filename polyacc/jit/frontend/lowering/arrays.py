@@ -12,14 +12,14 @@ from numba.core.typing.npydecl import NumpyRulesInplaceArrayOperator
 
 from ....scop.rejection import Unsupported
 from .iteration import Typed
-from .markers import Int
+from .markers import I64, Int, Markers
 from .scalars import ScalarLowering, is_plain
 from .values import Axis, Elements, Flat, Lazy, Listed, View, broadcast_shape, broadcast_to, constant
 from .variables import describe
 
 
 @dataclass(frozen=True)
-class Call:
+class ArrayCall:
     """A call of a NumPy function or an array method, whose receiver is then the first argument."""
 
     scalars: ScalarLowering
@@ -31,13 +31,12 @@ class Call:
     target: str
     """The user's name for the result."""
 
-    def expect(self, count: int, *optional: str) -> None:
-        """Refuse other arguments than `count` positional ones and the `optional` ones, which the types cover."""
-        if not count <= len(self.args) <= count + len(optional) or not set(self.keywords) <= set(optional):
-            raise self.refusal()
+    @property
+    def markers(self) -> Markers:
+        return self.scalars.markers
 
     def refusal(self) -> Unsupported:
-        return self.scalars.markers.unsupported(f"`{self.name}` with these arguments is not offloaded")
+        return self.markers.unsupported(f"`{self.name}` with these arguments is not offloaded")
 
     def optional(self, position: int, name: str) -> Typed | None:
         given = self.args[position] if position < len(self.args) else self.keywords.get(name)
@@ -50,6 +49,47 @@ class Call:
         if len((array := self.elements(position)).shape) != 1:
             raise self.refusal()
         return array
+
+    def extents(self, position: int) -> list[Int]:
+        """A shape that is given as a tuple, or as the integers from `position` on."""
+        given = self.args[position:]
+        given = self.scalars.unpack(given[0]) if isinstance(given[0][1], types.BaseTuple) else given
+        return [self.scalars.as_int(*extent) for extent in given]
+
+    def new_shape(self) -> list[Int]:
+        """The same from the first argument on. numba raises if an extent is negative."""
+        shape = self.extents(0)
+        for extent in shape:
+            self.markers.trap_if(extent < 0)
+        return shape
+
+
+_Lowering = Callable[[ArrayCall], Any]
+LOWERINGS: dict[Any, _Lowering] = {}
+"""The allow-list of functions that take or give more than numbers, and of array methods by their names."""
+
+
+def lowers(*callees: Any, required: int | None = 1, optional: Sequence[str] = ()) -> Callable[[_Lowering], _Lowering]:
+    """Put a lowering on the allow-list. A name stands for the array method and for NumPy's function, if there is one.
+
+    Calls with other arguments than so many `required` ones and the `optional` ones are refused. With None, any
+    number of positional arguments will do.
+    """
+
+    def register(lower: _Lowering) -> _Lowering:
+        def checked(call: ArrayCall) -> Any:
+            fits = required is None or required <= len(call.args) <= required + len(optional)
+            if not fits or not set(call.keywords) <= set(optional):
+                raise call.refusal()
+            return lower(call)
+
+        for callee in callees:
+            LOWERINGS[callee] = checked
+            if isinstance(callee, str) and hasattr(np, callee):
+                LOWERINGS[getattr(np, callee)] = checked
+        return lower
+
+    return register
 
 
 def as_elements(scalars: ScalarLowering, operand: Typed) -> Elements:
@@ -139,45 +179,40 @@ def apply_into(scalars: ScalarLowering, ufunc: np.ufunc, args: Sequence[Typed], 
     return out
 
 
-def _shape(call: Call) -> Sequence[Int]:
-    if call.name.endswith("_like"):
-        return call.elements(0).shape
-    scalars = call.scalars
-    given = scalars.unpack(call.args[0]) if isinstance(call.args[0][1], types.BaseTuple) else call.args[:1]
-    shape = [scalars.as_int(*extent) for extent in given]
-    for extent in shape:
-        scalars.markers.trap_if(extent < 0)
-    return shape
+def _shape(call: ArrayCall) -> Sequence[Int]:
+    return call.elements(0).shape if call.name.endswith("_like") else replace(call, args=call.args[:1]).new_shape()
 
 
-def _empty(call: Call) -> Elements:
-    call.expect(1, "dtype")
-    return View.allocate(call.scalars.markers, call.target, call.result.dtype, _shape(call), call.result.layout)
+@lowers("empty", "empty_like", optional=["dtype"])
+def _empty(call: ArrayCall) -> Elements:
+    return View.allocate(call.markers, call.target, call.result.dtype, _shape(call), call.result.layout)
 
 
-def _filled(call: Call) -> Elements:
-    given = call.name.startswith("full")
-    call.expect(1 + given, "dtype")
+@lowers("zeros", "zeros_like", "ones", "ones_like", optional=["dtype"])
+@lowers("full", "full_like", required=2, optional=["dtype"])
+def _filled(call: ArrayCall) -> Elements:
     scalars, dtype = call.scalars, call.result.dtype
-    value = call.args[1] if given else (scalars.markers.int(int(call.name.startswith("ones"))).value, types.int64)
+    number = I64(int(call.name.startswith("ones"))), types.int64
+    value = call.args[1] if call.name.startswith("full") else number
     if not is_plain(value[1]):
         raise call.refusal()
     return constant(scalars.markers, dtype, scalars.cast(value, dtype), _shape(call))
 
 
-def _arange(call: Call) -> Elements:
+@lowers("arange", required=None)
+def _arange(call: ArrayCall) -> Elements:
     whole = call.result.dtype == types.int64 and all(isinstance(type, types.Integer) for _, type in call.args)
-    if not whole or len(call.args) > 2 or call.keywords:
+    if not whole or len(call.args) > 2:
         raise call.refusal()
     *given, stop = (call.scalars.as_int(*arg) for arg in call.args)
-    start = given[0] if given else call.scalars.markers.int(0)
+    start = given[0] if given else call.markers.int(0)
     length = (stop >= start).usually("a range ends before it starts").choose(stop - start, 0)
-    return Lazy(call.scalars.markers, types.int64, [length], lambda position: (start + position[0]).value)
+    return Lazy(call.markers, types.int64, [length], lambda position: (start + position[0]).value)
 
 
-def _array(call: Call) -> Elements:
+@lowers("array", optional=["dtype"])
+def _array(call: ArrayCall) -> Elements:
     """Of a tuple or a list of numbers. Each is stored by itself, so that no subscript selects among them."""
-    call.expect(1, "dtype")
     scalars, dtype, items = call.scalars, call.result.dtype, listed(call.scalars, call.args[0])
     if call.result.ndim != 1:
         raise call.refusal()
@@ -187,22 +222,23 @@ def _array(call: Call) -> Elements:
     return array
 
 
-def _copy(call: Call) -> Elements:
-    call.expect(1, "dtype")
+@lowers("copy", "astype", optional=["dtype"])
+def _copy(call: ArrayCall) -> Elements:
     return elementwise(call.scalars, call.result.dtype, [call.elements(0)], lambda item: item)
 
 
-def _fill(call: Call) -> None:
+@lowers("fill", required=2)
+def _fill(call: ArrayCall) -> None:
     call.elements(0).view().assign(call.elements(1))
 
 
-def _transpose(call: Call) -> Elements:
-    call.expect(1)
+@lowers("transpose")
+def _transpose(call: ArrayCall) -> Elements:
     return call.elements(0).view().transposed()
 
 
-def _where(call: Call) -> Elements:
-    call.expect(3)
+@lowers("where", required=3)
+def _where(call: ArrayCall) -> Elements:
     scalars, dtype = call.scalars, call.result.dtype
 
     def choose(condition: Typed, yes: Typed, no: Typed) -> Typed:
@@ -212,12 +248,11 @@ def _where(call: Call) -> Elements:
     return elementwise(scalars, dtype, [call.elements(k) for k in range(3)], choose)
 
 
-def _clip(call: Call) -> Elements:
-    call.expect(3)
+@lowers("clip", required=3)
+def _clip(call: ArrayCall) -> Elements:
     scalars, bounds = call.scalars, list(zip((max, min), call.args[1:], strict=True))
-    if not all(isinstance(type, types.Number) or type == types.none for _, (_, type) in bounds) or not any(
-        is_plain(type) for _, (_, type) in bounds
-    ):
+    given = [type for _, type in call.args[1:] if type != types.none]
+    if not all(isinstance(type, types.Number) for type in given) or not any(map(is_plain, given)):
         raise call.refusal()
 
     def clip(item: Typed) -> Typed:
@@ -228,8 +263,8 @@ def _clip(call: Call) -> Elements:
     return elementwise(scalars, call.result.dtype, [call.elements(0)], clip)
 
 
-def _outer(call: Call) -> Elements:
-    call.expect(2)
+@lowers("outer", required=2)
+def _outer(call: ArrayCall) -> Elements:
     scalars, dtype, sides = call.scalars, call.result.dtype, [call.vector(0), call.vector(1)]
 
     def element(position: Sequence[Int]) -> Any:
@@ -239,8 +274,8 @@ def _outer(call: Call) -> Elements:
     return Lazy(scalars.markers, dtype, [side.shape[0] for side in sides], element, sides)
 
 
-def _roll(call: Call) -> Elements:
-    call.expect(2)
+@lowers("roll", required=2)
+def _roll(call: ArrayCall) -> Elements:
     if not isinstance(call.args[1][1], types.Integer):
         raise call.refusal()
     array, shift = call.vector(0), call.scalars.as_int(*call.args[1])
@@ -249,42 +284,41 @@ def _roll(call: Call) -> Elements:
     )
 
 
-def _component(call: Call) -> Any:
-    call.expect(1)
+@lowers("real", "imag")
+def _component(call: ArrayCall) -> Any:
     return attribute(call.scalars, call.elements(0), call.name, call.result)
 
 
-def _item(call: Call) -> Any:
-    call.expect(1)
+@lowers("item")
+def _item(call: ArrayCall) -> Any:
     array = call.elements(0)
     array.markers.trap_if(~array.size.equals(1))
     return array.read([array.markers.int(0)] * len(array.shape))
 
 
-def _asarray(call: Call) -> Elements:
-    call.expect(1)
+@lowers("asarray")
+def _asarray(call: ArrayCall) -> Elements:
     if not isinstance(call.args[0][0], Elements):
         raise call.refusal()
     return call.elements(0)
 
 
-def _ravel(call: Call) -> Elements:
+@lowers("ravel", "flatten")
+def _ravel(call: ArrayCall) -> Elements:
     """Of a vector. numba copies unless the type says that it is contiguous."""
-    call.expect(1)
     array = call.vector(0)
     return array if call.name == "ravel" and call.args[0][1].layout == "C" else _copy(call)
 
 
-def _reshape(call: Call) -> Elements:
+@lowers("reshape", required=None)
+def _reshape(call: ArrayCall) -> Elements:
     """Of a vector, to a shape with at most one constant -1."""
-    scalars, array = call.scalars, call.vector(0).view()
-    markers, (axis,) = scalars.markers, array.axes
-    given = scalars.unpack(call.args[1]) if isinstance(call.args[1][1], types.BaseTuple) else call.args[1:]
-    shape = [scalars.as_int(*extent) for extent in given]
+    markers, array, shape = call.markers, call.vector(0).view(), call.extents(1)
+    (axis,) = array.axes
     known = markers.int(1)
     for extent in shape:
         known *= 1 if extent.constant == -1 else extent
-    if call.keywords or sum(extent.constant == -1 for extent in shape) > 1:
+    if sum(extent.constant == -1 for extent in shape) > 1:
         raise call.refusal()
     markers.trap_if(known <= 0)
     rest = axis.extent if known.constant == 1 else axis.extent // known
@@ -295,23 +329,3 @@ def _reshape(call: Call) -> Elements:
         axes, size = [Axis(extent, axis.of, axis.step * size), *axes], size * extent
     markers.trap_if(~size.equals(axis.extent))
     return replace(array, axes=tuple(axes))
-
-
-FUNCTIONS: dict[str, Callable[[Call], Any]] = {
-    **dict.fromkeys(("empty", "empty_like"), _empty),
-    **dict.fromkeys(("zeros", "zeros_like", "ones", "ones_like", "full", "full_like"), _filled),
-    **dict.fromkeys(("copy", "astype"), _copy),
-    **dict.fromkeys(("ravel", "flatten"), _ravel),
-    **dict.fromkeys(("real", "imag"), _component),
-    "arange": _arange,
-    "array": _array,
-    "clip": _clip,
-    "fill": _fill,
-    "item": _item,
-    "asarray": _asarray,
-    "outer": _outer,
-    "reshape": _reshape,
-    "roll": _roll,
-    "transpose": _transpose,
-    "where": _where,
-}

@@ -2,12 +2,43 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from numba.core import analysis, ir
 from numba.core.unsafe import eh
 
 from ....scop.flow import Flow
+
+STORES = ir.SetItem | ir.StaticSetItem
+SUBSCRIPTS = ("getitem", "static_getitem")
+
+
+def op_of(node: Any) -> str | None:
+    """The kind of an expression, or of the one that a statement assigns."""
+    value = node.value if isinstance(node, ir.Assign) else node
+    return value.op if isinstance(value, ir.Expr) else None
+
+
+def assignments(blocks: dict[int, Any]) -> list[Any]:
+    return [each for label in sorted(blocks) for each in blocks[label].find_insts(ir.Assign)]
+
+
+def copied_variable(assignment: Any) -> str | None:
+    """The variable whose array the target gets. `a += 1` assigns `a`, but keeps its array."""
+    value = assignment.value.lhs if op_of(assignment) == "inplace_binop" else assignment.value
+    return value.name if isinstance(value, ir.Var) else None
+
+
+def assignments_behind(name: str, statements: Sequence[Any]) -> Iterator[Any]:
+    """Those to an array variable, and to all the variables that it is a copy of."""
+    todo, seen = [name], set()
+    while todo:
+        if (current := todo.pop()) not in seen:
+            seen.add(current)
+            own = [each for each in statements if isinstance(each, ir.Assign) and each.target.name == current]
+            todo += filter(None, map(copied_variable, own))
+            yield from own
 
 
 def liveness(blocks: dict[int, Any]) -> dict[int, set[str]]:

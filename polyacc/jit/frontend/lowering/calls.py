@@ -1,8 +1,7 @@
-"""The allow-list of builtins, NumPy functions and array methods that take or give more than numbers."""
+"""The builtins and NumPy functions that make iterators and slices, and `len`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -11,8 +10,8 @@ import numpy as np
 from numba.core import types
 from numba.parfors.parfor import internal_prange
 
-from . import arrays, iteration, reductions
-from .arrays import Call
+from . import iteration
+from .arrays import ArrayCall, listed, lowers
 from .iteration import Counted, Iterable, Typed
 from .markers import Int
 from .scalars import ScalarLowering, is_phantom, is_plain
@@ -30,7 +29,7 @@ def iterable(scalars: ScalarLowering, operand: Typed) -> Iterable:
         array = _iterated(value.array)
         return iteration.Nest(array.shape, lambda position: (array.read(position), array.dtype))
     if isinstance(value, Listed) or (isinstance(type, types.BaseTuple) and is_plain(type)):
-        return iteration.over_items(arrays.listed(scalars, operand))
+        return iteration.over_items(listed(scalars, operand))
     what = "a tuple of arrays" if isinstance(type, types.BaseTuple) else describe(type)
     raise scalars.markers.unsupported(f"a loop over {what} is not offloaded")
 
@@ -42,13 +41,8 @@ def _iterated(array: Elements) -> View:
     return view
 
 
-def _counted(call: Call, position: int) -> Counted:
-    if not isinstance(over := iterable(call.scalars, call.args[position]), Counted):
-        raise call.refusal()
-    return over
-
-
-def _range(call: Call) -> Counted:
+@lowers(range, numba.prange, internal_prange, required=None)
+def _range(call: ArrayCall) -> Counted:
     scalars, dtype = call.scalars, call.result.dtype
     zero, one = scalars.markers.int(0), scalars.markers.int(1)
     bounds = [
@@ -59,35 +53,38 @@ def _range(call: Call) -> Counted:
     return iteration.over_range(start, stop, step, dtype)
 
 
-def _slice(call: Call) -> Slice:
+@lowers(slice, required=None)
+def _slice(call: ArrayCall) -> Slice:
     parts: list[Int | None] = [None if is_phantom(arg[1]) else call.scalars.as_int(*arg) for arg in call.args]
     return Slice(*([None, *parts, None] if len(parts) == 1 else [*parts, None][:3]))
 
 
-def _enumerate(call: Call) -> Iterable:
-    call.expect(1, "start")
+@lowers(enumerate, optional=["start"])
+def _enumerate(call: ArrayCall) -> Iterable:
     start = call.optional(1, "start")
-    first = call.scalars.as_int(*start) if start else call.scalars.markers.int(0)
+    first = call.scalars.as_int(*start) if start else call.markers.int(0)
     return iteration.enumerated(iterable(call.scalars, call.args[0]), first)
 
 
-def _zip(call: Call) -> Counted:
-    call.expect(max(len(call.args), 1))
-    return iteration.zipped([_counted(call, k) for k in range(len(call.args))])
+@lowers(zip, required=None)
+def _zip(call: ArrayCall) -> Counted:
+    parts = [iterable(call.scalars, arg) for arg in call.args]
+    counted = [part for part in parts if isinstance(part, Counted)]
+    if not parts or len(counted) < len(parts):
+        raise call.refusal()
+    return iteration.zipped(counted)
 
 
-def _ndindex(call: Call) -> Iterable:
-    scalars = call.scalars
-    given = scalars.unpack(call.args[0]) if isinstance(call.args[0][1], types.BaseTuple) else call.args
-    shape = [scalars.as_int(*extent) for extent in given]
+@lowers(np.ndindex, numba.pndindex, required=None)
+def _ndindex(call: ArrayCall) -> Iterable:
+    shape = call.new_shape()
     if not shape:
         raise call.refusal()
-    for extent in shape:
-        scalars.markers.trap_if(extent < 0)
     return iteration.Nest(shape, iteration.as_tuple)
 
 
-def _ndenumerate(call: Call) -> Iterable:
+@lowers(np.ndenumerate)
+def _ndenumerate(call: ArrayCall) -> Iterable:
     array = _iterated(call.elements(0))
     if not array.shape:
         raise call.refusal()
@@ -97,7 +94,8 @@ def _ndenumerate(call: Call) -> Iterable:
     )
 
 
-def _nditer(call: Call) -> Iterable:
+@lowers(np.nditer)
+def _nditer(call: ArrayCall) -> Iterable:
     """Its items are arrays without axes."""
     array, type = _iterated(call.elements(0)), call.args[0][1]
     if not array.shape:
@@ -108,28 +106,9 @@ def _nditer(call: Call) -> Iterable:
     )
 
 
-def _len(call: Call) -> Any:
+@lowers(len)
+def _len(call: ArrayCall) -> Any:
     value, type = call.args[0]
     if isinstance(value, Listed) or isinstance(type, types.BaseTuple):
-        return call.scalars.markers.int(len(value.values if isinstance(value, Listed) else type)).value
+        return call.markers.int(len(value.values if isinstance(value, Listed) else type)).value
     return (value.array.size if isinstance(value, Flat) else call.elements(0).shape[0]).value
-
-
-METHODS: dict[str, Callable[[Call], Any]] = arrays.FUNCTIONS | reductions.FUNCTIONS
-"""By the name that the array method shares with the NumPy function, if there are both."""
-
-FUNCTIONS: dict[Any, Callable[[Call], Any]] = {
-    **{getattr(np, name): lower for name, lower in METHODS.items() if hasattr(np, name)},
-    **dict.fromkeys((range, numba.prange, internal_prange), _range),
-    **dict.fromkeys((min, max), reductions.builtin_extreme),
-    enumerate: _enumerate,
-    len: _len,
-    slice: _slice,
-    sum: reductions.builtin_sum,
-    zip: _zip,
-    np.linalg.norm: reductions.norm,
-    np.ndenumerate: _ndenumerate,
-    np.nditer: _nditer,
-    np.ndindex: _ndindex,
-    numba.pndindex: _ndindex,
-}

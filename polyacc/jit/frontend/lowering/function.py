@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,14 +13,14 @@ from numba.core import ir, types
 
 from ....scop.flow import Flow
 from ....scop.rejection import Unsupported
-from . import arrays, calls, helpers
-from .blocks import dominates, is_in_try, liveness, raising_blocks
+from . import arrays, calls, helpers, reductions
+from .blocks import STORES, dominates, is_in_try, liveness, op_of, raising_blocks
 from .iteration import Counted, Iterable, Typed
 from .markers import Markers
 from .scalars import Code, is_phantom, is_plain
 from .subscripts import Subscripting
 from .values import TEMPORARY, Elements, Listed, Method
-from .variables import ConstantArray, Variables, describe, loop_name, user_name
+from .variables import ConstantArray, describe, loop_name, user_name
 
 _MOST_NESTED_CALLS = 32
 _RESULT = "$result"
@@ -33,20 +33,19 @@ class _Iterator:
     """Of the outermost loop."""
 
 
-class FunctionLowering(Variables):
+class FunctionLowering(Subscripting):
     def __init__(self, markers: Markers, code: Code, constant_array: ConstantArray, depth: int = 0) -> None:
         super().__init__(markers, code, constant_array)
         self.code = code
         self._depth = depth
         self._in_library = False
-        self._subscripting = Subscripting(self)
         self._arguments: Sequence[Typed] = ()
 
     @cached_property
     def _live(self) -> dict[int, set[str]]:
         return liveness(self.code.blocks)
 
-    def lower_blocks(self, entry: int, labels: set[int]) -> None:
+    def lower_blocks(self, entry: int, labels: Set[int]) -> None:
         """Lower the blocks `labels`. Afterwards the builder stands where they jump out or return."""
         raising = raising_blocks(self.code.blocks)
         inside = labels - raising
@@ -77,13 +76,13 @@ class FunctionLowering(Variables):
         *statements, terminator = (
             s for s in block.body if not isinstance(s, ir.Del) and type(s).__name__ != "PopBlock"
         )
-        own = (s for s in statements if not isinstance(s, ir.Assign) or not isinstance(s.value, ir.Var))
-        self._locate(next(own, terminator), always=True)  # a copy that stands for a phi has another line's number
+        own = (statement for statement in statements if not _is_copy(statement))
+        self._locate(next(own, terminator), always=True)
         if any(block.find_exprs("iternext")):
             targets[label] = self._lower_loop_header(statements, terminator, targets)
             return
         for k, statement in enumerate(statements):
-            if isinstance(statement, ir.SetItem | ir.StaticSetItem):  # as the first of `u[:], v[:] = u + v, u - v`
+            if isinstance(statement, STORES):  # as the first of `u[:], v[:] = u + v, u - v`
                 self.evaluate_now(variable.name for later in statements[k + 1 :] for variable in later.list_vars())
             self._lower_statement(statement)
         if self.moves and [flow.predecessors.get(target) for target in terminator.get_targets()] != [[label]]:
@@ -110,7 +109,7 @@ class FunctionLowering(Variables):
         """
         fetching: list[Any] = []
         for statement in statements:
-            op = getattr(getattr(statement, "value", None), "op", None)
+            op = op_of(statement)
             if op == "iternext":
                 iterator = self.loadvar(statement.value.value.name)
             elif op == "pair_first" or any(v.name == s.target.name for s in fetching for v in statement.list_vars()):
@@ -151,16 +150,14 @@ class FunctionLowering(Variables):
             self.markers.mark_line(statement.loc.line)
 
     def _lower_statement(self, statement: Any) -> None:
+        if not _is_copy(statement):
+            self._locate(statement)
         if isinstance(statement, ir.Assign):
-            name, type = statement.target.name, self.typeof(statement.target.name)
-            if not isinstance(statement.value, ir.Var):
-                self._locate(statement)
-            self.storevar(self._evaluate(statement.value, name, type), name)
-        elif isinstance(statement, ir.SetItem | ir.StaticSetItem):
-            self._locate(statement)
-            self._subscripting.set(statement)
+            name = statement.target.name
+            self.storevar(self._evaluate(statement.value, name, self.typeof(name)), name)
+        elif isinstance(statement, STORES):
+            self.set_item(statement)
         else:
-            self._locate(statement)
             what = "`print`" if isinstance(statement, ir.Print) else "this kind of statement"
             raise self.markers.unsupported(f"{what} has to run on the host")
 
@@ -217,14 +214,14 @@ class FunctionLowering(Variables):
                 return arrays.expression(self, expr)
             case "binop" if expr.fn is operator.matmul:
                 sides = [self.typed(expr.lhs), self.typed(expr.rhs)]
-                return calls.METHODS["dot"](arrays.Call(self, "dot", sides, {}, type, user_name(name) or TEMPORARY))
+                return reductions.dot(arrays.ArrayCall(self, "dot", sides, {}, type, user_name(name) or TEMPORARY))
             case "binop" if expr.fn in (operator.is_, operator.is_not) and types.none in (k for _, k in operands):
                 return self.context.get_constant(types.boolean, expr.fn is operator.is_not)
             case "inplace_binop" if isinstance(self.typeof(expr.lhs.name), types.Array):
                 if expr.fn is not operator.imatmul:
                     return arrays.update(self, expr.fn, self.typed(expr.lhs), self.typed(expr.rhs))
             case "getitem" | "static_getitem":
-                return self._subscripting.get(expr, type)
+                return self.get_item(expr, type)
             case "getattr":
                 return self._attribute(expr, type)
             case "build_tuple":
@@ -274,14 +271,14 @@ class FunctionLowering(Variables):
         args = [self.typed(arg) for arg in expr.args] + (self.unpack(self.typed(expr.vararg)) if expr.vararg else [])
         keywords = {keyword: self.typed(arg) for keyword, arg in expr.kws}
         function = getattr(callee, "typing_key", None)
-        spelling, lower = getattr(function, "__name__", None), calls.FUNCTIONS.get(function)
+        spelling, lower = getattr(function, "__name__", None), arrays.LOWERINGS.get(function)
         if not lower and (dispatcher := helpers.dispatcher_of(callee, signature, self._in_library)):
             folded = helpers.by_position(signature, args, keywords)
             return self._inline(spelling or dispatcher.py_func.__name__, dispatcher, signature, folded, type)
         if isinstance(method := self.loadvar(expr.func.name), Method):
             if not isinstance(method.receiver[0], Elements):
                 raise self.markers.unsupported(f"`{method.name}` of {describe(method.receiver[1])} is not offloaded")
-            spelling, lower, args = method.name, calls.METHODS.get(method.name), [method.receiver, *args]
+            spelling, lower, args = method.name, arrays.LOWERINGS.get(method.name), [method.receiver, *args]
         if "random" in f"{function!r} {getattr(function, '__module__', '')}".lower():
             raise self.markers.unsupported("random numbers have to be drawn in order; draw an array of them first")
         if _are_simple([*args, *keywords.values()]):
@@ -297,7 +294,7 @@ class FunctionLowering(Variables):
             return arrays.apply_into(self, function, args[:-1], args[-1][0].view())
         if not lower:
             raise self.markers.unsupported(f"`{spelling or function}` is not offloaded")
-        return lower(arrays.Call(self, str(spelling), args, keywords, type, user_name(name) or TEMPORARY))
+        return lower(arrays.ArrayCall(self, str(spelling), args, keywords, type, user_name(name) or TEMPORARY))
 
     def _inline(self, name: str, dispatcher: Any, signature: Any, args: Sequence[Typed], type: Any) -> Any:
         if self._depth == _MOST_NESTED_CALLS:
@@ -321,13 +318,17 @@ class FunctionLowering(Variables):
         return self.convert(helper.loadvar(_RESULT), signature.return_type, type)
 
 
+def _is_copy(statement: Any) -> bool:
+    """Its line cannot be trusted: a copy that stands for a phi has that of another statement."""
+    return isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Var)
+
+
 def _loop_variables(statements: Sequence[Any]) -> list[str]:
     """The user's names for the item that the first statement fetches, or for its parts."""
     parts: set[str] = set()
     names = []
     for statement in (s for s in statements if isinstance(s, ir.Assign)):
-        value = statement.value
-        op = getattr(value, "op", None)
+        value, op = statement.value, op_of(statement)
         source = value.value if op in ("exhaust_iter", "static_getitem") else value
         if op == "pair_first" or (isinstance(source, ir.Var) and source.name in parts):
             if name := user_name(statement.target.name):

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numba.core import registry, types, typing
 
+from ...call.specialization import Specialization
 from ..recompiling import compiled_again, snapshot_of
-from .iteration import Typed
+from .iteration import Typed, together
 from .markers import Markers
 from .scalars import Code
 
@@ -55,29 +56,24 @@ def code_of(markers: Markers, dispatcher: Any, signature: Any) -> Code:
     if isinstance(signature.return_type, types.Generator):
         raise markers.unsupported(f"`{name}` is a generator")
     compiled = dispatcher.get_compile_result(signature)
-    ours = (compiled.metadata or {}).get("polyacc")
+    ours = Specialization.of(compiled)
     if ours and ours.options.exact and not markers.exact:
         raise markers.unsupported(f"`{name}` is exact, and its caller is not")
     snapshot = None
     if not is_library(dispatcher.py_func) and not (snapshot := snapshot_of(dispatcher, compiled)):
         raise markers.unsupported(f"`{name}` may have been compiled when its globals had other values")
-    is_spoilt = snapshot and snapshot.spoils_ir()
-    if ours and ours.code and not is_spoilt:
-        return ours.code  # type: ignore[no-any-return]
-    if ours or is_spoilt or isinstance(compiled.type_annotation, str) or compiled.target_context.auto_parallel.enabled:
+    code = Code.kept_by(compiled)
+    has_parfors = code and not ours and code.context.auto_parallel.enabled
+    if not code or has_parfors or (snapshot and snapshot.spoils_ir()):
         if snapshot and (lost := snapshot.lost()):
             raise markers.unsupported(f"`{name}` was compiled when {lost[0]} had another value")
-        compiled = compiled_again(dispatcher, compiled, snapshot)
-    typed = compiled.type_annotation
-    return Code(typed.blocks, typed.typemap, typed.calltypes, compiled.target_context)
+        code = Code.kept_by(compiled_again(dispatcher, compiled, snapshot))
+    assert code
+    return code
 
 
 def by_position(signature: Any, args: Sequence[Typed], keywords: dict[str, Typed]) -> Sequence[Typed]:
     """One argument for each parameter. A default is left in its type, as `Omitted`."""
-
-    def gathered(position: int, parameter: Any, items: Sequence[Typed]) -> Typed:
-        return tuple(value for value, _ in items), types.Tuple([kind for _, kind in items])
-
     return tuple(
         typing.fold_arguments(
             signature.pysig,
@@ -85,6 +81,6 @@ def by_position(signature: Any, args: Sequence[Typed], keywords: dict[str, Typed
             keywords,
             lambda position, parameter, item: item,
             lambda position, parameter, default: (None, types.Omitted(default)),
-            gathered,
+            lambda position, parameter, items: together(items),
         )
     )

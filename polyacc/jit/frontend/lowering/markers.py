@@ -102,11 +102,11 @@ def is_number(type: Any) -> bool:
 class Markers:
     """The state of lowering one region, shared with the helpers that are inlined into it."""
 
-    def __init__(self, context: Any, builder: Any, exact: bool) -> None:
+    def __init__(self, context: Any, builder: Any, exact: bool, line: int) -> None:
         self.context = context
         self.builder = builder
         self.exact = exact
-        self.line = 0
+        self.line = line
         self.notes: dict[str, int] = {}
         self.locals: list[Buffer] = []
         self.distinct: set[frozenset[str]] = set()

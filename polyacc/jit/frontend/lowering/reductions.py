@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numba.core import cgutils, types
 
-from .arrays import Call, elementwise
+from .arrays import ArrayCall, elementwise, lowers
 from .iteration import Typed
 from .markers import Int
 from .scalars import ScalarLowering
@@ -29,17 +30,17 @@ def _fold(scalars: ScalarLowering, name: str, type: Any, array: Elements, order:
     return builder.load(running)
 
 
-def _over_axis(call: Call, reduce: Callable[[Elements, Any], Any]) -> Any:
+def _over_axis(call: ArrayCall, reduce: Callable[[Elements, Any], Any]) -> Any:
     """`reduce` takes an array and the type of its result. It gets all of the first argument, or each line of it."""
     array, axis = call.elements(0), call.optional(1, "axis")
     rank = len(array.shape)
     if not axis:
         return reduce(array, call.result)
     if not isinstance(axis[1], types.IntegerLiteral) or not -rank <= axis[1].literal_value < rank:
-        raise call.scalars.markers.unsupported(f"the `axis` of this `{call.name}` is not one constant axis")
+        raise call.markers.unsupported(f"the `axis` of this `{call.name}` is not one constant axis")
     if not isinstance(call.result, types.Array):
         return reduce(array, call.result)
-    k, markers, dtype = axis[1].literal_value % rank, call.scalars.markers, call.result.dtype
+    k, markers, dtype = axis[1].literal_value % rank, call.markers, call.result.dtype
 
     def element(outer: Sequence[Int]) -> Any:
         line = Lazy(markers, array.dtype, [array.shape[k]], lambda along: array.read([*outer[:k], *along, *outer[k:]]))
@@ -48,29 +49,29 @@ def _over_axis(call: Call, reduce: Callable[[Elements, Any], Any]) -> Any:
     return Lazy(markers, dtype, array.shape[:k] + array.shape[k + 1 :], element, [array]).view(call.target)
 
 
-def _layout(call: Call) -> str:
+def _layout(call: ArrayCall) -> str:
     """numba goes through a Fortran-ordered array by columns."""
     return str(getattr(call.args[0][1], "layout", "C"))
 
 
-def _sum(call: Call) -> Any:
+@lowers("sum", optional=["axis", "dtype"])
+def _sum(call: ArrayCall) -> Any:
     """In the order of the addresses."""
-    call.expect(1, "axis", "dtype")
     array, order = call.elements(0), _layout(call)
     known = order != "A" or not isinstance(array, View) or array.is_row_major
     whole = isinstance(getattr(call.result, "dtype", call.result), types.Integer | types.Boolean)
-    if call.scalars.markers.exact and not known and not whole:
-        raise call.scalars.markers.unsupported("the order of this `sum` depends on strides, and `exact` is set")
+    if call.markers.exact and not known and not whole:
+        raise call.markers.unsupported("the order of this `sum` depends on strides, and `exact` is set")
     return _over_axis(call, lambda part, type: _fold(call.scalars, "sum", type, part, order))
 
 
-def _accumulate(call: Call) -> Any:
-    call.expect(1)
+@lowers("prod", "any", "all")
+def _accumulate(call: ArrayCall) -> Any:
     return _fold(call.scalars, call.name, call.result, call.elements(0), _layout(call))
 
 
-def _count_nonzero(call: Call) -> Any:
-    call.expect(1, "axis")
+@lowers("count_nonzero", optional=["axis"])
+def _count_nonzero(call: ArrayCall) -> Any:
     scalars = call.scalars
 
     def count(part: Elements, type: Any) -> Any:
@@ -85,16 +86,18 @@ def _average(scalars: ScalarLowering, array: Elements, accumulator: Any, order: 
     return scalars.apply(operator.truediv, [(total, accumulator), (array.size.value, types.int64)])
 
 
-def _mean(call: Call) -> Typed:
-    call.expect(1)
-    scalars, array, typing = call.scalars, call.elements(0), call.scalars.context.typing_context
+@lowers("mean")
+def _mean(call: ArrayCall) -> Any:
+    array = call.elements(0)
     accumulator = array.dtype if isinstance(array.dtype, types.Float | types.Complex) else types.float64
+    return call.scalars.cast(_average(call.scalars, array, accumulator, _layout(call)), call.result)
+
+
+@lowers("var", "std")
+def _spread(call: ArrayCall) -> Any:
+    scalars, array, typing = call.scalars, call.elements(0), call.scalars.context.typing_context
     type = typing.resolve_function_type(typing.resolve_value_type(np.mean), (call.args[0][1],), {}).return_type
-    return scalars.cast(_average(scalars, array, accumulator, _layout(call)), type), type
-
-
-def _spread(call: Call) -> Any:
-    scalars, array, mean = call.scalars, call.elements(0), _mean(call)
+    mean = _mean(replace(call, result=type)), type
     if isinstance(array.dtype, types.Complex):
         raise call.refusal()
 
@@ -105,7 +108,7 @@ def _spread(call: Call) -> Any:
     return scalars.cast(scalars.apply(math.sqrt, [variance]) if call.name == "std" else variance, call.result)
 
 
-def _best(call: Call, array: Elements, type: Any, nan_wins: bool = True) -> Any:
+def _best(call: ArrayCall, array: Elements, type: Any, nan_wins: bool = True) -> Any:
     """The first of the least or greatest elements, or its position."""
     scalars, dtype, wants_place = call.scalars, array.dtype, call.name.startswith("arg")
     markers, builder = scalars.markers, scalars.builder
@@ -131,34 +134,34 @@ def _best(call: Call, array: Elements, type: Any, nan_wins: bool = True) -> Any:
     return scalars.convert(builder.load(best), dtype, type)
 
 
-def _extreme(call: Call) -> Any:
-    call.expect(1, "axis")
+@lowers("min", "amin", "max", "amax", "argmin", "argmax", optional=["axis"])
+def _extreme(call: ArrayCall) -> Any:
     if call.optional(1, "axis"):
-        call.scalars.markers.trap_if(call.elements(0).size.equals(0))
+        call.markers.trap_if(call.elements(0).size.equals(0))
     return _over_axis(call, partial(_best, call))
 
 
-def builtin_extreme(call: Call) -> Any:
+@lowers(min, max)
+def _builtin_extreme(call: ArrayCall) -> Any:
     """Unlike NumPy's, it passes over a NaN that is not the first element."""
-    call.expect(1)
     return _best(call, call.vector(0), call.result, nan_wins=False)
 
 
-def builtin_sum(call: Call) -> Any:
-    call.expect(1)
+@lowers(sum)
+def _builtin_sum(call: ArrayCall) -> Any:
     return _fold(call.scalars, "sum", call.result, call.vector(0))
 
 
-def _refuse_blas_if_exact(call: Call) -> None:
-    if call.scalars.markers.exact:
-        raise call.scalars.markers.unsupported(
+def _refuse_blas_if_exact(call: ArrayCall) -> None:
+    if call.markers.exact:
+        raise call.markers.unsupported(
             f"numba's `{call.name}` adds in the order of BLAS, and `exact` is set; a loop would be offloaded"
         )
 
 
-def _dot(call: Call) -> Any:
+@lowers("dot", required=2)
+def dot(call: ArrayCall) -> Any:
     """A product of two whole matrices is left to the BLAS that numba calls. Those of a batch are not."""
-    call.expect(2)
     _refuse_blas_if_exact(call)
     scalars, left, right = call.scalars, call.elements(0), call.elements(1)
     rows, columns, dtype = left.shape[:-1], right.shape[1:], left.dtype
@@ -180,9 +183,9 @@ def _dot(call: Call) -> Any:
     return Lazy(scalars.markers, dtype, rows + columns, entry, [left, right]).view(call.target)
 
 
-def norm(call: Call) -> Any:
+@lowers(np.linalg.norm)
+def _norm(call: ArrayCall) -> Any:
     """The Euclidean norm. BLAS scales the elements, so numba takes over where squares overflow or all underflow."""
-    call.expect(1)
     _refuse_blas_if_exact(call)
     scalars, array, double = call.scalars, call.elements(0), types.float64
     markers, builder = scalars.markers, scalars.builder
@@ -196,14 +199,3 @@ def norm(call: Call) -> Any:
     small = markers.int(builder.fcmp_ordered("<", total, total.type(1e-280)))
     markers.trap_if(large | (small & markers.int(nonzero)))
     return scalars.cast(scalars.apply(math.sqrt, [(total, double)]), call.result)
-
-
-FUNCTIONS: dict[str, Callable[[Call], Any]] = {
-    **dict.fromkeys(("prod", "any", "all"), _accumulate),
-    **dict.fromkeys(("min", "amin", "max", "amax", "argmin", "argmax"), _extreme),
-    **dict.fromkeys(("var", "std"), _spread),
-    "count_nonzero": _count_nonzero,
-    "dot": _dot,
-    "mean": lambda call: _mean(call)[0],
-    "sum": _sum,
-}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,15 +50,13 @@ def fields(type: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, .
 
 
 def lower_region(
-    function: str,
-    line: int,
     code: Code,
+    line: int,
     entry: int,
-    labels: set[int],
+    labels: Set[int],
     inputs: Sequence[str],
     outputs: Sequence[str],
     constants: dict[str, Any],
-    exact: bool,
     new_lowering: Callable[[Markers, Code, ConstantArray], FunctionLowering] = FunctionLowering,
 ) -> Lowered:
     """`inputs` are read from the frame, except those with a value in `constants`. Raises `Unsupported`."""
@@ -67,8 +65,7 @@ def lower_region(
     module = library.create_ir_module(_NAME)
     definition = ir.Function(module, context.call_conv.get_function_type(types.none, ()), _NAME)
     builder = Builder(definition.append_basic_block("entry"))
-    markers = Markers(context, builder, exact)
-    markers.line = line
+    markers = Markers(context, builder, code.exact, line)
     frame = _Frame(markers)
     lowering = new_lowering(markers, code, frame.constant_array)
     passed = tuple(name for name in inputs if name not in constants and is_passable(code.typemap[name]))
@@ -89,7 +86,7 @@ def lower_region(
     interface = Interface(tuple(frame.scalars), tuple(frame.buffers), tuple(frame.outputs))
     text = _simplified(module, library._linking_libraries)
     source = Source(
-        function, line, text, interface, tuple(markers.locals), tuple(markers.notes), frozenset(markers.distinct)
+        code.name, line, text, interface, tuple(markers.locals), tuple(markers.notes), frozenset(markers.distinct)
     )
     return Lowered(source, passed, tuple(frame.constants))
 

@@ -15,6 +15,7 @@ from numba.core import cgutils, ir, lowering, types
 from numba.core.imputils import force_error_model
 from numba.np import npyimpl
 
+from ...call.specialization import Specialization
 from .iteration import Typed
 from .markers import I64, Int, Markers, is_number
 
@@ -25,12 +26,23 @@ _POWERS_ARE_ROUNDED = numba.version_info.short < (0, 64)
 
 @dataclass(frozen=True)
 class Code:
-    """Typed numba IR, and the target context that holds its options."""
+    """A function's typed numba IR, and the target context that holds its options."""
 
+    name: str
     blocks: dict[int, Any]
     typemap: Any
     calltypes: Any
     context: Any
+    exact: bool = False
+
+    @staticmethod
+    def kept_by(compiled: Any) -> Code | None:
+        """Of one of numba's compile results. What comes from a disk cache has no IR."""
+        if ours := Specialization.of(compiled):
+            return ours.code  # type: ignore[no-any-return]
+        if compiled.objectmode or isinstance(typed := compiled.type_annotation, str):
+            return None
+        return Code(compiled.fndesc.qualname, typed.blocks, typed.typemap, typed.calltypes, compiled.target_context)
 
 
 def is_plain(type: Any) -> bool:

@@ -9,28 +9,27 @@ from numba.core import ir, types
 
 from .arrays import as_elements, listed
 from .iteration import Typed
-from .markers import Int
+from .markers import Int, Markers
+from .scalars import Code
 from .values import Elements, Flat, Lazy, Listed, Slice, View
-from .variables import Variables, user_name
+from .variables import ConstantArray, Variables, user_name
 
 
-class Subscripting:
-    def __init__(self, variables: Variables) -> None:
-        self._variables = variables
-        self._markers = variables.markers
+class Subscripting(Variables):
+    def __init__(self, markers: Markers, code: Code, constant_array: ConstantArray) -> None:
+        super().__init__(markers, code, constant_array)
         self._taken: dict[View, tuple[Elements, str]] = {}
         """For each view that a subscript made, the array and the subscript."""
 
-    def get(self, expr: Any, type: Any) -> Any:
-        variables = self._variables
-        value, kind = variables.typed(expr.value)
+    def get_item(self, expr: Any, type: Any) -> Any:
+        value, kind = self.typed(expr.value)
         if isinstance(kind, types.BaseTuple) and isinstance(expr.index, int | slice):
-            chosen = variables.unpack((value, kind))[expr.index]
-            return variables.pack(chosen, type) if isinstance(chosen, list) else variables.cast(chosen, type)
+            chosen = self.unpack((value, kind))[expr.index]
+            return self.pack(chosen, type) if isinstance(chosen, list) else self.cast(chosen, type)
         if isinstance(kind, types.BaseTuple):
-            raise self._markers.unsupported("an array is picked from a tuple by a variable")
+            raise self.markers.unsupported("an array is picked from a tuple by a variable")
         if not isinstance(value, Elements | Flat | Listed):
-            raise variables.unsupported_value(expr.value.name, kind)
+            raise self.unsupported_value(expr.value.name, kind)
         index = self._index(expr)
         if isinstance(value, Listed):
             return value.item(self._integer(index))
@@ -40,61 +39,60 @@ class Subscripting:
             return self._gather(value.view(), index)
         part = self._part(value.view(), index)
         self._taken[part] = (value, str(expr.index))
-        return part if isinstance(type, types.Array) else variables.convert(part.read([]), part.dtype, type)
+        return part if isinstance(type, types.Array) else self.convert(part.read([]), part.dtype, type)
 
-    def set(self, statement: Any) -> None:
-        variables = self._variables
-        (array, kind), (value, type) = variables.typed(statement.target), variables.typed(statement.value)
+    def set_item(self, statement: Any) -> None:
+        (array, kind), (value, type) = self.typed(statement.target), self.typed(statement.value)
         if not isinstance(array, Elements | Flat):
-            raise variables.unsupported_value(statement.target.name, kind)
+            raise self.unsupported_value(statement.target.name, kind)
         is_temporary_view = isinstance(value, View) and not user_name(statement.value.name)
         if is_temporary_view and self._taken.get(value) == (array, str(statement.index)):
             return  # the second half of `a[i] += x`, whose first half has updated the view in place
         index = self._index(statement)
         if isinstance(type, types.Number | types.Boolean):
-            wanted = variables.fndesc.calltypes[statement].args[2]
-            value, type = variables.convert(value, type, wanted), wanted
+            wanted = self.fndesc.calltypes[statement].args[2]
+            value, type = self.convert(value, type, wanted), wanted
         if isinstance(array, Flat):
             place = array.position(self._integer(index))
-            array.array.write(place, variables.convert(value, type, array.array.dtype))
+            array.array.write(place, self.convert(value, type, array.array.dtype))
         elif len(index) == 1 and isinstance(mask := index[0][0], Elements) and mask.dtype == types.boolean:
-            self._set_where(array.view(), mask, as_elements(variables, (value, type)))
+            self._set_where(array.view(), mask, as_elements(self, (value, type)))
         elif isinstance(type, types.BaseTuple | types.List):
-            row, items = self._part(array.view(), index), listed(variables, (value, type))
+            row, items = self._part(array.view(), index), listed(self, (value, type))
             if len(row.shape) != 1:
-                raise self._markers.unsupported("a sequence is assigned to more than a row")
-            self._markers.trap_if(~row.shape[0].equals(len(items.values)))
+                raise self.markers.unsupported("a sequence is assigned to more than a row")
+            self.markers.trap_if(~row.shape[0].equals(len(items.values)))
             for k, item in enumerate(items.values):
-                row.write([self._markers.int(k)], variables.convert(item, items.dtype, row.dtype))
+                row.write([self.markers.int(k)], self.convert(item, items.dtype, row.dtype))
         else:
-            self._part(array.view(), index).assign(as_elements(variables, (value, type)))
+            self._part(array.view(), index).assign(as_elements(self, (value, type)))
 
     def _index(self, node: Any) -> list[Typed]:
         variable = node.index if isinstance(node.index, ir.Var) else node.index_var
-        index = self._variables.typed(variable) if variable else self._variables.constant(node.index, "")
-        return self._variables.unpack(index) if isinstance(index[1], types.BaseTuple) else [index]
+        index = self.typed(variable) if variable else self.constant(node.index, "")
+        return self.unpack(index) if isinstance(index[1], types.BaseTuple) else [index]
 
     def _integer(self, index: Sequence[Typed]) -> Int:
         if len(index) != 1 or not isinstance(index[0][1], types.Integer):
-            raise self._markers.unsupported("only an integer subscript is offloaded here")
-        return self._variables.as_int(*index[0])
+            raise self.markers.unsupported("only an integer subscript is offloaded here")
+        return self.as_int(*index[0])
 
     def _part(self, array: View, index: Sequence[Typed]) -> View:
         items: list[Any] = []
         for item, kind in index:
             if isinstance(kind, types.Integer):
-                items.append(self._variables.as_int(item, kind))
+                items.append(self.as_int(item, kind))
             elif isinstance(kind, types.SliceType | types.NoneType | types.EllipsisType):
                 items.append(item if isinstance(item, Slice) else None if kind == types.none else ...)
             else:
-                raise self._markers.unsupported(f"`{array.name}` is indexed with an array; a loop would be offloaded")
-        return array.subscript(items, self._variables.context.enable_boundscheck)
+                raise self.markers.unsupported(f"`{array.name}` is indexed with an array; a loop would be offloaded")
+        return array.subscript(items, self.context.enable_boundscheck)
 
     def _gather(self, array: View, index: Sequence[Typed]) -> Lazy:
         """`array[rows]` and `array[rows, ...]`, for one vector of integers."""
         (rows, _), *rest = index
         if not isinstance(rows, Elements) or len(rows.shape) != 1 or not isinstance(rows.dtype, types.Integer):
-            raise self._markers.unsupported(
+            raise self.markers.unsupported(
                 f"`{array.name}` is indexed with a mask or several arrays; a loop would be offloaded"
             )
         columns = self._part(array, [(Slice(None, None, None), types.slice2_type), *rest])
@@ -102,22 +100,21 @@ class Subscripting:
         def element(position: Sequence[Int]) -> Any:
             return self._part(columns, [(rows.read(position[:1]), rows.dtype)]).read(position[1:])
 
-        if self._variables.context.enable_boundscheck:
-            with self._markers.nest(rows.shape) as position:  # also the rows that nothing goes on to read
+        if self.context.enable_boundscheck:
+            with self.markers.nest(rows.shape) as position:  # also the rows that nothing goes on to read
                 self._part(columns, [(rows.read(position), rows.dtype)])
-        return Lazy(self._markers, array.dtype, [*rows.shape, *columns.shape[1:]], element, [array, rows])
+        return Lazy(self.markers, array.dtype, [*rows.shape, *columns.shape[1:]], element, [array, rows])
 
     def _set_where(self, array: View, mask: Elements, scalar: Elements) -> None:
         """`array[mask] = scalar`."""
         if scalar.shape or scalar.sources or len(mask.shape) != len(array.shape):
-            raise self._markers.unsupported(f"a mask of `{array.name}` is assigned more than one number")
-        for extent, other in zip(array.shape, mask.shape, strict=True):
-            self._markers.trap_if(~extent.equals(other))
+            raise self.markers.unsupported(f"a mask of `{array.name}` is assigned more than one number")
+        array.require_shape(mask.shape)
         if isinstance(mask, View):  # numba reads it as it goes
-            self._markers.distinct.add(frozenset([array.name, mask.name]))
+            self.markers.distinct.add(frozenset([array.name, mask.name]))
             if mask.name == array.name:
-                raise self._markers.unsupported(f"`{array.name}` is its own mask")
+                raise self.markers.unsupported(f"`{array.name}` is its own mask")
         mask = array.apart_from(mask)
-        value = self._variables.convert(scalar.read([]), scalar.dtype, array.dtype)
-        with self._markers.nest(array.shape) as position, self._markers.builder.if_then(mask.read(position)):
+        value = self.convert(scalar.read([]), scalar.dtype, array.dtype)
+        with self.markers.nest(array.shape) as position, self.markers.builder.if_then(mask.read(position)):
             array.write(position, value)

@@ -51,14 +51,8 @@ class Elements(ABC):
     """Anything that numba types as an array."""
 
     markers: Markers
-
-    @property
-    @abstractmethod
-    def dtype(self) -> Any: ...
-
-    @property
-    @abstractmethod
-    def shape(self) -> tuple[Int, ...]: ...
+    dtype: Any
+    shape: tuple[Int, ...]
 
     @property
     @abstractmethod
@@ -67,7 +61,7 @@ class Elements(ABC):
 
     @abstractmethod
     def crossings(self, target: View) -> frozenset[str]:
-        """The sources that, were they the array of `target`, one position could read where another writes."""
+        """The sources that would carry a dependence between positions if they were the array of `target`."""
 
     @abstractmethod
     def read(self, position: Sequence[Int]) -> Any: ...
@@ -82,6 +76,10 @@ class Elements(ABC):
         for extent in self.shape:
             size *= extent
         return size
+
+    def require_shape(self, shape: Sequence[Int]) -> None:
+        for extent, other in zip(self.shape, shape, strict=True):
+            self.markers.trap_if(~extent.equals(other))
 
     def copy(self, name: str, layout: str = "C") -> View:
         copy = View.allocate(self.markers, name, self.dtype, self.shape, layout)
@@ -128,7 +126,7 @@ class View(Elements):
         return self.storage.dtype if self.part is None else self.storage.dtype.underlying_float
 
     @property
-    def shape(self) -> tuple[Int, ...]:
+    def shape(self) -> tuple[Int, ...]:  # type: ignore[override]
         return tuple(axis.extent for axis in self.axes)
 
     @property
@@ -199,11 +197,8 @@ class View(Elements):
                     axes.append(axis if item.is_whole else Axis(extent, axis.of, axis.step * step))
                     item = start
                 else:
-                    item = (
-                        (item >= 0)
-                        .usually(f"a subscript of `{self.name}` is negative")
-                        .choose(item, item + axis.extent)
-                    )
+                    from_start = (item >= 0).usually(f"a subscript of `{self.name}` is negative")
+                    item = from_start.choose(item, item + axis.extent)
                     if check_bounds:
                         self.markers.trap_if((item < 0) | (item >= axis.extent))
                 offsets.append(item)
@@ -244,17 +239,9 @@ class Lazy(Elements):
         self.layout = "C"
         self._pointwise_in = operands if pointwise else None
         self._stored: View | None = None
-        self._dtype, self._shape, self._element = dtype, tuple(shape), element
+        self.dtype, self.shape, self._element = dtype, tuple(shape), element
         self._writes = {name: markers.writes[name] for operand in operands for name in operand.sources}
         self._all_writes = markers.writes.copy()
-
-    @property
-    def dtype(self) -> Any:
-        return self._dtype
-
-    @property
-    def shape(self) -> tuple[Int, ...]:
-        return self._shape
 
     @property
     def sources(self) -> frozenset[str]:

@@ -149,8 +149,7 @@ class Variables(ScalarLowering):
             shared = homes.count(home.name) > 1 or sources.count(source.name) > 1 or others & {home.name, source.name}
             if shared or not has_passed(self._bound_in[name]):
                 raise self._not_the_same(name)
-            for extent, other in zip(home.shape, source.shape, strict=True):
-                self.markers.trap_if(~extent.equals(other))
+            home.require_shape(source.shape)
             if source.name in homes[: homes.index(home.name)]:
                 moves[name] = source.copy(TEMPORARY)
         for name, source in moves.items():

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numba.core import ir, types
 
+from .blocks import assignments, assignments_behind, copied_variable
 from .function import _RESULT, FunctionLowering
 from .markers import I64, Markers
 from .region import Lowered
@@ -87,28 +88,15 @@ class WholeRegion:
         return numbers, arrays
 
 
-def assignments(code: Code) -> list[Any]:
-    return [each for label in sorted(code.blocks) for each in code.blocks[label].find_insts(ir.Assign)]
-
-
 def _with_several_arrays(code: Code) -> set[str]:
-    """The variables that may hold more than one array. `a += 1` assigns `a`, but keeps its array."""
-    sources: dict[str, list[Any]] = defaultdict(list)
-    for each in assignments(code):
-        sources[each.target.name].append(
-            each.value.lhs if getattr(each.value, "op", "") == "inplace_binop" else each.value
-        )
+    """The variables that may hold more than one array."""
+    statements = [each for each in assignments(code.blocks) if isinstance(code.typemap[each.target.name], types.Array)]
+    counts = Counter(each.target.name for each in statements)
 
-    def origins(name: str, seen: set[str]) -> int:
-        seen.add(name)
-        return sum(origins(v.name, seen) if isinstance(v, ir.Var) else 1 for v in sources[name] if _is_new(v, seen))
+    def origins(name: str) -> int:
+        return sum(not copied_variable(each) for each in assignments_behind(name, statements))
 
-    arrays = [name for name in sources if isinstance(code.typemap[name], types.Array)]
-    return {name for name in arrays if len(sources[name]) > 1 and origins(name, set()) > 1}
-
-
-def _is_new(value: Any, seen: set[str]) -> bool:
-    return not isinstance(value, ir.Var) or value.name not in seen
+    return {name for name, count in counts.items() if count > 1 and origins(name) > 1}
 
 
 class WholeLowering(FunctionLowering):
@@ -121,7 +109,7 @@ class WholeLowering(FunctionLowering):
         self._marker = markers.allocate("move", types.int64, ())
         extras.marker = self._marker.buffer.name
 
-    def lower_blocks(self, entry: int, labels: set[int]) -> None:
+    def lower_blocks(self, entry: int, labels: Set[int]) -> None:
         ends = (block.terminator for block in self.code.blocks.values())
         type = next((self.typeof(end.value.name) for end in ends if isinstance(end, ir.Return)), types.none)
         self.fndesc.typemap[_RESULT] = type
@@ -158,11 +146,10 @@ class WholeLowering(FunctionLowering):
         """A pointer is moved at the next join of control flow. Until then its variable names the new array directly."""
         if name not in self._changing or not isinstance(value, Elements):
             return super().storevar(value, name)
-        view = value.view(user_name(name) or "result")
+        label = user_name(name) or "result"
+        view = value.view(label)
         if name not in self._bound and view.is_whole and not self._is_scratch(view):
-            self._bound[name] = pointer = View.allocate(
-                self.markers, user_name(name) or "result", view.dtype, view.shape
-            )
+            self._bound[name] = pointer = View.allocate(self.markers, label, view.dtype, view.shape)
             self.markers.scratch.discard(pointer.name)
             self._extras.pointers.add(pointer.name)
         if not self._is_pointer(name):
@@ -190,5 +177,4 @@ class WholeLowering(FunctionLowering):
         for name, view in moves.items():
             if (pointer := self._bound[name]).name in viewed:
                 raise self._not_the_same(name)
-            for extent, other in zip(pointer.shape, view.shape, strict=True):
-                self.markers.trap_if(~extent.equals(other))
+            pointer.require_shape(view.shape)
