@@ -59,7 +59,9 @@ def decoded(content: bytes) -> str:
 
     if not content:  # for which it would log a warning
         return ""
-    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup
+    if text is None:  # it swallows every exception, and Latin-1 can fail in no other way
+        raise MemoryError
     return text.removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
