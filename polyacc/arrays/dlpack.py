@@ -51,9 +51,8 @@ def view_in(capsule: object, stream: int, writable: bool) -> View:
         if major != VERSION[0]:
             raise Unusable(f"has version {major} of DLPack, and polyacc reads version {VERSION[0]}")
         writable &= not flags & (_READ_ONLY | _COPIED)
-    data, place, number, rank, *kind, shape, strides, skip = _TENSOR.unpack(
-        ctypes.string_at(address + offset, _TENSOR.size)
-    )
+    tensor = ctypes.string_at(address + offset, _TENSOR.size)
+    data, place, number, rank, *kind, shape, strides, skip = _TENSOR.unpack(tensor)
     extents, steps = (ctypes.string_at(each, 8 * rank) if each else b"" for each in (shape, strides))
     return _view(data + skip, extents, steps, *kind, writable, None if place in (CPU, PINNED) else number, stream)
 
@@ -74,9 +73,8 @@ def _view(
     if lanes != 1 or name not in np.sctypeDict or bits > 64 * (1 + name.startswith("complex")):
         raise Unusable(f"is an array of {name}{f' x {lanes}' * (lanes != 1)}, which numba cannot compile for")
     dtype, shape = np.dtype(name), tuple(memoryview(extents).cast("q"))
-    strides = tuple(step * dtype.itemsize for step in memoryview(steps).cast("q")) or packed_strides(
-        shape, dtype.itemsize
-    )
+    given = tuple(step * dtype.itemsize for step in memoryview(steps).cast("q"))
+    strides = given or packed_strides(shape, dtype.itemsize)
     return View(address, shape, strides, dtype, writable, gpu, stream, hides_stream=gpu is not None)
 
 

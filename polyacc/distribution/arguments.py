@@ -15,6 +15,7 @@ from numba.core import errors, registry
 
 from ..jit.call.specialization import Specialization
 from ..jit.redecorating import as_function, compiled_with_ir, host_values
+from ..tuples import named_leaves
 from .errors import DistributionError
 
 
@@ -33,7 +34,8 @@ def typed_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapp
     decorated = as_function(function)
     values, omitted = host_values(decorated, args, kwargs)
     for name, value in values.items():
-        _check(decorated.__name__, name, value)
+        for path, leaf in named_leaves(name, value):
+            _check(decorated.__name__, path, leaf)
 
     def compiled(as_numbers: bool) -> Specialization:
         given = {name: _stand_in(value, as_numbers) for name, value in values.items() if name not in omitted}
@@ -57,10 +59,7 @@ def _stand_in(value: Any, as_number: bool = False) -> Any:
 
 
 def _check(function: str, name: str, value: object) -> None:
-    if isinstance(value, tuple):
-        for k, item in enumerate(value):
-            _check(function, f"{name}[{k}]", item)
-    elif isinstance(value, da.Array):
+    if isinstance(value, da.Array):
         if np.isnan(value.shape).any():
             raise DistributionError(
                 f"{function}(): the chunks of `{name}` have unknown sizes. Call its `compute_chunk_sizes()` first"

@@ -193,6 +193,5 @@ def _by_constant(op: str, span: Span, constant: int) -> Span:
 def _bounded(span: Span, operands: Iterable[Span]) -> Span:
     """Integers wrap around, so a value that may be very large may be anything."""
     is_open = reduce(np.logical_or, [(each.least <= -FAR) | (each.most >= FAR) for each in (span, *operands)])
-    return Span(
-        np.where(is_open, -FAR, span.least).astype(np.int64), np.where(is_open, FAR, span.most).astype(np.int64)
-    )
+    least, most = np.where(is_open, -FAR, span.least), np.where(is_open, FAR, span.most)
+    return Span(least.astype(np.int64), most.astype(np.int64))

@@ -78,10 +78,8 @@ def _completed(tensor: Tensor, inner: Mapping[tuple[Tensor, int], Ints]) -> Grid
         return grid
     wanted = tuple("auto" if cuts is None else max(sizes) for cuts, sizes in zip(found, grid.chunks, strict=True))
     chosen = cuts_of(da.core.normalize_chunks(wanted, tuple(map(sum, grid.chunks)), dtype=tensor.dtype))
-    filled = (
-        own + start if cuts is None else cuts for cuts, own, (start, _) in zip(found, chosen, tensor.box, strict=True)
-    )
-    return Grid.over(tensor.box, filled)
+    axes = zip(found, chosen, tensor.box, strict=True)
+    return Grid.over(tensor.box, (own + start if cuts is None else cuts for cuts, own, (start, _) in axes))
 
 
 def axis_cuts(step: Step, grids: Mapping[Tensor, Grid]) -> dict[int, Ints]:

@@ -84,9 +84,8 @@ class TileKernel:
         touched = {access.array for statement in builder.statements for access in statement.accesses}
         arrays = {name: array for name, array in arrays.items() if name in touched}
         statements, assumptions = tuple(builder.statements), tuple(assumer.assumptions())
-        return Scop(
-            self.function, self.interface, dict(affine.parameters), arrays, statements, assumptions, (), dropped
-        )
+        parameters = dict(affine.parameters)
+        return Scop(self.function, self.interface, parameters, arrays, statements, assumptions, (), dropped)
 
     def sequential(self) -> Sequential:
         """Code for one thread, which tells the traps apart: each has its number for a line."""

@@ -95,7 +95,7 @@ class Nest:
         """The code, and its last scalars, which are the same for all tiles."""
         ranked = ranked and bool(self.selections)
         if ranked not in self._kernels:
-            kernel = kernel_of(self._program, self.cycle, self.operands, self.selections * ranked)
+            kernel = kernel_of(self._program, self.cycle, self.operands, self.selections if ranked else [])
             varying = self.cycle.depth + 2 * len(self.axes) + sum(buffer.rank for buffer in kernel.interface.buffers)
             fixed = [input_(scalar.name, scalar.type) for scalar in kernel.interface.scalars[varying:]]
             self._kernels[ranked] = kernel.pack(), fixed

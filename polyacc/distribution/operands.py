@@ -131,20 +131,17 @@ def _without_wrap(program: Program, statement: Statement, subscript: Expr, exten
     """A linear subscript that is the same modulo `extent`, and that stays within one period of the array."""
     known = program.known
     congruent = _without_modulo(program, subscript, extent)
-    choices = [
-        node for node in postorder([congruent], lambda node: bool(node.free)) if node.op == "select" and node.free
-    ]
+    choices = [node for node in postorder([congruent]) if node.op == "select" and node.free]
     candidates = [Substitution({c: c.args[arm]})(congruent) for c in choices[-1:] for arm in (1, 2)] or [congruent]
     affine = Affine()
     domain = affine.constraints(map(known, bounds_of(statement, program.scop).terms()))
 
-    def values(value: Expr) -> isl.Set:
-        return affine.map("", statement.depth, "", [known(value)], domain).range()
+    def is_within(value: Expr, allowed: str) -> bool:
+        return bool(affine.map("", statement.depth, "", [known(value)], domain).range().is_subset(isl.Set(allowed)))
 
+    periods, near = f"{{ [0]; [{extent}]; [{-extent}] }}", f"{{ [x] : {-extent} <= x < {2 * extent} }}"
     for candidate in sorted(filter(_is_linear, candidates), key=lambda each: len(terms(each))):
-        if values(congruent - candidate).is_subset(isl.Set(f"{{ [0]; [{extent}]; [{-extent}] }}")) and values(
-            candidate
-        ).is_subset(isl.Set(f"{{ [x] : {-extent} <= x < {2 * extent} }}")):
+        if is_within(congruent - candidate, periods) and is_within(candidate, near):
             return candidate
     return None
 
@@ -156,11 +153,9 @@ def _without_modulo(program: Program, value: Expr, extent: int) -> Expr:
     dividend, period = value.args
     if period.free or program.known.integers([period]) != [extent]:
         return value
-    return (
-        dividend
-        if period.op == "const"
-        else total(leaf * k for leaf, k in terms(dividend).items() if leaf is not period)
-    )
+    if period.op == "const":
+        return dividend
+    return total(leaf * k for leaf, k in terms(dividend).items() if leaf is not period)
 
 
 def _is_linear(value: Expr) -> bool:

@@ -104,9 +104,8 @@ def _longest(used: Sequence[Used], position: int, grids: Mapping[Tensor, Grid]) 
     for event, _ in used[position : position + MOST_FUSED]:
         if isinstance(event, Discard):
             live -= {event.tensor}
-            phase = replace(
-                phase, needed={tensor: boxes for tensor, boxes in phase.needed.items() if tensor is not event.tensor}
-            )
+            needed = {tensor: boxes for tensor, boxes in phase.needed.items() if tensor is not event.tensor}
+            phase = replace(phase, needed=needed)
         elif (longer := _preceded(phase, event, live)) and _pays(longer, event, grids):
             phase = longer
         else:

@@ -90,9 +90,8 @@ class _Results:
         for phase in phases_of(trace.events, self._grids, set(wanted)):
             graph.add(phase)
         self._checks = graph.barrier()
-        self._layers = HighLevelGraph.from_collections(
-            f"{self._name}-{self._token}", graph.tasks, list(self._given.values())
-        )
+        self._layer = f"{self._name}-{self._token}"
+        self._layers = HighLevelGraph.from_collections(self._layer, graph.tasks, list(self._given.values()))
         self._arrays: dict[tuple[Tensor, np.dtype[Any]], da.Array] = {}
 
     def _tokenize(self, where: Where) -> str:
@@ -102,13 +101,8 @@ class _Results:
         shapes = [array.shape for array in program.arrays.values()]
         raised = [program.model.raised_at(trap) for trap in program.model.traps]
         code = digest([program.model.effects, program.model.keys, program.whole.extras, raised, where, numbers, shapes])
-        return str(
-            tokenize(
-                code,
-                [(array.name, array.chunks) for array in self._given.values()],
-                [grid.chunks for grid in self._grids.values()],
-            )
-        )
+        given = [(array.name, array.chunks) for array in self._given.values()]
+        return str(tokenize(code, given, [grid.chunks for grid in self._grids.values()]))
 
     def by_name(self) -> dict[str, Any]:
         results: dict[str, Any] = {name: self._array(tensor, tensor.dtype) for name, tensor in self._written.items()}
@@ -126,12 +120,10 @@ class _Results:
             name = f"{self._name}_result{len(self._arrays)}-{self._token}"
             chunks = self._given[tensor].chunks if tensor in self._given else self._grids[tensor].chunks
             layers = {**self._layers.layers, name: dict(self._chunks(name, tensor, dtype, chunks))}
-            dependencies = {
-                **self._layers.dependencies,
-                name: {f"{self._name}-{self._token}", *(array.name for array in self._given.values())},
-            }
+            needed = {self._layer, *(array.name for array in self._given.values())}
+            graph = HighLevelGraph(layers, {**self._layers.dependencies, name: needed})
             meta = np.empty((0,) * len(chunks), dtype)
-            self._arrays[tensor, dtype] = da.Array(HighLevelGraph(layers, dependencies), name, chunks, meta=meta)
+            self._arrays[tensor, dtype] = da.Array(graph, name, chunks, meta=meta)
         return self._arrays[tensor, dtype]
 
     def _chunks(

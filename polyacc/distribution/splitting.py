@@ -31,7 +31,7 @@ _MOST_IN_ONE_TASK = 1 << 22
 """Elements of an array in a nest that cannot be cut, and that no array of several chunks takes part in."""
 
 
-class _ChunkFreedom(ReorderPolicy):
+class _ChunkPolicy(ReorderPolicy):
     def may_reorder(self, reduction: Reduction | None) -> bool:
         """A chunk's own product could be out of range where the running product is not."""
         return super().may_reorder(reduction) and not (reduction and reduction.op == "fmul")
@@ -93,10 +93,8 @@ def split(program: Program) -> list[Node]:
         return list(_Splitter(program, scop).nodes(scop.statements, 0))
     except Unsupported:
         values = program.known.integers(scop.parameters.values())
-        sizes = " and ".join(
-            ["true", *(f"{name} = {value}" for name, value in zip(scop.parameters, values, strict=True))]
-        )
-        sized = replace(scop, context=isl.Set(f"[{', '.join(scop.parameters)}] -> {{ : {sizes} }}"))
+        sizes = "".join(f" and {name} = {value}" for name, value in zip(scop.parameters, values, strict=True))
+        sized = replace(scop, context=isl.Set(f"[{', '.join(scop.parameters)}] -> {{ : true{sizes} }}"))
     return list(_Splitter(program, sized).nodes(scop.statements, 0))
 
 
@@ -108,7 +106,7 @@ def _dependences(scop: Scop, statements: tuple[Statement, ...]) -> list[Dependen
 class _Splitter:
     def __init__(self, program: Program, scop: Scop) -> None:
         self._program, self._scop = program, scop
-        self._freedom = _ChunkFreedom(program.call.compiled.options.exact)
+        self._policy = _ChunkPolicy(program.call.compiled.options.exact)
 
     def nodes(
         self, statements: Sequence[Statement], depth: int, found: list[Dependence] | None = None
@@ -145,8 +143,8 @@ class _Splitter:
     def _reason(self, carried: Sequence[Dependence]) -> str:
         if not carried:
             return "its statements share a scratch array"
-        binding = [d for d in carried if d.first.writes and not self._freedom.commutes(d)]
-        return why_sequential(self._scop, binding or carried, self._freedom)
+        binding = [d for d in carried if d.first.writes and not self._policy.commutes(d)]
+        return why_sequential(self._scop, binding or carried, self._policy)
 
     def _repeat(self, nest: list[Statement], depth: int, found: list[Dependence] | None, reason: str) -> Repeat:
         """Each iteration has to be worth tasks of its own, which those of a factorisation or a scan are not."""
@@ -157,9 +155,8 @@ class _Splitter:
             loop = nest[0].loops[depth]
             if not is_flat:
                 reason = f"{reason.removesuffix('.')}. It is no time loop, as bounds and subscripts move with it"
-            raise Unsupported(
-                f"the loop{f' over `{loop.name}`' * bool(loop.name)} cannot be split: {reason}", loop.line
-            )
+            named = f" over `{loop.name}`" if loop.name else ""
+            raise Unsupported(f"the loop{named} cannot be split: {reason}", loop.line)
         return Repeat(tuple(nest), depth, tuple(self.nodes(nest, depth + 1, found)), reason)
 
     def _has_pivot(self, statements: Sequence[Statement], depth: int) -> bool:
@@ -203,9 +200,8 @@ class _Splitter:
             binding = {d.first.array for d in crossing if d.first.writes}
             if not binding.isdisjoint(private):
                 continue
-            reduces = all(self._freedom.commutes(d) for d in crossing if d.first.writes) and all(
-                self._can_be_combined(members, name) for name in binding
-            )
+            commutes = all(self._policy.commutes(d) for d in crossing if d.first.writes)
+            reduces = commutes and all(self._can_be_combined(members, name) for name in binding)
             is_ordered = all(d.relation.intersect(_backwards(d, loop)).is_empty() for d in crossing)
             if reduces or is_ordered:
                 axes.append(Axis(loop, not binding, reduces, is_ordered))
@@ -214,27 +210,18 @@ class _Splitter:
 
     def _can_be_combined(self, members: Sequence[Statement], name: str) -> bool:
         """Whether all writes to an array are of one kind of reduction, and nothing in the cycle reads its result."""
-        writes = [a for s in members for a in s.accesses if a.array == name and a.writes]
-        reads = [a for s in members for a in s.accesses if a.array == name and not a.reduction]
-        kinds = {a.reduction and (a.reduction.op if a.reduction.op != "select" else a.reduction) for a in writes}
-        if (
-            reads
-            or len(kinds) > 1
-            or not (reduction := writes[0].reduction)
-            or any(a.reduction.narrows for a in writes if a.reduction)
-        ):
+        accesses = [access for statement in members for access in statement.accesses]
+        kinds = [a.reduction for a in accesses if a.array == name and (a.writes or not a.reduction)]
+        reduction = kinds[0]
+        if not reduction or any(not each or each.narrows or each.op != reduction.op for each in kinds):
             return False
         if reduction.op != "select":
             return True
-        stores = [
-            a.effect
-            for s in members
-            for a in s.accesses
-            if a.writes and a.array in {u.array for u in reduction.updates}
-        ]
+        arrays = {update.array for update in reduction.updates}
+        stores = [access for access in accesses if access.writes and access.array in arrays]
         places = {update.subscripts[self._scop.arrays[update.array].scope :] for update in reduction.updates}
         scopes = {self._scop.arrays[update.array].scope for update in reduction.updates}
-        is_alone = len(stores) == len(reduction.updates) == len({u.array for u in reduction.updates})
+        is_alone = len(set(kinds)) == 1 and len(stores) == len(reduction.updates) == len(arrays)
         return is_alone and len(places) == len(scopes) == 1 and not any(map(is_from_data, places.pop()))
 
     def _can_be_cut(self, cycle: Cycle, found: list[Dependence]) -> bool:
@@ -248,9 +235,8 @@ class _Splitter:
         program = self._program
         for name in {access.array for statement in cycle.statements for access in statement.accesses}:
             given, size = program.given.get(name), math.prod(program.known.integers(self._scop.arrays[name].extents))
-            if name in program.pointers or (
-                given.npartitions > 1 if isinstance(given, da.Array) else size > _MOST_IN_ONE_TASK
-            ):
+            is_large = given.npartitions > 1 if isinstance(given, da.Array) else size > _MOST_IN_ONE_TASK
+            if is_large or name in program.pointers:
                 return False
         return True
 

@@ -32,9 +32,8 @@ def tiling_of(step: Step, grids: Mapping[Tensor, Grid]) -> Tiling:
     others = [k for k in sorted(cuts) if not axes[k].is_parallel and not _is_short(tiles, k, cuts[k])]
     ordered = sorted((k for k in others if axes[k].is_ordered), key=lambda k: len(cuts[k]))
     reducing = [k for k in others if axes[k].reduces]
-    if ordered and (
-        not reducing or (others == ordered[-1:] and len(tiles) >= min(ENOUGH_TILES, len(cuts[others[0]])) > 1)
-    ):
+    is_wide = bool(ordered) and others == ordered[-1:] and len(tiles) >= min(ENOUGH_TILES, len(cuts[others[0]])) > 1
+    if is_wide or (ordered and not reducing):
         tiles, _, rounds = _divided(step, tiles, ordered[-1], cuts[ordered[-1]])
         return Tiling(tiles, rounds, None)
     groups = np.arange(len(tiles))

@@ -87,18 +87,14 @@ class Trace:
         dtype = np.dtype(_DTYPES[(array or program.buffers[name]).type])
         if array and not array.extents and array.scope:
             return Tensor(dtype, self._expanded(name))
-        extents = program.known.integers(
-            array.extents[: len(array.extents) - (parts > 1)] if array else program.extents(name)
-        )
-        box = tuple((0, max(extent, 0)) for extent in extents)
+        extents = program.known.integers(array.extents if array else program.extents(name))
+        box = tuple((0, max(extent, 0)) for extent in (extents[:-1] if array and parts > 1 else extents))
         return Tensor(np.dtype(f"c{2 * dtype.itemsize}") if parts > 1 else dtype, box)
 
     def _expanded(self, name: str) -> Box:
         """The iterations in which a scalar is used, at any time."""
-        users = [
-            (nest, k) for nest in self._nests.values() for k, each in enumerate(nest.operands) if each.array == name
-        ]
-        boxes = hull(nest.tiled(()).touched(k) for nest, k in users)
+        operands = ((nest, k, each) for nest in self._nests.values() for k, each in enumerate(nest.operands))
+        boxes = hull(nest.tiled(()).touched(k) for nest, k, each in operands if each.array == name)
         return boxes.rows()[0] or ((0, 0),) * boxes.start.shape[1]
 
     def _run(self, nodes: Sequence[Node], times: tuple[Span, ...]) -> None:

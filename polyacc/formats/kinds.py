@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ..scop.interface import Buffer
+from ..tuples import named_leaves
 from .syntax import fault
 
 MACHINE_TYPES = {
@@ -65,13 +66,11 @@ Kind: TypeAlias = "Number | Array | tuple[Kind, ...] | None"
 
 def leaves(name: str, kind: Kind) -> Iterator[tuple[str, Number | Array]]:
     """The arrays and the real numbers in a value, as `t[0]`, `t[1][0]` and so on."""
-    if isinstance(kind, Number) and kind.parts > 1:
-        kind = (Number("float32" if kind.type == "float" else "float64"),) * kind.parts
-    if isinstance(kind, tuple):
-        for k, item in enumerate(kind):
-            yield from leaves(f"{name}[{k}]", item)
-    elif kind:
-        yield name, kind
+    for path, leaf in named_leaves(name, kind):
+        if isinstance(leaf, Number) and leaf.parts > 1:
+            yield from named_leaves(path, (Number("float32" if leaf.type == "float" else "float64"),) * leaf.parts)
+        elif leaf:
+            yield path, leaf
 
 
 def format_tuple(items: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ import io
 import math
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from tokenize import TokenError
 from typing import Any
 
@@ -16,8 +16,10 @@ from numpy.typing import NDArray
 
 from ..files import FilePath, Malformed, shortened, writing
 from ..host_memory import host_memory
+from ..tuples import named_leaves
 from .archives import opened
 
+Numeric = np.ndarray | np.generic | int | float | complex
 _MOST_HEADER_BYTES = 16 << 10
 """NumPy refuses a header of more than 10,000, but only after it has read it."""
 
@@ -69,14 +71,7 @@ def _grouped(arrays: Mapping[str, Any]) -> dict[str, Any]:
 def write_values(path: FilePath, values: Mapping[str, Any]) -> None:
     """Whatever is neither a number nor an array of numbers is left out."""
     with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in (each for pair in values.items() for each in _flattened(*pair)):
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                npy.write_array(member, array, allow_pickle=False)
-
-
-def _flattened(name: str, value: object) -> Iterator[tuple[str, NDArray[Any]]]:
-    if isinstance(value, tuple):
-        for k, item in enumerate(value):
-            yield from _flattened(f"{name}[{k}]", item)
-    elif isinstance(value, np.ndarray | np.generic | int | float | complex) and np.asarray(value).dtype.kind in "biufc":
-        yield name, np.asarray(value)
+        for name, value in (leaf for pair in values.items() for leaf in named_leaves(*pair)):
+            if isinstance(value, Numeric) and np.asarray(value).dtype.kind in "biufc":
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    npy.write_array(member, np.asarray(value), allow_pickle=False)

@@ -42,15 +42,12 @@ class Description:
         units = (dtype, f"{dtype}_tensor", math if dtype == "f32" else None)
         return max((rate for unit, rate in self.flops.items() if unit in units), default=None)
 
-    @property
-    def details(self) -> dict[str, str]:
+    def __str__(self) -> str:
         memory = {"Peak bandwidth": f"{self.bandwidth / 2**30:,.1f} GiB/s"} if self.bandwidth else {}
         rates = {f"Peak {unit.replace('_', ' ')}": f"{rate / 1e9:,.0f} GFLOP/s" for unit, rate in self.flops.items()}
-        return self.facts | memory | rates
-
-    def __str__(self) -> str:
-        width = max(map(len, self.details))
-        return "\n".join([self.name, *(f"  {name:{width}}  {value}" for name, value in self.details.items())])
+        details = self.facts | memory | rates
+        width = max(map(len, details))
+        return "\n".join([self.name, *(f"  {name:{width}}  {value}" for name, value in details.items())])
 
 
 def describe(target: str) -> Description:
@@ -62,8 +59,6 @@ def describe(target: str) -> Description:
             raise DeviceError(f"there is no usable GPU: {fault}") from None
     if target == "emulate":
         return Description("GPU emulator", {"Runs on": "one thread of the CPU; its times are not GPU times"}, None, {})
-    if target not in ("cpu", "auto"):
-        raise ValueError(f"there is no target {target!r}")
     return _cpu(thread_count())
 
 

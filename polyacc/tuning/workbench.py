@@ -114,9 +114,8 @@ class Workbench:
     def refusals(self) -> list[Rejection]:
         return [each.program for each in self._dry_run() if isinstance(each.program, Rejection)]
 
-    def variants(self, args: Iterable[Any] | None = None) -> list[Variant]:
+    def variants(self) -> list[Variant]:
         """The default, and those that make one listed change to all kernels. Only the default is compiled."""
-        self.args = self.args if args is None else tuple(args)
         self.use({})
         found = [self.variant({})]
         for kernel in self.resolved():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -13,6 +13,7 @@ import numpy as np
 
 from ...scop.expr import FLOATS, Expr, const
 from ...scop.interface import Interface
+from ...tuples import named_leaves
 
 FAILURES = (LookupError, ArithmeticError, AttributeError, TypeError, ValueError)
 
@@ -101,14 +102,6 @@ def _evaluate(step: Step, operands: Sequence[Any], arguments: Sequence[object]) 
     raise LookupError
 
 
-def _leaves(name: str, value: object) -> Iterator[tuple[str, object]]:
-    """The items of a tuple are inputs of their own."""
-    if isinstance(value, tuple):
-        yield from (leaf for k, item in enumerate(value) for leaf in _leaves(f"{name}[{k}]", item))
-    else:
-        yield name, value
-
-
 @dataclass(frozen=True)
 class Sources:
     """Where the inputs of a region come from."""
@@ -120,7 +113,7 @@ class Sources:
 
     def known_inputs(self, interface: Interface, values: Mapping[str, Any]) -> dict[Expr, Expr]:
         given = ((name, values[variable]) for variable, name in reversed(self.variables) if variable in values)
-        named = dict(leaf for name, value in given for leaf in _leaves(name, value))
+        named = dict(leaf for name, value in given for leaf in named_leaves(name, value))
         known: dict[Expr, Any] = {}
         for scalar in interface.inputs[: len(interface.scalars)]:
             if _is_integer(value := named.get(scalar.value)) and scalar.type not in FLOATS:
