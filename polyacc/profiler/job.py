@@ -53,12 +53,8 @@ class Job:
     @cached_property
     def varied(self) -> list[str]:
         """The parameters that differ between the problems."""
-        first = self.problems[0]
-        return [
-            name
-            for name in first
-            if any(each[name] is not first[name] and each[name] != first[name] for each in self.problems)
-        ]
+        first, *others = self.problems
+        return [k for k, value in first.items() if any(each[k] is not value and each[k] != value for each in others)]
 
     def case(self, problem: Problem) -> Case:
         arguments = self.operation.arguments(problem, self.inputs)

@@ -92,9 +92,8 @@ class Result:
         return {"memory": size / self.roof.bytes_per_second, "arithmetic": flops / self.roof.flops_per_second}
 
     def _rate(self, amount: float | None, unit: float) -> float | None:
-        return (
-            amount / unit / self.runtime.median if amount is not None and self.runtime and self.runtime.median else None
-        )
+        seconds = self.runtime and self.runtime.median
+        return amount / unit / seconds if amount is not None and seconds else None
 
 
 def fastest_first(results: Iterable[Result]) -> list[Result]:

@@ -18,14 +18,11 @@ def find(name: str) -> Operation:
     """In any letter case."""
     if name.lower() in BUILT_IN:
         return BUILT_IN[name.lower()]
-    from . import suite
-
-    benchmarks = suite.benchmarks(set(BUILT_IN))
-    name = look_up(name, [*BUILT_IN, *benchmarks], "operation")
-    return BUILT_IN.get(name) or suite.PolyBenchOperation(name, benchmarks[name])
+    operations = {each.name: each for each in every()}
+    return operations[look_up(name, operations, "operation")]
 
 
 def every() -> list[Operation]:
     from . import suite
 
-    return [*BUILT_IN.values(), *(suite.PolyBenchOperation(*each) for each in suite.benchmarks(set(BUILT_IN)).items())]
+    return [*BUILT_IN.values(), *suite.operations(BUILT_IN)]

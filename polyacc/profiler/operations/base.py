@@ -72,37 +72,43 @@ def size(name: str, default: int | None, help: str, least: int = 1) -> Parameter
     return Parameter(name, integers(least), default, help)
 
 
-def check_types(problem: Problem, *tensors: str) -> None:
-    """The output is the last of the tensors."""
-    kind = _sum_type(problem, tensors)
-    most = float(np.finfo(kind).max) if kind.kind in "fc" else (1 << 63) - 1
-    for name in (each.name for each in SCALARS if abs(problem[each.name]) > most):
-        raise UsageError(f"--{name}={problem[name]:g} is too large for {kind}, in which the sums are kept")
-    if any(problem[name].dtype.kind == "c" for name in tensors) and problem[tensors[-1]].dtype.kind != "c":
-        raise UsageError(f"--{tensors[-1]}={problem[tensors[-1]]} cannot hold a complex product: use cf32 or cf64")
+class Contraction(Operation):
+    """`out = alpha * sum + beta * out`, where the sum is of products. `out` is the last array."""
 
+    tensors: Sequence[str] = "ABC"
+    """The parameters that give the arrays' types and layouts."""
 
-def scalars(problem: Problem, *tensors: str) -> tuple[Any, Any]:
-    """`alpha` and `beta`, in the type that sums are kept in."""
-    kind = _sum_type(problem, tensors)
-    return kind.type(problem["alpha"]), kind.type(problem["beta"])
+    def terms(self, problem: Problem) -> int:
+        """The number of products in all the sums."""
+        raise NotImplementedError
 
+    def completed(self, problem: Problem) -> Problem:
+        kind, out = self._sum_type(problem), self.tensors[-1]
+        most = float(np.finfo(kind).max) if kind.kind in "fc" else (1 << 63) - 1
+        for name in (each.name for each in SCALARS if abs(problem[each.name]) > most):
+            raise UsageError(f"--{name}={problem[name]:g} is too large for {kind}, in which the sums are kept")
+        if kind.kind == "c" and problem[out].dtype.kind != "c":
+            raise UsageError(f"--{out}={problem[out]} cannot hold a complex product: use cf32 or cf64")
+        return problem
 
-def _sum_type(problem: Problem, tensors: Sequence[str]) -> np.dtype[Any]:
-    kind = np.result_type(*(problem[name].dtype for name in tensors))
-    if kind.kind in "iu":
-        return np.dtype(np.int64 if all(problem[each.name].is_integer() for each in SCALARS) else np.float64)
-    return kind
+    def work(self, problem: Problem) -> Work | None:
+        *read, out = (each for each in self.outlines(problem) or () if isinstance(each, ArraySpec))
+        times, plus = (6, 2) if out.dtype.kind == "c" else (1, 1)
+        flops = (times + plus) * self.terms(problem) + (2 * times + plus) * math.prod(out.shape)
+        return Work(flops, sum(each.nbytes for each in read) + 2 * out.nbytes)
+
+    def scalars(self, problem: Problem) -> tuple[Any, Any]:
+        """`alpha` and `beta`, in the type that sums are kept in."""
+        kind = self._sum_type(problem)
+        return kind.type(problem["alpha"]), kind.type(problem["beta"])
+
+    def _sum_type(self, problem: Problem) -> np.dtype[Any]:
+        kind = np.result_type(*(problem[name].dtype for name in self.tensors))
+        if kind.kind in "iu":
+            return np.dtype(np.int64 if all(problem[each.name].is_integer() for each in SCALARS) else np.float64)
+        return kind
 
 
 def widened(array: Any, like: Any) -> Any:
     """In the type of the scalar `like`, since NumPy would let a product of small integers wrap."""
     return array.astype(like.dtype, copy=False)
-
-
-def dense_work(terms: int, outlines: Arguments) -> Work:
-    """Of `out = alpha * sum + beta * out`, with a product and a sum for each of the terms. `out` is the last array."""
-    *read, out = (each for each in outlines if isinstance(each, ArraySpec))
-    times, plus = (6, 2) if out.dtype.kind == "c" else (1, 1)
-    flops = (times + plus) * terms + (2 * times + plus) * math.prod(out.shape)
-    return Work(flops, sum(each.nbytes for each in read) + 2 * out.nbytes)

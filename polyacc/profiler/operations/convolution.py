@@ -12,12 +12,10 @@ import numpy as np
 from ...usage import UsageError
 from ..sweeps import Problem
 from ..tensors import Array, tensor_parameter
-from .base import SCALARS, Arguments, Function, Operation, Work, check_types, dense_work, scalars, size, widened
+from .base import SCALARS, Arguments, Contraction, Function, size, widened
 
 Steps: TypeAlias = tuple[int, ...]
 """A number for each axis of space."""
-
-_TENSORS = ("Activation", "Filter", "Output")
 
 
 @cache
@@ -69,8 +67,10 @@ def _by_taps(
     Y[...] = alpha * total + beta * Y
 
 
-class Convolution(Operation):
+class Convolution(Contraction):
     """`axes` has the letters of the input's axes of space, and `taps` those of the filter's."""
+
+    tensors = ("Activation", "Filter", "Output")
 
     def __init__(self, specialised: Callable[[Steps, Steps], Function], axes: str, taps: str) -> None:
         self._specialised, self._axes, self._taps = specialised, axes, taps
@@ -87,7 +87,7 @@ class Convolution(Operation):
             *(size(f"pad_{axis}", None, "the zeros on each side (default: half the filter)", 0) for axis in axes),
             *(size(f"stride_{axis}", 1, "the step from one output to the next") for axis in axes),
             *(size(f"dilation_{axis}", 1, "the step from one element of the filter to the next") for axis in axes),
-            *(tensor_parameter(name, layouts, f"the {name.lower()}") for name in _TENSORS),
+            *(tensor_parameter(name, layouts, f"the {name.lower()}") for name in self.tensors),
             *SCALARS,
         )
 
@@ -95,8 +95,7 @@ class Convolution(Operation):
         return self._specialised(self._steps(problem, "stride"), self._steps(problem, "dilation"))
 
     def completed(self, problem: Problem) -> Problem:
-        check_types(problem, *_TENSORS)
-        problem = dict(problem)
+        problem = dict(super().completed(problem))
         for axis, tap in zip(self._axes, self._taps, strict=True):
             if problem[f"pad_{axis}"] is None:
                 problem[f"pad_{axis}"] = problem[tap] // 2
@@ -112,16 +111,15 @@ class Convolution(Operation):
         X = problem["Activation"].outline(*(problem[name] for name in f"n{self._axes}c"))
         F = problem["Filter"].outline(*(problem[name] for name in f"k{self._taps}c"))
         Y = problem["Output"].outline(problem["n"], *extents, problem["k"])
-        alpha, beta = scalars(problem, *_TENSORS)
+        alpha, beta = self.scalars(problem)
         return alpha, X, F, beta, Y, self._steps(problem, "pad")
 
     def library(self, problem: Problem) -> Function:
         return partial(_by_taps, stride=self._steps(problem, "stride"), dilation=self._steps(problem, "dilation"))
 
-    def work(self, problem: Problem) -> Work:
-        outlines = self.outlines(problem)
-        _, _, F, _, Y, *_ = outlines
-        return dense_work(math.prod(Y.shape) * math.prod(F.shape[1:]), outlines)
+    def terms(self, problem: Problem) -> int:
+        _, _, F, _, Y, _ = self.outlines(problem)
+        return int(math.prod(Y.shape) * math.prod(F.shape[1:]))
 
     def _steps(self, problem: Problem, kind: str) -> Steps:
         return tuple(problem[f"{kind}_{axis}"] for axis in self._axes)

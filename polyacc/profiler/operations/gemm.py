@@ -7,7 +7,13 @@ from typing import Any
 
 from ..sweeps import Problem
 from ..tensors import MATRIX_LAYOUTS, Array, tensor_parameter
-from .base import SCALARS, Arguments, Function, Operation, Work, check_types, dense_work, scalars, size, widened
+from .base import SCALARS, Arguments, Contraction, Function, Work, size, widened
+
+MATRIX_SIZES = (
+    size("m", 1024, "the rows of A and C"),
+    size("n", 1024, "the columns of B and C"),
+    size("k", 1024, "the columns of A and rows of B"),
+)
 
 
 def gemm(alpha: Any, A: Array, B: Array, beta: Any, C: Array) -> None:
@@ -36,14 +42,12 @@ def _matmul(module: Any, alpha: Any, A: Array, B: Array, beta: Any, C: Array) ->
         C[...] = alpha * module.matmul(widened(A, alpha), widened(B, alpha)) + beta * C
 
 
-class Gemm(Operation):
+class Gemm(Contraction):
     name = "gemm"
     summary = "C = alpha A B + beta C"
     has_cublas = True
     parameters = (
-        size("m", 1024, "the rows of A and C"),
-        size("n", 1024, "the columns of B and C"),
-        size("k", 1024, "the columns of A and rows of B"),
+        *MATRIX_SIZES,
         *(tensor_parameter(name, MATRIX_LAYOUTS, f"the matrix {name}") for name in "ABC"),
         *SCALARS,
         size("batch_count", 1, "the number of independent products"),
@@ -52,21 +56,18 @@ class Gemm(Operation):
     def function(self, problem: Problem) -> Function:
         return gemm if problem["batch_count"] == 1 else batched_gemm
 
-    def completed(self, problem: Problem) -> Problem:
-        check_types(problem, *"ABC")
-        return problem
-
     def outlines(self, problem: Problem) -> Arguments:
         m, n, k, A, B, C = (problem[name] for name in "mnkABC")
         batch = [problem["batch_count"]] if problem["batch_count"] > 1 else []
-        alpha, beta = scalars(problem, *"ABC")
+        alpha, beta = self.scalars(problem)
         return alpha, A.outline(*batch, m, k), B.outline(*batch, k, n), beta, C.outline(*batch, m, n)
 
     def library(self, problem: Problem) -> Function:
         return _matmul
 
+    def terms(self, problem: Problem) -> int:
+        return math.prod(int(problem[name]) for name in ("batch_count", *"mnk"))
+
     def work(self, problem: Problem) -> Work | None:
         """The model counts no arithmetic on integers."""
-        if any(problem[name].dtype.kind in "fc" for name in "AB"):
-            return None
-        return dense_work(math.prod(problem[name] for name in ("batch_count", *"mnk")), self.outlines(problem))
+        return None if any(problem[name].dtype.kind in "fc" for name in "AB") else super().work(problem)

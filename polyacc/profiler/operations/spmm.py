@@ -11,7 +11,8 @@ from ...usage import UsageError
 from ..distributions import Inputs
 from ..sweeps import Parameter, Problem, reals
 from ..tensors import MATRIX_LAYOUTS, Array, ArraySpec, tensor_parameter
-from .base import SCALARS, Arguments, Function, Operation, Work, check_types, dense_work, scalars, size, widened
+from .base import SCALARS, Arguments, Contraction, Function, widened
+from .gemm import MATRIX_SIZES
 
 
 def spmm(alpha: Any, starts: Array, columns: Array, values: Array, B: Array, beta: Any, C: Array) -> None:
@@ -29,13 +30,11 @@ def _by_rows(_: Any, alpha: Any, starts: Array, columns: Array, values: Array, B
         C[i] = alpha * (values[start:stop] @ B[columns[start:stop]]) + beta * C[i]
 
 
-class Spmm(Operation):
+class Spmm(Contraction):
     name = "spmm"
     summary = "C = alpha A B + beta C, with A sparse (CSR)"
     parameters = (
-        size("m", 1024, "the rows of A and C"),
-        size("n", 1024, "the columns of B and C"),
-        size("k", 1024, "the columns of A and rows of B"),
+        *MATRIX_SIZES,
         Parameter("density", reals(least=0), 0.01, "the share of each row of A that is stored"),
         tensor_parameter("A", {"csr": (0,)}, "the matrix A"),
         *(tensor_parameter(name, MATRIX_LAYOUTS, f"the matrix {name}") for name in "BC"),
@@ -48,14 +47,13 @@ class Spmm(Operation):
     def completed(self, problem: Problem) -> Problem:
         if problem["density"] > 1:
             raise UsageError(f"--density is a share between 0 and 1, so it cannot be {problem['density']:g}")
-        check_types(problem, *"ABC")
-        return problem
+        return super().completed(problem)
 
     def outlines(self, problem: Problem) -> Arguments:
         m, n, k, A, B, C = (problem[name] for name in "mnkABC")
         stored = m * _row_length(problem)
         index = np.dtype(np.int32 if max(stored, k) < 1 << 31 else np.int64)
-        alpha, beta = scalars(problem, *"ABC")
+        alpha, beta = self.scalars(problem)
         sparse = ArraySpec((m + 1,), index), ArraySpec((stored,), index), A.outline(stored)
         return alpha, *sparse, B.outline(k, n), beta, C.outline(m, n)
 
@@ -71,8 +69,8 @@ class Spmm(Operation):
     def library(self, problem: Problem) -> Function:
         return _by_rows
 
-    def work(self, problem: Problem) -> Work:
-        return dense_work(problem["m"] * _row_length(problem) * problem["n"], self.outlines(problem))
+    def terms(self, problem: Problem) -> int:
+        return int(problem["m"] * _row_length(problem) * problem["n"])
 
 
 def _row_length(problem: Problem) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,6 @@ class PolyBenchOperation(Operation):
         return tuple(problem[name] if name in self._scalars else value for name, value in pairs)
 
 
-def benchmarks(taken: set[str]) -> dict[str, Benchmark]:
-    """By the names of their operations. A name that is taken gets a prefix."""
-    return {f"polybench-{name}" if name in taken else name: benchmark for name, benchmark in KERNELS.items()}
+def operations(taken: Collection[str]) -> list[Operation]:
+    """A name that is taken gets a prefix."""
+    return [PolyBenchOperation(f"polybench-{name}" if name in taken else name, each) for name, each in KERNELS.items()]

@@ -54,13 +54,10 @@ _AFTER: dict[str, Callable[[Result], object]] = {
 
 def parse_tags(text: str) -> list[tuple[str, str]]:
     """From `name:value,...`. A value may have colons, and commas too unless a colon follows them."""
-    tags = [
-        (name.strip(), colon, value)
-        for name, colon, value in (each.partition(":") for each in re.split(r",(?=[^,]*:)", text))
-    ]
-    if not all(name and colon and "," not in name for name, colon, _ in tags):
+    tags = [each.partition(":") for each in re.split(r",(?=[^,]*:)", text)]
+    if not all(name.strip() and colon and "," not in name for name, colon, _ in tags):
         raise UsageError(f"{text!r} is not of the form NAME:VALUE,NAME:VALUE")
-    return [(name, value) for name, _, value in tags]
+    return [(name.strip(), value) for name, _, value in tags]
 
 
 def checked_tags(tags: Iterable[tuple[str, str]], parameters: Iterable[str]) -> dict[str, str]:
@@ -131,8 +128,9 @@ class JUnit(Report):
     def _write(self, results: Sequence[Result]) -> None:
         kinds = [_OUTCOMES.get(result.disposition) for result in results]
         counts = {"failures": kinds.count("failure"), "errors": kinds.count("error"), "skipped": kinds.count("skipped")}
-        root = _element(None, "testsuites", name="polyacc profile", tests=len(results), **counts)
-        suite = _element(root, "testsuite", name=self._suite, tests=len(results), **counts)
+        totals = {name: str(count) for name, count in {"tests": len(results), **counts}.items()}
+        root = ElementTree.Element("testsuites", {"name": "polyacc profile", **totals})
+        suite = _element(root, "testsuite", name=self._suite, **totals)
         properties = _element(suite, "properties")
         for name, value in self._tags.items():
             _element(properties, "property", name=name, value=value)
@@ -161,11 +159,8 @@ def _add_case(suite: ElementTree.Element, result: Result) -> None:
         _element(case, "system-out").text = _legal(f"{result.disposition}. {result.remarks}".strip())
 
 
-def _element(parent: ElementTree.Element | None, tag: str, **attributes: object) -> ElementTree.Element:
-    element = ElementTree.Element(tag, {name: _legal(str(value)) for name, value in attributes.items()})
-    if parent is not None:
-        parent.append(element)
-    return element
+def _element(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
+    return ElementTree.SubElement(parent, tag, {name: _legal(str(value)) for name, value in attributes.items()})
 
 
 def _legal(text: str) -> str:

@@ -48,8 +48,10 @@ class Plot(Report):
             f"{name}={spelled(value)}" for name, value in self._job.problems[0].items() if name not in self._job.varied
         )
         title = [f"{self._job.operation.name} on {self._job.polyacc.target}:  {'  '.join(fixed)}".rstrip(": ")]
-        title += [EMULATOR_NOTE] * any(each.place == "emulate" for each in timed)
-        title += [f"The fastest {len(series)} of {len(every)} series."] * (len(series) < len(every))
+        if any(each.place == "emulate" for each in timed):
+            title.append(EMULATOR_NOTE)
+        if len(series) < len(every):
+            title.append(f"The fastest {len(series)} of {len(every)} series.")
         figure.suptitle(_literal("\n".join(title)), wrap=True, fontsize=11)
         return figure
 
@@ -60,9 +62,8 @@ class Plot(Report):
         others = [name for name in job.varied if name != self._axis and not self._follows_axis(name)]
         for result in results:
             parts = [result.kernel if named and result.kernel else result.provider]
-            series[_literal(" ".join(parts + [f"{name}={spelled(result.problem[name])}" for name in others]))].append(
-                result
-            )
+            parts += (f"{name}={spelled(result.problem[name])}" for name in others)
+            series[_literal(" ".join(parts))].append(result)
         return series
 
     def _follows_axis(self, name: str) -> bool:

@@ -64,7 +64,7 @@ def _block(result: Result) -> str:
     for label, text in _fields(result):
         if text:
             first, *others = (line for each in text.splitlines() for line in _wrapped(each, 17))
-            lines += [f"{label + ':' * bool(label):>16} {first}", *(" " * 17 + line for line in others)]
+            lines += [f"{label:>15}: {first}", *(" " * 17 + line for line in others)]
     return "\n".join([*lines, ""])
 
 
@@ -79,7 +79,8 @@ def _fields(result: Result) -> Iterator[tuple[str, str]]:
     yield "Arguments", " ".join(as_flags(result.problem))
     yield "Disposition", "\n".join([result.disposition, *result.notes])
     for label, count in (("Bytes", result.work.bytes), ("FLOPs", result.work.flops)):
-        yield label, str(count) if count is not None else "not known to the polyhedral model" * bool(result.runtime)
+        if count is not None or result.runtime:
+            yield label, "not known to the polyhedral model" if count is None else str(count)
     if not result.runtime:
         return
     yield "Ran on", result.roof.device if result.roof and result.place != "numba" else _PLACES[result.place]
