@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
 from ..schedules.script import Script
-from ..scop.effects import Effect, Simple, Trap, map_simple
+from ..scop.effects import Effect, Simple, Trap, map_simple, written
 from ..scop.expr import Expr
 from ..scop.interface import Buffer, Interface, Scalar, Source, Variant
 from .kinds import Array, Kind, Number, leaves
@@ -56,6 +57,10 @@ class Routine:
     @property
     def buffers(self) -> dict[str, Buffer]:
         return {buffer.name: buffer for buffer in (*self.source.interface.buffers, *self.source.locals)}
+
+    @cached_property
+    def written(self) -> set[str]:
+        return written(self.effects)
 
     def read(self, source: Source, arrays: Mapping[str, str]) -> tuple[tuple[Effect, ...], tuple[Expr, ...]]:
         """Takes the place of `scop.reader.read`."""

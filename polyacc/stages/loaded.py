@@ -12,14 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from ..abi.binary import Binary, Failure, Sequential
+from ..abi.binary import Binary, Failure
 from ..abi.chip import Chip
 from ..abi.target import TargetKind
 from ..errors import DeviceError, OffloadWarning
 from ..files import FilePath, Malformed
 from ..formats.binary import TARGETS, Executable, read_binary
 from ..formats.common import StageError, blaming
-from ..formats.function import Returned, Routine
 from ..ppcg.passes.index32 import WIDE
 from ..runtime import cuda
 from ..runtime.device import Fault
@@ -28,7 +27,7 @@ from ..runtime.journal import Launch
 from ..runtime.launcher import Trapped
 from ..runtime.program import Origin, Program, SequentialProgram
 from ..runtime.run import run_on_device
-from ..scop.effects import written
+from ..tuples import map_leaves
 from .compiling import completed, widened
 from .values import Frame, InputError, check_names, converted
 
@@ -90,15 +89,11 @@ class Loaded:
         self._function = function = executable.planned.function
         self._origin = Origin(function.name, path, function.region.source.line)
         self._program = Program(executable.binaries[target], self._origin)
-        self._routines = {name: _Loops(each, executable.sequential[name]) for name, each in function.routines.items()}
+        self._sequential = {name: SequentialProgram(code) for name, code in executable.sequential.items()}
         self.__name__ = function.name
         kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-        self.__signature__ = inspect.Signature(
-            [
-                inspect.Parameter(name, kind, default=parameter.default[0] if parameter.default else empty)
-                for name, parameter in function.parameters.items()
-            ]
-        )
+        defaults = {name: each.default[0] if each.default else empty for name, each in function.parameters.items()}
+        self.__signature__ = inspect.Signature([inspect.Parameter(k, kind, default=v) for k, v in defaults.items()])
 
     def __repr__(self) -> str:
         return f"<polyacc binary {self.__name__}{self.__signature__} on {self.target}>"
@@ -122,21 +117,21 @@ class Loaded:
     def run(self, arguments: Mapping[str, Any]) -> Any:
         """The same as a call, but numbers keep their NumPy types."""
         function, values = self._function, self._checked(arguments)
-        region = self._routines["region"]
-        frame = Frame(function.region, values, region.written)
+        frame = Frame(function.region, values)
         if reason := self._offload(frame):
-            region.run(frame)
+            _run_sequentially(self._sequential["region"], frame)
             message = f"`{self.__name__}` ran its loops in one thread of the CPU: {reason}"
             warnings.warn(message, OffloadWarning, stacklevel=3)
         frame.copy_back()
         if not function.call:
             return frame.results() or None
         values |= frame.results()
-        if finish := self._routines.get("finish"):
-            finish.run(frame := Frame(finish.routine, values, finish.written))
+        if function.call.finish:
+            frame = Frame(function.call.finish, values)
+            _run_sequentially(self._sequential["finish"], frame)
             frame.copy_back()
             values |= frame.results()
-        return _returned(function.call.returned, values)
+        return map_leaves(lambda name: name and values[name], function.call.returned)
 
     def _checked(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         parameters, values = self._function.parameters, dict[str, Any](self._function.constants)
@@ -172,24 +167,17 @@ class Loaded:
         return (str(failure) or "there is no memory for the copies") if failure else None
 
 
-class _Loops:
-    """A routine's sequential code, in this process."""
-
-    def __init__(self, routine: Routine, sequential: Sequential) -> None:
-        self.routine, self._program = routine, SequentialProgram(sequential)
-        self.written = frozenset(written(routine.effects))
-
-    def run(self, frame: Frame) -> None:
-        """An exception of the function's own leaves what came before it, as in numba. Wrong shapes leave nothing."""
-        for first, second in (sorted(pair) for pair in self.routine.source.distinct if len(pair) == 2):
-            if {first, second} <= frame.arrays.keys() and frame.overlap(first, second):
-                raise InputError(f"`{first}` and `{second}` overlap, and the binary's slices need them apart")
-        before = {name: array.copy() for name, array in frame.arrays.items() if name in self.written}
-        if failure := self._program.run(frame.words):
-            for name, old in before.items() if failure.cause == "bounds" else ():
-                frame.arrays[name][...] = old
-            frame.copy_back()
-            raise _error(failure, frame)
+def _run_sequentially(program: SequentialProgram, frame: Frame) -> None:
+    """An exception of the function's own leaves what came before it, as in numba. Wrong shapes leave nothing."""
+    for first, second in (sorted(pair) for pair in frame.routine.source.distinct if len(pair) == 2):
+        if {first, second} <= frame.arrays.keys() and frame.overlap(first, second):
+            raise InputError(f"`{first}` and `{second}` overlap, and the binary's slices need them apart")
+    before = {name: array.copy() for name, array in frame.arrays.items() if name in frame.routine.written}
+    if failure := program.run(frame.words):
+        for name, old in before.items() if failure.cause == "bounds" else ():
+            frame.arrays[name][...] = old
+        frame.copy_back()
+        raise _error(failure, frame)
 
 
 def _error(failure: Failure, frame: Frame) -> StageError:
@@ -205,13 +193,7 @@ def _error(failure: Failure, frame: Frame) -> StageError:
     return StageError(f"{where}, the function raises an exception, or shapes do not match. In shape, {shapes}")
 
 
-def _returned(names: Returned, values: Mapping[str, Any]) -> Any:
-    return tuple(_returned(name, values) for name in names) if isinstance(names, tuple) else names and values[names]
-
-
 def _as_python(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _as_python(item) for name, item in value.items()}
-    if isinstance(value, tuple):
-        return tuple(map(_as_python, value))
-    return value.item() if isinstance(value, np.generic) else value
+    return map_leaves(lambda leaf: leaf.item() if isinstance(leaf, np.generic) else leaf, value)

@@ -13,8 +13,10 @@ from ..files import shortened
 from ..formats.common import StageError
 from ..formats.function import Routine, model_name
 from ..formats.kinds import Array, Kind, Number, format_kind
+from ..formats.npz import Numeric
 from ..runtime.host_buffers import array_at
 from ..runtime.program import Words
+from ..tuples import named_leaves
 
 _WIDER = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
 """The kinds of number that convert to each."""
@@ -45,7 +47,7 @@ def converted(name: str, value: Any, kind: Kind) -> Any:
         if type(value) in (np.ndarray, np.memmap) and (value.dtype, value.ndim) == (kind.element.dtype, kind.rank):
             return value
     elif isinstance(kind, Number):
-        given = np.asarray(value if isinstance(value, np.ndarray | np.generic | int | float | complex) else None)
+        given = np.asarray(value if isinstance(value, Numeric) else None)
         if not given.ndim and given.dtype.kind in _WIDER[(dtype := np.dtype(kind.dtype)).kind]:
             return _narrowed(name, given, dtype)
     elif value is None:
@@ -74,26 +76,18 @@ def _wanted(kind: Kind) -> str:
     return f"one {kind.dtype}" if isinstance(kind, Number) else format_kind(kind)
 
 
-def _parts(name: str, value: Any, kind: Kind) -> Iterator[tuple[str, Any, Number | Array]]:
-    if isinstance(kind, tuple):
-        for k, item in enumerate(kind):
-            yield from _parts(f"{name}[{k}]", value[k], item)
-    elif kind:
-        yield model_name(name), value, kind
-
-
 class Frame:
     """The words for one run of a routine. An array with another layout than the routine's takes part as a copy."""
 
-    def __init__(self, routine: Routine, values: Mapping[str, Any], written: frozenset[str]) -> None:
-        self._routine, self._written = routine, written
-        parts = [part for name, kind in routine.parameters.items() for part in _parts(name, values[name], kind)]
-        self._given = {name: value for name, value, kind in parts if isinstance(kind, Array)}
-        self.arrays = {
-            name: self._laid_out(name, value, kind) for name, value, kind in parts if isinstance(kind, Array)
-        }
+    def __init__(self, routine: Routine, values: Mapping[str, Any]) -> None:
+        self.routine, self._written = routine, routine.written
+        kinds = dict(leaf for pair in routine.parameters.items() for leaf in named_leaves(*pair))
+        leaves = dict(leaf for name in routine.parameters for leaf in named_leaves(name, values[name]))
+        arrays = {model_name(path): (leaves[path], kind) for path, kind in kinds.items() if isinstance(kind, Array)}
+        self._given = {name: array for name, (array, _) in arrays.items()}
+        self.arrays = {name: self._laid_out(name, *pair) for name, pair in arrays.items()}
         self.words: Words = np.zeros(routine.source.interface.words, np.int64)
-        numbers = [(value, kind) for _, value, kind in parts if isinstance(kind, Number)]
+        numbers = [(leaves[path], kind) for path, kind in kinds.items() if isinstance(kind, Number)]
         reals = [real for value, kind in numbers for real in (value.real, value.imag)[: kind.parts]]
         for position, real in enumerate(reals):
             self.words[position : position + 1].view(real.dtype)[0] = real
@@ -124,8 +118,8 @@ class Frame:
                 self._given[name][...] = self.arrays[name]
 
     def results(self) -> dict[str, Any]:
-        words = iter(self.words[self._routine.source.interface.trap_word + 1 :])
-        return {name: _value(kind, words, iter(())) for name, kind in self._routine.results.items()}
+        words = iter(self.words[self.routine.source.interface.trap_word + 1 :])
+        return {name: _value(kind, words, iter(())) for name, kind in self.routine.results.items()}
 
 
 def values_in(routine: Routine, frame: Words) -> dict[str, Any]:
