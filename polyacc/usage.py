@@ -14,6 +14,10 @@ class UsageError(ValueError, ArgumentTypeError):
     """The request is wrong or too large. The message is complete, and argparse shows it as it is."""
 
 
+class HelpShown(Exception):
+    """The command has printed its help, and so is done."""
+
+
 def advice(given: str, known: Collection[str]) -> str:
     """Suggest the nearest of the names, or else list them all."""
     spellings = {name.lower(): name for name in known}

@@ -1,4 +1,4 @@
-"""The command `polyacc`. Each subcommand is a module with a `main`, which is imported only when it is asked for."""
+"""The command `polyacc`. Each subcommand is a function of its name, whose module is imported when it is asked for."""
 
 from __future__ import annotations
 
@@ -10,22 +10,22 @@ from collections.abc import Sequence
 
 from ..errors import DeviceError
 from ..formats.common import StageError
-from ..usage import UsageError, look_up
+from ..usage import HelpShown, UsageError, look_up
 from ..versions import OBJECTION
 
 COMMANDS = {
-    "profile": "sweep, verify, time and tune a loop function",
-    "explain": "say what becomes of each loop of a function, and why",
-    "query": "describe a GPU, to compile for it",
-    "extract": "write a function's loops as a .scop file",
-    "opt": "schedule a .scop for a GPU, giving a .plan",
-    "translate": "compile a .plan to a .bin, to PTX or to LLVM IR",
-    "run": "run a .bin on the arrays in an .npz file",
+    "profile": ("profile", "sweep, verify, time and tune a loop function"),
+    "explain": ("source_commands", "say what becomes of each loop of a function, and why"),
+    "query": ("file_commands", "describe a GPU, to compile for it"),
+    "extract": ("source_commands", "write a function's loops as a .scop file"),
+    "opt": ("file_commands", "schedule a .scop for a GPU, giving a .plan"),
+    "translate": ("file_commands", "compile a .plan to a .bin, to PTX or to LLVM IR"),
+    "run": ("file_commands", "run a .bin on the arrays in an .npz file"),
 }
 
 
 def _help() -> str:
-    commands = "\n".join(f"  {name:11}{summary}" for name, summary in COMMANDS.items())
+    commands = "\n".join(f"  {name:11}{summary}" for name, (_, summary) in COMMANDS.items())
     return (
         "usage: polyacc COMMAND [--help] ...\n       polyacc --version\n\n"
         "Tools for Python loop functions. To run one in parallel, you need only put @polyacc.jit on it.\n\n"
@@ -60,8 +60,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if OBJECTION:
             print(f"{prefix}: {OBJECTION}", file=sys.stderr)
             return 1
-        status: int = importlib.import_module(f"{__name__}.{name}").main(words)
-        return status
+        module = importlib.import_module(f"{__name__}.{COMMANDS[name][0]}")
+        return getattr(module, name)(words) or 0
+    except HelpShown:
+        return 0
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
+import threading
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import polyacc
 
-from ..jit.options import TARGETS
+from ..jit.options import TARGETS, checked_config
 from ..measurement.stopwatch import Repeats
 from ..profiler import operations
 from ..profiler.distributions import Inputs
 from ..profiler.job import Job, Search
-from ..profiler.offloaded import SETTINGS, Polyacc, check_setting
+from ..profiler.offloaded import SETTINGS, Polyacc
 from ..profiler.operations.base import Operation
 from ..profiler.operations.user import UserFunction, load
 from ..profiler.providers import Cublas, Custom, Numba, NumPy, Provider
@@ -31,11 +33,10 @@ from ..profiler.selection import Selection
 from ..profiler.sweeps import problems
 from ..tuning.devices import describe
 from ..usage import UsageError, look_up
-from .interrupts import remembered_interrupts
 from .profile_flags import chooser, destination, parser_for
 
 
-def main(words: Sequence[str]) -> int:
+def profile(words: Sequence[str]) -> int:
     operation = _operation(chooser().read(words, partly=True))
     parser = parser_for(operation)
     if not words or "--help" in words or "-h" in words:
@@ -43,12 +44,12 @@ def main(words: Sequence[str]) -> int:
         return 0
     options = parser.read(words)
     if options.device_info:
-        print(describe(_target(options, auto=False)))
+        print(describe(_target(options)))
         return 0
     _check_combinations(options)
     job = _job(operation, options)
     tags = checked_tags(options.tags, job.problems[0])
-    with warnings.catch_warnings(), remembered_interrupts() as check_interrupt:
+    with warnings.catch_warnings(), _remembered_interrupts() as check_interrupt:
         warnings.simplefilter("ignore", polyacc.OffloadWarning)  # A result's notes say it.
         if job.mode in ("profile", "trace"):
             job.check_sizes()
@@ -71,13 +72,10 @@ def _operation(options: Namespace) -> Operation:
     return UserFunction(options.function, options.inputs)
 
 
-def _target(options: Namespace, auto: bool = True) -> str:
-    target: str | None = options.target
-    if not target and (named := os.environ.get("POLYACC_TARGET", "").strip()):
-        target = look_up(named, TARGETS, "POLYACC_TARGET")
-    if not target or (target == "auto" and not auto):
-        return "cuda" if polyacc.device_name() else "cpu"
-    return target
+def _target(options: Namespace) -> str:
+    if not options.target and (named := os.environ.get("POLYACC_TARGET", "").strip()):
+        return look_up(named, TARGETS, "POLYACC_TARGET")
+    return options.target or ("cuda" if polyacc.device_name() else "cpu")
 
 
 def _searches(options: Namespace) -> bool:
@@ -100,9 +98,12 @@ def _check_combinations(options: Namespace) -> None:
 
 def _job(operation: Operation, options: Namespace) -> Job:
     settings = {each.name: values for each in SETTINGS if (values := getattr(options, destination(each)))}
-    for name, values in settings.items():
-        for value in values:
-            check_setting(name, value)
+    try:
+        for name, values in settings.items():
+            for value in values:
+                checked_config({name: value})
+    except ValueError as error:
+        raise UsageError(str(error)) from None
     sweep = [operation.completed(each) for each in problems(_sweep(operation, options) | settings)]
     ours = Polyacc(_target(options), options.exact, options.math, options.use_cuda_graphs, tuple(settings))
     references: dict[str, Provider] = {each.name: each for each in (Numba(), NumPy(), Cublas())}
@@ -186,6 +187,34 @@ def _run(job: Job, reports: Sequence[Report], check_interrupt: Callable[[], None
                 for report in reports:
                     report.add(result)
     return int(any(result.disposition.is_bad for result in results))
+
+
+@contextmanager
+def _remembered_interrupts() -> Iterator[Callable[[], None]]:
+    """Gives a function that raises `KeyboardInterrupt` if one was raised before.
+
+    Python drops an exception in a finaliser or a callback, and compiling runs many of those.
+    """
+    heard = False
+
+    def hear(*_: object) -> None:
+        nonlocal heard
+        heard = True
+        check()
+
+    def check() -> None:
+        if heard:
+            raise KeyboardInterrupt
+
+    usual = signal.getsignal(signal.SIGINT)
+    if usual is not signal.default_int_handler or threading.current_thread() is not threading.main_thread():
+        yield check
+        return
+    signal.signal(signal.SIGINT, hear)
+    try:
+        yield check
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 def _enumerate(job: Job, *, all_operations: bool) -> int:

@@ -5,11 +5,8 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import signal
 import sys
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -17,42 +14,14 @@ from typing import Any
 
 from .. import files
 from ..abi.settings import Settings
-from ..files import Malformed
-from ..formats.common import blaming
-from ..formats.device import Device
 from ..formats.function import Options
 from ..formats.scop import checked_options
 from ..jit.options import MATHS
-from ..profiler.offloaded import SETTINGS
 from ..schedules.script import Script
-from ..usage import UsageError, look_up
+from ..usage import HelpShown, UsageError, look_up
 from .flags import Parser, writable
 
 INPUTS = "an .npz file with the arguments, under the names of the parameters"
-_SECONDS = 60.0
-"""Of processor time, as for generating code."""
-_NUMBERS = {each.name: each.help for each in SETTINGS} | {
-    "threads": "the threads of a block that has no tile",
-    "time_steps": "the steps of a stencil in one time tile",
-}
-_SWITCHES = {
-    "tiles": "compute products and the like in tiles",
-    "transposition": "pass strided accesses through shared memory",
-    "teams": "let several threads share an inner loop",
-    "shared_histograms": "give each block or task a copy of a histogram",
-    "plane_streaming": "keep a stencil's neighbouring planes in registers",
-    "narrow_indices": "compute indices in 32 bits where they fit",
-    "graphs": "replay recurring launches as CUDA graphs",
-    "fusion": "merge neighbouring kernels",
-    "one_pass": "do several sweeps over a matrix in one; true does so at any size",
-    "index_set_splitting": "cut a statement into pieces that are each parallel",
-    "blocking": "run the steps of a factorisation 32 at a time",
-    "one_block": "run many steps of short loops in a single block",
-    "time_tiles": "run several time steps on each tile of a stencil",
-    "wavefronts": "run diagonals of tiles where no loop is parallel",
-    "pinned_staging": "make large copies through pinned memory",
-    "partial_copies": "copy only the part of an array that is touched",
-}
 
 
 class StageParser(Parser):
@@ -68,14 +37,16 @@ class StageParser(Parser):
     def output(self, what: str) -> None:
         self.add_argument("-o", "--output", metavar="FILE", help=f"where to write {what}")
 
-    def options(self, words: Sequence[str]) -> argparse.Namespace | None:
-        """None once the help has been shown."""
+    def options(self, words: Sequence[str], *required: str) -> argparse.Namespace:
         options = self.read(words)
         if options.help:
             self.print_help()
-            return None
+            raise HelpShown
         if self._operand and not options.operand:
             raise UsageError(f"{self._operand} is missing; see --help")
+        for name in required:
+            if not getattr(options, name):
+                raise UsageError(f"--{name} is missing; see --help")
         return options
 
 
@@ -89,25 +60,6 @@ def destination(given: str | None, *sources: str | None) -> Path | None:
     return path
 
 
-@contextmanager
-def working_on(path: str) -> Iterator[None]:
-    """Blame the file for its faults, and give up on one that keeps this process busy too long.
-
-    Reading a region and modelling it happen outside the compile worker, and so outside its limits.
-    """
-
-    def give_up(*_: object) -> None:
-        raise Malformed(f"it is too large or intricate: reading it took more than the limit of {_SECONDS:g} s")
-
-    with blaming(path), ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGVTALRM, signal.signal(signal.SIGVTALRM, give_up))
-            # It repeats, as an exception in a finaliser is lost.
-            stack.callback(signal.setitimer, signal.ITIMER_VIRTUAL, 0)
-            signal.setitimer(signal.ITIMER_VIRTUAL, _SECONDS, 1)
-        yield
-
-
 def emit(path: Path | None, text: str) -> None:
     if path:
         files.write(path, text)
@@ -119,27 +71,20 @@ def emit(path: Path | None, text: str) -> None:
         sys.stdout.write(text)
 
 
-def typical_device(architecture: str) -> Device:
-    try:
-        return Device.typical(architecture)
-    except Malformed as fault:
-        raise UsageError(fault.cause) from None
-
-
 def add_tuning(parser: Parser) -> None:
     """Each flag overrules what the function's decorator says."""
     parser.add_argument("--exact", action="store_true", help="keep the order of floating-point operations")
     parser.choice("--math", MATHS, "let tensor cores multiply float32 at this precision")
     parser.flag("--config", _config, "JSON", 'as the decorator has it: {"f_kernel_0": {"stages": 2}}', default={})
     parser.flag("--schedule", str, "FILE", "a saved schedule, to follow instead of the compiler's")
-    values = {each.name: each.metadata["values"] for each in fields(Settings)}
-    switches = [name for name, allowed in values.items() if isinstance(allowed[0], bool)]
+    settings = {each.name: each.metadata for each in fields(Settings)}
+    switches = [name for name, about in settings.items() if isinstance(about["values"][0], bool)]
     parser.section("settings, which the compiler otherwise chooses")
-    for name in (name for name in values if name not in switches):
-        parser.flag(f"--{name}", partial(_setting, values[name]), "VALUE", _NUMBERS.get(name, "a setting"))
+    for name in (name for name in settings if name not in switches):
+        parser.flag(f"--{name}", partial(_setting, settings[name]["values"]), "VALUE", settings[name]["help"])
     parser.section("transformations, which --NAME=false turns off")
     for name in switches:
-        parser.switch(f"--{name}", _SWITCHES.get(name, "a transformation"), default=None)
+        parser.switch(f"--{name}", settings[name]["help"], default=None)
 
 
 def _setting(allowed: Sequence[Any], text: str) -> int | str:

@@ -5,34 +5,25 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import polyacc
 
 from .. import tuning
-from ..measurement.stopwatch import Sample
-from ..usage import UsageError
+from ..abi.settings import Settings
+from ..measurement.stopwatch import Sample, clocked
 from .operations.base import Arguments, Work
 from .providers import Candidate, Case, Provider
 from .selection import Selection
 from .sweeps import Parameter, Problem, integers, names
 
+_HELP = {each.name: each.metadata["help"] for each in fields(Settings)}
+_SIZES = ("cta_m", "cta_n", "cta_k", "stages", "split_k_slices")
 SETTINGS = (
-    Parameter("cta_m", integers(), None, "the rows of a tile"),
-    Parameter("cta_n", integers(), None, "the columns of a tile"),
-    Parameter("cta_k", integers(), None, "the iterations of the inner loop that are staged at a time"),
-    Parameter("stages", integers(), None, "the chunks of operands that are in shared memory or on their way"),
-    Parameter("split_k_slices", integers(), None, "the blocks that share each reduction"),
-    Parameter("op_class", names(("simt", "tensorop"), "class"), None, "simt, or tensorop for tensor cores"),
+    *(Parameter(name, integers(), None, _HELP[name]) for name in _SIZES),
+    Parameter("op_class", names(("simt", "tensorop"), "class"), None, _HELP["op_class"]),
 )
-
-
-def check_setting(name: str, value: object) -> None:
-    try:
-        polyacc.jit(target="cpu", config={name: value})
-    except ValueError as error:
-        raise UsageError(str(error)) from None
 
 
 @dataclass
@@ -92,13 +83,11 @@ class Polyacc(Provider):
 
     def _call(self, function: Any, arguments: Arguments) -> Sample:
         with polyacc.profile(per_kernel=False, graphs=self.graphs) as profile:
-            start = time.perf_counter()
-            returned = function(*arguments)
-            whole = time.perf_counter() - start
+            sample = clocked(function, arguments)
         place = next((row.target for row in profile.rows if row.kind != "copy"), "numba")
         if place in ("cpu", "numba"):
-            return Sample(returned, place, whole, whole)
-        return Sample(returned, place, whole, profile.kernel_seconds, profile.copy_seconds)
+            return sample._replace(place=place)
+        return sample._replace(place=place, runtime=profile.kernel_seconds, copies=profile.copy_seconds)
 
     def _config(self, problem: Problem) -> dict[str, Any]:
         return {name: problem[name] for name in self.settings}

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from polyacc.cli import stage_flags
+from polyacc.cli import file_commands
 from polyacc.files import Malformed
 from polyacc.formats import constants, npz, routine_reader
-from polyacc.formats.isl_text import excess_in
+from polyacc.formats.plan import excess_in
 from polyacc.formats.scop import parse_scop
 from polyacc.formats.syntax import parse
 from polyacc.jit.store import tuning_db
@@ -29,7 +29,7 @@ from tests.support.stage_commands import command, edit, refusal
 RUN = "run smooth-1.bin --target emulate --outputs new --inputs"
 CAPPED = """
 import resource, sys
-from polyacc.cli import main, opt, run
+from polyacc.cli import file_commands, main
 used = next(int(line.split()[1]) << 10 for line in open("/proc/self/status") if line.startswith("VmSize"))
 resource.setrlimit(resource.RLIMIT_AS, (used + (int(sys.argv[1]) << 20),) * 2)
 sys.exit(main(sys.argv[2:]))
@@ -151,7 +151,7 @@ def test_a_sum_of_too_many_loads(monkeypatch):
 
 
 def test_a_file_that_keeps_the_command_busy(monkeypatch):
-    monkeypatch.setattr(stage_flags, "_SECONDS", 0.05)
+    monkeypatch.setattr(file_commands, "_SECONDS", 0.05)
     Path("text").write_text(scop(*["a[i] = 1.0"] * 2000))
     assert "text: it is too large or intricate" in refusal("opt text --arch sm_80 -o new")
 

@@ -1,51 +1,72 @@
-"""`polyacc extract`."""
+"""The commands that start from a Python function: `explain` and `extract`."""
 
 from __future__ import annotations
 
 import argparse
 import ast
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from numba.core import types
+from numba.core.errors import NumbaError
 
+from ..errors import ScheduleError
 from ..files import Malformed
+from ..formats import npz
 from ..formats.common import blaming
-from ..formats.function import Function
+from ..formats.function import Function, Options
 from ..formats.kinds import Array, Kind, read_kind
 from ..formats.scop import parse_scop, scop_text
 from ..formats.syntax import parse
 from ..jit.dispatcher import Function as Decorated
+from ..jit.options import TARGETS
+from ..jit.redecorating import options_of, with_options
+from ..profiler.operations.user import load
+from ..schedules.replay import check_target
 from ..stages.compiling import model
 from ..stages.extraction import Extraction, with_free_defaults
+from ..stages.values import check_names
+from ..tuples import map_leaves
 from ..usage import UsageError
-from .source_flags import OPERAND, compiling, decorated, read_arguments
-from .stage_flags import INPUTS, StageParser, add_tuning, destination, emit
+from .stage_flags import INPUTS, StageParser, add_tuning, destination, emit, tuned
+
+_OPERAND = "FILE.py:NAME"
 
 
-def main(words: Sequence[str]) -> int:
-    parser = StageParser("extract", OPERAND, "Write a function's loops as a .scop, for some types of arguments.")
+def explain(words: Sequence[str]) -> None:
+    parser = StageParser("explain", _OPERAND, "Say what a call would do with each loop, and why. Nothing is run.")
+    parser.flag("--inputs", str, "FILE", INPUTS)
+    parser.choice("--target", TARGETS, "in place of the decorator's")
+    add_tuning(parser)
+    flags = parser.options(words, "inputs")
+    function = _decorated(flags, flags.target)
+    bound = _read_arguments(function, flags.inputs)
+    print(function.explain(*bound.args, **bound.kwargs))
+
+
+def extract(words: Sequence[str]) -> None:
+    parser = StageParser("extract", _OPERAND, "Write a function's loops as a .scop, for some types of arguments.")
     parser.output("the .scop (standard output)")
     parser.flag("--inputs", str, "FILE", INPUTS)
     parser.flag("--signature", _signature, "TYPES", 'or their types, as in "float64[:, ::1], int64"')
     parser.flag("--region", int, "N", "the region to take, from 0, if the function is not one region")
     add_tuning(parser)
-    if not (flags := parser.options(words)):
-        return 0
+    flags = parser.options(words)
     if flags.inputs and flags.signature is not None:
         raise UsageError("give --inputs or --signature, not both")
     path = destination(flags.output, flags.operand.rpartition(":")[0], flags.inputs)
-    with compiling():
-        function = _extracted(decorated(flags, "cuda"), flags)
+    with _compiling():
+        function = _extracted(_decorated(flags, "cuda"), flags)
     with blaming(flags.operand):
         emit(path, scop_text(function, model(parse_scop(scop_text(function)))))
-    return 0
 
 
 def _extracted(function: Decorated, flags: argparse.Namespace) -> Function:
     if flags.inputs:
-        bound = read_arguments(function, flags.inputs)
+        bound = _read_arguments(function, flags.inputs)
         compiled, arguments = function._compiled_for(bound.args, bound.kwargs)
         kinds = next(kinds for kinds, result in function.overloads.items() if result.metadata["polyacc"] is compiled)
     else:
@@ -97,3 +118,47 @@ def _numba_type(kind: Kind) -> Any:
     if isinstance(kind, Array):
         return types.Array(_numba_type(kind.element), kind.rank, kind.layout)
     return getattr(types, kind.dtype.replace("bool", "boolean")) if kind else types.none
+
+
+def _decorated(flags: argparse.Namespace, target: str | None) -> Decorated:
+    """Without a `target`, it keeps its own."""
+    given = load(flags.operand)
+    if not inspect.isfunction(python := getattr(given, "py_func", given)):
+        raise UsageError(f"{flags.operand} is not a Python function")
+    own = options_of(given)
+    new = tuned(Options(own.exact, own.math, own.config, script=own.script), flags, python.__name__)
+    with _compiling():
+        if new.script:
+            check_target(new.script, target or own.target)
+        return with_options(
+            given, target=target or own.target, exact=new.exact, math=new.math, config=new.config, script=new.script
+        )
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    try:
+        yield
+    except ScheduleError as error:
+        raise UsageError(str(error)) from None
+    except NumbaError as error:
+        raise UsageError(f"numba cannot compile the function for these arguments:\n{str(error).strip()}") from None
+
+
+def _read_arguments(function: Decorated, path: str) -> inspect.BoundArguments:
+    signature = inspect.signature(function.py_func)
+    with blaming(path):
+        values = {name: map_leaves(_as_passed, value) for name, value in npz.read_values(path).items()}
+        bound = inspect.BoundArguments(signature, {k: values[k] for k in signature.parameters if k in values})
+        try:
+            check_names(function.__name__, values, {k: p.default is p.empty for k, p in signature.parameters.items()})
+            with _compiling():
+                function._compiled_for(bound.args, bound.kwargs)
+        except TypeError as error:
+            raise Malformed(str(error)) from None
+    return bound
+
+
+def _as_passed(value: Any) -> Any:
+    """An array without axes is a number."""
+    return value[()] if isinstance(value, np.ndarray) and not value.ndim else value
