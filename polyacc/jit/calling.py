@@ -20,7 +20,7 @@ from .cache.host_code import HostCodeCache
 from .call.arguments import bind, check_types, mismatch
 from .call.call_fallback import CallFallback
 from .call.foreign import check_defaults, foreign_among
-from .call.handover import THREAD
+from .call.handover import is_offered
 from .call.placement import Placed
 from .call.specialization import Specialization
 from .call.state import FunctionState
@@ -143,7 +143,7 @@ class Dispatcher(registry.CPUDispatcher, CallFallback):
         return entry_point
 
     def _dump(self, args: Any, kwargs: Any) -> None:
-        if os.environ.get("POLYACC_DUMP") and not (THREAD.offer and THREAD.offer.function):  # stand-ins have no values
+        if os.environ.get("POLYACC_DUMP") and not is_offered(self._state):
             hooks.dump(self, *Placed(self, args, kwargs).foreign.for_questions(with_values=True))
 
     def _explain_matching_error(self, *args: Any) -> None:

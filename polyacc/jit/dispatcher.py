@@ -23,6 +23,7 @@ from ..schedules.script import Script
 from ..scop.printing import format_scop
 from . import hooks
 from .call.arguments import snapshot
+from .call.handover import is_offered
 from .call.placement import Placed
 from .call.specialization import Specialization
 from .call.timeline import printed_afterwards
@@ -190,6 +191,8 @@ class StrictFunction(DumpingFunction):
     @printed_afterwards()
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """A call may fail to offload after it has changed its arguments, so they are saved first."""
+        if is_offered(self._state):
+            return super().__call__(*args, **kwargs)
         if (result := self._call_fallback(args, kwargs)) is not NotImplemented:
             return result
         compiled, arguments = self._compiled_for(args, kwargs)

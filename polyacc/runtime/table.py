@@ -146,7 +146,7 @@ class BufferTable:
         if on_host or RECORDER.detail or self._journal.is_kept:
             self._open(program)
         on_host = self._make_way(on_host)
-        before = {extent: buffer.copy() for extent, buffer in self._buffers.items()}
+        mark, before = self.native.journal, {extent: buffer.copy() for extent, buffer in self._buffers.items()}
         try:
             theirs = frame.copy()
             for operand in wanted:
@@ -162,6 +162,9 @@ class BufferTable:
                 self.launcher.release(self._buffers[extent].address)
             self._buffers = before
             return failure
+        except Fault:
+            self.native.journal = mark  # timing can fail after the launch, which the caller is then to make again
+            raise
         return None
 
     def _open(self, program: Program) -> None:

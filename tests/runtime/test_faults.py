@@ -88,6 +88,7 @@ def count_driver_calls(subject):
         with mock.patch.object(cuda.Cuda, "_call", autospec=True, side_effect=original) as spy:
             assert subject.call() == "cuda"
         names = [call.args[1] for call in spy.call_args_list] + ["cuLaunchKernel"] * len(log.launches())
+        names += ["cuMemsetD8Async", "cuMemcpyDtoHAsync", "cuStreamSynchronize"] * len(log.events("memset"))  # native
         os.write(writing, " ".join(names).encode())
 
     assert in_fork(count)
@@ -230,7 +231,7 @@ def test_a_fault_at_any_point_of_a_resident_loop(operation, sweeping):
     with mock.patch.object(Emulator, operation, autospec=True, side_effect=original) as spy:
         sweeping.agrees(*sweep_arguments())
     assert spy.call_count
-    for doomed in range(1, spy.call_count + 1):
+    for doomed in range(1, spy.call_count + (operation != "wait")):  # the last wait follows the results
 
         def fail(*args, doomed=doomed):
             if spy.call_count == doomed:

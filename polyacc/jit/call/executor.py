@@ -232,8 +232,12 @@ class Executor:
         table.run(
             program, frame, answers, Reuse(not is_alone, outline.repeats, self._compiled.outline.rewritten, _Owner)
         )
-        if is_alone and table.native.is_open:  # so that after a fault, numba's loops can simply take over
-            table.commit()
+        if is_alone and table.native.is_open:
+            try:
+                table.commit()
+            except _FAULTS:
+                if table.has_arguments or table.rewind():  # the usual fallback is quicker than a replay
+                    raise
             self._close(call)
         call.where |= glue.DEVICE
         return True

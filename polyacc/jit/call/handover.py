@@ -23,8 +23,8 @@ class Offer(ctypes.Structure):
 
 class _Thread(threading.local):
     offer: Offer | None = None
-    device: int | None = None
-    """The GPU of the innermost call that names one, or has arguments on one."""
+    device: tuple[object, int | None] = None, None
+    """The function and the GPU of the innermost call that names one, or has arguments on one."""
     stream: UserStream | None = None
     """What the innermost call on arrays of the host was given as `stream=`."""
 
@@ -35,6 +35,11 @@ PYFUNCTYPE(c_int, c_void_p)(("PyThread_tss_create", pythonapi))(_KEY)
 _get = PYFUNCTYPE(c_void_p, c_void_p)(("PyThread_tss_get", pythonapi))
 _set = PYFUNCTYPE(c_int, c_void_p, c_void_p)(("PyThread_tss_set", pythonapi))
 _calloc = PYFUNCTYPE(c_void_p, c_size_t, c_size_t)(("PyMem_RawCalloc", pythonapi))
+
+
+def is_offered(function: object) -> bool:
+    """Whether a call of it is on its way with stand-ins, which have no values."""
+    return bool(THREAD.offer and THREAD.offer.function == id(function))
 
 
 def open_offer() -> Offer:

@@ -95,7 +95,8 @@ class Placed:
         outer = THREAD.device, THREAD.stream
         try:
             if not self.is_usual:
-                THREAD.device, THREAD.stream = self.route.device.ordinal if self.route else self.device, self.stream
+                ordinal = self.route.device.ordinal if self.route else self.device
+                THREAD.device, THREAD.stream = (self.state, ordinal), self.stream
             yield
         finally:
             THREAD.device, THREAD.stream = outer
@@ -148,7 +149,7 @@ class Placed:
         offer = thread.offer or open_offer()
         outer = thread.device, offer.function, offer.table
         try:
-            thread.device, offer.table, offer.function = ordinal, table.address, id(self.state)
+            thread.device, offer.table, offer.function = (self.state, ordinal), table.address, id(self.state)
             result = self.function(*args, **kwargs)
         finally:
             thread.device, offer.function, offer.table = outer

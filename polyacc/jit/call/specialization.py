@@ -52,7 +52,7 @@ class Specialization:
         self.choices = TunedConfigs(state, self.regions)
         glue.publish(self.record, self.symbol)
         self._by_symbol[self.symbol] = self
-        self._targets: dict[tuple[str, cuda.Cuda | None], Target] = {}
+        self._targets: dict[tuple[str, Chip | None], Target] = {}
         self._has_opened = False
 
     @staticmethod
@@ -90,11 +90,11 @@ class Specialization:
 
     def target(self, kind: str) -> Target:
         options, device = self.options, self.state.gpu() if kind == "cuda" else None
-        if (kind, device) not in self._targets:
-            chip, source_file = device.chip if device else Chip(), self.filename if options.lineinfo else None
-            target = Target(TargetKind(kind), options.exact, chip, options.math, Config.of(options.config), source_file)
-            self._targets[kind, device] = target
-        return self._targets[kind, device]
+        if (key := (kind, device.chip if device else None)) not in self._targets:
+            chip, source_file = key[1] or Chip(), self.filename if options.lineinfo else None
+            config = Config.of(options.config)
+            self._targets[key] = Target(TargetKind(kind), options.exact, chip, options.math, config, source_file)
+        return self._targets[key]
 
     def open_gpu(self) -> cuda.Cuda:
         """Raises `Fault` if there is no usable one. Under `auto`, the context waits for the first program."""

@@ -47,7 +47,9 @@ class FunctionState:
 
     @property
     def ordinal(self) -> int | None:
-        return self.options.device if THREAD.device is None else THREAD.device
+        """A helper follows its caller, unless it names a GPU itself."""
+        caller, chosen = THREAD.device
+        return chosen if caller is self or self.options.device is None else self.options.device
 
     def gpu(self) -> cuda.Cuda | None:
         return chosen_gpu(self.ordinal)

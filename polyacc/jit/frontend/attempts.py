@@ -10,7 +10,7 @@ from numba.core import compiler, errors
 
 from ...errors import BugWarning, DeviceError, ScheduleError, pass_on_interrupt
 from ..call.executor import Executor
-from ..call.handover import THREAD
+from ..call.handover import is_offered
 from ..call.specialization import Specialization
 from ..call.state import FunctionState
 from .numba_pipeline import Attempt, Pipeline
@@ -74,7 +74,7 @@ class Attempts:
             failure = error
         result = compiler.Compiler(*self._contexts, self._flags, self._locals).compile_extra(function)
         self._state.asks = False
-        if THREAD.offer and THREAD.offer.function:  # a call is under way, and nothing would fetch its arguments
+        if is_offered(self._state):  # nothing would fetch its arguments
             raise failure
         compiled = result.metadata["polyacc"] = Specialization.after_bug(self._state, bug)
         message = f"it runs as numba's own, and its calls are not counted, because of a bug in polyacc:\n{bug}"
