@@ -93,9 +93,7 @@ class Function(Dispatcher):
         """
         with (placed := Placed(self, args, kwargs)).current():
             on_gpu = placed.route and self._state.runs_in_place and self._options.target == "auto"
-            subject = (
-                make_function(self.py_func, replace(self._options, target="cuda"), self._declared) if on_gpu else self
-            )
+            subject = self._with(target="cuda") if on_gpu else self
             tuning = hooks.search(subject, *placed.foreign.for_questions(with_values=True), budget=budget)
         for result in list(self.overloads.values()) if on_gpu else ():
             result.metadata["polyacc"].choices.reload()
@@ -113,7 +111,7 @@ class Function(Dispatcher):
         """A new function with the same options, which runs by a schedule or by a saved one."""
         script, signature = script_of(schedule), signature_of(schedule)
         check_target(script, self._options.target)
-        scheduled = make_function(self.py_func, replace(self._options, script=script), self._declared)
+        scheduled = self._with(script=script)
         if self._declared is None and signature and len(signature) == len(inspect.signature(self.py_func).parameters):
             with suppress(numba.TypingError):  # the schedule may come from another function
                 scheduled.compile(signature)
@@ -121,7 +119,10 @@ class Function(Dispatcher):
 
     @cached_property
     def _unscheduled(self) -> Function:
-        return make_function(self.py_func, replace(self._options, script=UNCHOSEN), self._declared)
+        return self._with(script=UNCHOSEN)
+
+    def _with(self, **changes: Any) -> Function:
+        return make_function(self.py_func, replace(self._options, **changes), self._declared)
 
     def inspect_scop(self, *args: Any, **kwargs: Any) -> str:
         """The polyhedral model of each region: domains, accesses and assumptions."""

@@ -23,7 +23,7 @@ from ..frontend.recompiling import snapshot_of
 
 _LITERALS = (type(None), type(...), bool, int, str, bytes, range)
 _DATA = (int, float, complex, np.generic, np.ndarray)
-"""What counts among the attributes of a library, to which a program may assign as well."""
+"""The kinds of a library's attributes that are digested, since a program may assign to them."""
 _CODE_FIELDS = "name argcount posonlyargcount kwonlyargcount flags code consts names varnames freevars cellvars"
 _CODE_FIELDS += " firstlineno linetable exceptiontable"
 """Reports and errors give lines, so these count. The file's name does not: that of a notebook's cell is arbitrary."""
@@ -171,23 +171,28 @@ class Fingerprint:
             function, inline = template._overload_func, template._inline._inline
             options = getattr(template, "_jit_options", None), inline, template.prefer_literal
             yield template, function.__name__, (template.key, _if_users(function), options)
-        for function, key in self._extensions.lowerings:
+        for function, key in self._users_lowerings:
             if self._may_call(key):
                 yield function, function.__name__, function
 
     def _overloads(self) -> list[Any]:
-        return [each for each in self._extensions.overloads if self._may_call(getattr(each, "_attr", each.key))]
+        return [each for each in self._users_overloads if self._may_call(getattr(each, "_attr", each.key))]
 
     def _may_call(self, key: Any) -> bool:
         """A function of a library may be called by numba's own code, or through an operator."""
         return key in self._names if isinstance(key, str) else id(key) in self._numbers or bool(library_name(key))
 
     @cached_property
-    def _extensions(self) -> _Extensions:
-        return _Extensions()
+    def _users_overloads(self) -> list[Any]:
+        declared = (*templates.builtin_registry.functions, *templates.builtin_registry.attributes)
+        return list(filter(_is_users_overload, declared))
+
+    @cached_property
+    def _users_lowerings(self) -> list[tuple[Any, Any]]:
+        return [(each, key) for each, key, _ in imputils.builtin_registry.functions if _if_users(each)]
 
     def check_helpers(self, root: object) -> None:
-        """A helper that is compiled already has the globals of that time, and not those that were digested."""
+        """Raise if a helper was compiled with other globals than the current ones, which are what was digested."""
         implementations = (entry[0] for each in self._overloads() for entry in each._impl_cache.values())
         for helper in (*self.objects, *implementations):
             if isinstance(helper, registry.CPUDispatcher) and helper is not root and _if_users(helper.py_func):
@@ -197,15 +202,6 @@ class Fingerprint:
                         raise Uncacheable(f"`{name}` may have been compiled when its globals had other values")
                     if changes := snapshot.changes():
                         raise Uncacheable(f"`{name}` was compiled when {changes[0]} had another value")
-
-
-class _Extensions:
-    """What has been added to numba from outside."""
-
-    def __init__(self) -> None:
-        declared = (*templates.builtin_registry.functions, *templates.builtin_registry.attributes)
-        self.overloads = list(filter(_is_users_overload, declared))
-        self.lowerings = [(each, key) for each, key, _ in imputils.builtin_registry.functions if _if_users(each)]
 
 
 @cache

@@ -90,7 +90,7 @@ def _made() -> Any:
     }
     text = _TEXT.format_map({name: f"inttoptr (i64 {address} to ptr)" for name, address in addresses.items()})
     slots = (_Slot * 2)(_Slot(_CALL, ObjectCode(host_object(text, 0)).address("call")))
-    spec = _Spec(f"{__name__}.Detouring".encode(), 0, 0, _BASE_TYPE, slots)
+    spec = _Spec(f"{__name__}.CallFallback".encode(), 0, 0, _BASE_TYPE, slots)
     keep_for_ever((spec, method))
     return make(("PyType_FromSpecWithBases", ctypes.pythonapi))(spec, (base,))
 

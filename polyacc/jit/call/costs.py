@@ -12,6 +12,8 @@ from functools import reduce
 import islpy as isl
 
 from ...abi.chip import Chip
+from ...codegen.host import FrameValues
+from ...codegen.text import Function, Module
 from ...cpu.trap_precheck import trap_checks
 from ...cpu.vector_math import is_approximate
 from ...ppcg.scheduling.reorder_policy import ReorderPolicy
@@ -21,6 +23,7 @@ from ...scop.dependences import dependences, nests
 from ...scop.effects import Store, accesses, may_trap
 from ...scop.expr import Expr, Substitution, const, float_value, input_, make, postorder, select, volume
 from ...scop.functions import LIBM
+from ...scop.interface import Interface
 from ...scop.model import Scop, Statement
 from ...scop.work import float_operations, has_opaque_loop
 
@@ -164,6 +167,16 @@ def costs(
         on_gpu = _less(_sum([copies, there]), here)
         seconds["cuda"] = _sum([_times(own.copies, 1 / sum(runs)), own.kernels(chip)])
     return Costs(seconds, select(on_gpu, const(KINDS.index("cuda")), choice))
+
+
+def chooser(name: str, interface: Interface, choice: Expr) -> str:
+    """A `Costs.choice` as the LLVM function `name(frame, threads)`, which becomes part of the host code."""
+    function = Function(module := Module())
+    values = FrameValues(function, interface)
+    values.bind(THREADS, "%threads")
+    function.do(f"ret {values.typed(choice)}")
+    function.define(f'i64 @"{name}"(ptr %frame, double %threads)')
+    return str(module)
 
 
 def _seen_from(own: Demand, other: Demand, known: set[Expr]) -> Demand:

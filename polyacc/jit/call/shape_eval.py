@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, SupportsInt, TypeGuard
 
 import numpy as np
@@ -26,7 +26,7 @@ class _Fresh:
 
     @property
     def size(self) -> int:
-        return reduce(operator.mul, self.shape, 1)
+        return math.prod(self.shape)
 
     def copy(self) -> _Fresh:
         return self
@@ -61,7 +61,7 @@ class ShapeEvaluator:
 
 
 def sizes_in(constant: object) -> object:
-    """Without anything else, which may be large or impossible to store."""
+    """A constant's integers and shapes. The rest is dropped, as it may be large or impossible to pickle."""
     if isinstance(constant, tuple):
         return tuple(map(sizes_in, constant))
     if isinstance(constant, np.ndarray | _Fresh):

@@ -27,7 +27,7 @@ _NOTICEABLE = 1_000_000
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.timelines: list[Timeline] = []
-        """Those that it is in an episode of."""
+        """Those that have an episode open in this thread."""
         self.unprinted: dict[Timeline, None] | None = None
 
 
@@ -120,11 +120,8 @@ class _NumbaListener(event.Listener):
     def _name(heard: Any) -> str | None:
         """None for polyacc's own functions and passes, which have stages already."""
         if dispatcher := heard.data.get("dispatcher"):
-            return (
-                None
-                if hasattr(dispatcher, "_state")
-                else f"`{dispatcher.py_func.__qualname__}`".replace("<locals>.", "")
-            )
+            function = dispatcher.py_func.__qualname__.replace("<locals>.", "")
+            return None if hasattr(dispatcher, "_state") else f"`{function}`"
         name: str = heard.data["name"].partition(" ")[0]
         return None if name.startswith("polyacc_") else name
 

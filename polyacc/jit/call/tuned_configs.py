@@ -21,7 +21,7 @@ from ..store import tuning_db
 from ..store.tuning_db import Winner
 from .cores import thread_count
 from .regions import Region
-from .size_dispatch import Gate
+from .size_dispatch import SizeDispatch
 from .state import FunctionState
 from .variants import Inputs
 
@@ -35,7 +35,7 @@ class TunedConfigs:
     def __init__(self, state: FunctionState, regions: Sequence[Region]) -> None:
         self._state, self._regions = state, regions
         self.file = tuning_db.file_for(state.function.__name__)
-        self._gates: dict[tuple[Region, bool], tuple[Gate, list[Config]]] = {}
+        self._dispatches: dict[tuple[Region, bool], SizeDispatch] = {}
 
     @cached_property
     def body(self) -> str:
@@ -85,7 +85,7 @@ class TunedConfigs:
         self.empty_slots()
 
     def empty_slots(self) -> None:
-        self._gates = {}
+        self._dispatches = {}
         for region in self._regions:
             region.slot.run = region.slot.enter = None
 
@@ -115,15 +115,15 @@ class TunedConfigs:
         target = program.binary.target
         key, field = (region, target.kind.has_device), "enter" if target.kind.has_device else "run"
         entry = program.code.address(field)
-        if key not in self._gates and (cases := list(self._cases(region, target.kind))):
+        if key not in self._dispatches and (cases := list(self._cases(region, target.kind))):
             configs = [*(winner.config for winner, _ in cases), self._state.options.config]
-            gate = Gate(region.variants.source.interface, [*(sizes for _, sizes in cases), {}])
-            self._gates[key] = gate, list(map(Config.of, configs))
-        if found := self._gates.get(key):
-            for number, config in enumerate(found[1]):
-                if config == target.config and not found[0].programs[number]:
-                    found[0].programs[number] = entry
-        setattr(region.slot, field, found[0].address if found else getattr(region.slot, field) or entry)
+            sizes = [*(sizes for _, sizes in cases), {}]
+            self._dispatches[key] = SizeDispatch(region.outline.source.interface, sizes, list(map(Config.of, configs)))
+        if dispatch := self._dispatches.get(key):
+            dispatch.add(target.config, entry)
+            setattr(region.slot, field, dispatch.address)
+        elif not getattr(region.slot, field):
+            setattr(region.slot, field, entry)
 
 
 def _essence(source: Source) -> str:

@@ -22,7 +22,7 @@ from .cfg import add_block, retarget
 from .host_uses import Element, HostUses, Uses, has_arrays
 from .lowering.blocks import control_flow, liveness
 from .lowering.markers import I64
-from .rewrite import is_step
+from .rewrite import is_region_call
 
 
 class Ask(ir.Stmt):
@@ -37,7 +37,7 @@ class Ask(ir.Stmt):
 
 def insert_asks(blocks: dict[int, Any], typemap: Any, calltypes: Any) -> None:
     analysis, flow, live = HostUses(typemap, calltypes), control_flow(blocks), liveness(blocks)
-    with_regions = {label for label, block in blocks.items() if any(map(is_step, block.find_exprs()))}
+    with_regions = {label for label, block in blocks.items() if any(map(is_region_call, block.find_exprs()))}
     covered: set[int] = set()
     for header, loop in sorted(flow.loops.items(), key=lambda item: -len(item[1])):
         if header not in covered and loop.isdisjoint(with_regions):

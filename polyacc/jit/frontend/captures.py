@@ -16,7 +16,7 @@ _SELF_CONTAINED = """
     abc array bisect builtins cmath collections contextlib copy dataclasses decimal enum fractions functools heapq
     inspect itertools math numbers operator random re statistics string struct textwrap types typing warnings
 """
-"""The modules of Python's whose functions ask nothing of the world outside."""
+"""The standard modules whose functions read no files and no environment."""
 _READERS = {"numpy.fromfile", "numpy.genfromtxt", "numpy.load", "numpy.loadtxt"}
 _NAME_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
@@ -30,10 +30,14 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
-def captured(function: Any) -> dict[str, Any]:
-    """The globals and closure variables that it may use, with the values that they have now."""
-    names = (name for code in nested(function.__code__) for name in code.co_names)
-    return {name: function.__globals__[name] for name in names if name in function.__globals__} | _enclosed(function)
+def names_in(code: CodeType) -> set[str]:
+    """Of the globals and the attributes that it uses."""
+    return {name for each in nested(code) for name in each.co_names}
+
+
+def captured(function: Any) -> Mapping[str, Any]:
+    """Its closure variables and globals, with the values that they have now."""
+    return ChainMap(_enclosed(function), function.__globals__)
 
 
 def _enclosed(function: Any) -> dict[str, Any]:
@@ -47,15 +51,11 @@ def _enclosed(function: Any) -> dict[str, Any]:
 def frozen(function: Any, values: Mapping[str, Any] | None = None) -> Any:
     """A copy that later assignments to its globals and closure variables do not reach. `values` replace some."""
     code, values = function.__code__, values or {}
-    names = {"__name__", "__builtins__", *(name for each in nested(code) for name in each.co_names)}
+    names = {"__name__", "__builtins__", *names_in(code)} & function.__globals__.keys()
+    scope = {name: values.get(name, function.__globals__[name]) for name in names}
     enclosed = {name: values.get(name, value) for name, value in _enclosed(function).items()}
-    copy = FunctionType(
-        code,
-        {name: values.get(name, function.__globals__[name]) for name in names if name in function.__globals__},
-        function.__name__,
-        function.__defaults__,
-        tuple(CellType(enclosed[name]) if name in enclosed else CellType() for name in code.co_freevars),
-    )
+    cells = tuple(CellType(enclosed[name]) if name in enclosed else CellType() for name in code.co_freevars)
+    copy = FunctionType(code, scope, function.__name__, function.__defaults__, cells)
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
 

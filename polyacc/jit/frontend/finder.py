@@ -176,11 +176,8 @@ class Finder:
                 callee = self.code.typemap[statement.value.func.name]
                 given = [self.code.typemap[arg.name] for arg in statement.value.args] + [getattr(callee, "this", None)]
                 name = getattr(getattr(callee, "typing_key", None), "__name__", "")
-                if (
-                    any(isinstance(kind, types.Array) for kind in given)
-                    and name != "len"
-                    and not name.endswith("_like")
-                ):
+                uses_only_shape = name == "len" or name.endswith("_like")
+                if not uses_only_shape and any(isinstance(kind, types.Array) for kind in given):
                     return True
         return bool(self.structure.loops(piece))
 

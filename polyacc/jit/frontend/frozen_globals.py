@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numba.core import event, registry
 
-from .captures import captured, frozen, is_library, nested, references
+from .captures import captured, frozen, is_library, names_in, references
 
 _LARGEST_COPY = 10**6
 """Bytes, from numba's `make_constant_array`. Of a larger array, or one with gaps, it freezes only the address."""
@@ -31,7 +31,7 @@ SNAPSHOTS: WeakKeyDictionary[Any, Snapshot] = WeakKeyDictionary()
 
 class Snapshot:
     def __init__(self, function: Any, with_helpers: bool = False) -> None:
-        """It covers the helpers that numba inlines. Others have snapshots of their own, unless the code was loaded."""
+        """Inlined helpers are always covered. Code from a cache needs `with_helpers`, as its others have none."""
         self._function, self._frozen = function, frozen(function)
         self._values = {place: _copied(_read(place)) for place in _places(function)}
         self._restorable = {place for place in self._values if place[1] != _DEFAULTS}
@@ -59,7 +59,7 @@ class Snapshot:
         return [_described(place) for place in self._changed() if place not in self._restorable]
 
     def spoils_ir(self) -> bool:
-        """Whether the IR shows a change. It does not show that a global has been assigned."""
+        """Whether a change reaches the kept IR, which refers to arrays and modules but not to the globals' names."""
         return any(isinstance(place[0], ModuleType) or _has_memory(self._values[place]) for place in self._changed())
 
     def _changed(self) -> list[_Place]:
@@ -80,7 +80,7 @@ class Snapshot:
 
 def _places(function: Any) -> Iterator[_Place]:
     """A module may be passed around as a value, so any name in the code may be one of its attributes."""
-    names = {name for code in nested(function.__code__) for name in code.co_names}
+    names = names_in(function.__code__)
     used = {path.partition(".")[0] for path, _ in references(function)} & captured(function).keys()
     todo: list[_Place] = [(function, name) for name in (*sorted(used), _DEFAULTS)]
     modules = set()

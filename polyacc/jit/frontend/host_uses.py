@@ -17,7 +17,7 @@ from .finder import is_own
 from .lowering.blocks import STORES, SUBSCRIPTS, op_of
 from .lowering.scalars import is_phantom, is_plain
 from .read_only import COPYING_OPS, REGROUPING_OPS, is_reader
-from .rewrite import is_step
+from .rewrite import is_region_call
 
 _MEASURES = (len, isinstance, np.shape, np.size, np.ndim, np.empty_like, np.full_like, np.ones_like, np.zeros_like)
 _DESCRIPTIONS = {"T", "dtype", "flags", "imag", "itemsize", "nbytes", "ndim", "real", "shape", "size", "strides"}
@@ -174,7 +174,7 @@ class HostUses:
         return [variable.name for variable in used if has_arrays(self._typemap[variable.name])]
 
     def _callee(self, statement: Any) -> Any:
-        is_call = op_of(statement) == "call" and not is_step(statement.value)
+        is_call = op_of(statement) == "call" and not is_region_call(statement.value)
         return self._typemap[statement.value.func.name] if is_call else None
 
     def _uses(self, statement: Any) -> Iterator[tuple[str, int]]:
@@ -202,7 +202,7 @@ class HostUses:
         if not isinstance(statement, ir.Assign):
             return False
         expr, op, result = statement.value, op_of(statement), self._typemap[statement.target.name]
-        if not op or op in (*REGROUPING_OPS, "getiter") or is_step(expr):
+        if not op or op in (*REGROUPING_OPS, "getiter") or is_region_call(expr):
             return _is_traceable(result) or op != "getiter"
         if op == "binop":
             return expr.fn in (operator.is_, operator.is_not)

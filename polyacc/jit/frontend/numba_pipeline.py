@@ -17,6 +17,7 @@ from ... import timing
 from ...abi.table import READ, WRITE
 from ...runtime.table import EVERYTHING
 from ..call import glue, turns
+from ..call.costs import chooser
 from ..call.regions import Region
 from ..call.specialization import Specialization
 from ..call.state import FunctionState
@@ -29,8 +30,7 @@ from .lowering.markers import I64
 from .lowering.region import fields
 from .lowering.scalars import is_plain
 from .parfors import NUMBAS_PASSES, MakeParfors, numbas_parfors
-from .rewrite import is_step, region_number
-from .target_selector import chooser
+from .rewrite import is_region_call, region_number
 from .unwinding import pin_reference, unwound_variables
 
 _POINTER = llvm.IntType(8).as_pointer()
@@ -219,7 +219,7 @@ class _HostLowering(lowering.Lower):
         return result
 
     def lower_expr(self, type: Any, expr: Any) -> Any:
-        if is_step(expr):
+        if is_region_call(expr):
             return self._lower_region(type, self.metadata["polyacc"].regions[region_number(expr)], expr.args)
         return super().lower_expr(type, expr)
 

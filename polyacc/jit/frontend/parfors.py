@@ -20,7 +20,7 @@ from ... import timing
 from .cfg import merge_blocks
 from .lowering.blocks import assignments, liveness, op_of
 from .lowering.scalars import Code, is_phantom
-from .rewrite import TEMPORARY, is_step
+from .rewrite import TEMPORARY, is_region_call
 
 NUMBAS_PASSES = (
     typed_passes.PreParforPass,
@@ -63,7 +63,7 @@ class MakeParfors(compiler_machinery.FunctionPass):
             _run_numbas_passes(state)
         else:
             function.blocks = merge_blocks(function.blocks)  # a `prange` has to be in the block before its loop
-            _run_around_steps(state)
+            _run_around_regions(state)
         for parfor in _parfors(function.blocks):
             if compiled.options.exact and any(_is_rounded(state.typemap[name]) for name in parfor.redvars):
                 raise NoParfors
@@ -82,18 +82,18 @@ def _run_numbas_passes(state: Any) -> None:
             each().run_pass(state)
 
 
-def _run_around_steps(state: Any) -> None:
-    function, unassigned, steps = state.func_ir, _unassigned(state), _steps(state.func_ir.blocks)
+def _run_around_regions(state: Any) -> None:
+    function, unassigned, calls = state.func_ir, _unassigned(state), _region_calls(state.func_ir.blocks)
     _end_copies_at_cuts(function)
     _rename_updated_arrays(state)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*no transformation for", errors.NumbaPerformanceWarning)
         _run_numbas_passes(state)
-    if any(_steps(parfor.loop_body) for parfor in _parfors(function.blocks)):
+    if any(_region_calls(parfor.loop_body) for parfor in _parfors(function.blocks)):
         raise NoParfors  # a parfor's body becomes a function of its own, which knows nothing of this call
     for block in function.blocks.values():
         block.body = [statement for statement in block.body if not isinstance(statement, _KillCopies)]
-    if dropped := steps - _steps(function.blocks):
+    if dropped := calls - _region_calls(function.blocks):
         raise AssertionError(f"numba's parallel passes have dropped {', '.join(sorted(dropped))}")
     if lost := _unassigned(state) - unassigned:
         raise AssertionError(f"after numba's parallel passes, {', '.join(sorted(lost))} may be used before assignment")
@@ -181,8 +181,8 @@ def _insert_before(statement: Any, block: Any, new: list[Any]) -> None:
     block.body[position:position] = new
 
 
-def _steps(blocks: dict[int, Any]) -> set[str]:
-    return {each.value.func.name for each in assignments(blocks) if is_step(each.value)}
+def _region_calls(blocks: dict[int, Any]) -> set[str]:
+    return {each.value.func.name for each in assignments(blocks) if is_region_call(each.value)}
 
 
 def _parfors(blocks: dict[int, Any]) -> Iterator[Any]:

@@ -20,13 +20,13 @@ _REGION = TEMPORARY + "region."
 _numbers = itertools.count()
 
 
-def is_step(value: Any) -> bool:
-    """Whether the value of an assignment is the run of a region."""
+def is_region_call(value: Any) -> bool:
+    """Whether the value of an assignment runs a region."""
     return op_of(value) == "call" and bool(value.func.name.startswith(_REGION))
 
 
-def region_number(step: Any) -> int:
-    return int(step.func.name.removeprefix(_REGION))
+def region_number(call: Any) -> int:
+    return int(call.func.name.removeprefix(_REGION))
 
 
 def _run_region() -> None:

@@ -13,7 +13,7 @@ from numba.core import analysis, cgutils
 from numba.core.runtime import nrtdynmod
 
 from .lowering.blocks import control_flow
-from .rewrite import is_step
+from .rewrite import is_region_call
 
 _RETAIN = "NRT_polyacc_retain"
 """Without the prefix, numba 0.62 may take the function for one that needs no counts, and remove all its decrefs."""
@@ -21,8 +21,8 @@ _RETAIN = "NRT_polyacc_retain"
 
 def unwound_variables(blocks: dict[int, Any]) -> set[str]:
     """All but the locals of numba's own loops. Pruning still works for those, and keeps atomics out of the loops."""
-    with_steps = {label for label, block in blocks.items() if any(map(is_step, block.find_exprs()))}
-    plain = {label for loop in control_flow(blocks).loops.values() if loop.isdisjoint(with_steps) for label in loop}
+    with_regions = {label for label, block in blocks.items() if any(map(is_region_call, block.find_exprs()))}
+    plain = {label for loop in control_flow(blocks).loops.values() if loop.isdisjoint(with_regions) for label in loop}
     assigned = analysis.compute_use_defs(blocks).defmap
     return {name for label in blocks.keys() - plain for name in assigned[label]}
 

@@ -10,7 +10,7 @@ from numba import prange
 from numba.core import ir, typed_passes
 
 import polyacc
-from polyacc.jit.frontend.rewrite import is_step
+from polyacc.jit.frontend.rewrite import is_region_call
 from tests.support.compare import Pair, floats
 
 settings = types.ModuleType("settings")
@@ -131,17 +131,17 @@ def test_a_prange_beside_a_region_has_the_sequential_answer(function, target):
     assert "numba_parallel_for" in pair.jitted.inspect_llvm(pair.jitted.signatures[0])
 
 
-def test_a_step_that_numba_drops_is_noticed():
-    def drop_steps(self, state):
+def test_a_region_that_numba_drops_is_noticed():
+    def drop_regions(self, state):
         for block in state.func_ir.blocks.values():
             for assignment in block.find_insts(ir.Assign):
-                if is_step(assignment.value):
+                if is_region_call(assignment.value):
                     assignment.value = ir.Const(None, assignment.loc)
         return original(self, state)
 
     original = typed_passes.ParforPreLoweringPass.run_pass
     jitted, a = polyacc.jit(between_two_pranges, target="cpu", parallel=True), np.zeros(9)
-    with mock.patch.object(typed_passes.ParforPreLoweringPass, "run_pass", drop_steps):
+    with mock.patch.object(typed_passes.ParforPreLoweringPass, "run_pass", drop_regions):
         with pytest.warns(polyacc.BugWarning, match="have dropped"):
             assert set(jitted(a)) == {2}
     assert set(a) == {1} and "numba_parallel_for" in jitted.inspect_llvm(jitted.signatures[0])

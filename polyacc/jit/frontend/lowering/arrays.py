@@ -11,10 +11,9 @@ from numba.core import ir, types
 from numba.core.typing.npydecl import NumpyRulesInplaceArrayOperator
 
 from ....scop.rejection import Unsupported
-from .iteration import Typed
 from .markers import I64, Int, Markers
 from .scalars import ScalarLowering, is_plain
-from .values import Axis, Elements, Flat, Lazy, Listed, View, broadcast_shape, broadcast_to, constant
+from .values import Axis, Elements, Flat, Lazy, Listed, Typed, View, broadcast_shape, broadcast_to, constant
 from .variables import describe
 
 
@@ -329,3 +328,11 @@ def _reshape(call: ArrayCall) -> Elements:
         axes, size = [Axis(extent, axis.of, axis.step * size), *axes], size * extent
     markers.trap_if(~size.equals(axis.extent))
     return replace(array, axes=tuple(axes))
+
+
+@lowers(len)
+def _len(call: ArrayCall) -> Any:
+    value, type = call.args[0]
+    if isinstance(value, Listed) or isinstance(type, types.BaseTuple):
+        return call.markers.int(len(value.values if isinstance(value, Listed) else type)).value
+    return (value.array.size if isinstance(value, Flat) else call.elements(0).shape[0]).value

@@ -13,13 +13,13 @@ from numba.core import ir, types
 
 from ....scop.flow import Flow
 from ....scop.rejection import Unsupported
-from . import arrays, calls, helpers, reductions
+from . import arrays, helpers, reductions
 from .blocks import STORES, dominates, is_in_try, liveness, op_of, raising_blocks
-from .iteration import Counted, Iterable, Typed
+from .iteration import Counted, Iterable, iterable
 from .markers import Markers
 from .scalars import Code, is_phantom, is_plain
 from .subscripts import Subscripting
-from .values import TEMPORARY, Elements, Listed, Method
+from .values import TEMPORARY, Elements, Listed, Method, Typed
 from .variables import ConstantArray, describe, loop_name, user_name
 
 _MOST_NESTED_CALLS = 32
@@ -201,7 +201,7 @@ class FunctionLowering(Subscripting):
         if expr.op == "call":
             return self._call(expr, name, type)
         if expr.op == "getiter":
-            over = calls.iterable(self, self.typed(expr.value))
+            over = iterable(self, self.typed(expr.value))
             start = over.start if isinstance(over, Counted) else self.markers.int(0)
             return _Iterator(over, self.markers.counter(start))
         if is_phantom(type) and expr.op in ("getattr", "cast", "null", "undef"):
@@ -254,7 +254,7 @@ class FunctionLowering(Subscripting):
 
     def _exhaust(self, source: Typed, type: Any) -> Any:
         """`x, y, z = source`."""
-        over = calls.iterable(self, source)
+        over = iterable(self, source)
         if not isinstance(over, Counted):
             raise self.markers.unsupported(f"unpacking {describe(source[1])} is not offloaded")
         self.markers.trap_if(~(over.stop - over.start).equals(len(type)))

@@ -10,9 +10,9 @@ from numba.core import registry, types, typing
 
 from ...call.specialization import Specialization
 from ..recompiling import compiled_again, snapshot_of
-from .iteration import Typed, together
 from .markers import Markers
 from .scalars import Code
+from .values import Typed, together
 
 _LIBRARIES = ("builtins", "cmath", "math", "numba", "numpy", "operator", "random")
 

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
+import numba
+import numpy as np
 from numba.core import types
+from numba.parfors.parfor import internal_prange
 
+from .arrays import ArrayCall, listed, lowers
 from .markers import Int
-from .values import Listed, View, flat_position
-
-Typed = tuple[Any, Any]
-"""A value and its numba type. A tuple that is built here is a Python tuple of its items' values."""
+from .scalars import ScalarLowering, is_plain
+from .values import Elements, Flat, Listed, Typed, View, flat_position, together
+from .variables import describe
 
 
 @dataclass(frozen=True)
@@ -33,13 +37,46 @@ class Nest:
 Iterable = Counted | Nest
 
 
-def as_tuple(position: Sequence[Int]) -> Typed:
-    return together([(offset.value, types.intp) for offset in position])
+def iterable(scalars: ScalarLowering, operand: Typed) -> Iterable:
+    value, type = operand
+    if isinstance(value, Iterable):
+        return value
+    if isinstance(value, Elements):
+        return _rows(_iterated(value), type)
+    if isinstance(value, Flat):
+        array = _iterated(value.array)
+        return Nest(array.shape, lambda position: (array.read(position), array.dtype))
+    if isinstance(value, Listed) or (isinstance(type, types.BaseTuple) and is_plain(type)):
+        items, markers = listed(scalars, operand), scalars.markers
+        return Counted(markers.int(0), markers.int(len(items.values)), lambda k: (items.pick(k), items.dtype))
+    what = "a tuple of arrays" if isinstance(type, types.BaseTuple) else describe(type)
+    raise scalars.markers.unsupported(f"a loop over {what} is not offloaded")
 
 
-def over_range(start: Int, stop: Int, step: Int, type: Any) -> Counted:
+def _iterated(array: Elements) -> View:
+    """An iterator hides which array it holds, so that array's memory must not be reused for another."""
+    view = array.view()
+    view.markers.scratch.discard(view.name)
+    return view
+
+
+def _rows(array: View, type: Any) -> Counted:
+    def item(counter: Int) -> Typed:
+        row = array.row(counter)
+        return (row, type.copy(ndim=type.ndim - 1, layout="A")) if row.axes else (row.read([]), type.dtype)
+
+    return Counted(array.markers.int(0), array.shape[0], item)
+
+
+@lowers(range, numba.prange, internal_prange, required=None)
+def _range(call: ArrayCall) -> Counted:
     """With a step of 1 or -1 the counter is the value itself or its negative, which keeps subscripts simple."""
-    markers = start.markers
+    scalars, markers, type = call.scalars, call.markers, call.result.dtype
+    bounds = [
+        scalars.as_int(*arg) if isinstance(arg[1], types.Literal) else scalars.as_int(scalars.cast(arg, type), type)
+        for arg in call.args
+    ]
+    start, stop, step = [markers.int(0), *bounds, markers.int(1)] if len(bounds) == 1 else [*bounds, markers.int(1)][:3]
     if not type.signed:
         markers.trap_if((start < 0) | (stop < 0) | (step < 0))
 
@@ -55,20 +92,12 @@ def over_range(start: Int, stop: Int, step: Int, type: Any) -> Counted:
     return Counted(markers.int(0), (distance + stride - 1) // stride, lambda counter: item(start + step * counter))
 
 
-def over_array(array: View, type: Any) -> Counted:
-    def item(counter: Int) -> Typed:
-        row = array.row(counter)
-        return (row, type.copy(ndim=type.ndim - 1, layout="A")) if row.axes else (row.read([]), type.dtype)
+@lowers(enumerate, optional=["start"])
+def _enumerate(call: ArrayCall) -> Iterable:
+    start = call.optional(1, "start")
+    first = call.scalars.as_int(*start) if start else call.markers.int(0)
+    inner = iterable(call.scalars, call.args[0])
 
-    return Counted(array.markers.int(0), array.shape[0], item)
-
-
-def over_items(items: Listed) -> Counted:
-    markers = items.markers
-    return Counted(markers.int(0), markers.int(len(items.values)), lambda counter: (items.pick(counter), items.dtype))
-
-
-def enumerated(inner: Iterable, first: Int) -> Iterable:
     def numbered(count: Int, item: Typed) -> Typed:
         return together([((first + count).value, types.intp), item])
 
@@ -77,7 +106,11 @@ def enumerated(inner: Iterable, first: Int) -> Iterable:
     return Counted(inner.start, inner.stop, lambda counter: numbered(counter - inner.start, inner.item(counter)))
 
 
-def zipped(parts: Sequence[Counted]) -> Counted:
+@lowers(zip, required=None)
+def _zip(call: ArrayCall) -> Counted:
+    parts = [part for arg in call.args if isinstance(part := iterable(call.scalars, arg), Counted)]
+    if not parts or len(parts) < len(call.args):
+        raise call.refusal()
     shortest = parts[0].stop - parts[0].start
     for part in parts[1:]:
         length = part.stop - part.start
@@ -86,5 +119,31 @@ def zipped(parts: Sequence[Counted]) -> Counted:
     return Counted(zero, shortest, lambda counter: together([part.item(part.start + counter) for part in parts]))
 
 
-def together(items: Sequence[Typed]) -> Typed:
-    return tuple(value for value, _ in items), types.Tuple([type for _, type in items])
+def _as_tuple(position: Sequence[Int]) -> Typed:
+    return together([(offset.value, types.intp) for offset in position])
+
+
+@lowers(np.ndindex, numba.pndindex, required=None)
+def _ndindex(call: ArrayCall) -> Iterable:
+    shape = call.new_shape()
+    if not shape:
+        raise call.refusal()
+    return Nest(shape, _as_tuple)
+
+
+@lowers(np.ndenumerate)
+def _ndenumerate(call: ArrayCall) -> Iterable:
+    array = _iterated(call.elements(0))
+    if not array.shape:
+        raise call.refusal()
+    return Nest(array.shape, lambda at: together([_as_tuple(at), (array.read(at), array.dtype)]))
+
+
+@lowers(np.nditer)
+def _nditer(call: ArrayCall) -> Iterable:
+    """Its items are arrays without axes."""
+    array, type = _iterated(call.elements(0)), call.args[0][1]
+    if not array.shape:
+        raise call.refusal()
+    array = array.transposed() if type.layout == "F" else array
+    return Nest(array.shape, lambda at: (reduce(View.row, at, array), type.copy(ndim=0, layout="C")))

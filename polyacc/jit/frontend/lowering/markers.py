@@ -18,6 +18,18 @@ from ....scop.rejection import Unsupported
 I1, I64, VOID = ir.IntType(1), ir.IntType(64), ir.VoidType()
 
 
+def _operator(fold: Callable[[int, int], int], method: str, *predicate: str) -> Callable[[Int, Int | int], Int]:
+    """An operator of `Int`: `fold` for two constants, and otherwise the builder's `method`."""
+
+    def apply(left: Int, right: Int | int) -> Int:
+        markers, right = left.markers, left.markers.int(right)
+        if left.constant is not None and right.constant is not None:
+            return Int(markers, (I1 if predicate else left.value.type)(int(fold(left.constant, right.constant))))
+        return Int(markers, getattr(markers.builder, method)(*predicate, left.value, right.value))
+
+    return apply
+
+
 @dataclass(frozen=True, eq=False)
 class Int:
     """A 64-bit integer or a truth value in the function being lowered. Constants fold."""
@@ -29,20 +41,17 @@ class Int:
     def constant(self) -> int | None:
         return self.value.constant if isinstance(self.value, ir.Constant) else None
 
-    def _apply(self, other: Int | int, fold: Callable[[int, int], int], method: str, *predicate: str) -> Int:
-        other = self.markers.int(other)
-        if self.constant is not None and other.constant is not None:
-            return Int(self.markers, (I1 if predicate else self.value.type)(int(fold(self.constant, other.constant))))
-        return Int(self.markers, getattr(self.markers.builder, method)(*predicate, self.value, other.value))
-
-    def __add__(self, other: Int | int) -> Int:
-        return self._apply(other, operator.add, "add")
-
-    def __sub__(self, other: Int | int) -> Int:
-        return self._apply(other, operator.sub, "sub")
-
-    def __mul__(self, other: Int | int) -> Int:
-        return self._apply(other, operator.mul, "mul")
+    __add__ = _operator(operator.add, "add")
+    __sub__ = _operator(operator.sub, "sub")
+    __mul__ = _operator(operator.mul, "mul")
+    __and__ = _operator(operator.and_, "and_")
+    __or__ = _operator(operator.or_, "or_")
+    __xor__ = _operator(operator.xor, "xor")
+    __lt__ = _operator(operator.lt, "icmp_signed", "<")
+    __le__ = _operator(operator.le, "icmp_signed", "<=")
+    __gt__ = _operator(operator.gt, "icmp_signed", ">")
+    __ge__ = _operator(operator.ge, "icmp_signed", ">=")
+    equals = _operator(operator.eq, "icmp_signed", "==")
 
     def __floordiv__(self, other: Int | int) -> Int:
         return Int(self.markers, self.markers.call("floordiv", I64, self.value, self.markers.int(other).value))
@@ -50,29 +59,8 @@ class Int:
     def __mod__(self, other: Int | int) -> Int:
         return Int(self.markers, self.markers.call("floormod", I64, self.value, self.markers.int(other).value))
 
-    def __and__(self, other: Int) -> Int:
-        return self._apply(other, operator.and_, "and_")
-
-    def __or__(self, other: Int) -> Int:
-        return self._apply(other, operator.or_, "or_")
-
     def __invert__(self) -> Int:
-        return self._apply(Int(self.markers, I1(1)), operator.xor, "xor")
-
-    def __lt__(self, other: Int | int) -> Int:
-        return self._apply(other, operator.lt, "icmp_signed", "<")
-
-    def __le__(self, other: Int | int) -> Int:
-        return self._apply(other, operator.le, "icmp_signed", "<=")
-
-    def __gt__(self, other: Int | int) -> Int:
-        return self._apply(other, operator.gt, "icmp_signed", ">")
-
-    def __ge__(self, other: Int | int) -> Int:
-        return self._apply(other, operator.ge, "icmp_signed", ">=")
-
-    def equals(self, other: Int | int) -> Int:
-        return self._apply(other, operator.eq, "icmp_signed", "==")
+        return self ^ Int(self.markers, I1(1))
 
     def choose(self, yes: Int | int, no: Int | int) -> Int:
         yes, no = self.markers.int(yes), self.markers.int(no)

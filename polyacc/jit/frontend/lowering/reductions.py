@@ -13,10 +13,9 @@ import numpy as np
 from numba.core import cgutils, types
 
 from .arrays import ArrayCall, elementwise, lowers
-from .iteration import Typed
 from .markers import Int
 from .scalars import ScalarLowering
-from .values import Elements, Lazy, View, flat_position
+from .values import Elements, Lazy, Typed, View, flat_position
 
 _FOLDS = {"sum": (operator.add, 0), "prod": (operator.mul, 1), "any": (operator.or_, 0), "all": (operator.and_, 1)}
 

@@ -160,9 +160,11 @@ def _marked_for_inlining(module: Any) -> Any:
                 marked.add(function.name)
     if not marked:
         return module
-    return llvm.parse_assembly(
-        _DEFINITION.sub(lambda head: head[0] + " alwaysinline" * (head[1] in marked), str(module))
-    )
+
+    def mark(header: re.Match[str]) -> str:
+        return f"{header[0]} alwaysinline" if header[1] in marked else header[0]
+
+    return llvm.parse_assembly(_DEFINITION.sub(mark, str(module)))
 
 
 def _simplified(module: Any, libraries: Sequence[Any]) -> str:

@@ -16,8 +16,8 @@ from numba.core.imputils import force_error_model
 from numba.np import npyimpl
 
 from ...call.specialization import Specialization
-from .iteration import Typed
 from .markers import I64, Int, Markers, is_number
+from .values import Typed
 
 _MARKED = {operator.floordiv: "floordiv", operator.mod: "floormod"}
 _POWERS_ARE_ROUNDED = numba.version_info.short < (0, 64)
@@ -81,6 +81,9 @@ class ScalarLowering(lowering.Lower):
     def return_exception(self, *details: Any, **more: Any) -> None:
         self.markers.trap()
 
+    def typed(self, variable: Any) -> Typed:
+        return self.loadvar(variable.name), self.typeof(variable.name)
+
     def convert(self, value: Any, source: Any, target: Any) -> Any:
         """numba's cast, extended to the values that exist only while lowering."""
         if isinstance(target, types.Optional):
@@ -112,15 +115,12 @@ class ScalarLowering(lowering.Lower):
 
     def lower_binop(self, result: Any, expr: Any, op: Any) -> Any:
         signature = self.fndesc.calltypes[expr]
-        operands = [(self.loadvar(side.name), self.typeof(side.name)) for side in (expr.lhs, expr.rhs)]
-        value = self._whole(op, signature, operands)
-        return (
-            super().lower_binop(result, expr, op)
-            if value is None
-            else self.convert(value, signature.return_type, result)
-        )
+        operands = [self.typed(expr.lhs), self.typed(expr.rhs)]
+        if (value := self._without_branches(op, signature, operands)) is None:
+            return super().lower_binop(result, expr, op)
+        return self.convert(value, signature.return_type, result)
 
-    def _whole(self, op: Any, signature: Any, operands: Sequence[Typed]) -> Any:
+    def _without_branches(self, op: Any, signature: Any, operands: Sequence[Typed]) -> Any:
         """The operators that numba expands into branches or loops, in a form that can be analysed."""
         if op in _MARKED and signature.return_type == types.int64:
             left, right = (self.as_int(*operand) for operand in operands)
@@ -131,9 +131,8 @@ class ScalarLowering(lowering.Lower):
         if op is operator.pow and isinstance(exponent, types.IntegerLiteral) and 0 <= exponent.literal_value <= 0x10000:
             base, power = signature.args
             if isinstance(base, types.Complex) and exponent.literal_value == 2:
-                return self.cast(
-                    self.apply(operator.mul, [(self.cast(operands[0], base), base)] * 2), signature.return_type
-                )
+                factor = self.cast(operands[0], base), base
+                return self.cast(self.apply(operator.mul, [factor, factor]), signature.return_type)
             if isinstance(base, types.Integer | types.Float) and isinstance(power, types.Integer):
                 value = self.convert(self.cast(operands[0], base), base, signature.return_type)
                 return self._power(value, exponent.literal_value, signature.return_type)
@@ -156,7 +155,7 @@ class ScalarLowering(lowering.Lower):
         callee = typing.resolve_value_type(function)
         signature = typing.resolve_function_type(callee, tuple(types.unliteral(type) for _, type in operands), {})
         with force_error_model(self.context, "numpy"):
-            if (value := self._whole(function, signature, operands)) is not None:
+            if (value := self._without_branches(function, signature, operands)) is not None:
                 return value, signature.return_type
             if isinstance(signature.args[-1], types.StarArgTuple | types.StarArgUniTuple):
                 fixed, rest = len(signature.args) - 1, signature.args[-1]

@@ -7,12 +7,17 @@ from typing import Any
 
 from numba.core import ir, types
 
-from .arrays import as_elements, listed
-from .iteration import Typed
+from .arrays import ArrayCall, as_elements, listed, lowers
 from .markers import Int, Markers
-from .scalars import Code
-from .values import Elements, Flat, Lazy, Listed, Slice, View
+from .scalars import Code, is_phantom
+from .values import Elements, Flat, Lazy, Listed, Slice, Typed, View
 from .variables import ConstantArray, Variables, user_name
+
+
+@lowers(slice, required=None)
+def _slice(call: ArrayCall) -> Slice:
+    parts: list[Int | None] = [None if is_phantom(arg[1]) else call.scalars.as_int(*arg) for arg in call.args]
+    return Slice(*([None, *parts, None] if len(parts) == 1 else [*parts, None][:3]))
 
 
 class Subscripting(Variables):

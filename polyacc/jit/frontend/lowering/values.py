@@ -7,11 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from numba.core import cgutils
+from numba.core import cgutils, types
 
 from .markers import Int, Markers, Storage
 
 TEMPORARY = "temporary"
+
+Typed = tuple[Any, Any]
+"""A value and its numba type. A tuple that is built here is a Python tuple of its items' values."""
 
 
 @dataclass(frozen=True)
@@ -304,10 +307,14 @@ class Listed:
 
 @dataclass(frozen=True, eq=False)
 class Method:
-    """`receiver.name`, before it is called. The receiver comes with its numba type."""
+    """`receiver.name`, before it is called."""
 
     name: str
-    receiver: tuple[Any, Any]
+    receiver: Typed
+
+
+def together(items: Sequence[Typed]) -> Typed:
+    return tuple(value for value, _ in items), types.Tuple([type for _, type in items])
 
 
 def flat_position(position: Sequence[Int], shape: Sequence[Int]) -> Int:

@@ -12,10 +12,9 @@ import numpy as np
 from numba.core import cgutils, types
 
 from ....scop.rejection import Unsupported
-from .iteration import Typed
 from .markers import Markers
 from .scalars import Code, ScalarLowering, is_phantom, is_plain
-from .values import TEMPORARY, Elements, Flat, Lazy, Method, Slice, View
+from .values import TEMPORARY, Elements, Flat, Lazy, Method, Slice, Typed, View
 
 ConstantArray = Callable[[str, Any, Any], View]
 """Gives the view of a global array, from its name, its value and its type."""
@@ -87,9 +86,6 @@ class Variables(ScalarLowering):
         self._bound_in: dict[str, int] = {}
         self._foreign = set(markers.scratch)
         """The caller's scratch arrays, whose other names are out of sight."""
-
-    def typed(self, variable: Any) -> Typed:
-        return self.loadvar(variable.name), self.typeof(variable.name)
 
     def loadvar(self, name: str) -> Any:
         type = self.typeof(name)
