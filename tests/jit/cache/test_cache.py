@@ -245,7 +245,7 @@ def test_across_processes_with_a_helper_in_another_file(tmp_path, folder):
 def test_each_gpu_has_its_own_binaries_and_cost_model():
     keys, arguments = set(), (floats(9), floats(9, seed=1))
     for chip in (None, Chip(80), Chip(80, multiprocessors=7)):
-        with mock.patch.object(cuda, "usable_device", return_value=chip and types.SimpleNamespace(chip=chip)):
+        with mock.patch.object(cuda, "usable_device", return_value=chip and mock.Mock(chip=chip)):
             keys.add(key_of(add, target="auto"))
             assert ("sm_80" if chip else "sm_90") in cached(add, target="cuda").inspect_ptx(*arguments)
     assert len(keys) == 3
