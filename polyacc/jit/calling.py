@@ -18,7 +18,7 @@ from .. import timing
 from . import hooks
 from .cache.host_code import HostCodeCache
 from .call.arguments import bind, check_types, mismatch
-from .call.call_fallback import CallFallback
+from .call.call_fallback import EXPECTED, CallFallback
 from .call.foreign import check_defaults, foreign_among
 from .call.handover import is_offered
 from .call.placement import Placed
@@ -79,6 +79,7 @@ class Dispatcher(registry.CPUDispatcher, CallFallback):
     def typeof_pyval(self, value: object) -> Any:
         """numba asks this of what it does not know. The `TypeError` leads to `_call_fallback`."""
         if foreign_among((value,)):
+            EXPECTED.value = None if isinstance(value, tuple) else id(type(value))
             raise TypeError
         return super().typeof_pyval(value)
 

@@ -4,16 +4,46 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
+from ..codegen.native import host_object
 from ..errors import DeviceError
-from .program import keep_for_ever
+from .program import ObjectCode, keep_for_ever
 
 _libc = ctypes.CDLL(None)
 _Semaphore = ctypes.c_int64 * 8
 
 DESTRUCTOR = ctypes.cast(_libc.sem_post, ctypes.c_void_p).value
 """What the driver calls when a graph is gone. It may neither call CUDA nor wait for the GIL, so it only signals."""
+
+_STATUS = """
+define i32 @status(ptr %push, ptr %ask, ptr %pop, ptr %context, ptr %stream) {
+entry:
+  %answer = alloca i64
+  %pushed = call i32 %push(ptr %context)
+  %current = icmp eq i32 %pushed, 0
+  br i1 %current, label %look, label %failed
+look:
+  %asked = call i32 %ask(ptr %stream, ptr %answer)
+  %status = load i32, ptr %answer
+  call i32 %pop(ptr %answer)
+  %known = icmp eq i32 %asked, 0
+  br i1 %known, label %exit, label %failed
+exit:
+  ret i32 %status
+failed:
+  %error = phi i32 [ %pushed, %entry ], [ %asked, %look ]
+  %negated = sub i32 0, %error
+  ret i32 %negated
+}
+"""
+
+
+@cache
+def capture_status() -> Any:
+    """A native function that gives a stream's capture status in a context, or minus the driver's error."""
+    return ctypes.PYFUNCTYPE(ctypes.c_int)(ObjectCode(host_object(_STATUS, 0)).address("status"))
 
 
 class Capture(NamedTuple):

@@ -18,7 +18,7 @@ from ..abi.chip import Chip
 from ..abi.table import DRIVER
 from ..abi.timers import Ring
 from .boxes import Window
-from .captures import DESTRUCTOR, Capture, Loans, refusal
+from .captures import DESTRUCTOR, Capture, Loans, capture_status, refusal
 from .device import PINNED_BYTES, Fault, Pinned, Stream
 from .driver import CAPTURE_IMPLICIT, NOT_READY, Driver
 from .events import EVENTS, Stopwatch
@@ -41,7 +41,6 @@ _WATCHDOG_SECONDS = 2.0
 _MOST_PINNED_BUFFERS = 32
 _PROBING = ("cuCtxPushCurrent", "cuStreamIsCapturing", "cuCtxPopCurrent")
 _INVALIDATED = 2
-_Status = ctypes.c_int * 1
 
 
 class Cuda(Driver):
@@ -62,7 +61,7 @@ class Cuda(Driver):
         if self.chip.architecture < _OLDEST_ARCHITECTURE:
             raise Fault(f"the {self.name} has compute capability {major}.{minor}, and 7.0 is needed")
         self._functions = self.addresses(FUNCTIONS)
-        self._probing = [ctypes.PYFUNCTYPE(ctypes.c_int)(address) for address in self.addresses(_PROBING)]
+        self._probing = self.addresses(_PROBING)
         self.capacity = int(self._call("cuDeviceTotalMem", device))
         self._context: Any = None
         self.is_shut = False
@@ -151,20 +150,13 @@ class Cuda(Driver):
 
         Every call on device arrays asks, so the driver's arguments are made ready here, and there is no `current`.
         """
-        push, ask, pop = self._probing
-        context, handle = ctypes.c_void_p(int(self.open())), ctypes.c_void_p(stream)
-        shared = None if stream == PER_THREAD_STREAM else _Status()
+        push, ask, pop, context, handle = map(ctypes.c_void_p, (*self._probing, int(self.open()), stream))
+        status_of = partial(capture_status(), push, ask, pop, context, handle)
 
         def probe() -> bool:
-            if failure := push(context):
-                raise self.fault("cuCtxPushCurrent", failure)
-            try:
-                failure = ask(handle, status := shared or _Status())
-            finally:
-                pop(None)
-            if failure and failure != CAPTURE_IMPLICIT:
-                raise self.fault("cuStreamIsCapturing", failure)
-            return bool(failure or status[0])
+            if (status := status_of()) < 0 and -status != CAPTURE_IMPLICIT:
+                raise self.fault("cuStreamIsCapturing", -status)
+            return bool(status)
 
         return probe
 

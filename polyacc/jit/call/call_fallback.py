@@ -3,6 +3,8 @@
 In native code, since a `__call__` in Python would make a tiny call half as slow again:
 
     def __call__(self, *args, **kwargs):
+        if any(type(arg) is expected for arg in args):   # to be refused takes numba five times as long as a call
+            if (result := self._call_fallback(args, kwargs)) is not NotImplemented: return result
         try: return super().__call__(*args, **kwargs)
         except TypeError:
             if (result := self._call_fallback(args, kwargs)) is NotImplemented: raise
@@ -17,6 +19,8 @@ from numba import _dispatcher
 from ...codegen.native import host_object
 from ...runtime.program import ObjectCode, keep_for_ever
 
+EXPECTED = ctypes.c_void_p()
+"""The `id` of the class of array that numba has refused last. It is only ever compared."""
 _CALL = 50
 """`Py_tp_call`."""
 _BASE_TYPE = 1 << 10
@@ -26,12 +30,48 @@ declare void @PyErr_Fetch(ptr, ptr, ptr)
 declare void @PyErr_Restore(ptr, ptr, ptr)
 declare ptr @PyObject_CallMethodObjArgs(ptr, ptr, ...)
 declare void @Py_DecRef(ptr)
+declare i64 @PyTuple_Size(ptr)
+declare ptr @PyTuple_GetItem(ptr, i64)
+
+; Without keywords, `kwargs` is null and ends the arguments.
+define internal ptr @fall_back(ptr %self, ptr %args, ptr %kwargs) {{
+  %result = call ptr (ptr, ptr, ...) @PyObject_CallMethodObjArgs(
+    ptr %self, ptr {method}, ptr %args, ptr %kwargs, ptr null)
+  ret ptr %result
+}}
 
 define ptr @call(ptr %self, ptr %args, ptr %kwargs) {{
 entry:
   %type.at = alloca ptr
   %value.at = alloca ptr
   %traceback.at = alloca ptr
+  %expected = load ptr, ptr {expected}
+  %unexpected = icmp eq ptr %expected, null
+  br i1 %unexpected, label %numba, label %count
+count:
+  %size = call i64 @PyTuple_Size(ptr %args)
+  br label %test
+test:
+  %k = phi i64 [ 0, %count ], [ %next, %compare ]
+  %more = icmp slt i64 %k, %size
+  br i1 %more, label %compare, label %numba
+compare:
+  %next = add i64 %k, 1
+  %arg = call ptr @PyTuple_GetItem(ptr %args, i64 %k)
+  %class.at = getelementptr i8, ptr %arg, i64 {type_offset}
+  %class = load ptr, ptr %class.at
+  %foreign = icmp eq ptr %class, %expected
+  br i1 %foreign, label %direct, label %test
+direct:
+  %answer = call ptr @fall_back(ptr %self, ptr %args, ptr %kwargs)
+  %is.usual = icmp eq ptr %answer, {not_implemented}
+  br i1 %is.usual, label %after.all, label %answered
+answered:
+  ret ptr %answer
+after.all:
+  call void @Py_DecRef(ptr %answer)
+  br label %numba
+numba:
   %usual = call ptr {inherited}(ptr %self, ptr %args, ptr %kwargs)
   %raised = icmp eq ptr %usual, null
   br i1 %raised, label %look, label %as.it.is
@@ -46,9 +86,7 @@ ask:
   %type = load ptr, ptr %type.at
   %value = load ptr, ptr %value.at
   %traceback = load ptr, ptr %traceback.at
-  ; Without keywords, `kwargs` is null and ends the arguments.
-  %result = call ptr (ptr, ptr, ...) @PyObject_CallMethodObjArgs(
-    ptr %self, ptr {method}, ptr %args, ptr %kwargs, ptr null)
+  %result = call ptr @fall_back(ptr %self, ptr %args, ptr %kwargs)
   %declined = icmp eq ptr %result, {not_implemented}
   br i1 %declined, label %raise, label %done
 raise:
@@ -86,12 +124,14 @@ def _made() -> Any:
         "inherited": slot_of(base, _CALL),
         "type_error": id(TypeError),
         "method": id(method),
+        "expected": ctypes.addressof(EXPECTED),
         "not_implemented": id(NotImplemented),
     }
-    text = _TEXT.format_map({name: f"inttoptr (i64 {address} to ptr)" for name, address in addresses.items()})
+    pointers = {name: f"inttoptr (i64 {address} to ptr)" for name, address in addresses.items()}
+    text = _TEXT.format(type_offset=object.__basicsize__ - 8, **pointers)
     slots = (_Slot * 2)(_Slot(_CALL, ObjectCode(host_object(text, 0)).address("call")))
     spec = _Spec(f"{__name__}.CallFallback".encode(), 0, 0, _BASE_TYPE, slots)
-    keep_for_ever((spec, method))
+    keep_for_ever((spec, method, EXPECTED))
     return make(("PyType_FromSpecWithBases", ctypes.pythonapi))(spec, (base,))
 
 

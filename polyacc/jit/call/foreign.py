@@ -135,7 +135,7 @@ class Foreign:
 
     def arguments(self, stand_ins: Mapping[View, Any]) -> Arguments:
         """With NumPy arrays throughout: views of host memory, and stand-ins for what is on a GPU."""
-        if (plain := self._plain(stand_ins)) is not None:
+        if plain := self._plain(stand_ins):
             return plain, self._kwargs
         others = {
             id(array): self._on_host(array, view) if view.gpu is None else stand_ins[view]
@@ -168,6 +168,7 @@ class Foreign:
                 while args[position] is not array:
                     position += 1
                 args[position] = stand_ins[self.views[k]]
+                position += 1
         except LookupError:
             return None
         return args

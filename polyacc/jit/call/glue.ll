@@ -21,6 +21,9 @@ declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare ptr @memcpy(ptr, ptr, i64)
 
+; For what a tiny call does not run. Optimising these too would take three times as long.
+attributes #0 = { noinline optnone }
+
 ; Before anything that may let go of the GIL. A call that has no GIL gets no turn, and needs none.
 define internal i1 @take_turn() {
 entry:
@@ -48,7 +51,7 @@ exit:
 }
 
 ; Wait until no other thread holds the turn. With `queue`, first let those go who are waiting already.
-define internal i64 @await_turn(i1 %queue) noinline {
+define internal i64 @await_turn(i1 %queue) #0 {
 entry:
   %locked = call i32 @PyGILState_Check()
   %unlocked = icmp eq i32 %locked, 0
@@ -91,7 +94,7 @@ exit:
   ret i64 0
 }
 
-define internal i64 @python(ptr %callback, ptr %call, i64 %a, i64 %b, i64 %c, i64 %d) noinline {
+define internal i64 @python(ptr %callback, ptr %call, i64 %a, i64 %b, i64 %c, i64 %d) #0 {
 entry:
   %turn = call i1 @take_turn()
   %lock = call i32 @PyGILState_Ensure()
@@ -110,13 +113,13 @@ exit:
   ret i64 %result
 }
 
-define internal i64 @tell(ptr %record, ptr %call, i64 %event) noinline {
+define internal i64 @tell(ptr %record, ptr %call, i64 %event) #0 {
   %result = call i64 @python(ptr %record->on_event, ptr %call, i64 %event, i64 0, i64 0, i64 0)
   ret i64 %result
 }
 
 ; For Python, which holds the GIL. ctypes could release it, but would then lose what the program raises.
-define i32 @polyacc_run_unlocked(ptr %run, ptr %frame, ptr %pool) {
+define i32 @polyacc_run_unlocked(ptr %run, ptr %frame, ptr %pool) #0 {
   %thread = call ptr @PyEval_SaveThread()
   %status = call i32 %run(ptr %frame, ptr %pool)
   call void @PyEval_RestoreThread(ptr %thread)
@@ -167,7 +170,7 @@ exit:
 }
 
 ; The number of buffers that deny host code this use of this memory. The last of them is stored at `found`.
-define internal i64 @obstacles(ptr %table, i64 %start, i64 %stop, i64 %use, ptr %found) {
+define internal i64 @obstacles(ptr %table, i64 %start, i64 %stop, i64 %use, ptr %found) #0 {
 entry:
   br label %test
 test:
@@ -195,7 +198,7 @@ exit:
 }
 
 ; Whether host code would have to ask for this memory. After a fault, the call may have no table any more.
-define i64 @polyacc_lacks(ptr %call, i64 %start, i64 %stop, i64 %use) {
+define i64 @polyacc_lacks(ptr %call, i64 %start, i64 %stop, i64 %use) #0 {
 entry:
   %found = alloca ptr
   %none = icmp eq ptr %call->table, null
@@ -208,7 +211,7 @@ exit:
 }
 
 ; Host code at `lines` is about to use this memory.
-define i64 @polyacc_ask(ptr %record, ptr %call, i64 %start, i64 %stop, i64 %use, i64 %lines) {
+define i64 @polyacc_ask(ptr %record, ptr %call, i64 %start, i64 %stop, i64 %use, i64 %lines) #0 {
 entry:
   %count = call i64 @polyacc_lacks(ptr %call, i64 %start, i64 %stop, i64 %use)
   %present = icmp eq i64 %count, 0
@@ -221,7 +224,7 @@ exit:
 }
 
 ; The same for one element, which moves alone if it can. The result is 0, or the row to `put` it in once it is written.
-define i64 @polyacc_ask_element(ptr %record, ptr %call, i64 %start, i64 %stop, i64 %use, i64 %lines) {
+define i64 @polyacc_ask_element(ptr %record, ptr %call, i64 %start, i64 %stop, i64 %use, i64 %lines) #0 {
 entry:
   %found = alloca ptr
   %table = %call->table
@@ -274,14 +277,14 @@ later:
   ret i64 %address
 }
 
-define i64 @polyacc_put(ptr %record, ptr %call, i64 %start, i64 %stop, i64 %address) {
+define i64 @polyacc_put(ptr %record, ptr %call, i64 %start, i64 %stop, i64 %address) #0 {
   %row = inttoptr i64 %address to ptr
   %result = call i64 @move(ptr %record, ptr %call, ptr %row, i64 %start, i64 %stop, i1 false)
   ret i64 %result
 }
 
 ; Copy one element from or to the device, and wait for it, also if the copy fails: it may have been queued.
-define internal i64 @move(ptr %record, ptr %call, ptr %row, i64 %start, i64 %stop, i1 %inwards) {
+define internal i64 @move(ptr %record, ptr %call, ptr %row, i64 %start, i64 %stop, i1 %inwards) #0 {
 entry:
   %popped = alloca ptr
   %table = %call->table
@@ -343,7 +346,7 @@ closed:
 }
 
 ; Tell Python while an exception is under way, and keep that exception.
-define internal void @tell_quietly(ptr %record, ptr %call, i64 %event) noinline {
+define internal void @tell_quietly(ptr %record, ptr %call, i64 %event) #0 {
 entry:
   %type.at = alloca ptr
   %value.at = alloca ptr

@@ -99,7 +99,7 @@ def load(folder: Folder | None) -> None:
         publish(turns.TURN, "polyacc_turn")
         publish(handover.HANDOVER, "polyacc_handover")
         cache = CacheNamespace(installation() if folder else "", folder)
-        code = ObjectCode(cache.fetch("glue", lambda: host_object(_text(), 0)))
+        code = ObjectCode(cache.fetch("glue", lambda: host_object(_text(), 1)))
         for name in _FUNCTIONS:
             llvm.add_symbol(f"polyacc_{name}", code.address(f"polyacc_{name}"))
         _code = code

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from inspect import CO_GENERATOR
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...abi.table import ELEMENTS_PER_LAUNCH, WRITE
 from ...arrays.places import checked_device, checked_stream, chosen_gpu
@@ -25,7 +26,8 @@ from .state import FunctionState
 _KEYWORDS = ("device", "stream")
 
 
-class Route(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Route:
     """Where a call with arguments on a GPU runs."""
 
     device: cuda.Cuda
@@ -37,11 +39,13 @@ class Route(NamedTuple):
     """Whether a producer has a stream that is not known, and so cannot be made to wait."""
     probes: tuple[Callable[[], bool], ...]
     """For each of the streams, whether it is being captured."""
+    is_simple: bool
+    """Whether all the foreign arrays are on the machine's only GPU."""
 
 
 @lru_cache(1024)
-def _route(views: tuple[View, ...], ordinal: int | None, stream: int | None) -> Route | None:
-    if not (views := tuple(view for view in views if view.gpu is not None)):
+def _route(given: tuple[View, ...], ordinal: int | None, stream: int | None) -> Route | None:
+    if not (views := tuple(view for view in given if view.gpu is not None)):
         return None
     filled = [view for view in views if view.nbytes] or views[:1]
     gpus = sorted({view.gpu or 0 for view in filled})
@@ -52,8 +56,9 @@ def _route(views: tuple[View, ...], ordinal: int | None, stream: int | None) -> 
     ours = stream or next((view for view in filled if not view.hides_stream), filled[0]).stream
     producers = tuple({view.stream for view in filled} - {ours})
     device = cuda.open_device(gpus[0])
+    is_simple = views == given and device.gpus == 1
     probes = tuple(map(device.capture_probe, (ours, *producers)))
-    return Route(device, views, ours, producers, any(view.hides_stream for view in filled), probes)
+    return Route(device, views, ours, producers, any(view.hides_stream for view in filled), probes, is_simple)
 
 
 class Placed:
@@ -102,23 +107,24 @@ class Placed:
             THREAD.device, THREAD.stream = outer
 
     def run(self) -> Any:
-        if views := self.foreign.read_only_on_host():
-            with self.current():
-                compiled, _ = self.function._compiled_for(*self.foreign.for_questions())
-            if not compiled.outline.respects_read_only:
-                with self.foreign.protecting(views):
-                    return self._run()
-        return self._run()
-
-    def _run(self) -> Any:
-        if self.route:
-            return self._on_gpu(self.route)
-        args, kwargs = given = self.foreign.arguments({})
-        with self.current():
+        if (route := self.route) and route.is_simple:
+            return self._on_gpu(route)
+        with self.current(), self._protecting():
+            if route:
+                return self._on_gpu(route)
+            args, kwargs = given = self.foreign.arguments({})
             return self.foreign.restored(self.function(*args, **kwargs), given, None)
 
+    def _protecting(self) -> AbstractContextManager[None]:
+        """Other libraries' read-only arrays in host memory."""
+        if views := self.foreign.read_only_on_host():
+            compiled, _ = self.function._compiled_for(*self.foreign.for_questions())
+            if not compiled.outline.respects_read_only:
+                return self.foreign.protecting(views)
+        return nullcontext()
+
     def _on_gpu(self, route: Route) -> Any:
-        if self.function.py_func.__code__.co_flags & CO_GENERATOR:
+        if self.state.function.__code__.co_flags & CO_GENERATOR:
             names = self.foreign.names(route.views)
             raise TypeError(f"`{self.function.__name__}` is a generator, so it cannot take arrays on a GPU ({names})")
         try:
@@ -139,20 +145,20 @@ class Placed:
                 f"The contents of the device arguments ({names}) are undefined."
             ) from None
 
-    def _call(self, table: BufferTable, ordinal: int) -> Any:
+    def _call(self, table: BufferTable) -> Any:
         """Offer the table to the function's host code, and call that with the stand-ins."""
-        on_gpu, thread = table.arguments, THREAD
+        on_gpu = table.arguments
         args, kwargs = given = self.foreign.arguments(on_gpu.stand_ins)
         if not self.state.asks:
             on_gpu.cause = self.function.py_func.__code__.co_firstlineno, "a bug in polyacc has left it to numba"
             table.to_host(*EVERYTHING, WRITE)
-        offer = thread.offer or open_offer()
-        outer = thread.device, offer.function, offer.table
+        offer = THREAD.offer or open_offer()
+        outer = offer.function, offer.table
         try:
-            thread.device, offer.table, offer.function = (self.state, ordinal), table.address, id(self.state)
-            result = self.function(*args, **kwargs)
+            offer.table, offer.function = table.address, id(self.state)
+            result = self.function(*args, **kwargs) if kwargs else self.function(*args)
         finally:
-            thread.device, offer.function, offer.table = outer
+            offer.function, offer.table = outer
         return result if result is None else self.foreign.restored(result, given, on_gpu)
 
     def _through(self, table: BufferTable, route: Route) -> Any:
@@ -165,7 +171,7 @@ class Placed:
                     device.order(producer, route.stream)
         keeps_writes = True
         try:
-            return self._call(table, device.ordinal)
+            return self._call(table)
         except (Fault, OffloadError) as error:
             keeps_writes = isinstance(error, OffloadError) and not is_strict  # it is then a helper's
             for restore in restorers:
@@ -188,7 +194,7 @@ class Placed:
         try:
             table.join(captures[stream], table.stand_ins.of(route.views))
             try:
-                return self._call(table, device.ordinal)
+                return self._call(table)
             finally:
                 table.submit(producers)
         finally:
