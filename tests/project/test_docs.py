@@ -77,3 +77,9 @@ exit 3
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.returncode) == ("5\n", 1)
     assert '"<string>", line 14' in done.stderr and "exit status 3" in done.stderr
+
+
+def test_the_architecture_names_files_that_exist():
+    named = re.findall(r"`([\w/]+(?:\.py|\.ll|/))`", (ROOT / "docs" / "architecture.md").read_text())
+    assert len(named) > 40
+    assert [name for name in named if name != "polyacc/" and not (ROOT / "polyacc" / name).exists()] == []
