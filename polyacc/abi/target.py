@@ -28,6 +28,29 @@ class TargetKind(StrEnum):
         return self is TargetKind.CUDA
 
 
+class TargetPolicy(StrEnum):
+    """The option `target`."""
+
+    AUTO = "auto"
+    CUDA = "cuda"
+    EMULATE = "emulate"
+    CPU = "cpu"
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether the cost model chooses among numba's loops, the CPU and a GPU, if there is one."""
+        return self is TargetPolicy.AUTO
+
+    @property
+    def requires_gpu(self) -> bool:
+        return self is TargetPolicy.CUDA
+
+    @property
+    def kind(self) -> TargetKind:
+        """What it compiles for, or for `auto` at best."""
+        return TargetKind.CUDA if self.is_automatic else TargetKind(self)
+
+
 @dataclass(frozen=True)
 class Target:
     kind: TargetKind

@@ -13,6 +13,7 @@ import numpy as np
 from numba.core import types
 from numba.core.errors import NumbaError
 
+from ..abi.target import TargetPolicy
 from ..errors import ScheduleError
 from ..files import Malformed
 from ..formats import npz
@@ -129,7 +130,7 @@ def _decorated(flags: argparse.Namespace, target: str | None) -> Decorated:
     new = tuned(Options(own.exact, own.math, own.config, script=own.script), flags, python.__name__)
     with _compiling():
         if new.script:
-            check_target(new.script, target or own.target)
+            check_target(new.script, TargetPolicy(target or own.target).kind)
         return with_options(
             given, target=target or own.target, exact=new.exact, math=new.math, config=new.config, script=new.script
         )

@@ -18,6 +18,7 @@ from dask.task_spec import Task, TaskRef
 
 from ..abi.kernel_names import plain_name
 from ..abi.settings import Config
+from ..abi.target import TargetKind
 from ..jit.call.variants import COMPILING
 from ..jit.frontend.lowering.whole import Result, Returned, results_in
 from ..jit.frontend.whole_function import whole_region
@@ -146,5 +147,5 @@ def _as_dask(given: Any, grid: Grid) -> da.Array:
 def _where(program: Program) -> Where:
     """The settings of single kernels do not carry over, as the kernels here are others."""
     compiled = program.call.compiled
-    target = compiled.target("cpu")
-    return Where(compiled.options.target, replace(target, config=Config(target.config.everywhere)), compiled.filename)
+    target = compiled.target(TargetKind.CPU)
+    return Where(compiled.options.policy, replace(target, config=Config(target.config.everywhere)), compiled.filename)

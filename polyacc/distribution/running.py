@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..abi.binary import DONE, Binary, Sequential
 from ..abi.chip import Chip
-from ..abi.target import Target, TargetKind
+from ..abi.target import Target, TargetKind, TargetPolicy
 from ..errors import BugWarning, DeviceError, OffloadWarning
 from ..jit.call.variants import COMPILING, WORKER
 from ..runtime import cuda, journal
@@ -42,7 +42,7 @@ LAUNCHED: Counter[str] = Counter()
 class Where(NamedTuple):
     """The options of the function that concern a worker."""
 
-    target: str
+    policy: TargetPolicy
     on_cpu: Target
     """The other targets differ from it only in their kind and chip."""
     file: str
@@ -65,10 +65,10 @@ def launch_all(launches: Sequence[Launch], where: Where) -> None:
 
 
 def _device(where: Where) -> Device | None:
-    if where.target == "auto":
+    if where.policy.is_automatic:
         return cuda.usable_device(own_gpu())
-    if where.target != "cuda":
-        return EMULATOR if where.target == "emulate" else None
+    if not where.policy.requires_gpu:
+        return EMULATOR if where.policy.kind.has_device else None
     try:
         return None if (device := cuda.open_device(own_gpu())).lost else device
     except Fault as fault:

@@ -15,6 +15,7 @@ import numba
 from numba.core import types
 
 from ..abi.binary import Binary
+from ..abi.target import TargetKind, TargetPolicy
 from ..errors import OffloadError
 from ..runtime.device import Fault
 from ..runtime.program import Program
@@ -68,7 +69,7 @@ class Function(Dispatcher):
     def explain(self, *args: Any, **kwargs: Any) -> Report:
         """What a call with these arguments would do with each loop, and why. The function is not run."""
         with (placed := Placed(self, args, kwargs)).current():
-            compiled, regions = self._dry_run(args, kwargs, self._options.target)
+            compiled, regions = self._dry_run(args, kwargs)
             totals = Totals(*self._compiled_for(args, kwargs))
             return make_report(compiled, regions, totals, in_place=bool(placed.route and compiled.record.asks))
 
@@ -76,9 +77,9 @@ class Function(Dispatcher):
     def timings(self, *args: Any, **kwargs: Any) -> Timings:
         """Where the compilation for these arguments went, with all that a call needs. The function is not run."""
         with Placed(self, args, kwargs).current():
-            compiled, regions = self._dry_run(args, kwargs, self._options.target)
+            compiled, regions = self._dry_run(args, kwargs)
             with suppress(Fault):  # without a GPU, there is only the driver's share to leave out
-                if compiled.options.target == "cuda":
+                if compiled.options.policy.requires_gpu:
                     compiled.open_gpu()
             for program in (region.program for region in regions if region.runs_kernels):
                 with suppress(Fault):
@@ -92,7 +93,7 @@ class Function(Dispatcher):
         The function runs many times, on copies of the arguments.
         """
         with (placed := Placed(self, args, kwargs)).current():
-            on_gpu = placed.route and self._state.runs_in_place and self._options.target == "auto"
+            on_gpu = placed.route and self._state.runs_in_place and self._options.policy.is_automatic
             subject = self._with(target="cuda") if on_gpu else self
             tuning = hooks.search(subject, *placed.foreign.for_questions(with_values=True), budget=budget)
         for result in list(self.overloads.values()) if on_gpu else ():
@@ -110,7 +111,7 @@ class Function(Dispatcher):
     def with_schedule(self, schedule: Schedule | Saved) -> Function:
         """A new function with the same options, which runs by a schedule or by a saved one."""
         script, signature = script_of(schedule), signature_of(schedule)
-        check_target(script, self._options.target)
+        check_target(script, self._options.policy.kind)
         scheduled = self._with(script=script)
         if self._declared is None and signature and len(signature) == len(inspect.signature(self.py_func).parameters):
             with suppress(numba.TypingError):  # the schedule may come from another function
@@ -133,7 +134,7 @@ class Function(Dispatcher):
 
     def inspect_schedule(self, *args: Any, **kwargs: Any) -> str:
         """The schedule of each region, and the loops that it was mapped to."""
-        return self._inspect(args, kwargs, self._options.target, "#", lambda binary: binary.listing)
+        return self._inspect(args, kwargs, self._options.policy.kind, "#", lambda binary: binary.listing)
 
     def inspect_llvm(self, *args: Any, **kwargs: Any) -> Any:
         """The kernels for these arguments as LLVM IR, before optimisation.
@@ -143,7 +144,7 @@ class Function(Dispatcher):
         given = [*args, *kwargs.values()]
         if len(given) <= 1 and set(kwargs) <= {"signature"} and all(map(self._is_signature, given)):
             return super().inspect_llvm(*given)
-        return self._inspect(args, kwargs, self._options.target, ";", lambda binary: binary.llvm)
+        return self._inspect(args, kwargs, self._options.policy.kind, ";", lambda binary: binary.llvm)
 
     def _is_signature(self, value: object) -> bool:
         """numba takes None for all of them. It is an argument if the function has been compiled for None alone."""
@@ -153,12 +154,12 @@ class Function(Dispatcher):
 
     def inspect_ptx(self, *args: Any, **kwargs: Any) -> str:
         """The kernels as PTX, for this machine's GPU or else for sm_90."""
-        return self._inspect(args, kwargs, "cuda", "//", lambda binary: binary.ptx)
+        return self._inspect(args, kwargs, TargetKind.CUDA, "//", lambda binary: binary.ptx)
 
     @printed_afterwards()
-    def _inspect(self, args: Any, kwargs: Any, kind: str, comment: str, text: Callable[[Binary], str]) -> str:
+    def _inspect(self, args: Any, kwargs: Any, kind: TargetKind, comment: str, text: Callable[[Binary], str]) -> str:
         with Placed(self, args, kwargs).current():
-            compiled, regions = self._dry_run(args, kwargs, "cuda" if kind == "auto" else kind)
+            compiled, regions = self._dry_run(args, kwargs, TargetPolicy(kind))
             results = [region.program for region in regions]
         return "\n".join(
             text(each.binary)
@@ -167,10 +168,14 @@ class Function(Dispatcher):
             for each in (*results, *compiled.rejections)
         )
 
-    def _dry_run(self, args: Any, kwargs: Any, kind: str) -> tuple[Specialization, list[DryRun]]:
+    def _dry_run(
+        self, args: Any, kwargs: Any, policy: TargetPolicy | None = None
+    ) -> tuple[Specialization, list[DryRun]]:
         compiled, arguments = self._compiled_for(args, kwargs)
         in_place = compiled.record.asks and Placed(self, args, kwargs).route
-        return compiled, list(dry_run(compiled, arguments, "cuda" if in_place else kind))
+        return compiled, list(
+            dry_run(compiled, arguments, TargetPolicy.CUDA if in_place else policy or self._options.policy)
+        )
 
     def __copy__(self) -> Function:
         """As with any function, a copy is the function itself."""

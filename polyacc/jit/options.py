@@ -14,12 +14,12 @@ import numpy as np
 
 from ..abi.kernel_names import kernel_name
 from ..abi.settings import Config, Settings, Value
-from ..abi.target import TargetKind
+from ..abi.target import TargetPolicy
 from ..arrays.places import UserStream, checked_device, checked_stream
 from ..schedules.script import Script
 from . import numba_options
 
-TARGETS = ("auto", "cuda", "emulate", "cpu")
+TARGETS = tuple(map(str, TargetPolicy))
 MATHS = ("tf32", "f16", "bf16")
 _SETTINGS = {each.name: each.metadata for each in fields(Settings)}
 _OWN = ("target", "exact", "strict", "math", "config", "cache", "lineinfo", "device", "stream")
@@ -73,9 +73,8 @@ class Options:
         return replace(given, target=target, config=config, numba=shared, device=device, stream=stream)
 
     @property
-    def device_kind(self) -> TargetKind:
-        """Of the kernels that do not run on the CPU."""
-        return TargetKind.EMULATE if self.target == "emulate" else TargetKind.CUDA
+    def policy(self) -> TargetPolicy:
+        return TargetPolicy(self.target)
 
     def as_key(self) -> str:
         """The same for options that lead to the same code. A fingerprint takes numba's from the dispatcher."""

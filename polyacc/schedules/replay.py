@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ..abi.target import TargetKind
 from ..errors import ScheduleError
 from ..scop import limits
 from ..scop.budget import TooIntricate, operation_limit
@@ -90,15 +91,15 @@ def replay(scop: Scop, script: Script, exact: bool) -> Tree:
     return tree
 
 
-def intended_kind(script: Script) -> str | None:
+def intended_kind(script: Script) -> TargetKind | None:
     """Where `target="auto"` runs a schedule if it can, or None if the steps leave that to the compiler."""
     names = {call.name for call in script.steps}
-    return "cuda" if "bind" in names else None if "auto" in names else "cpu"
+    return TargetKind.CUDA if "bind" in names else None if "auto" in names else TargetKind.CPU
 
 
-def check_target(script: Script, kind: str) -> None:
+def check_target(script: Script, kind: TargetKind) -> None:
     """Raises `ScheduleError`."""
-    if kind == "cpu" and intended_kind(script) == "cuda":
+    if not kind.has_device and intended_kind(script) is TargetKind.CUDA:
         step = next(call for call in script.steps if call.name == "bind")
         raise ScheduleError(
             f'{step} needs a GPU\'s grid, and the target is "cpu". Use `parallel` in its place, '

@@ -13,6 +13,7 @@ import numpy as np
 from numba.core import types
 from numba.core.errors import NumbaError
 
+from ..abi.target import TargetKind
 from ..formats.common import StageError
 from ..formats.function import Function, Options, Parameter, Routine, Wrapper
 from ..formats.kinds import Array, Kind, Number, format_kind
@@ -82,8 +83,8 @@ class Extraction:
     def _function(self, number: int, routine: Routine, call: Wrapper | None) -> Function:
         compiled, region = self._compiled, self._regions[number]
         known = region.outline.sources.known_inputs(region.outline.source.interface, self._values)
-        winner = compiled.choices.winner(region, "cuda", known) if self._values else None
-        target, config = compiled.target("cuda"), winner.config if winner else compiled.options.config
+        winner = compiled.choices.winner(region, TargetKind.CUDA, known) if self._values else None
+        target, config = compiled.target(TargetKind.CUDA), winner.config if winner else compiled.options.config
         earlier = compiled.regions[: compiled.regions.index(region)]
         first_kernel = sum(other.variants.kernel_count(target) for other in earlier)
         options = Options(target.exact, target.math, config, target.source_file, region.variants.script)

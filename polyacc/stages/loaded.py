@@ -49,7 +49,7 @@ def load(path: FilePath, target: str | None) -> Loaded:
     with blaming(path):
         executable = read_binary(path)
         try:
-            device = cuda.open_device() if target == "cuda" else None
+            device = cuda.open_device() if target.is_gpu else None
         except Fault as fault:
             raise DeviceError(f"there is no usable GPU: {fault}. The target `emulate` needs none") from None
         if device and device.chip.watchdog_seconds:
@@ -160,7 +160,7 @@ class Loaded:
             answers = (program := self._wide).probe(frame.words.ctypes.data)
         for assumption in answers.broken:
             return f"in line {assumption.line}, {assumption.reason}"
-        device = cuda.open_device() if self.target == "cuda" else EMULATOR
+        device = cuda.open_device() if self.target.is_gpu else EMULATOR
         _, failure = run_on_device(device, [Launch(program, frame.words)])
         if isinstance(failure, Trapped):
             return "a kernel met data that its code does not provide for"

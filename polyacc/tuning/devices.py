@@ -8,6 +8,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from ..abi.target import TargetPolicy
 from ..cpu.processor import host
 from ..errors import DeviceError
 from ..jit.call.cores import thread_count
@@ -52,12 +53,13 @@ class Description:
 
 def describe(target: str) -> Description:
     """Raises `DeviceError` for `cuda` without a GPU. `auto` is the GPU if there is one."""
-    if target == "cuda" or (target == "auto" and cuda.usable_device()):
+    policy = TargetPolicy(target)
+    if policy.requires_gpu or (policy.is_automatic and cuda.usable_device()):
         try:
             return _gpu(cuda.find_device())
         except Fault as fault:
             raise DeviceError(f"there is no usable GPU: {fault}") from None
-    if target == "emulate":
+    if policy is TargetPolicy.EMULATE:
         return Description("GPU emulator", {"Runs on": "one thread of the CPU; its times are not GPU times"}, None, {})
     return _cpu(thread_count())
 

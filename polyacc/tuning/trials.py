@@ -163,7 +163,7 @@ class Trials:
         return Measured(Trial(variant, sum(times.values()), "passed"), kernels, times)
 
     def _why_idle(self) -> str:
-        if self.bench.original.options.target == "auto" and not self._first.fallbacks:
+        if self.bench.original.options.policy.is_automatic and not self._first.fallbacks:
             return 'target="auto" leaves so little work to numba\'s loops'
         return "no kernel runs for these arguments"
 
@@ -201,7 +201,7 @@ class Trials:
             whole = self._run(per_kernel=False)
             return float("inf") if whole.fallbacks - self._first.fallbacks else sum(whole.times.values())
 
-        if self.bench.kind == "cuda" and self._first.launches > len(self.default.kernels):
+        if self.bench.kind.is_gpu and self._first.launches > len(self.default.kernels):
             for variant in [*variants] * _WARM_UPS:
                 run(variant)
         times: list[list[float]] = [[] for _ in variants]

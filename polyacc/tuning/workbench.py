@@ -10,7 +10,7 @@ from typing import Any
 
 from ..abi.binary import Binary, KernelInfo
 from ..abi.settings import Config
-from ..abi.target import Target
+from ..abi.target import Target, TargetKind
 from ..jit.call.regions import Region
 from ..jit.call.specialization import Specialization
 from ..jit.call.tuned_configs import TunedConfigs
@@ -83,9 +83,9 @@ class Workbench:
         if not isinstance(function, Function):
             raise TypeError(f"only a function with @polyacc.jit can be tuned, not {function!r}")
         self.args, self.kwargs, self.fixed = tuple(args), dict(kwargs or {}), function._options.config
-        self.original, regions = function._dry_run(self.args, self.kwargs, function._options.target)
-        self.kind = min((region.kind for region in regions), key="cpu".__eq__, default="cpu")
-        self.space = Space(None if self.kind == "cpu" else self.original.target(self.kind).chip)
+        self.original, regions = function._dry_run(self.args, self.kwargs)
+        self.kind = next((region.kind for region in regions if region.kind.has_device), TargetKind.CPU)
+        self.space = Space(self.original.target(self.kind).chip if self.kind.has_device else None)
         self.function = _trial_copy(function, self.original)
         self.function.kind = self.kind
         self.use({})
@@ -103,7 +103,7 @@ class Workbench:
             compiled.choices.empty_slots()
 
     def _dry_run(self) -> list[DryRun]:
-        _, regions = self.function._dry_run(self.args, self.kwargs, self.function._options.target)
+        _, regions = self.function._dry_run(self.args, self.kwargs)
         return [region for region in regions if region.kind == self.kind]
 
     def resolved(self) -> tuple[BuiltKernel, ...]:
@@ -140,7 +140,7 @@ class Workbench:
 
 def chosen(function: Function, args: Iterable[Any]) -> Variant:
     """What a call with these arguments runs: a saved choice, or else the default."""
-    compiled, regions = function._dry_run(tuple(args), {}, function._options.target)
+    compiled, regions = function._dry_run(tuple(args), {})
     winners = (compiled.choices.winner(each.region, each.kind, each.known) for each in regions)
     return Variant.of(compiled.name, next((each.config for each in winners if each), compiled.options.config))
 

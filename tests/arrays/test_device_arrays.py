@@ -15,6 +15,7 @@ import pytest
 
 import polyacc
 from polyacc import to_device
+from polyacc.abi.target import TargetPolicy
 from polyacc.jit.call.state import FunctionState
 from polyacc.jit.report.dry_run import dry_run
 from polyacc.runtime import cuda
@@ -491,7 +492,7 @@ def fail(call, when, code):
 def fail_each():
     with mock.patch.object(cuda, "usable_device", return_value=None), mock.patch.object(FunctionState, "has_device"):
         compiled, arrays = divide._compiled_for((np.ones(1), np.ones(1)), {})
-        assert next(dry_run(compiled, arrays, "cuda")).program.binary.kernels  # once, for all the children
+        assert next(dry_run(compiled, arrays, TargetPolicy.CUDA)).program.binary.kernels  # once, for all the children
     for call in ("cuLaunchKernel", "cuMemcpyDtoDAsync", "cuMemcpyDtoHAsync", "cuMemsetD8Async"):
         assert in_fork(fail, call, 1, 1) and in_fork(fail, call, 2, 1), call
     assert in_fork(fail, "cuStreamSynchronize", 4, 700)

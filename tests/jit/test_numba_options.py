@@ -178,7 +178,7 @@ def test_numpys_error_model_leaves_nothing_to_trap(target):
     m, n = np.meshgrid(*[[0, 1, -1, 7, -9, np.iinfo(np.int64).min]] * 2)
     args = x.ravel(), y.ravel(), m.ravel(), n.ravel(), np.zeros((36, 6))
     pair = migrated(divide, target, exact=True, error_model="numpy").offloads(*args)
-    _, (region,) = pair.jitted._dry_run(args, {}, target)
+    _, (region,) = pair.jitted._dry_run(args, {})
     assert not region.program.binary.may_trap
 
 

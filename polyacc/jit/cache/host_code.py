@@ -112,7 +112,7 @@ class HostCodeCache(caching.NullCache):
         except RecursionError:
             raise Uncacheable("what it uses is nested too deeply") from None
         state = self._dispatcher._state
-        device = state.gpu() if state.options.target == "auto" and state.has_device() else None
+        device = state.gpu() if state.options.policy.is_automatic and state.has_device() else None
         chip = device and device.chip  # the cost model is in the host code
         return repr((str(fingerprint), chip, circumstances(self._dispatcher))), fingerprint
 

@@ -72,15 +72,14 @@ class Executor:
 
     def __init__(self, compiled: Specialization) -> None:
         self._compiled, self._stats, options = compiled, CallStats(compiled), compiled.options
-        self._is_automatic = options.target == "auto"
-        self._device_kind = options.device_kind
+        self._is_automatic, self._device_kind = options.policy.is_automatic, options.policy.kind
         compiled.state.stats.append(self._stats)
         compiled.record.on_event, compiled.record.on_ask = self._on_event, self._on_ask
-        compiled.record.wants_entry = options.target == "cuda" or options.strict
+        compiled.record.wants_entry = options.policy.requires_gpu or options.strict
         for region in compiled.regions:
             slot = region.slot
             slot.callback, slot.skip = partial(self._on_region, region), not region.outline.has_loops
-            slot.place, slot.threads = glue.CPU if options.target == "cpu" else glue.DEVICE, thread_count()
+            slot.place, slot.threads = glue.DEVICE if self._device_kind.has_device else glue.CPU, thread_count()
 
     def _on_event(self, address: int, event: int, *_: int) -> int:
         table = _table(call := glue.Call.from_address(address))
@@ -101,7 +100,7 @@ class Executor:
 
     def _enter(self, call: glue.Call, table: BufferTable | None) -> None:
         compiled, options = self._compiled, self._compiled.options
-        if options.target == "cuda":
+        if options.policy.requires_gpu:
             compiled.require_gpu()
         compiled.record.wants_entry = options.strict
         self._stats.entered(call)

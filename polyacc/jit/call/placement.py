@@ -95,7 +95,7 @@ class Placed:
     @contextmanager
     def current(self) -> Iterator[None]:
         """Meanwhile, what this thread compiles and runs is for the call's GPU and stream."""
-        if self.device and not self.route and self.state.options.target in ("auto", "cuda"):
+        if self.device and not self.route and self.state.options.policy.kind.is_gpu:
             chosen_gpu(self.device)
         outer = THREAD.device, THREAD.stream
         try:

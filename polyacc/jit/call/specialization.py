@@ -52,7 +52,7 @@ class Specialization:
         self.choices = TunedConfigs(state, self.regions)
         glue.publish(self.record, self.symbol)
         self._by_symbol[self.symbol] = self
-        self._targets: dict[tuple[str, Chip | None], Target] = {}
+        self._targets: dict[tuple[TargetKind, Chip | None], Target] = {}
         self._has_opened = False
 
     @staticmethod
@@ -88,17 +88,17 @@ class Specialization:
         for region in self.regions:
             region.variants.cache.folder = folder
 
-    def target(self, kind: str) -> Target:
-        options, device = self.options, self.state.gpu() if kind == "cuda" else None
+    def target(self, kind: TargetKind) -> Target:
+        options, device = self.options, self.state.gpu() if kind.is_gpu else None
         if (key := (kind, device.chip if device else None)) not in self._targets:
             chip, source_file = key[1] or Chip(), self.filename if options.lineinfo else None
             config = Config.of(options.config)
-            self._targets[key] = Target(TargetKind(kind), options.exact, chip, options.math, config, source_file)
+            self._targets[key] = Target(kind, options.exact, chip, options.math, config, source_file)
         return self._targets[key]
 
     def open_gpu(self) -> cuda.Cuda:
         """Raises `Fault` if there is no usable one. Under `auto`, the context waits for the first program."""
-        find = cuda.open_device if self.options.target == "cuda" and self.regions else cuda.find_device
+        find = cuda.open_device if self.options.policy.requires_gpu and self.regions else cuda.find_device
         if not self._has_opened:
             with self.timeline.stage("driver's start"):
                 find(self.state.ordinal or 0)

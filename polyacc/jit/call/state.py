@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ... import timing
+from ...abi.target import TargetKind
 from ...arrays.places import chosen_gpu
 from ...runtime import cuda
 from ...schedules.replay import intended_kind
@@ -34,16 +35,16 @@ class FunctionState:
 
     def has_device(self) -> bool:
         """Whether host code is to provide for arrays that stay on a device."""
-        if self.options.target != "auto":
-            return self.options.target != "cpu"
+        if not self.options.policy.is_automatic:
+            return self.options.policy.kind.has_device
         with timing.stage("driver's start"):
             return self.gpu() is not None
 
     @property
     def runs_in_place(self) -> bool:
         """Whether kernels use the arguments that are on a GPU."""
-        script, target = self.options.script, self.options.target
-        return target == "cuda" or (target == "auto" and not (script and intended_kind(script) == "cpu"))
+        script, policy = self.options.script, self.options.policy
+        return policy.kind.is_gpu and not (policy.is_automatic and script and intended_kind(script) is TargetKind.CPU)
 
     @property
     def ordinal(self) -> int | None:

@@ -20,15 +20,14 @@ class CallStats:
         self._fallbacks: Counter[str] = Counter()
         self._causes: list[Rejection | None] = [None]
         """What the number in `Call.cause` stands for."""
-        compiled.record.wants_idle = self._strict or compiled.options.target == "cuda"
+        compiled.record.wants_idle = self._strict or compiled.options.policy.requires_gpu
         for rejection in compiled.rejections:
             self._warn_of_bug(rejection)
 
     def calls(self) -> Counter[str]:
         """A call that ran in several places counts for the device."""
         numba, cpu, *device = self._compiled.record.calls
-        counts = Counter({"numba": numba, "cpu": cpu, self._compiled.options.device_kind.value: sum(device)})
-        return +counts
+        return Counter({"numba": numba, "cpu": cpu}) + Counter({self._compiled.options.policy.kind.value: sum(device)})
 
     def fallbacks(self) -> Counter[str]:
         counts = self._fallbacks.copy()

@@ -12,7 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from ...abi.settings import Config
-from ...abi.target import Target
+from ...abi.target import Target, TargetKind
 from ...errors import TuningWarning
 from ...runtime.program import Program
 from ...scop.expr import Expr
@@ -53,11 +53,11 @@ class TunedConfigs:
         options = self._state.options
         return {"exact": options.exact, "math": options.math, "config": options.config}
 
-    def device(self, kind: str) -> str:
-        if kind == "cpu":
+    def device(self, kind: TargetKind) -> str:
+        if not kind.has_device:
             threads = thread_count()
             return f"{llvm.get_host_cpu_name()} CPU, {threads} thread{'s' * (threads != 1)}"
-        if kind == "cuda" and (device := self._state.gpu()):
+        if kind.is_gpu and (device := self._state.gpu()):
             return device.name
         return kind
 
@@ -89,7 +89,7 @@ class TunedConfigs:
         for region in self._regions:
             region.slot.run = region.slot.enter = None
 
-    def _cases(self, region: Region, kind: str) -> Iterator[tuple[Winner, dict[Expr, int]]]:
+    def _cases(self, region: Region, kind: TargetKind) -> Iterator[tuple[Winner, dict[Expr, int]]]:
         number = self._regions.index(region)
         inputs = {name.value: name for name in region.variants.source.interface.inputs}
         for winner in self._winners:
@@ -97,7 +97,7 @@ class TunedConfigs:
             if sizes is not None and winner.device == self.device(kind) and sizes.keys() <= inputs.keys():
                 yield winner, {inputs[name]: size for name, size in sizes.items()}
 
-    def winner(self, region: Region, kind: str, known: Mapping[Expr, Expr]) -> Winner | None:
+    def winner(self, region: Region, kind: TargetKind, known: Mapping[Expr, Expr]) -> Winner | None:
         """A size that is not known yet, as in `explain`, is taken to fit."""
         for winner, sizes in self._cases(region, kind):
             if all(known[name].value == size for name, size in sizes.items() if name in known):

@@ -67,7 +67,7 @@ def _is_lasting(outcome: object) -> bool:
 
 def _numbering(target: Target) -> tuple[bool, Config]:
     """What the number of kernels depends on."""
-    return target.kind == "cpu", target.config
+    return target.kind.has_device, target.config
 
 
 def _label(variant: Variant) -> str:

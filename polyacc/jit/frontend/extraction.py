@@ -11,6 +11,7 @@ from typing import Any
 from numba.core import ir_utils
 
 from ... import timing
+from ...abi.target import TargetKind
 from ...errors import BugWarning
 from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...schedules.replay import intended_kind, replay
@@ -65,7 +66,7 @@ def extract_regions(state: FunctionState, pipeline: Any) -> Specialization:
     if state.options.script:
         outlines = _with_script(outlines, regions, finder.rejections, state)
     outline = Outline(
-        tuple(_with_costs(outlines, regions, state) if state.options.target == "auto" else outlines),
+        tuple(_with_costs(outlines, regions, state) if state.options.policy.is_automatic else outlines),
         tuple(sorted(finder.rejections, key=lambda rejection: rejection.line)),
         shapes,
         decides_early=not regions or (is_alone and residency.comes_first(regions[0])),
@@ -124,7 +125,7 @@ def _with_costs(
         group, inputs = [demands[k] for k in outline.group], outline.source.interface.inputs
         prices = costs(own, group, inputs, device.chip if device else None, on_host)
         if outline.script and (kind := intended_kind(outline.script)):
-            kind = kind if device else "cpu"
+            kind = kind if device else TargetKind.CPU
             prices = Costs({kind: prices.seconds[kind]}, const(KINDS.index(kind)))
         priced.append(replace(outline, costs=prices))
     return priced

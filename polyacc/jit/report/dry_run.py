@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ...abi.target import TargetKind, TargetPolicy
 from ...runtime.program import Program
 from ...scop import limits, work
 from ...scop.budget import TooIntricate, operation_limit
@@ -37,7 +38,7 @@ class DryRun:
     compiled: Specialization
     region: Region
     known: dict[Expr, Expr]
-    kind: str
+    kind: TargetKind
     """Where its kernels run, or would if the work were enough for any."""
     choice: Choice | None
 
@@ -51,15 +52,15 @@ class DryRun:
         return self.region.variants.choose(self.compiled.target(self.kind), Inputs(self.known.copy))
 
 
-def dry_run(compiled: Specialization, arguments: Sequence[Any], kind: str) -> Iterator[DryRun]:
+def dry_run(compiled: Specialization, arguments: Sequence[Any], policy: TargetPolicy) -> Iterator[DryRun]:
     values = compiled.outline.shapes.first_values(arguments)
     on_device: set[tuple[int, ...]] = set()
     """The groups that have gone to the GPU."""
     for region in compiled.regions:
         outline = region.outline
         known = outline.sources.known_inputs(outline.source.interface, values)
-        if kind != "auto" or not outline.costs:
-            yield DryRun(compiled, region, known, kind, None)
+        if not policy.is_automatic or not outline.costs:
+            yield DryRun(compiled, region, known, policy.kind, None)
             continue
         chosen, seconds = outline.costs.at(known, thread_count())
         chosen = "cuda" if outline.group in on_device else chosen
@@ -67,7 +68,7 @@ def dry_run(compiled: Specialization, arguments: Sequence[Any], kind: str) -> It
         if outline.group and on_gpu:
             on_device.add(outline.group)
         chosen = "cpu" if chosen == "cuda" and not on_gpu else chosen
-        yield DryRun(compiled, region, known, "cuda" if on_gpu else "cpu", Choice(chosen, seconds))
+        yield DryRun(compiled, region, known, TargetKind.CUDA if on_gpu else TargetKind.CPU, Choice(chosen, seconds))
 
 
 class Totals:

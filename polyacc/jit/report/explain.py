@@ -133,7 +133,7 @@ def _notes(run: DryRun, binary: Binary, in_place: bool) -> Iterator[tuple[int, s
         yield region.line, f"uses {winner.variant}, the choice that tuning saved for these sizes in {choices.file}."
     if in_place:
         yield region.line, _in_place(binary)
-    elif binary.target.kind != "cpu":
+    elif binary.target.kind.has_device:
         yield region.line, _copies(binary, value, bool(region.outline.group))
     for kernel in binary.kernels:
         grid, block = (_shape([value(extent) for extent in shape]) for shape in (kernel.grid, kernel.block))
@@ -141,7 +141,7 @@ def _notes(run: DryRun, binary: Binary, in_place: bool) -> Iterator[tuple[int, s
             size = "sized at each launch"
         else:
             tasks = f"{grid} task{'s' * (grid != '1')}"
-            size = tasks if binary.target.kind == "cpu" else f"grid {grid}, block {block}"
+            size = f"grid {grid}, block {block}" if binary.target.kind.has_device else tasks
         yield kernel.line, f"{kernel.name}: {kernel.summary}; {size}."
     yield from ((note.line, _role(note)) for note in binary.loops)
 
