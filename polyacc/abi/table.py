@@ -8,11 +8,7 @@ READ, WRITE, OPAQUE = 1, 2, 4
 
 MOST_GPUS = 64
 """Native code launches by itself on those with a lower ordinal."""
-ELEMENT_WORDS = 5
-"""In the journal: minus `READ` or `WRITE`, the size, the address, and the old value.
-
-The record of a launch is the address of its binary's `kernels`, and then its frame.
-"""
+OLD_ELEMENT, NEW_ELEMENT = -1, -2
 
 DRIVER = (
     "cuCtxPushCurrent",
@@ -39,6 +35,17 @@ class Row(ctypes.Structure):
         ("dirty_start", c_int64),  # what kernels may write without telling Python
         ("dirty_stop", c_int64),
         ("baseline", c_int64),  # if not 0, the distance to a copy that a single element must be stored in too
+    )
+
+
+class Element(ctypes.Structure):
+    """A record in the journal. That of a launch is the address of its binary's `kernels`, and then its frame."""
+
+    _fields_ = (
+        ("tag", c_int64),  # `OLD_ELEMENT` before it moves or is written, `NEW_ELEMENT` once host code has written it
+        ("size", c_int64),
+        ("address", c_int64),
+        ("value", c_int64 * 2),
     )
 
 

@@ -2,24 +2,26 @@
 
     rewind()   puts the host's memory back as it was then, and gives the steps that lead from there to now
 
-Native code adds the launches and the single elements. Python adds a snapshot before an array changes on the host.
+Native code adds the launches and the single elements, and Python the whole arrays. Before the host's memory changes,
+its old values are recorded. What host code has written is a step of its own.
 """
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..abi.table import ELEMENT_WORDS, WRITE, Table
+from ..abi.table import NEW_ELEMENT, Element, Table
 from .host_buffers import array_at
 from .program import Program, Words
 
 _WORDS = 1 << 19
 """Enough for some 20,000 launches, after which a commit costs next to nothing beside them."""
-_SNAPSHOT = 0
+_ARRAY = 0
 
 
 class Launch(NamedTuple):
@@ -32,8 +34,6 @@ class Store(NamedTuple):
 
     elements: NDArray[Any]
     values: NDArray[Any]
-    is_host_write: bool = True
-    """Otherwise results arrive there, which the launches compute again."""
 
     def apply(self) -> None:
         """What has its value already is left alone: it may be read-only, or another thread's."""
@@ -41,21 +41,31 @@ class Store(NamedTuple):
         np.copyto(ours, theirs, where=ours != theirs)
 
 
+class _Undo(Store):
+    """With the values from before a change."""
+
+
+class _Handover(NamedTuple):
+    """Memory that host code may write from here on, and no launch uses until the next record of it."""
+
+    elements: NDArray[Any]
+
+
 class Journal:
     def __init__(self, native: Table) -> None:
         self._native, self._words = native, np.empty(_WORDS, np.int64)
         self._start = self._words.ctypes.data
-        self._snapshots: list[Store] = []
+        self._arrays: list[_Undo | _Handover] = []
         self.snapshot_bytes = 0
 
     def begin(self) -> None:
         self._native.journal, self._native.journal_end = self._start, self._start + self._words.nbytes
-        self._snapshots, self.snapshot_bytes = [], 0
+        self._arrays, self.snapshot_bytes = [], 0
 
     def stop(self) -> None:
         """Until `begin`, nothing is recorded."""
         self._native.journal, self._native.journal_end = 0, 1 << 62
-        self._snapshots, self.snapshot_bytes = [], 0
+        self._arrays, self.snapshot_bytes = [], 0
 
     @property
     def is_kept(self) -> bool:
@@ -68,34 +78,41 @@ class Journal:
     def has_room(self, words: int) -> bool:
         return len(self) + words < _WORDS
 
-    def snapshot(self, elements: NDArray[Any], is_host_write: bool) -> None:
-        self._snapshots.append(Store(elements, elements.copy(), is_host_write))
+    def snapshot(self, elements: NDArray[Any]) -> None:
+        self._add(_Undo(elements, elements.copy()))
         self.snapshot_bytes += elements.nbytes
-        self._words[len(self)] = _SNAPSHOT
+
+    def hand_over(self, elements: NDArray[Any]) -> None:
+        """Only after a snapshot of them, and once the results have arrived in them."""
+        self._add(_Handover(elements))
+
+    def _add(self, record: _Undo | _Handover) -> None:
+        self._arrays.append(record)
+        self._words[len(self)] = _ARRAY
         self._native.journal += 8
 
     def rewind(self) -> list[Launch | Store]:
         steps: list[Launch | Store] = []
         for record in reversed(list(self._records())):
-            if isinstance(record, Launch):
-                steps.append(record)
-                continue
-            if record.is_host_write:
+            if isinstance(record, _Undo):
+                record.apply()
+            elif isinstance(record, _Handover):
                 steps.append(Store(record.elements, record.elements.copy()))
-            record.apply()
+            else:
+                steps.append(record)
         self.begin()
         return steps[::-1]
 
-    def _records(self) -> Iterator[Launch | Store]:
-        """A `Store` has the values from before."""
-        words, snapshots = self._words[: len(self)].copy(), iter(self._snapshots)
+    def _records(self) -> Iterator[Launch | Store | _Handover]:
+        words, arrays = self._words[: len(self)].copy(), iter(self._arrays)
         while len(words):
-            if words[0] == _SNAPSHOT:
+            if words[0] == _ARRAY:
                 size = 1
-                yield next(snapshots)
+                yield next(arrays)
             elif words[0] < 0:
-                size, (use, itemsize, address) = ELEMENT_WORDS, words[:3].tolist()
-                yield Store(array_at(address, 1, (itemsize,), None), words[3:].view(np.uint8)[:itemsize], -use == WRITE)
+                size, (tag, itemsize, address) = ctypes.sizeof(Element) // 8, words[:3].tolist()
+                kind = Store if tag == NEW_ELEMENT else _Undo
+                yield kind(array_at(address, 1, (itemsize,), None), words[3:].view(np.uint8)[:itemsize])
             else:
                 program = Program.by_kernels[int(words[0])]
                 size = 1 + program.binary.interface.words

@@ -257,13 +257,15 @@ class BufferTable:
             return
         if len(self._journal):
             others = [each for each in self._dirty() if each not in buffers]
-            if _size(buffers) < _size(others) and not self._is_crowded(len(buffers)):
+            if _size(buffers) < _size(others) and not self._is_crowded():
                 for buffer in buffers:
-                    self._journal.snapshot(buffer.elements, is_host_write=use != READ)
+                    self._journal.snapshot(buffer.elements)
             else:
                 self._commit()
         self._fetch([buffer for buffer in buffers if buffer.dirty])
         if use != READ:
+            for buffer in buffers if len(self._journal) else ():
+                self._journal.hand_over(buffer.elements)
             self._drop(buffers)
 
     def _fetch(self, buffers: Sequence[HostBuffer], keeps: bool = True) -> None:
@@ -285,7 +287,9 @@ class BufferTable:
             if not len(self._journal):
                 self._owners.keep_only({buffer.owner for buffer in self._buffers.values()})
 
-    def _is_crowded(self, words: int) -> bool:
+    def _is_crowded(self, words: int = 0) -> bool:
+        """The journal needs room for so many `words`, after each buffer has been handed over."""
+        words += 2 * len(self._buffers)
         backlog = self._owners.backlog + self._journal.snapshot_bytes
         is_long = backlog > max(_LEAST_BACKLOG, _BACKLOG_SHARE * _size(self._dirty())) or self._owners.is_overfull
         return is_long or len(self._buffers) > _MOST_BUFFERS or not self._journal.has_room(words)

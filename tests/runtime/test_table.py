@@ -230,6 +230,56 @@ def test_the_limits_of_a_table_only_cost_copies(limit, meddling):
         meddling.agrees(*meddling_arguments(5))
 
 
+def pokes(a, divisors, steps):
+    for t in range(steps):
+        c = np.empty_like(a)
+        for i in range(len(a)):
+            c[i] = 0.5 * a[i]
+        c[len(a) // 2] = np.random.random()
+        for i in range(len(a)):
+            a[i] = c[i] + 1 / (divisors[i] - t)
+
+
+def test_the_journal_keeps_an_element_of_an_array_that_is_dropped(device):
+    seeded_pair(pokes, device).agrees(floats(4000), np.full(4000, 3), 5)
+
+
+def shuffles(small, large, steps):
+    for _ in range(steps):
+        for i in range(len(small)):
+            small[i] += 1.0
+        for i in range(len(large)):
+            large[i] += small[i % 4]
+        np.random.shuffle(small)
+
+
+def test_a_fault_in_fetching_an_array_for_host_code_to_write_loses_nothing():
+    with mock.patch.object(Emulator, "download", side_effect=Fault("injected")):
+        assert seeded_pair(shuffles, "emulate").agrees(floats(4), floats(50), 3).fallbacks
+
+
+def overlaps(a, large, steps):
+    for t in range(steps):
+        part = a[t % 2 :][:4]
+        np.random.random()
+        for i in range(len(part)):
+            part[i] += 1.0
+            large[i] += part[i]
+
+
+def test_a_journal_never_outgrows_its_memory():
+    pair, begin = seeded_pair(overlaps, "emulate"), journal.Journal.begin
+
+    def checked(self):
+        assert len(self) <= journal._WORDS
+        begin(self)
+
+    for words in range(60, 90):
+        with mock.patch.object(journal, "_WORDS", words), mock.patch.object(table, "_spare", {}):
+            with mock.patch.object(journal.Journal, "begin", checked):
+                pair.agrees(floats(5), floats(50), 12)
+
+
 WATCHED = np.zeros(SIDE)
 
 

@@ -240,7 +240,8 @@ consider:
   %low = icmp uge i64 %start, %row->valid_start
   %high = icmp ule i64 %stop, %row->valid_stop
   %valid = and i1 %low, %high
-  %after = add i64 %table->journal, $ELEMENT_BYTES
+  %both = mul i64 2, $ELEMENT_BYTES
+  %after = add i64 %table->journal, %both
   %room = icmp ule i64 %after, %table->journal_end
   %budget = icmp sgt i64 %table->elements, 0
   %possible = and i1 %allowed, %valid
@@ -252,22 +253,7 @@ whole:
   ret i64 %asked
 alone:
   %table->elements = sub i64 %table->elements, 1
-  %unrecorded = icmp eq i64 %table->journal, 0
-  br i1 %unrecorded, label %move, label %note
-note:
-  %words = inttoptr i64 %table->journal to ptr
-  %tag = sub i64 0, %use
-  %size = sub i64 %stop, %start
-  %header.0 = insertvalue [3 x i64] poison, i64 %tag, 0
-  %header.1 = insertvalue [3 x i64] %header.0, i64 %size, 1
-  %header = insertvalue [3 x i64] %header.1, i64 %start, 2
-  store [3 x i64] %header, ptr %words
-  %old = getelementptr i64, ptr %words, i64 3
-  %host = inttoptr i64 %start to ptr
-  call ptr @memcpy(ptr %old, ptr %host, i64 %size)
-  %table->journal = %after
-  br label %move
-move:
+  call void @note(ptr %table, i64 $OLD_ELEMENT, i64 %start, i64 %stop)
   br i1 %reads, label %get, label %later
 get:
   %got = call i64 @move(ptr %record, ptr %call, ptr %row, i64 %start, i64 %stop, i1 true)
@@ -279,8 +265,27 @@ later:
 
 define i64 @polyacc_put(ptr %record, ptr %call, i64 %start, i64 %stop, i64 %address) #0 {
   %row = inttoptr i64 %address to ptr
+  call void @note(ptr %call->table, i64 $NEW_ELEMENT, i64 %start, i64 %stop)
   %result = call i64 @move(ptr %record, ptr %call, ptr %row, i64 %start, i64 %stop, i1 false)
   ret i64 %result
+}
+
+; Add the host's value of an element to the journal, if one is kept.
+define internal void @note(ptr %table, i64 %tag, i64 %start, i64 %stop) {
+entry:
+  %element = inttoptr i64 %table->journal to ptr
+  %unkept = icmp eq ptr %element, null
+  br i1 %unkept, label %exit, label %add
+add:
+  %element->tag = %tag
+  %element->size = sub i64 %stop, %start
+  %element->address = %start
+  %host = inttoptr i64 %start to ptr
+  call ptr @memcpy(ptr &%element->value, ptr %host, i64 %element->size)
+  %table->journal = add i64 %table->journal, $ELEMENT_BYTES
+  br label %exit
+exit:
+  ret void
 }
 
 ; Copy one element from or to the device, and wait for it, also if the copy fails: it may have been queued.

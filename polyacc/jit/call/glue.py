@@ -7,7 +7,7 @@ from ctypes import c_int64, c_void_p, py_object
 import llvmlite.binding as llvm
 
 from ...abi import binary, layouts
-from ...abi.table import DRIVER, ELEMENT_WORDS, READ, Row, Table
+from ...abi.table import DRIVER, NEW_ELEMENT, OLD_ELEMENT, READ, Element, Row, Table
 from ...codegen.native import host_object
 from ...runtime.program import ObjectCode, keep_for_ever
 from ..store.folder import CacheNamespace, Folder
@@ -84,11 +84,13 @@ def _text() -> str:
         "offer": handover.Offer,
         "table": Table,
         "row": Row,
+        "element": Element,
     }
     events = {"ENTER": ENTER, "LEAVE": LEAVE, "ABANDON": ABANDON, "IDLE": IDLE, "FAULT": FAULT}
     statuses = {"DONE": binary.DONE, "BROKEN": binary.BROKEN, "INTERRUPTED": binary.INTERRUPTED}
-    others = {"CPU": CPU, "DEVICE": DEVICE, "READ": READ, "ELEMENT_BYTES": 8 * ELEMENT_WORDS}
-    numbers = events | statuses | others | {name: position for position, name in enumerate(DRIVER)}
+    others = {"CPU": CPU, "DEVICE": DEVICE, "READ": READ}
+    elements = {"OLD_ELEMENT": OLD_ELEMENT, "NEW_ELEMENT": NEW_ELEMENT, "ELEMENT_BYTES": ctypes.sizeof(Element)}
+    numbers = events | statuses | elements | others | {name: position for position, name in enumerate(DRIVER)}
     return layouts.read(__package__, "glue.ll", call=Call, record=Record, slot=Slot, **shared, **numbers)
 
 
