@@ -42,25 +42,33 @@ def insert_asks(blocks: dict[int, Any], typemap: Any, calltypes: Any) -> None:
     for header, loop in sorted(flow.loops.items(), key=lambda item: -len(item[1])):
         if header not in covered and loop.isdisjoint(with_regions):
             covered |= loop
-            statements = [each for label in sorted(loop) for each in _flattened(blocks[label].body)]
-            if uses := _among(analysis.of(statements), live[header]):
-                _ask_before(header, set(flow.predecessors[header]) - loop, uses, blocks)
+            body = [statement for label in sorted(loop) for statement in blocks[label].body]
+            if asks := _hoisted(body, live[header], blocks[header].loc, analysis):
+                label = add_block(blocks, *asks, ir.Jump(header, blocks[header].loc))
+                for entry in set(flow.predecessors[header]) - loop:
+                    retarget(blocks[entry], {header: label})
     for label in set(flow.order) - covered:
         blocks[label].body = [each for statement in blocks[label].body for each in _with_ask(statement, analysis)]
 
 
-def _ask_before(header: int, entries: set[int], uses: Uses, blocks: dict[int, Any]) -> None:
-    loc = blocks[header].loc
-    label = add_block(blocks, Ask(uses, loc), ir.Jump(header, loc))
-    for entry in entries:
-        retarget(blocks[entry], {header: label})
-
-
 def _with_ask(statement: Any, analysis: HostUses) -> Iterator[Any]:
-    uses = analysis.of(list(_flattened([statement])))
-    if uses := _among(uses, parfor_defs(statement).usemap) if isinstance(statement, Parfor) else uses:
+    if isinstance(statement, Parfor):
+        yield from _hoisted([statement], parfor_defs(statement).usemap, statement.loc, analysis)
+    elif not isinstance(statement, ir.Del) and (uses := analysis.of([statement])):
         yield Ask(uses, statement.loc, None if uses.beyond else analysis.element(statement))
     yield statement
+
+
+def _hoisted(body: list[Any], live: set[str], loc: Any, analysis: HostUses) -> list[Any]:
+    """What goes before a loop. Its other variables get their arrays from the `live` ones or globals, or new ones."""
+    statements = list(_flattened(body))
+    if not (uses := analysis.of(statements)):
+        return []
+    inner = uses.variables.keys() - live
+    loads = [each for each in statements if analysis.loads_global(each) and each.target.name in inner]
+    inner -= {each.target.name for each in loads}
+    variables = {name: use for name, use in uses.variables.items() if name not in inner}
+    return [*loads, Ask(replace(uses, variables=variables), loc)] if variables or uses.beyond else []
 
 
 def _flattened(statements: list[Any]) -> Iterator[Any]:
@@ -72,18 +80,15 @@ def _flattened(statements: list[Any]) -> Iterator[Any]:
             yield statement
 
 
-def _among(uses: Uses | None, live: set[str]) -> Uses | None:
-    """Other variables get their arrays from these, or new ones."""
-    variables = {name: use for name, use in uses.variables.items() if name in live} if uses else {}
-    return replace(uses, variables=variables) if uses and (variables or uses.beyond) else None
-
-
 def spans(context: Any, builder: Any, type: Any, value: Any) -> Iterator[tuple[Any, Any]]:
     """The start and the stop of the memory of each array that is a member of a value."""
     if isinstance(type, types.Buffer):
         array = context.make_array(type)(context, builder, value)
         shape, strides = (cgutils.unpack_tuple(builder, each, type.ndim) for each in (array.shape, array.strides))
         yield get_array_memory_extents(context, builder, type, array, shape, strides, array.data)
+    elif isinstance(type, types.Record):
+        start = builder.ptrtoint(value, I64)
+        yield start, builder.add(start, I64(type.size))
     elif isinstance(type, types.BoundFunction):
         yield from spans(context, builder, type.this, value)
     elif has_arrays(type):

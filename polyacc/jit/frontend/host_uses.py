@@ -55,6 +55,7 @@ _MEMBERS = {
 _CONTENTS = {
     types.List | types.ListType | types.Set: "dtype",
     types.DictType: "value_type",
+    types.ClassInstanceType: "struct",
     types.ListIter | types.SetIter: "container",
     types.ListTypeIteratorType | types.DictIteratorType: "yield_type",
 }
@@ -62,6 +63,8 @@ _CONTENTS = {
 
 def _inner(type: Any, attributes: dict[Any, str]) -> Sequence[Any] | None:
     inner = next((getattr(type, name) for kind, name in attributes.items() if isinstance(type, kind)), None)
+    if isinstance(inner, dict):
+        return list(inner.values())
     return inner if inner is None or isinstance(inner, tuple) else [inner]
 
 
@@ -74,10 +77,16 @@ def has_arrays(type: Any) -> bool:
 
 def _is_traceable(type: Any) -> bool:
     """Whether all the arrays that a value can reach are members of it. Those of a list, say, are not."""
-    if isinstance(type, types.Buffer) or not has_arrays(type):
+    if isinstance(type, types.Buffer | types.Record) or not has_arrays(type):
         return True
     members = _inner(type, _MEMBERS)
     return members is not None and all(map(_is_traceable, members))
+
+
+def _has_state(type: Any) -> bool:
+    """Whether a call can change a value other than through its arrays."""
+    type = type.this if isinstance(type, types.BoundFunction) else type
+    return isinstance(type, types.NumPyRandomGeneratorType) or _inner(type, _CONTENTS) is not None
 
 
 def _is_returnable(type: Any) -> bool:
@@ -147,9 +156,18 @@ class HostUses:
         are_integers = all(isinstance(each, types.Integer) or each.__class__ is int for each in subscripts)
         return Element(array.name, index, use) if are_integers and len(subscripts) == type.ndim > 0 else None
 
+    def loads_global(self, statement: Any) -> bool:
+        """Of a large global array numba freezes only the address, so it may be an argument too."""
+        if op_of(statement) == "getattr":
+            return isinstance(self._typemap[statement.value.value.name], types.Module)
+        return isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Global | ir.FreeVar)
+
     def is_pure(self, statement: Any) -> bool:
         """Whether it changes nothing that the caller can see."""
         callee = self._callee(statement)
+        may_change = op_of(statement) == "inplace_binop" or (callee and _function(callee) not in _MEASURES)
+        if may_change and any(_has_state(self._typemap[each.name]) for each in statement.value.list_vars()):
+            return False
         return (
             isinstance(statement, ir.Assign | ir.Jump | ir.Branch)
             and not self.of([statement])
@@ -188,10 +206,7 @@ class HostUses:
         elif (
             isinstance(statement, ir.Print)
             or op_of(statement) in (*COPYING_OPS, *SUBSCRIPTS, "iternext")
-            or (
-                (callee := self._callee(statement))
-                and is_reader(callee, len(statement.value.args) + len(statement.value.kws))
-            )
+            or ((callee := self._callee(statement)) and is_reader(callee, statement.value))
         ):
             written = []
         yield from ((name, WRITE if name in written else READ) for name in operands)
@@ -262,7 +277,8 @@ def _library(callee: Any) -> str | None:
         return "builtins"
     if isinstance(callee, types.BoundFunction):
         this = callee.this
-        return "builtins" if isinstance(this, types.Array) or not has_arrays(this) else None
+        is_known = isinstance(this, types.Array) or not (has_arrays(this) or isinstance(this, types.ClassInstanceType))
+        return "builtins" if is_known else None
     package = _module(callee).partition(".")[0] if isinstance(callee, types.Function) else None
     is_intrinsic = package == "numba" and not str(getattr(_function(callee), "__module__", "")).startswith("numba.")
     return package if package in _LIBRARIES and not is_intrinsic else None

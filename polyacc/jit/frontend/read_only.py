@@ -119,10 +119,11 @@ def _function(callee: Any) -> Any:
     return function[1] if isinstance(function, tuple) else str(function).removeprefix("array.")  # or (Array, "sum")
 
 
-def is_reader(callee: Any, arguments: int) -> bool:
-    """Whether a call with so many arguments surely writes to none of them."""
+def is_reader(callee: Any, call: Any) -> bool:
+    """Whether a call surely writes to none of its arguments."""
     if isinstance(function := _function(callee), np.ufunc) or function in (np.dot, "dot"):
-        return arguments <= int(getattr(function, "nin", 1 if function == "dot" else 2))
+        inputs = getattr(function, "nin", 1 if function == "dot" else 2)
+        return not call.vararg and len(call.args) + len(call.kws) <= inputs
     return function in _READING
 
 

@@ -1,0 +1,114 @@
+"""The ways in which host code between regions reaches an array's elements, or does not."""
+
+import types
+import warnings
+from unittest import mock
+
+import numba
+import numpy as np
+import pytest
+from numba.experimental import jitclass
+
+import polyacc
+from polyacc.runtime.emulator import Emulator
+from tests.support.compare import Pair, floats
+
+PAIR = np.dtype([("x", "f8"), ("y", "f8")])
+LARGE = np.zeros(130_000)
+MODULE = types.ModuleType("module")
+MODULE.LARGE = LARGE
+
+
+def test_a_ufunc_writes_an_output_that_comes_from_a_tuple(device):
+    def unpacks(a, b):
+        for _ in range(3):
+            for i in range(len(a)):
+                b[i] += a[i]
+            operands = a, b, b
+            np.random.random()
+            np.add(*operands)
+
+    assert Pair(unpacks, device, exact=True).agrees(floats(9), floats(9, seed=1)).calls == {device: 1}
+
+
+def by_name(a, seen):
+    for t in range(len(seen)):
+        for i in range(len(a)):
+            a[i] += 1.0
+        for k in range(2):
+            seen[t] += LARGE[k] * len(str(k))
+
+
+def by_module(a, seen):
+    for t in range(len(seen)):
+        for i in range(len(a)):
+            a[i] += 1.0
+        for k in range(2):
+            seen[t] += MODULE.LARGE[k] * len(str(k))
+
+
+@pytest.mark.parametrize("function", [by_name, by_module])
+def test_a_host_loop_reads_an_argument_through_a_large_global(function, device):
+    jitted, seen, LARGE[:] = polyacc.jit(target=device)(function), np.zeros(3), 0.0
+    jitted(LARGE[:9], seen)
+    assert (seen.tolist(), jitted.stats.calls) == ([2, 4, 6], {device: 1})
+
+
+def test_a_record_is_a_view_of_its_array(device):
+    def records(a):
+        record, total = a.view(PAIR)[1], 0.0
+        for _ in range(3):
+            for i in range(len(a)):
+                a[i] += 1.0
+            total += record.x
+            record.y = total
+        return total
+
+    assert Pair(records, device, exact=True).agrees(floats(8)).calls == {device: 1}
+
+
+@jitclass([("x", numba.float64)])
+class Settings:
+    def __init__(self, x):
+        self.x = x
+
+
+@pytest.mark.parametrize("settings", [np.ones(1, PAIR)[0], Settings(1.0)], ids=["record", "jitclass"])
+def test_reading_a_number_from_an_object_moves_no_array(settings):
+    @polyacc.jit(target="emulate")
+    def steps(a, settings):
+        for _ in range(5):
+            x = settings.x
+            for i in range(len(a)):
+                a[i] += x
+
+    with mock.patch.object(Emulator, "upload", autospec=True, side_effect=Emulator.upload) as upload:
+        steps(a := np.zeros(4), settings)
+    assert (a.tolist(), upload.call_count) == ([5.0] * 4, 1)
+
+
+def appends(a, k, log, rng):
+    log.append(1.0)
+    for i in range(len(a)):
+        a[i] //= k[i]
+
+
+def extends(a, k, log, rng):
+    log += [1.0]
+    for i in range(len(a)):
+        a[i] //= k[i]
+
+
+def draws(a, k, log, rng):
+    x = rng.random()
+    for i in range(len(a)):
+        a[i] = x // k[i]
+
+
+@pytest.mark.parametrize("function", [appends, extends, draws])
+def test_strict_undoes_what_a_method_has_changed_before_the_region(function):
+    jitted, log, rng = polyacc.jit(target="emulate", strict=True)(function), [0.0], np.random.default_rng(0)
+    with warnings.catch_warnings(), pytest.raises(polyacc.OffloadError):
+        warnings.simplefilter("ignore", numba.NumbaPendingDeprecationWarning)
+        jitted(floats(4), np.zeros(4), log, rng)
+    assert (log, rng.random()) == ([0.0], np.random.default_rng(0).random())
