@@ -29,12 +29,11 @@ from .codegen.kernel import KernelWriter, Signature
 from .codegen.launching import write_launching
 from .codegen.text import Module
 from .cpu.histograms import HostReorderPolicy
-from .cpu.host_loops import gather_time_loops
+from .cpu.host_loops import gather_time_loops, solve_by_rows
 from .cpu.in_place import accumulate_in_place
 from .cpu.kernel import TaskWriter
 from .cpu.mapping import CpuMapper
-from .cpu.solves import solve_by_rows
-from .cpu.timed import TimedCpuHostWriter
+from .cpu.program import CpuHostWriter
 from .cpu.undo import Undo, save_old_values
 from .nvptx.kernel import PtxKernelWriter
 from .nvptx.library import shortfalls
@@ -319,7 +318,7 @@ class _Cpu(Backend):
         plan, signatures = self._write_kernels(TaskWriter, module, plan)
         llvm = str(module)
         with timing.stage("host program"):
-            TimedCpuHostWriter(module, plan, signatures, undo).write()
+            CpuHostWriter(module, plan, signatures, undo).write()
             write_probe(module, plan)
         return self._binary(plan, listing, _run(native.host_object, str(module), level=2, vectorise=True), llvm)
 

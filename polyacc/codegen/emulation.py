@@ -11,7 +11,7 @@ from ..ppcg.plan.async_copy import AwaitCopies, GroupCopies
 from ..ppcg.plan.nodes import Barrier, Fence, Memory, Shuffle, Step
 from ..ppcg.plan.tensor_cores import MatrixProduct
 from ..scop.expr import const
-from .kernel import KernelWriter, unpacked
+from .kernel import KernelWriter
 from .text import Function
 
 _COORDINATES = [f"i64 %{kind}{axis}" for kind in ("block", "thread") for axis in range(3)]
@@ -35,7 +35,8 @@ class EmulatedKernelWriter(KernelWriter):
         self._handle = call("ptr", "llvm.coro.begin", f"token {self._token}", f"ptr {memory}")
 
     def shared(self, memory: Memory) -> str:
-        return "ptr " + self.function.at_entry(f"getelementptr i8, ptr %shared, i64 {self.reserve_shared(memory)}")
+        offset = self.reserve_shared(memory.padded_bytes)
+        return "ptr " + self.function.at_entry(f"getelementptr i8, ptr %shared, i64 {offset}")
 
     def barrier(self, final: bool = False) -> None:
         function = self.function
@@ -87,27 +88,22 @@ class EmulatedKernelWriter(KernelWriter):
         self.barrier(final=True)
         function.do("unreachable")
         function.begin("destroy")
-        function.call(
-            "void",
-            "free",
-            f"ptr {function.call('ptr', 'llvm.coro.free', f'token {self._token}', f'ptr {self._handle}')}",
-        )
+        memory = function.call("ptr", "llvm.coro.free", f"token {self._token}", f"ptr {self._handle}")
+        function.call("void", "free", f"ptr {memory}")
         function.jump("suspend")
         function.begin("suspend")
-        function.call(
-            "void" if llvm_version_info >= (22,) else "i1",
-            "llvm.coro.end",
-            f"ptr {self._handle}",
-            "i1 false",
-            "token none",
-        )
+        result = "void" if llvm_version_info >= (22,) else "i1"
+        function.call(result, "llvm.coro.end", f"ptr {self._handle}", "i1 false", "token none")
         function.do(f"ret ptr {self._handle}")
 
     def _define_grid(self, parameters: list[tuple[str, str]]) -> None:
         function, name = Function(self.function.module), self.kernel.name
         shared = function.at_entry(f"alloca [{self.shared_bytes} x i8], align 16")
         handles = function.at_entry(f"alloca [{self.kernel.most_threads} x ptr]")
-        arguments = unpacked(function, "%arguments", parameters)
+        arguments = []
+        for k, type in enumerate(type.split()[0] for type, _ in parameters):  # a launch passes a pointer to each
+            pointer = function.load_word("ptr", "%arguments", k)
+            arguments.append(f"{type} " + function.let(f"load {type}, ptr {pointer}"))
         shape = [function.let(f"zext i32 {extent} to i64") for extent in _SHAPE]
         with _each(function, shape[:3]) as (block, _):
             with _each(function, shape[3:]) as (thread, number):

@@ -39,12 +39,7 @@ class FrameValues(Values):
 class HostWriter(Steps):
     """A function whose first parameter is `%frame`, and which returns a status by way of the block `leave`."""
 
-    def __init__(
-        self,
-        module: Module,
-        plan: Plan,
-        signatures: Mapping[Kernel, Signature],
-    ) -> None:
+    def __init__(self, module: Module, plan: Plan, signatures: Mapping[Kernel, Signature]) -> None:
         super().__init__(Function(module), {STATUS: Memory("status", "i32"), **plan.memories})
         self.plan = plan
         self.signatures = signatures
@@ -73,14 +68,15 @@ class HostWriter(Steps):
         found = self.memories[memory]
         if found.buffer:
             return "ptr " + self.function.let(f"inttoptr {self.typed(found.buffer.address)} to ptr")
-        return "ptr " + (
-            self.function.word(self.status_address(), found.word)
-            if found.space == "status"
-            else self.global_address(memory)
-        )
+        if found.space == "status":
+            return "ptr " + self.function.word(self.status_address(), found.word)
+        return "ptr " + self.global_address(memory)
 
     def widened(self, value: Expr) -> str:
         return "i8 " + self.function.let(f"zext {self.typed(value)} to i8") if value.type == "i1" else self.typed(value)
+
+    def argument(self, parameter: str | Expr) -> str:
+        return self.widened(parameter) if isinstance(parameter, Expr) else self.base(parameter)
 
     def fail_if(self, condition: str, status: int | str) -> None:
         failure, following = self.function.name("b"), self.function.name("b")
@@ -109,9 +105,7 @@ class HostWriter(Steps):
         values, pointers = (function.at_entry(f"alloca [{len(parameters)} x i64]") for _ in range(2))
         for k, parameter in enumerate(parameters):
             function.store_word("i64 0", values, k)  # launches are compared by whole words
-            function.store_word(
-                self.widened(parameter) if isinstance(parameter, Expr) else self.base(parameter), values, k
-            )
+            function.store_word(self.argument(parameter), values, k)
             function.store_word(f"ptr {function.word(values, k)}", pointers, k)
         self._count_launch()
         self.launch(step, pointers)
@@ -123,9 +117,8 @@ class HostWriter(Steps):
     def _poll(self) -> None:
         """Let Python handle its pending signals now and then. The exception that a handler raises stays set."""
         function = self.function
-        with function.when(
-            function.let(f"icmp uge i32 {function.let(f'load i32, ptr {self._launches}')}, {_POLL_EVERY}")
-        ):
+        count = function.let(f"load i32, ptr {self._launches}")
+        with function.when(function.let(f"icmp uge i32 {count}, {_POLL_EVERY}")):
             function.do(f"store i32 0, ptr {self._launches}")
             lock = function.call("i32", "PyGILState_Ensure")
             raised = function.call("i32", "PyErr_CheckSignals")
@@ -158,6 +151,32 @@ def write_probe(module: Module, plan: Plan) -> None:
     writer.function.define("void @probe(ptr %frame, ptr %answers) noinline optnone")  # only Python calls it
 
 
+class HeapHostWriter(HostWriter):
+    """A program that runs on the host alone, and so allocates and frees its own temporaries."""
+
+    def __init__(self, module: Module, plan: Plan, signatures: Mapping[Kernel, Signature]) -> None:
+        super().__init__(module, plan, signatures)
+        self._addresses = {name: self.function.at_entry("alloca ptr") for name in temporaries(plan)}
+
+    def global_address(self, memory: str) -> str:
+        return self.function.let(f"load ptr, ptr {self._addresses[memory]}")
+
+    def _clear_addresses(self) -> None:
+        for address in self._addresses.values():
+            self.function.do(f"store ptr null, ptr {address}")
+
+    def _allocate(self, memory: str, size: str, failure: int, cleared: bool = False) -> None:
+        call = self.function.call
+        address = call("ptr", "calloc", f"i64 {size}", "i64 1") if cleared else call("ptr", "malloc", f"i64 {size}")
+        self.function.do(f"store ptr {address}, ptr {self._addresses[memory]}")
+        self.fail_if(self.function.let(f"icmp eq ptr {address}, null"), failure)
+
+    def _free_and_return(self, status: str) -> None:
+        for name in self._addresses:
+            self.function.call("void", "free", f"ptr {self.global_address(name)}")
+        self.function.do(f"ret i32 {status}")
+
+
 class DeviceHostWriter(HostWriter):
     """`run(frame, environment)` for a device, whose frame holds device addresses. It releases the GIL."""
 
@@ -177,9 +196,8 @@ class DeviceHostWriter(HostWriter):
     def special(self, step: Step) -> None:
         """Where an interrupt discards the device's copies, a handler may run before any launch."""
         if isinstance(step, Kernel):
-            with self.function.when(
-                self.function.let(f"icmp ne ptr {self.environment(Environment.PAUSES_ANYWHERE)}, null")
-            ):
+            may_pause = self.environment(Environment.PAUSES_ANYWHERE)
+            with self.function.when(self.function.let(f"icmp ne ptr {may_pause}, null")):
                 self._poll()
         super().special(step)
 

@@ -49,10 +49,10 @@ class KernelWriter(Steps):
     def shared(self, memory: Memory) -> str:
         raise NotImplementedError
 
-    def reserve_shared(self, memory: Memory) -> int:
-        """The offset of a memory, where all that a block shares is one piece."""
-        self.shared_bytes += memory.padded_bytes
-        return self.shared_bytes - memory.padded_bytes
+    def reserve_shared(self, size: int) -> int:
+        """The offset of so many bytes, where all that a block shares is one piece."""
+        self.shared_bytes += size
+        return self.shared_bytes - size
 
     def copy_now(self, copy: Copy) -> None:
         function, type = self.function, self.memories[copy.target].type
@@ -109,9 +109,8 @@ class KernelWriter(Steps):
     def outside(self, node: Expr) -> str | None:
         if not node.varies_only_with(HostIndex) or not node.free.isdisjoint(self._own):
             return None
-        if node.args and (
-            (node.op == "add" and node.args[1].op == "const") or len(self._parameters) > _MOST_PARAMETERS
-        ):
+        is_offset = node.op == "add" and node.args[1].op == "const"
+        if is_offset or (node.args and len(self._parameters) > _MOST_PARAMETERS):
             return None
         if not self.has_hosts_library and any(each.flags & DECISIVE for each in postorder([node])):
             return None
@@ -133,9 +132,6 @@ class KernelWriter(Steps):
             return "ptr " + self.function.at_entry(f"alloca [{memory.size.value} x {in_memory(memory.type)}]")
         return self.shared(memory) if memory.space == "shared" else f"{self.global_pointer} {self._parameter(name)}"
 
-    def others_trapped(self) -> str:
-        return self.function.let(f"icmp ne i32 {self.function.let(f'load volatile i32, {self.base(STATUS)}')}, 0")
-
     def special(self, step: Step) -> None:
         """A target adds the primitives that it has."""
         match step:
@@ -145,12 +141,3 @@ class KernelWriter(Steps):
                 self.bind(step.result, self._is_aligned(step))
             case _:
                 raise AssertionError(f"a kernel cannot contain {step}")
-
-
-def unpacked(function: Function, arguments: str, parameters: list[tuple[str, str]]) -> list[str]:
-    """Load the arguments from an array of pointers to them, which is how a launch passes them."""
-    types = (type.split()[0] for type, _ in parameters)
-    return [
-        f"{type} {function.let(f'load {type}, ptr ' + function.load_word('ptr', arguments, k))}"
-        for k, type in enumerate(types)
-    ]

@@ -53,12 +53,10 @@ def optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int, ve
     builder.getModulePassManager().run(module, builder)
 
 
-@timing.stage("LLVM: optimisation")
-def _promote(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+def run_passes(module: llvm.ModuleRef, machine: llvm.TargetMachine, *names: str) -> None:
     passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_global_dead_code_eliminate_pass()
+    for name in names:
+        getattr(passes, f"add_{name}_pass")()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
 
 
@@ -69,6 +67,7 @@ def host_object(text: str, level: int, vectorise: bool = False, portable: bool =
     if level:
         optimise(module, machine, level, vectorise)
     else:
-        _promote(module, machine)
+        with timing.stage("LLVM: optimisation"):
+            run_passes(module, machine, "sroa", "simplify_cfg", "global_dead_code_eliminate")
     with timing.stage("LLVM: machine code"):
         return bytes(machine.emit_object(module))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ..abi.binary import Failure, Sequential
-from ..ppcg.mapping.storage import Layout, row_major
+from ..ppcg.mapping.storage import row_major
 from ..ppcg.plan.nodes import Memory, Plan, Primitive, Step
 from ..scop.effects import Allocate, Carried, Effect, For, Guard, Load, Store, Trap, While, operands, rewrite
 from ..scop.expr import (
@@ -17,6 +17,7 @@ from ..scop.expr import (
     all_of,
     any_of,
     const,
+    dot,
     make,
     maximum,
     postorder,
@@ -28,10 +29,9 @@ from ..scop.interface import Source
 from ..scop.memory import element_strides
 from ..scop.reader import read
 from . import native
-from .host import HostWriter
+from .host import HeapHostWriter
 from .text import Module
-
-_DIVISIONS = ("fdiv", "sdiv", "udiv", "srem", "urem", "floordiv", "floormod")
+from .values import DIVISIONS
 
 
 def build_sequential(source: Source, use_isl: bool, begin: Callable[[str], None]) -> Sequential:
@@ -47,7 +47,8 @@ def compile_sequential(source: Source, effects: Sequence[Effect], outputs: Seque
     lowering = _Lowering(source, [*operands(effects), *outputs])
     steps = tuple(lowering.steps(effects))
     plan = Plan(source.interface, (), (), lowering.memories, steps, outputs, const(0, "double"), ())
-    _Writer(module := Module(), plan).write()
+    module = Module()
+    _Writer(module, plan, {}).write()
     return Sequential(native.host_object(str(module), 1, portable=True), tuple(lowering.failures))
 
 
@@ -90,7 +91,7 @@ class _Lowering:
             b.name: ((), b.shape + self._parts[b.name], element_strides(b)) for b in source.interface.buffers
         }
         """When each array exists, its extents and its strides."""
-        self._divisors = {node.args[1] for node in postorder(values) if node.op in _DIVISIONS}
+        self._divisors = {node.args[1] for node in postorder(values) if node.op in ("fdiv", *DIVISIONS)}
 
     def _status(self, cause: str, line: int, array: str = "") -> int:
         if (failure := Failure(cause, line, array)) not in self.failures:
@@ -110,7 +111,7 @@ class _Lowering:
                     outside = any_of((s < 0) | (s >= n) for s, n in zip(effect.subscripts, extents, strict=True))
                     status = self._status("bounds", effect.line, effect.array)
                     yield _Fail(all_of(effect.guard) & (outside | ~all_of(exists)), status)
-                    offset = Layout(self.memories[effect.array], tuple(strides)).offset(effect.subscripts)
+                    offset = dot(effect.subscripts, strides)
                     yield replace(effect, subscripts=(offset,))
                 case For() | While():
                     loop = _as_while(effect) if isinstance(effect, For) else effect
@@ -131,36 +132,18 @@ def _as_while(loop: For) -> While:
     return While(guard, loop.line, counter.next < loop.stop, (*loop.carried, counter), loop.body)
 
 
-class _Writer(HostWriter):
-    def __init__(self, module: Module, plan: Plan) -> None:
-        super().__init__(module, plan, {})
-        own = (name for name, memory in plan.memories.items() if memory.space == "global")
-        self._addresses = {name: self.function.at_entry("alloca ptr") for name in own}
-
-    def global_address(self, memory: str) -> str:
-        return self.function.let(f"load ptr, ptr {self._addresses[memory]}")
-
+class _Writer(HeapHostWriter):
     def special(self, step: Step) -> None:
-        function = self.function
-        if isinstance(step, _Fail):
-            if step.condition is not FALSE:
-                self.fail_if(self.value(step.condition), step.status)
-            return
-        assert isinstance(step, _Reallocate)
-        with self._guarded(step.guard):
-            function.call("void", "free", f"ptr {self.global_address(step.array)}")
-            address = function.call("ptr", "malloc", self.typed(step.size))
-            function.do(f"store ptr {address}, ptr {self._addresses[step.array]}")
-            self.fail_if(function.let(f"icmp eq ptr {address}, null"), step.status)
+        if isinstance(step, _Reallocate):
+            with self._guarded(step.guard):
+                self.function.call("void", "free", f"ptr {self.global_address(step.array)}")
+                self._allocate(step.array, self.value(step.size), step.status)
+        elif isinstance(step, _Fail) and step.condition is not FALSE:
+            self.fail_if(self.value(step.condition), step.status)
 
     def write(self) -> None:
-        function = self.function
-        for address in self._addresses.values():
-            function.do(f"store ptr null, ptr {address}")
+        self._clear_addresses()
         self.emit(self.plan.host)
         self.write_outputs()
-        status = self.arrive()
-        for name in self._addresses:
-            function.call("void", "free", f"ptr {self.global_address(name)}")
-        function.do(f"ret i32 {status}")
-        function.define("i32 @run(ptr %frame)")
+        self._free_and_return(self.arrive())
+        self.function.define("i32 @run(ptr %frame)")

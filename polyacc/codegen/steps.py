@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import ClassVar
 
-from ..ppcg.plan.nodes import Atomic, If, Let, Loop, Memory, Step
+from ..ppcg.plan.nodes import STATUS, Atomic, If, Let, Loop, Memory, Step
 from ..scop.effects import Carried, Guard, Load, Store, Trap, While
 from ..scop.expr import BYTES, TRUE, Expr, all_of
 from ..scop.floats import resized
@@ -44,8 +44,10 @@ class Steps(Values):
         """A step that only some kinds of function have."""
         raise NotImplementedError
 
-    def others_trapped(self) -> str:
-        raise NotImplementedError
+    def anyone_trapped(self) -> str:
+        let = self.function.let
+        own, flag = let(f"load i1, ptr {self.trapped}"), let(f"load volatile i32, {self.base(STATUS)}")
+        return let(f"or i1 {own}, {let(f'icmp ne i32 {flag}, 0')}")
 
     def emit(self, steps: Iterable[Step]) -> None:
         function = self.function
@@ -87,9 +89,8 @@ class Steps(Values):
 
     def _trap(self, condition: Expr) -> None:
         before = self.function.let(f"load i1, ptr {self.trapped}")
-        self.function.do(
-            f"store i1 {self.function.let(f'or i1 {before}, {self.value(condition)}')}, ptr {self.trapped}"
-        )
+        after = self.function.let(f"or i1 {before}, {self.value(condition)}")
+        self.function.do(f"store i1 {after}, ptr {self.trapped}")
 
     def _check(self, access: Load | Store) -> Guard:
         """Trap if the access is out of bounds, and return when it is to be made."""
@@ -174,5 +175,4 @@ class Steps(Values):
         count = function.let(f"add i32 {function.let(f'load i32, ptr {rounds}')}, 1")
         function.do(f"store i32 {count}, ptr {rounds}")
         with function.when(function.let(f"icmp eq i32 {function.let(f'urem i32 {count}, {_POLL_EVERY}')}, 0")):
-            own = function.let(f"load i1, ptr {self.trapped}")
-            function.leave_if(function.let(f"or i1 {own}, {self.others_trapped()}"), after)
+            function.leave_if(self.anyone_trapped(), after)

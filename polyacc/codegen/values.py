@@ -10,12 +10,16 @@ from ..scop.functions import LIBM
 from .conversions import CONVERSIONS, convert
 from .text import Function
 
+DIVISIONS = ("sdiv", "srem", "udiv", "urem", "floordiv", "floormod")
+
 
 class Values:
     """Emits each expression once for each scope. A subclass says where the inputs come from."""
 
     narrow: frozenset[Expr] = frozenset()
     """See `Kernel.narrow`."""
+    library_prefix = ""
+    """Of the names of the math library's functions."""
 
     def __init__(self, function: Function) -> None:
         self.function = function
@@ -24,9 +28,6 @@ class Values:
     def outside(self, node: Expr) -> str | None:
         """The value of `node`, if it is not computed here."""
         raise NotImplementedError
-
-    def library_function(self, name: str) -> str:
-        return name
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -74,11 +75,10 @@ class Values:
 
     def _compute(self, node: Expr, args: list[str]) -> str:
         let, op, type, source = self.function.let, node.op, node.type, node.args[0].type
-        if op in INVERSE:
-            return let(f"{'fcmp ' + op[1:] if source in FLOATS else 'icmp ' + op} {source} {args[0]}, {args[1]}")
+
         if op in CONVERSIONS:
             return convert(node, f"{source} {args[0]}", type, self.function, self.value)
-        if op in ("sdiv", "srem", "udiv", "urem", "floordiv", "floormod"):
+        if op in DIVISIONS:
             return self._divide(node, *args)
         match op:
             case "select":
@@ -91,19 +91,14 @@ class Values:
                 return self._call(node, args)
             case "shl" | "lshr" | "ashr":  # the host's shifts ignore the high bits of the count
                 return let(f"{op} {type} {args[0]}, {let(f'and {type} {args[1]}, {max(bits(type), 2) - 1}')}")
-        return let(f"{opcode(node)} {type} {args[0]}, {args[1]}")
+        return let(f"{opcode(node)} {source} {args[0]}, {args[1]}")
 
     def _divide(self, node: Expr, a: str, b: str) -> str:
         """Dividing by zero gives zero, as in numba when it does not raise. So does the one quotient that overflows."""
         let, op, type, divisor = self.function.let, node.op, node.type, node.args[1]
-        positive = divisor.op == "const" and divisor.value > 0
-        if positive and op.startswith("floor") and divisor.value.bit_count() == 1:
-            return let(
-                f"ashr {type} {a}, {divisor.value.bit_length() - 1}"
-                if op == "floordiv"
-                else f"and {type} {a}, {divisor.value - 1}"
-            )
-        if not positive:
+        if shift := as_shift(node):
+            return let(f"{shift[0]} {type} {a}, {shift[1]}")
+        if divisor.op != "const" or divisor.value <= 0:
             bad = let(f"icmp eq {type} {b}, 0")
             if op[0] != "u":
                 least = let(f"icmp eq {type} {a}, {-(1 << bits(type) - 1)}")
@@ -122,15 +117,25 @@ class Values:
     def _call(self, node: Expr, args: list[str]) -> str:
         typed = [f"{arg.type} {value}" for arg, value in zip(node.args, args, strict=True)]
         if node.value in LIBM:
-            name = self.library_function(node.value + "f" * (node.type == "float"))
+            name = self.library_prefix + node.value + ("f" if node.type == "float" else "")
             return self.function.call(node.type, name, *typed, attributes="nounwind willreturn memory(none)")
         suffix = f"f{bits(node.type)}" if node.type in FLOATS else node.type
         return self.function.call(node.type, f"llvm.{node.value}.{suffix}", *typed)
 
 
 def opcode(node: Expr) -> str:
-    """Of a binary operation, with its fast-math flags."""
+    """Of a binary operation, with its predicate or its fast-math flags."""
+    if node.op in INVERSE:
+        return f"fcmp {node.op[1:]}" if node.args[0].type in FLOATS else f"icmp {node.op}"
     return " ".join([node.op, *sorted(node.flags)])
+
+
+def as_shift(node: Expr) -> tuple[str, int] | None:
+    """The shift or the mask that a division or a remainder comes down to, as an operation and its constant."""
+    divisor = node.args[1].value if node.op.startswith("floor") and node.args[1].op == "const" else 0
+    if divisor <= 0 or divisor.bit_count() > 1:
+        return None
+    return ("ashr", divisor.bit_length() - 1) if node.op == "floordiv" else ("and", divisor - 1)
 
 
 def _like_in_32_bits(operand: Expr, name: str) -> Expr:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from ..ppcg.analysis.loop_bounds import Range, Scanner, project
 from ..ppcg.analysis.nesting import Instance, Nest, Part, instances, nests_in, points_of
-from ..ppcg.analysis.operands import Operand, find_operands, steady_loads
+from ..ppcg.analysis.operands import Operand, OperandFinder
 from ..ppcg.analysis.strides import stride
 from ..ppcg.mapping.geometry import by_contiguity, count_of, unflatten
 from ..ppcg.mapping.launch import Launch
@@ -79,11 +79,8 @@ def _shared_operands(launch: Launch, part: Part, x: Range, y: Range) -> list[Ope
     if not isinstance(part, Nest) or not all(isinstance(p, Instance) and is_plain(p.body) for p in part.parts):
         return []
     axes = (x.index.value, y.index.value)
-    found = [
-        operand
-        for instance in instances([part])
-        for operand in find_operands(instance, steady_loads(launch.body.kernel, instance), axes)
-    ]
+    finders = (OperandFinder(launch.body.kernel, instance) for instance in instances([part]))
+    found = [operand for finder in finders for operand in finder.largest(axes)]
     both_ways = all(any({axis, part.name} <= operand.indices for operand in found) for axis in axes)
     if not both_ways or len(found) > _MOST_OPERANDS or not _is_one_convex_set(launch, part):
         return []

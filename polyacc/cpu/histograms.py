@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..ppcg.mapping.storage import own_extents, row_major
 from ..ppcg.mapping.workspace import Workspace
-from ..ppcg.plan.nodes import Atomic, If, Loop, Memory, Step, load, map_steps, store
+from ..ppcg.plan.nodes import Atomic, If, Loop, Memory, Step, load, map_steps, over_box, store
 from ..ppcg.scheduling.reorder_policy import ReorderPolicy
 from ..scop.effects import Guard, Load, Store, Trap
 from ..scop.expr import (
@@ -116,7 +116,5 @@ class Histograms:
             (empty,) = self._partials[name, op].identity
             value = self._space.var(empty.type)
             update = If(differs(value, empty), self._update(Atomic(op, name, cell, value), {}))
-            steps: tuple[Step, ...] = (load(copies.memory, copies.offset(task, cell), value), update)
-            for position, extent in zip(cell[::-1], copies.extents[::-1], strict=True):
-                steps = (Loop(position, ZERO, extent, steps),)
-            yield Loop(task, const(1), tasks, steps, hint="rolled")
+            steps = over_box(cell, copies.extents, [load(copies.memory, copies.offset(task, cell), value), update])
+            yield Loop(task, const(1), tasks, tuple(steps), hint="rolled")

@@ -15,13 +15,13 @@ import islpy as isl
 from ..ppcg.scheduling.schedule import loops_of
 from ..scop.dependences import union
 from ..scop.effects import Load, Store, accesses
-from ..scop.model import Access, Scop, Statement
+from ..scop.model import Access, Scop, Statement, users_of
 from ..scop.names import SourceIndex
 
 
 def accumulate_in_place(scop: Scop) -> Scop:
     for name, array in scop.arrays.items():
-        users = [s for s in scop.statements if any(access.array == name for access in s.accesses)]
+        users = users_of(scop.statements, name)
         if array.temporary and array.scope > 1 and not array.extents and users and (home := _home(scop, name, users)):
             moved = {user: _moved(user, name, home, array.scope) for user in users}
             scop = replace(scop, statements=tuple(moved.get(each, each) for each in scop.statements))
@@ -31,20 +31,13 @@ def accumulate_in_place(scop: Scop) -> Scop:
 def _home(scop: Scop, name: str, users: Sequence[Statement]) -> Access | None:
     """The store that ends each life of the scalar, if nothing looks at its element during that life."""
     scalar, first, last = scop.arrays[name], users[0], users[-1]
-    stores = [access for access in last.accesses if access.writes]
+    stores = last.stores
     if len(stores) != 1 or not first.depth == last.depth == scalar.scope or not all(map(_is_straight, users)):
         return None
     (store,), effect = stores, stores[0].effect
     array = scop.arrays[store.array]
-    if (
-        first is last
-        or not array.buffer
-        or array.type != scalar.type
-        or effect.guard
-        or effect.in_bounds
-        or not store.exact
-        or store.digits
-    ):
+    is_sure = store.exact and not (effect.guard or effect.in_bounds or store.digits)
+    if first is last or not array.buffer or array.type != scalar.type or not is_sure:
         return None
     if not all(subscript.varies_only_with(SourceIndex) for subscript in effect.subscripts):
         return None

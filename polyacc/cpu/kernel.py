@@ -48,26 +48,16 @@ class TaskWriter(KernelWriter):
     hints: ClassVar[Mapping[str, Sequence[str]]] = {**KernelWriter.hints, "rolled": _SCALAR}
     has_hosts_library = True
 
-    def anyone_trapped(self) -> str | None:
-        """None if nothing can."""
-        let = self.function.let
-        return self.trapped and let(f"or i1 {let(f'load i1, ptr {self.trapped}')}, {self.others_trapped()}")
-
-    def memory(self, name: str) -> Memory:
-        return self.memories[name]
-
     def coordinate(self, kind: str, axis: int) -> str:
         return {("block", 0): "%task", ("thread", 0): "%thread"}.get((kind, axis), "0")
 
     def shared(self, memory: Memory) -> str:
-        self.shared_bytes += _padded(memory)
-        return "ptr " + self.function.at_entry(
-            f"getelementptr i8, ptr %arena, i64 {self.shared_bytes - _padded(memory)}"
-        )
+        offset = self.reserve_shared(_padded(memory))
+        return "ptr " + self.function.at_entry(f"getelementptr i8, ptr %arena, i64 {offset}")
 
     def _loop(self, loop: Loop) -> None:
         if isinstance(loop, Vector):
-            VectorWriter(self, loop).emit(loop.body)
+            VectorWriter(self, loop, self._end_if).emit(loop.body)
         elif isinstance(loop, Jammed):
             self._nested(jam(loop, self._copy_of))
         else:
@@ -87,7 +77,7 @@ class TaskWriter(KernelWriter):
             self.bind(subscript >= 0, "true")
             self.bind(subscript < extent, "true")
         if checks := self._unproven(access):
-            self.end_if(self.value(~all_of(checks)))
+            self._end_if(self.value(~all_of(checks)))
         return super()._access(access)
 
     def _unproven(self, access: Load | Store) -> Guard:
@@ -102,14 +92,14 @@ class TaskWriter(KernelWriter):
         outside, before = self._seldom(function.let(f"icmp uge {type} {given}, {extent}")), function.block
         with function.when(outside):
             wrapped = function.let(f"add {type} {given}, {extent}")
-            self.end_if(function.let(f"icmp uge {type} {wrapped}, {extent}"))
+            self._end_if(function.let(f"icmp uge {type} {wrapped}, {extent}"))
             after = function.block
         self.bind(subscript, function.let(f"phi {type} [{given}, %{before}], [{wrapped}, %{after}]"))
 
     def _seldom(self, condition: str) -> str:
         return self.function.call("i1", "llvm.expect.i1", f"i1 {condition}", "i1 false")
 
-    def end_if(self, out_of_bounds: str) -> None:
+    def _end_if(self, out_of_bounds: str) -> None:
         """A task has nobody to wait for, so it ends at a subscript that is out of bounds."""
         with self.function.when(self._seldom(out_of_bounds)):
             self.function.do(f"store volatile i32 1, {self.base(STATUS)}")
@@ -142,7 +132,7 @@ class TaskWriter(KernelWriter):
 
     def _leave_if_trapped(self, rounds: str, after: str) -> None:
         """The flag is in the cache, so to look at it costs less than to count the rounds."""
-        self.function.leave_if(self._seldom(self.anyone_trapped() or "false"), after)
+        self.function.leave_if(self._seldom(self.anyone_trapped()), after)
 
     def _copy_of(self, memory: str, row: int) -> str:
         name = f"{memory}.{row}"

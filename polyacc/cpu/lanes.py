@@ -4,38 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Protocol
 
 from ..codegen.conversions import CONVERSIONS, convert
-from ..codegen.text import Function
-from ..codegen.values import opcode
-from ..ppcg.plan.nodes import Memory, Step
+from ..codegen.values import Values, as_shift, opcode
 from ..scop.expr import BYTES, FLOATS, INVERSE, TRUE, Expr, Substitution, bits, const, make, postorder, var
 from ..scop.functions import BITWISE, EXACT
 from .vector_math import is_approximate, written_out
-from .vectorize import LANE, is_shift
+from .vectorize import LANE
 
 _PLAIN = ("add", "sub", "mul", "and", "or", "xor", "fadd", "fsub", "fmul", "fdiv")
 
 
-class Scalars(Protocol):
-    """The writer of the code around the loop."""
-
-    function: Function
-
-    def anyone_trapped(self) -> str | None: ...
-    def end_if(self, out_of_bounds: str) -> None: ...
-    def memory(self, name: str) -> Memory: ...
-    def base(self, memory: str) -> str: ...
-    def value(self, root: Expr) -> str: ...
-    def bind(self, name: Expr, value: str) -> None: ...
-    def emit(self, steps: Iterable[Step]) -> None: ...
-    @contextmanager
-    def scope(self) -> Iterator[None]: ...
-
-
 class Lanes:
-    def __init__(self, scalars: Scalars, width: int) -> None:
+    def __init__(self, scalars: Values, width: int) -> None:
+        """`scalars` writes the code around the loop."""
         self.scalars, self.function, self.width = scalars, scalars.function, width
         self.known: dict[Expr, str] = {LANE: self._listed("i64", range(width))}
         self.varying = {LANE.value}
@@ -75,10 +57,8 @@ class Lanes:
         return known[root]
 
     def shuffled(self, element: str, vector: str, order: Iterable[int]) -> str:
-        type = self.type(element)
-        return self.function.let(
-            f"shufflevector {type} {vector}, {type} poison, {self.type('i32')} {self._listed('i32', order)}"
-        )
+        type, mask = self.type(element), f"{self.type('i32')} {self._listed('i32', order)}"
+        return self.function.let(f"shufflevector {type} {vector}, {type} poison, {mask}")
 
     def joined(self, element: str, values: Iterable[str]) -> str:
         vector = "poison"
@@ -99,11 +79,10 @@ class Lanes:
         real = {4: "float", 8: "double"}.get(BYTES[element])
         if not real:
             return vector
-        given = self.function.let(f"bitcast {self.type(element)} {vector} to {self.type(real)}")
-        fenced = self.function.call(
-            self.type(real), f"llvm.arithmetic.fence.{self.suffix(real)}", f"{self.type(real)} {given}"
-        )
-        return self.function.let(f"bitcast {self.type(real)} {fenced} to {self.type(element)}")
+        type = self.type(real)
+        given = self.function.let(f"bitcast {self.type(element)} {vector} to {type}")
+        fenced = self.function.call(type, f"llvm.arithmetic.fence.{self.suffix(real)}", f"{type} {given}")
+        return self.function.let(f"bitcast {type} {fenced} to {self.type(element)}")
 
     @staticmethod
     def _listed(element: str, values: Iterable[int]) -> str:
@@ -115,9 +94,7 @@ class Lanes:
     def _compute(self, node: Expr) -> str:
         let, op, type = self.function.let, node.op, self.type(node.type)
         typed, last = [self.typed(arg) for arg in node.args], self.known[node.args[-1]]
-        if op in INVERSE:
-            return let(f"{'fcmp ' + op[1:] if node.args[0].type in FLOATS else 'icmp ' + op} {typed[0]}, {last}")
-        if op in _PLAIN:
+        if op in _PLAIN or op in INVERSE:
             return let(f"{opcode(node)} {typed[0]}, {last}")
         if op in CONVERSIONS:
             return convert(node, typed[0], type, self.function, self.value)
@@ -128,10 +105,8 @@ class Lanes:
         if op in ("shl", "lshr", "ashr"):  # the host's shifts ignore the high bits of the count
             count = node.args[1] & const(max(bits(node.type), 2) - 1, node.type)
             return let(f"{op} {typed[0]}, {self.value(count)}")
-        if op in ("floordiv", "floormod") and is_shift(node):
-            divisor = node.args[1].value
-            op, operand = ("ashr", divisor.bit_length() - 1) if op == "floordiv" else ("and", divisor - 1)
-            return self.value(make(op, node.type, node.args[0], const(operand, node.type)))
+        if shift := as_shift(node):
+            return self.value(make(shift[0], node.type, node.args[0], const(shift[1], node.type)))
         if op == "call" and node.value in EXACT | BITWISE:
             return self.function.call(type, f"llvm.{node.value}.{self.suffix(node.type)}", *typed)
         if is_approximate(node):

@@ -15,6 +15,7 @@ from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place, promote, serial
 from ..ppcg.plan.nodes import If, Let, Loop, Step, walk_steps, when
 from ..scop.expr import Expr, const, index, minimum
+from ..scop.model import arrays_of
 from .accumulators import LaneAccumulator, folded
 from .patterns import Patterns
 from .processor import Processor
@@ -91,10 +92,8 @@ class Loops:
         return [If(bounds.extent < least, tuple(serial([nest], place)), tuple(steps))]
 
     def private_to(self, nest: Nest) -> frozenset[str]:
-        used = {access.array for instance in instances([nest]) for access in instance.statement.accesses}
-        return frozenset(
-            name for name in used & self._space.private.keys() if self._space.scop.arrays[name].scope > nest.depth
-        )
+        used, space = arrays_of(instance.statement for instance in instances([nest])), self._space
+        return frozenset(name for name in used if name in space.private and space.scop.arrays[name].scope > nest.depth)
 
     def goes_inside(self, parts: Sequence[Part], name: str) -> bool:
         """Whether the loop over `name` should be moved inside the others, so that memory is read row by row."""

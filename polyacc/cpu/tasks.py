@@ -8,7 +8,7 @@ from functools import reduce
 
 from ..abi.binary import Choices
 from ..abi.pool import MOST_THREADS
-from ..ppcg.analysis.loop_bounds import Range, Scanner, along, most_points
+from ..ppcg.analysis.loop_bounds import Range, Scanner, most_points, values_of
 from ..ppcg.analysis.nesting import Instance, Nest, Part, points_of
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.workspace import Workspace
@@ -64,7 +64,7 @@ def cost_of(launch: Launch, parts: Sequence[Part], scanner: Scanner) -> Expr:
     terms = [const(sum(_weight(part) for part in parts if isinstance(part, Instance)), "double")]
     for nest in (part for part in parts if isinstance(part, Nest)):
         # A loop within a tile has far fewer iterations than the values that it takes in all the tiles.
-        span, most = launch.span(nest), most_points(along(scanner.visible(points_of([nest]), nest.name), nest.name))
+        span, most = launch.span(nest), most_points(values_of(points_of([nest]), nest.name, scanner.names))
         count = select(span.guard, minimum(span.extent, most) if most else span.extent, ZERO)
         terms.append(_times(volume([count]), cost_of(launch, nest.parts, scanner.knowing(span.index))))
     return reduce(lambda a, b: make("fadd", "double", a, b), terms)

@@ -16,6 +16,7 @@ from ..ppcg.mapping.serial import Place
 from ..ppcg.plan.nodes import Let, Loop, Pause, Step, when
 from ..scop.affine import host_index
 from ..scop.expr import BYTES, ONE, ZERO, Expr, const, index, make, maximum, minimum, product, select, total, volume
+from ..scop.model import arrays_of
 from .loops import Loops
 from .processor import Processor
 from .tasks import MOST_TASKS, TASK, WORTH_THREADS, Limits, cost_of, exceeds, make_kernel, place_private
@@ -75,7 +76,7 @@ class _TimeTiler:
     def _tile(self) -> tuple[Expr, Expr]:
         """The time steps of a tile, and the rows that a sweep does at a time."""
         scop, settings = self._space.scop, self._space.settings
-        names = dict.fromkeys(a.array for member in self._launch.members for a in member.statement.accesses)
+        names = arrays_of(member.statement for member in self._launch.members)
         arrays = [scop.arrays[name] for name in names if scop.arrays[name].scope <= 1]
         size = total(product(array.extents) * BYTES[array.type] for array in arrays)
         row = maximum(size // self._height, 1)
@@ -107,9 +108,8 @@ class _TimeTiler:
         ]
         sweeps = [step for sweep, lag in zip(self._sweeps, self._lags, strict=True) for step in self._sweep(sweep, lag)]
         steps = Loop(time.index, _FIRST_STEP, last, tuple(sweeps), hint="rolled")
-        front = Limits(_UPPER, _LOWER + select(filling, deepest * 2, ZERO)).within(
-            Limits(rows.start, rows.stop + deepest)
-        )
+        front = Limits(_UPPER, _LOWER + select(filling, deepest * 2, ZERO))
+        front = front.within(Limits(rows.start, rows.stop + deepest))
         body: list[Step] = [*ends, Loop(_FRONT, front.start, front.stop, (steps,), self._chunk, "rolled")]
 
         summary = ["bands of rows shared among threads", "several time steps at a time", *self.loops.remarks]

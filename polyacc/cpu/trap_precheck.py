@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from ..ppcg.plan.nodes import If, Kernel, Let, Loop, Pause, Primitive, Step, walk_steps
-from ..scop.effects import Load, Store, Trap, While, may_trap, operands, results, written
+from ..ppcg.plan.nodes import If, Kernel, Let, Loop, Pause, Primitive, Step, kernels_in, own_operands, walk_steps
+from ..scop.effects import Load, Store, Trap, While, may_trap, results, written
 from ..scop.expr import Expr, all_of, postorder
 from ..scop.functions import LIBM
 
@@ -26,11 +26,10 @@ def trap_checks(steps: Sequence[Step], changing: Collection[str]) -> tuple[Step,
         return None
 
 
-def written_by(steps: Iterable[Step]) -> set[str]:
+def written_by(steps: Sequence[Step]) -> set[str]:
     """The memories that a host program or its kernels store to."""
-    every = list(walk_steps(steps))
-    own = written(step for step in every if isinstance(step, Store | While))
-    return own.union(*(written_by(step.body) for step in every if isinstance(step, Kernel)))
+    own = written(step for step in walk_steps(steps) if isinstance(step, Store | While))
+    return own.union(*(written_by(kernel.body) for kernel in kernels_in(steps)))
 
 
 class _Slicer:
@@ -41,45 +40,42 @@ class _Slicer:
         self._needed: set[str] = set()
 
     def steps(self, steps: Sequence[Step]) -> tuple[Step, ...]:
-        return tuple(reversed([kept for step in reversed(steps) for kept in self._kept(step)]))
+        kept = []
+        for step in filter(None, map(self._sliced, reversed(steps))):
+            self._need(own_operands(step))
+            kept.append(step)
+        return tuple(reversed(kept))
 
-    def _need(self, *roots: Expr) -> None:
+    def _need(self, roots: Sequence[Expr]) -> None:
         """An operation with flags could round differently here and in the real run, and the library is slow."""
         if any(node.flags or node.value in LIBM for node in postorder(roots, _varies) if _varies(node)):
             raise _NoPrecheck
         self._needed.update(*(root.free for root in roots))
 
-    def _kept(self, step: Step) -> Iterator[Step]:
+    def _sliced(self, step: Step) -> Step | None:
         match step:
             case Let() if step.name.value in self._needed:
-                self._need(step.value)
-                yield step
+                return step
             case Load() if step.result.value in self._needed:
                 if step.array in self._changing:
                     raise _NoPrecheck
-                self._need(*operands([step]))
-                yield step
+                return step
             case Trap():
-                self._need(*step.guard)
-                yield step
+                return step
             case Load() | Store() if step.in_bounds:
-                yield from self._kept(Trap((*step.guard, ~all_of(step.in_bounds)), step.line))
+                return Trap((*step.guard, ~all_of(step.in_bounds)), step.line)
             case While() if may_trap([step]) or any(final.value in self._needed for final in results(step)):
                 raise _NoPrecheck
-            case Pause():
-                pass
-            case Primitive():
+            case Primitive() if not isinstance(step, Pause):
                 raise _NoPrecheck
             case Loop() if body := self.steps(step.body):
-                self._need(step.start, step.stop, step.step)
-                yield replace(step, body=body)
+                return replace(step, body=body)
             case If() if any(arms := (self.steps(step.body), self.steps(step.otherwise))):
-                self._need(step.condition)
-                yield If(step.condition, *arms)
+                return If(step.condition, *arms)
             case Kernel() if body := self.steps(step.body):
-                self._need(*step.grid)
                 own = {name: memory for name, memory in step.memories.items() if memory.space == "stack"}
-                yield replace(step, name=f"{step.name}.checks", summary="", memories=own, body=body)
+                return replace(step, name=f"{step.name}.checks", summary="", memories=own, body=body)
+        return None
 
 
 def _varies(node: Expr) -> bool:

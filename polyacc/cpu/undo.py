@@ -14,7 +14,19 @@ from dataclasses import dataclass, replace
 
 from ..abi.binary import Transfer
 from ..ppcg.mapping.storage import row_major
-from ..ppcg.plan.nodes import If, Kernel, Loop, Memory, Plan, Step, Surroundings, load, map_launches, map_steps, store
+from ..ppcg.plan.nodes import (
+    Kernel,
+    Memory,
+    Plan,
+    Step,
+    Surroundings,
+    load,
+    map_launches,
+    map_steps,
+    over_box,
+    store,
+    when,
+)
 from ..scop.effects import Effect, Load, Store, map_accesses
 from ..scop.expr import (
     BYTES,
@@ -23,6 +35,7 @@ from ..scop.expr import (
     Expr,
     conjuncts,
     const,
+    dot,
     index,
     make,
     maximum,
@@ -85,8 +98,7 @@ class Saved:
 
     def _position(self, within: Sequence[Expr]) -> Expr:
         """Among the values and the marks, given the coordinates within the box."""
-        strides = row_major([self._extents[k] for k in self._axes])
-        return total(within[k] * stride for k, stride in zip(self._axes, strides, strict=True))
+        return dot((within[k] for k in self._axes), row_major([self._extents[k] for k in self._axes]))
 
     def memories(self, unneeded: Expr) -> dict[str, Memory]:
         """With marks, only the pages that are touched take memory."""
@@ -94,18 +106,16 @@ class Saved:
         values = {self.values: Memory("global", self.transfer.buffer.type, size)}
         return values if self.transfer.solid else {**values, self.marks: Memory("global", self._mark_type, size)}
 
-    def copy(self, restore: bool) -> tuple[Step, ...]:
+    def copy(self, restore: bool) -> list[Step]:
         buffer, indices = self.transfer.buffer, [index(f"u{k}") for k in range(len(self._box))]
         sides = zip(indices, self._box, element_strides(buffer), strict=True)
         place = total((position + start) * stride for position, (start, _), stride in sides)
         kept, value, mark = self._position(indices), var("kept", buffer.type), var("mark", self._mark_type)
         source, target = [(self.array, place), (self.values, kept)][:: -1 if restore else 1]
-        steps: tuple[Step, ...] = (load(*source, value), store(*target, value))
+        steps: list[Step] = [load(*source, value), store(*target, value)]
         if not self.transfer.solid:
-            steps = (load(self.marks, kept, mark), If(mark.equals(1), steps))
-        for k in reversed(self._axes):
-            steps = (Loop(indices[k], ZERO, self._extents[k], steps),)
-        return steps
+            steps = [load(self.marks, kept, mark), *when(mark.equals(1), steps)]
+        return over_box([indices[k] for k in self._axes], [self._extents[k] for k in self._axes], steps)
 
     def before(self, access: Store, needed: Expr, number: int) -> Iterator[Effect]:
         kept = self._position([each - start for each, (start, _) in zip(access.element, self._box, strict=True)])

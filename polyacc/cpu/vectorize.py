@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
+from ..codegen.values import DIVISIONS, as_shift
 from ..ppcg.plan.nodes import If, Let, Loop, Step, map_steps, walk_steps
 from ..scop.effects import Load, Store, Trap, While, accesses, operands, rewrite_one, uses, walk
 from ..scop.expr import ZERO, Expr, Substitution, const, index, postorder, var
@@ -15,7 +16,6 @@ from .vector_math import is_approximate
 LANE, ROW = index("lane"), index("row")
 MOST_OPERATIONS = 1500
 """In all the copies of a body. More would take long to compile."""
-_DIVISIONS = ("sdiv", "srem", "udiv", "urem", "floordiv", "floormod")
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,17 +97,9 @@ def affected(steps: Sequence[Step], names: set[str], private: Collection[str]) -
 
 
 def _is_scalar_work(node: Expr) -> bool:
-    if node.op in _DIVISIONS:
-        return not is_shift(node)
+    if node.op in DIVISIONS:
+        return not as_shift(node)
     return node.op == "call" and node.value in LIBM and not is_approximate(node)
-
-
-def is_shift(node: Expr) -> bool:
-    """Whether a division or a remainder comes down to a shift or a mask."""
-    divisor = node.args[1]
-    return (
-        node.op.startswith("floor") and divisor.op == "const" and divisor.value > 0 and divisor.value.bit_count() == 1
-    )
 
 
 def rolled(steps: Iterable[Step]) -> tuple[Step, ...]:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
-from ..codegen.steps import in_memory
+from ..codegen.steps import Steps, in_memory
+from ..ppcg.analysis.linear import Linear
 from ..ppcg.plan.nodes import If, Let, Loop, Step, walk_steps
 from ..scop.effects import Guard, Load, Store, Trap, While, rewrite_one
-from ..scop.expr import BYTES, TRUE, ZERO, Expr, Substitution, all_of, conjuncts, const, make, postorder, select, var
+from ..scop.expr import BYTES, TRUE, ZERO, Expr, Substitution, all_of, conjuncts, const, make, select, var
 from ..scop.names import DataName
 from .demote_ints import Narrowing
-from .lanes import Lanes, Scalars
+from .lanes import Lanes
 from .processor import host
 from .vectorize import LANE, Vector, affected
 
@@ -22,8 +23,9 @@ _WORTH_A_BRANCH = 3
 class VectorWriter:
     """The steps of one `Vector` loop. A mask is a tuple of conditions, which becomes part of each guard."""
 
-    def __init__(self, scalars: Scalars, loop: Vector) -> None:
-        self._scalars, self._function = scalars, scalars.function
+    def __init__(self, scalars: Steps, loop: Vector, end_if: Callable[[str], None]) -> None:
+        """`scalars` writes the code around the loop, and `end_if` ends the task if a subscript is out of bounds."""
+        self._scalars, self._function, self._end_if = scalars, scalars.function, end_if
         self._lanes = Lanes(scalars, loop.stop.value)
         self._ahead = Substitution(loop.ahead)
         self._private = dict.fromkeys(loop.private, "")
@@ -70,7 +72,7 @@ class VectorWriter:
             case Load() | Store():
                 guard, checks = (*mask, *map(explicit, step.guard)), tuple(map(explicit, step.in_bounds))
                 if checks:
-                    scalars.end_if(scalars.value(all_of(self._in_any_lane(all_of(guard) & ~all_of(checks)))))
+                    self._end_if(scalars.value(all_of(self._in_any_lane(all_of(guard) & ~all_of(checks)))))
                 offset = explicit(step.subscripts[0])
                 offset = offset * lanes.width + LANE if step.array in self._private else offset
                 self._prefetch(step, offset)
@@ -98,9 +100,8 @@ class VectorWriter:
             function.do(f"store {types[name]} {text}, ptr {slots[name]}")
 
         def restore(name: Expr, called: Expr) -> None:
-            (lanes.define if name.value in varying else self._bind)(
-                called, function.let(f"load {types[name]}, ptr {slots[name]}")
-            )
+            bind = lanes.define if name.value in varying else self._bind
+            bind(called, function.let(f"load {types[name]}, ptr {slots[name]}"))
 
         for name, (initial, _) in state.items():
             save(name, initial)
@@ -114,8 +115,8 @@ class VectorWriter:
                 self._emit(effect, (active,), Substitution({}))
             for name, (_, following) in state.items():
                 save(name, following)
-            if (trapped := self._scalars.anyone_trapped()) is not None:
-                function.leave_if(trapped, after)
+            if self._scalars.trapped:
+                function.leave_if(self._scalars.anyone_trapped(), after)
             function.branch(self._scalars.value(all_of(self._in_any_lane(state[active][1]))), start, after)
         function.begin(after)
         for each in loop.carried:
@@ -143,7 +144,7 @@ class VectorWriter:
         return conjuncts(condition)
 
     def _address(self, array: str, position: str, index_type: str = "i64") -> str:
-        memory = self._scalars.memory(array)
+        memory = self._scalars.memories[array]
         type = in_memory(memory.type)
         if self._private.get(array) == "":
             slots = f"[{memory.size.value} x {self._lanes.type(type)}]"
@@ -154,24 +155,17 @@ class VectorWriter:
     def _in_lane(self, array: str, offset: Expr, lane: int) -> str:
         """One lane's address."""
         own, lanes = Substitution({LANE: const(lane)})(offset), self._lanes
-        return self._address(
-            array, lanes.element("i64", lanes.value(offset), lane) if lanes.varies(own) else self._scalars.value(own)
-        )
+        position = lanes.element("i64", lanes.value(offset), lane) if lanes.varies(own) else self._scalars.value(own)
+        return self._address(array, position)
+
+    def _lowest(self, array: str, offset: Expr) -> str:
+        """The address of a vector whose lanes have consecutive elements."""
+        return self._in_lane(array, offset, 0 if self._direction(offset) > 0 else self._lanes.width - 1)
 
     def _direction(self, offset: Expr) -> int:
         """1 or -1 if the lanes have consecutive elements, and else 0."""
-        slopes: dict[Expr, int | None] = {}
-        for node in postorder([offset], self._lanes.varies):
-            args = [slopes.get(arg) for arg in node.args]
-            if node is LANE or not self._lanes.varies(node):
-                slopes[node] = int(node is LANE)
-            elif node.op in ("add", "sub") and args[0] is not None and args[1] is not None:
-                slopes[node] = args[0] + (args[1] if node.op == "add" else -args[1])
-            elif node.op == "mul" and args[0] is not None and node.args[1].op == "const":
-                slopes[node] = args[0] * node.args[1].value
-            else:
-                slopes[node] = None
-        return slope if (slope := slopes[offset]) in (1, -1) and slope else 0
+        moving = {term: slope for term, slope in Linear.of(offset).terms if self._lanes.varies(term)}
+        return moving[LANE] if moving in ({LANE: 1}, {LANE: -1}) else 0
 
     def _ordered(self, element: str, vector: str, direction: int) -> str:
         """From the order of the lanes to that of memory, or back."""
@@ -179,9 +173,9 @@ class VectorWriter:
 
     def _masked(self, array: str, offset: Expr, guard: Expr) -> tuple[str, list[str]]:
         """The end of the name of a masked access, and its arguments for where and in which lanes."""
-        lanes, direction, type = self._lanes, self._direction(offset), self._scalars.memory(array).type
+        lanes, direction, type = self._lanes, self._direction(offset), self._scalars.memories[array].type
         if direction:
-            kind, place = "p0", "ptr " + self._in_lane(array, offset, 0 if direction > 0 else lanes.width - 1)
+            kind, place = "p0", "ptr " + self._lowest(array, offset)
         else:
             kind = f"v{lanes.width}p0"
             place = f"{lanes.type('ptr')} {self._address(array, lanes.value(offset), lanes.type('i64'))}"
@@ -189,7 +183,7 @@ class VectorWriter:
         return f"{lanes.suffix(in_memory(type))}.{kind}", [place, f"i32 {BYTES[type]}", f"{lanes.type('i1')} {mask}"]
 
     def _prefetch(self, access: Load | Store, offset: Expr) -> None:
-        later, is_near = self._ahead(offset), self._scalars.memory(access.array).space in ("stack", "shared")
+        later, is_near = self._ahead(offset), self._scalars.memories[access.array].space in ("stack", "shared")
         if later is not offset and not is_near and self._direction(offset) and (access.array, offset) not in self._read:
             address = self._in_lane(access.array, later, self._lanes.width - 1)
             self._function.call("void", "llvm.prefetch.p0", f"ptr {address}", "i32 0", "i32 3", "i32 1")
@@ -209,15 +203,14 @@ class VectorWriter:
         elif direction:
             if not offset.varies_with(DataName):
                 self._read.add((load.array, offset))
-            first = self._in_lane(load.array, offset, 0 if direction > 0 else lanes.width - 1)
-            vector = let(f"load {type}, ptr {first}, align {align}")
+            vector = let(f"load {type}, ptr {self._lowest(load.array, offset)}, align {align}")
         else:
             addresses = [self._in_lane(load.array, offset, lane) for lane in range(lanes.width)]
             vector = lanes.joined(element, [let(f"load {element}, ptr {address}") for address in addresses])
         vector = self._ordered(element, vector, direction)
-        lanes.define(
-            load.result, vector if element == load.result.type else let(f"trunc {type} {vector} to {lanes.type('i1')}")
-        )
+        if element != load.result.type:
+            vector = let(f"trunc {type} {vector} to {lanes.type('i1')}")
+        lanes.define(load.result, vector)
 
     def _is_register(self, array: str, offset: Expr) -> bool:
         """Whether it is a fixed cell of a private memory, which every lane may read and write back."""
@@ -225,7 +218,7 @@ class VectorWriter:
 
     def _may_write_back(self, array: str, offset: Expr) -> bool:
         """No other task writes what every lane has loaded, but the user's other threads may."""
-        return (array, offset) in self._read and not self._scalars.memory(array).buffer
+        return (array, offset) in self._read and not self._scalars.memories[array].buffer
 
     def _store(self, array: str, offset: Expr, guard: Expr, value: Expr) -> None:
         lanes, function, direction = self._lanes, self._function, self._direction(offset)
@@ -241,12 +234,10 @@ class VectorWriter:
 
         def plain() -> None:
             if direction:
-                first = self._in_lane(array, offset, 0 if direction > 0 else lanes.width - 1)
-                function.do(f"store {type} {vector}, ptr {first}, align {align}")
+                function.do(f"store {type} {vector}, ptr {self._lowest(array, offset)}, align {align}")
             for lane in () if direction else range(lanes.width):
-                function.do(
-                    f"store {element} {lanes.element(element, vector, lane)}, ptr {self._in_lane(array, offset, lane)}"
-                )
+                part = lanes.element(element, vector, lane)
+                function.do(f"store {element} {part}, ptr {self._in_lane(array, offset, lane)}")
 
         def masked() -> None:
             suffix, where = self._masked(array, offset, guard)

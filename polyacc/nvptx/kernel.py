@@ -7,7 +7,7 @@ from ..ppcg.plan.nodes import Atomic, Barrier, Fence, Memory, Shuffle, Step
 from ..ppcg.plan.tensor_cores import MatrixProduct
 from ..scop.expr import BYTES, FALSE, FLOATS, ONE, ZERO, Expr, bits, const, make, power_of_two, select
 from ..scop.functions import LIBM
-from .library import call_library
+from .library import LIBDEVICE, corrected
 from .mma import multiply_matrices
 
 _UNFLUSHED = 2.0**-101
@@ -16,9 +16,11 @@ _UNFLUSHED = 2.0**-101
 
 class PtxKernelWriter(KernelWriter):
     global_pointer = "ptr addrspace(1)"
+    library_prefix = LIBDEVICE
 
     def _call(self, node: Expr, args: list[str]) -> str:
-        return call_library(self, node, args) if node.value in LIBM else super()._call(node, args)
+        result = super()._call(node, args)
+        return corrected(self, node, args, result) if node.value in LIBM else result
 
     def _atomic(self, step: Atomic) -> None:
         """`atom.global.add.f32` flushes subnormal numbers to zero, which only shows if the term is tiny."""
@@ -55,15 +57,16 @@ class PtxKernelWriter(KernelWriter):
         value = self.function.call("i32", register)
         extent = (self.kernel.block if kind == "thread" else self.kernel.grid)[axis]
         if extent.op == "const":
-            self.function.call(
-                "void", "llvm.assume", f"i1 {self.function.let(f'icmp ult i32 {value}, {extent.value}')}"
-            )
+            within = self.function.let(f"icmp ult i32 {value}, {extent.value}")
+            self.function.call("void", "llvm.assume", f"i1 {within}")
         return self.function.let(f"zext i32 {value} to i64")
 
     def shared(self, memory: Memory) -> str:
         if self.kernel.dynamic_shared_bytes:
             self.function.module.add("@dynamic_shared = external addrspace(3) global [0 x i8], align 16")
-            address = f"getelementptr i8, ptr addrspace(3) @dynamic_shared, i64 {self.reserve_shared(memory)}"
+            address = (
+                f"getelementptr i8, ptr addrspace(3) @dynamic_shared, i64 {self.reserve_shared(memory.padded_bytes)}"
+            )
             return f"ptr addrspace(3) {self.function.at_entry(address)}"
         name = f"@{self.kernel.name}{self.function.name('_shared')}"
         type = f"[{memory.size.value} x {in_memory(memory.type)}]"

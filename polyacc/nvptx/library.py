@@ -16,6 +16,7 @@ from ..scop.fastmath import DECISIVE, ROUNDED
 from ..scop.floats import Double, resized
 from .rounded import AVAILABLE, rounded
 
+LIBDEVICE = "__nv_"
 _PRECISION = {"float": 24, "double": 53}
 _LEAST_NORMAL = {"float": 2.0**-126, "double": 2.0**-1022}
 _MOST_ERROR = 8
@@ -32,11 +33,10 @@ def shortfalls(calls: Iterable[Expr], exact: bool) -> Iterator[str]:
             yield f"the last bit of `{name}` decides a whole number or an equality, and a GPU may round it wrongly"
 
 
-def call_library(caller: Values, call: Expr, args: list[str]) -> str:
+def corrected(caller: Values, call: Expr, args: list[str], result: str) -> str:
+    """The value of a call, given libdevice's `result`."""
     function, type = caller.function, call.type
     typed = [f"{arg.type} {value}" for arg, value in zip(call.args, args, strict=True)]
-    name = f"__nv_{call.value}{'f' * (type == 'float')}"
-    result = function.call(type, name, *typed, attributes="nounwind willreturn memory(none)")
     with caller.scope():
         caller.bind(first := var("library.result", type), result)
         if call.value == "tgamma":
@@ -103,11 +103,10 @@ def _with_factorials(x: Expr, result: Expr) -> Expr:
 class _Accurate(Values):
     """The body of a function of its own, so that the rare path costs a kernel neither registers nor compile time."""
 
+    library_prefix = LIBDEVICE
+
     def outside(self, node: Expr) -> None:
         return None
-
-    def library_function(self, name: str) -> str:
-        return f"__nv_{name}"
 
 
 def _define_accurate(module: Module, name: str, type: str, arity: int) -> str:

@@ -28,9 +28,7 @@ def emit_ptx(text: str, kernels: list[str], architecture: int) -> str:
         for function in module.functions:
             if not function.is_declaration and function.name not in kernels:
                 function.linkage = "internal"
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_global_dead_code_eliminate_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        native.run_passes(module, machine, "global_dead_code_eliminate")
     native.optimise(module, machine, 3)
     with timing.stage("LLVM: PTX"):
         return str(machine.emit_assembly(module))

@@ -10,8 +10,7 @@ import islpy as isl
 
 from ..errors import ScheduleError
 from ..ppcg.analysis.linear import Linear
-from ..ppcg.analysis.loop_bounds import along, as_parameters, project
-from ..scop.dependences import union
+from ..ppcg.analysis.loop_bounds import as_parameters, project, values_of
 from ..scop.effects import Load, Store
 from ..scop.expr import BYTES, Expr, index
 from ..scop.model import Access
@@ -47,13 +46,16 @@ class Box:
         forms = (Linear.of(subscript - origin) for subscript, origin in zip(subscripts, self.origin, strict=True))
         return tuple(form.without(()) + form.constant for form in forms)
 
+    def covers(self, access: Load | Store) -> bool:
+        return access.array == self.array and access.subscripts in self.cells
+
 
 def element(axis: int) -> Expr:
     return index(f"e{axis}")
 
 
 def uses(loop: For, array: str) -> list[tuple[Block, Access]]:
-    return [(block, access) for block in blocks(loop) for access in block.code.accesses if access.array == array]
+    return [(block, access) for block in blocks(loop) for access in block.code.accesses_to(array)]
 
 
 def box_of(tree: Tree, found: list[tuple[Block, Access]], known: set[str]) -> Box | None:
@@ -64,16 +66,15 @@ def box_of(tree: Tree, found: list[tuple[Block, Access]], known: set[str]) -> Bo
     for block, access in found:
         touched = block.widened(access.relation, isl.dim_type.in_).wrap().flatten()
         sets[access] = project(as_parameters(touched, [*block.variables, *names]), {*known, *names})
-    sides = [
-        _side(tree, list(sets.values()), *pair, known) for pair in zip(names, first.effect.subscripts, strict=True)
-    ]
-    if None in sides:
+    axes = zip(names, first.effect.subscripts, strict=True)
+    sides = [side for axis in axes if (side := _side(tree, list(sets.values()), *axis, known))]
+    if len(sides) < len(names):
         return None
     return Box(
         first.array,
         tree.scop.arrays[first.array].type,
-        tuple(side[0] for side in sides if side),
-        tuple(side[1] for side in sides if side),
+        tuple(origin for origin, _ in sides),
+        tuple(length for _, length in sides),
         frozenset(access.effect.subscripts for access in sets),
         tuple(points for access, points in sets.items() if not (access.writes and access.exact)),
         tuple(points for access, points in sets.items() if access.writes),
@@ -90,8 +91,7 @@ def _side(tree: Tree, sets: list[isl.Set], name: str, subscript: Expr, known: se
         least, greatest = fixed_ends([points.intersect(tree.affine.where(tie)) for points in sets], "d0")
         if least is not None and greatest is not None and greatest - least < length:
             return start + least, length
-    line = along(union(project(points, {*known, name}) for points in sets), name)
-    return tree.scop.from_isl.bounds(line, 0)[0], length
+    return tree.scop.from_isl.bounds(values_of(sets, name, known), 0)[0], length
 
 
 def cached_box(nesting: Nesting, loop: For, cache: Cache, by_block: bool) -> Box:
@@ -137,7 +137,7 @@ def stale_reads(nesting: Nesting, loop: For, array: str) -> Iterator[str]:
         if is_flow and (left := pairs.within([loop])):
             yield witness(nesting.tree, dependence, left)
     for block in blocks(loop):
-        own = [access for access in block.statement.accesses if access.array == array]
+        own = block.statement.accesses_to(array)
         for write, read in ((w, r) for w in own for r in own if w.writes and not r.writes):
             may_follow = own.index(write) < own.index(read) or read.effect not in block.statement.body
             if may_follow and not write.relation.intersect(read.relation).is_empty():

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..abi.chip import Chip
 from ..errors import ScheduleError
-from ..ppcg.scheduling.reorder_policy import ReorderPolicy
+from ..ppcg.scheduling.reorder_policy import ReorderPolicy, is_fixed
 from ..scop.dependences import Dependence
 from ..scop.reductions import Reduction
 from .caches import cached_box, stale_reads
@@ -123,11 +123,9 @@ class Checked(Nesting):
     def may_accumulate(self, loop: For, reductions: list[Reduction]) -> bool:
         """Whether each has one cell all through a loop, which can wait for its contributions until the loop ends."""
         known = known_in(self.paths[loop])
-        updates = (
-            moved.updates[0] for block in blocks(loop) for r, moved in block.reductions.items() if r in reductions
-        )
-        is_fixed = all(not u.in_bounds and all(s.free <= known for s in u.subscripts) for u in updates)
-        return is_fixed and not self.intrusion(loop, reductions)
+        moved = (own for block in blocks(loop) for r, own in block.reductions.items() if r in reductions)
+        has_one_cell = all(not own.updates[0].in_bounds and is_fixed(own.updates[0], known) for own in moved)
+        return has_one_cell and not self.intrusion(loop, reductions)
 
     def _check_cache(self, loop: For, cache: Cache) -> None:
         name = self.tree.array_name(cache.array)
@@ -153,7 +151,7 @@ class Checked(Nesting):
             raise ScheduleError(
                 f"several threads add to the same elements of `{name}`, so none can keep a copy. Use `rfactor` first"
             )
-        for why in () if cache.writes else stale_reads(self, loop, cache.array):
+        if not cache.writes and (why := next(stale_reads(self, loop, cache.array), None)):
             raise ScheduleError(
                 f"{why}. The copy is made before both, so the write and the read would swap. "
                 "`cache_write` caches reads and writes together"

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ..errors import ScheduleError
 from .checks import Checked
 from .nesting import Nesting
-from .tree import BLOCK_AXES, THREAD_AXES, For, Node, Tree, blocks, loops
+from .tree import BLOCK_AXES, THREAD_AXES, For, Node, Tree, blocks, loops, renamed
 
 
 def is_untouched(nesting: Nesting, nodes: Sequence[Node]) -> bool:
@@ -30,14 +30,8 @@ def is_untouched(nesting: Nesting, nodes: Sequence[Node]) -> bool:
 def completed(checked: Checked, left: Sequence[Node], on_cpu: bool) -> Checked:
     """Mark loops wherever that is legal, outside the outermost nodes `left`. No loop moves or loses its mark."""
     numbers = itertools.count()
-
-    def numbered(node: Node) -> Node:
-        """The copies of loops around an initialisation need names of their own."""
-        if not isinstance(node, For):
-            return node
-        return replace(node, name=f"{node.name}#{next(numbers)}", body=tuple(map(numbered, node.body)))
-
-    body = tuple(map(numbered, checked.body))
+    # The copies of loops around an initialisation need names of their own.
+    body = tuple(renamed(node, lambda loop: f"{loop.name}#{next(numbers)}") for node in checked.body)
     names = [loop.name for old, new in zip(checked.body, body, strict=True) if old not in left for loop in loops(new)]
     current = Checked(replace(checked.tree, body=body))
     # Outermost loops first, then the loops on the host around those that were parallel already, and reductions last.

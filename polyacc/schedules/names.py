@@ -7,6 +7,7 @@ import keyword
 from collections.abc import Collection, Iterable, Sequence
 
 from ..errors import ScheduleError
+from ..scop.model import arrays_of
 from .tree import Block, For, Node, Tree, blocks, loops, walk
 
 
@@ -23,18 +24,24 @@ def unused(wanted: str, taken: Collection[str]) -> str:
     return next(name for k in itertools.count() if (name := f"{wanted}_{k}" if k else wanted) not in taken)
 
 
-def loop_names(tree: Tree) -> set[str]:
-    return {name for loop in loops(*tree.body) for name in (loop.name, stem(loop.name))}
+def claim(wanted: str, taken: set[str]) -> str:
+    """An unused name, which is taken from now on."""
+    name = unused(wanted, taken)
+    taken.add(name)
+    return name
+
+
+def loop_names(tree: Tree, freed: Collection[For] = ()) -> set[str]:
+    return {name for loop in loops(*tree.body) if loop not in freed for name in (loop.name, stem(loop.name))}
 
 
 def block_names(tree: Tree) -> set[str]:
     return {each.name for block in blocks(*tree.body) for each in (block, *block.inits)}
 
 
-def new_names(tree: Tree, given: Sequence[str] | None, defaults: Sequence[str], freed: Iterable[For]) -> list[str]:
+def new_names(tree: Tree, given: Sequence[str] | None, defaults: Sequence[str], freed: Collection[For]) -> list[str]:
     """The names for the loops that take the place of `freed`."""
-    gone = set(freed)
-    taken = {name for loop in loops(*tree.body) if loop not in gone for name in (loop.name, stem(loop.name))}
+    taken = loop_names(tree, freed)
     if given is not None and len(given) != len(defaults):
         raise ScheduleError(f"`into` needs {len(defaults)} names, such as {tuple(defaults)}")
     names: list[str] = []
@@ -87,7 +94,7 @@ def find_node(tree: Tree, name: str) -> Node:
 
 
 def find_array(tree: Tree, name: str, loop: For) -> str:
-    used = dict.fromkeys(access.array for block in blocks(loop) for access in block.statement.accesses)
+    used = arrays_of(block.statement for block in blocks(loop))
     for array in used:
         if name in (tree.array_name(array), *tree.scop.arrays[array].aliases):
             return array

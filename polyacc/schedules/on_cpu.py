@@ -9,15 +9,14 @@ from ..cpu.tasks import MOST_TASKS, TASK
 from ..cpu.vectorize import LANE, in_lanes, is_plain
 from ..ppcg.plan.nodes import Kernel, Let, Loop, Step, when
 from ..scop.expr import BYTES, ONE, ZERO, ceil_div, const, maximum, minimum
-from .spreading import Spread
 from .tree import BLOCK_AXES, For, blocks, points
-from .writer import Place, Writer
+from .writer import Place, Spread, Writer
 
 
 class CpuWriter(Writer):
     """The tree's own order is always a legal one, so the loops of a GPU's threads can run one after another."""
 
-    def kernel(self, name: str, line: int) -> Kernel:
+    def kernel(self, line: int) -> Kernel:
         root, place, tasks = self.nodes[0], Place(self.host, self.host), ONE
         if isinstance(root, For) and root.is_spread:
             spread = Spread(self, root, lambda loop: loop.mode in ("parallel", *BLOCK_AXES))
@@ -27,7 +26,7 @@ class CpuWriter(Writer):
         else:
             steps = self.sequence(self.nodes, place)
         summary = "as scheduled, in a single thread" if tasks is ONE else "as scheduled, in tasks"
-        return Kernel(name, line, summary, (tasks, ONE, ONE), (ONE, ONE, ONE), 1, self.memories, tuple(steps))
+        return self.space.kernel(line, summary, steps, [tasks], 1)
 
     def vectorised(self, loop: For, place: Place) -> list[Step]:
         """Vectors for as long as they are full, and then the rest one by one."""
@@ -39,9 +38,9 @@ class CpuWriter(Writer):
         end = bounds.start + maximum(bounds.extent, ZERO) // width * width
 
         def vectors(summing: Place) -> list[Step]:
-            first, others = self.index(), set(self.memories)
+            first, others = self.space.index(), set(self.space.memories)
             body = (Let(bounds.index, first + LANE), *self.body(loop, summing.at(inside)))
-            vector = in_lanes(width, body, set(self.memories) - others)
+            vector = in_lanes(width, body, set(self.space.memories) - others)
             return [Loop(first, bounds.start, end, (vector,), const(width), "rolled")]
 
         rest = Loop(bounds.index, end, bounds.stop, self.body(loop, place.at(inside)), hint="rolled")

@@ -9,18 +9,35 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 
-from ..ppcg.mapping.geometry import MOST_BLOCKS
-from ..ppcg.plan.nodes import BLOCK, THREAD, Barrier, Kernel, Let, Loop, Step, Triple, unrolled, when
-from ..scop.expr import ONE, TRUE, ZERO, Expr, all_of, ceil_div, const, index, maximum, minimum, product, select, total
-from .caches import cached_box
-from .spreading import Spread
-from .tree import BLOCK_AXES, THREAD_AXES, For, Node, fixed_range, known_in, loops, most_values, points
-from .vector_loads import in_vectors
-from .writer import Place, View, Writer
+from ..ppcg.analysis.linear import Linear
+from ..ppcg.mapping.geometry import MOST_BLOCKS, flattened
+from ..ppcg.plan.async_copy import VECTOR_BYTES, Aligned, Copy
+from ..ppcg.plan.nodes import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Step, load, unrolled, walk_steps, when
+from ..scop.effects import Load, Store
+from ..scop.expr import (
+    BYTES,
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+    Substitution,
+    all_of,
+    ceil_div,
+    const,
+    index,
+    maximum,
+    minimum,
+    postorder,
+    product,
+    select,
+)
+from ..scop.model import Array
+from .tree import BLOCK_AXES, THREAD_AXES, Cache, For, Node, blocks, fixed_range, known_in, loops, most_values, points
+from .writer import Place, Spread, View, Writer
 
 _MOST_THREADS, _MOST_ALONG = 1024, (1024, 1024, 64)
 _SPREAD_THREADS, _REDUCING_BLOCKS = 256, 1024
@@ -34,20 +51,20 @@ def _has_threads(*nodes: Node) -> bool:
 
 
 class GpuWriter(Writer):
-    def kernel(self, name: str, line: int) -> Kernel:
+    def kernel(self, line: int) -> Kernel:
         root, place = self.nodes[0], Place(self.host, self.host)
         if isinstance(root, For) and root.mode == "parallel":
             spread = Spread(self, root, lambda loop: loop.mode == "parallel")
             most = _REDUCING_BLOCKS if self.checked.atomic & set(self.reductions(root)) else MOST_BLOCKS[0]
-            count, most_threads = minimum(ceil_div(spread.count, _SPREAD_THREADS), most), _SPREAD_THREADS
-            grid, block = (count, ONE, ONE), (const(_SPREAD_THREADS), ONE, ONE)
+            count = minimum(ceil_div(spread.count, _SPREAD_THREADS), most)
             steps = spread.steps(place, BLOCK[0] * _SPREAD_THREADS + THREAD[0], spread.count, count * _SPREAD_THREADS)
-            summary = "as scheduled, with a thread for each point"
-        else:
-            grid, block, steps = self._grid, self._block, self.sequence(self.nodes, place)
-            most_threads = threads.value if (threads := product(block)).op == "const" else _MOST_THREADS
-            summary = "as scheduled" if self._bound else "as scheduled, in a single thread"
-        return Kernel(name, line, summary, grid, block, most_threads, self.memories, tuple(steps))
+            return self.space.kernel(
+                line, "as scheduled, with a thread for each point", steps, [count], _SPREAD_THREADS
+            )
+        grid, block, threads = self._grid, self._block, product(self._block)
+        most = threads.value if threads.op == "const" else _MOST_THREADS
+        summary = "as scheduled" if self._bound else "as scheduled, in a single thread"
+        return self.space.kernel(line, summary, self.sequence(self.nodes, place), grid, most, block=block)
 
     @cached_property
     def _bound(self) -> dict[str, list[For]]:
@@ -64,15 +81,12 @@ class GpuWriter(Writer):
         return select(start < stop, start, ZERO), select(start < stop, stop, ZERO)
 
     @cached_property
-    def _grid(self) -> Triple:
+    def _grid(self) -> Sequence[Expr]:
         ends = (self._ends(self._bound[axis]) if axis in self._bound else (ZERO, ONE) for axis in BLOCK_AXES)
-        x, y, z = (
-            minimum(maximum(stop - start, 1), most) for (start, stop), most in zip(ends, MOST_BLOCKS, strict=True)
-        )
-        return x, y, z
+        return [minimum(maximum(stop - start, 1), most) for (start, stop), most in zip(ends, MOST_BLOCKS, strict=True)]
 
     @cached_property
-    def _block(self) -> Triple:
+    def _block(self) -> Sequence[Expr]:
         """The axes of fixed length get their threads first, and the others share what a block has left."""
         wanted = [reduce(maximum, map(self._length, self._bound.get(axis, ())), ONE) for axis in THREAD_AXES]
         left, sizes = const(_MOST_THREADS), {}
@@ -87,16 +101,16 @@ class GpuWriter(Writer):
         start, stop = self._ends([loop])
         return stop - start
 
-    def _shares(self, loop: For) -> bool:
-        """Whether it has a cache for a whole block. Where no loop is bound, each thread has its own."""
-        return bool(self._bound) and any(cache.memory == "shared" for cache in loop.caches)
+    def is_shared(self, cache: Cache) -> bool:
+        """Where no loop is bound, each thread has its own."""
+        return bool(self._bound) and cache.memory == "shared"
 
     def _separates(self, loop: For) -> bool:
         """Whether barriers are needed between the parts of its body, or between its iterations."""
         return _has_threads(*loop.body) and (len(loop.body) > 1 or not loop.is_bound)
 
     def _synchronises(self, node: Node) -> bool:
-        return any(self._shares(loop) or self._separates(loop) for loop in loops(node))
+        return any(any(map(self.is_shared, loop.caches)) or self._separates(loop) for loop in loops(node))
 
     def _idle(self, node: Node, place: Place, axes: Sequence[str]) -> tuple[Expr, Place]:
         """The condition under which a thread takes part in a node, as far as `axes` decide it."""
@@ -126,60 +140,50 @@ class GpuWriter(Writer):
         bounds, uniform = place.uniform.range(loop.variable, points(loop))
         values = fixed_range(loop, place.uniform.names) if loop.mode == "unroll" else None
         if values:
-            uniform = self.knowing(
-                place.uniform, bounds.index, bounds.index >= values.start, bounds.index < values.stop
-            )
+            uniform = place.uniform.within(bounds.index, values.start, values.stop)
             bounds = replace(bounds, start=const(values.start), stop=const(values.stop))
         inside = replace(place, scanner=place.scanner.knowing(bounds.index, given=uniform.context), uniform=uniform)
-        body = self.body(loop, inside)
-        return bounds.loop(body, "unroll" if values else "rolled")
+        return bounds.loop(self.body(loop, inside), "unroll" if values else "rolled")
 
     def _over_blocks(self, loop: For, place: Place) -> list[Step]:
         """All the loops along an axis count from one origin, so that equal values mean the same block."""
         axis, name, bound = BLOCK_AXES.index(loop.mode), index(loop.variable), self._bound[loop.mode]
         start, stop = self._ends(bound)
         given = self.host.range(loop.variable, points(loop))[1].context if len(bound) == 1 else None
-        inside = replace(
-            place, scanner=place.scanner.knowing(name, given=given), uniform=place.uniform.knowing(name, given=given)
-        )
+        scanner, uniform = (each.knowing(name, given=given) for each in (place.scanner, place.uniform))
+        inside = replace(place, scanner=scanner, uniform=uniform)
         return [Loop(name, start + BLOCK[axis], stop, self.body(loop, inside), self._grid[axis], "rolled")]
 
     def _over_threads(self, loop: For, place: Place) -> list[Step]:
         axis, name = THREAD_AXES.index(loop.mode), index(loop.variable)
         thread, size, values = THREAD[axis], self._block[axis], fixed_range(loop, place.scanner.names)
         if values and size.op == "const" and len(values) <= size.value:
-            inside = self.knowing(place.scanner, name, name >= values.start, name < values.start + size.value)
+            inside = place.scanner.within(name, values.start, values.start + size.value)
             return [Let(name, thread + values.start), *self.body(loop, place.at(inside))]
         if not self._synchronises(loop):
             bounds, inside = place.scanner.range(loop.variable, points(loop))
             body = self.body(loop, place.at(inside))
             return when(bounds.guard, [Loop(name, bounds.start + thread, bounds.stop, body, size, "rolled")])
-        bounds, first = place.uniform.range(loop.variable, points(loop))[0], self.index()
+        bounds, first = place.uniform.range(loop.variable, points(loop))[0], self.space.index()
         body = (Let(name, first + thread), *self.body(loop, place.at(place.scanner.knowing(name))))
         return when(bounds.guard, [Loop(first, bounds.start, bounds.stop, body, size, "rolled")])
 
-    def caches(self, loop: For, place: Place) -> tuple[list[Step], list[Step], list[View]]:
-        """All the threads fill a shared cache together, between barriers."""
-        if not self._bound:
-            return super().caches(loop, place)
-        views: list[View] = []
-        alone: tuple[list[Step], ...] = [], []
-        together: tuple[list[Step], ...] = [], []
-        for cache in loop.caches:
-            box = cached_box(self.checked, loop, cache, is_shared := cache.memory == "shared")
-            views.append(view := View(box, self.memory(box.type, box.size, is_shared), cache.writes))
-            for inward, steps in zip((True, False), together if is_shared else alone, strict=True):
-                steps += (self._copy_together if is_shared else self.copy_alone)(view, place, inward)
-        first = self._idle(loop, place, THREAD_AXES)[0]
-        fill, flush = ([Barrier(), *steps, Barrier()] if steps else [] for steps in together)
-        if self._shares(loop) and not fill:
-            fill = [Barrier()]
-        return [*fill, *when(first, alone[0])], [*when(first, alone[1]), *flush], views
+    def copies(self, loop: For, views: Sequence[View], place: Place, inward: bool) -> list[Step]:
+        """All the threads copy a shared cache together, between barriers."""
+        shared = [view for view in views if self.space.memories[view.memory].space == "shared"]
+        own = super().copies(loop, [view for view in views if view not in shared], place, inward)
+        alone = when(self._idle(loop, place, THREAD_AXES)[0], own)
+        together = [step for view in shared for step in self._copy_together(view, place, inward)]
+        if together:
+            together = [Barrier(), *together, Barrier()]
+        elif shared and inward:
+            together = [Barrier()]
+        return together + alone if inward else alone + together
 
     def _copy_together(self, view: View, place: Place, inward: bool) -> list[Step]:
         """Neighbouring threads take neighbouring elements."""
-        shape, threads, turn, flat = view.box.shape, product(self._block), self.index(), self.index()
-        thread = total(THREAD[k] * product(self._block[:k]) for k in range(3) if self._block[k] is not ONE)
+        shape, threads, turn, flat = view.box.shape, product(self._block), self.space.index(), self.space.index()
+        thread = flattened(THREAD, self._block)
         offsets = [flat // math.prod(shape[k + 1 :]) % length for k, length in enumerate(shape)]
         if not (steps := self.copy_one(view, offsets, place.uniform, place.views, inward)):
             return []
@@ -194,11 +198,52 @@ class GpuWriter(Writer):
         if values and len(values) <= _MOST_LANES:
 
             def build(at: Place) -> list[Step]:
-                body = self.body(loop, at.at(self.knowing(at.scanner, name, name >= values.start, name < values.stop)))
-                return in_vectors(self, loop, const(values.start), len(values), body)
+                body = self.body(loop, at.at(at.scanner.within(name, values.start, values.stop)))
+                return self._in_vectors(loop, const(values.start), len(values), body)
 
             return self.versioned(loop, place, build)
-        (bounds, inside), first, lanes = place.scanner.range(loop.variable, points(loop)), self.index(), 4
+        (bounds, inside), first, lanes = place.scanner.range(loop.variable, points(loop)), self.space.index(), 4
         body, end = self.body(loop, place.at(inside)), bounds.start + bounds.extent // lanes * lanes
-        whole = Loop(first, bounds.start, end, tuple(in_vectors(self, loop, first, lanes, body)), const(lanes))
+        whole = Loop(first, bounds.start, end, tuple(self._in_vectors(loop, first, lanes, body)), const(lanes))
         return when(bounds.guard, [whole, Loop(name, maximum(end, bounds.start), bounds.stop, body, hint="rolled")])
+
+    def _in_vectors(self, loop: For, first: Expr, lanes: int, body: Sequence[Step]) -> list[Step]:
+        """Some iterations. A GPU's only vectors are those of its loads.
+
+        for i in range(4): f(x[i])   ->   if x is aligned: v = x[0:4]; f(v[0]); ... f(v[3]); else: the loop
+        """
+        name, lane, arrays = index(loop.variable), self.space.index(), self.checked.tree.scop.arrays
+        steps: list[Step] = [Let(name, first + lane), *body]
+        if lanes % 2 or not (sources := _consecutive(loop, body, arrays)):
+            return [unrolled(lane, lanes, steps)]
+        # Were the other way unrolled too, LLVM would merge the two. But a cache stays in registers only if it is.
+        is_cached = any(isinstance(step, Load | Store) and step.array not in arrays for step in walk_steps(body))
+        singly = Loop(lane, ZERO, const(lanes), tuple(steps), hint="unroll" if is_cached else "rolled")
+        tests: list[Aligned] = []
+        copies: list[Step] = []
+        for source in sources:
+            count = min(VECTOR_BYTES // BYTES[source.result.type], lanes & -lanes)
+            at = [tuple(map(Substitution({name: first + k}), source.subscripts)) for k in range(lanes)]
+            kept = self.space.stack(source.result.type, lanes)
+            tests.append(Aligned(self.space.var("i1"), source.array, count, (at[0],), at[1]))
+            copies += (
+                Copy(kept, ZERO, const(k), source.array, at[k], count, TRUE, False) for k in range(0, lanes, count)
+            )
+            steps[steps.index(source)] = load(kept, lane, source.result)
+        return [*tests, If(all_of(test.result for test in tests), (*copies, unrolled(lane, lanes, steps)), (singly,))]
+
+
+def _consecutive(loop: For, body: Sequence[Step], arrays: Mapping[str, Array]) -> list[Load]:
+    """For each argument that the loop only reads, a load that always runs and goes from one element to the next."""
+    written = {access.array for block in blocks(loop) for access in block.code.stores}
+    defined = {step.name for step in body if isinstance(step, Let)}
+    found: dict[str, Load] = {}
+    for step in (step for step in body if isinstance(step, Load) and not step.guard + step.in_bounds):
+        array = arrays.get(step.array)
+        if not array or not array.buffer or step.array in written or array.type == "i1":
+            continue
+        is_known = all(node.op != "var" and node not in defined for node in postorder(step.subscripts))
+        slopes = [Linear.of(subscript).slope(index(loop.variable)) for subscript in step.subscripts]
+        if is_known and slopes == [int(k == array.contiguous_axis) for k in range(len(slopes))]:
+            found.setdefault(step.array, step)
+    return list(found.values())

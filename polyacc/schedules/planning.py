@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Literal
 
 from ..abi.binary import LoopNote
 from ..abi.kernel_names import kernel_name
@@ -14,7 +13,8 @@ from ..errors import ScheduleError
 from ..ppcg.analysis.loop_bounds import Scanner
 from ..ppcg.mapping.host_program import Mapper, make_plan, plan_of
 from ..ppcg.mapping.pauses import is_whole_loop
-from ..ppcg.mapping.storage import Layout, Storage, address
+from ..ppcg.mapping.storage import Storage
+from ..ppcg.mapping.workspace import Workspace
 from ..ppcg.plan.nodes import Kernel, Let, Loop, Memory, Pause, Plan, Step, when
 from ..ppcg.scheduling.schedule import Parallel, Placed, Schedule
 from ..scop.affine import host_index
@@ -65,13 +65,13 @@ class _Planner:
         self.memories: dict[str, Memory] = {}
         self.notes: list[LoopNote] = []
         self._checked, self._target, self._number = checked, target, first_kernel
-        self._scop = checked.tree.scop
+        self._scop, self._on_cpu = checked.tree.scop, not target.kind.has_device
         self._storage = Storage(self._scop, [_in_one_launch(list(checked.blocks))])
 
     def finishing(self, scheduler: Scheduler, mapper: Mapper) -> list[Step]:
         original = self._checked
         left = [node for node in original.body if is_untouched(original, [node])]
-        self._checked = checked = completed(original, left, not self._target.kind.has_device)
+        self._checked = checked = completed(original, left, self._on_cpu)
         steps: list[Step] = []
         for run in self._runs():
             try:
@@ -80,9 +80,7 @@ class _Planner:
             except Unsupported:
                 if not is_left:
                     raise
-                self._checked = completed(
-                    checked, [n for n in checked.body if n not in run], not self._target.kind.has_device
-                )
+                self._checked = completed(checked, [n for n in checked.body if n not in run], self._on_cpu)
                 steps += self.by_hand([self._checked.body[checked.body.index(node)] for node in run])
                 self._checked = checked
         return steps
@@ -138,21 +136,18 @@ class _Planner:
         return is_whole_loop(own, before, after, 0) and all(b.variables[0] == loop.variable for b in blocks(loop))
 
     def _kernel(self, nodes: Sequence[Node], scanner: Scanner, lets: tuple[Let, ...]) -> Kernel:
-        on_cpu, members = not self._target.kind.has_device, blocks(*nodes)
+        members = blocks(*nodes)
         name, self._number = kernel_name(self._scop.function, self._number), self._number + 1
         line = next((loop.line for loop in loops(*nodes)), members[0].statement.line)
-        writer = (CpuWriter if on_cpu else GpuWriter)(self._checked, nodes, scanner)
-        kernel = writer.kernel(name, line)
-        private = {box.array for boxes in writer.private.values() for box in boxes}
-        layouts: dict[str, Layout] = {}
-        for array in dict.fromkeys(access.array for block in members for access in block.statement.accesses):
-            if array not in private:
-                layouts[array] = self._storage.lasting(array)
-                self.memories[array] = layouts[array].memory
-        if not on_cpu:
+        node, settings = _in_one_launch([block.statement for block in members]), self._target.config.for_kernel(name)
+        space = Workspace(self._scop, self._storage, node, name, settings, self.memories)
+        kernel = (CpuWriter if self._on_cpu else GpuWriter)(self._checked, nodes, scanner, space).kernel(line)
+        if not self._on_cpu:
             self._check_fit(kernel)
-        self.notes += (LoopNote(loop.line, _shown(loop), name, role) for loop, role in _roles(nodes))
-        return replace(kernel, body=(*lets, *address(kernel.body, layouts)))
+        for loop in loops(*nodes):
+            is_parallel = loop.is_spread or loop.mode == "vectorize"
+            self.notes.append(LoopNote(loop.line, _shown(loop), name, "parallel" if is_parallel else "sequential"))
+        return replace(kernel, body=(*lets, *kernel.body))
 
     def _check_fit(self, kernel: Kernel) -> None:
         for space, most in (("shared", self._target.chip.shared_bytes), ("stack", 4 * MOST_LOCAL_BYTES["gpu"])):
@@ -164,9 +159,3 @@ class _Planner:
 
 def _shown(loop: For) -> str:
     return loop.name.partition("#")[0]
-
-
-def _roles(nodes: Sequence[Node]) -> Iterator[tuple[For, Literal["parallel", "sequential"]]]:
-    return (
-        (loop, "parallel" if loop.is_spread or loop.mode == "vectorize" else "sequential") for loop in loops(*nodes)
-    )

@@ -78,9 +78,7 @@ class _Printer:
             box = cached_box(self._nesting, loop, cache, cache.memory == "shared")
             array, copy = self._arrays[cache.array], f"{self._arrays[cache.array]}_{cache.memory}"
             sides = list(zip(box.origin, box.shape, strict=True))[self._tree.scop.arrays[cache.array].scope :]
-            slices = ", ".join(
-                f"{self._text(origin, inside)} : {self._text(origin + n, inside)}" for origin, n in sides
-            )
+            slices = ", ".join(f"{self._text(first, inside)} : {self._text(first + n, inside)}" for first, n in sides)
             part = f"{array}[{slices}]" if slices else array
             lines.append(f"{inside.indent}{copy} = {part}{'.copy()' * bool(slices)}  # in {cache.memory} memory")
             after += [f"{inside.indent}{part} = {copy}"] * cache.writes
@@ -108,17 +106,10 @@ class _Printer:
         yield from (*lines, *others, f"{last}  # " + (f"initialises {owner}" if owner else f"block {block.name}"))
 
     def _cell(self, access: Load | Store, scope: _Scope) -> str:
-        name, subscripts, array = (
-            self._arrays[access.array],
-            access.subscripts,
-            self._tree.scop.arrays[access.array],
-        )
+        name, subscripts = self._arrays[access.array], access.subscripts
+        array = self._tree.scop.arrays[access.array]
         for copy, box in scope.copies:
-            if (
-                box.array == access.array
-                and access.subscripts in box.cells
-                and (box.changed or isinstance(access, Load))
-            ):
+            if box.covers(access) and (box.changed or isinstance(access, Load)):
                 name, subscripts = copy, box.offsets(access.subscripts)
         is_partial = access.array.startswith("_")
         listed = ", ".join(self._text(each, scope) for each in subscripts[0 if is_partial else array.scope :])

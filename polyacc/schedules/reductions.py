@@ -17,9 +17,9 @@ from ..scop.expr import Expr, Substitution, index, var
 from ..scop.model import Access, Array, Loop, Statement
 from ..scop.partials import in_cell_type
 from ..scop.reductions import Reduction, without
-from .names import block_names, find_block, find_loop, listed, loop_names, stem, unused
+from .names import block_names, claim, find_block, find_loop, listed, loop_names, stem, unused
 from .nesting import Nesting, init_nest
-from .tree import Block, For, Node, Tree, blocks, nested, replaced
+from .tree import Block, For, Node, Tree, blocks, nested, renamed, replaced
 from .witness import witness
 
 _IN = isl.dim_type.in_
@@ -31,10 +31,7 @@ def _over(points: isl.Set, variables: Sequence[str]) -> isl.Set:
 
 def _renamed(node: Node, suffix: str, taken: set[str]) -> Node:
     """A nest of copied loops, with names of their own."""
-    if isinstance(node, Block):
-        return node
-    taken.add(name := unused(stem(node.name) + suffix, taken))
-    return replace(node, name=name, body=tuple(_renamed(each, suffix, taken) for each in node.body))
+    return renamed(node, lambda loop: claim(stem(loop.name) + suffix, taken))
 
 
 def decompose_reduction(tree: Tree, block: str, at: str) -> Tree:
@@ -118,10 +115,10 @@ def _factored(nesting: Nesting, block: Block, loop: For) -> list[Reduction]:
         if update.in_bounds or not all(map(nesting.tree.affine.value, update.subscripts)):
             raise ScheduleError(f"which element of `{name}` line {update.line} updates cannot be predicted")
         if not nesting.may_reorder(reduction):
-            own = (
-                (d, pairs) for d, pairs in nesting.pairs.items() if d.first.reduction is d.second.reduction is reduction
+            own = (d for d in nesting.pairs if d.first.reduction is d.second.reduction is reduction)
+            why = next(
+                (witness(nesting.tree, d, nesting.pairs[d]) for d in own), f"line {update.line} updates `{name}`"
             )
-            why = next((witness(nesting.tree, *each) for each in own), f"line {update.line} updates `{name}`")
             raise ScheduleError(f"{why}. Partial results would swap or regroup such pairs")
         found.append(reduction)
     if not found:
@@ -245,9 +242,8 @@ class _Factoring:
         if dependence.first.reduction in self._reductions or dependence.second.reduction in self._reductions:
             return None
         if dependence.source is self._block.statement:
-            dependence = replace(
-                dependence, source=partial, relation=self._retargeted(dependence.relation, _IN, partial)
-            )
+            relation = self._retargeted(dependence.relation, _IN, partial)
+            dependence = replace(dependence, source=partial, relation=relation)
         if dependence.sink is self._block.statement:
             relation = self._retargeted(dependence.relation, isl.dim_type.out, partial)
             dependence = replace(dependence, sink=partial, relation=relation)

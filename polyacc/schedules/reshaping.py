@@ -11,7 +11,7 @@ from ..ppcg.analysis.loop_bounds import Scanner
 from ..scop.affine import both
 from ..scop.expr import Expr, const, index, make, maximum, volume
 from ..scop.interface import Assumption
-from .names import find_loop, find_node, listed, loop_names, new_names, stem, unused
+from .names import claim, find_loop, find_node, listed, loop_names, new_names, stem
 from .tree import Block, Flattened, For, Node, Tree, blocks, fixed_ends, map_blocks, nested, points, walk
 
 MOST_FACTOR = 1 << 16
@@ -179,20 +179,14 @@ def _flatten(tree: Tree, outer: str, loop: For, name: str) -> tuple[Tree, For]:
 
     rows, columns = (Scanner.outermost(tree.affine).range(each, sets)[0] for each in (outer, inner))
     height, length = (maximum(side.extent, 1) for side in (rows, columns))
-    count, parameter = height * length, f"count_{flat}"
+    count, parameter, corner = height * length, f"count_{flat}", (rows.start, columns.start)
     too_many = make("fogt", "i1", volume([height, length]), const(_MOST_FLATTENED, "double"))
     assumption = Assumption(too_many, f"the fused loop `{name}` has too many iterations to count", loop.line)
     scop = tree.scop
     scop = replace(scop, parameters={**scop.parameters, parameter: count}, assumptions=(*scop.assumptions, assumption))
     tree, (row, column) = replace(tree, scop=scop).with_variables(tree.labels[outer], tree.labels[inner])
-    body = _recounted(
-        tree,
-        loop.body,
-        [flat, row, column],
-        {outer: index(row), inner: index(column)},
-        f"0 <= {flat} < {parameter}",
-        flattened=Flattened(flat, row, column, (rows.start, columns.start), length),
-    )
+    values, flattened = {outer: index(row), inner: index(column)}, Flattened(flat, row, column, corner, length)
+    body = _recounted(tree, loop.body, [flat, row, column], values, f"0 <= {flat} < {parameter}", flattened)
     return tree, replace(loop, name=name, variable=flat, body=body)
 
 
@@ -202,8 +196,7 @@ def fission(tree: Tree, loop: str, after: str | None = None) -> Tree:
 
     def copy(original: For, body: Sequence[Node]) -> For:
         _check_uncached(original)
-        taken.add(name := unused(stem(original.name), taken))
-        return replace(original, name=name, body=tuple(body))
+        return replace(original, name=claim(stem(original.name), taken), body=tuple(body))
 
     if after is None:
         if len(old.body) == 1:

@@ -12,8 +12,8 @@ from ..scop.dependences import dependences, nests
 from ..scop.effects import Load, Store, accesses
 from ..scop.expr import index
 from ..scop.model import Scop, Statement
-from .names import unused
-from .tree import Block, For, Node, Tree, blocks, fixed_ends, loops, map_blocks, points
+from .names import claim
+from .tree import Block, For, Node, Tree, blocks, fixed_ends, loops, map_blocks, points, renamed
 
 
 def as_written(scop: Scop, exact: bool) -> Tree:
@@ -29,7 +29,8 @@ def as_written(scop: Scop, exact: bool) -> Tree:
             yield For("", variable, loop.line, _with_inits(build(nest, (*variables, variable))))
 
     body = _with_inits(build(scop.statements, ()))
-    body = tuple(_name_loops(_name_blocks(scop, body), _told_apart(labels)))
+    names = _told_apart(labels)
+    body = tuple(renamed(node, lambda loop: names[loop.variable]) for node in _name_blocks(scop, body))
     backwards = frozenset(loop.variable for loop in loops(*body) if _runs_downwards(loop))
     return Tree(scop, exact, body, tuple(dependences(scop, scop.statements)), labels, backwards)
 
@@ -57,20 +58,17 @@ def _initialises(init: Block, block: Block) -> bool:
 
 
 def _name_blocks(scop: Scop, body: Sequence[Node]) -> tuple[Node, ...]:
-    taken: list[str] = []
-
-    def take(wanted: str) -> str:
-        taken.append(unused(wanted, taken))
-        return taken[-1]
+    taken: set[str] = set()
 
     def spelled(store: Load | Store) -> str:
         array = scop.arrays[store.array]
         return dict(array.written_as).get(store.line) or array.name or store.array
 
     def named(block: Block) -> Block:
-        stores = (access.effect for access in block.statement.accesses if access.writes)
-        name = take(next(map(spelled, stores), "check"))
-        return replace(block, name=name, inits=tuple(replace(init, name=take(f"{name}_init")) for init in block.inits))
+        stores = (access.effect for access in block.statement.stores)
+        name = claim(next(map(spelled, stores), "check"), taken)
+        inits = (replace(init, name=claim(f"{name}_init", taken)) for init in block.inits)
+        return replace(block, name=name, inits=tuple(inits))
 
     return map_blocks(body, named)
 
@@ -79,13 +77,6 @@ def _told_apart(labels: dict[str, str]) -> dict[str, str]:
     counts = Counter(labels.values())
     numbers = {label: itertools.count() for label in counts}
     return {name: f"{label}.{next(numbers[label])}" if counts[label] > 1 else label for name, label in labels.items()}
-
-
-def _name_loops(nodes: Iterable[Node], names: dict[str, str]) -> Iterator[Node]:
-    for node in nodes:
-        if isinstance(node, For):
-            node = replace(node, name=names[node.variable], body=tuple(_name_loops(node.body, names)))
-        yield node
 
 
 def _runs_downwards(loop: For) -> bool:

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import islpy as isl
 
-from ..ppcg.analysis.loop_bounds import along, as_parameters, most_points, project
+from ..ppcg.analysis.loop_bounds import along, as_parameters, most_points, project, values_of
 from ..scop.affine import Affine, loop_index
 from ..scop.dependences import Dependence, union
 from ..scop.expr import Expr, Substitution, index
@@ -184,6 +184,13 @@ def map_blocks(nodes: Iterable[Node], change: Callable[[Block], Block]) -> tuple
     return tuple(replace(n, body=map_blocks(n.body, change)) if isinstance(n, For) else change(n) for n in nodes)
 
 
+def renamed(node: Node, name_of: Callable[[For], str]) -> Node:
+    """With a new name for each loop, from the outermost inwards."""
+    if isinstance(node, Block):
+        return node
+    return replace(node, name=name_of(node), body=tuple(renamed(each, name_of) for each in node.body))
+
+
 def nested(around: Sequence[For], body: Sequence[Node]) -> Node:
     """`body` in the loops `around`, whatever those held before."""
     for loop in reversed(around):
@@ -222,7 +229,7 @@ def fixed_ends(sets: Iterable[isl.Set], name: str) -> tuple[int | None, int | No
 
 def most_values(sets: Iterable[isl.Set], name: str, known: Collection[str]) -> int | None:
     """The length of the longest range that an index covers while the `known` ones stay the same."""
-    return most_points(along(union(project(each, [*known, name]) for each in sets), name))
+    return most_points(values_of(sets, name, known))
 
 
 def fixed_range(loop: For, known: Collection[str]) -> range | None:

@@ -11,6 +11,8 @@ from .tree import Block, Tree
 
 _PARAM, _SET = isl.dim_type.param, isl.dim_type.set
 _SMALL = 64
+_VERBS = {(True, True): "writes", (True, False): "reads", (False, True): "may write", (False, False): "may read"}
+"""By whether an access is exact, and whether it writes."""
 
 
 def witness(tree: Tree, dependence: Dependence, pairs: Pairs) -> str:
@@ -24,10 +26,7 @@ def witness(tree: Tree, dependence: Dependence, pairs: Pairs) -> str:
     middle = len(pairs.source.variables)
     end = middle + len(pairs.sink.variables)
     earlier, later = _iteration(tree, pairs.source, values[:middle]), _iteration(tree, pairs.sink, values[middle:end])
-    verbs = [
-        ("may write" if a.writes else "may read") if not a.exact else "writes" if a.writes else "reads"
-        for a in (first, second)
-    ]
+    verbs = [_VERBS[access.exact, access.writes] for access in (first, second)]
     return (
         f"line {pairs.source.statement.line_of(first)} {verbs[0]} {_element(tree, first, values[end:])}{earlier}, "
         f"and then line {pairs.sink.statement.line_of(second)} {verbs[1]} it{later}{_remark(tree, dependence)}"
@@ -77,6 +76,5 @@ def _remark(tree: Tree, dependence: Dependence) -> str:
         return ""
     if reduction.op == "select" or reduction.narrows:
         return " (in a schedule, this kind of minimum or maximum keeps its order)"
-    return " (`exact=True` keeps the order of a floating-point reduction)" * (
-        tree.exact and reduction.reorders_rounding
-    )
+    is_kept = tree.exact and reduction.reorders_rounding
+    return " (`exact=True` keeps the order of a floating-point reduction)" if is_kept else ""

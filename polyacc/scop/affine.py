@@ -69,6 +69,11 @@ class Form:
         """The constraint `other = self`."""
         return "(" + " or ".join(f"({both(where, f'{other} = {value}')})" for where, value in self.pieces) + ")"
 
+    @property
+    def is_small(self) -> bool:
+        length = sum(len(where) + len(value) for where, value in self.pieces)
+        return len(self.pieces) <= _MOST_PIECES and self.weight <= _MOST_WEIGHT and length <= _LONGEST_TEXT
+
 
 def is_extent(parameter: Expr) -> bool:
     return parameter.op == "input" and ".shape[" in parameter.value
@@ -151,13 +156,7 @@ class Affine:
                 inner = expands(node)
                 self._conditions[node] = self._condition(node) if inner and node.type == "i1" else None
                 form = self._form(node) if inner and node.type != "i1" else None
-                if form and (
-                    len(form.pieces) > _MOST_PIECES
-                    or form.weight > _MOST_WEIGHT
-                    or sum(len(where) + len(value) for where, value in form.pieces) > _LONGEST_TEXT
-                ):
-                    form = None
-                self._forms[node] = form or self._parameter(node)
+                self._forms[node] = form if form and form.is_small else self._parameter(node)
 
     def _parameter(self, node: Expr) -> Form | None:
         if node.free or node.type != "i64" or node.op == "const" or too_large(node) in self._dropped:

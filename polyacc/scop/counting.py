@@ -144,9 +144,8 @@ def _variable(value: isl.Aff, kind: isl.dim_type, position: int, from_isl: FromI
     if kind == _IN:
         return _Polynomial.of(loop_index(position))
     if kind == _PARAM:
-        return _linear(
-            isl.Aff.var_on_domain(isl.LocalSpace.from_space(value.get_domain_space()), kind, position), from_isl
-        )
+        space = isl.LocalSpace.from_space(value.get_domain_space())
+        return _linear(isl.Aff.var_on_domain(space, kind, position), from_isl)
     quotient = value.get_div(position)
     if not quotient.involves_dims(_IN, 0, value.dim(_IN)):
         return _linear(quotient.floor(), from_isl)

@@ -103,9 +103,9 @@ def union(parts: Iterable[isl.Map | isl.Set]) -> isl.Map | isl.Set:
 
 def unwritten_reads(statements: Sequence[Statement], array: str, scope: int = 0) -> Iterator[isl.Map]:
     """The reads of `array` that may see a value from before the current iteration of `scope` loops."""
-    writes = [(s, a.relation) for s in statements for a in s.accesses if a.array == array and a.writes and a.exact]
+    writes = [(s, a.relation) for s in statements for a in s.accesses_to(array) if a.writes and a.exact]
     for reader in statements:
-        for access in _grouped(a for a in reader.accesses if a.array == array and not a.writes):
+        for access in _grouped(a for a in reader.accesses_to(array) if not a.writes):
             exposed = access.relation
             for writer, written in writes:
                 for level, order in precedes(writer, reader):

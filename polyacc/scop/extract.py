@@ -12,7 +12,7 @@ from .effects import Effect, Load, Store, prune, walk, written
 from .expr import Expr, const
 from .interface import Assumption, Buffer, Source, Variant
 from .memory import layout_assumptions
-from .model import Array, Scop, Statement
+from .model import Array, Scop, Statement, arrays_of
 from .rejection import Unsupported
 from .scalars import Cells
 from .statements import StatementBuilder
@@ -71,7 +71,7 @@ class Extraction:
         builder.add_body(effects, Context())
         statements = tuple(builder.statements)
         _check_count(statements)
-        touched = {access.array for statement in statements for access in statement.accesses}
+        touched = arrays_of(statements)
         arrays = {name: array for name, array in self._arrays.items() if name in touched}
         if self._aliases:
             arrays = _with_aliases(arrays, self._aliases, self._read(source, {name: name for name in self._names})[0])

@@ -32,6 +32,12 @@ def _truth(value: Expr) -> Expr:
     return value if value.type == "i1" else ~value.equals(0)
 
 
+def one_axis(points: isl.Set, axis: int) -> isl.Set:
+    """The values of one dimension."""
+    later = points.dim(isl.dim_type.set) - axis - 1
+    return points.project_out(isl.dim_type.set, axis + 1, later).project_out(isl.dim_type.set, 0, axis)
+
+
 class FromIsl:
     """A name stands for the parameter of that name, or else for the index of that name."""
 
@@ -70,9 +76,7 @@ class FromIsl:
 
     def bounds(self, points: isl.Set, dimension: int, context: isl.Set | None = None) -> tuple[Expr, Expr]:
         """A lower and an upper bound, inclusive, of one dimension of a bounded set that is not empty."""
-        count = points.dim(isl.dim_type.set)
-        line = points.project_out(isl.dim_type.set, dimension + 1, count - dimension - 1)
-        line = line.project_out(isl.dim_type.set, 0, dimension).coalesce()
+        line = one_axis(points, dimension).coalesce()
         if line.n_basic_set() <= 1:
             known = line.params().intersect(context) if context else line.params()
             return self.value(line.dim_min(0).gist_params(known)), self.value(line.dim_max(0).gist_params(known))

@@ -4,6 +4,7 @@ import math
 import re
 
 from .expr import FLOATS, Expr, const, float_value, make, select
+from .reductions import EXTREMES, combine
 
 EXACT = frozenset(
     ["sqrt", "fabs", "copysign", "floor", "ceil", "trunc", "rint", "nearbyint", "round", "minnum", "maxnum", "fma"]
@@ -53,7 +54,6 @@ ROUNDED_LIBM = LIBM - {"fmod", "ldexp", "nextafter"}
 """Those of them whose last bits differ between libraries."""
 
 _ALIASES = {"gamma": "tgamma", "fmin": "minnum", "fmax": "maxnum", "roundeven": "rint"}
-_EXTREMES = {"smax": "sgt", "smin": "slt", "umax": "ugt", "umin": "ult"}
 
 
 def call(callee: str, type: str, args: list[Expr], is_fast: bool) -> Expr | None:
@@ -63,17 +63,14 @@ def call(callee: str, type: str, args: list[Expr], is_fast: bool) -> Expr | None
         if type == "float" and not callee.startswith("llvm."):
             name = name.removesuffix("f")
         name = _ALIASES.get(name, name)
-        if (
-            name == "pow"
-            and args[1].op == "const"
-            and (simple := _simple_power(args[0], float_value(args[1]), is_fast))
-        ):
+        is_fixed_power = name == "pow" and args[1].op == "const"
+        if is_fixed_power and (simple := _simple_power(args[0], float_value(args[1]), is_fast)):
             return simple
         return make("call", type, *args, value=name) if name in EXACT or name in LIBM else None
     if not callee.startswith("llvm."):
         return None
-    if name in _EXTREMES:
-        return select(make(_EXTREMES[name], "i1", args[1], args[0]), args[1], args[0])
+    if name in EXTREMES:
+        return combine(name, *args)
     if name == "abs":
         return select(args[0] < 0, const(0, type) - args[0], args[0])
     if name in ("cttz", "ctlz"):  # by way of `ctpop`, which is defined for zero too

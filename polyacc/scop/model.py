@@ -94,6 +94,13 @@ class Statement:
     def depth(self) -> int:
         return len(self.loops)
 
+    @property
+    def stores(self) -> list[Access]:
+        return [access for access in self.accesses if access.writes]
+
+    def accesses_to(self, array: str) -> list[Access]:
+        return [access for access in self.accesses if access.array == array]
+
     @staticmethod
     def copying(
         domain: isl.Set, loops: tuple[Loop, ...], position: tuple[int, ...], load: Load, target: str, rank: int
@@ -153,6 +160,19 @@ class Statement:
     def shared_loops(self, other: Statement) -> int:
         differing = (k for k, (a, b) in enumerate(zip(self.position, other.position, strict=False)) if a != b)
         return next(differing, self.depth)
+
+
+def arrays_of(statements: Iterable[Statement]) -> list[str]:
+    """In the order of their first use."""
+    return list(dict.fromkeys(access.array for statement in statements for access in statement.accesses))
+
+
+def accesses_to(statements: Iterable[Statement], array: str) -> list[Access]:
+    return [access for statement in statements for access in statement.accesses_to(array)]
+
+
+def users_of(statements: Iterable[Statement], array: str) -> list[Statement]:
+    return [statement for statement in statements if statement.accesses_to(array)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,16 +19,13 @@ def format_scop(scop: Scop) -> str:
     lines += [f"  {reason}" for reason in dict.fromkeys(assumption.reason for assumption in scop.assumptions)]
     for statement in scop.statements:
         loops = ", ".join(f"i{depth} = {loop.name or ':'}" for depth, loop in enumerate(statement.loops))
-        lines += [
-            f"{statement.name} (line {statement.line}{'; ' * bool(loops)}{loops}):",
-            f"  domain {statement.domain}",
-        ]
+        lines.append(f"{statement.name} (line {statement.line}{'; ' if loops else ''}{loops}):")
+        lines.append(f"  domain {statement.domain}")
         for access in statement.accesses:
             accumulates = access.reduction and len(access.reduction.replaces) > 1
             kind = "reduces" if accumulates else "writes" if access.writes else "reads"
-            lines.append(
-                f"  {'' if access.exact else 'perhaps '}{kind} {access.relation.gist_domain(statement.domain)}"
-            )
+            relation = access.relation.gist_domain(statement.domain)
+            lines.append(f"  {'' if access.exact else 'perhaps '}{kind} {relation}")
         lines += format_effects(statement.body, "    ")
     return "\n".join(lines)
 

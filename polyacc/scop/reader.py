@@ -16,10 +16,12 @@ The markers, all named `polyacc.*`, with each name or note given as its number i
 from __future__ import annotations
 
 import itertools
+import operator
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import reduce
 from typing import Any
 
 from . import functions
@@ -60,12 +62,8 @@ def _each(function: Callable[..., Expr], *values: Value) -> Value:
     return function(*values)
 
 
-def _leaves(value: Value) -> Iterator[Expr]:
-    if isinstance(value, tuple):
-        for field in value:
-            yield from _leaves(field)
-    else:
-        yield value
+def _leaves(value: Value) -> list[Expr]:
+    return [leaf for field in value for leaf in _leaves(field)] if isinstance(value, tuple) else [value]
 
 
 def _variable(phi: str) -> str:
@@ -185,7 +183,7 @@ class _Reader:
             case "freeze":
                 return args[0]
             case "extractvalue":
-                return _extract(args[0], instruction.indices)
+                return reduce(operator.getitem, instruction.indices, args[0])
             case "insertvalue":
                 return _insert(args[0], instruction.indices, args[1])
             case "call" if instruction.detail.startswith("polyacc."):
@@ -294,10 +292,6 @@ class _Reader:
             for name in (str(instruction.result) for instruction in self.blocks[block]):
                 if not self._users.get(name, members) <= members:
                     self.values[name] = _each(after, self.values[name])
-
-
-def _extract(aggregate: Value, indices: tuple[int, ...]) -> Value:
-    return _extract(aggregate[indices[0]], indices[1:]) if indices else aggregate
 
 
 def _insert(aggregate: Value, indices: tuple[int, ...], value: Value) -> Value:

@@ -29,15 +29,7 @@ from .fastmath import CONTRACT
 
 _FAMILIES = {"sub": "add", "fsub": "fadd", **{op: op for op in ("add", "mul", "and", "or", "xor", "fadd", "fmul")}}
 _RESIZES = ("sext", "zext", "trunc", "fpext", "fptrunc")
-_EXTREMES = {"smin": "slt", "smax": "sgt", "umin": "ult", "umax": "ugt"}
-_ORDERS = {
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "lt": operator.lt,
-    "le": operator.le,
-    "gt": operator.gt,
-    "ge": operator.ge,
-}
+EXTREMES = {"smin": "slt", "smax": "sgt", "umin": "ult", "umax": "ugt"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +65,7 @@ class Reduction:
     @property
     def is_extreme(self) -> bool:
         """A minimum or maximum of integers, whose comparison is no longer a guard of the update."""
-        return self.op in _EXTREMES
+        return self.op in EXTREMES
 
     @property
     def running(self) -> Expr:
@@ -113,8 +105,8 @@ def identity(op: str, type: str) -> Expr:
 
 
 def combine(op: str, a: Expr, b: Expr) -> Expr:
-    if op in _EXTREMES:
-        return select(make(_EXTREMES[op], "i1", b, a), b, a)
+    if op in EXTREMES:
+        return select(make(EXTREMES[op], "i1", b, a), b, a)
     return make(op, a.type, a, b, flags=frozenset([CONTRACT] if op == "fadd" else []))
 
 
@@ -294,4 +286,4 @@ def _compare(comparison: Expr, values: dict[Expr, float]) -> bool | None:
     if not all(arg in values for arg in comparison.args):
         return None
     a, b = (values[arg] for arg in comparison.args)
-    return op.startswith("fu") if math.isnan(a + b) else bool(_ORDERS[op[-2:]](a, b))
+    return op.startswith("fu") if math.isnan(a + b) else bool(getattr(operator, op[-2:])(a, b))

@@ -50,7 +50,7 @@ def traffic(scop: Scop, known: Mapping[Expr, Expr]) -> int | None:
                 return None
             inside = both(*(f"0 <= i{k} < {extent.value}" for k, extent in enumerate(extents)))
             elements = isl.Set(f"{{ {name}[{dimensions(len(extents))}] : {inside} }}")
-            written = [a.relation for s in statements for a in s.accesses if a.array == name and a.writes]
+            written = [a.relation for s in statements for a in s.accesses_to(name) if a.writes]
             for relations in filter(None, (written, list(unwritten_reads(statements, name)))):
                 cells = union(relation.range() for relation in relations).intersect(elements)
                 total += BYTES[array.type] * _points(cells, sizes)

@@ -6,10 +6,8 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 
-from ...scop.expr import ONE, ZERO, Expr, as_extreme, maximum, minimum, postorder, power_of_two, total
-
-Form = dict[Expr, Expr]
-"""A sum of terms that vary, each with its fixed coefficient. The term of the constant is `ONE`."""
+from ...scop.expr import ONE, ZERO, Expr, as_extreme, maximum, minimum, power_of_two, total
+from .linear import Form, linear_form
 
 _MOST_CASES = 400
 """Each minimum or maximum in a bound doubles them."""
@@ -36,29 +34,11 @@ class Extremes:
             return value
         if value not in self._known and len(self._known) < _MOST_CASES:
             self._known[value] = None
-            self._known[value] = self._eliminate(self._form(value))
+            self._known[value] = self._eliminate(linear_form(value, self._varies))
         return self._known.get(value)
 
     def _varies(self, value: Expr) -> bool:
         return not value.free <= self._fixed
-
-    def _is_linear(self, node: Expr) -> bool:
-        is_scaling = node.op == "mul" and not all(map(self._varies, node.args))
-        return self._varies(node) and (node.op in ("add", "sub") or is_scaling)
-
-    def _form(self, root: Expr) -> Form:
-        forms: dict[Expr, Form] = {}
-        for node in postorder([root], self._is_linear):
-            if not self._is_linear(node):
-                forms[node] = {node: ONE} if self._varies(node) else {ONE: node}
-            elif node.op == "mul":
-                factor, other = sorted(node.args, key=self._varies)
-                forms[node] = {term: weight * factor for term, weight in forms[other].items()}
-            else:
-                left, right = (forms[arg] for arg in node.args)
-                combine = Expr.__add__ if node.op == "add" else Expr.__sub__
-                forms[node] = left | {term: combine(left.get(term, ZERO), weight) for term, weight in right.items()}
-        return {term: weight for term, weight in forms[root].items() if weight is not ZERO}
 
     def _eliminate(self, form: Form) -> Expr | None:
         """Replace the term with the innermost index. One that holds an index goes before the index itself."""

@@ -1,34 +1,47 @@
-"""Subscripts as sums of multiples, so that two which differ by a constant can be seen to."""
+"""Linear forms of expressions, in which like terms cancel."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ...scop.expr import Expr, postorder, total
+from ...scop.expr import ONE, ZERO, Expr, postorder, total
 
-Terms = frozenset[tuple[Expr, int]]
+Form = dict[Expr, Expr]
+"""A sum of terms that vary, each with its fixed coefficient. The term of the constant is `ONE`."""
+
+
+def linear_form(root: Expr, varies: Callable[[Expr], bool]) -> Form:
+    def is_linear(node: Expr) -> bool:
+        is_scaling = node.op == "mul" and not all(map(varies, node.args))
+        return varies(node) and (node.op in ("add", "sub") or is_scaling)
+
+    forms: dict[Expr, Form] = {}
+    for node in postorder([root], is_linear):
+        if not is_linear(node):
+            forms[node] = {node: ONE} if varies(node) else {ONE: node}
+        elif node.op == "mul":
+            factor, other = sorted(node.args, key=varies)
+            forms[node] = {term: weight * factor for term, weight in forms[other].items()}
+        else:
+            left, right = (forms[arg] for arg in node.args)
+            combine = Expr.__add__ if node.op == "add" else Expr.__sub__
+            forms[node] = left | {term: combine(left.get(term, ZERO), weight) for term, weight in right.items()}
+    return {term: weight for term, weight in forms[root].items() if weight is not ZERO}
 
 
 @dataclass(frozen=True)
 class Linear:
-    """`constant`, plus each of the `terms` times its coefficient."""
+    """`constant`, plus each of the `terms` times its constant coefficient."""
 
-    terms: Terms
+    terms: frozenset[tuple[Expr, int]]
     constant: int
 
     @staticmethod
     def of(root: Expr) -> Linear:
-        forms: dict[Expr, Linear] = {}
-        for node in postorder([root], lambda node: bool(_weights(node))):
-            if node.op == "const":
-                forms[node] = Linear(frozenset(), node.value)
-            elif weights := _weights(node):
-                forms[node] = _combined([(forms[arg], weight) for arg, weight in zip(node.args, weights, strict=True)])
-            else:
-                forms[node] = Linear(frozenset({(node, 1)}), 0)
-        return forms[root]
+        form = linear_form(root, lambda node: node.op != "const")
+        constant = form.pop(ONE, ZERO).value
+        return Linear(frozenset((term, weight.value) for term, weight in form.items()), constant)
 
     def slope(self, name: Expr) -> int | None:
         """None if the index is also part of another term."""
@@ -39,18 +52,3 @@ class Linear:
         """The sum of the other terms, in an order that is the same in every process."""
         others = sorted(((term, slope) for term, slope in self.terms if term not in names), key=str)
         return total(term * slope for term, slope in others)
-
-
-def _weights(node: Expr) -> tuple[int, ...]:
-    """What the operands count for, if the node is linear in them."""
-    if node.op == "mul" and node.args[1].op == "const":
-        return node.args[1].value, 0
-    return {"add": (1, 1), "sub": (1, -1)}.get(node.op, ())
-
-
-def _combined(parts: Sequence[tuple[Linear, int]]) -> Linear:
-    slopes: Counter[Expr] = Counter()
-    for form, weight in parts:
-        slopes.update({term: slope * weight for term, slope in form.terms})
-    terms = frozenset((term, slope) for term, slope in slopes.items() if slope)
-    return Linear(terms, sum(form.constant * weight for form, weight in parts))

@@ -44,6 +44,11 @@ def along(points: isl.Set, *names: str) -> isl.Set:
     return points
 
 
+def values_of(sets: Iterable[isl.Set], name: str, known: Collection[str]) -> isl.Set:
+    """The values that the index `name` has in any of `sets`, in terms of the `known` ones."""
+    return along(union(project(points, {*known, name}) for points in sets), name)
+
+
 def most_points(line: isl.Set) -> int | None:
     """From the first of a set with one dimension to its last, if that has a bound whatever the parameters."""
     longest = isl.Map.from_domain_and_range(line, line).deltas().project_out_all_params().dim_max_val(0)
@@ -92,6 +97,9 @@ class Scanner:
     def knowing(self, *indices: Expr, given: isl.Set | None = None) -> Scanner:
         context = self.context.intersect(given).coalesce() if given else self.context
         return replace(self, names=self.names | {name.value for name in indices}, context=context)
+
+    def within(self, name: Expr, start: Expr | int, stop: Expr | int) -> Scanner:
+        return self.knowing(name, given=self.affine.satisfying(name >= start, name < stop))
 
     def visible(self, sets: Iterable[isl.Set], *more: str) -> isl.Set:
         return union(project(points, self.names.union(more)) for points in sets)

@@ -9,7 +9,7 @@ from typing import Literal
 import islpy as isl
 
 from ...scop.affine import loop_index, outputs
-from ...scop.dependences import Dependence, among, components, union
+from ...scop.dependences import Dependence, among, components
 from ...scop.effects import Effect
 from ...scop.expr import Expr, Substitution, index
 from ...scop.model import Scop, Statement
@@ -17,7 +17,7 @@ from ...scop.names import HostIndex, PointIndex, SourceIndex
 from ...scop.reductions import Reduction
 from ..scheduling.reorder_policy import is_fixed
 from ..scheduling.schedule import Parallel, Placed, Schedule, loops_of, together
-from .loop_bounds import Range, Scanner, along, as_parameters, project
+from .loop_bounds import Range, Scanner, along, as_parameters, project, values_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +108,7 @@ def body_of(schedule: Schedule, kernel: Parallel) -> Body:
     names = time + axes
     sets = {member: _coordinates(member, names) for member in kernel.members}
     for axis in axes[::-1]:
-        if along(union(project(points, time + axes) for points in sets.values()), axis).is_singleton():
+        if values_of(sets.values(), axis, time + axes).is_singleton():
             axes.remove(axis)
     members = {
         member.statement: _instance(schedule.scop, member, points, names, time + axes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ...scop.effects import Effect, Load, operands, prune, results, uses
@@ -40,7 +40,7 @@ class Operand:
 def steady_loads(kernel: Parallel, instance: Instance) -> set[Expr]:
     """The results of the statement's loads of elements that nothing in the same launch writes."""
     time = kernel.placed(instance.statement).time
-    writes = [(member.time, a) for member in kernel.members for a in member.statement.accesses if a.writes]
+    writes = [(member.time, a) for member in kernel.members for a in member.statement.stores]
     return {
         read.effect.result
         for read in instance.statement.accesses
@@ -53,43 +53,39 @@ def steady_loads(kernel: Parallel, instance: Instance) -> set[Expr]:
     }
 
 
-def dependence_of_loads(body: Sequence[Effect], steady: Collection[Expr]) -> dict[str, frozenset[str]]:
-    """For the result of each load that may be done early, the indices that it depends on."""
-    found: dict[str, frozenset[str]] = {}
-    for effect in body:
-        if isinstance(effect, Load) and not effect.in_bounds and effect.result in steady:
-            names = uses([effect])
-            if all(name in found or isinstance(name, SCHEDULED) for name in names):
-                found[effect.result.value] = frozenset().union(*(found.get(name, {name}) for name in names))
-    return found
+class OperandFinder:
+    """For one statement of a kernel."""
+
+    def __init__(self, kernel: Parallel, instance: Instance) -> None:
+        self.instance = instance
+        self.early: dict[str, frozenset[str]] = {}
+        """For the result of each load that may be done early, the indices that it depends on."""
+        steady = steady_loads(kernel, instance)
+        for effect in instance.body:
+            if isinstance(effect, Load) and not effect.in_bounds and effect.result in steady:
+                indices = self.behind(uses([effect]))
+                if _are_indices(indices):
+                    self.early[effect.result.value] = indices
+
+    def behind(self, names: Iterable[str]) -> frozenset[str]:
+        """`names`, with the indices of each early load in place of its result."""
+        return frozenset().union(*(self.early.get(name, {name}) for name in names))
+
+    def operand(self, value: Expr) -> Operand | None:
+        """None if the value needs more than indices and early loads."""
+        indices, loads = self.behind(value.free), [each for each in self.instance.body if isinstance(each, Load)]
+        return Operand(self.instance, value, prune(loads, set(value.free)), indices) if _are_indices(indices) else None
+
+    def largest(self, axes: Sequence[str]) -> list[Operand]:
+        """The largest values that come from memory and do not depend on all of `axes`."""
+
+        def is_operand(value: Expr) -> bool:
+            indices = self.behind(value.free)
+            return not value.free.isdisjoint(self.early) and _are_indices(indices) and not indices >= set(axes)
+
+        consumers = [e for e in self.instance.body if not (isinstance(e, Load) and is_operand(e.result))]
+        return list(filter(None, map(self.operand, maximal(operands(consumers), is_operand))))
 
 
-def as_operand(instance: Instance, loads: Mapping[str, frozenset[str]], value: Expr) -> Operand | None:
-    """None if the value needs more than indices and the results of the early `loads`."""
-    indices = _indices(value, loads)
-    if not all(isinstance(name, SCHEDULED) for name in indices):
-        return None
-    needed = prune([effect for effect in instance.body if isinstance(effect, Load)], set(value.free))
-    return Operand(instance, value, needed, indices)
-
-
-def _indices(value: Expr, loads: Mapping[str, frozenset[str]]) -> frozenset[str]:
-    return frozenset().union(*(loads.get(name, {name}) for name in value.free))
-
-
-def find_operands(instance: Instance, steady: Collection[Expr], axes: Sequence[str]) -> list[Operand]:
-    """The largest values that come from memory and do not depend on all of `axes`."""
-    loads = dependence_of_loads(instance.body, steady)
-
-    def is_operand(value: Expr) -> bool:
-        known = _indices(value, loads)
-        return (
-            not value.free.isdisjoint(loads)
-            and all(isinstance(name, SCHEDULED) for name in known)
-            and not known >= set(axes)
-        )
-
-    consumers = [e for e in instance.body if not (isinstance(e, Load) and is_operand(e.result))]
-    return [
-        found for value in maximal(operands(consumers), is_operand) if (found := as_operand(instance, loads, value))
-    ]
+def _are_indices(names: Iterable[str]) -> bool:
+    return all(isinstance(name, SCHEDULED) for name in names)

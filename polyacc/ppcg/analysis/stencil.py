@@ -16,7 +16,7 @@ import islpy as isl
 from ...scop.affine import outputs
 from ...scop.effects import Load, Store, accesses
 from ...scop.model import Access, Array, Scop, Statement
-from ..scheduling.schedule import Placed, Schedule, Sequential, kernels, loops_of, statements_in
+from ..scheduling.schedule import Placed, Schedule, Sequential, loops_of, members_in, statements_in
 from .nesting import Body, Instance, Nest, Part, instance_of, instances
 
 Offset = tuple[int, ...]
@@ -108,8 +108,7 @@ def _widest(margins: Sequence[Sequence[tuple[int, int]]]) -> Margins:
 
 def is_time_loop(loop: Sequential) -> bool:
     """Whether the host loop is the outermost loop of the source, and has no other inside."""
-    members = (member for kernel, _ in kernels([loop]) for member in kernel.members)
-    return all(m.time.dim(_OUT) == 1 and m.time.is_subset(loops_of(m.statement, [0])) for m in members)
+    return all(m.time.dim(_OUT) == 1 and m.time.is_subset(loops_of(m.statement, [0])) for m in members_in([loop]))
 
 
 def by_cells(schedule: Schedule, loop: Sequential) -> Stencil | None:
@@ -150,7 +149,7 @@ def _cell_axes(array: Array) -> range:
 
 
 def _written(statements: Iterable[Statement]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(access.array for each in statements for access in each.accesses if access.writes))
+    return tuple(dict.fromkeys(access.array for each in statements for access in each.stores))
 
 
 @dataclass(frozen=True)
@@ -188,7 +187,7 @@ class _Grids:
         statement = member.statement
         if not all(isinstance(effect, Load | Store) and not effect.in_bounds for effect in statement.body):
             return None
-        stores = [access for access in statement.accesses if access.writes]
+        stores = statement.stores
         anchored = replace(member, point=self._subscripts(stores[0]))
         if not anchored.point.is_single_valued() or not anchored.place.is_injective():
             return None

@@ -4,7 +4,7 @@ from ...abi.chip import Chip
 from ...scop.expr import BYTES, ONE, ZERO, Expr, ceil_div, const, maximum, minimum, power_of_two, product, total
 from ..analysis.nesting import nests_in
 from ..mapping.accumulators import gather_grid
-from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, unflatten
+from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, flattened, log2_ceil, unflatten
 from ..mapping.launch import Launch
 from ..mapping.serial import Place, serial
 from ..plan.nodes import BLOCK, THREAD, Hint, Kernel, Loop, Step
@@ -38,7 +38,7 @@ def map_to_threads(launch: Launch, chip: Chip) -> Kernel:
         )
         most = maximum(minimum(const(_SLAB_BYTES) // maximum(per_block, 1), resident), 1)
     grid = _grid_shape(extents, block, most)
-    thread, number = _flat(THREAD, block), _flat(BLOCK, grid)
+    thread, number = flattened(THREAD, block), flattened(BLOCK, grid)
     for name in space.private:
         if most and name in slabs:
             threads = product(block)
@@ -84,7 +84,3 @@ def _grid_shape(extents: list[Expr], block: tuple[Expr, ...], most: Expr | None)
         grid.append(ONE if extent is ONE else minimum(ceil_div(extent, threads), most or limit))
         most = most and most // grid[-1]
     return grid[0], grid[1], grid[2]
-
-
-def _flat(position: tuple[Expr, ...], shape: tuple[Expr, ...]) -> Expr:
-    return total(position[k] * product(shape[:k]) for k in range(3) if shape[k] is not ONE)

@@ -115,7 +115,7 @@ def as_time_tiles(loop: HostLoop, chip: Chip) -> TimeTiles | None:
 
 def _touched(scop: Scop, stencil: Stencil, name: str) -> _Box:
     statements = (sweep.instance.statement for sweep in stencil.sweeps)
-    touched = union(a.relation.range() for statement in statements for a in statement.accesses if a.array == name)
+    touched = union(a.relation.range() for statement in statements for a in statement.accesses_to(name))
     present = scop.from_isl.condition(touched)
     bounds = [scop.from_isl.bounds(touched, axis) for axis in range(stencil.rank)]
     return _Box(*(tuple(select(present, ends[k], const(-k)) for ends in bounds) for k in range(2)))

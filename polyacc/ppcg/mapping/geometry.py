@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ...scop.affine import host_index
-from ...scop.expr import ZERO, Expr, Substitution, const, make, maximum, product, total
+from ...scop.expr import ONE, ZERO, Expr, Substitution, const, make, maximum, product, total
 from ..analysis.loop_bounds import Range
 from ..analysis.strides import contiguity
 from ..plan.nodes import Kernel, Let, Loop
@@ -38,6 +38,11 @@ def at_either_end(size: Expr, axes: Sequence[Range]) -> Expr:
     """The larger of the values that `size` has at the first point of the axes and at the last."""
     first, last = ({axis.index: axis.stop - 1 if far else axis.start for axis in axes} for far in (False, True))
     return maximum(Substitution(first)(size), Substitution(last)(size))
+
+
+def flattened(position: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    """The number of a thread in its block or of a block in its grid, with x fastest."""
+    return total(position[k] * product(shape[:k]) for k in range(3) if shape[k] is not ONE)
 
 
 def unflatten(flat: Expr, axes: Sequence[Range]) -> list[Let]:

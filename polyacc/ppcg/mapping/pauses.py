@@ -13,7 +13,7 @@ from ...scop.affine import outputs
 from ...scop.dependences import union
 from ...scop.effects import may_trap
 from ...scop.model import Scop, Statement
-from ..scheduling.schedule import Node, Placed, Sequential, kernels, loops_of
+from ..scheduling.schedule import Node, Placed, Sequential, loops_of, members_in
 
 _IN_ORDER = isl.Map("{ [i] -> [j] : i <= j }")
 
@@ -23,9 +23,7 @@ def whole_loops(scop: Scop, nodes: Sequence[Node], depth: int = 0) -> Iterator[N
 
     If the node is a host loop, each of its iterations also runs the next few of the source's.
     """
-    members = [
-        [m for kernel, _ in kernels([node]) for m in kernel.members if _shows(scop, m.statement)] for node in nodes
-    ]
+    members = [[m for m in members_in([node]) if _shows(scop, m.statement)] for node in nodes]
     for k, node in enumerate(nodes):
         before, after = ([m.statement for group in side for m in group] for side in (members[:k], members[k + 1 :]))
         own = [member.statement for member in members[k]]

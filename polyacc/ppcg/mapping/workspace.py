@@ -9,9 +9,9 @@ from dataclasses import replace
 from ...abi.binary import Choices
 from ...abi.settings import Settings
 from ...scop.expr import ONE, ZERO, Expr, const, index, maximum, product, var
-from ...scop.model import Scop
+from ...scop.model import Scop, arrays_of
 from ..plan.nodes import Kernel, Memory, Step, Triple
-from ..scheduling.schedule import Node, Parallel, kernels
+from ..scheduling.schedule import Node, Parallel, members_in
 from .storage import MOST_ON_STACK, Layout, Storage, address, row_major
 
 
@@ -27,8 +27,7 @@ class Workspace:
         self._lasting = lasting
         self._numbers = itertools.count()
         self._layouts: dict[str, Layout] = {}
-        statements = (statement for kernel, _ in kernels([node]) for statement in kernel.statements)
-        self._arrays = dict.fromkeys(access.array for statement in statements for access in statement.accesses)
+        self._arrays = arrays_of(member.statement for member in members_in([node]))
         shapes = {name: storage.private_extents(name, node) for name in self._arrays if isinstance(node, Parallel)}
         self.private = {name: extents for name, extents in shapes.items() if extents is not None}
         """The temporaries of which a point needs one copy, and the shape of that."""
@@ -38,6 +37,9 @@ class Workspace:
 
     def index(self) -> Expr:
         return index(f"k{next(self._numbers)}")
+
+    def type_of(self, array: str) -> str:
+        return self.scop.arrays[array].type
 
     def _add(self, memory: Memory) -> str:
         name = f"{memory.space}.{next(self._numbers)}"
@@ -94,6 +96,11 @@ class Workspace:
         memory = Memory("global", self.scop.arrays[name].type, size * most_owners)
         unit, origin = (owners, owner) if interleave else (ONE, owner * size)
         self._layouts[name] = Layout(memory, self._private_strides(name, unit), origin)
+
+    def leave_out(self, names: Iterable[str]) -> None:
+        """For temporaries whose accesses have all been redirected, so that they need no memory."""
+        gone = set(names)
+        self._arrays = [name for name in self._arrays if name not in gone]
 
     def kernel(
         self,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ...abi.settings import Config
-from ...scop.effects import Load, Store, While, accesses
+from ...scop.effects import Effect, Load, Store, accesses
 from ...scop.expr import FALSE, INVERSE, ONE, ZERO, Expr, Substitution, all_of, any_of, const, minimum, postorder
 from ...scop.interface import Assumption, Interface
 from ...scop.model import Scop
@@ -15,15 +15,14 @@ from ..analysis.value_ranges import Span, ValueRanges
 from ..plan.nodes import (
     BLOCK,
     THREAD,
-    If,
     Kernel,
     Let,
     Loop,
     Plan,
-    Primitive,
     Step,
     Surroundings,
     map_launches,
+    own_operands,
     walk_steps,
 )
 
@@ -120,15 +119,7 @@ def _spans(kernel: Kernel, steps: Iterable[Step]) -> dict[Expr, list[Span]]:
 def _index_arithmetic(steps: Iterable[Step]) -> Iterator[Expr]:
     """Bounds, conditions and offsets. The values that the user's code computes are left alone."""
     for step in steps:
-        match step:
-            case Let():
-                yield step.value
-            case Loop():
-                yield from (step.start, step.stop, step.step)
-            case If():
-                yield step.condition
-            case Load() | Store() | While():
-                for access in accesses([step]):
-                    yield from (*access.guard, *access.subscripts)
-            case Primitive():
-                yield from step.operands
+        if isinstance(step, Effect):
+            yield from (value for access in accesses([step]) for value in (*access.guard, *access.subscripts))
+        else:
+            yield from own_operands(step)

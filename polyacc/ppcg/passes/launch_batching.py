@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ...abi.settings import Config
-from ..plan.nodes import Kernel, Loop, Plan, Surroundings, map_launches, walk_steps
+from ..plan.nodes import Kernel, Loop, Plan, Surroundings, kernels_in, map_launches
 
 
 def batch_launches(plan: Plan, config: Config) -> Plan:
@@ -12,16 +12,12 @@ def batch_launches(plan: Plan, config: Config) -> Plan:
     def choose(kernel: Kernel, around: Surroundings) -> Kernel:
         if not around.loops:
             return kernel
-        batched = all(config.for_kernel(each.name).graphs for each in _kernels(around.loops[-1]))
+        batched = all(config.for_kernel(each.name).graphs for each in kernels_in(around.loops[-1].body))
         return replace(kernel, choices={**kernel.choices, "graphs": batched})
 
     return replace(plan, host=map_launches(plan.host, choose))
 
 
 def is_batched(loop: Loop) -> bool:
-    choices = [kernel.choices.get("graphs") for kernel in _kernels(loop)]
+    choices = [kernel.choices.get("graphs") for kernel in kernels_in(loop.body)]
     return bool(choices) and all(choices)
-
-
-def _kernels(loop: Loop) -> list[Kernel]:
-    return [step for step in walk_steps(loop.body) if isinstance(step, Kernel)]

@@ -11,7 +11,7 @@ from ...scop.affine import loop_index
 from ...scop.dependences import Dependence, dependences, union, unwritten_reads
 from ...scop.effects import Load, Store
 from ...scop.expr import var
-from ...scop.model import Access, Array, Loop, Scop, Statement
+from ...scop.model import Access, Array, Loop, Scop, Statement, accesses_to, arrays_of, users_of
 from ..scheduling.reorder_policy import ReorderPolicy
 from ..scheduling.schedule import loops_of
 
@@ -26,29 +26,25 @@ def privatize(scop: Scop, policy: ReorderPolicy) -> Scop:
     """
     for position in dict.fromkeys(statement.position[0] for statement in scop.statements):
         nest = [statement for statement in scop.statements if statement.position[0] == position]
-        written = dict.fromkeys(a.array for statement in nest for a in statement.accesses if a.writes)
+        written = dict.fromkeys(a.array for statement in nest for a in statement.stores)
         scopes = {name: scope for name in written if (scope := _scope(scop, nest, name))}
         found = dependences(scop, nest) if scopes else []
         for name, scope in scopes.items():
-            users = _users(nest, name)
+            users = users_of(nest, name)
             if any(_frees(name, scopes, users[0], found, depth, policy) for depth in range(scope)):
                 scop = _expand(scop, position, name, scope)
     return scop
 
 
-def _users(statements: Sequence[Statement], name: str) -> list[Statement]:
-    return [statement for statement in statements if any(access.array == name for access in statement.accesses)]
-
-
 def _outlives(scop: Scop, name: str, users: Sequence[Statement]) -> bool:
     """Whether anything but `users` may see the array, so that the last values have to be stored back."""
-    return not scop.arrays[name].temporary or len(_users(scop.statements, name)) > len(users)
+    return not scop.arrays[name].temporary or len(users_of(scop.statements, name)) > len(users)
 
 
 def _scope(scop: Scop, nest: Sequence[Statement], name: str) -> int:
     """The most loops to whose iterations the array could be private, or 0."""
-    array, users = scop.arrays[name], _users(nest, name)
-    accesses = [access for statement in users for access in statement.accesses if access.array == name]
+    array, users = scop.arrays[name], users_of(nest, name)
+    accesses = accesses_to(users, name)
     if array.scope or not array.extents or len(users) < 2 or all(access.writes for access in accesses):
         return 0
     if _outlives(scop, name, users) and not all(access.exact for access in accesses if access.writes):
@@ -73,13 +69,13 @@ def _frees(
 
 def _expand(scop: Scop, position: int, name: str, scope: int) -> Scop:
     array, copy = scop.arrays[name], f"{name}_private{position}"
-    users = _users([statement for statement in scop.statements if statement.position[0] == position], name)
+    users = users_of([statement for statement in scop.statements if statement.position[0] == position], name)
     statements = [_redirect(s, name, copy, scope) if s in users else s for s in scop.statements]
     if _outlives(scop, name, users):
         statements.append(_copy_back(scop, users, name, copy, scope))
     arrays = {**scop.arrays, copy: Array(array.name, array.type, array.extents, scope)}
     statements.sort(key=lambda statement: statement.position)
-    used = {access.array for statement in statements for access in statement.accesses}
+    used = arrays_of(statements)
     return replace(scop, arrays={k: v for k, v in arrays.items() if k in used}, statements=tuple(statements))
 
 
@@ -90,9 +86,8 @@ def _redirect(statement: Statement, name: str, copy: str, scope: int) -> Stateme
         return replace(effect, array=copy, subscripts=outer + effect.subscripts) if effect.array == name else effect
 
     def relation(access: Access) -> isl.Map:
-        return (
-            loops_of(statement, range(scope)).flat_range_product(access.relation).set_tuple_name(isl.dim_type.out, copy)
-        )
+        cells = loops_of(statement, range(scope)).flat_range_product(access.relation)
+        return cells.set_tuple_name(isl.dim_type.out, copy)
 
     return statement.redirected(move, relation)
 
@@ -103,8 +98,8 @@ def _copy_back(scop: Scop, users: Sequence[Statement], name: str, copy: str, sco
     writers = union(
         access.relation.reverse().apply_range(loops_of(user, range(scope)))
         for user in users
-        for access in user.accesses
-        if access.array == name and access.writes
+        for access in user.stores
+        if access.array == name
     )
     domain = writers.lexmax().reverse().wrap().flatten().set_tuple_name(label).coalesce()
     indices, line = tuple(map(loop_index, range(scope + rank))), users[-1].line

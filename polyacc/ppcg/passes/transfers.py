@@ -11,9 +11,9 @@ from ...scop.affine import dimensions
 from ...scop.budget import TooIntricate, operation_limit
 from ...scop.dependences import union, unwritten_reads
 from ...scop.expr import TRUE, ZERO, Expr, const, maximum, minimum, select
-from ...scop.from_isl import FromIsl
+from ...scop.from_isl import FromIsl, one_axis
 from ...scop.interface import Buffer
-from ...scop.model import Access, Scop
+from ...scop.model import Access, Scop, accesses_to
 from ..plan.nodes import Plan
 
 _MOST_WRITES = 6
@@ -48,7 +48,7 @@ def bound_writes(plan: Plan, scop: Scop) -> Plan:
     names = {array.buffer: name for name, array in scop.arrays.items()}
 
     def boxed(transfer: Transfer) -> Transfer:
-        writes = [access for access in _accesses(scop, names[transfer.buffer]) if access.writes]
+        writes = [access for access in accesses_to(scop.statements, names[transfer.buffer]) if access.writes]
         solid = _is_solid(scop, transfer.buffer, writes)
         with suppress(TooIntricate), operation_limit(_MOST_OPERATIONS):
             changed = _bounds(scop, transfer.buffer, [access.relation.range() for access in writes])
@@ -56,10 +56,6 @@ def bound_writes(plan: Plan, scop: Scop) -> Plan:
         return transfer
 
     return replace(plan, transfers=tuple(boxed(each) if each.written else each for each in plan.transfers))
-
-
-def _accesses(scop: Scop, name: str) -> list[Access]:
-    return [access for statement in scop.statements for access in statement.accesses if access.array == name]
 
 
 def _is_solid(scop: Scop, buffer: Buffer, accesses: Sequence[Access]) -> bool:
@@ -71,7 +67,7 @@ def _is_solid(scop: Scop, buffer: Buffer, accesses: Sequence[Access]) -> bool:
         reached = union(access.relation.range() for access in writes)
         box = isl.Set.from_params(reached.params())
         for axis in range(buffer.rank):
-            line = _along(reached, axis).reset_tuple_id()
+            line = one_axis(reached, axis).remove_divs().reset_tuple_id()
             box = box.flat_product(line.apply(_AT_LEAST).intersect(line.apply(_AT_LEAST.reverse())))
         box = box.flat_product(isl.Set("{ [part] : 0 <= part < 2 }")) if buffer.parts > 1 else box
         box = box.intersect_params(scop.context) if scop.context else box
@@ -80,7 +76,7 @@ def _is_solid(scop: Scop, buffer: Buffer, accesses: Sequence[Access]) -> bool:
 
 
 def _least(scop: Scop, name: str, transfer: Transfer, partial: bool) -> Transfer:
-    accesses = _accesses(scop, name)
+    accesses = accesses_to(scop.statements, name)
     sure = _sure_writes(accesses)
     reads = unwritten_reads(scop.statements, name) if sure else (a.relation for a in accesses if not a.writes)
     old = [relation.range() for relation in reads]
@@ -99,9 +95,8 @@ def _least(scop: Scop, name: str, transfer: Transfer, partial: bool) -> Transfer
 def _sure_writes(accesses: Sequence[Access]) -> list[isl.Set]:
     """The elements that are written whatever the data, if it looks worth finding out what that spares."""
     writes = [access.relation.range() for access in accesses if access.writes and access.exact]
-    return (
-        writes if 0 < len(writes) <= _MOST_WRITES and accesses[0].writes and len(accesses) <= 8 * _MOST_WRITES else []
-    )
+    is_simple = 0 < len(writes) <= _MOST_WRITES and len(accesses) <= 8 * _MOST_WRITES
+    return writes if is_simple and accesses[0].writes else []
 
 
 def _any_point(from_isl: FromIsl, sets: Iterable[isl.Set]) -> Expr:
@@ -128,19 +123,13 @@ def _bounds(scop: Scop, buffer: Buffer, sets: Sequence[isl.Set]) -> Bounds:
         return (_NOWHERE,) * buffer.rank
     box = []
     for axis, extent in enumerate(buffer.shape):
-        line = union(_along(points, axis) for points in sets)
+        line = union(one_axis(points, axis).remove_divs() for points in sets)
         if line.is_bounded():
             first, last = scop.from_isl.bounds(line, 0)
             box.append((maximum(first, 0), minimum(last + 1, extent)))
         else:
             box.append((ZERO, extent))
     return _provided(scop.from_isl.condition(line), tuple(box))
-
-
-def _along(points: isl.Set, axis: int) -> isl.Set:
-    """The values of one subscript, with those that a stride steps over."""
-    later = points.dim(isl.dim_type.set) - axis - 1
-    return points.project_out(isl.dim_type.set, axis + 1, later).project_out(isl.dim_type.set, 0, axis).remove_divs()
 
 
 def _has_gaps(scop: Scop, buffer: Buffer, box: Bounds, sure: Sequence[isl.Set]) -> Expr:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...abi.chip import Chip
-from ...scop.effects import Effect, Load, Store, Trap, While, operands
+from ...scop.effects import Effect, Load, Store, Trap, While
 from ...scop.expr import (
     FALSE,
     ONE,
@@ -47,11 +47,11 @@ from ..plan.nodes import (
     Loop,
     Memory,
     Plan,
-    Primitive,
     Step,
     Surroundings,
     load,
     map_launches,
+    own_operands,
     store,
     walk_steps,
 )
@@ -205,7 +205,7 @@ class _Launch:
 
     def _of_step(self, step: Step, scope: _Scope, computed: set[Expr]) -> Expr:
         """A loop that the data ends counts with one round."""
-        own = self._of_arithmetic(_operands(step), computed)
+        own = self._of_arithmetic(own_operands(step), computed)
         match step:
             case Loop():
                 body = self._of_steps(step.body, scope.entering(step), set(computed))
@@ -252,22 +252,6 @@ class _Launch:
         within = Extremes(scope.spans, self._host)
         length, step = within.most(scope.value(loop.stop - loop.start)), within.least(scope.value(loop.step))
         return volume([ceil_div(maximum(length, 0), maximum(step or ONE, 1))]) if length else _FOR_EVER
-
-
-def _operands(step: Step) -> Iterable[Expr]:
-    """Without those of the steps in it."""
-    match step:
-        case Let():
-            return [step.value]
-        case If():
-            return [step.condition]
-        case While():
-            return operands([replace(step, body=())])
-        case Load() | Store() | Trap():
-            return operands([step])
-        case Loop():
-            return [step.start, step.stop, step.step]
-    return step.operands if isinstance(step, Primitive) else []
 
 
 def _number(value: float) -> Expr:

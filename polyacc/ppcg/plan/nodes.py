@@ -6,13 +6,13 @@ by the steps that follow its definition in the same list, and by all that is nes
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, Literal
 
 from ...abi.binary import Choices, LoopNote, Transfer
-from ...scop.effects import Effect, Load, Store, may_trap
+from ...scop.effects import Effect, Load, Store, While, may_trap, operands
 from ...scop.expr import BYTES, FALSE, ONE, TRUE, Expr, index, lift
 from ...scop.interface import Assumption, Buffer, Interface
 
@@ -78,11 +78,6 @@ class Primitive:
 
     synchronises: ClassVar[bool] = False
     """Whether threads wait for one another in it."""
-
-    @property
-    def operands(self) -> list[Expr]:
-        fields = (value if isinstance(value, tuple) else (value,) for value in vars(self).values())
-        return [value for each in fields for value in each if isinstance(value, Expr)]
 
     def addressed(self, offset: Addressing) -> Primitive:
         return self
@@ -190,7 +185,7 @@ class Plan:
 
     @property
     def kernels(self) -> list[Kernel]:
-        return [step for step in walk_steps(self.host) if isinstance(step, Kernel)]
+        return kernels_in(self.host)
 
     @cached_property
     def may_trap(self) -> bool:
@@ -208,6 +203,22 @@ def walk_steps(steps: Iterable[Step]) -> Iterator[Step]:
         yield step
         if isinstance(step, Loop | If):
             yield from walk_steps(step.body + (step.otherwise if isinstance(step, If) else ()))
+
+
+def kernels_in(steps: Iterable[Step]) -> list[Kernel]:
+    return [step for step in walk_steps(steps) if isinstance(step, Kernel)]
+
+
+def own_operands(step: Step) -> list[Expr]:
+    """The expressions that a step evaluates, without those of the steps nested in it."""
+    if isinstance(step, Let):
+        return [step.value]
+    if isinstance(step, Loop):
+        return [step.start, step.stop, step.step]
+    if isinstance(step, Effect):
+        return list(operands([replace(step, body=()) if isinstance(step, While) else step]))
+    fields = (value if isinstance(value, tuple) else (value,) for value in vars(step).values())
+    return [value for each in fields for value in each if isinstance(value, Expr)]
 
 
 def map_steps(steps: Iterable[Step], change: Callable[[Step], Iterable[Step] | None]) -> tuple[Step, ...]:
@@ -267,6 +278,13 @@ def when(condition: Expr, steps: Iterable[Step]) -> list[Step]:
 
 def unrolled(name: Expr, count: int, steps: Iterable[Step]) -> Loop:
     return Loop(name, lift(0), lift(count), tuple(steps), hint="unroll")
+
+
+def over_box(names: Sequence[Expr], extents: Sequence[Expr | int], steps: list[Step], hint: Hint = "") -> list[Step]:
+    """A nest of loops from zero, with the first of `names` outermost."""
+    for name, extent in zip(reversed(names), reversed(extents), strict=True):
+        steps = [Loop(name, lift(0), lift(extent), tuple(steps), hint=hint)]
+    return steps
 
 
 def load(memory: str, offset: Expr | int, result: Expr, *guard: Expr) -> Load:

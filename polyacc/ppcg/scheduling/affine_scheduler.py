@@ -8,7 +8,7 @@ from functools import reduce
 import islpy as isl
 
 from ...scop.budget import TooIntricate, operation_limit
-from ...scop.dependences import Dependence
+from ...scop.dependences import Dependence, union
 from ...scop.model import Statement
 from ...scop.names import HostIndex
 from .schedule import Node, Parallel, Placed, Sequential, kernels, loops_of, together
@@ -24,9 +24,9 @@ def schedule_with_isl(
 
     With `gist`, isl sees the dependences without the loop bounds. They are then more, but far simpler.
     """
-    domain = _union([isl.UnionSet.from_set(_fix_outer(s.domain, depth)) for s in nest], isl.UnionSet("{}"))
+    domain = reduce(isl.UnionSet.union, (_fix_outer(s.domain, depth) for s in nest), isl.UnionSet("{}"))
     relations = [_fix_outer_of_pairs(dependence.relation, depth) for dependence in found]
-    exact = _union([isl.UnionMap.from_map(relation) for relation in relations], isl.UnionMap("{}")).coalesce()
+    exact = union([isl.UnionMap("{}"), *map(isl.UnionMap.from_map, relations)])
     seen = exact.gist_domain(domain).gist_range(domain).coalesce() if gist else exact
     context = domain.get_ctx()
     context.set_schedule_outer_coincidence(1)
@@ -42,10 +42,6 @@ def schedule_with_isl(
     except (TooIntricate, isl.Error):  # with gisted dependences there may be no schedule at all
         return None
     return _Cutter(nest, depth).cut(tree.get_root().child(0), [], exact)
-
-
-def _union(parts: Sequence[isl.UnionSet | isl.UnionMap], empty: isl.UnionSet | isl.UnionMap) -> isl.UnionMap:
-    return reduce(lambda whole, part: whole.union(part), parts, empty)
 
 
 def _name_outer(relation: isl.Map, depth: int, kind: isl.dim_type) -> isl.Map:

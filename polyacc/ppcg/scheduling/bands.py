@@ -19,7 +19,7 @@ import numpy as np
 from ...scop.affine import outputs
 from ...scop.dependences import Dependence, among, union
 from ...scop.model import Statement
-from .schedule import Parallel, Placed, Schedule, Sequential, kernels, loops_of, mapped, statements_in
+from .schedule import Schedule, Sequential, kernels, loops_of, members_in, statements_in
 
 Row = tuple[int, ...]
 
@@ -68,18 +68,6 @@ class Band:
         """As isl's text. By default the indices have the names of the source's."""
         return [as_text(row, names or [f"i{k}" for k in self.loops]) for row in self.rows]
 
-    def tile(self, sizes: Sequence[int]) -> list[str]:
-        return [f"floor(({value})/{size})" for value, size in zip(self.coordinates(), sizes, strict=True)]
-
-    def diagonal(self, statement: Statement, sizes: Sequence[int]) -> isl.Map:
-        """To the host loops, and the number of the diagonal of tiles."""
-        return mapped(statement, [*(f"i{k}" for k in range(self.depth)), " + ".join(self.tile(sizes))])
-
-    def tiled(self, sizes: Sequence[int]) -> Sequential:
-        """A launch for each diagonal of tiles, and a point for each tile. Any sizes keep the dependences."""
-        members = (Placed(s, self.diagonal(s, sizes), mapped(s, self.tile(sizes)[:-1])) for s in self.statements)
-        return Sequential((Parallel(tuple(members), self.relaxed_from),))
-
 
 def as_text(row: Row, names: Sequence[str]) -> str:
     return " + ".join(f"{slope}*{name}" for slope, name in zip(row, names, strict=True))
@@ -87,19 +75,17 @@ def as_text(row: Row, names: Sequence[str]) -> str:
 
 def is_skewed(loop: Sequential, depth: int) -> bool:
     """Whether the host loop at `depth` runs over diagonals or blocks, and not over a loop of the source."""
-    deepest = max((m for kernel, _ in kernels([loop]) for m in kernel.members), key=lambda m: m.statement.depth)
+    deepest = max(members_in([loop]), key=lambda m: m.statement.depth)
     time, statement = outputs(deepest.time, depth, depth + 1), deepest.statement
     return not any(time.is_subset(loops_of(statement, [k])) for k in range(statement.depth))
 
 
 def find_band(schedule: Schedule, loop: Sequential, depth: int = 0) -> Band | None:
     """The deepest band, of two loops or more, that all the statements of the host loop at `depth` share."""
-    members = [member for kernel, _ in kernels([loop]) for member in kernel.members]
-    if not all(
-        m.statement.depth > depth and outputs(m.time, 0, depth).is_subset(loops_of(m.statement, range(depth)))
-        for m in members
-    ):
-        return None
+    for member in members_in([loop]):
+        statement, outer = member.statement, outputs(member.time, 0, depth)
+        if statement.depth <= depth or not outer.is_subset(loops_of(statement, range(depth))):
+            return None
     statements = tuple(statements_in([loop]))
     start = min(kernel.relaxed_from for kernel, _ in kernels([loop]))
     found = among(schedule.dependences, statements, depth)

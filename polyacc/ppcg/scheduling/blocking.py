@@ -17,7 +17,7 @@ import islpy as isl
 
 from ...scop.affine import dimensions, loop_index
 from ...scop.expr import Substitution
-from ...scop.model import Scop, Statement
+from ...scop.model import Scop, Statement, arrays_of
 from .schedule import Node, Parallel, Placed, Schedule, Sequential, kernels, loops_of, statements_in, strip_mined
 
 _STEPS = 32
@@ -54,12 +54,8 @@ def _in_scheduled_order(schedule: Schedule, loop: Sequential) -> list[Statement]
 
 def _has_own_temporaries(scop: Scop, nodes: Sequence[Node], loop: Sequential) -> bool:
     """Array contraction of those relies on the source's loop order."""
-
-    def arrays(some: Sequence[Node]) -> set[str]:
-        return {a.array for s in statements_in(some) for a in s.accesses}
-
-    own = arrays([loop]) - arrays([node for node in nodes if node is not loop])
-    return any(scop.arrays[name].temporary for name in own)
+    others = arrays_of(statements_in([node for node in nodes if node is not loop]))
+    return any(scop.arrays[name].temporary and name not in others for name in arrays_of(statements_in([loop])))
 
 
 def _interchange(statement: Statement, order: Sequence[int], position: tuple[int, ...]) -> Statement:
@@ -76,7 +72,7 @@ def _interchange(statement: Statement, order: Sequence[int], position: tuple[int
 
 def _cell(statement: Statement) -> isl.Map | None:
     """The element that an instance writes."""
-    first, *others = [access.relation for access in statement.accesses if access.writes] or [None]
+    first, *others = [access.relation for access in statement.stores] or [None]
     return first.reset_tuple_id(isl.dim_type.out) if first and not others and first.is_single_valued() else None
 
 

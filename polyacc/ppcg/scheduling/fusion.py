@@ -69,16 +69,10 @@ def between(
     """The dependences from one kernel to the other that are known already, and those across nests."""
     sources, sinks = set(first.statements), set(second.statements)
     known = [d for d in found if d.source in sources and d.sink in sinks]
-    nests = {statement.position[0] for statement in sinks}
-    new = [
-        d
-        for nest in sorted(nests)
-        for d in dependences(
-            scop,
-            [s for s in first.statements if s.position[0] != nest],
-            [s for s in second.statements if s.position[0] == nest],
-        )
-    ]
+    new: list[Dependence] = []
+    for nest in sorted({statement.position[0] for statement in sinks}):
+        elsewhere = [s for s in first.statements if s.position[0] != nest]
+        new += dependences(scop, elsewhere, [s for s in second.statements if s.position[0] == nest])
     return known, new
 
 

@@ -12,7 +12,7 @@ import islpy as isl
 
 from ...scop.affine import loop_index
 from ...scop.dependences import among, dependences, union
-from ...scop.effects import Store, accesses
+from ...scop.effects import Load, Store, accesses
 from ...scop.expr import BYTES
 from ...scop.model import Scop, Statement
 from .bands import is_skewed
@@ -48,9 +48,8 @@ def _as_rounds(schedule: Schedule, loop: Sequential) -> Rounds | None:
     statements = [statement for statement in scop.statements if statement.position in positions]  # before splitting
     if len(statements) < len(positions) or positions & elsewhere or is_skewed(loop, 0):
         return None
-    if any(s.depth != 3 or s.shared_loops(statements[0]) != 3 for s in statements) or not _follow_pivots(
-        scop, statements
-    ):
+    is_perfect = all(s.depth == 3 == s.shared_loops(statements[0]) for s in statements)
+    if not is_perfect or not _follow_pivots(scop, statements):
         return None
     values = union(s.domain.apply(loops_of(s, [depth])) for s in statements for depth in range(3))
     if values.n_basic_set() != 1 or not values.remove_divs().is_subset(values):
@@ -73,9 +72,8 @@ def _follow_pivots(scop: Scop, statements: Sequence[Statement]) -> bool:
     for access in (access for access in found if access.array in cells):
         cell = cells[access.array]
         pivots = {tuple(k if each is axis else each for each in cell): axis for axis in (i, j)}
-        if access.in_bounds or (
-            access.subscripts != cell and (isinstance(access, Store) or access.subscripts not in pivots)
-        ):
+        reads_pivot = isinstance(access, Load) and access.subscripts in pivots
+        if access.in_bounds or not (access.subscripts == cell or reads_pivot):
             return False
         sides.add(pivots.get(access.subscripts))
     return {i, j} <= sides

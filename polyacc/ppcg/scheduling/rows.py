@@ -129,7 +129,7 @@ def _down_columns(node: Parallel) -> list[tuple[Parallel, Columns]]:
     statement, time, loops = looping[0].statement, looping[0].time, (node.depth, node.depth + 1)
     if statement.depth != node.depth + 2 or not time.is_subset(loops_of(statement, range(node.depth))):
         return []
-    writes = [access for access in statement.accesses if access.writes]
+    writes = statement.stores
     if len(writes) != 1 or not (reduction := writes[0].reduction) or reduction.op == "select":
         return []
     return [

@@ -110,10 +110,8 @@ class Schedule:
 
     def as_sweeps(self, loop: Sequential) -> list[Placed] | None:
         """The statements of a host loop, if each iteration may run them one after another, each wholly in parallel."""
-        members = [member for node in loop.body if isinstance(node, Parallel) for member in node.members]
-        if not all(isinstance(node, Parallel) for node in loop.body) or not all(
-            m.place.is_injective() for m in members
-        ):
+        members, is_flat = members_in([loop]), all(isinstance(node, Parallel) for node in loop.body)
+        if not is_flat or not all(member.place.is_injective() for member in members):
             return None
         apart = Sequential(tuple(Parallel((member,), 0) for member in members))
         return None if any(violated([apart], among(self.dependences, (m.statement for m in members)))) else members
@@ -142,10 +140,13 @@ def kernels(nodes: Sequence[Node], position: tuple[int, ...] = ()) -> Iterator[t
             yield node, (*position, k)
 
 
+def members_in(nodes: Sequence[Node]) -> list[Placed]:
+    return [member for kernel, _ in kernels(nodes) for member in kernel.members]
+
+
 def statements_in(nodes: Sequence[Node]) -> list[Statement]:
     """In the order of the source."""
-    placed = (statement for kernel, _ in kernels(nodes) for statement in kernel.statements)
-    return sorted(placed, key=lambda statement: statement.position)
+    return sorted((member.statement for member in members_in(nodes)), key=lambda statement: statement.position)
 
 
 def together(source: isl.Map, sink: isl.Map) -> isl.Map:

@@ -11,7 +11,7 @@ from ....scop.names import HostIndex, PointIndex
 from ....scop.reductions import Reduction, without
 from ...analysis.loop_bounds import Range
 from ...analysis.nesting import Instance, Nest, Part, instances
-from ...analysis.operands import Operand, as_operand, dependence_of_loads, find_operands, steady_loads
+from ...analysis.operands import Operand, OperandFinder, steady_loads
 from ...analysis.strides import FAR, stride
 from ...mapping.launch import Launch
 from ...plan.tensor_cores import Instruction
@@ -48,17 +48,16 @@ def contractions(launch: Launch, x: Range, y: Range) -> list[Staged]:
 
 def _operands(launch: Launch, nest: Nest, instance: Instance, x: Range, y: Range) -> list[Operand]:
     """Integers are staged as narrow as they come, as widening them is free."""
-    steady, axes = steady_loads(launch.body.kernel, instance), (x.index.value, y.index.value)
+    finder, axes = OperandFinder(launch.body.kernel, instance), (x.index.value, y.index.value)
     values = []
-    for operand in find_operands(instance, steady, axes):
+    for operand in finder.largest(axes):
         value = operand.value
         while value.op in ("sext", "zext"):
             value = value.args[0]
         values += [value] if nest.name in operand.indices else []
     stored = (effect.value for effect in instance.body if isinstance(effect, Store))
     values += (mask for mask in maximal(stored, is_mask) if nest.name in mask.free and not mask.free >= set(axes))
-    loads = dependence_of_loads(instance.body, steady)
-    return [found for value in dict.fromkeys(values) if (found := as_operand(instance, loads, value))]
+    return list(filter(None, map(finder.operand, dict.fromkeys(values))))
 
 
 def _accumulated(launch: Launch, nest: Nest) -> tuple[Reduction, ...]:
@@ -86,8 +85,7 @@ def on_tensor_cores(
         instance, *others = instances([loop.part])
         if others or not loop.accumulated or not isinstance(loop.part, Nest):
             return None
-        loads = dependence_of_loads(instance.body, steady_loads(launch.body.kernel, instance))
-        finder = ProductFinder(instance, loads, (x.index.value, y.index.value, loop.part.name))
+        finder = ProductFinder(launch.body.kernel, instance, (x.index.value, y.index.value, loop.part.name))
         if not (products := finder.products(instruction.format)) or len(products) > _MOST_PRODUCTS:
             return None
         operands = {side.value: side for product in products for side in (product.left, product.right)}
@@ -104,8 +102,7 @@ def transpositions(launch: Launch, x: Range, y: Range) -> list[Staged]:
 
 
 def _transposed(launch: Launch, instance: Instance, x: Range, y: Range) -> tuple[Operand, ...]:
-    early = dependence_of_loads(instance.body, steady_loads(launch.body.kernel, instance))
-    arrays = launch.space.scop.arrays
+    early, arrays = OperandFinder(launch.body.kernel, instance).early, launch.space.scop.arrays
     return tuple(
         Operand(instance, effect.result, (effect,), early[effect.result.value])
         for effect in instance.body

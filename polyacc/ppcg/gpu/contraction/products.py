@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -11,8 +11,9 @@ from ....scop.expr import BYTES, FLOATS, Expr, const, make
 from ....scop.names import HostIndex
 from ....scop.reductions import Reduction
 from ...analysis.nesting import Instance
-from ...analysis.operands import Operand, as_operand
+from ...analysis.operands import Operand, OperandFinder
 from ...plan.tensor_cores import times
+from ...scheduling.schedule import Parallel
 
 _FLOAT_RESIZES = ("fpext", "fptrunc")
 _EXTENSIONS = ("sext", "zext")
@@ -29,17 +30,16 @@ class Product:
     signed: tuple[bool, bool] = (True, True)
 
 
-class ProductFinder:
-    """For one statement, given its loads that may be done early and the names of x, y and the loop's index."""
-
-    def __init__(self, instance: Instance, loads: Mapping[str, frozenset[str]], names: Sequence[str]) -> None:
-        self._instance, self._loads = instance, loads
+class ProductFinder(OperandFinder):
+    def __init__(self, kernel: Parallel, instance: Instance, names: Sequence[str]) -> None:
+        """`names` are those of x, y and the loop's index."""
+        super().__init__(kernel, instance)
         self._x, self._y, self._k = names
 
     def products(self, format: str) -> list[Product] | None:
         """All the terms of all its reductions, if each is a product that suits `format`."""
         products = []
-        for reduction in self._instance.reductions.values():
+        for reduction in self.instance.reductions.values():
             update = reduction.updates[0]
             if reduction.op != ("add" if format == "int8" else "fadd") or update.guard:
                 return None
@@ -55,12 +55,13 @@ class ProductFinder:
                 products.append(product)
         return products
 
-    def _sides(self, factors: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
-        right = [f for f in factors if any(self._x in self._loads.get(name, {name}) for name in f.free)]
-        return [factor for factor in factors if factor not in right], right
+    def _sides(self, factors: Sequence[Expr]) -> tuple[Operand | None, Operand | None]:
+        right = [factor for factor in factors if self._x in self.behind(factor.free)]
+        left = [factor for factor in factors if factor not in right]
+        return self._operand(left, self._y, self._x), self._operand(right, self._x, self._y)
 
     def _operand(self, factors: Sequence[Expr], own: str, other: str) -> Operand | None:
-        operand = as_operand(self._instance, self._loads, reduce(times, factors)) if factors else None
+        operand = self.operand(reduce(times, factors)) if factors else None
         return operand if operand and {own, self._k} <= operand.indices and other not in operand.indices else None
 
     def _of_floats(self, reduction: Reduction, term: Expr, sign: int, type: str) -> Product | None:
@@ -68,8 +69,7 @@ class ProductFinder:
             return None
         factors = [converted(factor, type) for factor in _factors(term, through_casts=type == "float")]
         fixed = [factor for factor in factors if factor.varies_only_with(HostIndex)]
-        ours, theirs = self._sides([factor for factor in factors if factor not in fixed])
-        left, right = self._operand(ours, self._y, self._x), self._operand(theirs, self._x, self._y)
+        left, right = self._sides([factor for factor in factors if factor not in fixed])
         if not left or not right or (type == "float" and not all(map(_is_single, (left, right)))):
             return None
         return Product(reduction, reduce(times, fixed, const(sign, type)), left, right)
@@ -77,8 +77,7 @@ class ProductFinder:
     def _of_bytes(self, reduction: Reduction, term: Expr) -> Product | None:
         if term.op != "mul" or not (first := _byte(term.args[0])) or not (second := _byte(term.args[1])):
             return None
-        ours, theirs = self._sides([first[0], second[0]])
-        left, right = self._operand(ours, self._y, self._x), self._operand(theirs, self._x, self._y)
+        left, right = self._sides([first[0], second[0]])
         signed = dict((first, second))
         if not left or not right:
             return None

@@ -173,7 +173,7 @@ class _Tiler:
         """One that lives within an iteration of a loop serves all of a thread's points in turn."""
         launch, space = self._launch, self._space
         for name in space.private:
-            users = [m for m in launch.members if any(access.array == name for access in m.statement.accesses)]
+            users = [m for m in launch.members if m.statement.accesses_to(name)]
             nests = (part for part in launch.body.parts if isinstance(part, Nest))
             loops = (nest for nest in nests if nest.depth < space.scop.arrays[name].scope)
             inner = any(all(user in instances([loop]) for user in users) for loop in loops)
