@@ -18,13 +18,13 @@ from ..scop.expr import (
     any_of,
     const,
     dot,
-    make,
     maximum,
     postorder,
     product,
     var,
     volume,
 )
+from ..scop.floats import Double
 from ..scop.interface import Source
 from ..scop.memory import element_strides
 from ..scop.reader import read
@@ -122,7 +122,7 @@ class _Lowering:
         extents = tuple(maximum(extent, 0) for extent in allocation.extents) + self._parts[name]
         self._shapes[name] = guard, extents, row_major(extents)
         status = self._status("memory", allocation.line, name)
-        yield _Fail(all_of(guard) & make("fogt", "i1", volume(extents), const(2**56, "double")), status)
+        yield _Fail(all_of(guard) & (Double(volume(extents)) > 2**56), status)
         yield _Reallocate(guard, name, product(extents) * BYTES[self.memories[name].type] + 1, status)
 
 

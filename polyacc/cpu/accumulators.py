@@ -1,17 +1,22 @@
-"""Accumulators for the lanes of a vector."""
+"""Partial results of reductions, for the lanes of a vector and for the tasks of a launch."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ..abi.binary import Choices
 from ..ppcg.analysis.nesting import Nest, instances
 from ..ppcg.mapping.accumulators import Accumulator
+from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place, Sink
-from ..ppcg.plan.nodes import Loop, Step, load, when
-from ..scop.expr import FALSE, ZERO, const, make
+from ..ppcg.plan.nodes import Kernel, Step, load, rolled, when
+from ..scop.expr import FALSE, ONE, ZERO, Expr, const, make, minimum
 from ..scop.partials import Selection, in_cell_type
 from ..scop.reductions import Reduction
+from .histograms import Histograms
+from .processor import Processor
+from .tasks import MOST_TASKS, TASK, doublings, make_kernel
 from .vectorize import LANE, in_lanes
 
 
@@ -58,10 +63,42 @@ def folded(accumulator: Accumulator, partials: Sequence[str], width: int) -> lis
     """A horizontal reduction: add the lanes' results to the accumulator, for arithmetic by halves."""
     if isinstance(accumulator.partial, Selection):
         lane = accumulator.space.index()
-        return [Loop(lane, ZERO, const(width), tuple(accumulator.absorb(partials, lane)), hint="rolled")]
+        return [rolled(lane, 0, width, accumulator.absorb(partials, lane))]
     steps: list[Step] = []
     while (width := width // 2) > 1:
         halves = [*accumulator.absorb(partials, LANE), *accumulator.absorb(partials, LANE + width)]
         body = [*accumulator.clear(), *halves, *accumulator.save(partials, LANE)]
         steps.append(in_lanes(width, body, accumulator.cells))
     return [*steps, *accumulator.absorb(partials, ZERO), *accumulator.absorb(partials, const(1))]
+
+
+class TaskReductions:
+    """Those to which several tasks contribute. A kernel that follows combines their results in order."""
+
+    def __init__(self, launch: Launch, processor: Processor) -> None:
+        self._launch, space, body = launch, launch.space, launch.body
+        scattered = [moved for r, moved in body.reductions.items() if r not in body.gathered]
+        self._histograms = Histograms(space, scattered, processor.cores) if scattered else None
+        outermost = Place(space, launch.scanner, dict.fromkeys(body.shared))
+        self._accumulators, self.place = outermost.accumulating(body.parts, body.gathered, LaneAccumulator)
+
+    def doublings(self, work: Expr) -> Expr:
+        """The binary logarithm of the most tasks."""
+        return minimum(doublings(work), self._histograms.doublings(work)) if self._histograms else doublings(work)
+
+    def kernels(self, summary: Sequence[str], tasks: Expr, steps: list[Step], choices: Choices) -> list[Step]:
+        space, finishing = self._launch.space, list[Step]()
+        if self._histograms:
+            steps, finishing = self._histograms.task(steps), list(self._histograms.merge(tasks))
+            summary = [*summary, *["a copy of the histogram for each task"] * space.settings.shared_histograms]
+        for accumulator in self._accumulators:
+            memories = accumulator.global_memories(const(MOST_TASKS))
+            steps, task = [*accumulator.clear(), *steps, *accumulator.save(memories, TASK)], space.index()
+            combining = rolled(task, 0, tasks, accumulator.absorb(memories, task))
+            finishing += [*accumulator.clear(), combining, *accumulator.commit()]
+        kernels: list[Step] = [make_kernel(self._launch, summary, tasks, steps, choices)]
+        if finishing:
+            single, body = (ONE, ONE, ONE), space.finish(finishing)
+            own = {name: memory for name, memory in space.memories.items() if memory.space == "stack"}
+            kernels.append(Kernel(f"{space.name}.finish", self._launch.line, "", single, single, 1, own, body))
+        return kernels

@@ -15,10 +15,10 @@ from ..ppcg.analysis.loop_bounds import Range, Scanner, project
 from ..ppcg.analysis.nesting import Instance, Nest, Part, instances, nests_in, points_of
 from ..ppcg.analysis.operands import Operand, OperandFinder
 from ..ppcg.analysis.strides import stride
-from ..ppcg.mapping.geometry import by_contiguity, count_of, unflatten
+from ..ppcg.mapping.geometry import by_contiguity, count_of, tiles_of, unflatten
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place, serial
-from ..ppcg.plan.nodes import If, Kernel, Let, Loop, Step, when
+from ..ppcg.plan.nodes import If, Kernel, Let, Step, rolled, when
 from ..scop.effects import Store, operands
 from ..scop.expr import (
     BYTES,
@@ -35,11 +35,12 @@ from ..scop.expr import (
     total,
     volume,
 )
+from ..scop.floats import exceeds
 from .loops import Free, Loops, scan
 from .processor import Processor
 from .register_tiles import Box, RegisterTile, Shape
-from .tasks import TASK, WORTH_THREADS, Limits, cost, exceeds, make_kernel
-from .vectorize import MOST_OPERATIONS, is_plain, rolled
+from .tasks import TASK, WORTH_THREADS, Limits, cost, make_kernel
+from .vectorize import MOST_OPERATIONS, is_plain, never_unrolled
 
 _SHORT = 8
 _MOST_OPERANDS = 8
@@ -112,7 +113,8 @@ class _Tiler:
         self._others = [axis for axis in by_contiguity(launch) if axis not in (x, y)]
         self._outer = launch.inside([axis.index.value for axis in self._others])
         self._shape = shape = Shape.fitting(processor, staged, x.index.value)
-        self._within = {part: self._used_only_within(part) for part in launch.body.parts}
+        self._within = {part: self.loops.private_to(part) for part in launch.body.parts if isinstance(part, Nest)}
+        """For each loop, the scalars that live no longer than one iteration."""
         self._streams = all(self.loops.patterns.streams(nest, x.index.value) for nest in nests_in(list(staged)))
         self._in_slots = self._space.private.keys() - {name for names in self._within.values() for name in names}
 
@@ -121,18 +123,13 @@ class _Tiler:
         self._depth = settings.cta_k or min(_power_below(_PANEL_BYTES // (shape.rows * row)), _TILE)
         self._height, self._width = settings.cta_m or _TILE, max(settings.cta_n or _TILE, shape.columns)
         if self._in_slots:
-            self._width = max(
-                min(self._width, _power_below(_MOST_SLOTS // len(self._in_slots) // self._height)), shape.columns
-            )
+            widest = _power_below(_MOST_SLOTS // len(self._in_slots) // self._height)
+            self._width = max(min(self._width, widest), shape.columns)
         self._block = min(max(_power_below(_BLOCK_BYTES // (self._depth * column)), shape.columns), self._width)
         self._rows = _rounded_up(const(self._height), shape.rows).value
 
     def _bytes(self, found: Sequence[Operand], along_x: bool) -> int:
         return sum(BYTES[each.value.type] for each in found if (self._x.index.value in each.indices) == along_x)
-
-    def _used_only_within(self, part: Part) -> frozenset[str]:
-        """The scalars that live no longer than one iteration of a loop."""
-        return self.loops.private_to(part) if isinstance(part, Nest) else frozenset()
 
     def kernel(self) -> Kernel:
         launch, space, x, y = self._launch, self._space, self._x, self._y
@@ -143,17 +140,14 @@ class _Tiler:
                 space.put_on_stack(name)
         steps: list[Step] = []
         for is_staged, group in itertools.groupby(launch.body.parts, self._staged.__contains__):
-            parts = tuple(group)
-            steps += (
-                [step for part in parts for step in self._contraction(part)] if is_staged else self._pointwise(parts)
-            )
+            if is_staged:
+                steps += (step for part in group for step in self._contraction(part))
+            else:
+                steps += self._pointwise(tuple(group))
 
         worth = exceeds(cost(launch), 4 * WORTH_THREADS)
         width, height = self._even_sizes(worth)
-        tiles = [
-            Range.up_to(index(f"t{k}"), ceil_div(axis.extent, size))
-            for k, (axis, size) in enumerate(((x, width), (y, height)))
-        ]
+        tiles = tiles_of((x, y), (width, height))
         count, number = count_of([*tiles, *self._others]), space.index()
         tasks = select(worth, minimum(count, _MOST_TASKS), ONE)
         corner = [
@@ -163,13 +157,8 @@ class _Tiler:
             Let(_X_END, minimum(_X + width, x.stop)),
             Let(_Y_END, minimum(_Y + height, y.stop)),
         ]
-        body = [
-            If(
-                self._is_slight(),
-                self._plainly(tasks),
-                (Loop(number, TASK, count, (*corner, *steps), tasks, "rolled"),),
-            )
-        ]
+        tiled = rolled(number, TASK, count, [*corner, *steps], tasks)
+        body = [If(self._is_slight(), self._plainly(tasks), (tiled,))]
         summary = f"packed tiles shared among threads, {self._shape.rows} x {self._shape.columns} points in registers"
         choices = {"cta_m": self._height, "cta_n": self._width, "cta_k": self._depth, "tiles": True}
         return make_kernel(launch, [summary], tasks, body, choices)
@@ -191,10 +180,9 @@ class _Tiler:
             corner = Let(_X, self._x.index), Let(_Y, self._y.index)
             return [*corner, *serial(parts, Place(self._space, scanner))]
 
-        steps = scan(
-            [axis.index for axis in axes[1:]], points_of(parts), self._launch.inside([shared_out.index.value]), point
-        )
-        return (Loop(shared_out.index, start, stop, rolled(steps), hint="rolled"),)
+        outermost = self._launch.inside([shared_out.index.value])
+        steps = scan([axis.index for axis in axes[1:]], points_of(parts), outermost, point)
+        return (rolled(shared_out.index, start, stop, never_unrolled(steps)),)
 
     def _even_sizes(self, worth: Expr) -> tuple[Expr, Expr]:
         """Tiles of about equal size within the limits, and enough of them for all the cores."""
@@ -207,7 +195,7 @@ class _Tiler:
 
     def _pointwise(self, parts: tuple[Part, ...]) -> list[Step]:
         """What comes before or after the contraction runs over the whole tile, as in any other kernel."""
-        private = frozenset(name for part in parts for name in self._within[part])
+        private = frozenset(name for part in parts if isinstance(part, Nest) for name in self._within[part])
         row = Free(self._x.index.value, parts, private, Limits(_X, _X_END))
         place = Place(self._space, self._outer)
         return self.loops.rows(row, [(self._y, Limits(_Y, _Y_END))], place)
@@ -222,8 +210,8 @@ class _Tiler:
         found = self._staged[nest]
         packing_rows = tile.pack([each for each in found if x.value not in each.indices], y, rows, self._rows)
         packing_columns = tile.pack([each for each in found if x.value in each.indices], x, columns, self._block)
-        blocks = Loop(_BLOCK, _X, _X_END, (*packing_columns, tile.over(rows, columns)), const(self._block), "rolled")
-        chunks = Loop(_CHUNK, bounds.start, bounds.stop, (*packing_rows, blocks), const(self._depth), "rolled")
+        blocks = rolled(_BLOCK, _X, _X_END, [*packing_columns, tile.over(rows, columns)], self._block)
+        chunks = rolled(_CHUNK, bounds.start, bounds.stop, [*packing_rows, blocks], self._depth)
         packed = when(bounds.guard, [chunks])
         if not self._streams or self._launch.body.time:
             return packed
@@ -233,4 +221,4 @@ class _Tiler:
         """For a few long rows, which would use each packed operand only a few times."""
         row = Free(self._x.index.value, (nest,), self._within[nest], Limits(_X, _X_END))
         place = Place(self._space, self._outer.knowing(self._y.index))
-        return [Loop(self._y.index, _Y, _Y_END, tuple(self.loops.around(row, nest, place)), hint="rolled")]
+        return [rolled(self._y.index, _Y, _Y_END, self.loops.around(row, nest, place))]

@@ -7,24 +7,11 @@ from dataclasses import dataclass
 
 from ..ppcg.mapping.storage import own_extents, row_major
 from ..ppcg.mapping.workspace import Workspace
-from ..ppcg.plan.nodes import Atomic, If, Loop, Memory, Step, load, map_steps, over_box, store
+from ..ppcg.plan.nodes import Atomic, If, Memory, Step, for_range, load, map_steps, over_box, rolled, store
 from ..ppcg.scheduling.reorder_policy import ReorderPolicy
 from ..scop.effects import Guard, Load, Store, Trap
-from ..scop.expr import (
-    ZERO,
-    Expr,
-    conjuncts,
-    const,
-    differs,
-    dot,
-    make,
-    maximum,
-    minimum,
-    power_of_two,
-    product,
-    total,
-    volume,
-)
+from ..scop.expr import ZERO, Expr, conjuncts, differs, dot, maximum, minimum, power_of_two, product, total, volume
+from ..scop.floats import Double
 from ..scop.names import SourceIndex
 from ..scop.partials import for_bins
 from ..scop.reductions import Reduction
@@ -78,8 +65,8 @@ class Histograms:
 
     def doublings(self, work: Expr) -> Expr:
         """The binary logarithm of the most tasks whose copies fit, and cost little beside `work`."""
-        shares = make("fdiv", "double", work, volume([self._size * _COST_OF_A_CELL]))
-        return minimum(self._most, log2(shares, MOST_DOUBLINGS))
+        shares = Double(work) / Double(volume([self._size * _COST_OF_A_CELL]))
+        return minimum(self._most, log2(shares.node, MOST_DOUBLINGS))
 
     def task(self, steps: Sequence[Step]) -> list[Step]:
         """Clear the task's copies, and let the atomic updates in `steps` go to them."""
@@ -87,7 +74,7 @@ class Histograms:
         for key, copies in self._copies.items():
             cell, size = self._space.index(), product(copies.extents)
             empty = store(copies.memory, (TASK - 1) * size + cell, self._partials[key].identity[0])
-            clear.append(Loop(cell, ZERO, size, (empty,)))
+            clear.append(for_range(cell, 0, size, [empty]))
         direct = self._redirected(steps, {})
         return [If(TASK > 0, (*clear, *self._redirected(steps, self._copies)), direct)] if clear else list(direct)
 
@@ -102,13 +89,12 @@ class Histograms:
     def _update(self, atomic: Atomic, to: Mapping[tuple[str, str], _Copies], in_bounds: Guard = ()) -> tuple[Step, ...]:
         """A plain load and store. An extreme is stored only where it wins, as the source may leave a cell alone."""
         partial, copies = self._partials[atomic.array, atomic.op], to.get((atomic.array, atomic.op))
-        old = self._space.var(partial.type if copies else self._space.scop.arrays[atomic.array].type)
+        old = self._space.var(partial.type if copies else self._space.type_of(atomic.array))
         (new,) = partial.finish(old, [atomic.value])
         guard = (differs(new, old),) if not copies and new.op == "select" else ()
-        cell = (
-            (copies.memory, (copies.offset(TASK, atomic.subscripts),)) if copies else (atomic.array, atomic.subscripts)
-        )
-        return Load((), 0, *cell, old, in_bounds), Store(guard, 0, *cell, new)
+        memory = copies.memory if copies else atomic.array
+        cell = (copies.offset(TASK, atomic.subscripts),) if copies else atomic.subscripts
+        return Load((), 0, memory, cell, old, in_bounds), Store(guard, 0, memory, cell, new)
 
     def merge(self, tasks: Expr) -> Iterator[Step]:
         for (name, op), copies in self._copies.items():
@@ -117,4 +103,4 @@ class Histograms:
             value = self._space.var(empty.type)
             update = If(differs(value, empty), self._update(Atomic(op, name, cell, value), {}))
             steps = over_box(cell, copies.extents, [load(copies.memory, copies.offset(task, cell), value), update])
-            yield Loop(task, const(1), tasks, tuple(steps), hint="rolled")
+            yield rolled(task, 1, tasks, steps)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -10,17 +10,17 @@ import islpy as isl
 
 from ..ppcg.analysis.loop_bounds import Range, Scanner
 from ..ppcg.analysis.nesting import Nest, Part, instances, points_of
-from ..ppcg.mapping.accumulators import Accumulator
+from ..ppcg.mapping.accumulators import Accumulator, cleared
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place, promote, serial
-from ..ppcg.plan.nodes import If, Let, Loop, Step, walk_steps, when
-from ..scop.expr import Expr, const, index, minimum
+from ..ppcg.plan.nodes import If, Let, Loop, Step, for_range, rolled, walk_steps, when
+from ..scop.expr import Expr, index, minimum
 from ..scop.model import arrays_of
 from .accumulators import LaneAccumulator, folded
 from .patterns import Patterns
 from .processor import Processor
 from .tasks import Limits
-from .vectorize import LANE, ROW, in_lanes, in_rows, is_plain, rolled, suits_vectors
+from .vectorize import LANE, ROW, in_lanes, in_rows, is_plain, never_unrolled, suits_vectors
 
 _JAMMED_ROWS = 4
 _STRIP = 8
@@ -45,6 +45,9 @@ class Free:
     """The temporaries of which an iteration needs its own copy."""
     limits: Limits | None = None
 
+    def within(self, bounds: Range) -> Limits:
+        return self.limits.within(bounds) if self.limits else Limits(bounds.start, bounds.stop)
+
 
 class Loops:
     def __init__(self, launch: Launch, processor: Processor) -> None:
@@ -57,11 +60,8 @@ class Loops:
         """How many iterations of a loop run at a time, by its index."""
 
     def parts(self, parts: Sequence[Part], place: Place) -> list[Step]:
-        return [
-            step
-            for part in parts
-            for step in (self.nest(part, place) if isinstance(part, Nest) else serial([part], place))
-        ]
+        each = (self.nest(part, place) if isinstance(part, Nest) else serial([part], place) for part in parts)
+        return [step for steps in each for step in steps]
 
     def nest(self, nest: Nest, place: Place, limits: Limits | None = None) -> list[Step]:
         if self.patterns.is_short(nest) and not limits:
@@ -76,8 +76,7 @@ class Loops:
             self.shared_out.append(nest)
             accumulators, inside = place.accumulating(nest.parts, nest.reductions - place.apart.keys(), LaneAccumulator)
             steps = self.free(Free(nest.name, nest.parts, self.private_to(nest), limits), inside)
-            clear, commit = (a.clear() for a in accumulators), (a.commit() for a in accumulators)
-            steps = [*_chained(clear), *steps, *_chained(commit)]
+            steps = [*cleared(accumulators), *steps, *(step for each in accumulators for step in each.commit())]
             return self._unless_short(nest, place, steps, max(map(_least_length, accumulators), default=0))
         if not inner:
             return serial([nest], place)
@@ -113,7 +112,7 @@ class Loops:
         axis, wanted = outer[-1]
         bounds, inside = place.scanner.range(axis.index.value, points_of(row.parts))
         limits, body = wanted.within(bounds), self.rows(row, outer[:-1], place.at(inside))
-        return when(bounds.guard, [Loop(axis.index, limits.start, limits.stop, tuple(body), hint="rolled")])
+        return when(bounds.guard, [rolled(axis.index, limits.start, limits.stop, body)])
 
     def free(self, loop: Free, place: Place) -> list[Step]:
         patterns, parts, name = self.patterns, loop.parts, loop.name
@@ -121,14 +120,11 @@ class Loops:
         if not loop.private and self.goes_inside(parts, name):
             return self._inside(loop, place)
         bounds, scanner = place.scanner.range(name, points_of(parts))
-        limits, place = (
-            loop.limits.within(bounds) if loop.limits else Limits(bounds.start, bounds.stop),
-            place.at(scanner),
-        )
+        limits, place = loop.within(bounds), place.at(scanner)
         own_vectors = any(map(self._has_own_vectors, inner))
         if not inner:
             width = lanes * self._flat_vectors(parts, place) * patterns.is_contiguous(parts, name)
-            if not width and any(map(_is_costly, self._accumulators(parts, place))):
+            if not width and any(each.partial.is_costly for each in self._accumulators(parts, place)):
                 width = min(lanes, _GATHERED_LANES) * patterns.only_reads(parts)
         elif self._is_best_along(parts, name):
             width = lanes * self._vectors(parts)
@@ -146,7 +142,7 @@ class Loops:
         if accumulators := self._accumulators(parts, place):
             if any(each.reduction.op == "select" for each in accumulators):
                 return 1
-            return 2 if any(map(_is_costly, accumulators)) else self._vectors(parts)
+            return 2 if any(each.partial.is_costly for each in accumulators) else self._vectors(parts)
         if self.patterns.has_opaque_reads(parts):
             return 4  # they share its tests of bounds
         return 2 if self.patterns.is_light(parts) and self.patterns.lanes(parts) <= 8 else 1
@@ -190,14 +186,13 @@ class Loops:
             return []
         first, end = self._space.index(), limits.whole(width)
         partials = {a: a.memories(self._space.stack, width) for a in accumulators}
-        steps = _chained(a.clear() for a in partials)
-        steps.append(Loop(first, limits.start, end, (Let(name, first + LANE), *body), const(width), "rolled"))
-        steps += _chained(a.save(own, LANE) for a, own in partials.items())
-        vectors: list[Step] = [
-            in_lanes(width, steps, private | {cell for a in accumulators for cell in a.cells}, ahead)
-        ]
-        vectors += _chained(folded(a, own, width) for a, own in partials.items())
-        rest: list[Step] = [Loop(name, end, limits.stop, rolled(body), hint="rolled")]
+        steps = cleared(partials)
+        steps.append(rolled(first, limits.start, end, [Let(name, first + LANE), *body], width))
+        steps += (step for a, own in partials.items() for step in a.save(own, LANE))
+        cells = {cell for accumulator in accumulators for cell in accumulator.cells}
+        vectors: list[Step] = [in_lanes(width, steps, private | cells, ahead)]
+        vectors += (step for a, own in partials.items() for step in folded(a, own, width))
+        rest: list[Step] = [rolled(name, end, limits.stop, never_unrolled(body))]
         if width >= _WIDE and not accumulators and any(isinstance(step, Loop) for step in walk_steps(body)):
             rest = self.in_lanes(name, Limits(end, limits.stop), min(width // 4, _WIDE // 2), body, private)
         self.remarks["vectors"], self.units[name.value] = None, width
@@ -208,15 +203,15 @@ class Loops:
         name, inner = index(loop.name), self.patterns.innermost(loop.parts)
         body, registers = self._with_memories(lambda: self.parts(loop.parts, place))
         if not inner:  # LLVM may still find vectors
-            return [Loop(name, limits.start, limits.stop, tuple(body))]
+            return [for_range(name, limits.start, limits.stop, body)]
         if not self._gains_from_jamming(loop, inner, body):
-            return [Loop(name, limits.start, limits.stop, tuple(body), hint="rolled")]
+            return [rolled(name, limits.start, limits.stop, body)]
         first, end = self._space.index(), limits.whole(_JAMMED_ROWS)
         rows = in_rows(_JAMMED_ROWS, [Let(name, first + ROW), *body], {*loop.private, *registers})
         self.remarks[f"{_JAMMED_ROWS} rows at a time"], self.units[loop.name] = None, _JAMMED_ROWS
         return [
-            Loop(first, limits.start, end, (rows,), const(_JAMMED_ROWS), "rolled"),
-            Loop(name, end, limits.stop, tuple(body), hint="rolled"),
+            rolled(first, limits.start, end, [rows], _JAMMED_ROWS),
+            rolled(name, end, limits.stop, body),
         ]
 
     def _gains_from_jamming(self, loop: Free, inner: Sequence[Nest], body: Sequence[Step]) -> bool:
@@ -263,12 +258,11 @@ class Loops:
         def strip() -> list[Step]:
             before, after, inner = promote([nest], place.at(scanner))
             body = tuple(serial(nest.parts, inner.at(inside)))
-            return [*before, Loop(own.index, first, minimum(first + _STRIP, own.stop), body), *after]
+            return [*before, for_range(own.index, first, minimum(first + _STRIP, own.stop), body), *after]
 
-        limits = loop.limits.within(bounds) if loop.limits else Limits(bounds.start, bounds.stop)
         width = self.patterns.lanes([nest]) * self._vectors([nest])
-        across = self._across(replace(loop, parts=(nest,)), limits, place, width, strip)
-        strips = Loop(first, own.start, own.stop, tuple(across), const(_STRIP), "rolled")
+        across = self._across(replace(loop, parts=(nest,)), loop.within(bounds), place, width, strip)
+        strips = rolled(first, own.start, own.stop, across, _STRIP)
         return when(bounds.guard & own.guard, [strips]) if across else []
 
 
@@ -282,14 +276,8 @@ def scan(
     return bounds.loop(scan(names[1:], points, inside, build), "rolled")
 
 
-def _is_costly(accumulator: Accumulator) -> bool:
-    return accumulator.partial.is_costly
-
-
 def _least_length(accumulator: Accumulator) -> int:
     """Of a loop that gains from lanes, given that they have ties to settle or guard digits to keep."""
-    return _LONG_SELECTION if accumulator.reduction.op == "select" else _LONG_SUM if _is_costly(accumulator) else 0
-
-
-def _chained(lists: Iterable[Sequence[Step]]) -> list[Step]:
-    return [step for steps in lists for step in steps]
+    return (
+        _LONG_SELECTION if accumulator.reduction.op == "select" else _LONG_SUM if accumulator.partial.is_costly else 0
+    )

@@ -9,12 +9,12 @@ from ..ppcg.analysis.nesting import Nest
 from ..ppcg.mapping.geometry import by_contiguity
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place
-from ..ppcg.plan.nodes import Let, Loop, Step
-from ..scop.expr import BYTES, const, index, minimum
+from ..ppcg.plan.nodes import Let, Step, rolled
+from ..scop.expr import BYTES, index, minimum
+from .accumulators import TaskReductions
 from .loops import Free, Loops
 from .processor import Processor
 from .tasks import MOST_DOUBLINGS, Cuts, Limits, cost, place_private
-from .totals import TaskReductions
 
 _ORIGIN = index("x0")
 _TRANSPOSED_COLUMNS, _REUSED_COLUMNS, _STREAMED_COLUMNS = 32, 256, 2048
@@ -48,7 +48,7 @@ def _columns(launch: Launch, loops: Loops, axes: Sequence[Range], inside: bool) 
     if inside:
         nested = any(loops.patterns.long_loops(nest.parts) for nest in loops.patterns.long_loops(parts))
         columns = space.settings.cta_n or (_REUSED_COLUMNS if nested or len(axes) > 1 else _STREAMED_COLUMNS)
-        scalars = sum(BYTES[space.scop.arrays[name].type] for name in space.private)
+        scalars = sum(BYTES[space.type_of(name)] for name in space.private)
         return min(columns, 1 << max(_STACK_BYTES // max(scalars, 1), 4).bit_length() - 1)
     names = [axis.index.value for axis in axes]
     if axes and space.settings.tiles and loops.patterns.is_transposed(parts, names[0], names[1:]):
@@ -66,4 +66,4 @@ def _over(
     tile = Limits(_ORIGIN, minimum(_ORIGIN + columns, limits.stop)) if columns else limits
     row = Free(axis.index.value, launch.body.parts, frozenset(() if inside else launch.space.private), tile)
     steps = loops.rows(row, outer, place)
-    return [Loop(_ORIGIN, limits.start, limits.stop, tuple(steps), const(columns), "rolled")] if columns else steps
+    return [rolled(_ORIGIN, limits.start, limits.stop, steps, columns)] if columns else steps

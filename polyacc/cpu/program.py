@@ -17,8 +17,9 @@ from ..codegen.kernel import Signature
 from ..codegen.text import Module
 from ..ppcg.plan.nodes import STATUS, Kernel, Loop, Pause, Plan, Step, kernels_in
 from ..scop.expr import BYTES, ONE, Expr, any_of
+from ..scop.floats import exceeds
 from .kernel import TaskWriter, arena_bytes, call_task
-from .tasks import WORTH_THREADS, exceeds
+from .tasks import WORTH_THREADS
 from .undo import Saved, Undo
 
 _LINE = 64

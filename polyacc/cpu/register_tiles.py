@@ -13,10 +13,10 @@ from ..ppcg.analysis.loop_bounds import Range, Scanner
 from ..ppcg.analysis.nesting import Instance, Nest, Part, instances, points_of
 from ..ppcg.analysis.operands import Operand
 from ..ppcg.analysis.strides import stride
-from ..ppcg.mapping.serial import Place, in_registers, promote
+from ..ppcg.mapping.serial import Place, promote, with_operands
 from ..ppcg.mapping.workspace import Workspace
-from ..ppcg.plan.nodes import If, Let, Loop, Step, load, store, when
-from ..scop.effects import Load, Store, accesses, operands, prune, rewrite
+from ..ppcg.plan.nodes import If, Let, Loop, Step, load, rolled, store, when
+from ..scop.effects import Load, Store, accesses, operands
 from ..scop.expr import (
     BYTES,
     TRUE,
@@ -137,15 +137,14 @@ class RegisterTile:
         strides = [stride(effect, axis.value, arrays) for operand in found for effect in accesses(operand.loads)]
         contiguous = max(strides) <= 1
         if contiguous and axis is self.x:
-            panel: Step = in_lanes(
-                size, [Let(position, LANE), Let(axis, first + LANE), *steps], ahead={k: k + _ROWS_AHEAD}
-            )
+            body = (Let(position, LANE), Let(axis, first + LANE), *steps)
+            panel: Step = in_lanes(size, body, ahead={k: k + _ROWS_AHEAD})
         else:
             body = (Let(axis, first + position), *steps)
             panel = Loop(position, ZERO, const(size), body, hint="unroll" if size <= 8 else "rolled")
         loops = [(k, self.chunk, 1), (first, limits, size)]
         for name, bounds, step in loops[::-1] if contiguous else loops:
-            panel = Loop(name, bounds.start, bounds.stop, (panel,), const(step), "rolled")
+            panel = rolled(name, bounds.start, bounds.stop, [panel], step)
         return [panel]
 
     def over(self, rows: Limits, columns: Limits) -> Step:
@@ -158,8 +157,8 @@ class RegisterTile:
         private = self.private | (self.space.memories.keys() - known)
         one_row = in_lanes(shape.columns, steps, private, {_LEFT: _LEFT + _TILES_AHEAD * shape.columns})
         tile = when(bounds.guard & (wanted.start < wanted.stop), [in_rows(shape.rows, [one_row], private)])
-        across = Loop(_LEFT, columns.start, columns.stop, tuple(tile), const(shape.columns), "rolled")
-        return Loop(_TOP, rows.start, rows.stop, (across,), const(shape.rows), "rolled")
+        across = rolled(_LEFT, columns.start, columns.stop, tile, shape.columns)
+        return rolled(_TOP, rows.start, rows.stop, [across], shape.rows)
 
     def _one_point(self, box: Box, wanted: Limits) -> list[Step]:
         """A point outside the domain computes along with the others, if it touches only its own registers."""
@@ -173,7 +172,7 @@ class RegisterTile:
 
         def loop(start: Expr, stop: Expr, guard: Expr) -> list[Step]:
             steps = (*self._reads.values(), *when(guard, body))
-            return [Loop(k, start, stop, steps, hint="rolled")] if start is not stop else []
+            return [rolled(k, start, stop, steps)] if start is not stop else []
 
         whole = all_of(Substitution(corner)(active) for corner in box.corners)
         common, checked = self._common(box, wanted), self._point.knowing(k).guard(points)[0]
@@ -197,7 +196,7 @@ class RegisterTile:
 
     def _body(self, instance: Instance, place: Place) -> Sequence[Step]:
         packed = {operand.value: read.result for operand, read in self._reads.items() if operand.instance is instance}
-        return in_registers(prune(rewrite(instance.body, Substitution(packed)), set()), place)
+        return with_operands(instance, Substitution(packed), place)
 
     def _common(self, box: Box, wanted: Limits) -> Limits:
         """The part of `wanted` in which no active point needs a test. Only a triangle has other parts."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 from ..abi.binary import Choices
 from ..abi.pool import MOST_THREADS
@@ -20,6 +19,8 @@ from ..scop.expr import (
     Expr,
     ceil_div,
     const,
+    float_product,
+    float_total,
     make,
     maximum,
     minimum,
@@ -28,6 +29,7 @@ from ..scop.expr import (
     select,
     volume,
 )
+from ..scop.floats import Double, exceeds
 from ..scop.functions import LIBM
 from ..scop.names import HostIndex
 
@@ -57,7 +59,8 @@ class Limits:
 def cost(launch: Launch) -> Expr:
     """Roughly, in accesses, as a double."""
     at_point = launch.scanner.knowing(*(axis.index for axis in launch.axes.values()))
-    return _times(volume(axis.extent for axis in launch.axes.values()), cost_of(launch, launch.body.parts, at_point))
+    points = volume(axis.extent for axis in launch.axes.values())
+    return float_product([points, cost_of(launch, launch.body.parts, at_point)])
 
 
 def cost_of(launch: Launch, parts: Sequence[Part], scanner: Scanner) -> Expr:
@@ -66,12 +69,8 @@ def cost_of(launch: Launch, parts: Sequence[Part], scanner: Scanner) -> Expr:
         # A loop within a tile has far fewer iterations than the values that it takes in all the tiles.
         span, most = launch.span(nest), most_points(values_of(points_of([nest]), nest.name, scanner.names))
         count = select(span.guard, minimum(span.extent, most) if most else span.extent, ZERO)
-        terms.append(_times(volume([count]), cost_of(launch, nest.parts, scanner.knowing(span.index))))
-    return reduce(lambda a, b: make("fadd", "double", a, b), terms)
-
-
-def _times(a: Expr, b: Expr) -> Expr:
-    return make("fmul", "double", a, b)
+        terms.append(float_product([volume([count]), cost_of(launch, nest.parts, scanner.knowing(span.index))]))
+    return float_total(terms)
 
 
 def _weight(instance: Instance) -> int:
@@ -81,10 +80,6 @@ def _weight(instance: Instance) -> int:
     return len(list(accesses(instance.body))) + len(nodes) // 8 + slow * _SLOW_OPERATION + opaque * _OPAQUE_LOOP
 
 
-def exceeds(work: Expr, threshold: float) -> Expr:
-    return make("folt", "i1", const(threshold, "double"), work)
-
-
 def log2(number: Expr, most: int) -> Expr:
     """That of a double, rounded down and kept between 0 and `most`. It is the exponent's bits."""
     return minimum(maximum(make("bitcast", "i64", number) // (1 << 52) - 1023, 0), most)
@@ -92,7 +87,7 @@ def log2(number: Expr, most: int) -> Expr:
 
 def doublings(work: Expr) -> Expr:
     """The binary logarithm of the number of tasks that `work` is good for."""
-    shares = _times(work, const(4 / WORTH_THREADS, "double"))
+    shares = (Double(work) * (4 / WORTH_THREADS)).node
     return select(exceeds(work, WORTH_THREADS), log2(shares, MOST_DOUBLINGS), ZERO)
 
 

@@ -13,13 +13,28 @@ from ..ppcg.analysis.nesting import Nest, points_of
 from ..ppcg.analysis.stencil import Stencil, Sweep, by_rows, row_axis
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place
-from ..ppcg.plan.nodes import Let, Loop, Pause, Step, when
+from ..ppcg.plan.nodes import Let, Pause, Step, rolled, when
 from ..scop.affine import host_index
-from ..scop.expr import BYTES, ONE, ZERO, Expr, const, index, make, maximum, minimum, product, select, total, volume
+from ..scop.expr import (
+    BYTES,
+    ONE,
+    ZERO,
+    Expr,
+    const,
+    float_product,
+    index,
+    maximum,
+    minimum,
+    product,
+    select,
+    total,
+    volume,
+)
+from ..scop.floats import exceeds
 from ..scop.model import arrays_of
 from .loops import Loops
 from .processor import Processor
-from .tasks import MOST_TASKS, TASK, WORTH_THREADS, Limits, cost_of, exceeds, make_kernel, place_private
+from .tasks import MOST_TASKS, TASK, WORTH_THREADS, Limits, cost_of, make_kernel, place_private
 
 _NEAR_BYTES, _FAR_BYTES = 384 << 10, 6 << 20
 """What a thread may count on keeping in the second-level cache, and in the third."""
@@ -69,7 +84,7 @@ class _TimeTiler:
 
     def _count_bands(self, processor: Processor) -> Expr:
         steps = volume([minimum(self._time.extent, _MOST_FAR_STEPS)])
-        work = make("fmul", "double", cost_of(self._launch, self._loop.parts, self._inside), steps)
+        work = float_product([cost_of(self._launch, self._loop.parts, self._inside), steps])
         most = minimum(self._height // (2 * self._slope), min(2 * processor.cores, MOST_TASKS))
         return select(exceeds(work, 2 * WORTH_THREADS), maximum(most, 1), ONE)
 
@@ -107,17 +122,17 @@ class _TimeTiler:
             Let(_LOWER, select(filling, edge(TASK + 1), lower)),
         ]
         sweeps = [step for sweep, lag in zip(self._sweeps, self._lags, strict=True) for step in self._sweep(sweep, lag)]
-        steps = Loop(time.index, _FIRST_STEP, last, tuple(sweeps), hint="rolled")
+        steps = rolled(time.index, _FIRST_STEP, last, sweeps)
         front = Limits(_UPPER, _LOWER + select(filling, deepest * 2, ZERO))
         front = front.within(Limits(rows.start, rows.stop + deepest))
-        body: list[Step] = [*ends, Loop(_FRONT, front.start, front.stop, (steps,), self._chunk, "rolled")]
+        body: list[Step] = [*ends, rolled(_FRONT, front.start, front.stop, [steps], self._chunk)]
 
         summary = ["bands of rows shared among threads", "several time steps at a time", *self.loops.remarks]
         rows_given = {"cta_m": space.settings.cta_m} if space.settings.cta_m else {}
         choices: Choices = {"time_steps": self._depth, "time_tiles": True, **rows_given}
         kernel = make_kernel(self._launch, summary, bands - _FILLING, body, choices)
-        phases = Loop(_FILLING, ZERO, minimum(bands, 2), (kernel,), hint="rolled")
-        return when(time.guard, [Loop(_FIRST_STEP, time.start, time.stop, (Pause(), phases), self._depth, "rolled")])
+        phases = rolled(_FILLING, 0, minimum(bands, 2), [kernel])
+        return when(time.guard, [rolled(_FIRST_STEP, time.start, time.stop, [Pause(), phases], self._depth)])
 
     def _sweep(self, sweep: Sweep, own_lag: int) -> list[Step]:
         lag = (self._time.index - _FIRST_STEP) * self._slope + own_lag

@@ -37,7 +37,6 @@ from ..scop.expr import (
     const,
     dot,
     index,
-    make,
     maximum,
     product,
     select,
@@ -45,6 +44,7 @@ from ..scop.expr import (
     var,
     volume,
 )
+from ..scop.floats import exceeds
 from ..scop.memory import element_strides, stretch
 from .processor import host
 from .trap_precheck import trap_checks, written_by
@@ -108,8 +108,8 @@ class Saved:
 
     def copy(self, restore: bool) -> list[Step]:
         buffer, indices = self.transfer.buffer, [index(f"u{k}") for k in range(len(self._box))]
-        sides = zip(indices, self._box, element_strides(buffer), strict=True)
-        place = total((position + start) * stride for position, (start, _), stride in sides)
+        cell = (position + start for position, (start, _) in zip(indices, self._box, strict=True))
+        place = dot(cell, element_strides(buffer))
         kept, value, mark = self._position(indices), var("kept", buffer.type), var("mark", self._mark_type)
         source, target = [(self.array, place), (self.values, kept)][:: -1 if restore else 1]
         steps: list[Step] = [load(*source, value), store(*target, value)]
@@ -140,7 +140,7 @@ class Undo:
 
 def _gains_by_precheck(plan: Plan, arrays: Sequence[Saved]) -> Expr:
     copied = total(each.count for each in arrays)
-    return (copied >= _LEAST_PRECHECKED) & make("folt", "i1", plan.work, volume([copied, const(_PRECHECKED_WORK)]))
+    return (copied >= _LEAST_PRECHECKED) & exceeds(volume([copied, const(_PRECHECKED_WORK)]), plan.work)
 
 
 def save_old_values(plan: Plan, undo: Undo) -> Plan:

@@ -102,12 +102,12 @@ def _is_scalar_work(node: Expr) -> bool:
     return node.op == "call" and node.value in LIBM and not is_approximate(node)
 
 
-def rolled(steps: Iterable[Step]) -> tuple[Step, ...]:
+def never_unrolled(steps: Iterable[Step]) -> tuple[Step, ...]:
     """The steps with their loops of unknown length kept as they are, for code that runs seldom."""
 
     def roll(step: Step) -> list[Step] | None:
         if isinstance(step, Loop) and (step.start.op, step.stop.op) != ("const", "const"):
-            return [replace(step, body=rolled(step.body), hint="rolled")]
+            return [replace(step, body=never_unrolled(step.body), hint="rolled")]
         return None if isinstance(step, If) else [step]
 
     return map_steps(steps, roll)

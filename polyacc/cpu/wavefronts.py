@@ -8,16 +8,17 @@ The long reductions of a dynamic program mostly need only earlier tiles. That bu
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from ..ppcg.analysis.loop_bounds import Scanner
 from ..ppcg.analysis.nesting import Nest, Part, instances, points_of
 from ..ppcg.analysis.wavefronts import Split, Wavefront, bulk_tile, long_nests, split
-from ..ppcg.mapping.accumulators import Accumulator
+from ..ppcg.mapping.accumulators import Accumulator, cleared
 from ..ppcg.mapping.diagonals import Diagonals
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place, run, serial
-from ..ppcg.plan.nodes import If, Let, Loop, Step, load, when
+from ..ppcg.plan.nodes import If, Let, Step, load, rolled, when
 from ..scop.effects import operands
 from ..scop.expr import (
     FLOATS,
@@ -26,20 +27,18 @@ from ..scop.expr import (
     any_of,
     const,
     dot,
+    float_product,
     index,
-    make,
     minimum,
     postorder,
     power_of_two,
-    product,
     volume,
 )
-from .accumulators import LaneAccumulator, watching_overflows
+from .accumulators import LaneAccumulator, TaskReductions, watching_overflows
 from .loops import Loops, scan
 from .processor import Processor
 from .tasks import MOST_TASKS, TASK, Limits, cost_of, place_private
-from .totals import TaskReductions
-from .vectorize import rolled
+from .vectorize import never_unrolled
 
 _SIZES = {2: (64, 512), 3: (16, 16, 256), 4: (4, 8, 16, 256)}
 """By the rank of the band."""
@@ -68,7 +67,7 @@ class WavefrontTiler:
         self._sizes = self._tile_sizes()
         self._diagonals = Diagonals(launch, kernel, self._sizes, _ROWS_PER_CORE * processor.cores)
         tile = kernel.in_tile(launch.scanner.affine, self._sizes)
-        self._points = [points.intersect(tile) for points in points_of(launch.body.parts)]
+        self._points = [points.intersect(tile) for points in launch.points]
         self._in_tile = launch.scanner.knowing(*kernel.tile)
 
     def _tile_sizes(self) -> list[int]:
@@ -87,9 +86,9 @@ class WavefrontTiler:
         launch, sizes, number = self._launch, self._sizes, self._space.index()
         steps = self._with_bulk() if self._kernel.has_bulk else self._each_point(self._one_point)
         each = cost_of(launch, launch.body.parts, self._diagonals.in_tile)
-        work = make("fmul", "double", volume([tiles, product(map(const, sizes)) * 4]), each)
+        work = float_product([volume([tiles, const(4 * math.prod(sizes))]), each])
         tasks = minimum(tiles, power_of_two(self._totals.doublings(work)))
-        body = Loop(number, TASK, tiles, tuple(self._diagonals.at_tile(number, steps)), tasks, "rolled")
+        body = rolled(number, TASK, tiles, self._diagonals.at_tile(number, steps), tasks)
         summary = [f"a wavefront of tiles of {' x '.join(map(str, sizes))} points", *self._loops.remarks]
         summary += ["rows overlapped"] * self._overlaps + ["the bulk of the reductions first"] * self._kernel.has_bulk
         choices = dict(zip(("cta_n", "cta_m", "time_steps"), [*sizes[:-3:-1], *sizes[:-2][:1]], strict=False))
@@ -117,7 +116,7 @@ class WavefrontTiler:
         launch, inside, (rows, columns) = self._launch, self._diagonals.in_tile, self._sizes
         coordinates = [dot(self._point, row) for row in self._kernel.band.rows]
         row, column = (value - origin for value, origin in zip(coordinates, self._diagonals.origin, strict=True))
-        slot, place = row * columns + column, self._totals.place.at(inside.guard(points_of(launch.body.parts))[1])
+        slot, place = row * columns + column, self._totals.place.at(inside.guard(launch.points)[1])
         bulk: list[Step] = []
         rest: dict[Part, list[Step]] = {}
         for nest in long_nests(launch.body, launch.scanner.affine):
@@ -127,7 +126,10 @@ class WavefrontTiler:
             kept = {a: a.memories(self._space.shared, rows * columns) for a in accumulators + flags}
             bulk += self._bulk(pieces, kept, slot, apart)
             rest[nest] = [step for a, memories in kept.items() for step in (*a.clear(), *a.absorb(memories, slot))]
-            rest[nest] += [*rolled(serial(pieces.near, apart)), *self._committed(nest, accumulators, flags, place)]
+            rest[nest] += [
+                *never_unrolled(serial(pieces.near, apart)),
+                *self._committed(nest, accumulators, flags, place),
+            ]
         point = [step for part in launch.body.parts for step in rest.get(part) or serial([part], place)]
         return [*bulk, *self._each_point(lambda _: point)]
 
@@ -139,13 +141,13 @@ class WavefrontTiler:
         if not flags:
             return commits
         noted = {flag.cells[0]: self._space.var(flag.reduction.updates[0].value.type) for flag in flags}
-        again = If(any_of(value < 0 for value in noted.values()), rolled(serial([nest], place)), tuple(commits))
+        again = If(any_of(value < 0 for value in noted.values()), never_unrolled(serial([nest], place)), tuple(commits))
         return [*(load(cell, 0, value) for cell, value in noted.items()), again]
 
     def _bulk(self, pieces: Split, kept: dict[Accumulator, list[str]], slot: Expr, apart: Place) -> list[Step]:
         """The partial results of all the points of a tile."""
         *outer, column = self._point
-        body = [step for accumulator in kept for step in accumulator.clear()]
+        body = cleared(kept)
         body += self._bulk_loop(pieces.bulk, apart) if pieces.bulk.parts else []
         body += [step for accumulator, memories in kept.items() for step in accumulator.save(memories, slot)]
         cells = {cell for accumulator in kept for cell in accumulator.cells}
@@ -156,7 +158,7 @@ class WavefrontTiler:
             patterns, limits = self._loops.patterns, Limits(bounds.start, bounds.stop)
             width = min(4 * patterns.lanes([pieces.nest]), self._sizes[1]) * patterns.streams(pieces.nest, column.value)
             vectors = self._loops.in_lanes(column, limits, width, steps, cells)
-            return when(bounds.guard, vectors or [Loop(column, limits.start, limits.stop, tuple(steps), hint="rolled")])
+            return when(bounds.guard, vectors or [rolled(column, limits.start, limits.stop, steps)])
 
         return scan(outer, self._points, self._in_tile, one_row)
 

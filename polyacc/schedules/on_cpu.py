@@ -7,8 +7,8 @@ from dataclasses import replace
 from ..cpu.processor import host
 from ..cpu.tasks import MOST_TASKS, TASK
 from ..cpu.vectorize import LANE, in_lanes, is_plain
-from ..ppcg.plan.nodes import Kernel, Let, Loop, Step, when
-from ..scop.expr import BYTES, ONE, ZERO, ceil_div, const, maximum, minimum
+from ..ppcg.plan.nodes import Kernel, Let, Step, rolled, when
+from ..scop.expr import BYTES, ONE, ZERO, ceil_div, maximum, minimum
 from .tree import BLOCK_AXES, For, blocks, points
 from .writer import Place, Spread, Writer
 
@@ -41,9 +41,9 @@ class CpuWriter(Writer):
             first, others = self.space.index(), set(self.space.memories)
             body = (Let(bounds.index, first + LANE), *self.body(loop, summing.at(inside)))
             vector = in_lanes(width, body, set(self.space.memories) - others)
-            return [Loop(first, bounds.start, end, (vector,), const(width), "rolled")]
+            return [rolled(first, bounds.start, end, [vector], width)]
 
-        rest = Loop(bounds.index, end, bounds.stop, self.body(loop, place.at(inside)), hint="rolled")
+        rest = rolled(bounds.index, end, bounds.stop, self.body(loop, place.at(inside)))
         if width == 1 or not is_plain(rest.body):
             return when(bounds.guard, [replace(rest, start=bounds.start, hint="")])
         carried = [r for r in self.reductions(loop) if r in self.checked.in_lanes or r in place.sums]

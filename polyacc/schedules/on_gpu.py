@@ -16,7 +16,22 @@ from functools import cached_property, reduce
 from ..ppcg.analysis.linear import Linear
 from ..ppcg.mapping.geometry import MOST_BLOCKS, flattened
 from ..ppcg.plan.async_copy import VECTOR_BYTES, Aligned, Copy
-from ..ppcg.plan.nodes import BLOCK, THREAD, Barrier, If, Kernel, Let, Loop, Step, load, unrolled, walk_steps, when
+from ..ppcg.plan.nodes import (
+    BLOCK,
+    THREAD,
+    Barrier,
+    If,
+    Kernel,
+    Let,
+    Loop,
+    Step,
+    for_range,
+    load,
+    rolled,
+    unrolled,
+    walk_steps,
+    when,
+)
 from ..scop.effects import Load, Store
 from ..scop.expr import (
     BYTES,
@@ -152,7 +167,7 @@ class GpuWriter(Writer):
         given = self.host.range(loop.variable, points(loop))[1].context if len(bound) == 1 else None
         scanner, uniform = (each.knowing(name, given=given) for each in (place.scanner, place.uniform))
         inside = replace(place, scanner=scanner, uniform=uniform)
-        return [Loop(name, start + BLOCK[axis], stop, self.body(loop, inside), self._grid[axis], "rolled")]
+        return [rolled(name, start + BLOCK[axis], stop, self.body(loop, inside), self._grid[axis])]
 
     def _over_threads(self, loop: For, place: Place) -> list[Step]:
         axis, name = THREAD_AXES.index(loop.mode), index(loop.variable)
@@ -163,10 +178,10 @@ class GpuWriter(Writer):
         if not self._synchronises(loop):
             bounds, inside = place.scanner.range(loop.variable, points(loop))
             body = self.body(loop, place.at(inside))
-            return when(bounds.guard, [Loop(name, bounds.start + thread, bounds.stop, body, size, "rolled")])
+            return when(bounds.guard, [rolled(name, bounds.start + thread, bounds.stop, body, size)])
         bounds, first = place.uniform.range(loop.variable, points(loop))[0], self.space.index()
         body = (Let(name, first + thread), *self.body(loop, place.at(place.scanner.knowing(name))))
-        return when(bounds.guard, [Loop(first, bounds.start, bounds.stop, body, size, "rolled")])
+        return when(bounds.guard, [rolled(first, bounds.start, bounds.stop, body, size)])
 
     def copies(self, loop: For, views: Sequence[View], place: Place, inward: bool) -> list[Step]:
         """All the threads copy a shared cache together, between barriers."""
@@ -188,7 +203,7 @@ class GpuWriter(Writer):
         if not (steps := self.copy_one(view, offsets, place.uniform, place.views, inward)):
             return []
         if threads.op != "const" or view.box.size > _MOST_UNROLLED_COPIES * threads.value:
-            return [Loop(flat, thread, const(view.box.size), tuple(steps), threads)]
+            return [for_range(flat, thread, view.box.size, steps, threads)]
         steps = when(flat < view.box.size if view.box.size % threads.value else TRUE, steps)
         return [unrolled(turn, -(-view.box.size // threads.value), [Let(flat, turn * threads + thread), *steps])]
 
@@ -204,8 +219,8 @@ class GpuWriter(Writer):
             return self.versioned(loop, place, build)
         (bounds, inside), first, lanes = place.scanner.range(loop.variable, points(loop)), self.space.index(), 4
         body, end = self.body(loop, place.at(inside)), bounds.start + bounds.extent // lanes * lanes
-        whole = Loop(first, bounds.start, end, tuple(self._in_vectors(loop, first, lanes, body)), const(lanes))
-        return when(bounds.guard, [whole, Loop(name, maximum(end, bounds.start), bounds.stop, body, hint="rolled")])
+        whole = for_range(first, bounds.start, end, self._in_vectors(loop, first, lanes, body), lanes)
+        return when(bounds.guard, [whole, rolled(name, maximum(end, bounds.start), bounds.stop, body)])
 
     def _in_vectors(self, loop: For, first: Expr, lanes: int, body: Sequence[Step]) -> list[Step]:
         """Some iterations. A GPU's only vectors are those of its loads.

@@ -15,7 +15,7 @@ from ..ppcg.mapping.host_program import Mapper, make_plan, plan_of
 from ..ppcg.mapping.pauses import is_whole_loop
 from ..ppcg.mapping.storage import Storage
 from ..ppcg.mapping.workspace import Workspace
-from ..ppcg.plan.nodes import Kernel, Let, Loop, Memory, Pause, Plan, Step, when
+from ..ppcg.plan.nodes import Kernel, Let, Memory, Pause, Plan, Step, for_range, when
 from ..ppcg.scheduling.schedule import Parallel, Placed, Schedule
 from ..scop.affine import host_index
 from ..scop.expr import index
@@ -126,7 +126,7 @@ class _Planner:
         body = self.by_hand(loop.body, inside.knowing(*(let.name for let in decoded)), (*lets, *own))
         self.notes.append(LoopNote(loop.line, _shown(loop), "", "host"))
         pauses = [Pause()] if not lets and self._is_as_in_source(loop) else []
-        return when(bounds.guard, [Loop(counter, bounds.start, bounds.stop, (*pauses, *own, *body))])
+        return when(bounds.guard, [for_range(counter, bounds.start, bounds.stop, [*pauses, *own, *body])])
 
     def _is_as_in_source(self, loop: For) -> bool:
         """Whether an outermost loop runs the iterations of one of the source's, in their order and in its place."""

@@ -9,7 +9,8 @@ from dataclasses import replace
 from ..errors import ScheduleError
 from ..ppcg.analysis.loop_bounds import Scanner
 from ..scop.affine import both
-from ..scop.expr import Expr, const, index, make, maximum, volume
+from ..scop.expr import Expr, index, maximum, volume
+from ..scop.floats import Double
 from ..scop.interface import Assumption
 from .names import claim, find_loop, find_node, listed, loop_names, new_names, stem
 from .tree import Block, Flattened, For, Node, Tree, blocks, fixed_ends, map_blocks, nested, points, walk
@@ -180,7 +181,7 @@ def _flatten(tree: Tree, outer: str, loop: For, name: str) -> tuple[Tree, For]:
     rows, columns = (Scanner.outermost(tree.affine).range(each, sets)[0] for each in (outer, inner))
     height, length = (maximum(side.extent, 1) for side in (rows, columns))
     count, parameter, corner = height * length, f"count_{flat}", (rows.start, columns.start)
-    too_many = make("fogt", "i1", volume([height, length]), const(_MOST_FLATTENED, "double"))
+    too_many = Double(volume([height, length])) > _MOST_FLATTENED
     assumption = Assumption(too_many, f"the fused loop `{name}` has too many iterations to count", loop.line)
     scop = tree.scop
     scop = replace(scop, parameters={**scop.parameters, parameter: count}, assumptions=(*scop.assumptions, assumption))

@@ -12,7 +12,7 @@ from functools import cache
 import islpy as isl
 
 from .affine import loop_index
-from .expr import TRUE, Expr, Substitution, const, float_total, index, make, select, volume
+from .expr import TRUE, Expr, Substitution, const, float_product, float_total, index, select, volume
 from .from_isl import FromIsl
 
 _MOST_CASES = 24
@@ -87,7 +87,7 @@ class Count:
         """As a double."""
         cases = []
         for condition, polynomial in self.cases:
-            terms = (make("fmul", "double", volume(t), const(float(c), "double")) for t, c in polynomial.terms.items())
+            terms = (float_product([volume(t), const(float(c), "double")]) for t, c in polynomial.terms.items())
             cases.append(select(condition, float_total(terms), const(0, "double")))
         return float_total(cases)
 

@@ -313,8 +313,7 @@ def product(factors: Iterable[Expr]) -> Expr:
 
 def volume(extents: Iterable[Expr]) -> Expr:
     """A product of integers as a double, which cannot overflow."""
-    factors = (make("sitofp", "double", extent) for extent in extents)
-    return reduce(lambda a, b: make("fmul", "double", a, b), factors, const(1, "double"))
+    return float_product(make("sitofp", "double", extent) for extent in extents)
 
 
 def total(terms: Iterable[Expr]) -> Expr:
@@ -328,6 +327,14 @@ def dot(values: Iterable[Expr], factors: Iterable[Expr | int]) -> Expr:
 
 def float_total(terms: Iterable[Expr], start: float = -0.0) -> Expr:
     return reduce(lambda a, b: make("fadd", "double", a, b), terms, const(start, "double"))
+
+
+def float_product(factors: Iterable[Expr]) -> Expr:
+    return reduce(lambda a, b: make("fmul", "double", a, b), factors, const(1, "double"))
+
+
+def as_number(condition: Expr) -> Expr:
+    return make("zext", "i64", condition)
 
 
 def as_extreme(node: Expr) -> Callable[[Expr, Expr], Expr] | None:

@@ -88,5 +88,10 @@ def resized(value: Expr, type: str) -> Expr:
     return make("fptrunc" if BYTES[type] < BYTES[value.type] else "fpext", type, value)
 
 
+def exceeds(a: Expr | float, b: Expr | float) -> Expr:
+    """For doubles."""
+    return make("folt", "i1", *(each if isinstance(each, Expr) else const(each, "double") for each in (b, a)))
+
+
 def is_finite(value: Expr) -> Expr:
     return make("folt", "i1", make("call", value.type, value, value="fabs"), const(math.inf, value.type))

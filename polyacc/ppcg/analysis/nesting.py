@@ -19,6 +19,8 @@ from ..scheduling.reorder_policy import is_fixed
 from ..scheduling.schedule import Parallel, Placed, Schedule, loops_of, together
 from .loop_bounds import Range, Scanner, along, as_parameters, project, values_of
 
+Kind = Literal["parallel", "reduction", "sequential"]
+
 
 @dataclass(frozen=True, eq=False)
 class Instance:
@@ -43,7 +45,7 @@ class Instance:
 @dataclass(frozen=True, eq=False)
 class Nest:
     depth: int
-    kind: Literal["parallel", "reduction", "sequential"]
+    kind: Kind
     parts: tuple[Part, ...]
     reductions: frozenset[Reduction] = frozenset()
     """Those whose order the loop carries, if its kind is `reduction`."""
@@ -97,10 +99,16 @@ class Body:
         return HostIndex.first(self.kernel.depth)
 
     @property
+    def reductions(self) -> dict[Reduction, Reduction]:
+        """Each shared reduction, and the same in the kernel's coordinates."""
+        return {
+            r: moved for member in instances(self.parts) for r, moved in member.reductions.items() if r in self.shared
+        }
+
+    @property
     def gathered(self) -> list[Reduction]:
-        """The shared reductions whose cells are the same all through a launch."""
-        moved = {original: r for member in instances(self.parts) for original, r in member.reductions.items()}
-        return [r for r in moved if r in self.shared and all(is_fixed(u, set(self.time)) for u in moved[r].updates)]
+        """Those whose cells are the same all through a launch."""
+        return [r for r, moved in self.reductions.items() if all(is_fixed(u, set(self.time)) for u in moved.updates)]
 
 
 def body_of(schedule: Schedule, kernel: Parallel) -> Body:
@@ -200,14 +208,10 @@ class _Nester:
             return False
         if not self._has_loop(both, depth):
             return not any(d.level == depth for d in among(found, both))
-        sequential = [
-            self._kind(group, among(found, group), depth)[0] == "sequential" for group in (first, second, both)
-        ]
-        return len(set(sequential)) == 1
+        kinds = (self._kind(group, among(found, group), depth)[0] for group in (first, second, both))
+        return len({kind == "sequential" for kind in kinds}) == 1
 
-    def _kind(
-        self, group: list[Statement], found: list[Dependence], depth: int
-    ) -> tuple[Literal["parallel", "reduction", "sequential"], frozenset[Reduction]]:
+    def _kind(self, group: list[Statement], found: list[Dependence], depth: int) -> tuple[Kind, frozenset[Reduction]]:
         carried = [d for d in found if d.level == depth and d.is_carried]
         outer = self._known.union(SourceIndex.first(depth))
         reductions = set()

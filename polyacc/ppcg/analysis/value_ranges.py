@@ -8,7 +8,20 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from ...scop.expr import ONE, Expr, Substitution, as_extreme, const, float_value, make, maximum, postorder
+from ...scop.expr import (
+    ONE,
+    Expr,
+    Substitution,
+    as_extreme,
+    const,
+    float_product,
+    float_total,
+    float_value,
+    make,
+    maximum,
+    postorder,
+)
+from ...scop.floats import exceeds
 
 _LIMIT = 2**31 - 2**10
 """With room for the rounding of the bound itself."""
@@ -84,11 +97,9 @@ class ValueRanges:
             for value, found in self._known.items()
             if found and (value in small or value.free or found.low > -math.inf)
         )
-        factors, total = list(self._factors), const(0, "double")
-        for term, coefficient in reduce(ValueRange.__or__, bounds, ValueRange({})).size.items():
-            value = reduce(lambda a, k: make("fmul", "double", a, factors[k]), term, const(coefficient, "double"))
-            total = make("fadd", "double", total, value)
-        return ~make("folt", "i1", total, const(_LIMIT, "double"))
+        factors, size = list(self._factors), reduce(ValueRange.__or__, bounds, ValueRange({})).size
+        terms = (float_product([const(c, "double"), *(factors[k] for k in term)]) for term, c in size.items())
+        return ~exceeds(_LIMIT, float_total(terms, 0))
 
     def _of(self, root: Expr) -> ValueRange | None:
         """None for a value that depends on data, or that may be huge whatever the inputs."""

@@ -10,14 +10,14 @@ from __future__ import annotations
 
 from ...abi.chip import Chip
 from ...scop.affine import host_index
-from ...scop.expr import ZERO, Expr, ceil_div, const, minimum, select
-from ..analysis.nesting import Nest, instances, points_of
+from ...scop.expr import Expr, ceil_div, const, minimum, select
+from ..analysis.nesting import Nest, instances
 from ..analysis.wavefronts import Split, Wavefront, bulk_tile, long_nests, split
-from ..mapping.accumulators import Accumulator
+from ..mapping.accumulators import Accumulator, cleared
 from ..mapping.diagonals import Diagonals
 from ..mapping.launch import Launch
 from ..mapping.serial import Place, serial
-from ..plan.nodes import BLOCK, THREAD, Barrier, If, Loop, Step, when
+from ..plan.nodes import BLOCK, THREAD, Barrier, If, Step, for_range, when
 
 _LEVELS = 3
 """A team has 2 ** 3 lanes."""
@@ -34,7 +34,7 @@ class BulkTiler:
         self._points, self._threads = sizes[0] * sizes[1], sizes[0] << _LEVELS
         self._most = max(_POINTS * chip.multiprocessors // self._points, 1)
         """Of tiles times slices."""
-        self._present, scanner = self._diagonals.in_tile.guard(points_of(launch.body.parts))
+        self._present, scanner = self._diagonals.in_tile.guard(launch.points)
         self._place = Place(self._space, scanner)
         self._splits = {nest: split(kernel, nest, self._diagonals.in_tile, sizes) for nest in nests}
         self._places: dict[Nest, Place] = {}
@@ -62,7 +62,7 @@ class BulkTiler:
         summary = f"a wavefront of tiles of {rows} x {columns} points, each after the bulk of its reductions"
         grid, choices = [select(first, tiles * slices * blocks, tiles)], {"cta_m": rows, "cta_n": columns}
         kernel = space.kernel(self._launch.line, summary, [body], grid, self._threads, choices)
-        return Loop(_PHASE, ZERO, const(2), (kernel,))
+        return for_range(_PHASE, 0, 2, [kernel])
 
     def _offset(self, share: Expr) -> Expr:
         row, column = self._diagonals.within
@@ -71,13 +71,13 @@ class BulkTiler:
     def _bulk(self, parts: Split, share: Expr, slices: Expr) -> list[Step]:
         """One slice of it, for one point."""
         partials, place, nest = self._partials[parts.nest], self._places[parts.nest], parts.bulk
-        steps = [step for accumulator in partials for step in accumulator.clear()]
+        steps = cleared(partials)
         if nest.parts:
             bounds, inside = nest.range(place.scanner)
             length = ceil_div(bounds.extent, slices)
             start = bounds.start + share % slices * length
             body = tuple(serial(nest.parts, place.at(inside)))
-            steps += when(bounds.guard, [Loop(bounds.index, start, minimum(start + length, bounds.stop), body)])
+            steps += when(bounds.guard, [for_range(bounds.index, start, minimum(start + length, bounds.stop), body)])
         return steps + [step for each, kept in partials.items() for step in each.save(kept, self._offset(share))]
 
     def _overwrites_operands(self) -> bool:
@@ -99,13 +99,13 @@ class BulkTiler:
             place, number = self._places[part], self._space.index()
             for accumulator, kept in self._partials[part].items():
                 absorb = accumulator.absorb(kept, self._offset(tile * slices + number))
-                together.append(Loop(number, lane, slices, tuple(absorb), lanes))
+                together.append(for_range(number, lane, slices, absorb, lanes))
                 shuffles += accumulator.gather_neighbours(THREAD[0], const(_LEVELS), self._threads)
                 alone += accumulator.commit()
             for piece in self._splits[part].near:
                 bounds, inside = piece.range(place.scanner)
                 body = tuple(serial(piece.parts, place.at(inside)))
-                together += when(bounds.guard, [Loop(bounds.index, bounds.start + lane, bounds.stop, body, lanes)])
-        clear = [step for partials in self._partials.values() for each in partials for step in each.clear()]
+                together += when(bounds.guard, [for_range(bounds.index, bounds.start + lane, bounds.stop, body, lanes)])
+        clear = cleared(each for partials in self._partials.values() for each in partials)
         shuffles += [Barrier()] * self._overwrites_operands()
         return [*clear, *when(active, together), *shuffles, *when(active & lane.equals(0), alone)]

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...scop.expr import BYTES, FLOATS, TRUE, Expr, const, differs, dot, make, product, select, volume
+from ...scop.expr import BYTES, FLOATS, ONE, TRUE, Expr, const, differs, dot, make, product, select, volume
+from ...scop.floats import Double
 from ...scop.partials import Partial, for_bins
 from ...scop.reductions import Reduction
 from ..analysis.loop_bounds import Range
@@ -16,7 +17,7 @@ from ..mapping.accumulators import atomically
 from ..mapping.geometry import count_of, unflatten
 from ..mapping.launch import Launch
 from ..mapping.storage import row_major
-from ..plan.nodes import Atomic, Barrier, If, Loop, Step, load, store, when
+from ..plan.nodes import Atomic, Barrier, If, Step, for_range, load, store, when
 
 _SHARED_BYTES = 16 << 10
 """For all of a kernel's copies. It leaves room for as many blocks as a multiprocessor can have."""
@@ -40,14 +41,12 @@ class Histogram:
         space, (update,) = launch.space, reduction.updates
         type, fits = for_bins(reduction).type, TRUE
         if reduction.op == "add" and type == "i64" and update.value.op == "const":
-            spans = (
-                select(span.guard, span.extent + 1, const(1)) for span in map(launch.span, nests_in(launch.body.parts))
-            )
-            most = volume([count_of(launch.axes.values()), *spans, const(min(abs(update.value.value), 2**31))])
-            type, fits = "i32", make("folt", "i1", most, const(2**31, "double"))
+            spans = map(launch.span, nests_in(launch.body.parts))
+            lengths = (select(span.guard, span.extent + 1, ONE) for span in spans)
+            most = volume([count_of(launch.axes.values()), *lengths, const(min(abs(update.value.value), 2**31))])
+            type, fits = "i32", Double(most) < 2**31
         capacity = _SHARED_BYTES // among // BYTES[type]
-        bins = volume(space.scop.arrays[update.array].extents)
-        fits &= make("fole", "i1", bins, const(capacity, "double"))
+        fits &= Double(volume(space.scop.arrays[update.array].extents)) <= capacity
         return Histogram(launch, Partial(reduction, type), space.shared(type, capacity), fits)
 
     @property
@@ -56,13 +55,8 @@ class Histogram:
 
     def clear(self, thread: Expr, threads: Expr) -> list[Step]:
         bin = self.launch.space.index()
-        return when(
-            self.fits,
-            [
-                Loop(bin, thread, product(self._extents), (store(self.copy, bin, self.partial.identity[0]),), threads),
-                Barrier(),
-            ],
-        )
+        empty = store(self.copy, bin, self.partial.identity[0])
+        return when(self.fits, [for_range(bin, thread, product(self._extents), [empty], threads), Barrier()])
 
     def contribute(self) -> list[Step]:
         def in_copy(atomic: Atomic) -> Step:
@@ -78,9 +72,6 @@ class Histogram:
         bin, value = space.index(), space.var(empty.type)
         axes = [Range.up_to(space.index(), extent) for extent in self._extents]
         term = value if value.type in FLOATS else make("sext", update.value.type, value)
-        atomic, used = (
-            Atomic(self.partial.reduction.op, update.array, tuple(axis.index for axis in axes), term),
-            differs(value, empty),
-        )
-        body = (load(self.copy, bin, value), *when(used, [*unflatten(bin, axes[::-1]), atomic]))
-        return when(self.fits, [Barrier(), Loop(bin, thread, product(self._extents), body, threads)])
+        atomic = Atomic(self.partial.reduction.op, update.array, tuple(axis.index for axis in axes), term)
+        body = (load(self.copy, bin, value), *when(differs(value, empty), [*unflatten(bin, axes[::-1]), atomic]))
+        return when(self.fits, [Barrier(), for_range(bin, thread, product(self._extents), body, threads)])

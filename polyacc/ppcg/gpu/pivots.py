@@ -21,9 +21,9 @@ from ...scop.expr import (
     Expr,
     Substitution,
     all_of,
+    as_number,
     ceil_div,
     conjuncts,
-    const,
     index,
     make,
     minimum,
@@ -31,11 +31,26 @@ from ...scop.expr import (
 )
 from ...scop.model import Scop
 from ..analysis.loop_bounds import as_parameters
-from ..analysis.nesting import Instance, instance_of, points_of
+from ..analysis.nesting import Instance, instance_of
 from ..mapping.geometry import by_contiguity
 from ..mapping.launch import Launch
 from ..mapping.serial import Place, serial
-from ..plan.nodes import BLOCK, THREAD, Barrier, If, Let, Loop, Memory, Step, load, store, unrolled, when
+from ..plan.nodes import (
+    BLOCK,
+    THREAD,
+    Barrier,
+    If,
+    Let,
+    Loop,
+    Memory,
+    Step,
+    for_range,
+    load,
+    rolled,
+    store,
+    unrolled,
+    when,
+)
 from ..plan.straight_line import straightened
 from ..scheduling.pivots import Rounds
 from ..scheduling.schedule import Placed
@@ -54,10 +69,6 @@ def _in_one_round(scop: Scop, member: Placed) -> Instance:
     return replace(instance_of(scop, member), body=member.statement.rewritten(cell).body, reductions={})
 
 
-def _number(condition: Expr) -> Expr:
-    return make("zext", "i64", condition)
-
-
 class RoundTiler:
     """A thread keeps its cells in registers. Pairs have the contiguous axis first."""
 
@@ -74,19 +85,16 @@ class RoundTiler:
         self._effects = effects
         stores = (a for a in accesses(self._effects) if isinstance(a, Store) and not scop.arrays[a.array].scope)
         self._cells = {access.array: access.subscripts for access in stores}
-        self._registers = {name: space.stack(self._type(name), _WIDE * _WIDE // _THREADS) for name in self._cells}
+        self._registers = {name: space.stack(space.type_of(name), _WIDE * _WIDE // _THREADS) for name in self._cells}
         sides = dict.fromkeys(filter(None, map(self._side, accesses(self._effects))))
         self._tiles = ceil_div(self._stop - self._first, _PIVOTS)
         self._pitch = ceil_div(self._stop - self._first, _WIDE) * _WIDE
         size = select(launch.scanner.from_isl.condition(kernel.values), self._pitch * (2 * _PIVOTS), ZERO)
-        self._records = {side: space.lasting(Memory("global", self._type(side[0]), size)) for side in sides}
+        self._records = {side: space.lasting(Memory("global", space.type_of(side[0]), size)) for side in sides}
         """By version, round and the other axis."""
-        self._shared = {side: space.shared(self._type(side[0]), _PIVOTS * _WIDE) for side in sides}
+        self._shared = {side: space.shared(space.type_of(side[0]), _PIVOTS * _WIDE) for side in sides}
         """For each round, both versions along a small tile, or one along a wide tile."""
         self._count = minimum(self._stop - self._first - _ROUNDS * _PIVOTS, _PIVOTS)
-
-    def _type(self, name: str) -> str:
-        return self._space.scop.arrays[name].type
 
     def _side(self, access: Load | Store) -> Side | None:
         if access.array not in self._cells or _K not in access.subscripts:
@@ -100,25 +108,21 @@ class RoundTiler:
         body = [If(_PHASE < 2, tuple(self._near_pivots()), tuple(self._bulk(wide)))]
         summary = f"{_PIVOTS} rounds at once, their bulk in tiles of {_WIDE} x {_WIDE} points"
         kernel = space.kernel(self._launch.line, summary, body, [grid], _THREADS)
-        pivots = self._launch.scanner.range(_K.value, points_of(self._launch.body.parts))[0]
+        pivots = self._launch.scanner.range(_K.value, self._launch.points)[0]
         first, stop = (pivots.start - self._first) // _PIVOTS, ceil_div(pivots.stop - self._first, _PIVOTS)
-        return [Loop(_ROUNDS, first, stop, (Loop(_PHASE, ZERO, const(3), (kernel,)),))]
+        return [for_range(_ROUNDS, first, stop, [for_range(_PHASE, 0, 3, [kernel])])]
 
     def _each_cell(self, side: int, steps: Sequence[Step]) -> Loop:
         """Of a square tile. In a wide one, each thread has four rows by four columns."""
         lanes, columns = (16, 4) if side == _WIDE else (side, 1)
-        within = (
-            THREAD[0] % lanes + _SLOT % columns * lanes,
-            THREAD[0] // lanes + _SLOT // columns * (_THREADS // lanes),
-        )
-        bind: list[Step] = [Let(name, value) for name, value in zip(_WITHIN, within, strict=True)]
+        column = THREAD[0] % lanes + _SLOT % columns * lanes
+        row = THREAD[0] // lanes + _SLOT // columns * (_THREADS // lanes)
+        bind: list[Step] = [*map(Let, _WITHIN, (column, row))]
         bind += (Let(p, self._first + corner + u) for p, corner, u in zip(self._point, _CORNER, _WITHIN, strict=True))
         return unrolled(_SLOT, side * side // _THREADS, [*bind, *steps])
 
     def _each_round(self, steps: Sequence[Step]) -> Loop:
-        return Loop(
-            _ROUND, ZERO, self._count, (Let(_K, self._first + _ROUNDS * _PIVOTS + _ROUND), *steps), hint="rolled"
-        )
+        return rolled(_ROUND, 0, self._count, [Let(_K, self._first + _ROUNDS * _PIVOTS + _ROUND), *steps])
 
     @property
     def _in_range(self) -> Expr:
@@ -129,7 +133,7 @@ class RoundTiler:
         before: list[Step] = []
         after: list[Step] = []
         for name, cell in self._cells.items():
-            value, extents = self._space.var(self._type(name)), self._space.scop.arrays[name].extents
+            value, extents = self._space.var(self._space.type_of(name)), self._space.scop.arrays[name].extents
             guard = conjuncts(active, *((s >= 0) & (s < extent) for s, extent in zip(cell, extents, strict=True)))
             before += [Load(guard, 0, name, cell, value), store(self._registers[name], _SLOT, value)]
             after += [load(self._registers[name], _SLOT, value), Store(guard, 0, name, cell, value)]
@@ -140,7 +144,7 @@ class RoundTiler:
 
         def redirect(access: Load | Store) -> Iterator[Effect]:
             if isinstance(access, Load) and (side := self._side(access)):
-                own, later = self._point[side[1]].equals(_K), _number(self._point[side[1]] > _K)
+                own, later = self._point[side[1]].equals(_K), as_number(self._point[side[1]] > _K)
                 position = _ROUND * _WIDE + _WITHIN[1 - side[1]] + (later * _PIVOTS if near else 0)
                 if near:  # an earlier statement of the same round may have changed it
                     kept, value = self._space.stack(access.result.type), self._space.var(access.result.type)
@@ -156,23 +160,19 @@ class RoundTiler:
 
     def _copy(self, side: Side, version: Expr | None, inwards: bool) -> Loop:
         """Between the records and shared memory: one version for a wide tile, or else both."""
-        turn, value, column = self._space.index(), self._space.var(self._type(side[0])), THREAD[0] % _WIDE
+        turn, value, column = self._space.index(), self._space.var(self._space.type_of(side[0])), THREAD[0] % _WIDE
         row = THREAD[0] // _WIDE + turn * (_THREADS // _WIDE)
         version, along = (version, column) if version else (column // _PIVOTS, column % _PIVOTS)
         recorded = self._records[side], (version * _PIVOTS + row) * self._pitch + _CORNER[1 - side[1]] + along
         source, target = [recorded, (self._shared[side], row * _WIDE + column)][:: 1 if inwards else -1]
-        return unrolled(
-            turn, _PIVOTS * _WIDE // _THREADS, [load(*source, value, row < self._count), store(*target, value)]
-        )
+        steps = load(*source, value, row < self._count), store(*target, value)
+        return unrolled(turn, _PIVOTS * _WIDE // _THREADS, steps)
 
     def _publish(self, version: int) -> list[Step]:
         steps: list[Step] = []
         for (name, axis), memory in self._shared.items():
-            value, position = self._space.var(self._type(name)), _ROUND * _WIDE + _WITHIN[1 - axis] + version * _PIVOTS
-            steps += [
-                load(self._registers[name], _SLOT, value),
-                store(memory, position, value, self._point[axis].equals(_K)),
-            ]
+            position = _ROUND * _WIDE + _WITHIN[1 - axis] + version * _PIVOTS
+            steps += self._space.move(self._registers[name], _SLOT, memory, position, self._point[axis].equals(_K))
         return steps
 
     def _near_pivots(self) -> list[Step]:
@@ -181,11 +181,11 @@ class RoundTiler:
         corners = [select(_PHASE.equals(0) | (BLOCK[0] % 2).equals(axis), pivots, other) for axis in range(2)]
         has = {side: _CORNER[side[1]].equals(pivots) for side in self._shared}
         # The pivot goes first, then its row and column, and then the cells that need those.
-        due = (_number(~self._point[0].equals(_K)) + _number(~self._point[1].equals(_K))).equals(stage)
+        due = (as_number(~self._point[0].equals(_K)) + as_number(~self._point[1].equals(_K))).equals(stage)
         staged = self._each_cell(_PIVOTS, when(due, [*when(self._in_range, self._update(True)), *self._publish(1)]))
         one_round = [
             self._each_cell(_PIVOTS, self._publish(0)),
-            Loop(stage, _PHASE, const(3), (Barrier(), staged), hint="rolled"),
+            rolled(stage, _PHASE, 3, [Barrier(), staged]),
         ]
         steps = [
             *(step for side in has for step in when(~has[side], [self._copy(side, None, inwards=True)])),
@@ -198,15 +198,11 @@ class RoundTiler:
     def _bulk(self, count: Expr) -> list[Step]:
         """Half of a wide tile may be near the pivots and done. The rest lies wholly before them or after them."""
         corners = (make(op, "i64", BLOCK[0], count) * _WIDE for op in ("urem", "udiv"))
-        apart = (
-            ~((corner + within) // _PIVOTS).equals(_ROUNDS) for corner, within in zip(_CORNER, _WITHIN, strict=True)
-        )
+        apart = (~((corner + u) // _PIVOTS).equals(_ROUNDS) for corner, u in zip(_CORNER, _WITHIN, strict=True))
         active, update = self._in_range & all_of(apart), self._update(False)
-        speculable = all(
-            isinstance(e, Load | Store) and (e.array in self._space.memories or e.array in self._space.private)
-            for e in update
-        )
-        later = [_number(corner // _PIVOTS + 1 > _ROUNDS) for corner in _CORNER]
+        own = {*self._space.memories, *self._space.private}
+        speculable = all(isinstance(effect, Load | Store) and effect.array in own for effect in update)
+        later = [as_number(corner // _PIVOTS + 1 > _ROUNDS) for corner in _CORNER]
         rounds = self._each_round([self._each_cell(_WIDE, when(TRUE if speculable else active, update))])
         copies = [self._copy(side, later[side[1]], inwards=True) for side in self._shared]
         return [*map(Let, _CORNER, corners), *self._with_cells(_WIDE, active, [*copies, Barrier(), rounds])]

@@ -12,7 +12,7 @@ from ..mapping.geometry import FIRST_BLOCK, MOST_BLOCKS, by_contiguity, count_of
 from ..mapping.launch import Launch
 from ..mapping.register_reuse import Queues, Stream, find_streams
 from ..mapping.serial import Place, serial
-from ..plan.nodes import BLOCK, THREAD, Let, Loop, Step, store, when
+from ..plan.nodes import BLOCK, THREAD, Let, Step, for_range, store, when
 from ..plan.straight_line import straightened
 
 _THREADS = 256
@@ -50,7 +50,7 @@ def _worth_queues(launch: Launch, effects: Sequence[Effect], axis: Range) -> lis
     space, room, chosen = launch.space, _QUEUE_BYTES, []
     streams = (s for s in find_streams(space, effects, axis.index) if _saved_loads(s) and not s.stores)
     for stream in sorted(streams, key=lambda stream: -_saved_loads(stream) / stream.length):
-        size = stream.length * max(BYTES[space.scop.arrays[stream.head.array].type], 4)
+        size = stream.length * max(BYTES[space.type_of(stream.head.array)], 4)
         if size <= room:
             chosen.append(stream)
             room -= size
@@ -94,5 +94,5 @@ def _run(queues: Queues, effects: Sequence[Effect], name: Expr, stop: Expr) -> l
         heads += [stream.fetch(name, stop, value), store(memory, 0, value)]
     return [
         *queues.fill(_START, stop),
-        Loop(name, _START, stop, (*heads, *queues.redirect(effects), *queues.advance())),
+        for_range(name, _START, stop, [*heads, *queues.redirect(effects), *queues.advance()]),
     ]

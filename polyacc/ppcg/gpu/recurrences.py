@@ -8,7 +8,7 @@ chunk ahead, so the chain of dependent operations does not wait for a load.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ...abi.chip import Chip
@@ -39,7 +39,7 @@ from ..mapping.geometry import FIRST_BLOCK, MOST_BLOCKS, at_either_end, by_conti
 from ..mapping.launch import Launch
 from ..mapping.register_reuse import Queues, Stream, find_streams, is_known_early
 from ..mapping.serial import Place, promote, serial
-from ..plan.nodes import BLOCK, THREAD, Barrier, If, Let, Loop, Step, load, store, unrolled, when
+from ..plan.nodes import BLOCK, THREAD, Barrier, If, Let, Loop, Step, load, rolled, store, unrolled, when
 from ..plan.straight_line import straightened
 
 _MOVERS = 256
@@ -55,6 +55,7 @@ _SPARSEST = 4
 """Every row waits through the iterations of all the others, so it needs to have this part of them."""
 _MOST_OPERATIONS = 200
 _CHUNK, _HALF = map(index, ("z0", "z1"))
+_Buffers = dict[Stream, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +96,7 @@ def map_to_recurrences(launch: Launch, chip: Chip) -> list[Step] | None:
         return None
     nests = (part for part in launch.body.parts if isinstance(part, Nest) and part.kind == "sequential")
     loops = {nest: loop for nest in nests if (loop := _recurrence(launch, nest))}
-    width = sum(BYTES[space.scop.arrays[s.head.array].type] for loop in loops.values() for s in loop.buffered)
+    width = sum(BYTES[space.type_of(s.head.array)] for loop in loops.values() for s in loop.buffered)
     room = min(_SHARED_BYTES, chip.shared_bytes - 1024)
     fitting = [chunk for chunk in _CHUNKS if 2 * chunk * _PITCH * width <= room]
     if not loops or not fitting:
@@ -166,9 +167,9 @@ class _Pipeline:
     def _in_first_warp(self, steps: Sequence[Step]) -> list[Step]:
         return when(THREAD[0] < WARP, self._at_row((FIRST_BLOCK + BLOCK[0]) * WARP + THREAD[0], steps))
 
-    def _buffers(self, streams: Sequence[Stream]) -> dict[Stream, str]:
+    def _buffers(self, streams: Sequence[Stream]) -> _Buffers:
         space = self._space
-        return {s: space.shared(space.scop.arrays[s.head.array].type, 2 * self._chunk * _PITCH) for s in streams}
+        return {s: space.shared(space.type_of(s.head.array), 2 * self._chunk * _PITCH) for s in streams}
 
     def _position(self, half: Expr, iteration: Expr, row: Expr) -> Expr:
         return (half * self._chunk + iteration) * _PITCH + row
@@ -178,26 +179,18 @@ class _Pipeline:
         bounds, chunk, queues = loop.bounds, self._chunk, Queues(self._space, loop.streams)
         inputs, outputs = self._buffers(list(loop.inputs)), self._buffers(loop.outputs)
         running = (bounds.start <= _CHUNK) & (bounds.stop > _CHUNK)
-        one_round = (
-            Let(_HALF, (_CHUNK - bounds.start) // chunk % 2),
-            If(
-                THREAD[0] < WARP,
-                tuple(when(running, self._in_first_warp(self._compute(loop, queues, inputs, outputs)))),
-                tuple(self._move(loop, queues, inputs, outputs)),
-            ),
-            Barrier(),
-        )
+        computing = when(running, self._in_first_warp(self._compute(loop, queues, inputs, outputs)))
+        roles = If(THREAD[0] < WARP, tuple(computing), tuple(self._move(loop, queues, inputs, outputs)))
+        one_round = Let(_HALF, (_CHUNK - bounds.start) // chunk % 2), roles, Barrier()
         steps = [
             *self._in_first_warp([*loop.before, *queues.fill(bounds.start, bounds.stop)]),
             Barrier(),
-            Loop(_CHUNK, bounds.start - chunk, bounds.stop + chunk * bool(outputs), one_round, const(chunk), "rolled"),
+            rolled(_CHUNK, bounds.start - chunk, bounds.stop + chunk * bool(outputs), one_round, chunk),
             *self._in_first_warp(loop.after),
         ]
         return when(bounds.guard, steps)
 
-    def _compute(
-        self, loop: _Recurrence, queues: Queues, inputs: dict[Stream, str], outputs: dict[Stream, str]
-    ) -> list[Step]:
+    def _compute(self, loop: _Recurrence, queues: Queues, inputs: _Buffers, outputs: _Buffers) -> list[Step]:
         """A few iterations at a time, whose loads from shared memory come first, and then the rest singly."""
         space, count = self._space, minimum(loop.bounds.stop - _CHUNK, self._chunk)
 
@@ -213,55 +206,39 @@ class _Pipeline:
                 body += [load(kept, number, value), store(queues.memories[stream], 0, value)]
             body += queues.redirect(loop.effects, outputs)
             for stream, buffer in outputs.items():
-                value = queues.var(stream)
-                body += [
-                    load(queues.memories[stream], stream.lags[stream.stores[0]], value),
-                    store(buffer, position, value),
-                ]
+                body += space.move(queues.memories[stream], stream.lags[stream.stores[0]], buffer, position)
             steps = unrolled(number, size, early), unrolled(number, size, [*body, *queues.advance()])
-            return Loop(first, start, stop, steps, const(size), "rolled")
+            return rolled(first, start, stop, steps, size)
 
         size = 8 if len(inputs) <= 2 and len(loop.effects) <= 24 else 4 if len(loop.effects) <= 64 else 1
         return [group(ZERO, count // size * size, size), *[group(count // size * size, count, 1)] * (size > 1)]
 
-    def _move(
-        self, loop: _Recurrence, queues: Queues, inputs: dict[Stream, str], outputs: dict[Stream, str]
-    ) -> list[Step]:
+    def _move(self, loop: _Recurrence, queues: Queues, inputs: _Buffers, outputs: _Buffers) -> list[Step]:
         """The loads of the next chunk are under way while the last one is stored."""
         bounds, turn = loop.bounds, self._space.index()
 
-        def each_element(along: bool, origin: Expr, steps: Callable[[Expr, Expr], list[Step]]) -> Loop:
+        def element(along: bool, origin: Expr) -> tuple[list[Step], Expr, Expr]:
+            """Of a mover in one turn: its indices, whether it exists, and its position in a buffer."""
             mover, length = THREAD[0] - WARP, self._chunk if along else WARP
             fast, slow = mover % length, mover // length + turn * (_MOVERS // length)
             iteration, lane = (fast, slow) if along else (slow, fast)
             row = (FIRST_BLOCK + BLOCK[0]) * WARP + lane
-            exists = (row < self._rows) & (bounds.index < bounds.stop)
-            bind = [*unflatten(row, self._axes), Let(bounds.index, origin + iteration)]
-            return unrolled(turn, self._turns, [*bind, *steps(exists, self._position(ONE - _HALF, iteration, lane))])
+            bind: list[Step] = [*unflatten(row, self._axes), Let(bounds.index, origin + iteration)]
+            return bind, (row < self._rows) & (bounds.index < bounds.stop), self._position(ONE - _HALF, iteration, lane)
 
-        def ahead(stream: Stream) -> tuple[Loop, Loop]:
-            value, along, origin = queues.var(stream), loop.inputs[stream], _CHUNK + self._chunk
+        fetches, deposits, stores = [], [], []
+        for stream, buffer in inputs.items():
+            bind, exists, position = element(loop.inputs[stream], _CHUNK + self._chunk)
+            value = queues.var(stream)
             kept, fetch = self._space.stack(value.type, self._turns), stream.fetch(bounds.index, bounds.stop, value)
-            return (
-                each_element(
-                    along,
-                    origin,
-                    lambda exists, _: [replace(fetch, guard=conjuncts(exists, *fetch.guard)), store(kept, turn, value)],
-                ),
-                each_element(
-                    along, origin, lambda _, position: [load(kept, turn, value), store(inputs[stream], position, value)]
-                ),
+            fetch = replace(fetch, guard=conjuncts(exists, *fetch.guard))
+            fetches.append(unrolled(turn, self._turns, [*bind, fetch, store(kept, turn, value)]))
+            deposits.append(
+                unrolled(turn, self._turns, [*bind, load(kept, turn, value), store(buffer, position, value)])
             )
-
-        def behind(stream: Stream) -> Loop:
+        for stream, buffer in outputs.items():
+            bind, exists, position = element(True, _CHUNK - self._chunk)
             value, written = queues.var(stream), any_of(all_of(access.guard) for access in stream.stores)
-            put = replace(stream.stores[0], guard=(), value=value)
-            return each_element(
-                True,
-                _CHUNK - self._chunk,
-                lambda exists, position: when(exists & written, [load(outputs[stream], position, value), put]),
-            )
-
-        loads = [ahead(stream) for stream in inputs]
-        stores = when(bounds.start < _CHUNK, map(behind, outputs))
-        return [*(fetch for fetch, _ in loads), *stores, *(deposit for _, deposit in loads)]
+            put = load(buffer, position, value), replace(stream.stores[0], guard=(), value=value)
+            stores.append(unrolled(turn, self._turns, [*bind, *when(exists & written, put)]))
+        return [*fetches, *when(bounds.start < _CHUNK, stores), *deposits]

@@ -9,13 +9,13 @@ from ...abi.chip import Chip
 from ...scop.expr import BYTES, TRUE, ZERO, Expr, ceil_div, const, make, maximum, minimum, select, volume
 from ...scop.partials import for_strided
 from ..analysis.loop_bounds import Range, Scanner
-from ..analysis.nesting import Body, Nest, body_of, nests_in, points_of
+from ..analysis.nesting import Body, Nest, body_of, nests_in
 from ..mapping.accumulators import Accumulator
 from ..mapping.geometry import log2_ceil
 from ..mapping.host_program import Site
 from ..mapping.launch import Launch
 from ..mapping.serial import Place
-from ..plan.nodes import BLOCK, THREAD, Barrier, If, Loop, Step, when
+from ..plan.nodes import BLOCK, THREAD, Barrier, If, Step, for_range, when
 from ..scheduling.rows import Columns, RowPass, row_passes
 from ..scheduling.schedule import Parallel
 from .split_reduction import is_divisible
@@ -92,7 +92,7 @@ def _with_columns(found: RowPass, body: Body, columns: Columns, site: Site, chip
 
     finisher = TeamKernel(finishing, _loops(finishing), chip)
     assert finisher.team.slices
-    widest = Scanner.outermost(site.scanner.affine).range(axis.index.value, points_of(finishing.body.parts))[0]
+    widest = Scanner.outermost(site.scanner.affine).range(axis.index.value, finishing.points)[0]
     room = select(widest.guard if suits.free else suits, minimum(widest.extent, capacity) * blocks, ZERO)
     slices = finisher.team.slices.from_elsewhere(suits, blocks, room)
     finisher.team = replace(finisher.team, slices=slices)
@@ -119,11 +119,11 @@ def _summing_columns(
     column, number = space.index(), space.index()
     slot = team.number * axis.extent + instance.indices[columns.loop] - axis.start
     place = Place(space, launch.scanner, {columns.reduction: total.kept_in(copies, slot)})
-    of_teams = Loop(number, ZERO, team.per_block, tuple(total.absorb(copies, number * axis.extent + column)))
+    of_teams = for_range(number, 0, team.per_block, total.absorb(copies, number * axis.extent + column))
     of_block = (*total.clear(), of_teams, *total.save(partials, BLOCK[0] * axis.extent + column))
     return [
-        Loop(column, THREAD[0], team.per_block * axis.extent, tuple(total.kept_in(copies, column).clear()), threads),
+        for_range(column, THREAD[0], team.per_block * axis.extent, total.kept_in(copies, column).clear(), threads),
         Barrier(),
         *rows.each_point(place, blocks),
-        Loop(column, THREAD[0], axis.extent, of_block, threads),
+        for_range(column, THREAD[0], axis.extent, of_block, threads),
     ]

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ...scop.affine import host_index
-from ...scop.expr import FALSE, ONE, ZERO, Expr, const, make, maximum, minimum, select
+from ...scop.expr import FALSE, ONE, ZERO, Expr, as_number, const, maximum, minimum, select
 from ..analysis.nesting import Body, Nest, instances
 from ..mapping.accumulators import Accumulator
-from ..plan.nodes import BLOCK, If, Kernel, Loop, Step
+from ..plan.nodes import BLOCK, If, Kernel, Step, for_range
 
 _MOST_PARTIALS = 1 << 18
 _PHASE = host_index(90)
@@ -64,7 +64,7 @@ class SplitReduction:
         return select(_PHASE.equals(0), self.count, ONE)
 
     def launches(self, kernel: Kernel) -> Step:
-        return Loop(_PHASE, make("zext", "i64", self.given), make("zext", "i64", self.count > 1) + 1, (kernel,))
+        return for_range(_PHASE, as_number(self.given), as_number(self.count > 1) + 1, [kernel])
 
     def share(self, lane: Expr, lanes: Expr) -> tuple[Expr, Expr]:
         """The first iteration of a lane, and the distance to its next."""
@@ -77,7 +77,7 @@ class SplitReduction:
         number, absorbing = accumulators[0].space.index(), []
         for accumulator in accumulators:
             absorbing += accumulator.absorb(self._partials(accumulator), number * self.points + self.point)
-        return [If(_PHASE.equals(0), tuple(work), (Loop(number, lane, self.count, tuple(absorbing), lanes),))]
+        return [If(_PHASE.equals(0), tuple(work), (for_range(number, lane, self.count, absorbing, lanes),))]
 
     def commit(self, accumulator: Accumulator) -> list[Step]:
         saving = accumulator.save(self._partials(accumulator), BLOCK[1] * self.points + self.point)

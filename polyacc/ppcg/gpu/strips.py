@@ -16,7 +16,7 @@ from ...scop.expr import FALSE, TRUE, Expr, any_of, conjuncts, const, index, sel
 from ..analysis.loop_bounds import Scanner
 from ..analysis.stencil import Margins, Offset, Stencil, Sweep
 from ..mapping.workspace import Workspace
-from ..plan.nodes import THREAD, Barrier, Let, Loop, Step, load, store, unrolled
+from ..plan.nodes import THREAD, Barrier, Let, Step, for_range, load, store, unrolled
 
 THREADS = 256
 ROW, POINT = index("s0"), (point_index(0), point_index(1))
@@ -72,7 +72,7 @@ def _flat(offset: Offset, width: int) -> int:
 class Strips:
     def __init__(self, space: Workspace, stencil: Stencil, tile: Tile) -> None:
         self._space, self._stencil, self._tile = space, stencil, tile
-        types = {name: space.scop.arrays[name].type for name in stencil.arrays}
+        types = {name: space.type_of(name) for name in stencil.arrays}
         self.shared = {name: space.shared(type, tile.size) for name, type in types.items()}
         self._own = {name: space.stack(type, tile.strip) for name, type in types.items()}
         self.corner = [space.index() for _ in range(stencil.rank)]
@@ -92,9 +92,6 @@ class Strips:
         top = THREAD[0] // tile.width * (tile.strip * tile.width) + THREAD[0] % tile.width
         return top + (ROW * tile.width + (_flat(offset, tile.width) + tile.padding))
 
-    def _var(self, name: str) -> Expr:
-        return self._space.var(self._space.scop.arrays[name].type)
-
     def _is_foreign(self, offset: Offset) -> Expr:
         """Whether that neighbour of a cell is in another strip."""
         return TRUE if any(offset[1:]) else (ROW + offset[0] < 0) | (ROW + offset[0] >= self._tile.strip)
@@ -110,18 +107,16 @@ class Strips:
         for name, memory in self.shared.items():
             zero = store(memory, position, const(0, self._space.memories[memory].type))
             for start, stop in [(0, padding), (size - padding, size)] if name in loaded else [(0, size)]:
-                yield Loop(position, THREAD[0] + start, const(stop), (zero,), const(THREADS))
+                yield for_range(position, THREAD[0] + start, stop, [zero], THREADS)
 
     def take(self) -> Iterator[Step]:
         for name, own in self._own.items():
-            value = self._var(name)
-            yield self._along_strip([load(self.shared[name], self._cell(), value), store(own, ROW, value)])
+            yield self._along_strip(self._space.move(self.shared[name], self._cell(), own, ROW))
 
     def give_back(self) -> Iterator[Step]:
         for name, own in self._own.items():
             if (hidden := ~self._is_shown(name)) is not FALSE:
-                value = self._var(name)
-                yield self._along_strip([load(own, ROW, value), store(self.shared[name], self._cell(), value, hidden)])
+                yield self._along_strip(self._space.move(own, ROW, self.shared[name], self._cell(), hidden))
 
     def one_step(self, scanner: Scanner) -> Iterator[Step]:
         pending: list[Sweep] = []
@@ -142,14 +137,14 @@ class Strips:
             if offset is None:
                 rest.append(step)
             elif isinstance(step, Store):
-                value, name = self._var(step.array), step.array
-                rest += [store(self._own[name], ROW, step.value, *step.guard), load(self._own[name], ROW, value)]
-                rest.append(store(self.shared[name], self._cell(), value, self._is_shown(name)))
+                own, shared = self._own[step.array], self.shared[step.array]
+                rest.append(store(own, ROW, step.value, *step.guard))
+                rest += self._space.move(own, ROW, shared, self._cell(), self._is_shown(step.array))
             elif not any(offset):
                 rest.append(load(self._own[step.array], ROW, step.result))
             else:
                 kept, foreign = self._space.stack(step.result.type, self._tile.strip), self._is_foreign(offset)
-                theirs, ours = self._var(step.array), self._var(step.array)
+                theirs, ours = self._space.var(step.result.type), self._space.var(step.result.type)
                 early.append(load(self.shared[step.array], self._cell(offset), theirs, foreign))
                 early.append(load(self._own[step.array], ROW + offset[0], ours, ~foreign))
                 early.append(store(kept, ROW, select(foreign, theirs, ours)))

@@ -3,7 +3,7 @@
 from ...abi.chip import Chip
 from ...scop.expr import BYTES, ONE, ZERO, Expr, ceil_div, const, maximum, minimum, power_of_two, product, total
 from ..analysis.nesting import nests_in
-from ..mapping.accumulators import gather_grid
+from ..mapping.accumulators import cleared, gather_grid
 from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, flattened, log2_ceil, unflatten
 from ..mapping.launch import Launch
 from ..mapping.serial import Place, serial
@@ -33,9 +33,7 @@ def map_to_threads(launch: Launch, chip: Chip) -> Kernel:
     slabs = [name for name in space.private if not space.fits_stack(name)]
     most = const(resident) if body.shared else None
     if slabs:
-        per_block = total(
-            product(space.private[name]) * (BYTES[space.scop.arrays[name].type] * most_threads) for name in slabs
-        )
+        per_block = total(product(space.private[name]) * (BYTES[space.type_of(name)] * most_threads) for name in slabs)
         most = maximum(minimum(const(_SLAB_BYTES) // maximum(per_block, 1), resident), 1)
     grid = _grid_shape(extents, block, most)
     thread, number = flattened(THREAD, block), flattened(BLOCK, grid)
@@ -46,10 +44,9 @@ def map_to_threads(launch: Launch, chip: Chip) -> Kernel:
         else:
             space.put_on_stack(name)
 
-    reductions = {original: r for member in launch.members for original, r in member.reductions.items()}
-    scattered = [r for r in reductions if r in body.shared and r not in body.gathered]
+    scattered = {r: moved for r, moved in body.reductions.items() if r not in body.gathered}
     private = [r for r in scattered if space.settings.shared_histograms and has_fixed_size(launch, r)]
-    histograms = {r: Histogram.new(launch, reductions[r], len(private)) for r in private}
+    histograms = {r: Histogram.new(launch, scattered[r], len(private)) for r in private}
     place = Place(space, launch.scanner, {**dict.fromkeys(scattered), **histograms})
     accumulators, place = place.accumulating(body.parts, body.gathered)
     steps: list[Step] = serial(body.parts, place.at(launch.inside(body.axes)))
@@ -61,7 +58,7 @@ def map_to_threads(launch: Launch, chip: Chip) -> Kernel:
     for histogram in histograms.values():
         steps = [*histogram.clear(thread, product(block)), *steps, *histogram.flush(thread, product(block))]
     if accumulators:
-        steps = [step for accumulator in accumulators for step in accumulator.clear()] + steps
+        steps = cleared(accumulators) + steps
         steps += gather_grid(accumulators, thread, levels, number, product(grid), most_threads, resident)
     summary = "one thread for each point" if axes else "a single thread"
     summary += ", reduced across the grid" * bool(accumulators) + ", with atomics" * bool(scattered)

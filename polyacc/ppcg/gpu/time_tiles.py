@@ -7,6 +7,7 @@ and launches go from the one to the other and back.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import reduce
@@ -15,7 +16,7 @@ from ...abi.chip import Chip
 from ...scop.affine import host_index
 from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, uses
-from ...scop.expr import BYTES, ZERO, Expr, all_of, ceil_div, conjuncts, const, maximum, minimum, product, select, total
+from ...scop.expr import BYTES, ZERO, Expr, all_of, ceil_div, conjuncts, const, dot, maximum, minimum, product, select
 from ...scop.model import Scop
 from ..analysis.loop_bounds import Range
 from ..analysis.stencil import Stencil, by_cells
@@ -32,7 +33,9 @@ from ..plan.nodes import (
     Memory,
     Pause,
     Step,
+    for_range,
     load,
+    rolled,
     store,
     unrolled,
     walk_steps,
@@ -101,9 +104,8 @@ def as_time_tiles(loop: HostLoop, chip: Chip) -> TimeTiles | None:
     arrays = [scop.arrays[name] for name in stencil.arrays]
     if any(a.contiguous_axis != a.scope + stencil.rank - 1 for a in arrays) or all(a.scope for a in arrays):
         return None
-    tile = largest_tile(
-        stencil, min(_SHARED_BYTES, chip.shared_bytes - 1024) // sum(BYTES[array.type] for array in arrays)
-    )
+    room = min(_SHARED_BYTES, chip.shared_bytes - 1024)
+    tile = largest_tile(stencil, room // sum(BYTES[array.type] for array in arrays))
     steps = tile.most_steps(stencil, _MOST_STEPS[stencil.rank], 0.75 if stencil.rank == 1 else 0.5) if tile.strip else 0
     if steps < 2:
         return None
@@ -148,7 +150,7 @@ class _TimeTiler:
         """For the loop's last `tiled` steps."""
         space, whole, count = self._space, _around(self._boxes.values()), ceil_div(tiled, 2 * self._steps) * 2
         twins = {
-            name: space.lasting(Memory("global", space.scop.arrays[name].type, select(tiled > 0, box.cells, ZERO)))
+            name: space.lasting(Memory("global", space.type_of(name), select(tiled > 0, box.cells, ZERO)))
             for name, box in self._boxes.items()
         }
         each, step, outward = ceil_div(tiled, count), space.index(), (_LAUNCH % 2).equals(0)
@@ -166,7 +168,7 @@ class _TimeTiler:
             If(outward, tuple(self._load({})), tuple(self._load(twins))),
             Barrier(),
             *self._strips.take(),
-            Loop(step, ZERO, minimum(tiled - _LAUNCH * each, each), tuple(sweeps), hint="rolled"),
+            rolled(step, 0, minimum(tiled - _LAUNCH * each, each), sweeps),
             *self._strips.give_back(),
             Barrier(),
             If(outward, tuple(self._store(twins)), tuple(self._store({}))),
@@ -175,36 +177,28 @@ class _TimeTiler:
         summary = f"{self._steps} time step{'s' * (self._steps > 1)} at once on large arrays, "
         summary += f"in tiles of {shape} in shared memory"
         kernel = space.kernel(self._loop.line, summary, body, [count_of(tiles)], THREADS, {"time_steps": self._steps})
-        return Loop(_LAUNCH, ZERO, count, (If(outward, (Pause(),)), kernel))
+        return for_range(_LAUNCH, 0, count, [If(outward, (Pause(),)), kernel])
 
     def _element(self, name: str, twins: dict[str, str]) -> tuple[str, tuple[Expr, ...]]:
+        if not twins:
+            return name, self._point
         box = self._boxes[name]
-        sides = zip(self._point, box.first, row_major(box.extents), strict=True)
-        return (
-            (twins[name], (total((p - first) * stride for p, first, stride in sides),))
-            if twins
-            else (name, self._point)
-        )
+        return twins[name], (dot(map(operator.sub, self._point, box.first), row_major(box.extents)),)
 
     def _load(self, twins: dict[str, str]) -> Iterator[Step]:
         for name, box in self._boxes.items():
-            value = self._space.var(self._space.scop.arrays[name].type)
+            value = self._space.var(self._space.type_of(name))
             kept = self._space.stack(value.type, self._tile.strip)
             fetch = Load(conjuncts(box.holds_cell), 0, *self._element(name, twins), value)
             yield self._strips.each_cell(self._down, [fetch, store(kept, ROW, value)])
-            yield unrolled(
-                ROW,
-                self._tile.strip,
-                [load(kept, ROW, value), store(self._strips.shared[name], self._copied_cell, value)],
-            )
+            deposit = store(self._strips.shared[name], self._copied_cell, value)
+            yield unrolled(ROW, self._tile.strip, [load(kept, ROW, value), deposit])
 
     def _store(self, twins: dict[str, str]) -> Iterator[Step]:
         sides = zip((self._down, THREAD[0] % self._tile.width), self._margins, self._tile.shape, strict=False)
         in_middle = all_of((place >= low) & (place < size - high) for place, (low, high), size in sides)
         for name, box in self._boxes.items():
-            value = self._space.var(self._space.scop.arrays[name].type)
-            copy: list[Step] = [
-                load(self._strips.shared[name], self._copied_cell, value),
-                Store((), 0, *self._element(name, twins), value),
-            ]
+            value = self._space.var(self._space.type_of(name))
+            fetch = load(self._strips.shared[name], self._copied_cell, value)
+            copy = fetch, Store((), 0, *self._element(name, twins), value)
             yield self._strips.each_cell(self._down, when(in_middle & box.holds_cell, copy))

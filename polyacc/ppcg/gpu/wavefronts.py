@@ -16,7 +16,7 @@ from ...scop.effects import Effect, Load, Store, map_accesses
 from ...scop.expr import Expr, const
 from ..analysis.nesting import points_of
 from ..analysis.wavefronts import Wavefront
-from ..mapping.accumulators import WARP, gather_grid
+from ..mapping.accumulators import WARP, cleared, gather_grid
 from ..mapping.diagonals import Diagonals
 from ..mapping.geometry import MOST_BLOCKS
 from ..mapping.launch import Launch
@@ -71,7 +71,7 @@ class WavefrontTiler:
         steps = self._diagonals.at_tile(BLOCK[0], self._one_tile())
         if self._accumulators:
             levels = const(threads.bit_length() - 1)
-            steps = [step for accumulator in self._accumulators for step in accumulator.clear()] + steps
+            steps = cleared(self._accumulators) + steps
             steps += gather_grid(self._accumulators, THREAD[0], levels, BLOCK[0], tiles, threads, most)
         summary = f"a wavefront of tiles of {' x '.join(map(str, sizes))} points"
         summary += " in shared memory" * bool(self._windows) + ", reduced across the grid" * bool(self._accumulators)

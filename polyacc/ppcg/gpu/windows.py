@@ -12,13 +12,13 @@ import numpy as np
 from ...scop.affine import dimensions
 from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, accesses, written
-from ...scop.expr import BYTES, FALSE, TRUE, ZERO, Expr, all_of, conjuncts, const, dot, index, total
+from ...scop.expr import BYTES, FALSE, TRUE, Expr, all_of, conjuncts, const, dot, index, total
 from ...scop.model import Array, Scop
 from ...scop.names import HostIndex
 from ..analysis.linear import Linear
 from ..analysis.loop_bounds import as_parameters
 from ..mapping.workspace import Workspace
-from ..plan.nodes import THREAD, Let, Loop, Step, load, store, unrolled, when
+from ..plan.nodes import THREAD, Let, Loop, Step, load, rolled, store, unrolled, when
 from ..scheduling.bands import Band, Row, as_text
 
 _FURTHEST, _STEEPEST = 16, 8
@@ -180,16 +180,9 @@ class Window:
     def fill(self) -> tuple[Step, Step]:
         """The loads, none of which waits for another, and their stores to shared memory."""
         space, type = self._space, self._footprint.array.type
-        turn, value, kept, position = (
-            space.index(),
-            space.var(type),
-            space.stack(type, self._turns),
-            self._position(self._cell),
-        )
-        fetch: list[Step] = [
-            Load(conjuncts(self._is_read()), 0, self._footprint.name, self._subscripts, value),
-            store(kept, turn, value),
-        ]
+        turn, value, kept = space.index(), space.var(type), space.stack(type, self._turns)
+        position, guard = self._position(self._cell), conjuncts(self._is_read())
+        fetch = Load(guard, 0, self._footprint.name, self._subscripts, value), store(kept, turn, value)
         deposit: list[Step] = [load(kept, turn, value), store(self._memory, position, value)]
         deposit += [store(self._flags, position, FALSE)] if self._flags else []
         first, second = (unrolled(turn, self._turns, self._each_cell(turn, steps)) for steps in (fetch, deposit))
@@ -200,9 +193,6 @@ class Window:
             return []
         space, position = self._space, self._position(self._cell)
         turn, changed, value = space.index(), space.var("i1"), space.var(self._footprint.array.type)
-        copy: list[Step] = [
-            load(self._flags, position, changed),
-            load(self._memory, position, value),
-            Store((changed,), 0, self._footprint.name, self._subscripts, value),
-        ]
-        return [Loop(turn, ZERO, const(self._turns), tuple(self._each_cell(turn, copy)), hint="rolled")]
+        loads = load(self._flags, position, changed), load(self._memory, position, value)
+        copy = *loads, Store((changed,), 0, self._footprint.name, self._subscripts, value)
+        return [rolled(turn, 0, self._turns, self._each_cell(turn, copy))]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,7 +10,7 @@ from ...scop.effects import Effect, Load, Store, Trap, prune
 from ...scop.expr import TRUE, ZERO, Expr, all_of, const, differs, lift, make, maximum, minimum, power_of_two
 from ...scop.partials import Partial, Selection, State, for_bins
 from ...scop.reductions import Reduction
-from ..plan.nodes import Atomic, Barrier, Fence, If, Loop, Memory, Shuffle, Step, load, store, when
+from ..plan.nodes import Atomic, Barrier, Fence, If, Loop, Memory, Shuffle, Step, for_range, load, store, when
 from .workspace import Workspace
 
 WARP = 32
@@ -113,12 +113,8 @@ class Accumulator:
         theirs = [self.space.var(part.type) for part in state]
         mask = power_of_two(level)
         shuffles = [Shuffle(other, mine, mask) for mine, other in zip(state, theirs, strict=True)]
-        body: tuple[Step, ...] = (
-            *loads,
-            *shuffles,
-            *self._write(self.cells, self.slot, self.partial.combine(state, theirs)),
-        )
-        return Loop(level, ZERO, levels, body, hint="unroll" if levels.op == "const" else "")
+        stores = self._write(self.cells, self.slot, self.partial.combine(state, theirs))
+        return Loop(level, ZERO, levels, (*loads, *shuffles, *stores), hint="unroll" if levels.op == "const" else "")
 
     def gather_neighbours(self, thread: Expr, levels: Expr, most_threads: int) -> list[Step]:
         """Leave in the first of each `2 ** levels` consecutive threads the result of them all."""
@@ -140,12 +136,16 @@ class Accumulator:
         """Leave in each of the first `stride` threads the result of the `count` threads that are `stride` apart."""
         scratch = self._scratch(most_threads)
         other = self.space.index()
-        combining = Loop(other, const(1), count, tuple(self.absorb(scratch, thread + other * stride)))
+        combining = for_range(other, 1, count, self.absorb(scratch, thread + other * stride))
         return when(count > 1, [*self.save(scratch, thread), Barrier(), *when(thread < stride, [combining]), Barrier()])
 
 
 def _low_bits(value: Expr, count: Expr) -> Expr:
     return value & (power_of_two(count) - 1)
+
+
+def cleared(accumulators: Iterable[Accumulator]) -> list[Step]:
+    return [step for accumulator in accumulators for step in accumulator.clear()]
 
 
 def atomically(reduction: Reduction, divert: Callable[[Atomic], Step] = lambda atomic: atomic) -> list[Step]:
@@ -178,21 +178,12 @@ def gather_grid(
     for accumulator, memories in partials.items():
         steps += accumulator.gather_neighbours(thread, levels, most_threads)
         steps += when(leader, accumulator.save(memories, block))
-        threads = power_of_two(levels)
-        finishing += [
-            *accumulator.clear(),
-            Loop(other, thread, blocks, tuple(accumulator.absorb(memories, other)), threads),
-        ]
+        absorbing = for_range(other, thread, blocks, accumulator.absorb(memories, other), power_of_two(levels))
+        finishing += [*accumulator.clear(), absorbing]
         finishing += [*accumulator.gather_neighbours(thread, levels, most_threads), *when(leader, accumulator.commit())]
     counter = space.counter()
-    steps += when(
-        leader,
-        [Fence(), Atomic("add", counter, (ZERO,), const(1, "i32"), ticket), Fence(), store(announcement, 0, ticket)],
-    )
+    taking = Atomic("add", counter, (ZERO,), const(1, "i32"), ticket)
+    steps += when(leader, [Fence(), taking, Fence(), store(announcement, 0, ticket)])
     finishing += when(leader, [store(counter, 0, const(0, "i32"))])
-    return [
-        *steps,
-        Barrier(),
-        load(announcement, 0, seen),
-        *when(make("sext", "i64", seen).equals(blocks - 1), finishing),
-    ]
+    is_last = make("sext", "i64", seen).equals(blocks - 1)
+    return [*steps, Barrier(), load(announcement, 0, seen), *when(is_last, finishing)]

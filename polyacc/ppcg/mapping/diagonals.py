@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 import islpy as isl
 
 from ...scop.affine import host_index
-from ...scop.expr import ZERO, Expr, all_of, const, dot, index, minimum, total
+from ...scop.expr import Expr, all_of, const, dot, index, minimum, total
 from ..analysis.loop_bounds import Range, project
-from ..analysis.nesting import points_of
 from ..analysis.wavefronts import Wavefront
-from ..plan.nodes import Barrier, Let, Loop, Pause, Step, when
+from ..plan.nodes import Barrier, Let, Pause, Step, for_range, rolled, when
 from .geometry import count_of, unflatten
 from .launch import Launch
 
@@ -27,7 +26,7 @@ class Diagonals:
         self._point, self._tile, self.within = kernel.point, kernel.tile, [index(f"u{k}") for k in range(kernel.rank)]
         self.origin = [tile * size for tile, size in zip(self._tile, sizes, strict=True)]
         self._wave, self._first, strip = (host_index(kernel.depth + k) for k in range(3))
-        scanner, points = launch.scanner, points_of(launch.body.parts)
+        scanner, points = launch.scanner, launch.points
         self.in_tile = scanner.knowing(*self._point, *self._tile, given=kernel.in_tile(scanner.affine, sizes))
         tiles = self.in_tile.visible(points).remove_divs().intersect(self.in_tile.context)
         self._occupied = self._seen(tiles, *self._tile)
@@ -50,7 +49,7 @@ class Diagonals:
     def launches(self, most: int, steps: Callable[[Expr], Step]) -> list[Step]:
         """The host's loops. `steps` are for a number of tiles of one diagonal, which is at most `most`."""
         count = count_of(self._axes)
-        diagonal = Loop(self._first, ZERO, count, (steps(minimum(count - self._first, most)),), const(most))
+        diagonal = for_range(self._first, 0, count, [steps(minimum(count - self._first, most))], most)
         any_tiles = all_of(axis.guard & (axis.extent > 0) for axis in self._axes)
         loop = self._waves.loop(when(any_tiles, [diagonal]))
         return self._strips.loop([Pause(), *loop]) if self._strips else loop
@@ -79,4 +78,4 @@ class Diagonals:
         number, (*across, along) = self._launch.space.index(), self.within
         body = [Let(along, number - total(across)), *self.bind_point(), *steps((along >= 0) & (along < self.sizes[-1]))]
         count = const(sum(self.sizes) - len(self.sizes) + 1)
-        return [*self.bind(line, len(across)), Loop(number, ZERO, count, (*body, Barrier()), hint="rolled")]
+        return [*self.bind(line, len(across)), rolled(number, 0, count, [*body, Barrier()])]

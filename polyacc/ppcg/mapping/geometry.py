@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from ...scop.affine import host_index
-from ...scop.expr import ONE, ZERO, Expr, Substitution, const, make, maximum, product, total
+from ...scop.expr import ONE, Expr, Substitution, as_number, ceil_div, const, index, make, maximum, product, total
 from ..analysis.loop_bounds import Range
 from ..analysis.strides import contiguity
-from ..plan.nodes import Kernel, Let, Loop
+from ..plan.nodes import Kernel, Let, Loop, for_range
 from .launch import Launch
 
 MOST_BLOCKS = (2**31 - 1, 65535, 65535)
@@ -16,11 +16,11 @@ FIRST_BLOCK = host_index(99)
 
 def in_grids(blocks: Expr, kernel: Kernel) -> Loop:
     """The host covers what one grid cannot, since a loop inside the kernel would cost registers."""
-    return Loop(FIRST_BLOCK, ZERO, blocks, (kernel,), const(MOST_BLOCKS[0]))
+    return for_range(FIRST_BLOCK, 0, blocks, [kernel], MOST_BLOCKS[0])
 
 
 def log2_ceil(value: Expr, most: int) -> Expr:
-    return total(make("zext", "i64", value > const(1 << k)) for k in range(most))
+    return total(as_number(value > const(1 << k)) for k in range(most))
 
 
 def by_contiguity(launch: Launch) -> list[Range]:
@@ -32,6 +32,11 @@ def by_contiguity(launch: Launch) -> list[Range]:
 
 def count_of(axes: Iterable[Range]) -> Expr:
     return product(axis.extent for axis in axes)
+
+
+def tiles_of(axes: Sequence[Range], sizes: Sequence[Expr | int]) -> list[Range]:
+    """The numbers of the tiles along each axis."""
+    return [Range.up_to(index(f"t{k}"), ceil_div(axis.extent, sizes[k])) for k, axis in enumerate(axes)]
 
 
 def at_either_end(size: Expr, axes: Sequence[Range]) -> Expr:

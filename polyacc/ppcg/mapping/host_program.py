@@ -11,7 +11,7 @@ from functools import cache, partial
 from ...abi.binary import LoopNote
 from ...abi.kernel_names import kernel_name
 from ...scop.affine import Affine
-from ...scop.expr import ZERO, Expr, const, make, select, volume
+from ...scop.expr import ZERO, Expr, const, float_total, select, volume
 from ...scop.model import Scop, Statement
 from ...scop.names import HostIndex
 from ..analysis.loop_bounds import Scanner
@@ -53,19 +53,18 @@ def make_plan(schedule: Schedule, mapper: Mapper, first_kernel: int, others: Seq
 
 
 def plan_of(scop: Scop, memories: Mapping[str, Memory], host: Iterable[Step], loops: tuple[LoopNote, ...]) -> Plan:
-    return Plan(
-        scop.interface, scop.assumptions, transfers(scop), memories, tuple(host), scop.outputs, _work(scop), loops
-    )
+    work = _work(scop)
+    return Plan(scop.interface, scop.assumptions, transfers(scop), memories, tuple(host), scop.outputs, work, loops)
 
 
 def _work(scop: Scop) -> Expr:
-    total, from_isl = const(0, "double"), scop.from_isl
+    sizes, from_isl = [], scop.from_isl
     deepest = max((statement.depth for statement in scop.statements), default=0)
     for statement in (statement for statement in scop.statements if statement.depth >= deepest - 1):
         bounds = [from_isl.bounds(statement.domain, k) for k in range(statement.depth)]
         size = volume([last - first + 1 for first, last in bounds] + [const(len(statement.accesses))])
-        total = make("fadd", "double", total, select(from_isl.condition(statement.domain), size, const(0, "double")))
-    return total
+        sizes.append(select(from_isl.condition(statement.domain), size, const(0, "double")))
+    return float_total(sizes, 0)
 
 
 class _Program:

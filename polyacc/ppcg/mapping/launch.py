@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+import islpy as isl
+
 from ...scop.expr import index
 from ..analysis.loop_bounds import Range, Scanner
 from ..analysis.nesting import Body, Instance, Nest, instances, points_of
@@ -30,10 +32,13 @@ class Launch:
     def members(self) -> list[Instance]:
         return list(instances(self.body.parts))
 
+    @property
+    def points(self) -> list[isl.Set]:
+        return points_of(self.body.parts)
+
     def inside(self, names: Sequence[str]) -> Scanner:
         """The place where the axes `names` have values within the box."""
-        sets = points_of(self.body.parts)
-        boxes = (self.scanner.range(name, sets)[1] for name in names)
+        boxes = (self.scanner.range(name, self.points)[1] for name in names)
         return reduce(lambda a, b: a.knowing(*map(index, b.names), given=b.context), boxes, self.scanner)
 
     def span(self, nest: Nest) -> Range:

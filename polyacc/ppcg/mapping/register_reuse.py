@@ -13,7 +13,7 @@ from ...scop.effects import Effect, Load, Store, accesses, map_accesses, written
 from ...scop.expr import Expr, Substitution, all_of, any_of, conjuncts, const
 from ...scop.names import SCHEDULED
 from ..analysis.linear import Linear
-from ..plan.nodes import Step, load, store
+from ..plan.nodes import Step, store
 from .workspace import Workspace
 
 _LONGEST = 17
@@ -107,13 +107,10 @@ class Queues:
 
     def __init__(self, space: Workspace, streams: Sequence[Stream]) -> None:
         self._space = space
-        self.memories = {stream: space.stack(self._type(stream), stream.length) for stream in streams}
-
-    def _type(self, stream: Stream) -> str:
-        return self._space.scop.arrays[stream.head.array].type
+        self.memories = {stream: space.stack(space.type_of(stream.head.array), stream.length) for stream in streams}
 
     def var(self, stream: Stream) -> Expr:
-        return self._space.var(self._type(stream))
+        return self._space.var(self._space.type_of(stream.head.array))
 
     def fill(self, start: Expr, stop: Expr) -> Iterator[Step]:
         """Before a loop that has at least one iteration."""
@@ -137,5 +134,4 @@ class Queues:
     def advance(self) -> Iterator[Step]:
         for stream, memory in self.memories.items():
             for lag in reversed(range(1, stream.length)):
-                value = self.var(stream)
-                yield from (load(memory, lag - 1, value), store(memory, lag, value))
+                yield from self._space.move(memory, lag - 1, memory, lag)

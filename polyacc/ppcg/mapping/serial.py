@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from ...scop.affine import both
-from ...scop.effects import Effect, Load, Store, Trap, accesses, map_accesses
-from ...scop.expr import FALSE, ZERO, Expr, conjuncts, const, differs
+from ...scop.effects import Effect, Load, Store, Trap, accesses, map_accesses, prune, rewrite
+from ...scop.expr import FALSE, ZERO, Expr, Substitution, conjuncts, const, differs
 from ...scop.partials import for_strided
 from ...scop.reductions import Reduction, without
 from ..analysis.loop_bounds import Scanner
 from ..analysis.nesting import Instance, Part, instances, points_of
-from ..plan.nodes import Loop, Step, load, store, when
+from ..plan.nodes import Step, for_range, load, store, when
 from .accumulators import Accumulator, atomically
 from .workspace import Workspace
 
@@ -71,7 +71,7 @@ def serial(parts: Iterable[Part], place: Place) -> list[Step]:
         bounds, inside = part.range(place.scanner)
         before, after, inner = promote([part], place.at(place.scanner.guard(points_of([part]))[1]))
         body = tuple(serial(part.parts, inner.at(inside)))
-        loop = Loop(bounds.index, bounds.start, bounds.stop, body)
+        loop = for_range(bounds.index, bounds.start, bounds.stop, body)
         steps += when(bounds.guard, [*before, loop, *after])
     return steps
 
@@ -100,6 +100,11 @@ def in_registers(effects: Iterable[Effect], place: Place) -> tuple[Effect, ...]:
         yield replace(access, array=register.memory, subscripts=(register.slot,)) if register else access
 
     return map_accesses(effects, redirect)
+
+
+def with_operands(instance: Instance, known: Substitution, place: Place) -> tuple[Effect, ...]:
+    """The body with some of its values `known` already, and without the loads that only those needed."""
+    return in_registers(prune(rewrite(instance.body, known), set()), place)
 
 
 def promote(

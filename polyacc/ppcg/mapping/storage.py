@@ -10,7 +10,8 @@ import islpy as isl
 from ...scop.affine import outputs
 from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, map_accesses
-from ...scop.expr import ONE, ZERO, Expr, const, dot, make, maximum, product, select, volume
+from ...scop.expr import ONE, ZERO, Expr, const, dot, maximum, product, select, volume
+from ...scop.floats import exceeds
 from ...scop.memory import element_strides
 from ...scop.model import Array, Scop
 from ..plan.nodes import Memory, Primitive, Step, map_steps
@@ -93,9 +94,7 @@ class Storage:
 
 def _size(used: Expr, extents: Sequence[Expr]) -> Expr:
     """The number of elements. One that would overflow becomes a number that no allocation can meet."""
-    return select(
-        used, select(make("folt", "i1", volume(extents), const(2**56, "double")), product(extents), const(2**56)), ZERO
-    )
+    return select(used, select(exceeds(2**56, volume(extents)), product(extents), const(2**56)), ZERO)
 
 
 def address(steps: Iterable[Step], layouts: Mapping[str, Layout]) -> tuple[Step, ...]:

@@ -10,7 +10,7 @@ from ...abi.binary import Choices
 from ...abi.settings import Settings
 from ...scop.expr import ONE, ZERO, Expr, const, index, maximum, product, var
 from ...scop.model import Scop, arrays_of
-from ..plan.nodes import Kernel, Memory, Step, Triple
+from ..plan.nodes import Kernel, Memory, Step, Triple, load, store
 from ..scheduling.schedule import Node, Parallel, members_in
 from .storage import MOST_ON_STACK, Layout, Storage, address, row_major
 
@@ -40,6 +40,11 @@ class Workspace:
 
     def type_of(self, array: str) -> str:
         return self.scop.arrays[array].type
+
+    def move(self, source: str, first: Expr | int, target: str, second: Expr | int, *guard: Expr) -> list[Step]:
+        """`target[second] = source[first]`, from one of the kernel's own memories. The `guard` is on the store."""
+        value = self.var(self.memories[source].type)
+        return [load(source, first, value), store(target, second, value, *guard)]
 
     def _add(self, memory: Memory) -> str:
         name = f"{memory.space}.{next(self._numbers)}"
@@ -79,7 +84,7 @@ class Workspace:
 
     def put_on_stack(self, name: str, slot: Expr = ZERO, slots: int = 1) -> None:
         """With `slots`, a thread has that many points under way at once, and `slot` tells them apart."""
-        memory = Memory("stack", self.scop.arrays[name].type, product(self.private[name]) * slots)
+        memory = Memory("stack", self.type_of(name), product(self.private[name]) * slots)
         self._layouts[name] = Layout(memory, self._private_strides(name, const(slots)), slot)
 
     def put_small_on_stack(self) -> None:
@@ -88,12 +93,12 @@ class Workspace:
 
     def put_in_shared(self, name: str, slot: Expr = ZERO, slots: int = 1) -> None:
         """For a scalar of a block, or with `slots` for one of each of its points."""
-        self._layouts[name] = Layout(Memory("shared", self.scop.arrays[name].type, const(slots)), (), slot)
+        self._layouts[name] = Layout(Memory("shared", self.type_of(name), const(slots)), (), slot)
 
     def put_in_slabs(self, name: str, owner: Expr, owners: Expr, most_owners: Expr, interleave: bool) -> None:
         """Global memory with one copy for each thread. Interleaved copies make a warp's accesses coalesce."""
         size = product(self.private[name])
-        memory = Memory("global", self.scop.arrays[name].type, size * most_owners)
+        memory = Memory("global", self.type_of(name), size * most_owners)
         unit, origin = (owners, owner) if interleave else (ONE, owner * size)
         self._layouts[name] = Layout(memory, self._private_strides(name, unit), origin)
 

@@ -28,7 +28,7 @@ def copy_in(scop: Scop) -> Scop:
         copies = {read.array: f"{read.array}_before{nest[0].position[0]}" for read in reads}
         redirected = [_redirect(statement, reads, copies) for statement in nest]
         if _carriers(scop, redirected) < _carriers(scop, nest):
-            scop = _with_copies(scop, nest, redirected, reads, copies)
+            scop = _with_copies(scop, redirected, reads, copies)
     return scop
 
 
@@ -59,29 +59,22 @@ def _redirect(statement: Statement, reads: Collection[Access], copies: dict[str,
     )
 
 
-def _with_copies(
-    scop: Scop,
-    nest: Sequence[Statement],
-    redirected: Sequence[Statement],
-    reads: Sequence[Access],
-    copies: dict[str, str],
-) -> Scop:
-    """Each copy is a nest of its own, for which the later nests make room."""
+def _with_copies(scop: Scop, nest: Sequence[Statement], reads: Sequence[Access], copies: dict[str, str]) -> Scop:
+    """`nest` reads from the copies already. Each copy is a nest of its own, for which the later nests make room."""
     first, arrays = nest[0].position[0], dict(scop.arrays)
     statements = [statement for statement in scop.statements if statement.position[0] < first]
     for number, (name, copy) in enumerate(copies.items()):
         arrays[copy] = Array(arrays[name].name, arrays[name].type, arrays[name].extents)
         needed = union(read.relation.range() for read in reads if read.array == name).intersect(scop.elements(name))
         statements.append(_copying(needed.coalesce(), arrays[name], copy, first + number, nest[0].line))
-    later = (*redirected, *(statement for statement in scop.statements if statement.position[0] > first))
+    later = (*nest, *(statement for statement in scop.statements if statement.position[0] > first))
     statements += (replace(s, position=(s.position[0] + len(copies), *s.position[1:])) for s in later)
     return replace(scop, arrays=arrays, statements=tuple(statements))
 
 
 def _copying(elements: isl.Set, array: Array, copy: str, position: int, line: int) -> Statement:
     rank = len(array.extents)
-    load = Load(
-        (), line, elements.get_tuple_name(), tuple(map(loop_index, range(rank))), var(f"old.{copy}", array.type)
-    )
+    old = var(f"old.{copy}", array.type)
+    load = Load((), line, elements.get_tuple_name(), tuple(map(loop_index, range(rank))), old)
     loops, place = (Loop("", line),) * rank, (position, *[0] * rank)
     return Statement.copying(elements.set_tuple_name(f"S_{copy}"), loops, place, load, copy, rank)

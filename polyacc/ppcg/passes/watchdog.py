@@ -32,6 +32,7 @@ from ...scop.expr import (
     var,
     volume,
 )
+from ...scop.floats import exceeds
 from ...scop.functions import LIBM
 from ...scop.interface import Assumption
 from ...scop.names import HostIndex
@@ -49,6 +50,7 @@ from ..plan.nodes import (
     Plan,
     Step,
     Surroundings,
+    for_range,
     load,
     map_launches,
     own_operands,
@@ -88,7 +90,7 @@ def slice_long_launches(plan: Plan, chip: Chip) -> Plan:
     assumptions = list(plan.assumptions)
 
     def sliced(kernel: Kernel, around: Surroundings) -> Step:
-        loops = [Loop(b.name, b.value, b.value + 1, ()) if isinstance(b, Let) else b for b in around.bindings]
+        loops = [for_range(b.name, b.value, b.value + 1, []) if isinstance(b, Let) else b for b in around.bindings]
         launch = _Launch(kernel, plan.memories, chip, [loop.index for loop in loops])
         is_too_long = _ever(all_of(around.conditions) & launch.is_too_long, loops)
         reason = "one block of a kernel could run long enough for the display's watchdog to end it"
@@ -150,7 +152,7 @@ class _Launch:
 
     @property
     def is_too_long(self) -> Expr:
-        return ~make("folt", "i1", self._cycles, self._limit)
+        return ~exceeds(self._limit, self._cycles)
 
     def sliced(self) -> Step:
         kernel, multiprocessors = self._kernel, self._chip.multiprocessors
@@ -166,7 +168,7 @@ class _Launch:
         for axis, (extent, first) in enumerate(zip(kernel.grid, _FIRST, strict=True)):
             if extent is not ONE:
                 grid[axis] = minimum(extent - first, room)
-                loops.append(Loop(first, ZERO, extent, (), room))
+                loops.append(for_range(first, 0, extent, [], room))
                 shifts.append(Let(BLOCK[axis], BLOCK[axis] + first))
                 room = maximum(room // extent, 1)
         part = grid[0], grid[1], grid[2]
@@ -189,7 +191,7 @@ class _Launch:
                 case While():
                     before = var(f"spent{next(self._numbers)}", "double")
                     spent = float_total([before, self._of_step(step, scope, set())])
-                    is_out = step.again & make("folt", "i1", allowance, spent)
+                    is_out = step.again & exceeds(spent, allowance)
                     inner = [each for each in self._metered(step.body, scope, allowance) if isinstance(each, Effect)]
                     meter = load(_SPENT, 0, before), store(_SPENT, 0, spent), Trap((is_out,), step.line)
                     step = replace(step, body=(*inner, *meter), again=step.again & ~is_out)

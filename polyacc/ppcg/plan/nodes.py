@@ -13,7 +13,7 @@ from typing import ClassVar, Literal
 
 from ...abi.binary import Choices, LoopNote, Transfer
 from ...scop.effects import Effect, Load, Store, While, may_trap, operands
-from ...scop.expr import BYTES, FALSE, ONE, TRUE, Expr, index, lift
+from ...scop.expr import BYTES, FALSE, ONE, TRUE, ZERO, Expr, index, lift
 from ...scop.interface import Assumption, Buffer, Interface
 
 THREAD = tuple(index(f"thread.{axis}") for axis in "xyz")
@@ -276,14 +276,23 @@ def when(condition: Expr, steps: Iterable[Step]) -> list[Step]:
     return list(body) if condition is TRUE or not body else [] if condition is FALSE else [If(condition, body)]
 
 
+def for_range(name: Expr, start: Expr | int, stop: Expr | int, steps: Iterable[Step], step: Expr | int = 1) -> Loop:
+    return Loop(name, lift(start), lift(stop), tuple(steps), lift(step))
+
+
+def rolled(name: Expr, start: Expr | int, stop: Expr | int, steps: Iterable[Step], step: Expr | int = 1) -> Loop:
+    """A loop that LLVM is to leave as it is."""
+    return replace(for_range(name, start, stop, steps, step), hint="rolled")
+
+
 def unrolled(name: Expr, count: int, steps: Iterable[Step]) -> Loop:
-    return Loop(name, lift(0), lift(count), tuple(steps), hint="unroll")
+    return replace(for_range(name, 0, count, steps), hint="unroll")
 
 
 def over_box(names: Sequence[Expr], extents: Sequence[Expr | int], steps: list[Step], hint: Hint = "") -> list[Step]:
     """A nest of loops from zero, with the first of `names` outermost."""
     for name, extent in zip(reversed(names), reversed(extents), strict=True):
-        steps = [Loop(name, lift(0), lift(extent), tuple(steps), hint=hint)]
+        steps = [Loop(name, ZERO, lift(extent), tuple(steps), hint=hint)]
     return steps
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from ...scop.expr import FLOATS, ZERO, Expr, const, index, make, select, var
+from ...scop.expr import FLOATS, Expr, const, index, make, select, var
 from ...scop.fastmath import CONTRACT
-from .nodes import THREAD, Barrier, Loop, Primitive, Step, load, store
+from .nodes import THREAD, Barrier, Loop, Primitive, Step, for_range, load, store
 
 _FORMATS = {
     "f64": ("double", "double", 1),
@@ -95,9 +95,7 @@ class MatrixProduct(Primitive):
         def publish(memory: str, first: int, blocks: int, signed: bool) -> Loop:
             place = thread * self.factors + first * share + number
             value = _as_multiplied(factor, self.instruction.format, signed)
-            return Loop(
-                number, ZERO, const(blocks * share), (load(memory, number, factor), store(exchange, place, value))
-            )
+            return for_range(number, 0, blocks * share, [load(memory, number, factor), store(exchange, place, value)])
 
         def published(first_lane: Expr, block: Expr) -> Expr:
             return (first_lane + k // share) * self.factors + block * share + k % share
@@ -109,12 +107,12 @@ class MatrixProduct(Primitive):
             load(self.sum, cell, old),
             store(self.sum, cell, plus(old, times(left, right))),
         )
-        depth = Loop(k, ZERO, const(self.instruction.depth), term)
+        depth = for_range(k, 0, self.instruction.depth, term)
         return [
             publish(self.left, 0, self.rows, self.signed[0]),
             publish(self.right, self.rows, self.columns, self.signed[1]),
             Barrier(),
-            Loop(cell, ZERO, const(2 * self.rows * self.columns), (depth,)),
+            for_range(cell, 0, 2 * self.rows * self.columns, [depth]),
             Barrier(),
         ]
 

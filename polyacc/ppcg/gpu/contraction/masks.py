@@ -52,20 +52,18 @@ def masked(launch: Launch, instance: Instance, loops: Sequence[str]) -> Instance
         return launch.scanner.from_isl.condition(project(points, kept).gist_params(project(box, kept)))
 
     mask, changed = _as_mask(inside({*outer, *loops})), dict[Effect, Load | Store]()
-    for reduction in instance.reductions.values():
+    reductions = {}
+    for key, reduction in instance.reductions.items():
         old, new = reduction.replaces
         assert isinstance(old, Load) and isinstance(new, Store)
         changed |= {old: old, new: replace(new, value=select(mask, new.value, old.result))}
+        update = replace(reduction.updates[0], guard=(mask,))
+        reductions[key] = replace(reduction, updates=(update,), replaces=(old, changed[new]))
     for effect in instance.body:
         if isinstance(effect, Load) and effect not in changed:
             names = {name for subscript in effect.subscripts for name in subscript.free}
             changed[effect] = replace(effect, guard=conjuncts(inside(names)))
-    reductions = {
-        key: replace(
-            each, updates=(replace(each.updates[0], guard=(mask,)),), replaces=tuple(changed[e] for e in each.replaces)
-        )
-        for key, each in instance.reductions.items()
-    }
+
     return replace(instance, points=box, body=tuple(changed[effect] for effect in instance.body), reductions=reductions)
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ....scop.expr import FLOATS, TRUE, ZERO, Expr, ceil_div, const, select
+from ....scop.expr import FLOATS, TRUE, Expr, ceil_div, const, select
 from ....scop.reductions import Reduction
 from ...mapping.accumulators import Accumulator
-from ...plan.nodes import If, Let, Loop, Step, load, store, unrolled, when
+from ...plan.nodes import If, Let, Step, load, rolled, store, unrolled, when
 from ...plan.tensor_cores import MatrixProduct, plus, times, widened
 from .products import Product, converted
 from .shapes import MatrixShape
@@ -59,10 +59,8 @@ class MatrixLoop:
         steps: list[Step] = []
         for reduction, accumulator in self._apart.items():
             sum = self._space.var(self._type)
-            steps += [
-                load(self._sums[reduction], SLOT, sum),
-                *accumulator.add([converted(sum, accumulator.partial.type)]),
-            ]
+            steps.append(load(self._sums[reduction], SLOT, sum))
+            steps += accumulator.add([converted(sum, accumulator.partial.type)])
         return unrolled(SLOT, self._shape.slots, steps)
 
     def _whole(self) -> Step:
@@ -80,7 +78,7 @@ class MatrixLoop:
     def _tail(self) -> Step:
         """The last chunk. Past the end of the loop each product is -0.0, which changes no sum."""
         step, deep, length = self._space.index(), self._shape.instruction.depth, self._chunks.length
-        return Loop(step, ZERO, ceil_div(length, deep), tuple(self._multiply(step * deep, length)), hint="rolled")
+        return rolled(step, 0, ceil_div(length, deep), self._multiply(step * deep, length))
 
     def _multiply(self, first: Expr, length: Expr | None) -> list[Step]:
         """One instruction's depth, from the iteration `first` of the chunk on."""
@@ -91,11 +89,8 @@ class MatrixLoop:
             left, fill_left = self._fragments(product.left.value, product.scale, rows, first, length, -0.0)
             right, fill_right = self._fragments(product.right.value, one, columns, first, length, 0.0)
             sum = self._sums[product.reduction]
-            steps += [
-                fill_left,
-                fill_right,
-                MatrixProduct(instruction, sum, left, right, rows, columns, product.signed),
-            ]
+            steps += [fill_left, fill_right]
+            steps.append(MatrixProduct(instruction, sum, left, right, rows, columns, product.signed))
         return steps
 
     def _fragments(
@@ -117,13 +112,11 @@ class MatrixLoop:
         steps: list[Step] = []
         for product in self._products:
             left, right = (self._space.var(product.scale.type) for _ in range(2))
-            steps += [
-                chunks.read(self._stages[product.left.value], offsets, left),
-                chunks.read(self._stages[product.right.value], offsets, right),
-            ]
+            steps.append(chunks.read(self._stages[product.left.value], offsets, left))
+            steps.append(chunks.read(self._stages[product.right.value], offsets, right))
             factors = times(product.scale, left), right
             term = times(*factors) if self._type in FLOATS else times(*map(widened, factors, product.signed))
             old, sum = self._space.var(self._type), self._sums[product.reduction]
             steps += [load(sum, SLOT, old), store(sum, SLOT, select(present, plus(old, term), old))]
         body = (Let(chunks.bounds.index, CHUNK + inner), *chunks.tile.each_point(steps))
-        return Loop(inner, ZERO, chunks.length, body, hint="rolled")
+        return rolled(inner, 0, chunks.length, body)

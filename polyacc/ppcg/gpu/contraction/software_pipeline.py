@@ -9,11 +9,11 @@ import islpy as isl
 from ....scop.effects import Effect, Load, Store, prune, rewrite, uses
 from ....scop.expr import TRUE, ZERO, Expr, Substitution, ceil_div, const, make, maximum, minimum
 from ....scop.reductions import Reduction, without
-from ...analysis.nesting import Instance, Nest, instances, points_of
+from ...analysis.nesting import Instance, Nest, instances
 from ...mapping.accumulators import Accumulator
-from ...mapping.serial import Place, in_registers, promote
+from ...mapping.serial import Place, promote, with_operands
 from ...plan.async_copy import AwaitCopies, GroupCopies
-from ...plan.nodes import Barrier, If, Let, Loop, Step, when
+from ...plan.nodes import Barrier, If, Let, Step, rolled, when
 from .operand_layout import OperandLayout
 from .staging import Stage, stages_of
 from .tile import CHUNK, SLOT, Side, Tile, in_groups, starting
@@ -37,9 +37,8 @@ class Chunks:
     def _buffer(self, stage: Stage, ahead: int = 0) -> Expr:
         """That of the chunk in use, or of a later one."""
         buffers = stage.layout.buffers
-        return (
-            make("urem", "i64", self._round + (ahead - self._lead) % buffers, const(buffers)) if buffers > 1 else ZERO
-        )
+        turn = self._round + (ahead - self._lead) % buffers
+        return make("urem", "i64", turn, const(buffers)) if buffers > 1 else ZERO
 
     def read(self, stage: Stage, offsets: Mapping[Expr, Expr], result: Expr) -> Step:
         return stage.read(offsets, self._buffer(stage), result)
@@ -76,10 +75,8 @@ class Chunks:
         def at(ahead: int, steps: Sequence[Step]) -> list[Step]:
             chunk = self.number + ahead
             exists = (chunk >= 0 if ahead < lead else TRUE) & (chunk < count if ahead else TRUE)
-            return when(
-                exists,
-                [Let(CHUNK, start + (maximum(chunk, 0) if ahead < lead else chunk) * depth), *steps] if steps else [],
-            )
+            first = start + (maximum(chunk, 0) if ahead < lead else chunk) * depth
+            return when(exists, [Let(CHUNK, first), *steps]) if steps else []
 
         arrive = [step for stage in held for step in stage.deposit(self._buffer(stage))]
         arrive += [AwaitCopies(lead - 1)] if copied else []
@@ -93,7 +90,7 @@ class Chunks:
         return [
             Let(CHUNK, start),
             *(step for stage in self.stages for step in stage.prepare()),
-            Loop(self._round, ZERO, count + lead, round, hint="rolled"),
+            rolled(self._round, 0, count + lead, round),
             *([Barrier()] if stages > 1 else []),
         ]
 
@@ -112,9 +109,9 @@ class PointwiseLoop:
         bodies = {}
         for instance in instances([chunks.nest]):
             reads, staged = self._reads(instance)
-            bodies[instance] = [*reads, *in_registers(prune(rewrite(instance.body, staged), set()), place)]
+            bodies[instance] = [*reads, *with_operands(instance, staged, place)]
         registers = [register.memory for register in place.registers.values() if not register.original]
-        everywhere = tile.at_point.visible(points_of(tile.launch.body.parts))
+        everywhere = tile.at_point.visible(tile.launch.points)
         use = self._chunk(bodies, registers, dict.fromkeys(bodies, everywhere))
         loop = chunks.pipeline(chunks.bounds.start, chunks.bounds.stop, use)
         return when(chunks.bounds.guard, [*tile.each_point(before), *loop, *tile.each_point(after)])
@@ -155,7 +152,7 @@ class PointwiseLoop:
         bind = Let(chunks.bounds.index, CHUNK + inner)
         together = min(_UNROLLED_POINTS // tile.shape.slots, 16) if speculable and self._light else 1
         whole = in_groups(tile.space, inner, tile.shape.depth, together, [bind, *tile.each_point(unchecked)])
-        partial = Loop(inner, ZERO, chunks.length, (bind, *tile.each_point(checked)), hint="rolled")
+        partial = rolled(inner, 0, chunks.length, [bind, *tile.each_point(checked)])
         return [If(complete, (whole,), (partial,))]
 
     def _is_speculable(self, step: Step, registers: Sequence[str]) -> bool:

@@ -16,7 +16,7 @@ from ....scop.expr import ONE, ZERO, Expr, ceil_div, const, make, maximum, minim
 from ...analysis.loop_bounds import Range
 from ...mapping.accumulators import Accumulator
 from ...mapping.geometry import log2_ceil
-from ...plan.nodes import THREAD, If, Loop, Step, unrolled, when
+from ...plan.nodes import THREAD, If, Step, for_range, rolled, unrolled, when
 from .shapes import MatrixShape
 from .tile import SLOT, Tile
 
@@ -79,7 +79,7 @@ class SplitK:
             save += accumulator.save(memories, place(self._number))
             absorb += accumulator.absorb(memories, place(other))
         each_slot = (unrolled(SLOT, shape.slots, absorb),)
-        gather = Loop(other, self._number, self._tiles * self.count, each_slot, self._tiles, "rolled")
+        gather = rolled(other, self._number, self._tiles * self.count, each_slot, self._tiles)
         rest = (*when(~self.first, [gather]), *finish)
         return [If(self.first & (self.count > 1), (unrolled(SLOT, shape.slots, save),), rest)]
 
@@ -90,4 +90,4 @@ class SplitK:
         return maximum(blocks, 0) * (shape.slots * shape.size)
 
     def launches(self, step: Step) -> Step:
-        return step if self.count is ONE else Loop(_PASS, ZERO, minimum(self.count, 2), (step,))
+        return step if self.count is ONE else for_range(_PASS, 0, minimum(self.count, 2), [step])

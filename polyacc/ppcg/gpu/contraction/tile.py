@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import islpy as isl
 
-from ....scop.expr import ZERO, Expr, const, index
+from ....scop.expr import ZERO, Expr, index
 from ...analysis.loop_bounds import Range, Scanner
 from ...analysis.nesting import Part, points_of
 from ...mapping.geometry import by_contiguity
 from ...mapping.launch import Launch
 from ...mapping.workspace import Workspace
-from ...plan.nodes import Let, Loop, Step, unrolled
+from ...plan.nodes import Let, Step, rolled, unrolled
 from .shapes import Shape
 
 SLOT, ROW, COLUMN, X, Y, CHUNK = map(index, ("s0", "s1", "s2", "x0", "y0", "z0"))
@@ -67,4 +67,4 @@ def in_groups(space: Workspace, name: Expr, count: int, together: int, steps: Se
         return unrolled(name, count, steps)
     group, part = space.index(), space.index()
     run = unrolled(part, together, [Let(name, group * together + part), *steps])
-    return Loop(group, ZERO, const(count // together), (run,), hint="rolled")
+    return rolled(group, 0, count // together, [run])

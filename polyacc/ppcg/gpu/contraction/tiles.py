@@ -9,15 +9,14 @@ from functools import reduce
 
 from ....abi.binary import Choices
 from ....abi.chip import Chip
-from ....scop.effects import prune, rewrite
-from ....scop.expr import FALSE, ZERO, Expr, Substitution, ceil_div, index, maximum, minimum
+from ....scop.expr import FALSE, ZERO, Expr, Substitution, maximum, minimum
 from ....scop.partials import in_cell_type
 from ...analysis.loop_bounds import Range
 from ...analysis.nesting import Instance, Nest, Part, instances, nests_in
-from ...mapping.accumulators import Accumulator
-from ...mapping.geometry import FIRST_BLOCK, MOST_BLOCKS, by_contiguity, count_of, in_grids, unflatten
+from ...mapping.accumulators import Accumulator, cleared
+from ...mapping.geometry import FIRST_BLOCK, MOST_BLOCKS, by_contiguity, count_of, in_grids, tiles_of, unflatten
 from ...mapping.launch import Launch
-from ...mapping.serial import Place, in_registers, promote, serial
+from ...mapping.serial import Place, promote, serial, with_operands
 from ...plan.nodes import BLOCK, Barrier, If, Let, Step, unrolled, when
 from ...plan.tensor_cores import Instruction
 from ..threads import map_to_threads
@@ -98,11 +97,8 @@ def _transposition(launch: Launch, chip: Chip) -> Step | None:
     for y in others:
         staged = transpositions(launch, x, y)
         if 0 < sum(len(each.operands) for each in staged) <= _MOST_TRANSPOSED:
-            names = (x.index, y.index)
-            layouts = [
-                [OperandLayout(launch.space, operand, shape, chip, names) for operand in each.operands]
-                for each in staged
-            ]
+            names, space = (x.index, y.index), launch.space
+            layouts = [[OperandLayout(space, each, shape, chip, names) for each in part.operands] for part in staged]
             return _Tiler(Tile(launch, x, y, shape), staged, layouts, chip, light=True).kernel()
     return None
 
@@ -123,10 +119,7 @@ class _Tiler:
             for reduction in loop.accumulated
         }
         self._accumulating = {each.part: each for each in staged if each.accumulated and isinstance(each.part, Nest)}
-        self._grid = [
-            Range.up_to(index(f"t{k}"), ceil_div(axis.extent, size))
-            for k, (axis, size) in enumerate(zip((tile.x, tile.y), self._shape.tile, strict=True))
-        ] + tile.others
+        self._grid = tiles_of((tile.x, tile.y), self._shape.tile) + tile.others
         lengths = [self._launch.span(nest).extent for nest in self._accumulating if isinstance(nest, Nest)]
         length = reduce(maximum, lengths) if lengths else None
         self._split_k = SplitK(tile, count_of(self._grid), length, FIRST_BLOCK + BLOCK[0], chip)
@@ -146,10 +139,6 @@ class _Tiler:
         return (small | thin) & self._split_k.count.equals(1)
 
     @property
-    def _contracts(self) -> bool:
-        return isinstance(self._staged[0].part, Nest)
-
-    @property
     def _summary(self) -> str:
         shape = self._shape
         summary = f"tiles of {shape.tile[1]} x {shape.tile[0]} points, with operands in shared memory"
@@ -158,7 +147,7 @@ class _Tiler:
     @property
     def _choices(self) -> Choices:
         shape = self._shape
-        if not self._contracts:
+        if not isinstance(self._staged[0].part, Nest):
             return {}
         return {
             "cta_m": shape.tile[1],
@@ -181,7 +170,7 @@ class _Tiler:
 
     def _tiled(self) -> list[Step]:
         tile, shape, slices = self._tile, self._shape, self._split_k
-        clear = [step for accumulator in self._accumulators.values() for step in accumulator.clear()]
+        clear = cleared(self._accumulators.values())
         loops = [step for loop in self._accumulating.values() for step in self._accumulate(loop)]
         steps = [
             *([unrolled(SLOT, shape.slots, clear)] if clear else []),
@@ -241,8 +230,8 @@ class _Tiler:
         tile = self._tile
         stages = stages_of(tile, self._layouts[instance], self._memories, tile.at_point, tile.at_corner)
         names = {stage: self._space.var(stage.operand.value.type) for stage in stages}
-        effects = rewrite(instance.body, Substitution({stage.operand.value: name for stage, name in names.items()}))
+        effects = with_operands(instance, Substitution({s.operand.value: name for s, name in names.items()}), place)
         reads = [stage.read(tile.offsets, ZERO, name) for stage, name in names.items()]
-        body = when(tile.at_point.guard([instance.points])[0], [*reads, *in_registers(prune(effects, set()), place)])
+        body = when(tile.at_point.guard([instance.points])[0], [*reads, *effects])
         copies = [step for copy in (Stage.fetch, Stage.deposit) for stage in stages for step in copy(stage, ZERO)]
         return [*copies, Barrier(), *tile.each_point(body), Barrier()]
