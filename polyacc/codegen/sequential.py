@@ -9,22 +9,8 @@ from ..abi.binary import Failure, Sequential
 from ..ppcg.mapping.storage import row_major
 from ..ppcg.plan.nodes import Memory, Plan, Primitive, Step
 from ..scop.effects import Allocate, Carried, Effect, For, Guard, Load, Store, Trap, While, operands, rewrite
-from ..scop.expr import (
-    BYTES,
-    FALSE,
-    Expr,
-    Substitution,
-    all_of,
-    any_of,
-    const,
-    dot,
-    maximum,
-    postorder,
-    product,
-    var,
-    volume,
-)
-from ..scop.floats import Double
+from ..scop.expr import BYTES, FALSE, Expr, Substitution, all_of, any_of, const, dot, maximum, postorder, product, var
+from ..scop.floats import Double, volume
 from ..scop.interface import Source
 from ..scop.memory import element_strides
 from ..scop.reader import read

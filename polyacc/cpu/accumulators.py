@@ -73,7 +73,7 @@ def folded(accumulator: Accumulator, partials: Sequence[str], width: int) -> lis
 
 
 class TaskReductions:
-    """Those to which several tasks contribute. A kernel that follows combines their results in order."""
+    """The reductions to which several tasks contribute. A second kernel combines their results in order."""
 
     def __init__(self, launch: Launch, processor: Processor) -> None:
         self._launch, space, body = launch, launch.space, launch.body

@@ -20,22 +20,8 @@ from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place, serial
 from ..ppcg.plan.nodes import If, Kernel, Let, Step, rolled, when
 from ..scop.effects import Store, operands
-from ..scop.expr import (
-    BYTES,
-    ONE,
-    ZERO,
-    Expr,
-    ceil_div,
-    const,
-    index,
-    maximum,
-    minimum,
-    postorder,
-    select,
-    total,
-    volume,
-)
-from ..scop.floats import exceeds
+from ..scop.expr import BYTES, Expr, ceil_div, const, index, maximum, minimum, postorder, select, total
+from ..scop.floats import exceeds, volume
 from .loops import Free, Loops, scan
 from .processor import Processor
 from .register_tiles import Box, RegisterTile, Shape
@@ -149,7 +135,7 @@ class _Tiler:
         width, height = self._even_sizes(worth)
         tiles = tiles_of((x, y), (width, height))
         count, number = count_of([*tiles, *self._others]), space.index()
-        tasks = select(worth, minimum(count, _MOST_TASKS), ONE)
+        tasks = select(worth, minimum(count, _MOST_TASKS), 1)
         corner = [
             *unflatten(number, [*tiles, *self._others]),
             Let(_X, x.start + tiles[0].index * width),
@@ -167,7 +153,7 @@ class _Tiler:
         """Whether the matrices are so thin or so small that packing them would take longer than the work."""
         spans = [self._launch.span(nest) for nest in self._staged if isinstance(nest, Nest)]
         thin = (self._x.extent if self._streams else minimum(self._x.extent, self._y.extent)) < _FEWEST
-        depth = total(select(span.guard, span.extent, ZERO) for span in spans)
+        depth = total(select(span.guard, span.extent, 0) for span in spans)
         return thin | ~exceeds(volume([self._x.extent, self._y.extent, depth]), _LEAST_WORK)
 
     def _plainly(self, tasks: Expr) -> tuple[Step, ...]:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from ..ppcg.mapping.storage import own_extents, row_major
 from ..ppcg.mapping.workspace import Workspace
-from ..ppcg.plan.nodes import Atomic, If, Memory, Step, for_range, load, map_steps, over_box, rolled, store
+from ..ppcg.plan.nodes import Atomic, If, Step, for_range, load, map_steps, over_box, rolled, store
 from ..ppcg.scheduling.reorder_policy import ReorderPolicy
 from ..scop.effects import Guard, Load, Store, Trap
-from ..scop.expr import ZERO, Expr, conjuncts, differs, dot, maximum, minimum, power_of_two, product, total, volume
-from ..scop.floats import Double
+from ..scop.expr import ZERO, Expr, conjuncts, differs, dot, maximum, minimum, power_of_two, product, total
+from ..scop.floats import Double, volume
 from ..scop.names import SourceIndex
 from ..scop.partials import for_bins
 from ..scop.reductions import Reduction
@@ -60,7 +60,7 @@ class Histograms:
         for name, op in kinds if wanted else ():
             array = scop.arrays[name]
             size = product(own_extents(array)) * (power_of_two(self._most) - 1)
-            memory = space.lasting(Memory("global", kinds[name, op].type, size))
+            memory = space.lasting(kinds[name, op].type, size)
             self._copies[name, op] = _Copies(memory, tuple(own_extents(array)))
 
     def doublings(self, work: Expr) -> Expr:

@@ -277,7 +277,7 @@ def scan(
 
 
 def _least_length(accumulator: Accumulator) -> int:
-    """Of a loop that gains from lanes, given that they have ties to settle or guard digits to keep."""
-    return (
-        _LONG_SELECTION if accumulator.reduction.op == "select" else _LONG_SUM if accumulator.partial.is_costly else 0
-    )
+    """The least trip count that repays vectors, if their lanes have ties to settle or guard digits to keep."""
+    if accumulator.reduction.op == "select":
+        return _LONG_SELECTION
+    return _LONG_SUM if accumulator.partial.is_costly else 0

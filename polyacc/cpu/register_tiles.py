@@ -15,12 +15,11 @@ from ..ppcg.analysis.operands import Operand
 from ..ppcg.analysis.strides import stride
 from ..ppcg.mapping.serial import Place, promote, with_operands
 from ..ppcg.mapping.workspace import Workspace
-from ..ppcg.plan.nodes import If, Let, Loop, Step, load, rolled, store, when
+from ..ppcg.plan.nodes import If, Let, Step, load, rolled, store, unrolled, when
 from ..scop.effects import Load, Store, accesses, operands
 from ..scop.expr import (
     BYTES,
     TRUE,
-    ZERO,
     Expr,
     Substitution,
     all_of,
@@ -64,7 +63,7 @@ class Shape:
 
 
 def _operations(part: Part, found: Sequence[Operand]) -> int:
-    """Those that each point does for itself."""
+    """The number of operations that each point does for itself, beyond the packed operands."""
     known = {operand.value for operand in found}
     roots = operands(effect for instance in instances([part]) for effect in instance.body if isinstance(effect, Store))
     nodes = postorder(roots, lambda node: node not in known)
@@ -141,7 +140,7 @@ class RegisterTile:
             panel: Step = in_lanes(size, body, ahead={k: k + _ROWS_AHEAD})
         else:
             body = (Let(axis, first + position), *steps)
-            panel = Loop(position, ZERO, const(size), body, hint="unroll" if size <= 8 else "rolled")
+            panel = unrolled(position, size, body) if size <= 8 else rolled(position, 0, size, body)
         loops = [(k, self.chunk, 1), (first, limits, size)]
         for name, bounds, step in loops[::-1] if contiguous else loops:
             panel = rolled(name, bounds.start, bounds.stop, [panel], step)

@@ -13,23 +13,8 @@ from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.workspace import Workspace
 from ..ppcg.plan.nodes import BLOCK, THREAD, Kernel, Step
 from ..scop.effects import While, accesses, operands, walk
-from ..scop.expr import (
-    ONE,
-    ZERO,
-    Expr,
-    ceil_div,
-    const,
-    float_product,
-    float_total,
-    make,
-    maximum,
-    minimum,
-    postorder,
-    power_of_two,
-    select,
-    volume,
-)
-from ..scop.floats import Double, exceeds
+from ..scop.expr import ZERO, Expr, ceil_div, const, make, maximum, minimum, postorder, power_of_two, select
+from ..scop.floats import Double, exceeds, float_product, float_total, volume
 from ..scop.functions import LIBM
 from ..scop.names import HostIndex
 
@@ -57,7 +42,7 @@ class Limits:
 
 
 def cost(launch: Launch) -> Expr:
-    """Roughly, in accesses, as a double."""
+    """The work of a launch, roughly, as a double that counts accesses."""
     at_point = launch.scanner.knowing(*(axis.index for axis in launch.axes.values()))
     points = volume(axis.extent for axis in launch.axes.values())
     return float_product([points, cost_of(launch, launch.body.parts, at_point)])
@@ -68,7 +53,7 @@ def cost_of(launch: Launch, parts: Sequence[Part], scanner: Scanner) -> Expr:
     for nest in (part for part in parts if isinstance(part, Nest)):
         # A loop within a tile has far fewer iterations than the values that it takes in all the tiles.
         span, most = launch.span(nest), most_points(values_of(points_of([nest]), nest.name, scanner.names))
-        count = select(span.guard, minimum(span.extent, most) if most else span.extent, ZERO)
+        count = select(span.guard, minimum(span.extent, most) if most else span.extent, 0)
         terms.append(float_product([volume([count]), cost_of(launch, nest.parts, scanner.knowing(span.index))]))
     return float_total(terms)
 
@@ -88,7 +73,7 @@ def log2(number: Expr, most: int) -> Expr:
 def doublings(work: Expr) -> Expr:
     """The binary logarithm of the number of tasks that `work` is good for."""
     shares = (Double(work) * (4 / WORTH_THREADS)).node
-    return select(exceeds(work, WORTH_THREADS), log2(shares, MOST_DOUBLINGS), ZERO)
+    return select(exceeds(work, WORTH_THREADS), log2(shares, MOST_DOUBLINGS), 0)
 
 
 class Cuts:
@@ -121,4 +106,4 @@ def place_private(space: Workspace, slot: Expr = ZERO, slots: int = 1) -> None:
         if space.fits_stack(name):
             space.put_on_stack(name, slot, slots)
         else:
-            space.put_in_slabs(name, WORKER, ONE, const(MOST_THREADS), interleave=False)
+            space.put_in_slabs(name, WORKER, MOST_THREADS)

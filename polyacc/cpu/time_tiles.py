@@ -15,22 +15,8 @@ from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place
 from ..ppcg.plan.nodes import Let, Pause, Step, rolled, when
 from ..scop.affine import host_index
-from ..scop.expr import (
-    BYTES,
-    ONE,
-    ZERO,
-    Expr,
-    const,
-    float_product,
-    index,
-    maximum,
-    minimum,
-    product,
-    select,
-    total,
-    volume,
-)
-from ..scop.floats import exceeds
+from ..scop.expr import BYTES, ZERO, Expr, const, index, maximum, minimum, product, select, total
+from ..scop.floats import exceeds, float_product, volume
 from ..scop.model import arrays_of
 from .loops import Loops
 from .processor import Processor
@@ -86,7 +72,7 @@ class _TimeTiler:
         steps = volume([minimum(self._time.extent, _MOST_FAR_STEPS)])
         work = float_product([cost_of(self._launch, self._loop.parts, self._inside), steps])
         most = minimum(self._height // (2 * self._slope), min(2 * processor.cores, MOST_TASKS))
-        return select(exceeds(work, 2 * WORTH_THREADS), maximum(most, 1), ONE)
+        return select(exceeds(work, 2 * WORTH_THREADS), maximum(most, 1), 1)
 
     def _tile(self) -> tuple[Expr, Expr]:
         """The time steps of a tile, and the rows that a sweep does at a time."""
@@ -98,7 +84,7 @@ class _TimeTiler:
         near, far = ((const(room) // row - 2) // self._slope for room in (_NEAR_BYTES, _FAR_BYTES))
         fits = size <= _NEAR_BYTES
         depth = select(near >= _WORTH_NEAR, minimum(near, _MOST_STEPS), minimum(maximum(far, 1), _MOST_FAR_STEPS))
-        depth = const(settings.time_steps) if settings.time_steps else select(fits, const(_MOST_STEPS), depth)
+        depth = const(settings.time_steps) if settings.time_steps else select(fits, _MOST_STEPS, depth)
         depth = select(self._bands > 1, minimum(depth, self._height // self._bands // (2 * self._slope)), depth)
         chunk = select(fits, self._height + _MOST_STEPS * self._slope, maximum(const(_CHUNK_BYTES) // row, 1))
         return depth, const(settings.cta_m) if settings.cta_m else chunk
@@ -108,7 +94,7 @@ class _TimeTiler:
         place_private(space)
         for name in space.private:
             if space.scop.arrays[name].scope <= 1:
-                space.put_in_slabs(name, ZERO, ONE, ONE, interleave=False)
+                space.put_in_slabs(name)
 
         def edge(band: Expr) -> Expr:
             return rows.start + self._height * band // bands
@@ -123,7 +109,7 @@ class _TimeTiler:
         ]
         sweeps = [step for sweep, lag in zip(self._sweeps, self._lags, strict=True) for step in self._sweep(sweep, lag)]
         steps = rolled(time.index, _FIRST_STEP, last, sweeps)
-        front = Limits(_UPPER, _LOWER + select(filling, deepest * 2, ZERO))
+        front = Limits(_UPPER, _LOWER + select(filling, deepest * 2, 0))
         front = front.within(Limits(rows.start, rows.stop + deepest))
         body: list[Step] = [*ends, rolled(_FRONT, front.start, front.stop, [steps], self._chunk)]
 

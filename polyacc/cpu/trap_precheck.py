@@ -33,7 +33,7 @@ def written_by(steps: Sequence[Step]) -> set[str]:
 
 
 class _Slicer:
-    """It goes backwards. One pass is enough, since only memory carries a value round a counted loop."""
+    """Goes through the steps backwards. One pass is enough, since only memory carries a value round a counted loop."""
 
     def __init__(self, changing: Collection[str]) -> None:
         self._changing = changing

@@ -28,23 +28,8 @@ from ..ppcg.plan.nodes import (
     when,
 )
 from ..scop.effects import Effect, Load, Store, map_accesses
-from ..scop.expr import (
-    BYTES,
-    FALSE,
-    ZERO,
-    Expr,
-    conjuncts,
-    const,
-    dot,
-    index,
-    maximum,
-    product,
-    select,
-    total,
-    var,
-    volume,
-)
-from ..scop.floats import exceeds
+from ..scop.expr import BYTES, FALSE, ZERO, Expr, conjuncts, const, dot, index, maximum, product, select, total, var
+from ..scop.floats import exceeds, volume
 from ..scop.memory import element_strides, stretch
 from .processor import host
 from .trap_precheck import trap_checks, written_by
@@ -102,7 +87,7 @@ class Saved:
 
     def memories(self, unneeded: Expr) -> dict[str, Memory]:
         """With marks, only the pages that are touched take memory."""
-        size = select(unneeded, ZERO, self.count)
+        size = select(unneeded, 0, self.count)
         values = {self.values: Memory("global", self.transfer.buffer.type, size)}
         return values if self.transfer.solid else {**values, self.marks: Memory("global", self._mark_type, size)}
 

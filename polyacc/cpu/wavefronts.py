@@ -20,20 +20,8 @@ from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place, run, serial
 from ..ppcg.plan.nodes import If, Let, Step, load, rolled, when
 from ..scop.effects import operands
-from ..scop.expr import (
-    FLOATS,
-    TRUE,
-    Expr,
-    any_of,
-    const,
-    dot,
-    float_product,
-    index,
-    minimum,
-    postorder,
-    power_of_two,
-    volume,
-)
+from ..scop.expr import FLOATS, TRUE, Expr, any_of, const, dot, index, minimum, postorder, power_of_two
+from ..scop.floats import float_product, volume
 from .accumulators import LaneAccumulator, TaskReductions, watching_overflows
 from .loops import Loops, scan
 from .processor import Processor

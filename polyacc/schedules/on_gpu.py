@@ -9,49 +9,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 
-from ..ppcg.analysis.linear import Linear
 from ..ppcg.mapping.geometry import MOST_BLOCKS, flattened
-from ..ppcg.plan.async_copy import VECTOR_BYTES, Aligned, Copy
-from ..ppcg.plan.nodes import (
-    BLOCK,
-    THREAD,
-    Barrier,
-    If,
-    Kernel,
-    Let,
-    Loop,
-    Step,
-    for_range,
-    load,
-    rolled,
-    unrolled,
-    walk_steps,
-    when,
-)
-from ..scop.effects import Load, Store
-from ..scop.expr import (
-    BYTES,
-    ONE,
-    TRUE,
-    ZERO,
-    Expr,
-    Substitution,
-    all_of,
-    ceil_div,
-    const,
-    index,
-    maximum,
-    minimum,
-    postorder,
-    product,
-    select,
-)
-from ..scop.model import Array
-from .tree import BLOCK_AXES, THREAD_AXES, Cache, For, Node, blocks, fixed_range, known_in, loops, most_values, points
+from ..ppcg.plan.nodes import BLOCK, THREAD, Barrier, Kernel, Let, Step, for_range, rolled, unrolled, when
+from ..scop.expr import ONE, TRUE, ZERO, Expr, all_of, ceil_div, const, index, maximum, minimum, product, select
+from .tree import BLOCK_AXES, THREAD_AXES, Cache, For, Node, fixed_range, known_in, loops, most_values, points
+from .vector_loads import in_vectors
 from .writer import Place, Spread, View, Writer
 
 _MOST_THREADS, _MOST_ALONG = 1024, (1024, 1024, 64)
@@ -73,9 +39,8 @@ class GpuWriter(Writer):
             most = _REDUCING_BLOCKS if self.checked.atomic & set(self.reductions(root)) else MOST_BLOCKS[0]
             count = minimum(ceil_div(spread.count, _SPREAD_THREADS), most)
             steps = spread.steps(place, BLOCK[0] * _SPREAD_THREADS + THREAD[0], spread.count, count * _SPREAD_THREADS)
-            return self.space.kernel(
-                line, "as scheduled, with a thread for each point", steps, [count], _SPREAD_THREADS
-            )
+            summary = "as scheduled, with a thread for each point"
+            return self.space.kernel(line, summary, steps, [count], _SPREAD_THREADS)
         grid, block, threads = self._grid, self._block, product(self._block)
         most = threads.value if threads.op == "const" else _MOST_THREADS
         summary = "as scheduled" if self._bound else "as scheduled, in a single thread"
@@ -90,10 +55,10 @@ class GpuWriter(Writer):
         """The start and the stop of all the values that some loops take in the launch."""
         ranges = [self.host.range(loop.variable, points(loop))[0] for loop in bound]
         if len(ranges) == 1:
-            return select(ranges[0].guard, ranges[0].start, ZERO), select(ranges[0].guard, ranges[0].stop, ZERO)
+            return select(ranges[0].guard, ranges[0].start, 0), select(ranges[0].guard, ranges[0].stop, 0)
         stop = reduce(maximum, (select(each.guard, each.stop, ZERO - _NOWHERE) for each in ranges))
         start = reduce(minimum, (select(each.guard, each.start, _NOWHERE) for each in ranges))
-        return select(start < stop, start, ZERO), select(start < stop, stop, ZERO)
+        return select(start < stop, start, 0), select(start < stop, stop, 0)
 
     @cached_property
     def _grid(self) -> Sequence[Expr]:
@@ -214,51 +179,10 @@ class GpuWriter(Writer):
 
             def build(at: Place) -> list[Step]:
                 body = self.body(loop, at.at(at.scanner.within(name, values.start, values.stop)))
-                return self._in_vectors(loop, const(values.start), len(values), body)
+                return in_vectors(self, loop, const(values.start), len(values), body)
 
             return self.versioned(loop, place, build)
         (bounds, inside), first, lanes = place.scanner.range(loop.variable, points(loop)), self.space.index(), 4
         body, end = self.body(loop, place.at(inside)), bounds.start + bounds.extent // lanes * lanes
-        whole = for_range(first, bounds.start, end, self._in_vectors(loop, first, lanes, body), lanes)
+        whole = for_range(first, bounds.start, end, in_vectors(self, loop, first, lanes, body), lanes)
         return when(bounds.guard, [whole, rolled(name, maximum(end, bounds.start), bounds.stop, body)])
-
-    def _in_vectors(self, loop: For, first: Expr, lanes: int, body: Sequence[Step]) -> list[Step]:
-        """Some iterations. A GPU's only vectors are those of its loads.
-
-        for i in range(4): f(x[i])   ->   if x is aligned: v = x[0:4]; f(v[0]); ... f(v[3]); else: the loop
-        """
-        name, lane, arrays = index(loop.variable), self.space.index(), self.checked.tree.scop.arrays
-        steps: list[Step] = [Let(name, first + lane), *body]
-        if lanes % 2 or not (sources := _consecutive(loop, body, arrays)):
-            return [unrolled(lane, lanes, steps)]
-        # Were the other way unrolled too, LLVM would merge the two. But a cache stays in registers only if it is.
-        is_cached = any(isinstance(step, Load | Store) and step.array not in arrays for step in walk_steps(body))
-        singly = Loop(lane, ZERO, const(lanes), tuple(steps), hint="unroll" if is_cached else "rolled")
-        tests: list[Aligned] = []
-        copies: list[Step] = []
-        for source in sources:
-            count = min(VECTOR_BYTES // BYTES[source.result.type], lanes & -lanes)
-            at = [tuple(map(Substitution({name: first + k}), source.subscripts)) for k in range(lanes)]
-            kept = self.space.stack(source.result.type, lanes)
-            tests.append(Aligned(self.space.var("i1"), source.array, count, (at[0],), at[1]))
-            copies += (
-                Copy(kept, ZERO, const(k), source.array, at[k], count, TRUE, False) for k in range(0, lanes, count)
-            )
-            steps[steps.index(source)] = load(kept, lane, source.result)
-        return [*tests, If(all_of(test.result for test in tests), (*copies, unrolled(lane, lanes, steps)), (singly,))]
-
-
-def _consecutive(loop: For, body: Sequence[Step], arrays: Mapping[str, Array]) -> list[Load]:
-    """For each argument that the loop only reads, a load that always runs and goes from one element to the next."""
-    written = {access.array for block in blocks(loop) for access in block.code.stores}
-    defined = {step.name for step in body if isinstance(step, Let)}
-    found: dict[str, Load] = {}
-    for step in (step for step in body if isinstance(step, Load) and not step.guard + step.in_bounds):
-        array = arrays.get(step.array)
-        if not array or not array.buffer or step.array in written or array.type == "i1":
-            continue
-        is_known = all(node.op != "var" and node not in defined for node in postorder(step.subscripts))
-        slopes = [Linear.of(subscript).slope(index(loop.variable)) for subscript in step.subscripts]
-        if is_known and slopes == [int(k == array.contiguous_axis) for k in range(len(slopes))]:
-            found.setdefault(step.array, step)
-    return list(found.values())

@@ -9,8 +9,8 @@ from dataclasses import replace
 from ..errors import ScheduleError
 from ..ppcg.analysis.loop_bounds import Scanner
 from ..scop.affine import both
-from ..scop.expr import Expr, index, maximum, volume
-from ..scop.floats import Double
+from ..scop.expr import Expr, index, maximum
+from ..scop.floats import Double, volume
 from ..scop.interface import Assumption
 from .names import claim, find_loop, find_node, listed, loop_names, new_names, stem
 from .tree import Block, Flattened, For, Node, Tree, blocks, fixed_ends, map_blocks, nested, points, walk

@@ -12,7 +12,8 @@ from functools import cache
 import islpy as isl
 
 from .affine import loop_index
-from .expr import TRUE, Expr, Substitution, const, float_product, float_total, index, select, volume
+from .expr import TRUE, Expr, Substitution, const, index, select
+from .floats import float_product, float_total, volume
 from .from_isl import FromIsl
 
 _MOST_CASES = 24

@@ -291,8 +291,9 @@ def differs(a: Expr, b: Expr) -> Expr:
     return ~make("bitcast", f"i{bits(a.type)}", a).equals(make("bitcast", f"i{bits(b.type)}", b))
 
 
-def select(condition: Expr, yes: Expr, no: Expr) -> Expr:
-    return make("select", yes.type, condition, yes, no)
+def select(condition: Expr, yes: Expr | int, no: Expr | int) -> Expr:
+    """An arm that is a Python integer is an i64."""
+    return make("select", lift(yes).type, condition, lift(yes), lift(no))
 
 
 def minimum(a: Expr, b: Expr | int) -> Expr:
@@ -311,11 +312,6 @@ def product(factors: Iterable[Expr]) -> Expr:
     return reduce(operator.mul, factors, ONE)
 
 
-def volume(extents: Iterable[Expr]) -> Expr:
-    """A product of integers as a double, which cannot overflow."""
-    return float_product(make("sitofp", "double", extent) for extent in extents)
-
-
 def total(terms: Iterable[Expr]) -> Expr:
     return reduce(operator.add, terms, ZERO)
 
@@ -323,14 +319,6 @@ def total(terms: Iterable[Expr]) -> Expr:
 def dot(values: Iterable[Expr], factors: Iterable[Expr | int]) -> Expr:
     """As far as the shorter goes."""
     return total(map(operator.mul, values, factors))
-
-
-def float_total(terms: Iterable[Expr], start: float = -0.0) -> Expr:
-    return reduce(lambda a, b: make("fadd", "double", a, b), terms, const(start, "double"))
-
-
-def float_product(factors: Iterable[Expr]) -> Expr:
-    return reduce(lambda a, b: make("fmul", "double", a, b), factors, const(1, "double"))
 
 
 def as_number(condition: Expr) -> Expr:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 
 from .expr import BYTES, Expr, const, make, maximum, minimum, select
 
@@ -89,8 +91,21 @@ def resized(value: Expr, type: str) -> Expr:
 
 
 def exceeds(a: Expr | float, b: Expr | float) -> Expr:
-    """For doubles."""
+    """Whether the double `a` is greater than `b`."""
     return make("folt", "i1", *(each if isinstance(each, Expr) else const(each, "double") for each in (b, a)))
+
+
+def volume(extents: Iterable[Expr]) -> Expr:
+    """A product of integers as a double, which cannot overflow."""
+    return float_product(make("sitofp", "double", extent) for extent in extents)
+
+
+def float_total(terms: Iterable[Expr], start: float = -0.0) -> Expr:
+    return reduce(lambda a, b: make("fadd", "double", a, b), terms, const(start, "double"))
+
+
+def float_product(factors: Iterable[Expr]) -> Expr:
+    return reduce(lambda a, b: make("fmul", "double", a, b), factors, const(1, "double"))
 
 
 def is_finite(value: Expr) -> Expr:

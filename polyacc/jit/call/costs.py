@@ -21,7 +21,8 @@ from ...scop.affine import loop_index
 from ...scop.counting import count
 from ...scop.dependences import dependences, nests
 from ...scop.effects import Store, accesses, may_trap
-from ...scop.expr import Expr, Substitution, const, float_value, input_, make, postorder, select, volume
+from ...scop.expr import Expr, Substitution, const, float_value, input_, make, postorder, select
+from ...scop.floats import volume
 from ...scop.functions import LIBM
 from ...scop.interface import Interface
 from ...scop.model import Scop, Statement

@@ -107,7 +107,7 @@ class Body:
 
     @property
     def gathered(self) -> list[Reduction]:
-        """Those whose cells are the same all through a launch."""
+        """The shared reductions whose cells are the same all through a launch."""
         return [r for r, moved in self.reductions.items() if all(is_fixed(u, set(self.time)) for u in moved.updates)]
 
 
@@ -208,10 +208,10 @@ class _Nester:
             return False
         if not self._has_loop(both, depth):
             return not any(d.level == depth for d in among(found, both))
-        kinds = (self._kind(group, among(found, group), depth)[0] for group in (first, second, both))
+        kinds = (self._kind(among(found, group), depth)[0] for group in (first, second, both))
         return len({kind == "sequential" for kind in kinds}) == 1
 
-    def _kind(self, group: list[Statement], found: list[Dependence], depth: int) -> tuple[Kind, frozenset[Reduction]]:
+    def _kind(self, found: list[Dependence], depth: int) -> tuple[Kind, frozenset[Reduction]]:
         carried = [d for d in found if d.level == depth and d.is_carried]
         outer = self._known.union(SourceIndex.first(depth))
         reductions = set()
@@ -231,5 +231,5 @@ class _Nester:
         parts = self.parts(group, inner, depth + 1)
         if not self._has_loop(group, depth) and len(inner) == len(found):
             return parts
-        kind, reductions = self._kind(group, found, depth)
+        kind, reductions = self._kind(found, depth)
         return [Nest(depth, kind, tuple(parts), reductions)]

@@ -8,20 +8,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from ...scop.expr import (
-    ONE,
-    Expr,
-    Substitution,
-    as_extreme,
-    const,
-    float_product,
-    float_total,
-    float_value,
-    make,
-    maximum,
-    postorder,
-)
-from ...scop.floats import exceeds
+from ...scop.expr import ONE, Expr, Substitution, as_extreme, const, float_value, make, maximum, postorder
+from ...scop.floats import exceeds, float_product, float_total
 
 _LIMIT = 2**31 - 2**10
 """With room for the rounding of the bound itself."""

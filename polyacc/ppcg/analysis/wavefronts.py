@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import islpy as isl
@@ -76,27 +77,19 @@ def kernel_body(schedule: Schedule, kernel: Parallel) -> Body:
 
 def tile_wavefronts(schedule: Schedule) -> Schedule:
     """Replace each host loop over diagonals of points by a `Wavefront`."""
-    return replace(schedule, nodes=_tiled(schedule, schedule.nodes, 0))
+    return replace(schedule, nodes=tuple(_tiled(schedule, node, 0) for node in schedule.nodes))
 
 
-def _tiled(schedule: Schedule, nodes: Sequence[Node], depth: int) -> tuple[Node, ...]:
-    return tuple(
-        _wavefront(schedule, node, depth) or Sequential(_tiled(schedule, node.body, depth + 1))
-        if isinstance(node, Sequential)
-        else node
-        for node in nodes
-    )
+def _tiled(schedule: Schedule, node: Node, depth: int) -> Node:
+    if not isinstance(node, Sequential):
+        return node
+    with suppress(TooIntricate), operation_limit(_MOST_OPERATIONS):
+        if wavefront := _wavefront(schedule, node, depth):
+            return wavefront
+    return Sequential(tuple(_tiled(schedule, inner, depth + 1) for inner in node.body))
 
 
 def _wavefront(schedule: Schedule, loop: Sequential, depth: int) -> Wavefront | None:
-    try:
-        with operation_limit(_MOST_OPERATIONS):
-            return _analysed(schedule, loop, depth)
-    except TooIntricate:
-        return None
-
-
-def _analysed(schedule: Schedule, loop: Sequential, depth: int) -> Wavefront | None:
     if not (band := find_band(schedule, loop, depth)):
         return None
     members = tuple(Placed.as_written(statement, depth, band.loops) for statement in band.statements)

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...scop.expr import BYTES, FLOATS, ONE, TRUE, Expr, const, differs, dot, make, product, select, volume
-from ...scop.floats import Double
+from ...scop.expr import BYTES, FLOATS, TRUE, Expr, const, differs, dot, make, product, select
+from ...scop.floats import Double, volume
 from ...scop.partials import Partial, for_bins
 from ...scop.reductions import Reduction
 from ..analysis.loop_bounds import Range
@@ -42,7 +42,7 @@ class Histogram:
         type, fits = for_bins(reduction).type, TRUE
         if reduction.op == "add" and type == "i64" and update.value.op == "const":
             spans = map(launch.span, nests_in(launch.body.parts))
-            lengths = (select(span.guard, span.extent + 1, ONE) for span in spans)
+            lengths = (select(span.guard, span.extent + 1, 1) for span in spans)
             most = volume([count_of(launch.axes.values()), *lengths, const(min(abs(update.value.value), 2**31))])
             type, fits = "i32", Double(most) < 2**31
         capacity = _SHARED_BYTES // among // BYTES[type]

@@ -14,43 +14,14 @@ from dataclasses import replace
 
 from ...scop.affine import host_index, loop_index, point_index
 from ...scop.effects import Effect, Load, Store, accesses, map_accesses
-from ...scop.expr import (
-    ONE,
-    TRUE,
-    ZERO,
-    Expr,
-    Substitution,
-    all_of,
-    as_number,
-    ceil_div,
-    conjuncts,
-    index,
-    make,
-    minimum,
-    select,
-)
+from ...scop.expr import TRUE, Expr, Substitution, all_of, as_number, ceil_div, conjuncts, index, make, minimum, select
 from ...scop.model import Scop
 from ..analysis.loop_bounds import as_parameters
 from ..analysis.nesting import Instance, instance_of
 from ..mapping.geometry import by_contiguity
 from ..mapping.launch import Launch
 from ..mapping.serial import Place, serial
-from ..plan.nodes import (
-    BLOCK,
-    THREAD,
-    Barrier,
-    If,
-    Let,
-    Loop,
-    Memory,
-    Step,
-    for_range,
-    load,
-    rolled,
-    store,
-    unrolled,
-    when,
-)
+from ..plan.nodes import BLOCK, THREAD, Barrier, If, Let, Loop, Step, for_range, load, rolled, store, unrolled, when
 from ..plan.straight_line import straightened
 from ..scheduling.pivots import Rounds
 from ..scheduling.schedule import Placed
@@ -89,8 +60,8 @@ class RoundTiler:
         sides = dict.fromkeys(filter(None, map(self._side, accesses(self._effects))))
         self._tiles = ceil_div(self._stop - self._first, _PIVOTS)
         self._pitch = ceil_div(self._stop - self._first, _WIDE) * _WIDE
-        size = select(launch.scanner.from_isl.condition(kernel.values), self._pitch * (2 * _PIVOTS), ZERO)
-        self._records = {side: space.lasting(Memory("global", space.type_of(side[0]), size)) for side in sides}
+        size = select(launch.scanner.from_isl.condition(kernel.values), self._pitch * (2 * _PIVOTS), 0)
+        self._records = {side: space.lasting(space.type_of(side[0]), size) for side in sides}
         """By version, round and the other axis."""
         self._shared = {side: space.shared(space.type_of(side[0]), _PIVOTS * _WIDE) for side in sides}
         """For each round, both versions along a small tile, or one along a wide tile."""
@@ -104,7 +75,7 @@ class RoundTiler:
     def launches(self) -> list[Step]:
         space, wide = self._space, self._pitch // _WIDE
         space.put_small_on_stack()
-        grid = select(_PHASE.equals(0), ONE, select(_PHASE.equals(1), self._tiles * 2, wide * wide))
+        grid = select(_PHASE.equals(0), 1, select(_PHASE.equals(1), self._tiles * 2, wide * wide))
         body = [If(_PHASE < 2, tuple(self._near_pivots()), tuple(self._bulk(wide)))]
         summary = f"{_PIVOTS} rounds at once, their bulk in tiles of {_WIDE} x {_WIDE} points"
         kernel = space.kernel(self._launch.line, summary, body, [grid], _THREADS)

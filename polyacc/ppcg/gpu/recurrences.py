@@ -13,22 +13,7 @@ from dataclasses import dataclass, replace
 
 from ...abi.chip import Chip
 from ...scop.effects import Effect, While, operands
-from ...scop.expr import (
-    BYTES,
-    ONE,
-    TRUE,
-    ZERO,
-    Expr,
-    all_of,
-    any_of,
-    ceil_div,
-    conjuncts,
-    const,
-    index,
-    minimum,
-    postorder,
-    select,
-)
+from ...scop.expr import BYTES, ONE, TRUE, Expr, all_of, any_of, ceil_div, conjuncts, index, minimum, postorder, select
 from ...scop.functions import LIBM
 from ...scop.names import PointIndex
 from ..analysis.loop_bounds import Range
@@ -156,7 +141,7 @@ class _Pipeline:
         for part in launch.body.parts:
             staged += self._loop(loops[part]) if part in loops else self._in_first_warp(serial([part], place))
         plain = self._at_row((FIRST_BLOCK + BLOCK[0]) * _THREADS + THREAD[0], serial(launch.body.parts, place))
-        blocks = ceil_div(self._rows, select(pays, const(WARP), const(_THREADS)))
+        blocks = ceil_div(self._rows, select(pays, WARP, _THREADS))
         grid, body = [minimum(blocks - FIRST_BLOCK, MOST_BLOCKS[0])], [If(pays, tuple(staged), tuple(plain))]
         summary = f"one thread for each point, fed {self._chunk} iterations ahead through shared memory"
         return [in_grids(blocks, space.kernel(launch.line, summary, body, grid, _THREADS, {"cta_k": self._chunk}))]
@@ -194,7 +179,7 @@ class _Pipeline:
         """A few iterations at a time, whose loads from shared memory come first, and then the rest singly."""
         space, count = self._space, minimum(loop.bounds.stop - _CHUNK, self._chunk)
 
-        def group(start: Expr, stop: Expr, size: int) -> Loop:
+        def group(start: Expr | int, stop: Expr, size: int) -> Loop:
             first, number = space.index(), space.index()
             position = self._position(_HALF, first + number, THREAD[0])
             early: list[Step] = []
@@ -211,7 +196,7 @@ class _Pipeline:
             return rolled(first, start, stop, steps, size)
 
         size = 8 if len(inputs) <= 2 and len(loop.effects) <= 24 else 4 if len(loop.effects) <= 64 else 1
-        return [group(ZERO, count // size * size, size), *[group(count // size * size, count, 1)] * (size > 1)]
+        return [group(0, count // size * size, size), *[group(count // size * size, count, 1)] * (size > 1)]
 
     def _move(self, loop: _Recurrence, queues: Queues, inputs: _Buffers, outputs: _Buffers) -> list[Step]:
         """The loads of the next chunk are under way while the last one is stored."""

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ...abi.chip import Chip
-from ...scop.expr import BYTES, TRUE, ZERO, Expr, ceil_div, const, make, maximum, minimum, select, volume
+from ...scop.expr import BYTES, TRUE, Expr, ceil_div, const, make, maximum, minimum, select
+from ...scop.floats import volume
 from ...scop.partials import for_strided
 from ..analysis.loop_bounds import Range, Scanner
 from ..analysis.nesting import Body, Nest, body_of, nests_in
@@ -93,7 +94,7 @@ def _with_columns(found: RowPass, body: Body, columns: Columns, site: Site, chip
     finisher = TeamKernel(finishing, _loops(finishing), chip)
     assert finisher.team.slices
     widest = Scanner.outermost(site.scanner.affine).range(axis.index.value, finishing.points)[0]
-    room = select(widest.guard if suits.free else suits, minimum(widest.extent, capacity) * blocks, ZERO)
+    room = select(widest.guard if suits.free else suits, minimum(widest.extent, capacity) * blocks, 0)
     slices = finisher.team.slices.from_elsewhere(suits, blocks, room)
     finisher.team = replace(finisher.team, slices=slices)
     last = when(needed, finisher.steps())

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ...scop.affine import host_index
-from ...scop.expr import FALSE, ONE, ZERO, Expr, as_number, const, maximum, minimum, select
+from ...scop.expr import FALSE, Expr, as_number, const, maximum, minimum, select
 from ..analysis.nesting import Body, Nest, instances
 from ..mapping.accumulators import Accumulator
 from ..plan.nodes import BLOCK, If, Kernel, Step, for_range
@@ -48,7 +48,7 @@ class SplitReduction:
     def up_to(wanted: Expr, points: Expr, point: Expr) -> SplitReduction:
         """Memory is allotted before any launch, when sizes that vary with a host loop are not yet known."""
         count = maximum(minimum(wanted, const(_MOST_PARTIALS) // maximum(points, 1)), 1)
-        room = select(count > 1, maximum(count * points, 0), ZERO)
+        room = select(count > 1, maximum(count * points, 0), 0)
         return SplitReduction(count, points, point, const(_MOST_PARTIALS) if room.free else room)
 
     def from_elsewhere(self, condition: Expr, count: Expr, room: Expr) -> SplitReduction:
@@ -61,7 +61,7 @@ class SplitReduction:
     @property
     def blocks(self) -> Expr:
         """For each group of points."""
-        return select(_PHASE.equals(0), self.count, ONE)
+        return select(_PHASE.equals(0), self.count, 1)
 
     def launches(self, kernel: Kernel) -> Step:
         return for_range(_PHASE, as_number(self.given), as_number(self.count > 1) + 1, [kernel])

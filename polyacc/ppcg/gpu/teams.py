@@ -108,7 +108,7 @@ class TeamKernel:
             return const(forced)
         room = self._enough * 2 // (self._groups * power_of_two(self.team.block_levels))
         count = minimum(room, self.longest // (power_of_two(self.team.levels) * 16))
-        return select(count < _FEWEST_SLICES, ONE, count)
+        return select(count < _FEWEST_SLICES, 1, count)
 
     def each_point(self, place: Place, blocks: Expr) -> list[Step]:
         team, parts = self.team, self._launch.body.parts
@@ -158,7 +158,7 @@ def _place_temporaries(launch: Launch, shared: Sequence[Nest]) -> None:
         if name not in seen_by_lanes and space.fits_stack(name):
             space.put_on_stack(name)
         elif not launch.axes and name in seen_by_lanes and space.private[name]:
-            space.put_in_slabs(name, ZERO, ONE, ONE, interleave=False)
+            space.put_in_slabs(name)
         elif not launch.axes and name in seen_by_lanes:
             space.put_in_shared(name)
 
@@ -187,7 +187,7 @@ class Team:
 
     @property
     def number(self) -> Expr:
-        """Within the block."""
+        """The number of the thread's team within the block."""
         return ZERO if self.per_block is ONE else self._digits[self.neighbours]
 
     @property
@@ -235,7 +235,7 @@ def _iterations(launch: Launch, nest: Nest) -> Expr:
     """The most that a shared loop has to deal out."""
     span, inside = nest.range(launch.scanner)
     collapsed = _short_inner(nest, inside)
-    return select(span.guard, span.extent * ((collapsed and collapsed[1].count) or 1), ZERO)
+    return select(span.guard, span.extent * ((collapsed and collapsed[1].count) or 1), 0)
 
 
 def _hoisted(nest: Nest, place: Place) -> tuple[list[Step], Place]:

@@ -40,7 +40,7 @@ def map_to_threads(launch: Launch, chip: Chip) -> Kernel:
     for name in space.private:
         if most and name in slabs:
             threads = product(block)
-            space.put_in_slabs(name, number * threads + thread, product(grid) * threads, most * most_threads, True)
+            space.put_in_slabs(name, number * threads + thread, most * most_threads, product(grid) * threads)
         else:
             space.put_on_stack(name)
 

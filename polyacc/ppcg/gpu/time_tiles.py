@@ -16,7 +16,7 @@ from ...abi.chip import Chip
 from ...scop.affine import host_index
 from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, uses
-from ...scop.expr import BYTES, ZERO, Expr, all_of, ceil_div, conjuncts, const, dot, maximum, minimum, product, select
+from ...scop.expr import BYTES, Expr, all_of, ceil_div, conjuncts, dot, maximum, minimum, product, select
 from ...scop.model import Scop
 from ..analysis.loop_bounds import Range
 from ..analysis.stencil import Stencil, by_cells
@@ -30,7 +30,6 @@ from ..plan.nodes import (
     If,
     Let,
     Loop,
-    Memory,
     Pause,
     Step,
     for_range,
@@ -92,7 +91,7 @@ class TimeTiles:
 
     def launches(self) -> list[Step]:
         """The loop's first step as scheduled, and the others spread over pairs of launches."""
-        tiled = select(self.pays, self.loop.bounds.extent - 1, ZERO)
+        tiled = select(self.pays, self.loop.bounds.extent - 1, 0)
         return [*self.loop.as_scheduled(leave=tiled), _TimeTiler(self).launches(tiled)]
 
 
@@ -120,7 +119,7 @@ def _touched(scop: Scop, stencil: Stencil, name: str) -> _Box:
     touched = union(a.relation.range() for statement in statements for a in statement.accesses_to(name))
     present = scop.from_isl.condition(touched)
     bounds = [scop.from_isl.bounds(touched, axis) for axis in range(stencil.rank)]
-    return _Box(*(tuple(select(present, ends[k], const(-k)) for ends in bounds) for k in range(2)))
+    return _Box(*(tuple(select(present, ends[k], -k) for ends in bounds) for k in range(2)))
 
 
 def _around(boxes: Collection[_Box]) -> _Box:
@@ -150,7 +149,7 @@ class _TimeTiler:
         """For the loop's last `tiled` steps."""
         space, whole, count = self._space, _around(self._boxes.values()), ceil_div(tiled, 2 * self._steps) * 2
         twins = {
-            name: space.lasting(Memory("global", space.type_of(name), select(tiled > 0, box.cells, ZERO)))
+            name: space.lasting(space.type_of(name), select(tiled > 0, box.cells, 0))
             for name, box in self._boxes.items()
         }
         each, step, outward = ceil_div(tiled, count), space.index(), (_LAUNCH % 2).equals(0)

@@ -52,12 +52,12 @@ class Footprint:
         ]
 
     def shared_bytes(self, sizes: Sequence[int]) -> int:
-        """At most."""
+        """An upper bound, with the padding and the flags."""
         lengths = sorted(map(len, self.box(sizes)))
         return (lengths[0] + 1) * math.prod(lengths[1:]) * (BYTES[self.array.type] + bool(self.writes)) + 32
 
     def cells(self, offset: Row) -> isl.Map:
-        """From the coordinates."""
+        """From the band's coordinates to the cell at `offset`."""
         names = [f"i{k}" for k in range(len(self.slopes[0]))]
         values = (f"{as_text(row, names)} + {shift}" for row, shift in zip(self.slopes, offset, strict=True))
         return isl.Map(f"{{ [{', '.join(names)}] -> [{', '.join(values)}] }}")

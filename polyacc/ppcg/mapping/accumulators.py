@@ -10,7 +10,7 @@ from ...scop.effects import Effect, Load, Store, Trap, prune
 from ...scop.expr import TRUE, ZERO, Expr, all_of, const, differs, lift, make, maximum, minimum, power_of_two
 from ...scop.partials import Partial, Selection, State, for_bins
 from ...scop.reductions import Reduction
-from ..plan.nodes import Atomic, Barrier, Fence, If, Loop, Memory, Shuffle, Step, for_range, load, store, when
+from ..plan.nodes import Atomic, Barrier, Fence, If, Loop, Shuffle, Step, for_range, load, store, when
 from .workspace import Workspace
 
 WARP = 32
@@ -45,8 +45,7 @@ class Accumulator:
         return [allocate(part.type, size) for part in self.partial.identity]
 
     def global_memories(self, size: Expr, volatile: bool = False) -> list[str]:
-        memories = (Memory("global", part.type, size, volatile=volatile) for part in self.partial.identity)
-        return list(map(self.space.lasting, memories))
+        return [self.space.lasting(part.type, size, volatile) for part in self.partial.identity]
 
     def _scratch(self, size: int) -> list[str]:
         return [self.space.scratch(k, part.type, size) for k, part in enumerate(self.partial.identity)]

@@ -11,7 +11,8 @@ from functools import cache, partial
 from ...abi.binary import LoopNote
 from ...abi.kernel_names import kernel_name
 from ...scop.affine import Affine
-from ...scop.expr import ZERO, Expr, const, float_total, select, volume
+from ...scop.expr import ZERO, Expr, const, select
+from ...scop.floats import float_total, volume
 from ...scop.model import Scop, Statement
 from ...scop.names import HostIndex
 from ..analysis.loop_bounds import Scanner

@@ -10,8 +10,8 @@ import islpy as isl
 from ...scop.affine import outputs
 from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, map_accesses
-from ...scop.expr import ONE, ZERO, Expr, const, dot, maximum, product, select, volume
-from ...scop.floats import exceeds
+from ...scop.expr import ONE, ZERO, Expr, dot, maximum, product, select
+from ...scop.floats import exceeds, volume
 from ...scop.memory import element_strides
 from ...scop.model import Array, Scop
 from ..plan.nodes import Memory, Primitive, Step, map_steps
@@ -94,7 +94,7 @@ class Storage:
 
 def _size(used: Expr, extents: Sequence[Expr]) -> Expr:
     """The number of elements. One that would overflow becomes a number that no allocation can meet."""
-    return select(used, select(exceeds(2**56, volume(extents)), product(extents), const(2**56)), ZERO)
+    return select(used, select(exceeds(2**56, volume(extents)), product(extents), 2**56), 0)
 
 
 def address(steps: Iterable[Step], layouts: Mapping[str, Layout]) -> tuple[Step, ...]:

@@ -63,9 +63,9 @@ class Workspace:
         self.memories[name] = Memory("shared", type, const(size))
         return name
 
-    def lasting(self, memory: Memory) -> str:
+    def lasting(self, type: str, size: Expr, volatile: bool = False) -> str:
         name = f"{self.name}.{next(self._numbers)}"
-        self._lasting[name] = memory
+        self._lasting[name] = Memory("global", type, size, volatile=volatile)
         return name
 
     def counter(self) -> str:
@@ -95,11 +95,11 @@ class Workspace:
         """For a scalar of a block, or with `slots` for one of each of its points."""
         self._layouts[name] = Layout(Memory("shared", self.type_of(name), const(slots)), (), slot)
 
-    def put_in_slabs(self, name: str, owner: Expr, owners: Expr, most_owners: Expr, interleave: bool) -> None:
-        """Global memory with one copy for each thread. Interleaved copies make a warp's accesses coalesce."""
+    def put_in_slabs(self, name: str, owner: Expr = ZERO, most: Expr | int = 1, owners: Expr | None = None) -> None:
+        """Global memory with a copy for each owner. Given their number, the copies are interleaved for coalescing."""
         size = product(self.private[name])
-        memory = Memory("global", self.type_of(name), size * most_owners)
-        unit, origin = (owners, owner) if interleave else (ONE, owner * size)
+        memory = Memory("global", self.type_of(name), size * most)
+        unit, origin = (owners, owner) if owners else (ONE, owner * size)
         self._layouts[name] = Layout(memory, self._private_strides(name, unit), origin)
 
     def leave_out(self, names: Iterable[str]) -> None:

@@ -21,7 +21,6 @@ from ...scop.expr import (
     any_of,
     ceil_div,
     const,
-    float_total,
     index,
     make,
     maximum,
@@ -30,9 +29,8 @@ from ...scop.expr import (
     product,
     select,
     var,
-    volume,
 )
-from ...scop.floats import exceeds
+from ...scop.floats import exceeds, float_total, volume
 from ...scop.functions import LIBM
 from ...scop.interface import Assumption
 from ...scop.names import HostIndex
@@ -130,7 +128,7 @@ class _Scope:
         return _Scope({**self.values, loop.index: name}, {**self.spans, name: span})
 
     def varies_by_thread(self, nodes: Iterable[Expr], host: Iterable[Expr]) -> bool:
-        """A value that is loaded may."""
+        """A value that is loaded counts as varying."""
         uniform = {name.value for name in host}
         for name, ends in self.spans.items():
             if name not in THREAD and all(end.free <= uniform for end in ends):
@@ -250,7 +248,7 @@ class _Launch:
         return latency + occupancy * self._kernel.most_threads
 
     def _rounds(self, loop: Loop, scope: _Scope) -> Expr:
-        """The most in any thread."""
+        """The greatest trip count in any thread."""
         within = Extremes(scope.spans, self._host)
         length, step = within.most(scope.value(loop.stop - loop.start)), within.least(scope.value(loop.step))
         return volume([ceil_div(maximum(length, 0), maximum(step or ONE, 1))]) if length else _FOR_EVER

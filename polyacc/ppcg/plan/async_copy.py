@@ -17,7 +17,7 @@ ASYNC_ARCHITECTURE = 80
 class Copy(Primitive):
     """`count` neighbouring elements of `array` go to `target[position + shift:]`, or zeros if not `present`.
 
-    Both ends are aligned to the size of the whole. A copy in the `is_async` has a shared target, and arrives
+    Both ends are aligned to the size of the whole. An asynchronous copy has a shared target, and arrives
     at any time before the `AwaitCopies` that covers it.
     """
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
@@ -21,15 +22,11 @@ def straightened(steps: Iterable[Step]) -> list[Effect] | None:
 
     if c: (for k in range(2): s += A[i + k])   ->   if c: s += A[i];  if c: s += A[i + 1]
     """
-    effects: list[Effect] = []
     try:
-        for effect in _effects(steps, (), {}):
-            effects.append(effect)
-            if len(effects) > _MOST_EFFECTS:
-                return None
+        effects = list(itertools.islice(_effects(steps, (), {}), _MOST_EFFECTS + 1))
     except _NotStraightError:
         return None
-    return effects
+    return effects if len(effects) <= _MOST_EFFECTS else None
 
 
 def _effects(steps: Iterable[Step], guard: Guard, known: Mapping[Expr, Expr]) -> Iterator[Effect]:

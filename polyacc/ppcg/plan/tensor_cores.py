@@ -16,7 +16,7 @@ _FORMATS = {
     "bf16": ("float", "float", 2),
     "int8": ("i8", "i32", 4),
 }
-"""The type of the factors before they are rounded, the type of the sums, and the factors in one register."""
+"""The last three fields of each format's `Instruction`."""
 _SHAPES = {
     "f64": ((90, 16, 4), (80, 8, 4)),
     "tf32": ((80, 16, 8),),
@@ -34,23 +34,16 @@ class Instruction:
     format: str
     rows: int
     depth: int
+    factor_type: str
+    """Before the factors are rounded to the format."""
+    sum_type: str
+    packed: int
+    """The factors in one register."""
 
     @staticmethod
     def best(format: str, architecture: int) -> Instruction | None:
-        shapes = (shape for first, *shape in _SHAPES[format] if architecture >= first)
-        return next((Instruction(format, *shape) for shape in shapes), None)
-
-    @property
-    def factor_type(self) -> str:
-        return _FORMATS[self.format][0]
-
-    @property
-    def sum_type(self) -> str:
-        return _FORMATS[self.format][1]
-
-    @property
-    def packed(self) -> int:
-        return _FORMATS[self.format][2]
+        shapes = ((rows, depth) for first, rows, depth in _SHAPES[format] if architecture >= first)
+        return next((Instruction(format, rows, depth, *_FORMATS[format]) for rows, depth in shapes), None)
 
     @property
     def share(self) -> int:

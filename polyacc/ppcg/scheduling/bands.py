@@ -99,7 +99,7 @@ def find_band(schedule: Schedule, loop: Sequential, depth: int = 0) -> Band | No
 
 
 def _distances(dependence: Dependence, loops: range) -> isl.Set:
-    """All that there are, at any sizes."""
+    """The dependence's distance vectors in these loops, at any sizes."""
     pairs = dependence.relation.apply_domain(loops_of(dependence.source, loops))
     return pairs.apply_range(loops_of(dependence.sink, loops)).deltas().project_out_all_params()
 

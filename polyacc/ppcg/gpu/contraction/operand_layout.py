@@ -211,7 +211,7 @@ class Pattern:
 
 @lru_cache(256)
 def padded(length: int, itemsize: int, unit: int, *patterns: Pattern) -> Padded:
-    """The layout with the fewest conflicts, and then the least padding. Rows start at multiples of `unit` elements."""
+    """The least padding that gives the fewest bank conflicts. Rows start at multiples of `unit` elements."""
     gaps = [0, *(size // itemsize for size in (4, 8, 16, 32, 64) if size % (unit * itemsize) == 0)]
     layouts = [Padded(length + gap, group, skew) for gap in gaps for skew in gaps for group in (4, 2)[: 1 + bool(skew)]]
     accesses = [(pattern.places, pattern.count * itemsize) for pattern in patterns]

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from ....abi.chip import Chip
 from ....scop.affine import host_index
-from ....scop.expr import ONE, ZERO, Expr, ceil_div, const, make, maximum, minimum, power_of_two, select
+from ....scop.expr import ONE, Expr, ceil_div, const, make, maximum, minimum, power_of_two, select
 from ...analysis.loop_bounds import Range
 from ...mapping.accumulators import Accumulator
 from ...mapping.geometry import log2_ceil
@@ -51,7 +51,7 @@ class SplitK:
         # One block absorbs the slices in turn, so their number stays near the root of the work.
         balanced = power_of_two(log2_ceil(length // 16, 20) // 2)
         worthwhile = minimum(length // (_SHORTEST_FAST if fast else _SHORTEST), balanced)
-        return select(filling >= 4, maximum(minimum(filling, worthwhile), 1), ONE)
+        return select(filling >= 4, maximum(minimum(filling, worthwhile), 1), 1)
 
     def part_of(self, bounds: Range) -> tuple[Expr, Expr]:
         """The block's first iteration and the one after its last. Only the last slice ends within a chunk."""
@@ -86,7 +86,7 @@ class SplitK:
     @property
     def _room(self) -> Expr:
         shape, count = self._tile.shape, self.count
-        blocks = const(_MOST_BLOCKS_IN_LOOPS) if count.free else select(count > 1, self._tiles * count, ZERO)
+        blocks = const(_MOST_BLOCKS_IN_LOOPS) if count.free else select(count > 1, self._tiles * count, 0)
         return maximum(blocks, 0) * (shape.slots * shape.size)
 
     def launches(self, step: Step) -> Step:
