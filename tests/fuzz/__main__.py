@@ -1,5 +1,6 @@
 import argparse
 import os
+from functools import partial
 from pathlib import Path
 
 import polyacc
@@ -15,7 +16,9 @@ def main():
     parser.add_argument("--lines", type=int, default=3, help="after how many a program starts nothing new (default: 3)")
     parser.add_argument("--first", type=int, default=0, help="the number of the first program")
     parser.add_argument("--targets", nargs="+", choices=TARGETS, help="default: all that are usable, but auto")
-    parser.add_argument("--families", action="store_true", help="only the kinds that have a mapping of their own")
+    only = partial(parser.add_mutually_exclusive_group().add_argument, dest="only", action="store_const")
+    only("--families", const="families", help="only the kinds that have a mapping of their own")
+    only("--host-code", const="host code", help="only loops with host code between their regions")
     parser.add_argument("--save", type=Path, default=Path("build/fuzz"), help="where failing programs go")
     parser.add_argument("--timeout", type=float, default=120, help="seconds after which a program counts as hung")
     parser.add_argument("--reduce", action="store_true", help="delete the lines that a failure does not need")
@@ -24,7 +27,7 @@ def main():
     os.environ.setdefault("NUMBA_OPT", "0")
     numbers = range(options.first, options.first + options.programs)
     counts = campaign(
-        numbers, options.seed, options.lines, targets, options.save, options.timeout, options.reduce, options.families
+        numbers, options.seed, options.lines, targets, options.save, options.timeout, options.reduce, options.only
     )
     print(summary(counts))
     return any(counts[kind] for kind in FAILURES)

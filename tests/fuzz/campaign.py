@@ -90,12 +90,12 @@ def reduced(program, fails):
     return replace(program, source="".join(lines))
 
 
-def campaign(numbers, seed, lines, targets, directory, patience, reduce, only_families=False):
+def campaign(numbers, seed, lines, targets, directory, patience, reduce, only=None):
     """Check the programs `numbers` of `seed`, and count the outcomes."""
     counts, checker, start = Counter(), Checker(patience), time.monotonic()
     for number in numbers:
         target, exact = targets[number % len(targets)], number // len(targets) % 3 == 0
-        program = generate(random.Random(f"{seed} {number}"), exact, lines, only_families, target in ON_HOST)
+        program = generate(random.Random(f"{seed} {number}"), exact, lines, only, target in ON_HOST)
         kind, verdict = checker.check(program, target)
         counts.update({"programs": 1, "launched kernels": int(verdict.launched), "calls compared": verdict.compared})
         counts.update({"rounded by default": verdict.rounded, "on threads": verdict.threaded})

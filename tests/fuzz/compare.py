@@ -2,15 +2,20 @@
 
 import ctypes
 import ctypes.util
+import itertools
 import platform
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass
+from unittest import mock
 
 import numba
 import numpy as np
 
 import polyacc
 from polyacc.jit.call import executor
+from polyacc.runtime.device import Fault
+from polyacc.runtime.emulator import Emulator
 
 _LIBM = ctypes.CDLL(ctypes.util.find_library("m"))
 _FE_INEXACT = 0x20 if platform.machine() == "x86_64" else 0x10
@@ -41,11 +46,27 @@ class Outcome:
     rounded: bool
 
 
+def _failing(doomed):
+    numbers = itertools.count(1)
+
+    def counted(operation):
+        def method(*args):
+            if next(numbers) == doomed:
+                raise Fault("injected")
+            return operation(*args)
+
+        return method
+
+    names = "allocate", "upload", "download", "wait"
+    return mock.patch.multiple(Emulator, **{name: counted(getattr(Emulator, name)) for name in names})
+
+
 def run(function, program, call):
     arguments, memories = program.arguments(call)
     _LIBM.feclearexcept(_FE_INEXACT)
     try:
-        result, raised = function(*arguments), None
+        with _failing(call.fault) if call.fault else nullcontext():
+            result, raised = function(*arguments), None
     except (ArithmeticError, ValueError, IndexError, AssertionError) as error:
         result, raised = None, type(error)
     rounded = bool(_LIBM.fetestexcept(_FE_INEXACT))

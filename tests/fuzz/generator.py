@@ -10,22 +10,26 @@ from dataclasses import replace
 from functools import partial
 
 from .families import FAMILIES, parallel_steps, settings
+from .host_code import host_steps
 from .program import SCALARS, SIZES, Array, Program, choose_calls
 from .values import Loop, Scope, ValueWriter
 
 _MOST_DEPTH = 3
 
 
-def generate(rng, exact, lines, only_families=False, library=False):
+def generate(rng, exact, lines, only=None, library=False):
     """From `lines` lines on, the program only finishes what it has begun. With `library`, it may call `exp` and so on.
 
     A program whose sums may be reordered only adds and multiplies its floats, so that most calls round nothing.
+    `only` may be "families" or "host code".
     """
+    if only == "host code" or (not only and rng.randrange(16) == 15):
+        return _Writer(rng, True, lines).with_host_code()
     if exact or rng.random() < 0.6:
-        program = _Writer(rng, exact, lines, rounds=True, library=library).program(only_families)
+        program = _Writer(rng, exact, lines, rounds=True, library=library).program(only)
         if program.may_round:
             return program
-    return _Writer(rng, exact, lines).program(only_families)
+    return _Writer(rng, exact, lines).program(only)
 
 
 class _Writer(ValueWriter):
@@ -431,22 +435,34 @@ class _Writer(ValueWriter):
         self.read, self.written = set(), set()
         self.weighted((6, self.nest), (1, self.slices), (1, lambda scope: self.nest(scope, self.update_cell)))(scope)
 
-    def program(self, only_families):
+    def program(self, only):
         scope = Scope()
         general = [(10, self.nest), (4, self.reduction), (2, self.time_loop)]
         general += [(1, part) for part in (self.slices, self.carried, self.tangle, self.whole_arrays)]
-        if not only_families and self.chance(0.08):
+        if not only and self.chance(0.08):
             self.room = 0
             parallel_steps(self, scope)
         while not self.lines or (self.has_room and self.chance(0.35)):
             self.read, self.written = set(), set()
             part = self.weighted(
-                *([] if only_families else general),
+                *([] if only else general),
                 (3, self.contraction),
                 (1, self.stencil),
                 *((1, partial(family, self)) for family in FAMILIES),
             )
             scope = part(scope) or scope
+        return self._finished()
+
+    def with_host_code(self):
+        """Each call is made twice, the second time with a fault."""
+        host_steps(self)
+        program = self._finished()
+        calls = [call for call in program.calls if min(call.sizes.values()) > 1 and not call.threaded]
+        calls += [replace(program.calls[0], sizes=dict.fromkeys(SIZES, 48), seed=self.rng.randrange(10**6))]
+        faulty = (replace(call, fault=self.rng.randrange(1, 60)) for call in calls)
+        return replace(program, calls=(*calls, *faulty))
+
+    def _finished(self):
         if self.results:
             self.emit(f"return {', '.join(self.results)}")
         words = set(re.findall(r"\w+", "\n".join(self.lines)))

@@ -26,4 +26,17 @@ def fill_row_on_host(matrix, row, source, count):
     matrix[row, :count] = np.sort(source[:count]) + len(str(row))
 
 
-NAMES = {each.__name__: each for each in (numba, blend, put, fill_row, fill_row_on_host)} | {"LIMIT": 50}
+@numba.njit
+def on_host(value):
+    """No region draws random numbers."""
+    np.random.random()
+    return value
+
+
+@numba.njit
+def last_on_host(matrix):
+    return on_host(matrix[-1, -1])
+
+
+_HELPERS = blend, put, fill_row, fill_row_on_host, on_host, last_on_host
+NAMES = {each.__name__: each for each in (numba, *_HELPERS)} | {"LIMIT": 50}

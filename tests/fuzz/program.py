@@ -50,6 +50,8 @@ class Call:
     """If set, two arrays share their memory, this many elements apart."""
     threaded: bool = False
     """Whether it is large enough for the CPU's threads, and so too slow for a simulated GPU."""
+    fault: int | None = None
+    """If set, the emulator fails at that many allocations, copies and waits."""
 
 
 @dataclass(frozen=True)
