@@ -98,11 +98,15 @@ class Staging:
             if buffer.valid:
                 _update_baselines(self._fetch([(buffer, buffer.valid)]))
 
-    def download(self, buffers: Sequence[HostBuffer], keeps: bool) -> None:
-        """Store what is dirty in the host's arrays, once it has all arrived. With `keeps`, the buffers stay in use."""
+    def download(self, buffers: Sequence[HostBuffer], keeps: bool, along: Sequence[Delivery]) -> None:
+        """Store what is dirty in the host's arrays, once it has all arrived, and at the same instant `along`.
+
+        With `keeps`, the buffers stay in use.
+        """
         arrivals = self._fetch([(each, each.packing.rounded(each.dirty)) for each in buffers if each.dirty])
         masks = {buffer: buffer.written_otherwise() for buffer in buffers}
-        deliver([each for buffer, box, got in arrivals for each in _deliveries(buffer, box, got, masks[buffer])])
+        results = (each for buffer, box, got in arrivals for each in _deliveries(buffer, box, got, masks[buffer]))
+        deliver([*results, *along])
         _update_baselines(arrivals if keeps else ())
         for buffer in buffers:
             buffer.note_delivered()

@@ -21,6 +21,7 @@ from typing import Any, Self
 from ..abi.table import ELEMENTS_PER_LAUNCH, OPAQUE, READ, WRITE, Row
 from .boxes import Box, hull
 from .claims import Claim, Claims
+from .delivery import Delivery
 from .device import Device, Fault, NoRoom
 from .device_buffers import NO_ARGUMENTS, DeviceArguments, StandIns
 from .host_buffers import Extent, HostBuffer
@@ -238,7 +239,7 @@ class BufferTable:
             self._flush()
 
     def _commit(self, keeps: bool = True) -> None:
-        self._fetch(self._dirty(), keeps)
+        self._fetch(self._dirty(), keeps, self._journal.emptying())
         if self._journal.is_kept:
             self._journal.begin()
         self._owners.keep_only({buffer.owner for buffer in self._buffers.values()})
@@ -268,9 +269,9 @@ class BufferTable:
                 self._journal.hand_over(buffer.elements)
             self._drop(buffers)
 
-    def _fetch(self, buffers: Sequence[HostBuffer], keeps: bool = True) -> None:
+    def _fetch(self, buffers: Sequence[HostBuffer], keeps: bool = True, along: Sequence[Delivery] = ()) -> None:
         if self._staging:
-            self._staging.download(buffers, keeps)
+            self._staging.download(buffers, keeps, along)
             self.has_delivered |= bool(buffers)
 
     def _drop(self, buffers: Iterable[HostBuffer]) -> None:
@@ -296,7 +297,7 @@ class BufferTable:
 
     def rewind(self) -> list[Launch | Store]:
         """Forget the device. The host is left as at the start of the journal, with the steps that follow from there."""
-        steps = self._journal.rewind() if self._journal.is_kept else []
+        steps = self._journal.rewind() if len(self._journal) else []
         self._empty()
         self._owners.keep_only(())
         return steps
@@ -324,9 +325,8 @@ class BufferTable:
                 todo.popleft()
 
     def clear(self) -> None:
-        """Give back all that the call has taken, with any results that are still on the device."""
-        self._empty()
-        self._owners.keep_only(())
+        """Give back all that the call has taken, and any results that have not been committed, as after Ctrl-C."""
+        self.rewind()
         self._journal.stop()
         self.native.is_open = False
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import polyacc
-from polyacc.runtime import journal, table
+from polyacc.runtime import journal, staging, table
 from polyacc.runtime.device import Fault
 from polyacc.runtime.emulator import Emulator
 from tests.support.compare import Pair, assert_same, clone, floats, integers
@@ -278,6 +278,34 @@ def test_a_journal_never_outgrows_its_memory():
         with mock.patch.object(journal, "_WORDS", words), mock.patch.object(table, "_spare", {}):
             with mock.patch.object(journal.Journal, "begin", checked):
                 pair.agrees(floats(5), floats(50), 12)
+
+
+def samples(a, steps):
+    for _ in range(steps):
+        c = np.empty_like(a)
+        np.random.random()
+        for i in range(len(a)):
+            c[i] = a[i] + 1.0
+            a[i] = c[i]
+        np.random.seed(int(a[3]))
+
+
+@pytest.mark.parametrize(("owner", "name", "calls", "steps"), [(Emulator, "wait", 3, 0), (staging, "deliver", 1, 5)])
+def test_ctrl_c_leaves_no_element_apart_from_its_array(owner, name, calls, steps):
+    original = getattr(owner, name)
+
+    def interrupted(*args):
+        result = original(*args)
+        if spy.call_count == calls:
+            raise KeyboardInterrupt
+        return result
+
+    with (
+        mock.patch.object(owner, name, autospec=True, side_effect=interrupted) as spy,
+        pytest.raises(KeyboardInterrupt),
+    ):
+        polyacc.jit(target="emulate")(samples)(a := np.zeros(9), 5)
+    assert a.tolist() == [steps] * 9
 
 
 WATCHED = np.zeros(SIDE)
