@@ -24,7 +24,7 @@ from .abi.target import Target, TargetKind
 from .codegen import native
 from .codegen.emulation import EmulatedKernelWriter
 from .codegen.graphs import BatchingHostWriter
-from .codegen.host import DeviceHostWriter, temporaries, write_probe
+from .codegen.host import DeviceHostWriter, write_probe
 from .codegen.kernel import KernelWriter, Signature
 from .codegen.launching import write_launching
 from .codegen.text import Module
@@ -218,10 +218,8 @@ class Backend(ABC):
             interface=plan.interface,
             assumptions=plan.assumptions,
             transfers=plan.transfers,
-            temporaries=len(temporaries(plan)),
             computed_outputs=tuple(k for k, value in enumerate(plan.outputs) if value is None),
             may_trap=plan.may_trap,
-            needs_status=plan.needs_status,
             kernels=tuple(kernels),
             loops=plan.loops,
             code=code,

@@ -65,8 +65,8 @@ class KernelInfo:
 class Binary:
     """`code` is an object file for the host, with `probe` and `run`, and for a device `enter` and `queue`.
 
-    `probe` answers in this order, a word each: the work as a double, whether each assumption is
-    broken, and the bytes of each temporary. For each transfer there follow whether it needs its upload,
+    `probe` answers in this order, a word each: the work as a double, and whether each assumption is
+    broken. For each transfer there follow whether it needs its upload,
     and the start and the stop along each axis of its `needed` and then of its `changed` box.
     """
 
@@ -74,11 +74,9 @@ class Binary:
     interface: Interface
     assumptions: tuple[Assumption, ...]
     transfers: tuple[Transfer, ...]
-    temporaries: int
     computed_outputs: tuple[int, ...]
     """The outputs that kernels write."""
     may_trap: bool
-    needs_status: bool
     kernels: tuple[KernelInfo, ...]
     loops: tuple[LoopNote, ...]
     code: bytes

@@ -140,7 +140,6 @@ def byte_size(memory: Memory) -> Expr:
 def write_probe(module: Module, plan: Plan) -> None:
     """`probe(frame, answers)` fills the words that `Binary` describes, and the outputs that need no kernel."""
     questions = [plan.work, *(assumption.broken for assumption in plan.assumptions)]
-    questions += map(byte_size, temporaries(plan).values())
     for transfer in plan.transfers:
         questions += (transfer.upload, *chain(*transfer.needed, *transfer.changed))
     writer = HostWriter(module, plan, {})

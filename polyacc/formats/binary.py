@@ -88,10 +88,8 @@ def _described(binary: Binary) -> dict[str, Any]:
     return {
         "assumptions": [(each.reason, each.line, each.key) for each in binary.assumptions],
         "transfers": [(each.buffer.name, each.written, each.solid) for each in binary.transfers],
-        "temporaries": binary.temporaries,
         "computed_outputs": binary.computed_outputs,
         "may_trap": binary.may_trap,
-        "needs_status": binary.needs_status,
         "kernels": [(each.name, each.line, each.summary, each.dynamic_shared_bytes) for each in binary.kernels],
     }
 
@@ -105,10 +103,8 @@ def _restored(planned: Planned, kind: TargetKind, fields: Mapping[str, Any], mem
         transfers=tuple(
             Transfer(region.buffers[name], TRUE, written, (), (), solid) for name, written, solid in fields["transfers"]
         ),
-        temporaries=fields["temporaries"],
         computed_outputs=tuple(fields["computed_outputs"]),
         may_trap=fields["may_trap"],
-        needs_status=fields["needs_status"],
         kernels=tuple(KernelInfo(name, line, text, (), (), size, {}) for name, line, text, size in fields["kernels"]),
         loops=(),
         code=members[f"{kind}.o"],

@@ -28,16 +28,7 @@ def batcher_without_graphs(launch: int, stream: int) -> Batcher:
     return Batcher([launch, *[timing_function("refuse_graph")] * (len(FUNCTIONS) - 1)], stream)
 
 
-class _Copies:
-    def __init__(self, target: str) -> None:
-        self.timers = Timers([Activity("copy", name, target) for name in _DIRECTIONS])
-        RECORDER.enrol(self)
-
-    def watch(self, detail: Detail) -> None:
-        """Nothing to do: a table reads `RECORDER.detail` before it copies."""
-
-
-_COPIES = {target: _Copies(target) for target in ("cuda", "emulate")}
+_COPIES = {kind: Timers([Activity("copy", name, kind) for name in _DIRECTIONS]) for kind in ("cuda", "emulate")}
 
 
 class Stopwatch:
@@ -51,7 +42,7 @@ class Stopwatch:
         events: Sequence[int],
         fault: Callable[[int], Exception],
     ) -> None:
-        self._copies, self._fault = _COPIES[target].timers.each, fault
+        self._copies, self._fault = _COPIES[target].each, fault
         self._ring = Ring(*functions, stream=stream, laps=tuple(zip(events[::2], events[1::2], strict=True)))
         self._address = ctypes.addressof(self._ring)
         self._batchers: dict[tuple[int, int], Batcher] = {}

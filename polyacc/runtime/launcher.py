@@ -14,7 +14,6 @@ from .device import Device, Fault, NoRoom, Stream
 from .events import Stopwatch
 from .program import Program, Words
 
-_MOST_IDLE_BLOCKS = 32
 _SCRATCH_SHARE = 16
 """Between calls, a stream of the user's keeps at most one part in this many of the device's memory."""
 
@@ -33,9 +32,6 @@ class Launcher:
         self.native = Table(launch, stream.handle, stream.batcher_address, 0, context, ordinal, *functions)
         self.is_bloated = False
         """Whether the scratch memory is too large to keep."""
-        self._blocks: dict[int, int] = {}
-        """The sizes of the blocks that hold buffers, by address."""
-        self._idle: list[int] = []
         self.kept: deque[tuple[int, object]] = deque()
         """The owners of memory that queued work uses, each with an event that follows that work."""
 
@@ -67,47 +63,22 @@ class Launcher:
         return self.device.fault(self.stream.batcher.take_failure() if self.stream.batcher else "a launch", status)
 
     def allocate(self, size: int) -> int:
-        """A block that earlier work on our own stream is done with needs no waiting for."""
-        if address := next((block for block in reversed(self._idle) if self._blocks[block] == size), None):
-            self._idle.remove(address)
-        else:
-            self._blocks[address := self._new_block(size)] = size
-        return address
-
-    def release(self, address: int) -> None:
-        self._idle.append(address)
-        if len(self._idle) > 2 * _MOST_IDLE_BLOCKS:
-            self._return_idle(keep=_MOST_IDLE_BLOCKS)
-
-    def _new_block(self, size: int) -> int:
         try:
             return self.device.allocate(size)
         except Fault as fault:
             if not fault.out_of_memory:
                 raise
-        self._return_idle(keep=0)
+        self.device.wait(self.stream.handle)
         self.device.drop_graphs(self.stream)
         try:
             return self.device.allocate(size)
         except Fault as fault:
             raise NoRoom.if_so(fault) from None
 
-    def _return_idle(self, keep: int) -> None:
-        self.device.wait(self.stream.handle)
-        while len(self._idle) > keep:
-            del self._blocks[address := self._idle.pop(0)]
-            self.device.release(address)
-
-    def return_blocks(self) -> None:
-        """The stream has to be idle."""
-        self._idle = []
-        while self._blocks:
-            self.device.release(self._blocks.popitem()[0])
-
     def _grow_scratch(self) -> None:
         self.drop_scratch()
         wanted = self.native.wanted
-        self.native.scratch, self.native.capacity = self._new_block(wanted), wanted
+        self.native.scratch, self.native.capacity = self.allocate(wanted), wanted
         self.is_bloated = wanted > self.device.capacity // _SCRATCH_SHARE
 
     def drop_scratch(self, wait: bool = True) -> None:

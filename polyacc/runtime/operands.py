@@ -65,7 +65,8 @@ class Operand(NamedTuple):
 
 def operands(program: Program, frame: Words, answers: ProbeResult) -> list[Operand]:
     words, found = frame.tolist(), []
-    for (transfer, k), (upload, *ends) in zip(program.places, answers.transfers, strict=True):
+    for transfer, (upload, *ends) in zip(program.binary.transfers, answers.transfers, strict=True):
+        k = program.binary.interface.word[transfer.buffer.address]
         address, owner, *layout = words[k : k + 2 + 2 * transfer.buffer.rank]
         packing, extent, strides = _locate(transfer, address, *layout)
         needed = packing.box(*ends[: len(ends) // 2]) if upload else None

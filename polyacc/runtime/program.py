@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate, compress, pairwise
 from time import CLOCK_MONOTONIC
 from typing import ClassVar, NamedTuple
@@ -20,7 +20,7 @@ from ..abi.table import MOST_GPUS
 from ..abi.timers import LAPS, Lap, Ring, Timer, Watch
 from ..codegen.native import host_machine, host_object
 from ..scop.interface import Assumption
-from .timers import RECORDER, Activity, Detail, Timers
+from .timers import Activity, Detail, Timers
 
 Words = NDArray[np.int64]
 
@@ -63,6 +63,14 @@ def timing_function(name: str) -> int:
     return _timing_code().address(name)
 
 
+def _aim(watch: Watch, region: int, detail: Detail) -> None:
+    """`region` is the address of a program's first timer, which those of its kernels follow."""
+    if detail:
+        watch.now, watch.add_since = timing_function("now"), timing_function("add_since")
+    watch.region = region if Detail.NOTHING < detail < Detail.KERNELS else 0
+    watch.kernels = region + ctypes.sizeof(Timer) if detail == Detail.KERNELS else 0
+
+
 class Origin(NamedTuple):
     """Where a region is in the user's source."""
 
@@ -95,16 +103,14 @@ class Program:
         self.queue = ctypes.PYFUNCTYPE(ctypes.c_int32, *[pointer] * 5)(self.code.address("queue"))
         self.kernels: dict[int, list[int]] = {}
         """The kernels' handles, by the ordinal of each device that has loaded them."""
-        self.places = [(transfer, binary.interface.word[transfer.buffer.address]) for transfer in binary.transfers]
-        """Each transfer, and where its buffer starts in the frame."""
-        counts = [1, len(binary.assumptions), binary.temporaries, *(1 + 4 * t.buffer.rank for t in binary.transfers)]
+        counts = [1, len(binary.assumptions), *(1 + 4 * t.buffer.rank for t in binary.transfers)]
         self._sections = [slice(*ends) for ends in pairwise(accumulate(counts))]
         self._answers = ctypes.c_int64 * sum(counts)
         kind = binary.target.kind
         kernels = (Activity("kernel", kernel.name, kind, origin.file, kernel.line) for kernel in binary.kernels)
-        self.timers = Timers([Activity("region", origin.function, kind, origin.file, origin.line), *kernels])
-        self._watch = Watch.from_address(watch) if (watch := self.code.address("watch")) else None
-        RECORDER.enrol(self)
+        region = Activity("region", origin.function, kind, origin.file, origin.line)
+        watch = self.code.address("watch")  # on the CPU the program reads the clock itself
+        self.timers = Timers([region, *kernels], partial(_aim, Watch.from_address(watch)) if watch else None)
 
     def bind(self, ordinal: int, kernels: list[int]) -> None:
         address, handles = self.code.address("kernels"), (ctypes.c_uint64 * len(kernels))(*kernels)
@@ -112,19 +118,10 @@ class Program:
         self.by_kernels[address], self.kernels[ordinal] = self, kernels
         words_at(address, MOST_GPUS)[ordinal : ordinal + 1] = ctypes.addressof(handles)
 
-    def watch(self, detail: Detail) -> None:
-        """On the CPU the program reads the clock itself. On a device, the table does the timing."""
-        if (watch := self._watch) is not None:
-            if detail:
-                watch.now, watch.add_since = timing_function("now"), timing_function("add_since")
-            region = ctypes.addressof(self.timers.each[0])
-            watch.region = region if Detail.NOTHING < detail < Detail.KERNELS else 0
-            watch.kernels = region + ctypes.sizeof(Timer) if detail == Detail.KERNELS else 0
-
     def probe(self, frame: int) -> ProbeResult:
         answers = self._answers()
         self._probe(frame, answers)
-        fails, _, *transfers = (answers[section] for section in self._sections)
+        fails, *transfers = (answers[section] for section in self._sections)
         broken = list(compress(self.binary.assumptions, fails))
         return ProbeResult(ctypes.c_double.from_buffer(answers).value, broken, transfers)
 

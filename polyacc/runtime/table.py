@@ -159,8 +159,8 @@ class BufferTable:
             stopwatch = self._staging.stopwatch if self._staging else None
             self.launcher.launch(program, theirs, frame, stopwatch, anywhere=self._journal.is_kept)
         except (Trapped, NoRoom) as failure:
-            for extent in self._buffers.keys() - before.keys():
-                self.launcher.release(self._buffers[extent].address)
+            self.device.wait(self.stream)
+            self._drop([buffer for extent, buffer in self._buffers.items() if extent not in before])
             self._buffers = before
             return failure
         except Fault:
@@ -179,14 +179,7 @@ class BufferTable:
         while True:
             uses = [each.within(self._buffers.values()) for each in wanted]
             extents = [(each.extent, each.written) for each in uses if each.extent]
-            stale = [
-                buffer
-                for own, buffer in self._buffers.items()
-                for is_changed in [buffer.dirty or (own, True) in extents]
-                if any(
-                    other != own and (written or is_changed) and own.meets(*other.span) for other, written in extents
-                )
-            ]
+            stale = [buffer for buffer in self._buffers.values() if _conflicts(buffer, extents)]
             if not stale:
                 break
             self._hand_over(stale, WRITE)
@@ -275,8 +268,9 @@ class BufferTable:
             self.has_delivered |= bool(buffers)
 
     def _drop(self, buffers: Iterable[HostBuffer]) -> None:
+        """The stream has to be idle."""
         for buffer in buffers:
-            self.launcher.release(self._buffers.pop(buffer.extent).address)
+            self.device.release(self._buffers.pop(buffer.extent).address)
         _CLAIMS.keep_only(self, {extent.span for extent in self._buffers})
 
     def _collect(self) -> None:
@@ -332,27 +326,35 @@ class BufferTable:
 
     def _empty(self) -> None:
         """A device on which this fails twice is given up, as its queue cannot be emptied."""
-        self._buffers, self.native.is_torn = {}, 0
+        buffers, self._buffers, self.native.is_torn = list(self._buffers.values()), {}, 0
         self._publish()
         _CLAIMS.release(self)
         for last_try in (False, True):
             try:
-                return self._release_device()
+                return self._release_device(buffers)
             except Fault as fault:
                 if last_try:
                     self.device.give_up(fault)
                     keep_for_ever(self._staging)
                     self._staging = None
 
-    def _release_device(self) -> None:
+    def _release_device(self, buffers: list[HostBuffer]) -> None:
         with self.device.current():
             if self._staging:
                 self._staging.wait()
                 self._staging.give_back()
-            self.launcher.return_blocks()
+            while buffers:
+                self.device.release(buffers.pop().address)
             if self._key[1] is None:
                 self.launcher.drop_scratch(wait=False)
             self._staging = None
+
+
+def _conflicts(buffer: HostBuffer, extents: Sequence[tuple[Extent, bool]]) -> bool:
+    """`extents` are those of a launch, each with whether it is written."""
+    is_changed = buffer.dirty or (buffer.extent, True) in extents
+    others = (other for other, written in extents if other != buffer.extent and (written or is_changed))
+    return any(buffer.extent.meets(*other.span) for other in others)
 
 
 def _size(buffers: Iterable[HostBuffer]) -> int:

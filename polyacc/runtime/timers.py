@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 from ..abi.timers import Timer
 
@@ -16,7 +17,7 @@ _NO_MINIMUM = (1 << 63) - 1
 
 
 class Detail(IntEnum):
-    """What is timed. Of the open profiles, the one that wants the most decides."""
+    """What is timers. Of the open profiles, the one that wants the most decides."""
 
     NOTHING = 0
     REGIONS = 1
@@ -66,10 +67,16 @@ class Row:
 class Timers:
     """A timer for each activity. Counts only grow, so reading them loses nothing that another thread is adding."""
 
-    def __init__(self, activities: Sequence[Activity]) -> None:
-        self._activities = activities
+    def __init__(self, activities: Sequence[Activity], aim: Callable[[int, Detail], None] | None = None) -> None:
+        """`aim` tells native code the address of the timers and the level of detail, whenever that changes."""
+        self._activities, self._aim = activities, aim
         self.each = list((Timer * len(activities))(*(Timer(minimum=_NO_MINIMUM) for _ in activities)))
         self._taken = [(0, 0, 0)] * len(activities)
+        RECORDER.enrol(self)
+
+    def watch(self, detail: Detail) -> None:
+        if self._aim:
+            self._aim(ctypes.addressof(self.each[0]), detail)
 
     def take(self) -> Iterator[tuple[Activity, Row]]:
         """What has been added since the last time."""
@@ -81,13 +88,6 @@ class Timers:
                 timer.minimum, timer.maximum = _NO_MINIMUM, 0
                 seconds, least, most = (time / 1e9 for time in times)
                 yield self._activities[k], Row(*self._activities[k], calls, seconds, least, most, size)
-
-
-class Timed(Protocol):
-    timers: Timers
-
-    def watch(self, detail: Detail) -> None:
-        """Called when the level of detail changes."""
 
 
 @dataclass(eq=False)
@@ -102,18 +102,18 @@ class Recorder:
     def __init__(self) -> None:
         self.detail = Detail.NOTHING
         self._open: list[Recording] = []
-        self._timed: weakref.WeakSet[Timed] = weakref.WeakSet()
+        self._timers: weakref.WeakSet[Timers] = weakref.WeakSet()
         self._renew_lock()
         os.register_at_fork(after_in_child=self._renew_lock)
 
     def _renew_lock(self) -> None:
         self._lock = threading.RLock()
 
-    def enrol(self, timed: Timed) -> None:
+    def enrol(self, timers: Timers) -> None:
         with self._lock:
-            self._timed.add(timed)
+            self._timers.add(timers)
             if self.detail:
-                timed.watch(self.detail)
+                timers.watch(self.detail)
 
     def start(self, recording: Recording) -> None:
         with self._lock:
@@ -132,12 +132,12 @@ class Recorder:
     def _change(self, recordings: list[Recording]) -> None:
         self._collect()
         self._open, self.detail = recordings, max((each.detail for each in recordings), default=Detail.NOTHING)
-        for timed in self._timed:
-            timed.watch(self.detail)
+        for timers in self._timers:
+            timers.watch(self.detail)
 
     def _collect(self) -> None:
-        for timed in self._timed:
-            for activity, row in timed.timers.take():
+        for timers in self._timers:
+            for activity, row in timers.take():
                 for rows in (recording.rows for recording in self._open):
                     rows[activity] = rows[activity] + row if activity in rows else row
 
