@@ -70,7 +70,7 @@ class Cuda(Driver):
         self._events: list[int] = []
         self._memory = MemoryPool(self._allocate, self.free, self.capacity)
         self._loans = Loans()
-        self._pinned: list[Pinned] = []
+        self.spare_pinned: list[Pinned] = []
         self._pinned_quota = threading.Semaphore(_MOST_PINNED_BUFFERS)
 
     def open(self) -> Any:
@@ -250,9 +250,7 @@ class Cuda(Driver):
         with suppress(Fault), self.current():
             self._memory.empty()
 
-    def take_pinned(self) -> Pinned | None:
-        with suppress(IndexError):
-            return self._pinned.pop()
+    def new_pinned(self) -> Pinned | None:
         if self._pinned_quota.acquire(blocking=False):
             with suppress(Fault):
                 return self._pin()
@@ -264,19 +262,13 @@ class Cuda(Driver):
     def _pin(self) -> Pinned:
         event = self._new_event()
         try:
-            return Pinned(int(self._call("cuMemHostAlloc", PINNED_BYTES, 0)), event)
+            address = int(self._call("cuMemHostAlloc", PINNED_BYTES, 0))
         except Fault:
             self._call("cuEventDestroy", event)
             raise
-
-    def return_pinned(self, buffer: Pinned) -> None:
-        self._pinned.append(buffer)
-
-    def mark(self, buffer: Pinned, stream: int) -> None:
-        self._call("cuEventRecord", buffer.event, stream)
-
-    def wait_for(self, buffer: Pinned) -> None:
-        self._call("cuEventSynchronize", buffer.event)
+        return Pinned(
+            address, partial(self._call, "cuEventRecord", event), partial(self._call, "cuEventSynchronize", event)
+        )
 
     def upload(self, address: int, window: Window, host: int, stream: int, packed: bool = True) -> None:
         if window.rows == 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -19,7 +20,10 @@ class Pinned(NamedTuple):
     """A buffer of `PINNED_BYTES` in host memory that the device reaches directly."""
 
     address: int
-    event: int
+    mark: Callable[[int], None]
+    """Note that the work queued so far on a stream uses it."""
+    wait: Callable[[], None]
+    """Until the work before its last mark is done."""
 
 
 @dataclass(eq=False)
@@ -60,8 +64,7 @@ class Device(Protocol):
 
     ordinal: int
     capacity: int
-    lost: str | None
-    """Why it can no longer be used in this process."""
+    spare_pinned: list[Pinned]
 
     def current(self) -> AbstractContextManager[None]: ...
 
@@ -82,16 +85,8 @@ class Device(Protocol):
     def release(self, address: int) -> None:
         """The memory is no longer in use by any stream."""
 
-    def take_pinned(self) -> Pinned | None:
+    def new_pinned(self) -> Pinned | None:
         """None if no more are to be had."""
-
-    def return_pinned(self, buffer: Pinned) -> None: ...
-
-    def mark(self, buffer: Pinned, stream: int) -> None:
-        """The work queued so far uses the buffer."""
-
-    def wait_for(self, buffer: Pinned) -> None:
-        """Until the work before its last mark is done."""
 
     def upload(self, address: int, window: Window, host: int, stream: int, packed: bool = True) -> None:
         """Unless `packed`, the rows are as far apart on the host as on the device."""

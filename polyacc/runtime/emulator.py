@@ -26,8 +26,8 @@ def _rows(address: int, window: Window, packed: bool) -> NDArray[Any]:
 
 
 class Emulator:
-    ordinal, capacity = 0, host_memory()
-    lost: str | None = None
+    def __init__(self) -> None:
+        self.ordinal, self.capacity, self.spare_pinned = 0, host_memory(), list[Pinned]()
 
     def current(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -63,17 +63,8 @@ class Emulator:
     def release(self, address: int) -> None:
         _libc.free(ctypes.c_void_p(address))
 
-    def take_pinned(self) -> Pinned | None:
+    def new_pinned(self) -> Pinned | None:
         return None
-
-    def return_pinned(self, buffer: Pinned) -> None:
-        raise AssertionError("the emulator has no pinned memory")
-
-    def mark(self, buffer: Pinned, stream: int) -> None:
-        pass
-
-    def wait_for(self, buffer: Pinned) -> None:
-        pass
 
     def upload(self, address: int, window: Window, host: int, stream: int, packed: bool = True) -> None:
         _rows(address + window.start, window, False)[...] = _rows(host, window, packed)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -73,20 +73,20 @@ class Staging:
             self._send(buffer.address, window, packed.ctypes.data)
 
     def _upload_staged(self, pieces: Sequence[Piece]) -> None:
-        device, lanes = self._device, min(LANES, len(self._ring) // 2)
+        lanes = min(LANES, len(self._ring) // 2)
         filling: deque[tuple[Future[None], Pinned, int, Window]] = deque()
 
         def send_oldest() -> None:
             filled, buffer, address, window = filling.popleft()
             filled.result()
             self._send(address, window, buffer.address)
-            device.mark(buffer, self.stream)
+            buffer.mark(self.stream)
 
         with Copiers() as copiers:
             for elements, address, window in pieces:
                 if len(filling) == lanes:
                     send_oldest()
-                device.wait_for(buffer := self._next_buffer())
+                (buffer := self._next_buffer()).wait()
                 filling.append((copiers.start(_like(elements, buffer), elements), buffer, address, window))
             while filling:
                 send_oldest()
@@ -129,21 +129,21 @@ class Staging:
 
     def _download_staged(self, pieces: Sequence[Piece]) -> list[NDArray[Any]]:
         """The last pieces stay in the ring. Earlier ones are moved out, a few steps before their buffer's next turn."""
-        device, ring = self._device, list(self._ring)
+        ring = list(self._ring)
         lanes = min(LANES, len(ring) // 2)
         arrivals: list[NDArray[Any]] = []
         emptying: deque[Future[None]] = deque()
         with Copiers() as copiers:
             for k, (elements, address, window) in enumerate(pieces):
                 if 0 <= (early := k + lanes - len(ring)) < len(pieces) - len(ring):
-                    device.wait_for(ring[early % len(ring)])
+                    ring[early % len(ring)].wait()
                     pinned, arrivals[early] = arrivals[early], np.empty_like(arrivals[early])
                     emptying.append(copiers.start(arrivals[early], pinned))
                 if k >= len(ring):
                     emptying.popleft().result()
                 buffer = ring[k % len(ring)]
                 self._receive(buffer.address, address, window)
-                device.mark(buffer, self.stream)
+                buffer.mark(self.stream)
                 arrivals.append(_like(elements, buffer))
         return arrivals
 
@@ -151,9 +151,14 @@ class Staging:
         """Whether to stage a copy of `size` bytes. The ring grows to `wanted` buffers, as far as there are any."""
         if not self._may_pin or size < _LEAST_STAGED_BYTES:
             return False
-        while len(self._ring) < wanted and (buffer := self._device.take_pinned()):
+        while len(self._ring) < wanted and (buffer := self._take_pinned()):
             self._ring.appendleft(buffer)
         return len(self._ring) >= 2
+
+    def _take_pinned(self) -> Pinned | None:
+        with suppress(IndexError):
+            return self._device.spare_pinned.pop()
+        return self._device.new_pinned()
 
     def _next_buffer(self) -> Pinned:
         self._ring.rotate(-1)
@@ -162,7 +167,7 @@ class Staging:
     def give_back(self) -> None:
         """The stream has to be idle."""
         while self._ring:
-            self._device.return_pinned(self._ring.pop())
+            self._device.spare_pinned.append(self._ring.pop())
 
 
 def _piece_bytes(size: int) -> int:

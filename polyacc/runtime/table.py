@@ -14,7 +14,7 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
@@ -245,7 +245,7 @@ class BufferTable:
     def _dirty(self) -> list[HostBuffer]:
         return [buffer for buffer in self._buffers.values() if buffer.dirty]
 
-    def _hand_over(self, buffers: Collection[HostBuffer], use: int) -> None:
+    def _hand_over(self, buffers: Sequence[HostBuffer], use: int) -> None:
         """The journal starts from these as they are on the host, so it needs a snapshot of them, or else a commit."""
         if not buffers:
             return
@@ -267,9 +267,9 @@ class BufferTable:
             self._staging.download(buffers, keeps, along)
             self.has_delivered |= bool(buffers)
 
-    def _drop(self, buffers: Iterable[HostBuffer]) -> None:
-        """The stream has to be idle."""
-        for buffer in buffers:
+    def _drop(self, buffers: Sequence[HostBuffer]) -> None:
+        """The stream has to be idle. In this order the next call gets the same addresses, and so the same graphs."""
+        for buffer in reversed(buffers):
             self.device.release(self._buffers.pop(buffer.extent).address)
         _CLAIMS.keep_only(self, {extent.span for extent in self._buffers})
 

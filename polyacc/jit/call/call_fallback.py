@@ -33,13 +33,6 @@ declare void @Py_DecRef(ptr)
 declare i64 @PyTuple_Size(ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
 
-; Without keywords, `kwargs` is null and ends the arguments.
-define internal ptr @fall_back(ptr %self, ptr %args, ptr %kwargs) {{
-  %result = call ptr (ptr, ptr, ...) @PyObject_CallMethodObjArgs(
-    ptr %self, ptr {method}, ptr %args, ptr %kwargs, ptr null)
-  ret ptr %result
-}}
-
 define ptr @call(ptr %self, ptr %args, ptr %kwargs) {{
 entry:
   %type.at = alloca ptr
@@ -61,16 +54,7 @@ compare:
   %class.at = getelementptr i8, ptr %arg, i64 {type_offset}
   %class = load ptr, ptr %class.at
   %foreign = icmp eq ptr %class, %expected
-  br i1 %foreign, label %direct, label %test
-direct:
-  %answer = call ptr @fall_back(ptr %self, ptr %args, ptr %kwargs)
-  %is.usual = icmp eq ptr %answer, {not_implemented}
-  br i1 %is.usual, label %after.all, label %answered
-answered:
-  ret ptr %answer
-after.all:
-  call void @Py_DecRef(ptr %answer)
-  br label %numba
+  br i1 %foreign, label %ask, label %test
 numba:
   %usual = call ptr {inherited}(ptr %self, ptr %args, ptr %kwargs)
   %raised = icmp eq ptr %usual, null
@@ -86,11 +70,16 @@ ask:
   %type = load ptr, ptr %type.at
   %value = load ptr, ptr %value.at
   %traceback = load ptr, ptr %traceback.at
-  %result = call ptr @fall_back(ptr %self, ptr %args, ptr %kwargs)
-  %declined = icmp eq ptr %result, {not_implemented}
-  br i1 %declined, label %raise, label %done
-raise:
+  ; Without keywords, `kwargs` is null and ends the arguments.
+  %result = call ptr (ptr, ptr, ...) @PyObject_CallMethodObjArgs(
+    ptr %self, ptr {method}, ptr %args, ptr %kwargs, ptr null)
+  %is.usual = icmp eq ptr %result, {not_implemented}
+  br i1 %is.usual, label %declined, label %done
+declined:
   call void @Py_DecRef(ptr %result)
+  %untried = icmp eq ptr %type, null
+  br i1 %untried, label %numba, label %raise
+raise:
   call void @PyErr_Restore(ptr %type, ptr %value, ptr %traceback)
   ret ptr null
 done:
