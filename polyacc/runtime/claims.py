@@ -34,11 +34,17 @@ class Claims:
         self._changed = threading.Condition()
 
     def take(self, holder: object, wanted: Sequence[Claim]) -> bool:
-        """Wait until the memory is free. A holder of other memory gets False instead, so none waits in a circle."""
+        """Wait until the memory is free. A holder of other memory gets False instead, so none waits in a circle.
+
+        A nested call cannot give up what its caller holds, so it shares the memory.
+        """
+        thread = threading.get_ident()
         with self._changed:
             while any(ours.excludes(theirs) for held in self._held.values() for theirs in held for ours in wanted):
                 if holder in self._held:
                     return False
+                if any(claim.thread == thread for held in self._held.values() for claim in held):
+                    break
                 self._changed.wait()
             self._held.setdefault(holder, set()).update(wanted)
         return True

@@ -35,7 +35,8 @@ def on_host(value):
 
 @numba.njit
 def last_on_host(matrix):
-    return on_host(matrix[-1, -1])
+    np.random.random()
+    return matrix[-1, -1]
 
 
 _HELPERS = blend, put, fill_row, fill_row_on_host, on_host, last_on_host

@@ -1,5 +1,6 @@
 """The ways in which host code between regions reaches an array's elements, or does not."""
 
+import threading
 import types
 import warnings
 from unittest import mock
@@ -10,6 +11,7 @@ import pytest
 from numba.experimental import jitclass
 
 import polyacc
+from polyacc.runtime.claims import Claims
 from polyacc.runtime.emulator import Emulator
 from tests.support.compare import Pair, floats
 
@@ -85,6 +87,68 @@ def test_reading_a_number_from_an_object_moves_no_array(settings):
     with mock.patch.object(Emulator, "upload", autospec=True, side_effect=Emulator.upload) as upload:
         steps(a := np.zeros(4), settings)
     assert (a.tolist(), upload.call_count) == ([5.0] * 4, 1)
+
+
+@pytest.mark.parametrize("decorator", [numba.njit, polyacc.jit(target="emulate")], ids=["numba", "polyacc"])
+def test_a_helper_that_draws_or_can_raise_moves_no_array(decorator):
+    helper = decorator(lambda t: np.random.randint(1, 2) / t)
+
+    @polyacc.jit(target="emulate")
+    def steps(a):
+        for _ in range(5):
+            x = helper(2)
+            for i in range(len(a)):
+                a[i] += x
+
+    with mock.patch.object(Emulator, "upload", autospec=True, side_effect=Emulator.upload) as upload:
+        steps(a := np.zeros(4))
+    assert (a.tolist(), upload.call_count) == ([2.5] * 4, 1)
+
+
+def test_helpers_that_need_what_one_anothers_callers_hold_do_not_deadlock():
+    @polyacc.jit(target="emulate", nogil=True)
+    def inner(y):
+        np.random.random()
+        for i in range(4, 8):
+            y[i] += 1.0
+
+    @polyacc.jit(target="emulate", nogil=True)
+    def outer(x, y):
+        for i in range(4):
+            x[i] += 1.0
+        inner(y)
+
+    def meet(claims, holder, wanted):
+        is_taken = take(claims, holder, wanted)
+        barrier.wait(60)
+        return is_taken
+
+    a, b, barrier, take = np.zeros(8), np.zeros(8), threading.Barrier(2), Claims.take
+    outer(a, b)
+    threads = [threading.Thread(target=outer, args=pair, daemon=True) for pair in ((a, b), (b, a))]
+    with mock.patch.object(Claims, "take", meet):
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(60)
+    assert (a.tolist(), b.tolist()) == ([2] * 4 + [1] * 4, [1] * 4 + [2] * 4)
+
+
+def test_taking_views_moves_no_array():
+    def views(m):
+        for row in np.swapaxes(np.flip(np.reshape(m, (3, 4))), 0, 1):
+            column = np.transpose(np.expand_dims(row, 0))
+            np.random.random()
+            for i in range(3):
+                for j in range(4):
+                    m[4 * i + j] += 1.0
+            np.random.random()
+            for i in range(3):
+                column[i, 0] *= 2.0
+
+    with mock.patch.object(Emulator, "download", autospec=True, side_effect=Emulator.download) as download:
+        assert Pair(views, "emulate", exact=True).agrees(floats(12)).calls == {"emulate": 1}
+    assert download.call_count == 1
 
 
 def appends(a, k, log, rng):

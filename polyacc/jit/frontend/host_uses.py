@@ -22,6 +22,7 @@ from .rewrite import is_region_call
 _MEASURES = (len, isinstance, np.shape, np.size, np.ndim, np.empty_like, np.full_like, np.ones_like, np.zeros_like)
 _DESCRIPTIONS = {"T", "dtype", "flags", "imag", "itemsize", "nbytes", "ndim", "real", "shape", "size", "strides"}
 _VIEWS = {"array.reshape", "array.transpose", "array.view"}
+_VIEW_FUNCTIONS = (np.broadcast_to, np.expand_dims, np.flip, np.reshape, np.swapaxes, np.transpose)
 _LIBRARIES = {"builtins", "cmath", "math", "numba", "numpy", "operator", "_operator", "random", "_random"}
 """numba's versions of their functions reach no arrays but their arguments."""
 _SELF_CONTAINED = (
@@ -225,11 +226,16 @@ class HostUses:
             is_view = callee.typing_key in _VIEWS or (callee.typing_key == "array.ravel" and callee.this.layout == "C")
             return is_view and operands == [expr.func.name]
         if op == "call":
-            return _function(callee) in _MEASURES
+            kinds = (result, *(self._typemap[name] for name in operands))
+            is_view = all(isinstance(each, types.Array) for each in kinds)
+            is_view &= operands == [each.name for each in expr.args[:1]]
+            return _function(callee) in _MEASURES or (is_view and _function(callee) in _VIEW_FUNCTIONS)
         if op not in ("getattr", "exhaust_iter", "iternext", *SUBSCRIPTS) or operands != [expr.value.name]:
             return False
         if isinstance(owner := self._typemap[expr.value.name], types.BaseTuple | types.UniTupleIter):
             return op != "getattr" or expr.attr in getattr(owner, "fields", ())
+        if isinstance(owner, types.ArrayIterator):
+            return isinstance(owner.yield_type, types.Array)
         if op == "getattr":
             return isinstance(owner, types.Array) and (
                 expr.attr in _DESCRIPTIONS or isinstance(result, types.BoundFunction)
@@ -249,10 +255,13 @@ class HostUses:
         helper = callee.dispatcher.overloads.get(tuple(self._calltypes[statement.value].args))
         if not helper or helper.objectmode:
             return True
-        has_addresses = any(not name.startswith(STATE) for name in helper.library._dynamic_globals)
-        return has_addresses or any(
-            f.name == "numba_gil_ensure" for f in helper.library._get_module_for_linking().functions
-        )
+        return any(not name.startswith(STATE) for name in helper.library._dynamic_globals) or _takes_gil(helper.library)
+
+
+def _takes_gil(library: Any) -> bool:
+    """Apart from its wrappers for C, which take it to report an exception."""
+    functions = (each for each in library._get_module_for_linking().functions if not each.is_declaration)
+    return any("@numba_gil_ensure" in str(each) for each in functions if not each.name.startswith("cfunc."))
 
 
 def _is_basic(index: Any) -> bool:
