@@ -6,6 +6,9 @@ from ctypes import c_int64, c_void_p
 READ, WRITE, OPAQUE = 1, 2, 4
 """How host code may use memory. `OPAQUE` is code that we cannot see into, which may reach any array of the host."""
 
+UNOWNED = -1
+"""In a frame, the owner of a writable array whose memory no reference keeps alive, as of `numba.carray`."""
+
 MOST_GPUS = 64
 """Native code launches by itself on those with a lower ordinal."""
 OLD_ELEMENT, NEW_ELEMENT = -1, -2

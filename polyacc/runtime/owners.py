@@ -41,7 +41,7 @@ class Owners:
         return self._reserved > host_memory() // 4
 
     def add(self, key: int, own: Callable[[int], Owner] | None, is_input: bool) -> None:
-        if own and key and key not in self._live:
+        if own and key > 0 and key not in self._live:
             self._live[key] = own(key)
         if is_input:
             self._inputs.add(key)

@@ -18,8 +18,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
-from ..abi.table import ELEMENTS_PER_LAUNCH, OPAQUE, READ, WRITE, Row
-from .boxes import Box, hull
+from ..abi.table import ELEMENTS_PER_LAUNCH, OPAQUE, READ, UNOWNED, WRITE, Row
+from .boxes import Box, hull, slices
 from .claims import Claim, Claims
 from .delivery import Delivery
 from .device import Device, Fault, NoRoom
@@ -85,6 +85,10 @@ class BufferTable:
     @property
     def has_arguments(self) -> bool:
         return self.arguments is not NO_ARGUMENTS
+
+    @property
+    def has_unowned(self) -> bool:
+        return any(buffer.owner == UNOWNED for buffer in self._buffers.values())
 
     def give_back(self) -> None:
         if self.native.is_open or self.native.is_torn:
@@ -253,7 +257,8 @@ class BufferTable:
             others = [each for each in self._dirty() if each not in buffers]
             if _size(buffers) < _size(others) and not self._is_crowded():
                 for buffer in buffers:
-                    self._journal.snapshot(buffer.elements)
+                    box = buffer.dirty if use == READ else None
+                    self._journal.snapshot(buffer.elements[slices(box or buffer.packing.whole)])
             else:
                 self._commit()
         self._fetch([buffer for buffer in buffers if buffer.dirty])

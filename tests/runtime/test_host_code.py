@@ -9,6 +9,7 @@ import numba
 import numpy as np
 import pytest
 from numba.experimental import jitclass
+from numba.extending import intrinsic
 
 import polyacc
 from polyacc.runtime.claims import Claims
@@ -176,3 +177,46 @@ def test_strict_undoes_what_a_method_has_changed_before_the_region(function):
         warnings.simplefilter("ignore", numba.NumbaPendingDeprecationWarning)
         jitted(floats(4), np.zeros(4), log, rng)
     assert (log, rng.random()) == ([0.0], np.random.default_rng(0).random())
+
+
+@intrinsic
+def pointer_at(context, address):
+    pointer = numba.types.CPointer(numba.float64)
+    return pointer(address), lambda target, builder, _, args: builder.inttoptr(args[0], target.get_value_type(pointer))
+
+
+@numba.njit
+def first_at(address):
+    return pointer_at(address)[0]
+
+
+def test_a_helper_with_an_intrinsic_sees_memory_that_it_has_the_address_of(device):
+    def watches(a, address, seen):
+        for t in range(len(seen)):
+            for i in range(len(a)):
+                a[i] += 1.0
+            seen[t] = first_at(address) + 0 * np.random.random()
+
+    jitted, a, seen = polyacc.jit(target=device)(watches), np.zeros(9), np.zeros(3)
+    jitted(a, a.ctypes.data, seen)
+    assert (seen.tolist(), jitted.stats.calls) == ([1, 2, 3], {device: 1})
+
+
+@numba.njit
+def borrowed(a):
+    return numba.carray(pointer_at(a.ctypes.data), len(a))
+
+
+def test_memory_without_an_owner_has_its_results_before_it_is_freed(device):
+    def borrows(out):
+        for t in range(len(out)):
+            scratch = np.ones(50)
+            view = borrowed(scratch)
+            for i in range(len(view)):
+                view[i] += i
+            np.random.random()
+            size = len(scratch)
+            reused = np.zeros(size)  # it is likely to get the memory of `scratch`
+            out[t] = np.sort(reused)[-1]
+
+    assert Pair(borrows, device).agrees(np.ones(3)).calls == {device: 1}

@@ -239,6 +239,8 @@ class Executor:
                     raise
             self._close(call)
         call.where |= glue.DEVICE
+        if table.has_unowned:  # its memory may be freed at any time
+            self._to_host(call, *EVERYTHING, OPAQUE, Rejection(region.line, ""))
         return True
 
     def _objection(

@@ -15,7 +15,7 @@ from ...abi.table import OPAQUE, READ, WRITE
 from ..call.glue import STATE
 from .finder import is_own
 from .lowering.blocks import STORES, SUBSCRIPTS, op_of
-from .lowering.scalars import is_phantom, is_plain
+from .lowering.scalars import Code, is_phantom, is_plain
 from .read_only import COPYING_OPS, REGROUPING_OPS, is_reader
 from .rewrite import is_region_call
 
@@ -169,23 +169,15 @@ class HostUses:
         may_change = op_of(statement) == "inplace_binop" or (callee and _function(callee) not in _MEASURES)
         if may_change and any(_has_state(self._typemap[each.name]) for each in statement.value.list_vars()):
             return False
-        return (
-            isinstance(statement, ir.Assign | ir.Jump | ir.Branch)
-            and not self.of([statement])
-            and (
-                callee is None
-                or (_library(callee) not in (None, "random", "_random") and "random" not in _module(callee))
-            )
-        )
+        if callee is not None and (not _library(callee) or "random" in _module(callee)):
+            return False
+        return isinstance(statement, ir.Assign | ir.Jump | ir.Branch) and not self.of([statement])
 
     def _sources(self, assignment: Any) -> list[str]:
         """The variables whose arrays the target may share memory with."""
         is_new = op_of(assignment) in COPYING_OPS or _function(self._callee(assignment)) in _MEASURES
-        return (
-            []
-            if is_new and isinstance(self._typemap[assignment.target.name], types.Array)
-            else self._operands(assignment)
-        )
+        is_array = isinstance(self._typemap[assignment.target.name], types.Array)
+        return [] if is_new and is_array else self._operands(assignment)
 
     def _operands(self, statement: Any) -> list[str]:
         value = statement.value if isinstance(statement, ir.Assign) else statement
@@ -237,13 +229,10 @@ class HostUses:
         if isinstance(owner, types.ArrayIterator):
             return isinstance(owner.yield_type, types.Array)
         if op == "getattr":
-            return isinstance(owner, types.Array) and (
-                expr.attr in _DESCRIPTIONS or isinstance(result, types.BoundFunction)
-            )
-        index = self._typemap[expr.index.name] if op == "getitem" else None
-        return (
-            op in SUBSCRIPTS and isinstance(owner, types.Array) and isinstance(result, types.Array) and _is_basic(index)
-        )
+            is_description = expr.attr in _DESCRIPTIONS or isinstance(result, types.BoundFunction)
+            return isinstance(owner, types.Array) and is_description
+        is_view = op in SUBSCRIPTS and isinstance(owner, types.Array) and isinstance(result, types.Array)
+        return is_view and (op != "getitem" or _is_basic(self._typemap[expr.index.name]))
 
     def _is_opaque(self, statement: Any) -> bool:
         """Whether it may run code that reaches arrays by other ways than its operands: Python, C, or an intrinsic."""
@@ -255,7 +244,14 @@ class HostUses:
         helper = callee.dispatcher.overloads.get(tuple(self._calltypes[statement.value].args))
         if not helper or helper.objectmode:
             return True
-        return any(not name.startswith(STATE) for name in helper.library._dynamic_globals) or _takes_gil(helper.library)
+        if (code := Code.kept_by(helper)) is not None:  # one from a disk cache has only its machine code
+            statements = (each for block in code.blocks.values() for each in block.body)
+            if any(map(HostUses(code.typemap, code.calltypes)._is_opaque, statements)):
+                return True
+        has_addresses = self._has_addresses or any(
+            not name.startswith(STATE) for name in helper.library._dynamic_globals
+        )
+        return has_addresses or _takes_gil(helper.library)
 
 
 def _takes_gil(library: Any) -> bool:

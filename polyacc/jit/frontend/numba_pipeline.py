@@ -14,7 +14,7 @@ from numba.parfors.parfor import Parfor
 from numba.parfors.parfor_lowering import ParforLower
 
 from ... import timing
-from ...abi.table import READ, WRITE
+from ...abi.table import READ, UNOWNED, WRITE
 from ...runtime.table import EVERYTHING
 from ..call import glue, turns
 from ..call.costs import chooser
@@ -322,11 +322,11 @@ class _HostLowering(lowering.Lower):
                 yield from self._parts(builder.extract_value(value, k), item)
         else:
             array = self.context.make_array(type)(self.context, builder, value)
-            addresses = [builder.ptrtoint(pointer, I64) for pointer in (array.data, array.meminfo)]
-            layout = [
-                item for each in (array.shape, array.strides) for item in cgutils.unpack_tuple(builder, each, type.ndim)
-            ]
-            yield from ((True, item) for item in addresses + layout)
+            data, owner = (builder.ptrtoint(pointer, I64) for pointer in (array.data, array.meminfo))
+            if type.mutable:
+                owner = builder.select(cgutils.is_null(builder, owner), I64(UNOWNED), owner)
+            shape, strides = (cgutils.unpack_tuple(builder, each, type.ndim) for each in (array.shape, array.strides))
+            yield from ((True, item) for item in (data, owner, *shape, *strides))
 
 
 class _ParallelHostLowering(_HostLowering, ParforLower):
