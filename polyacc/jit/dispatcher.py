@@ -173,9 +173,8 @@ class Function(Dispatcher):
     ) -> tuple[Specialization, list[DryRun]]:
         compiled, arguments = self._compiled_for(args, kwargs)
         in_place = compiled.record.asks and Placed(self, args, kwargs).route
-        return compiled, list(
-            dry_run(compiled, arguments, TargetPolicy.CUDA if in_place else policy or self._options.policy)
-        )
+        policy = TargetPolicy.CUDA if in_place else policy or self._options.policy
+        return compiled, list(dry_run(compiled, arguments, policy))
 
     def __copy__(self) -> Function:
         """As with any function, a copy is the function itself."""

@@ -92,9 +92,8 @@ class HostBuffer:
         """Whether another view of this memory had better use our copy than get one of its own."""
         (start, stop), (first, last) = self.extent.span, view.span
         is_inside = self.is_gapless and view != self.extent and start <= first and last <= stop
-        return (
-            is_inside and not (view.address - start) % itemsize and bool(self.dirty or self.valid == self.packing.whole)
-        )
+        is_aligned = (view.address - start) % itemsize == 0
+        return is_inside and is_aligned and bool(self.dirty or self.valid == self.packing.whole)
 
     def row(self) -> Row:
         """Native code can work only with a box that is one stretch of memory, on both sides."""
@@ -105,9 +104,8 @@ class HostBuffer:
         is_accounted = self.dirty == self.valid and (self.baseline is not None or self.valid in self.written)
         denies = WRITE | OPAQUE | (READ if self.dirty else 0)
         baseline = 0 if self.baseline is None else self.baseline.ctypes.data - start
-        return Row(
-            start, stop, self.address - start, denies, True, *valid, *(valid if is_accounted else (0, 0)), baseline
-        )
+        dirty = valid if is_accounted else (0, 0)
+        return Row(start, stop, self.address - start, denies, True, *valid, *dirty, baseline)
 
     def note_delivered(self) -> None:
         self.dirty, self.written, self.by_packing = None, (), {}

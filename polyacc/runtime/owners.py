@@ -11,9 +11,7 @@ from ..host_memory import host_memory
 
 _UNTOUCHED_SHARE = 64
 """Address space without pages counts as one part in this many of its size."""
-_madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
-    ("madvise", ctypes.CDLL(None))
-)
+_libc = ctypes.CDLL(None)
 
 
 class Owner(Protocol):
@@ -68,5 +66,5 @@ def _without_pages(owner: Owner) -> int:
     """Give its whole pages back to the system, and return what it counts as then."""
     first = -(-owner.start // mmap.PAGESIZE) * mmap.PAGESIZE
     size = max(owner.start + owner.size - first, 0) // mmap.PAGESIZE * mmap.PAGESIZE
-    _madvise(first, size, mmap.MADV_DONTNEED)
+    _libc.madvise(ctypes.c_void_p(first), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
     return owner.size - size + size // _UNTOUCHED_SHARE

@@ -127,10 +127,8 @@ class Executor:
             return
         arguments = table.arguments
         if not arguments.cause and use != OPAQUE and any(each.meets(start, stop) for each in arguments.buffers):
-            arguments.cause = (
-                cause.line,
-                f"line {cause.line} runs there" + (f": {cause.reason}" if cause.reason else ""),
-            )
+            because = f": {cause.reason}" if cause.reason else ""
+            arguments.cause = cause.line, f"line {cause.line} runs there{because}"
         try:
             table.to_host(start, stop, use)
         except _FAULTS as fault:
@@ -228,9 +226,8 @@ class Executor:
             self._compiled.choices.fill_slot(region, program)
         table, outline = table or self._open(call), region.outline
         is_alone = len(self._compiled.regions) == 1 and not outline.repeats
-        table.run(
-            program, frame, answers, Reuse(not is_alone, outline.repeats, self._compiled.outline.rewritten, _Owner)
-        )
+        reuse = Reuse(not is_alone, outline.repeats, self._compiled.outline.rewritten, _Owner)
+        table.run(program, frame, answers, reuse)
         if is_alone and table.native.is_open:
             try:
                 table.commit()

@@ -16,7 +16,7 @@ class CallStats:
     def __init__(self, compiled: Specialization) -> None:
         self._compiled = compiled
         self._strict = compiled.options.strict
-        self._warned = compiled.state.warned
+        self._warned, self._warn = compiled.state.warned, compiled.state.warn
         self._fallbacks: Counter[str] = Counter()
         self._causes: list[Rejection | None] = [None]
         """What the number in `Call.cause` stands for."""
@@ -45,9 +45,7 @@ class CallStats:
     def faulted(self, call: glue.Call, fault: Exception, line: int) -> None:
         why = Rejection(line, f"the GPU failed: {str(fault) or 'the host is out of memory'}")
         self.count(call, why)
-        self._compiled.state.warn(
-            OffloadWarning, why.reason, line, f"{why.reason}. No data is lost: the work is done again."
-        )
+        self._warn(OffloadWarning, why.reason, line, f"{why.reason}. No data is lost: the work is done again.")
 
     def count(self, call: glue.Call, why: Rejection) -> None:
         self._fallbacks[why.reason] += 1
@@ -79,11 +77,9 @@ class CallStats:
             compiled.record.wants_idle = False
             advice = f"It ran as numba's own loops; `{compiled.name}.explain(...)` says more."
             line = why.line if why else compiled.line
-            self._compiled.state.warn(
-                OffloadWarning, _NOTHING_OFFLOADED, line, f"nothing was offloaded: {message} {advice}"
-            )
+            self._warn(OffloadWarning, _NOTHING_OFFLOADED, line, f"nothing was offloaded: {message} {advice}")
 
     def _warn_of_bug(self, why: Rejection) -> None:
         if why.bug:
             message = f"the loop runs as numba's own because of a bug in polyacc:\n{why.bug}"
-            self._compiled.state.warn(BugWarning, why.reason, why.line, message)
+            self._warn(BugWarning, why.reason, why.line, message)

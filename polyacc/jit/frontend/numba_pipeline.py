@@ -279,20 +279,13 @@ class _HostLowering(lowering.Lower):
             narrow = llvm.IntType(8) if type == llvm.IntType(1) else type
             return builder.bitcast(builder.gep(frame, [I64(position)]), narrow.as_pointer())
 
-        parts = [
-            part
-            for variable in arguments
-            for part in self._parts(self.loadvar(variable.name), self.typeof(variable.name))
-        ]
+        parts = [part for each in arguments for part in self._parts(self.loadvar(each.name), self.typeof(each.name))]
         for position, (_, value) in enumerate(sorted(parts, key=lambda part: part[0])):
-            builder.store(
-                builder.zext(value, llvm.IntType(8)) if value.type == llvm.IntType(1) else value,
-                word(position, value.type),
-            )
+            stored = builder.zext(value, llvm.IntType(8)) if value.type == llvm.IntType(1) else value
+            builder.store(stored, word(position, value.type))
         slot, words = self._symbol(region.symbol), builder.bitcast(frame, _POINTER)
-        outcome = self._checked(
-            "region", slot, self._call, words, self._chooser(region), self._lacks(region, arguments)
-        )
+        choose, lacks = self._chooser(region), self._lacks(region, arguments)
+        outcome = self._checked("region", slot, self._call, words, choose, lacks)
         result = self.context.get_value_type(type)(None)
         for position, (path, field) in enumerate(fields(result.type), interface.trap_word):
             value = builder.load(word(position, field)) if path[0] else builder.icmp_signed("!=", outcome, I64(0))
@@ -314,9 +307,8 @@ class _HostLowering(lowering.Lower):
         """The words of the frame that hold a value, each with whether it describes an array."""
         builder = self.builder
         if is_plain(type):
-            yield from (
-                (False, builder.extract_value(value, path) if path else value) for path, _ in fields(value.type)
-            )
+            for path, _ in fields(value.type):
+                yield False, builder.extract_value(value, path) if path else value
         elif isinstance(type, types.BaseTuple):
             for k, item in enumerate(type):
                 yield from self._parts(builder.extract_value(value, k), item)

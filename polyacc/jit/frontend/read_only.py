@@ -52,11 +52,8 @@ def _parts(type: Any) -> Iterator[Any]:
 
 
 def _is_inert(type: Any) -> bool:
-    return (
-        is_plain(type)
-        or is_phantom(type)
-        or isinstance(type, types.RangeType | types.RangeIteratorType | types.SliceType)
-    )
+    is_range = isinstance(type, types.RangeType | types.RangeIteratorType | types.SliceType)
+    return is_plain(type) or is_phantom(type) or is_range
 
 
 def _is_read_only(type: Any) -> bool:

@@ -36,11 +36,9 @@ class Residency:
     def _whole_uses(self) -> dict[int, Uses]:
         """Of more than single elements, outside the regions. They are by block, or by loop if that has no region."""
         offloaded = {label for found in self.regions for label in found.piece.blocks}
-        loops = sorted(
-            (loop for loop in self._flow.loops.values() if loop.isdisjoint(offloaded)), key=len, reverse=True
-        )
+        loops = [loop for loop in self._flow.loops.values() if loop.isdisjoint(offloaded)]
         found, covered = {}, offloaded
-        for labels in (*loops, *({label} for label in self._flow.order)):
+        for labels in (*sorted(loops, key=len, reverse=True), *({label} for label in self._flow.order)):
             if covered.isdisjoint(labels):
                 covered |= labels
                 statements = self._statements(labels)
@@ -50,18 +48,13 @@ class Residency:
         return found
 
     def host_uses(self) -> tuple[tuple[int, tuple[str, ...]], ...]:
-        return tuple(
-            (uses.lines[0], tuple(sorted(_names(uses.variables))))
-            for uses in self._whole_uses.values()
-            if uses.variables
-        )
+        named = (uses for uses in self._whole_uses.values() if uses.variables)
+        return tuple((uses.lines[0], tuple(sorted(_names(uses.variables)))) for uses in named)
 
     def group(self, found: Candidate) -> tuple[int, ...]:
         """The regions that share their copies with this one, itself included, or none if it runs alone."""
-        members = self._staying
-        return (
-            members if self.regions.index(found) in members and (len(members) > 1 or self.loops_around(found)) else ()
-        )
+        is_shared = len(self._staying) > 1 or self.loops_around(found)
+        return self._staying if is_shared and self.regions.index(found) in self._staying else ()
 
     @cached_property
     def _staying(self) -> tuple[int, ...]:

@@ -86,9 +86,8 @@ def make_report(compiled: Specialization, regions: Sequence[DryRun], totals: Tot
                 notes[line].append(note)
     for line, names in compiled.outline.host_uses if in_place else ():
         listed = ", ".join(f"`{name}`" for name in names) or "any array"
-        notes[line].append(
-            f"runs on the host, so what is on the GPU of {listed} is copied there, and back if it changes."
-        )
+        copies = f"what is on the GPU of {listed} is copied there, and back if it changes"
+        notes[line].append(f"runs on the host, so {copies}.")
     code = compiled.state.function.__code__
     summary = " and ".join(f"{n} kernel{'s' * (n != 1)} {place}" for place, n in counts.items() if n)
     title = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}: `{compiled.name}`"
