@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
+from ..abi.layouts import expand
 from ..codegen.native import host_object
 from ..errors import DeviceError
 from .program import ObjectCode, keep_for_ever
@@ -18,16 +19,16 @@ DESTRUCTOR = ctypes.cast(_libc.sem_post, ctypes.c_void_p).value
 """What the driver calls when a graph is gone. It may neither call CUDA nor wait for the GIL, so it only signals."""
 
 _STATUS = """
-define i32 @status(ptr %push, ptr %ask, ptr %pop, ptr %context, ptr %stream) {
+define i32 @status(ptr %probe) {
 entry:
   %answer = alloca i64
-  %pushed = call i32 %push(ptr %context)
+  %pushed = call i32 %probe->push(ptr %probe->context)
   %current = icmp eq i32 %pushed, 0
   br i1 %current, label %look, label %failed
 look:
-  %asked = call i32 %ask(ptr %stream, ptr %answer)
+  %asked = call i32 %probe->ask(ptr %probe->stream, ptr %answer)
   %status = load i32, ptr %answer
-  call i32 %pop(ptr %answer)
+  call i32 %probe->pop(ptr %answer)
   %known = icmp eq i32 %asked, 0
   br i1 %known, label %exit, label %failed
 exit:
@@ -40,10 +41,14 @@ failed:
 """
 
 
+class Probe(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_void_p) for name in ("push", "ask", "pop", "context", "stream"))
+
+
 @cache
 def capture_status() -> Any:
-    """A native function that gives a stream's capture status in a context, or minus the driver's error."""
-    return ctypes.PYFUNCTYPE(ctypes.c_int)(ObjectCode(host_object(_STATUS, 0)).address("status"))
+    """A native function that gives the capture status of a `Probe`'s stream, or minus the driver's error."""
+    return ctypes.PYFUNCTYPE(ctypes.c_int)(ObjectCode(host_object(expand(_STATUS, probe=Probe), 0)).address("status"))
 
 
 class Capture(NamedTuple):

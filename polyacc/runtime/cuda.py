@@ -18,7 +18,7 @@ from ..abi.chip import Chip
 from ..abi.table import DRIVER
 from ..abi.timers import Ring
 from .boxes import Window
-from .captures import DESTRUCTOR, Capture, Loans, capture_status, refusal
+from .captures import DESTRUCTOR, Capture, Loans, Probe, capture_status, refusal
 from .device import PINNED_BYTES, Fault, Pinned, Stream
 from .driver import CAPTURE_IMPLICIT, NOT_READY, Driver
 from .events import EVENTS, Stopwatch
@@ -150,11 +150,10 @@ class Cuda(Driver):
 
         Every call on device arrays asks, so the driver's arguments are made ready here, and there is no `current`.
         """
-        push, ask, pop, context, handle = map(ctypes.c_void_p, (*self._probing, int(self.open()), stream))
-        status_of = partial(capture_status(), push, ask, pop, context, handle)
+        status_of, words = capture_status(), ctypes.byref(Probe(*self._probing, int(self.open()), stream))
 
         def probe() -> bool:
-            if (status := status_of()) < 0 and -status != CAPTURE_IMPLICIT:
+            if (status := status_of(words)) < 0 and -status != CAPTURE_IMPLICIT:
                 raise self.fault("cuStreamIsCapturing", -status)
             return bool(status)
 
