@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import polyacc
-from polyacc.abi.target import Target, TargetKind
+from polyacc.abi.target import Target, TargetKind, TargetPolicy
 from polyacc.distribution import running
 from polyacc.runtime import cuda
 from polyacc.runtime.device import Fault
@@ -153,7 +153,7 @@ class Worker:
         """The one that its tasks use."""
         dask = SimpleNamespace(get_worker=lambda: self)
         with machine(*bus_ids, old=old) as opened, mock.patch.dict(sys.modules, {"distributed": dask}):
-            device = running._device(running.Where(target, Target(TargetKind.CPU, False), ""))
+            device = running._device(running.Where(TargetPolicy(target), Target(TargetKind.CPU, False), ""))
             assert opened == ([bus_ids[device.ordinal]] if target == "cuda" else [])
             return bus_ids[device.ordinal]
 
