@@ -135,8 +135,10 @@ class Executor:
             self._survive(call, fault, cause.line)
 
     def _region_to_host(self, region: Region, call: glue.Call, frame: Words, why: str = "") -> None:
+        if not call.table:
+            return
         interface, words = region.variants.source.interface, frame.tolist()
-        for buffer in interface.buffers if call.table else ():
+        for buffer in interface.buffers:
             shape, strides = (tuple(words[interface.word[e]] for e in part) for part in (buffer.shape, buffer.strides))
             span = Extent(words[interface.word[buffer.address]], buffer.itemsize, shape, strides).span
             use = WRITE if buffer.name in region.outline.written else READ
@@ -236,7 +238,7 @@ class Executor:
                     raise
             self._close(call)
         call.where |= glue.DEVICE
-        if table.has_unowned:  # its memory may be freed at any time
+        if not is_alone and table.has_unowned:  # its memory may be freed at any time
             self._to_host(call, *EVERYTHING, OPAQUE, Rejection(region.line, ""))
         return True
 
