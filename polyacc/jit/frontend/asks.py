@@ -20,9 +20,9 @@ from numba.parfors.parfor import Parfor, parfor_defs
 
 from .cfg import add_block, retarget
 from .host_uses import Element, HostUses, Uses, has_arrays
-from .lowering.blocks import control_flow, liveness
+from .lowering.blocks import control_flow, liveness, loops_without
 from .lowering.markers import I64
-from .rewrite import is_region_call
+from .rewrite import blocks_with_regions
 
 
 class Ask(ir.Stmt):
@@ -37,17 +37,14 @@ class Ask(ir.Stmt):
 
 def insert_asks(blocks: dict[int, Any], typemap: Any, calltypes: Any) -> None:
     analysis, flow, live = HostUses(typemap, calltypes), control_flow(blocks), liveness(blocks)
-    with_regions = {label for label, block in blocks.items() if any(map(is_region_call, block.find_exprs()))}
-    covered: set[int] = set()
-    for header, loop in sorted(flow.loops.items(), key=lambda item: -len(item[1])):
-        if header not in covered and loop.isdisjoint(with_regions):
-            covered |= loop
-            body = [statement for label in sorted(loop) for statement in blocks[label].body]
-            if asks := _hoisted(body, live[header], blocks[header].loc, analysis):
-                label = add_block(blocks, *asks, ir.Jump(header, blocks[header].loc))
-                for entry in set(flow.predecessors[header]) - loop:
-                    retarget(blocks[entry], {header: label})
-    for label in set(flow.order) - covered:
+    loops = loops_without(flow, blocks_with_regions(blocks))
+    for header, loop in loops.items():
+        body = [statement for label in sorted(loop) for statement in blocks[label].body]
+        if asks := _hoisted(body, live[header], blocks[header].loc, analysis):
+            label = add_block(blocks, *asks, ir.Jump(header, blocks[header].loc))
+            for entry in set(flow.predecessors[header]) - loop:
+                retarget(blocks[entry], {header: label})
+    for label in set(flow.order).difference(*loops.values()):
         blocks[label].body = [each for statement in blocks[label].body for each in _with_ask(statement, analysis)]
 
 

@@ -1,4 +1,4 @@
-"""What can be expected of a function's arrays between its regions. It guides choices, and no result depends on it."""
+"""What can be expected of a function's arrays around its regions, for the cost model, the table and `explain`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from numba.core import ir
 from .cfg import Structure
 from .finder import Candidate
 from .host_uses import HostUses, Uses
+from .lowering.blocks import loops_without
 from .lowering.scalars import Code
 from .lowering.variables import user_name
 
@@ -36,16 +37,12 @@ class Residency:
     def _whole_uses(self) -> dict[int, Uses]:
         """Of more than single elements, outside the regions. They are by block, or by loop if that has no region."""
         offloaded = {label for found in self.regions for label in found.piece.blocks}
-        loops = [loop for loop in self._flow.loops.values() if loop.isdisjoint(offloaded)]
-        found, covered = {}, offloaded
-        for labels in (*sorted(loops, key=len, reverse=True), *({label} for label in self._flow.order)):
-            if covered.isdisjoint(labels):
-                covered |= labels
-                statements = self._statements(labels)
-                whole = [each for each in statements if labels in loops or not self._analysis.element(each)]
-                if uses := self._analysis.of(whole):
-                    found[min(labels)] = uses
-        return found
+        loops = loops_without(self._flow, offloaded).values()
+        found = {min(loop): self._analysis.of(list(self._statements(loop))) for loop in loops}
+        for label in sorted(set(self._flow.order).difference(offloaded, *loops)):
+            whole = [each for each in self._blocks[label].body if not self._analysis.element(each)]
+            found[label] = self._analysis.of(whole)
+        return {label: uses for label, uses in found.items() if uses}
 
     def host_uses(self) -> tuple[tuple[int, tuple[str, ...]], ...]:
         named = (uses for uses in self._whole_uses.values() if uses.variables)

@@ -25,6 +25,10 @@ def is_region_call(value: Any) -> bool:
     return op_of(value) == "call" and bool(value.func.name.startswith(_REGION))
 
 
+def blocks_with_regions(blocks: dict[int, Any]) -> set[int]:
+    return {label for label, block in blocks.items() if any(map(is_region_call, block.find_exprs()))}
+
+
 def region_number(call: Any) -> int:
     return int(call.func.name.removeprefix(_REGION))
 

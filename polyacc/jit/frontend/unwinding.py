@@ -12,8 +12,8 @@ from llvmlite import ir as llvm
 from numba.core import analysis, cgutils
 from numba.core.runtime import nrtdynmod
 
-from .lowering.blocks import control_flow
-from .rewrite import is_region_call
+from .lowering.blocks import control_flow, loops_without
+from .rewrite import blocks_with_regions
 
 _RETAIN = "NRT_polyacc_retain"
 """Without the prefix, numba 0.62 may take the function for one that needs no counts, and remove all its decrefs."""
@@ -21,10 +21,9 @@ _RETAIN = "NRT_polyacc_retain"
 
 def unwound_variables(blocks: dict[int, Any]) -> set[str]:
     """All but the locals of numba's own loops. Pruning still works for those, and keeps atomics out of the loops."""
-    with_regions = {label for label, block in blocks.items() if any(map(is_region_call, block.find_exprs()))}
-    plain = {label for loop in control_flow(blocks).loops.values() if loop.isdisjoint(with_regions) for label in loop}
+    loops = loops_without(control_flow(blocks), blocks_with_regions(blocks))
     assigned = analysis.compute_use_defs(blocks).defmap
-    return {name for label in blocks.keys() - plain for name in assigned[label]}
+    return {name for label in set(blocks).difference(*loops.values()) for name in assigned[label]}
 
 
 def pin_reference(context: Any, builder: Any, type: Any, value: Any) -> None:

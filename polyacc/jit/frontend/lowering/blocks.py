@@ -60,6 +60,12 @@ def control_flow(blocks: dict[int, Any]) -> Flow[int]:
     return Flow(min(blocks), {label: block.terminator.get_targets() for label, block in blocks.items()})
 
 
+def loops_without(flow: Flow[int], labels: set[int]) -> dict[int, set[int]]:
+    """The outermost loops that have none of these blocks, by their headers."""
+    free = {header: loop for header, loop in flow.loops.items() if loop.isdisjoint(labels)}
+    return {header: loop for header, loop in free.items() if not any(loop < other for other in free.values())}
+
+
 def dominates(flow: Flow[int], earlier: int, later: int) -> bool:
     """Whether every way to `later` leads through `earlier`."""
     return earlier == flow.order[0] or flow.order[0] not in flow.reaching([later], stop=earlier)
