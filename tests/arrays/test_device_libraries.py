@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import polyacc
+from tests.runtime.test_captures import count_up
 
 pytestmark = pytest.mark.cuda
 SIZE = 1 << 22
@@ -83,15 +84,8 @@ def test_the_last_gpu(cupy):
         assert_ordered(cupy.zeros(SIZE), cupy.zeros(SIZE))
 
 
-@polyacc.jit
-def diffuse(a, steps):
-    """Its temporary is scratch memory, and its loop would be replayed from graphs of our own."""
-    b = np.empty_like(a)
-    for _ in range(steps):
-        for i in range(len(a)):
-            b[i] = a[len(a) - 1 - i] + 1
-        for i in range(len(a)):
-            a[i] = b[len(a) - 1 - i]
+diffuse = polyacc.jit(count_up.py_func)
+"""Its temporary is scratch memory, and its loop would be replayed from graphs of our own."""
 
 
 @polyacc.jit
