@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 from ...schedules.script import Script
+from ...scop.expr import Expr
 from ...scop.interface import Assumption, Source
 from ...scop.rejection import Rejection
 from . import glue
@@ -31,6 +33,8 @@ class RegionOutline:
     """Under `target="auto"`."""
     script: Script | None = None
     """The user's schedule for it."""
+    yields: Mapping[str, tuple[Expr, ...]] = field(default_factory=dict)
+    """The buffers that it makes for later code, with their shapes. Host code allocates them, with no values."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from numba.core import ir, types
 
 from ....scop.flow import Flow
 from ....scop.rejection import Unsupported
-from . import arrays, helpers, reductions
+from . import arrays, helpers, products
 from .blocks import STORES, dominates, is_in_try, liveness, op_of, raising_blocks
 from .iteration import Counted, Iterable, iterable
 from .markers import Markers
@@ -214,7 +214,7 @@ class FunctionLowering(Subscripting):
                 return arrays.expression(self, expr)
             case "binop" if expr.fn is operator.matmul:
                 sides = [self.typed(expr.lhs), self.typed(expr.rhs)]
-                return reductions.dot(arrays.ArrayCall(self, "dot", sides, {}, type, user_name(name) or TEMPORARY))
+                return products.dot(arrays.ArrayCall(self, "dot", sides, {}, type, user_name(name) or TEMPORARY))
             case "binop" if expr.fn in (operator.is_, operator.is_not) and types.none in (k for _, k in operands):
                 return self.context.get_constant(types.boolean, expr.fn is operator.is_not)
             case "inplace_binop" if isinstance(self.typeof(expr.lhs.name), types.Array):
@@ -274,7 +274,7 @@ class FunctionLowering(Subscripting):
         spelling, lower = getattr(function, "__name__", None), arrays.LOWERINGS.get(function)
         if not lower and (dispatcher := helpers.dispatcher_of(callee, signature, self._in_library)):
             folded = helpers.by_position(signature, args, keywords)
-            return self._inline(spelling or dispatcher.py_func.__name__, dispatcher, signature, folded, type)
+            return self.inline(spelling or dispatcher.py_func.__name__, dispatcher, signature, folded, type)
         if isinstance(method := self.loadvar(expr.func.name), Method):
             if not isinstance(method.receiver[0], Elements):
                 raise self.markers.unsupported(f"`{method.name}` of {describe(method.receiver[1])} is not offloaded")
@@ -296,7 +296,7 @@ class FunctionLowering(Subscripting):
             raise self.markers.unsupported(f"`{spelling or function}` is not offloaded")
         return lower(arrays.ArrayCall(self, str(spelling), args, keywords, type, user_name(name) or TEMPORARY))
 
-    def _inline(self, name: str, dispatcher: Any, signature: Any, args: Sequence[Typed], type: Any) -> Any:
+    def inline(self, name: str, dispatcher: Any, signature: Any, args: Sequence[Typed], type: Any) -> Any:
         if self._depth == _MOST_NESTED_CALLS:
             raise self.markers.unsupported(f"calls are nested more than {_MOST_NESTED_CALLS} deep")
         code = helpers.code_of(self.markers, dispatcher, signature)

@@ -20,7 +20,7 @@ from .values import Elements, Lazy, Typed, View, flat_position
 _FOLDS = {"sum": (operator.add, 0), "prod": (operator.mul, 1), "any": (operator.or_, 0), "all": (operator.and_, 1)}
 
 
-def _fold(scalars: ScalarLowering, name: str, type: Any, array: Elements, order: str = "C") -> Any:
+def fold(scalars: ScalarLowering, name: str, type: Any, array: Elements, order: str = "C") -> Any:
     (op, initial), builder = _FOLDS[name], scalars.builder
     running = cgutils.alloca_once_value(builder, scalars.convert(scalars.markers.int(initial).value, types.int64, type))
     with scalars.markers.nest(array.shape, order) as position:
@@ -61,12 +61,12 @@ def _sum(call: ArrayCall) -> Any:
     whole = isinstance(getattr(call.result, "dtype", call.result), types.Integer | types.Boolean)
     if call.markers.exact and not known and not whole:
         raise call.markers.unsupported("the order of this `sum` depends on strides, and `exact` is set")
-    return _over_axis(call, lambda part, type: _fold(call.scalars, "sum", type, part, order))
+    return _over_axis(call, lambda part, type: fold(call.scalars, "sum", type, part, order))
 
 
 @lowers("prod", "any", "all")
 def _accumulate(call: ArrayCall) -> Any:
-    return _fold(call.scalars, call.name, call.result, call.elements(0), _layout(call))
+    return fold(call.scalars, call.name, call.result, call.elements(0), _layout(call))
 
 
 @lowers("count_nonzero", optional=["axis"])
@@ -74,14 +74,14 @@ def _count_nonzero(call: ArrayCall) -> Any:
     scalars = call.scalars
 
     def count(part: Elements, type: Any) -> Any:
-        return _fold(scalars, "sum", type, elementwise(scalars, types.boolean, [part], lambda item: item))
+        return fold(scalars, "sum", type, elementwise(scalars, types.boolean, [part], lambda item: item))
 
     return _over_axis(call, count)
 
 
 def _average(scalars: ScalarLowering, array: Elements, accumulator: Any, order: str) -> Typed:
     scalars.markers.trap_if(array.size.equals(0))
-    total = _fold(scalars, "sum", accumulator, array, order)
+    total = fold(scalars, "sum", accumulator, array, order)
     return scalars.apply(operator.truediv, [(total, accumulator), (array.size.value, types.int64)])
 
 
@@ -148,53 +148,4 @@ def _builtin_extreme(call: ArrayCall) -> Any:
 
 @lowers(sum)
 def _builtin_sum(call: ArrayCall) -> Any:
-    return _fold(call.scalars, "sum", call.result, call.vector(0))
-
-
-def _refuse_blas_if_exact(call: ArrayCall) -> None:
-    if call.markers.exact:
-        raise call.markers.unsupported(
-            f"numba's `{call.name}` adds in the order of BLAS, and `exact` is set; a loop would be offloaded"
-        )
-
-
-@lowers("dot", required=2)
-def dot(call: ArrayCall) -> Any:
-    """A product of two whole matrices is left to the BLAS that numba calls. Those of a batch are not."""
-    _refuse_blas_if_exact(call)
-    scalars, left, right = call.scalars, call.elements(0), call.elements(1)
-    rows, columns, dtype = left.shape[:-1], right.shape[1:], left.dtype
-    if rows and columns:
-        if not any(isinstance(side, View) and len(side.origin) > 2 for side in (left, right)):
-            raise scalars.markers.unsupported("numba hands a product of two matrices to BLAS")
-        left, right = left.view(), right.view()
-    scalars.markers.trap_if(~left.shape[-1].equals(right.shape[0]))
-
-    def entry(outer: Sequence[Int]) -> Any:
-        def term(k: Sequence[Int]) -> Any:
-            factors = left.read([*outer[: len(rows)], *k]), right.read([*k, *outer[len(rows) :]])
-            return scalars.apply(operator.mul, [(factor, dtype) for factor in factors])[0]
-
-        return _fold(scalars, "sum", dtype, Lazy(scalars.markers, dtype, right.shape[:1], term))
-
-    if not rows and not columns:
-        return entry([])
-    return Lazy(scalars.markers, dtype, rows + columns, entry, [left, right]).view(call.target)
-
-
-@lowers(np.linalg.norm)
-def _norm(call: ArrayCall) -> Any:
-    """The Euclidean norm. BLAS scales the elements, so numba takes over where squares overflow or all underflow."""
-    _refuse_blas_if_exact(call)
-    scalars, array, double = call.scalars, call.elements(0), types.float64
-    markers, builder = scalars.markers, scalars.builder
-    if not isinstance(array.dtype, types.Float):
-        raise call.refusal()
-    squares = elementwise(
-        scalars, double, [array], lambda item: scalars.apply(operator.mul, [(scalars.cast(item, double), double)] * 2)
-    )
-    total, nonzero = _fold(scalars, "sum", double, squares), _fold(scalars, "any", types.boolean, array)
-    large = markers.int(builder.fcmp_unordered(">", total, total.type(1e300)))
-    small = markers.int(builder.fcmp_ordered("<", total, total.type(1e-280)))
-    markers.trap_if(large | (small & markers.int(nonzero)))
-    return scalars.cast(scalars.apply(math.sqrt, [(total, double)]), call.result)
+    return fold(call.scalars, "sum", call.result, call.vector(0))
