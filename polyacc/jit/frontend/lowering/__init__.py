@@ -3,3 +3,5 @@
 Scalar arithmetic, casts and checks are numba's own lowering, which is how its semantics carry over.
 Arrays, slices and iterators exist only while lowering, as the Python objects of `values`.
 """
+
+from . import formulas, joining  # noqa: F401 - importing a module puts its functions on the allow-list

@@ -12,6 +12,7 @@ from numba.core.typing.npydecl import NumpyRulesInplaceArrayOperator
 
 from ....scop.rejection import Unsupported
 from .markers import I64, Int, Markers
+from .samples import Samples
 from .scalars import ScalarLowering, is_plain
 from .values import Axis, Elements, Flat, Lazy, Listed, Typed, View, broadcast_shape, broadcast_to, constant
 from .variables import describe
@@ -40,6 +41,32 @@ class ArrayCall:
     def optional(self, position: int, name: str) -> Typed | None:
         given = self.args[position] if position < len(self.args) else self.keywords.get(name)
         return given if given and given[1] != types.none else None
+
+    def integer(self, position: int, name: str, default: int) -> Int:
+        if (given := self.optional(position, name)) and not isinstance(given[1], types.Integer):
+            raise self.refusal()
+        return self.scalars.as_int(*given) if given else self.markers.int(default)
+
+    def constant(self, given: Typed | None, default: int = 0) -> int:
+        """An argument that has to be known now, since it decides which loops there are."""
+        if not given:
+            return default
+        if isinstance(given[1], types.Literal):
+            return int(given[1].literal_value)
+        if not isinstance(given[1], types.Integer):
+            raise self.refusal()
+        number = self.scalars.as_int(*given)
+        if (value := Samples(self.markers).constant(number)) is None:
+            raise self.markers.unsupported(f"`{self.name}` is offloaded only with constant axes and options")
+        self.markers.trap_if(~number.equals(value))
+        return value
+
+    def axis(self, given: Typed | None) -> int:
+        """One of the result's, by default the first."""
+        axis, rank = self.constant(given), int(self.result.ndim)
+        if not -rank <= axis < rank:
+            raise self.refusal()
+        return axis % rank
 
     def elements(self, position: int) -> Elements:
         return as_elements(self.scalars, self.args[position])

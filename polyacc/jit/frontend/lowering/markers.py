@@ -104,6 +104,8 @@ class Markers:
         """Whether one of the user's loops is around the code being lowered."""
         self.scratch: set[str] = set()
         """The arrays that are allocated in such a loop, and that no iterator has been given."""
+        self.meanings: dict[Any, Any] = {}
+        """For the slot of each variable that is assigned only once, the value in it."""
         self._names: Counter[str] = Counter()
 
     def int(self, value: Any) -> Int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import operator
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from numba.core import cgutils, types
 
 from ....scop.rejection import Unsupported
+from .blocks import assignments
 from .markers import Markers
 from .scalars import Code, ScalarLowering, is_phantom, is_plain
 from .values import TEMPORARY, Elements, Flat, Lazy, Method, Slice, Typed, View
@@ -78,6 +80,7 @@ class Variables(ScalarLowering):
         super().__init__(markers, code)
         self.constant_array = constant_array
         self._slots: dict[str, Any] = {}
+        self._assignments = Counter(each.target.name for each in assignments(code.blocks))
         self._bound: dict[str, Any] = {}
         self.label = 0
         """Of the block being lowered."""
@@ -107,6 +110,8 @@ class Variables(ScalarLowering):
             return
         if is_plain(type):
             self.builder.store(value, self._slot(name))
+            if self._assignments[name] == 1:
+                self.markers.meanings[self._slot(name)] = value
         elif not is_phantom(type):
             if isinstance(value, Lazy):
                 value.layout = type.layout
