@@ -17,9 +17,13 @@ import numpy as np
 from numba.core import compiler, cpu_options, extending, imputils, registry, types
 from numba.core.typing import templates
 from numba.np.ufunc.dufunc import DUFunc
+from numba.np.ufunc.gufunc import GUFunc
+from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
+from numba.stencils.stencil import StencilFunc
 
-from ..frontend.captures import imports, is_library, library_name, looks_outside, nested, references
-from ..frontend.recompiling import snapshot_of
+from ..frontend.captures import frozen, imports, is_library, library_name, looks_outside, nested, references
+from ..frontend.frozen_globals import stencil_globals
+from ..frontend.recompiling import Compiling, snapshot_of
 
 _LITERALS = (type(None), type(...), bool, int, str, bytes, range)
 _DATA = (int, float, complex, np.generic, np.ndarray)
@@ -112,7 +116,16 @@ class Fingerprint:
         elif isinstance(value, registry.CPUDispatcher):
             self._add_dispatcher(value)
         elif isinstance(value, DUFunc) and value._frozen:
-            self._add_all("ufunc", (value._dispatcher.py_func, value._dispatcher.targetoptions, value.types))
+            self._add_all("ufunc", (value._dispatcher, value.types))
+        elif isinstance(value, GUFunc) and value._frozen:
+            builder = value.gufunc_builder
+            declared = [signature.args for signature in builder._sigs]
+            self._add_all("gufunc", (value._dispatcher, builder.signature, builder.targetoptions, declared))
+        elif isinstance(value, UFuncDispatcher):
+            self._add_all("body", (value.py_func, value.targetoptions))
+        elif isinstance(value, StencilFunc):
+            values = stencil_globals(value)
+            self._add_all("stencil", (frozen(value.kernel_ir.func_id.func, values), values, value.options))
         elif isinstance(value, extending._Intrinsic):
             self._add_all("intrinsic", (value._defn, value._prefer_literal))
         elif isinstance(value, ModuleType):
@@ -195,7 +208,7 @@ class Fingerprint:
         """Raise if a helper was compiled with other globals than the current ones, which are what was digested."""
         implementations = (entry[0] for each in self._overloads() for entry in each._impl_cache.values())
         for helper in (*self.objects, *implementations):
-            if isinstance(helper, registry.CPUDispatcher) and helper is not root and _if_users(helper.py_func):
+            if isinstance(helper, Compiling) and helper is not root and _if_users(helper.py_func):
                 name = helper.py_func.__name__
                 for compiled in list(helper.overloads.values()):
                     if not (snapshot := snapshot_of(helper, compiled)):

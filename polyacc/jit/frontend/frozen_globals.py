@@ -14,7 +14,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numba.core import event, registry
+from numba.core import event, ir, registry
+from numba.np.ufunc.ufunc_base import UfuncBase
+from numba.stencils.stencil import StencilFunc
 
 from .captures import captured, frozen, is_library, names_in, references
 
@@ -110,6 +112,10 @@ def _helpers(value: Any, all_of_them: bool) -> Iterator[Any]:
     if isinstance(value, registry.CPUDispatcher):
         if all_of_them or value.targetoptions.get("inline", "never") != "never":
             yield value.py_func
+    elif isinstance(value, UfuncBase) and all_of_them:
+        yield value._dispatcher.py_func
+    elif isinstance(value, StencilFunc):
+        yield frozen(value.kernel_ir.func_id.func, stencil_globals(value))
     elif isinstance(value, FunctionType) and not is_library(value.__module__):
         known = registry.cpu_target.typing_context._get_global_type(value)
         for template in (each for each in getattr(known, "templates", ()) if hasattr(each, "_impl_cache")):
@@ -117,6 +123,12 @@ def _helpers(value: Any, all_of_them: bool) -> Iterator[Any]:
                 yield from (entry[0].py_func for entry in template._impl_cache.values() if entry[0])
         if all_of_them:
             yield value
+
+
+def stencil_globals(stencil: Any) -> dict[str, Any]:
+    """A stencil keeps the objects that its globals named when it was decorated, and is compiled with each caller."""
+    values = (each.value for block in stencil.kernel_ir.blocks.values() for each in block.find_insts(ir.Assign))
+    return {value.name: value.value for value in values if isinstance(value, ir.Global | ir.FreeVar)}
 
 
 def _has_memory(value: object) -> bool:

@@ -7,10 +7,14 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 import numba
-from numba.core import compiler
+from numba.core import compiler, registry
+from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 
 from ..call.specialization import Specialization
 from .frozen_globals import SNAPSHOTS, Snapshot
+
+Compiling = registry.CPUDispatcher | UFuncDispatcher
+"""What holds the compile results of a helper, or those of the body of a `vectorize` or `guvectorize` function."""
 
 _AGAIN: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 """What `compiled_again` gave, by the library of the first compilation."""
@@ -27,8 +31,8 @@ _MESSAGES = (".const.pickle", ".const.missing Environment")
 def snapshot_of(dispatcher: Any, compiled: Any) -> Snapshot | None:
     """None if the values that it was compiled with are not known.
 
-    There is no snapshot of what came from numba's cache, or was compiled before polyacc was imported. The values that
-    the globals have now will do if they give the same code.
+    There is no snapshot of a ufunc, of what came from numba's cache, or of what was compiled before polyacc was
+    imported. The values that the globals have now will do if they give the same code.
     """
     library = compiled.library
     if library not in SNAPSHOTS and library not in _DIFFERENT:
@@ -61,7 +65,8 @@ def compiled_again(dispatcher: Any, compiled: Any, snapshot: Snapshot | None) ->
 
 def _compile(function: Any, dispatcher: Any, compiled: Any, **changes: Any) -> Any:
     options = {**dispatcher.targetoptions, **_inherited(compiled), **changes}
-    return numba.jit(function, locals=dispatcher.locals, **options).get_compile_result(compiled.signature)
+    declared = {} if isinstance(dispatcher, UFuncDispatcher) else dispatcher.locals  # numba ignores a ufunc's
+    return numba.jit(function, locals=declared, **options).get_compile_result(compiled.signature)
 
 
 def error_model_of(context: Any) -> str:

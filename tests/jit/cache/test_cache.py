@@ -281,6 +281,20 @@ def overloaded(factor):
     return stub
 
 
+def filling(value):
+    @numba.guvectorize(["void(f8[:], f8[:])"], "(n)->(n)")
+    def fill(a, out):
+        out[:] = value
+
+    return fill
+
+
+def stencil_whose_global_is_rebound(value):
+    made = module("def kernel(a): return K * a[0]", K=value)
+    stencil, made.K = numba.stencil(made.kernel), 5
+    return closure(stencil)
+
+
 CHANGES = {
     "code": lambda k: helped(HELPED.replace("* CONSTANT", f"{'*+'[k]} CONSTANT")),
     "literal": lambda k: helped(HELPED.replace("1.5", f"{k}.5")),
@@ -310,6 +324,11 @@ CHANGES = {
     "options of a polyacc helper": lambda k: helped(jit=polyacc.jit(exact=bool(k))),
     "options of a jitable helper": lambda k: helped(jit=register_jitable(fastmath=bool(k))),
     "signature of a helper": lambda k: closure(numba.njit(("f4(f4)", "f8(f8)")[k])(closure(1))),
+    "vectorize": lambda k: closure(numba.vectorize(["f8(f8)"])(closure(k))),
+    "guvectorize": lambda k: closure(filling(k)),
+    "stencil": lambda k: closure(numba.stencil(lambda a: a[0] * k)),
+    "options of a stencil": lambda k: closure(numba.stencil(lambda a: a[1], cval=k)),
+    "global that a stencil has kept": stencil_whose_global_is_rebound,
 }
 
 
@@ -411,7 +430,10 @@ def test_other_things_that_cannot_be_keyed():
     box = numba.experimental.jitclass([])(type("Box", (), {"__init__": lambda self: None}))
     helper = numba.njit((made := module("K = 1\ndef g(): return K")).g)
     helper()
+    ufunc = numba.vectorize(["i8(i8)"])(module("def g(x): return x * settings.K", settings=made).g)
     made.K = 2
+    with pytest.raises(Uncacheable, match="its globals had other values"):
+        key_of(closure(ufunc))
     for value, why in ((box, "`Box`"), (numba.objmode, "unnoticed"), (helper, "compiled when `K` had another value")):
         with pytest.raises(Uncacheable, match=why):
             key_of(closure(value))

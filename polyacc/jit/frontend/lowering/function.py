@@ -13,13 +13,13 @@ from numba.core import ir, types
 
 from ....scop.flow import Flow
 from ....scop.rejection import Unsupported
-from . import arrays, helpers, products
+from . import arrays, decorators, helpers, products
 from .blocks import STORES, dominates, is_in_try, liveness, op_of, raising_blocks
 from .iteration import Counted, Iterable, iterable
 from .markers import Markers
 from .scalars import Code, is_phantom, is_plain
 from .subscripts import Subscripting
-from .values import TEMPORARY, Elements, Listed, Method, Typed
+from .values import TEMPORARY, Elements, Listed, Method, Slice, Typed
 from .variables import ConstantArray, describe, loop_name, user_name
 
 _MOST_NESTED_CALLS = 32
@@ -248,6 +248,8 @@ class FunctionLowering(Subscripting):
             return self.constant(getattr(kind.pymod, expr.attr), expr.attr)[0]
         if isinstance(kind, types.BaseNamedTuple):
             return self.cast(self.unpack(owner)[kind.fields.index(expr.attr)], type)
+        if isinstance(value, Slice) and (bound := getattr(value, expr.attr)):
+            return bound.value
         if isinstance(value, Elements):
             return arrays.attribute(self, value, expr.attr, type)
         raise self.unsupported_value(expr.value.name, kind)
@@ -272,6 +274,9 @@ class FunctionLowering(Subscripting):
         keywords = {keyword: self.typed(arg) for keyword, arg in expr.kws}
         function = getattr(callee, "typing_key", None)
         spelling, lower = getattr(function, "__name__", None), arrays.LOWERINGS.get(function)
+        if isinstance(function, decorators.Decorated):
+            call = arrays.ArrayCall(self, spelling or "stencil", args, keywords, type, user_name(name) or TEMPORARY)
+            return decorators.lower(call, function, signature)
         if not lower and (dispatcher := helpers.dispatcher_of(callee, signature, self._in_library)):
             folded = helpers.by_position(signature, args, keywords)
             return self.inline(spelling or dispatcher.py_func.__name__, dispatcher, signature, folded, type)
@@ -297,11 +302,15 @@ class FunctionLowering(Subscripting):
         return lower(arrays.ArrayCall(self, str(spelling), args, keywords, type, user_name(name) or TEMPORARY))
 
     def inline(self, name: str, dispatcher: Any, signature: Any, args: Sequence[Typed], type: Any) -> Any:
+        code = helpers.code_of(self.markers, dispatcher, signature)
+        result = self.inline_code(name, code, signature, args, helpers.is_library(dispatcher.py_func))
+        return self.convert(result, signature.return_type, type)
+
+    def inline_code(self, name: str, code: Code, signature: Any, args: Sequence[Typed], library: bool = False) -> Any:
         if self._depth == _MOST_NESTED_CALLS:
             raise self.markers.unsupported(f"calls are nested more than {_MOST_NESTED_CALLS} deep")
-        code = helpers.code_of(self.markers, dispatcher, signature)
         helper = FunctionLowering(self.markers, code, self.constant_array, self._depth + 1)
-        helper._in_library = helpers.is_library(dispatcher.py_func)
+        helper._in_library = library
         helper._arguments = [
             item if isinstance(item[1], types.Omitted) else (self.cast(item, wanted), wanted)
             for item, wanted in zip(args, signature.args, strict=True)
@@ -315,7 +324,7 @@ class FunctionLowering(Subscripting):
             raise self.markers.unsupported(
                 f"`{name}` with these arguments is not offloaded" if helper._in_library else cause
             ) from None
-        return self.convert(helper.loadvar(_RESULT), signature.return_type, type)
+        return helper.loadvar(_RESULT)
 
 
 def _is_copy(statement: Any) -> bool:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numba.core import registry, types, typing
+from numba.core import types, typing
+from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 
 from ...call.specialization import Specialization
-from ..recompiling import compiled_again, snapshot_of
+from ..recompiling import Compiling, compiled_again, snapshot_of
 from .markers import Markers
 from .scalars import Code
 from .values import Typed, together
@@ -50,12 +51,15 @@ def code_of(markers: Markers, dispatcher: Any, signature: Any) -> Code:
 
     It is compiled again if it came from a disk cache without that, has parfors, or has globals that have changed since.
     """
-    if not isinstance(dispatcher, registry.CPUDispatcher) or not dispatcher.targetoptions.get("nopython", True):
+    if not isinstance(dispatcher, Compiling) or not dispatcher.targetoptions.get("nopython", True):
         raise markers.unsupported("object mode needs the Python interpreter")
     name = dispatcher.py_func.__name__
     if isinstance(signature.return_type, types.Generator):
         raise markers.unsupported(f"`{name}` is a generator")
-    compiled = dispatcher.get_compile_result(signature)
+    is_ufunc = isinstance(dispatcher, UFuncDispatcher)
+    compiled = dispatcher.overloads[signature] if is_ufunc else dispatcher.get_compile_result(signature)
+    if compiled.objectmode:
+        raise markers.unsupported("object mode needs the Python interpreter")
     ours = Specialization.of(compiled)
     if ours and ours.options.exact and not markers.exact:
         raise markers.unsupported(f"`{name}` is exact, and its caller is not")

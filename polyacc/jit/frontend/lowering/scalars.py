@@ -14,6 +14,7 @@ import numpy as np
 from numba.core import cgutils, ir, lowering, types
 from numba.core.imputils import force_error_model
 from numba.np import npyimpl
+from numba.np.ufunc.dufunc import DUFunc
 
 from ...call.specialization import Specialization
 from .markers import I64, Int, Markers, is_number
@@ -161,10 +162,24 @@ class ScalarLowering(lowering.Lower):
                 fixed, rest = len(signature.args) - 1, signature.args[-1]
                 operands = [*operands[:fixed], (self.pack(operands[fixed:], rest), rest)]
             args = [self.cast(operand, wanted) for operand, wanted in zip(operands, signature.args, strict=True)]
-            if isinstance(function, np.ufunc):
+            if isinstance(function, np.ufunc | DUFunc):
                 return self.ufunc(function, signature, args), signature.return_type
             return self.context.get_function(callee, signature)(self.builder, args), signature.return_type
 
-    def ufunc(self, function: np.ufunc, signature: Any, args: Sequence[Any]) -> Any:
+    def inline(self, name: str, dispatcher: Any, signature: Any, args: Sequence[Typed], type: Any) -> Any:
+        """Lower the body of a compiled function here, and give its result as a `type`."""
+        raise NotImplementedError
+
+    def inline_code(self, name: str, code: Code, signature: Any, args: Sequence[Typed]) -> Any:
+        """The same for typed IR that belongs to no dispatcher."""
+        raise NotImplementedError
+
+    def ufunc(self, function: Any, signature: Any, args: Sequence[Any]) -> Any:
         """One element of a ufunc, without the loop that numba puts around even a scalar."""
+        if isinstance(function, DUFunc):
+            loop, _ = function.find_ewise_function(signature.args)
+            operands = list(zip(args, signature.args, strict=True))
+            result = self.inline(function.__name__, function._dispatcher, loop, operands, loop.return_type)
+            kernel = npyimpl._Kernel(self.context, self.builder, signature)
+            return kernel.cast(result, loop.return_type, signature.return_type)
         return npyimpl._ufunc_db_function(function)(self.context, self.builder, signature).generate(*args)
