@@ -37,9 +37,9 @@ def word(structure: Structure, field: str) -> int:
 
 
 @cache
-def read(package: str, file: str, /, **names: Structure | int) -> str:
-    """A `.ll` file of the package, expanded."""
-    return expand(files(package).joinpath(file).read_text(), **names)
+def read(package: str, /, *parts: str, **names: Structure | int) -> str:
+    """The `.ll` files of the package that make one module, expanded."""
+    return expand("\n".join(files(package).joinpath(part).read_text() for part in parts), **names)
 
 
 def expand(text: str, /, **names: Structure | int) -> str:

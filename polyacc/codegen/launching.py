@@ -137,7 +137,8 @@ class _Queueing(_Writer):
     def write(self) -> None:
         function, plan = self.function, self.plan
         status_bytes = 8 * (len(plan.outputs) + 2) * plan.needs_status
-        spoilable = [_bytes_around(t.buffer, t.changed) for t in plan.transfers if t.written and plan.may_trap]
+        old = (each for each in plan.transfers if each.written and not each.buffer.is_new)
+        spoilable = [_bytes_around(each.buffer, each.changed) for each in old if plan.may_trap]
         changes = [(start, select(_SAVES, size, ZERO)) for start, size in spoilable]
         sizes = [const(status_bytes), *map(byte_size, temporaries(plan).values())]
         status, *places = self._share_scratch([*sizes, *(size for _, size in changes)])

@@ -9,11 +9,11 @@ from ..abi.binary import Failure, Sequential
 from ..ppcg.mapping.storage import row_major
 from ..ppcg.plan.nodes import Memory, Plan, Primitive, Step
 from ..scop.effects import Allocate, Carried, Effect, For, Guard, Load, Store, Trap, While, operands, rewrite
-from ..scop.expr import BYTES, FALSE, Expr, Substitution, all_of, any_of, const, dot, maximum, postorder, product, var
+from ..scop.expr import BYTES, FALSE, Expr, all_of, any_of, const, dot, maximum, postorder, product, var
 from ..scop.floats import Double, volume
 from ..scop.interface import Source
 from ..scop.memory import element_strides
-from ..scop.reader import read
+from ..scop.reader import Unassuming, read
 from . import native
 from .host import HeapHostWriter
 from .text import Module
@@ -42,13 +42,6 @@ def tested_for_zero(trap: Trap) -> Expr | None:
     """`x`, if the trap's last condition is `x == 0`."""
     test = trap.guard[-1] if trap.guard else FALSE
     return test.args[0] if test.op in ("eq", "foeq") and test.args[1] is const(0, test.args[1].type) else None
-
-
-class Unassuming(Substitution):
-    """Replaces each `usually(condition)` by its condition."""
-
-    def rewrite(self, node: Expr) -> Expr:
-        return node.args[0] if node.op == "usually" else node
 
 
 @dataclass(frozen=True, eq=False)

@@ -117,7 +117,7 @@ class Undo:
     def __init__(self, plan: Plan) -> None:
         names = {memory.buffer: name for name, memory in plan.memories.items()}
         written = (each for each in plan.transfers if each.written and plan.may_trap and each.buffer in names)
-        self.arrays = [Saved(names[each.buffer], each) for each in written]
+        self.arrays = [Saved(names[each.buffer], each) for each in written if not each.buffer.is_new]
         self.precheck = trap_checks(plan.host, written_by(plan.host)) if self.arrays else None
         self.prechecks = _gains_by_precheck(plan, self.arrays) if self.precheck else FALSE
         """When the traps are found beforehand, so that nothing needs saving."""

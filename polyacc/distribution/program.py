@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 
 from .. import pipeline
-from ..codegen.sequential import Unassuming, tested_for_zero
+from ..codegen.sequential import tested_for_zero
 from ..jit.frontend.lowering.whole import WholeRegion
 from ..runtime.views import packed_strides
 from ..scop import reader
@@ -20,6 +20,7 @@ from ..scop.effects import Allocate, Effect, Trap, operands, walk, written
 from ..scop.expr import Expr, postorder
 from ..scop.interface import Assumption, Buffer, Source, Variant, find_variant
 from ..scop.model import Scop
+from ..scop.reader import Unassuming
 from ..scop.rejection import Unsupported
 from .arguments import TypedCall
 from .errors import DistributionError

@@ -11,7 +11,7 @@ from .assumptions import Assumer, Context
 from .effects import Allocate, Carried, Effect, For, Guard, Load, Store, Trap, While, rewrite_carried, rewrite_one
 from .expr import FALSE, TRUE, Expr, Substitution, all_of, conjuncts, select, var
 from .model import Array
-from .rejection import Unsupported
+from .rejection import SizedByData, Unsupported
 
 _MOST_REACH = 16
 
@@ -92,7 +92,7 @@ class Control:
         array = self._arrays[allocation.array]
         bounds = [self._assumer.bounds(extent, context) for extent in allocation.extents]
         if None in bounds:
-            raise Unsupported(f"the size of `{array.name}` depends on data", allocation.line)
+            raise SizedByData(array.name, allocation.line)
         largest = tuple(ends[1] for ends in bounds if ends)
         self._extents[allocation.array] = allocation.extents + array.extents
         self._arrays[allocation.array] = replace(array, extents=largest + array.extents, scope=context.depth)

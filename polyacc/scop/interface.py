@@ -10,7 +10,7 @@ A narrower value lies at the start of its word.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from . import limits
@@ -32,6 +32,8 @@ class Buffer:
     rank: int
     layout: str = "C"
     parts: int = 1
+    is_new: bool = field(default=False, compare=False, repr=False)
+    """Whether it is allocated for the region to yield, and so has no values to copy in or to take back."""
 
     @property
     def itemsize(self) -> int:

@@ -32,7 +32,7 @@ from .flow import Flow
 from .induction import solve_inductions
 from .interface import Source
 from .llvm_text import Instruction, Operand, parse_function
-from .rejection import Unsupported
+from .rejection import SizedByData, Unsupported
 
 Value = Any
 """An `Expr`, or nested tuples of them."""
@@ -45,6 +45,21 @@ def read(source: Source, arrays: Mapping[str, str]) -> tuple[tuple[Effect, ...],
     if len(reader.outputs) != len(source.interface.outputs):
         raise Unsupported("this always raises an exception", reader.line)
     return tuple(effects), tuple(value for _, value in sorted(reader.outputs.items()))
+
+
+def new_shapes(source: Source) -> dict[str, tuple[Expr, ...]]:
+    """Of the buffers that the region yields, with no assumption made. Raises `Unsupported`."""
+    names = (buffer.name for buffer in (*source.interface.buffers, *source.locals))
+    reader, plain = _Reader(source, {name: name for name in names}), Unassuming()
+    reader.level(reader.flow.order[0], set(reader.flow.order))
+    return {name: tuple(map(plain, shape)) for name, shape in reader.new_shapes.items()}
+
+
+class Unassuming(Substitution):
+    """Replaces each `usually(condition)` by its condition."""
+
+    def rewrite(self, node: Expr) -> Expr:
+        return node.args[0] if node.op == "usually" else node
 
 
 @dataclass(frozen=True)
@@ -85,6 +100,7 @@ class _Reader:
         self.flow = Flow(next(iter(self.blocks)), {name: code[-1].labels for name, code in self.blocks.items()})
         self.values: dict[str, Value] = {}
         self.outputs: dict[int, Expr] = {}
+        self.new_shapes: dict[str, tuple[Expr, ...]] = {}
         self.line = 0
         self._numbers = itertools.count()
         self._loop_tests: dict[str, tuple[Expr, Expr, str]] = {}
@@ -222,7 +238,7 @@ class _Reader:
             case "store":
                 effects.append(Store(guard, self.line, self.arrays[self._note(args[0])], tuple(args[2:]), args[1]))
             case "allocate":
-                effects.append(Allocate(guard, self.line, self.arrays[self._note(args[0])], tuple(args[1:])))
+                effects.append(self._allocation(self._note(args[0]), tuple(args[1:]), guard))
             case "loop":
                 self._loop_tests[block] = (args[0], args[1], self._note(args[2]))
                 return args[0] < args[1]
@@ -231,6 +247,15 @@ class _Reader:
             case _:
                 return make(marker, type, *args)
         return None
+
+    def _allocation(self, name: str, shape: tuple[Expr, ...], guard: Guard) -> Allocate | Trap:
+        """A buffer that the region yields has been allocated by its caller, so only its shape is checked."""
+        if not (buffer := next((each for each in self.source.interface.buffers if each.name == name), None)):
+            return Allocate(guard, self.line, self.arrays[name], shape)
+        if any(extent.free for extent in shape):
+            raise SizedByData(name, self.line)
+        self.new_shapes[name] = shape
+        return Trap(conjuncts(any_of(~a.equals(b) for a, b in zip(buffer.shape, shape, strict=True))), self.line)
 
     def _loop(self, header: str, guard: Guard, effects: list[Effect]) -> list[tuple[str, str, Expr]]:
         """Read a loop whose phis hold their initial values, and rebind what is used after it."""

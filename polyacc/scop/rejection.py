@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,8 @@ class Rejection:
     """The traceback, if the fault is the compiler's and not the program's."""
     transient: bool = False
     """Whether the cause lies in the moment or the machine, like a time-out."""
+    is_loop: bool = field(default=True, compare=False, repr=False)
+    """If not, it is about a statement that works on whole arrays."""
 
     @property
     def lasting(self) -> bool:
@@ -39,6 +41,14 @@ class Unsupported(Exception):
         super().__init__(reason, line)
         self.reason = reason
         self.line = line
+
+
+class SizedByData(Unsupported):
+    """A region that begins with the allocation may yet have the size as an input."""
+
+    def __init__(self, array: str, line: int) -> None:
+        super().__init__(f"the size of `{array}` depends on data", line)
+        self.args = array, line
 
 
 class Unavailable(Unsupported):

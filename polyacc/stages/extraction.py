@@ -106,13 +106,19 @@ class Extraction:
         parameters = {inputs[name]: _kind_of(typemap[name]) for name in lowered.inputs}
         if len(parameters) < len(lowered.inputs):
             raise NotWhole("it has two names for one array after its loops")
-        buffers = source.interface.buffers[len(source.interface.buffers) - len(lowered.constants) :]
-        for buffer, (value, type) in zip(buffers, lowered.constants, strict=True):
+        given = [buffer for buffer in source.interface.buffers if not buffer.is_new]
+        for buffer, (value, type) in zip(given[len(given) - len(lowered.constants) :], lowered.constants, strict=True):
             self._constants[name := names.new(buffer.name)], parameters[name] = np.asarray(value), _kind_of(type)
+        for buffer in source.interface.buffers[len(given) :]:
+            parameters[names.new(buffer.name)] = Array(Number(str(lowered.dtypes[buffer.name])), buffer.rank, "C")
         effects, values = reader.read(source, {b.name: b.name for b in (*source.interface.buffers, *source.locals)})
         effects = prune(effects, {name for value in values for name in value.free})
-        results = {label: _kind_of(typemap[name]) for name, label in outputs.items()}
-        return Routine(parameters, results, replace(source, llvm="", notes=()), effects, values)
+        results = {label: kind for name, label in outputs.items() if (kind := _numbers_in(typemap[name]))}
+        if layouts := [each.layout for each in lowered.escapes if each.layout is not None]:
+            results[Names(results).new("views")] = (Number("int64"),) * (len(values) - min(layouts))
+        buffers = tuple(replace(buffer, is_new=False) for buffer in source.interface.buffers)
+        source = replace(source, llvm="", notes=(), interface=replace(source.interface, buffers=buffers))
+        return Routine(parameters, results, source, effects, values)
 
     def _wrapped(self, defaults: Mapping[str, Any]) -> tuple[Routine, Wrapper]:
         """The only region, and what makes it the function. Raises `NotWhole`."""
@@ -166,6 +172,13 @@ def _kind_of(type: Any) -> Kind:
     if isinstance(type, types.Array):
         return Array(Number(str(type.dtype)), type.ndim, type.layout)
     return Number(str(type))
+
+
+def _numbers_in(type: Any) -> Kind:
+    """Without its arrays. In a file, one that the region makes is a parameter."""
+    if isinstance(type, types.BaseTuple):
+        return tuple(filter(None, map(_numbers_in, type)))
+    return None if isinstance(type, types.Array | types.NoneType) else _kind_of(type)
 
 
 def _plain(default: Any) -> Any:

@@ -112,6 +112,11 @@ class Demand:
         return _most(self.loops, _times(self.bytes, _HOST_BYTE))
 
     @property
+    def outweighs_a_wait(self) -> Expr:
+        """Whether numba's loops take longer than a launch whose results the host waits for."""
+        return _less(_number(_GPU_START), self.on_numba)
+
+    @property
     def on_cpu(self) -> Expr:
         computing = make("fdiv", "double", self.tuned, THREADS)
         streams = _least(THREADS, _number(_STREAMING_THREADS))
@@ -250,7 +255,7 @@ def _precaution(scop: Scop, scalar: set[Statement]) -> Expr:
     buffers = (array.buffer for name, array in scop.arrays.items() if traps and name in scop.written)
     prechecked = all(trap_checks(statement.body, scop.written) is not None for statement in traps)
     rate = _HOST_BYTE if prechecked and traps.isdisjoint(scalar) else _UNDO_BYTE
-    return _sum(_times(volume(buffer.shape), buffer.itemsize * rate) for buffer in buffers if buffer)
+    return _sum(_times(volume(each.shape), each.itemsize * rate) for each in buffers if each and not each.is_new)
 
 
 def _seconds(statement: Statement) -> float:

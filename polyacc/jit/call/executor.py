@@ -77,8 +77,9 @@ class Executor:
         compiled.record.on_event, compiled.record.on_ask = self._on_event, self._on_ask
         compiled.record.wants_entry = options.policy.requires_gpu or options.strict
         for region in compiled.regions:
-            slot = region.slot
-            slot.callback, slot.skip = partial(self._on_region, region), not region.outline.has_loops
+            slot, outline = region.slot, region.outline
+            slot.callback = partial(self._on_region, region)
+            slot.skip = not outline.has_loops and not (outline.yields and outline.group)
             slot.place, slot.threads = glue.DEVICE if self._device_kind.has_device else glue.CPU, thread_count()
 
     def _on_event(self, address: int, event: int, *_: int) -> int:

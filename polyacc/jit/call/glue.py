@@ -1,4 +1,4 @@
-"""The memory that compiled host code shares with Python. `glue.ll` says how it is used."""
+"""The memory that compiled host code shares with Python. `glue.ll` and `asks.ll` say how it is used."""
 
 import ctypes
 import secrets
@@ -20,7 +20,7 @@ ENTER, LEAVE, ABANDON, IDLE, FAULT = range(5)
 STATE = "numba.dynamic.globals.polyacc."
 """How the symbols of records and slots begin. It keeps numba's own cache from storing a caller without them."""
 
-_FUNCTIONS = ("queue", "enter", "leave", "region", "lacks", "ask", "ask_element", "put")
+_FUNCTIONS = ("queue", "enter", "leave", "place", "region", "lacks", "follows", "ask", "ask_element", "put")
 _RunUnlocked = ctypes.PYFUNCTYPE(ctypes.c_int32, *[c_void_p] * 3)
 _code: ObjectCode | None = None
 
@@ -88,10 +88,10 @@ def _text() -> str:
     }
     events = {"ENTER": ENTER, "LEAVE": LEAVE, "ABANDON": ABANDON, "IDLE": IDLE, "FAULT": FAULT}
     statuses = {"DONE": binary.DONE, "BROKEN": binary.BROKEN, "INTERRUPTED": binary.INTERRUPTED}
-    others = {"CPU": CPU, "DEVICE": DEVICE, "READ": READ}
+    others = {"NUMBA": NUMBA, "CPU": CPU, "DEVICE": DEVICE, "READ": READ}
     elements = {"OLD_ELEMENT": OLD_ELEMENT, "NEW_ELEMENT": NEW_ELEMENT, "ELEMENT_BYTES": ctypes.sizeof(Element)}
     numbers = events | statuses | elements | others | {name: position for position, name in enumerate(DRIVER)}
-    return layouts.read(__package__, "glue.ll", call=Call, record=Record, slot=Slot, **shared, **numbers)
+    return layouts.read(__package__, "glue.ll", "asks.ll", call=Call, record=Record, slot=Slot, **shared, **numbers)
 
 
 def load(folder: Folder | None) -> None:

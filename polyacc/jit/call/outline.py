@@ -6,9 +6,10 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from ...schedules.script import Script
-from ...scop.expr import Expr
+from ...scop.expr import TRUE, Expr
 from ...scop.interface import Assumption, Source
 from ...scop.rejection import Rejection
 from . import glue
@@ -35,6 +36,10 @@ class RegionOutline:
     """The user's schedule for it."""
     yields: Mapping[str, tuple[Expr, ...]] = field(default_factory=dict)
     """The buffers that it makes for later code, with their shapes. Host code allocates them, with no values."""
+    escapes: tuple[Any, ...] = ()
+    """How host code gets each array among its results."""
+    is_worthwhile: Expr = TRUE
+    """If it yields, the condition on its inputs under which it runs at all."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Outline:
 
     regions: tuple[RegionOutline, ...]
     rejections: tuple[Rejection, ...]
-    """The loops that are in no region."""
+    """The loops, and the statements on whole arrays, that are in no region."""
     shapes: ShapeEvaluator
     decides_early: bool = True
     """Whether it is known that a call offloads nothing before the call has changed anything."""

@@ -11,7 +11,7 @@ from typing import Any, SupportsInt, TypeGuard
 
 import numpy as np
 
-from ...scop.expr import FLOATS, Expr, const
+from ...scop.expr import FLOATS, Expr, Substitution, const
 from ...scop.interface import Interface
 from ...tuples import named_leaves
 
@@ -109,7 +109,9 @@ class Sources:
     variables: tuple[tuple[str, str], ...]
     """Each with the name that the interface has for it."""
     constants: tuple[tuple[int, ...], ...]
-    """The shapes of the global arrays, which are the last buffers."""
+    """The shapes of the global arrays, whose buffers follow those of the variables."""
+    yields: Mapping[str, tuple[Expr, ...]]
+    """The shapes of the new buffers, which are the last."""
 
     def known_inputs(self, interface: Interface, values: Mapping[str, Any]) -> dict[Expr, Expr]:
         given = ((name, values[variable]) for variable, name in reversed(self.variables) if variable in values)
@@ -118,11 +120,16 @@ class Sources:
         for scalar in interface.inputs[: len(interface.scalars)]:
             if _is_integer(value := named.get(scalar.value)) and scalar.type not in FLOATS:
                 known[scalar] = int(value)
-        arrays = [named.get(buffer.name) for buffer in interface.buffers]
+        buffers = [buffer for buffer in interface.buffers if not buffer.is_new]
+        arrays = [named.get(buffer.name) for buffer in buffers]
         arrays[len(arrays) - len(self.constants) :] = map(_Fresh, self.constants)
-        for buffer, array in zip(interface.buffers, arrays, strict=True):
+        for buffer, array in zip(buffers, arrays, strict=True):
             if isinstance(array, np.ndarray):
                 known |= zip(buffer.placement, (array.ctypes.data, *array.shape, *array.strides), strict=True)
             elif isinstance(array, _Fresh):
                 known |= zip(buffer.shape, array.shape, strict=True)
-        return {name: const(int(value), name.type) for name, value in known.items()}
+        known = {name: const(int(value), name.type) for name, value in known.items()}
+        for buffer in interface.buffers[len(buffers) :]:
+            shape = zip(buffer.shape, map(Substitution(known), self.yields[buffer.name]), strict=True)
+            known |= {name: extent for name, extent in shape if extent.op == "const"}
+        return known

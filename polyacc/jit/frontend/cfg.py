@@ -9,7 +9,7 @@ from typing import Any
 
 from numba.core import ir, ir_utils, types
 
-from .lowering.blocks import control_flow, is_in_try, liveness, raising_blocks
+from .lowering.blocks import control_flow, is_in_try, liveness, op_of, raising_blocks
 from .lowering.variables import user_name
 
 
@@ -77,13 +77,9 @@ def _name_outcome(block: Any, label: int, typemap: Any) -> None:
     if is_in_try(block) or not isinstance(end, ir.Return | ir.Branch):
         return
     outcome = end.value if isinstance(end, ir.Return) else end.cond
-    given = (
-        typemap[variable.name]
-        for expr in block.find_exprs()
-        if expr.op in ("call", "binop", "arrayexpr")
-        for variable in expr.list_vars()
-    )
-    if any(isinstance(getattr(kind, "this", kind), types.Array) for kind in given):
+    computing = (each for each in block.body if op_of(each) in ("call", "binop", "arrayexpr", "getitem"))
+    kinds = (typemap[variable.name] for each in computing for variable in _whole_operands(each))
+    if any(isinstance(getattr(kind, "this", kind), types.Array) for kind in kinds):
         named = ir.Var(block.scope, f"result.polyacc.{label}", end.loc)
         typemap[named.name] = typemap[outcome.name]
         if isinstance(end, ir.Return):
@@ -91,6 +87,11 @@ def _name_outcome(block: Any, label: int, typemap: Any) -> None:
         else:
             end = ir.Branch(named, end.truebr, end.falsebr, end.loc)
         block.body[-1:] = [ir.Assign(outcome, named, end.loc), end]
+
+
+def _whole_operands(assignment: Any) -> list[Any]:
+    """With its target. Of a subscript, only the index is used as a whole."""
+    return [assignment.value.index] if op_of(assignment) == "getitem" else list(assignment.list_vars())
 
 
 def _is_intermediate(name: str, typemap: Any) -> bool:

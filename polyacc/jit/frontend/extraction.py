@@ -17,7 +17,7 @@ from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...schedules.replay import intended_kind, replay
 from ...scop import limits
 from ...scop.budget import TooIntricate, operation_limit
-from ...scop.expr import const
+from ...scop.expr import TRUE, const
 from ...scop.model import Scop
 from ...scop.rejection import Rejection
 from ..call.costs import KINDS, Costs, Demand, costs, demand
@@ -62,12 +62,13 @@ def extract_regions(state: FunctionState, pipeline: Any) -> Specialization:
         regions = residency.regions
         outlines = [_outline(found, residency, on_device) for found in regions]
         host_uses, rewritten = (residency.host_uses(), residency.rewritten()) if on_device else ((), frozenset[str]())
+    rejections = finder.left_to_host(regions)
     is_alone = len(regions) == 1 and not finder.rejections
     if state.options.script:
-        outlines = _with_script(outlines, regions, finder.rejections, state)
+        outlines = _with_script(outlines, regions, rejections, state)
     outline = Outline(
         tuple(_with_costs(outlines, regions, state) if state.options.policy.is_automatic else outlines),
-        tuple(sorted(finder.rejections, key=lambda rejection: rejection.line)),
+        tuple(rejections),
         shapes,
         decides_early=not regions or (is_alone and residency.comes_first(regions[0])),
         error_model=error_model_of(typed.context),
@@ -85,9 +86,14 @@ def _outline(found: Candidate, residency: Residency, on_device: bool) -> RegionO
     scop, group = found.scop, residency.group(found) if on_device else ()
     written = frozenset(buffer.name for name in scop.written if (buffer := scop.arrays[name].buffer))
     repeats = bool(residency.loops_around(found))
-    return RegionOutline(
+    outline = RegionOutline(
         found.lowered.source, scop.assumptions, found.has_loops, found.sources, written, group, repeats, None
     )
+    is_worthwhile = TRUE
+    if on_device and residency.feeds_host(found):
+        with holding(COMPILING.held):
+            is_worthwhile = _demand(scop, None, repeats).outweighs_a_wait
+    return replace(outline, yields=found.yields, escapes=found.lowered.escapes, is_worthwhile=is_worthwhile)
 
 
 @timing.stage("schedule's steps")

@@ -16,15 +16,19 @@ from numba.parfors.parfor import internal_prange
 
 from ... import timing
 from ...pipeline import model
+from ...scop.expr import Expr
 from ...scop.interface import Variant
 from ...scop.model import Scop
-from ...scop.rejection import Rejection, Unsupported
+from ...scop.reader import new_shapes
+from ...scop.rejection import Rejection, SizedByData, Unsupported
 from ..call.shape_eval import Sources
 from .cfg import Piece, Structure
-from .lowering.blocks import STORES, SUBSCRIPTS, assignments_behind, copied_variable, op_of
-from .lowering.region import Lowered, is_passable, lower_region
+from .lowering.blocks import STORES, SUBSCRIPTS, assignments_behind, copied_variable, loops_without, op_of
+from .lowering.escapes import can_leave
+from .lowering.region import Lowered, lower_region
 from .lowering.scalars import Code, is_phantom, is_plain
 from .lowering.variables import describe, user_name
+from .workload import Work, Workload
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +37,22 @@ class Candidate:
     lowered: Lowered
     scop: Scop
     outputs: tuple[str, ...]
-    """The plain variables that it defines for later code."""
+    """The variables that it defines for later code."""
     aliases: dict[str, str]
-    """The array variables that it defines for later code, each as another name for one of its inputs."""
+    """Those others that are only new names for its inputs."""
+    yields: dict[str, tuple[Expr, ...]]
+    """The shapes of its new buffers."""
+    only_makes: bool
+    """Whether it does no more than `np.zeros` does, which counts as no loop, and is done only to save a copy."""
 
     @property
     def has_loops(self) -> bool:
-        return any(statement.loops for statement in self.scop.statements)
+        return not self.only_makes and any(statement.loops for statement in self.scop.statements)
 
     @property
     def sources(self) -> Sources:
         variables = tuple((name, user_name(name) or "") for name in self.lowered.inputs)
-        return Sources(variables, tuple(value.shape for value, _ in self.lowered.constants))
+        return Sources(variables, tuple(value.shape for value, _ in self.lowered.constants), self.yields)
 
 
 @dataclass
@@ -53,14 +61,16 @@ class Finder:
     keep_scalar_code: bool
     """Whether to model loop-free code that touches arrays, which lets the arrays stay on a device around it."""
     by_hand: bool = False
-    """Whether the user gives a schedule, so that sequential loops are of interest too."""
+    """Whether the user gives a schedule. That is for the loops as written, sequential ones too, so none yields."""
     regions: list[Candidate] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.structure = Structure(self.code.blocks, self.code.typemap)
         _relocate_inlined(self.code.blocks, self.structure.flow.order)
-        self._refused_statements: list[Rejection] = []
+        self._refused: dict[int, Rejection] = {}
+        """Why each line that is in no loop's way is in no region."""
+        self._work = Workload(self.code)
         self._definitions = ir_utils.build_definitions(self.code.blocks)
 
     def run(self) -> None:
@@ -68,8 +78,23 @@ class Finder:
         if self.code.context.auto_parallel.prange:
             self._keep_pranges()
         self.regions.sort(key=lambda found: found.lowered.source.line)
-        if not self.regions and not self.rejections:  # beside loops, these are only set-up that nobody asks about
-            self.rejections = self._refused_statements
+
+    def left_to_host(self, regions: Sequence[Candidate]) -> list[Rejection]:
+        """The loops that are in none of these regions, and the other statements that work on whole arrays."""
+        flow, offloaded = self.structure.flow, {label for found in regions for label in found.piece.blocks}
+        explained = offloaded.union(self.structure.raising, *loops_without(flow, offloaded).values())
+        lines = {
+            statement.loc.line or 0
+            for statement in self.structure.statements(set(flow.order) - explained)
+            if self._work.of(statement) is Work.HEAVY
+        }
+        known = {rejection.line for rejection in self.rejections}
+        statements = (
+            self._refused.get(line) or Rejection(line, "it is in a `try`, or one way through it ends the function")
+            for line in lines - known
+        )
+        found = [*self.rejections, *(replace(each, is_loop=False) for each in statements)]
+        return sorted(found, key=lambda rejection: rejection.line)
 
     def _keep_pranges(self) -> None:
         """A `prange` that is in no region gets numba's threads, and all that is inside it goes with it."""
@@ -110,17 +135,19 @@ class Finder:
         todo = [chain]
         while todo:
             chain = todo.pop()
-            while chain and not self._touches_arrays(chain[-1]) and not self._has_work(chain[-1]):
+            while chain and not self._touches_arrays(chain[-1]) and not self._weight(chain[-1]):
                 chain = chain[:-1]
-            if not any(map(self._has_work, chain)) and not (chain and self._is_worth_keeping(chain)):
+            if not chain or not self._is_worth_trying(chain):
                 continue
             try:
-                self.regions.append(self._model(chain))
+                found = self._model(chain)
+                self.regions += [found] if found.scop.statements or not found.lowered.escapes else []
                 continue
             except Unsupported as refusal:
-                rejection = Rejection(refusal.line, refusal.reason)
+                rejection, begins_anew = Rejection(refusal.line, refusal.reason), isinstance(refusal, SizedByData)
             except Exception:
                 rejection = Rejection.of_bug(self._line(chain[-1].blocks), traceback.format_exc())
+                begins_anew = False
             if len(chain) == 1:
                 self._descend(chain[0], rejection, explained)
             else:
@@ -129,14 +156,15 @@ class Finder:
                     for piece in chain
                 ]
                 k = next((k for k, found in enumerate(lines) if rejection.line in found), len(chain) // 2)
-                todo += [chain[k + 1 :], chain[k : k + 1], chain[:k]]
+                todo += [chain[k:], chain[:k]] if begins_anew and k else [chain[k + 1 :], chain[k : k + 1], chain[:k]]
 
     def _descend(self, piece: Piece, rejection: Rejection, explained: int | None) -> None:
         loops = self.structure.loops(piece)
         if (loops and loops[0] != explained) or rejection.bug:
             self.rejections.append(rejection.about(self._line(piece.blocks)))
         elif not loops:
-            self._refused_statements.append(rejection.about(self._line(piece.blocks)))
+            lines = {statement.loc.line or 0 for statement in self.structure.statements(piece.blocks)}
+            self._refused |= {line: rejection.about(line) for line in lines}
         if len(piece.blocks) > 1:
             self._search(piece.blocks, piece.entry, loops[0] if loops else None)
 
@@ -160,29 +188,17 @@ class Finder:
             if any(isinstance(kind, types.Array) for kind in kinds)
         )
 
-    def _has_work(self, piece: Piece) -> bool:
-        """Whether it has a loop, or something that may stand for one."""
-        for statement, kinds in self._types(piece):
-            arrays = sum(isinstance(kind, types.Array) for kind in kinds)
-            if isinstance(statement, STORES):
-                target, index = self.code.typemap[statement.target.name], self.code.calltypes[statement].args[1]
-                subscripts = index if isinstance(index, types.BaseTuple) else [index]
-                fixed = sum(isinstance(subscript, types.Integer) for subscript in subscripts)
-                if isinstance(target, types.Array) and fixed < target.ndim:
-                    return True
-            elif op_of(statement) in ("arrayexpr", "inplace_binop", "binop") and arrays:
-                return True
-            elif op_of(statement) == "call":
-                callee = self.code.typemap[statement.value.func.name]
-                given = [self.code.typemap[arg.name] for arg in statement.value.args] + [getattr(callee, "this", None)]
-                name = getattr(getattr(callee, "typing_key", None), "__name__", "")
-                uses_only_shape = name == "len" or name.endswith("_like")
-                if not uses_only_shape and any(isinstance(kind, types.Array) for kind in given):
-                    return True
-        return bool(self.structure.loops(piece))
+    def _weight(self, piece: Piece) -> Work:
+        if self.structure.loops(piece):
+            return Work.HEAVY
+        weight = max(map(self._work.of, self.structure.statements(piece.blocks)))
+        return Work.NONE if weight is Work.MAKING and self.by_hand else weight
 
-    def _is_worth_keeping(self, chain: list[Piece]) -> bool:
-        return self.keep_scalar_code and any(chain[0].entry in loop for loop in self.structure.flow.loops.values())
+    def _is_worth_trying(self, chain: list[Piece]) -> bool:
+        weight, loops = max(map(self._weight, chain)), self.structure.flow.loops.values()
+        if weight is Work.HEAVY or not self.keep_scalar_code:
+            return weight is Work.HEAVY
+        return weight is Work.MAKING or any(chain[0].entry in loop for loop in loops)
 
     def _model(self, chain: list[Piece]) -> Candidate:
         whole = reduce(operator.add, chain)
@@ -191,15 +207,17 @@ class Finder:
         mentioned = {variable.name for s in statements for variable in s.list_vars()}
         inputs = sorted(self.structure.live[whole.entry] & mentioned)
         escaping = sorted(n for n in self.structure.live[whole.exit] & defined if not is_phantom(self.code.typemap[n]))
-        outputs = tuple(name for name in escaping if is_plain(self.code.typemap[name]))
-        aliases = {name: self._origin(name, statements, inputs) for name in escaping if name not in outputs}
+        origins = {name: self._origin(name, statements, inputs) for name in escaping}
+        aliases = {name: origin for name, origin in origins.items() if origin}
+        outputs = tuple(name for name in escaping if name not in aliases)
         constants = {name: value for name in inputs if (value := self._constant(name)) is not None}
-        line = self._line(next(filter(self._has_work, chain), chain[0]).blocks)
+        line = self._line(max(chain, key=self._weight).blocks)
         with timing.stage(f"region at line {line}"):
             with timing.stage("lowering"):
                 lowered = lower_region(self.code, line, whole.entry, whole.blocks, inputs, outputs, constants)
             scop = model(lowered.source, Variant(), self.code.exact, by_hand=self.by_hand)
-        return Candidate(whole, lowered, scop, outputs, aliases)
+            yields = new_shapes(lowered.source) if any(each.is_new for each in scop.interface.buffers) else {}
+        return Candidate(whole, lowered, scop, outputs, aliases, yields, max(map(self._weight, chain)) is Work.MAKING)
 
     def _constant(self, name: str) -> Any:
         """The value that a variable always has, if it is plain or a list that is only ever read. Else None."""
@@ -222,13 +240,17 @@ class Finder:
             if any(variable.name == name for variable in statement.list_vars())
         )
 
-    def _origin(self, name: str, statements: list[Any], inputs: list[str]) -> str:
-        """The input that the array variable `name` is a new name for. No other array can leave a region."""
+    def _origin(self, name: str, statements: list[Any], inputs: list[str]) -> str | None:
+        """The input that the variable `name` is a new name for, if it is no number and no array from the region."""
         behind, label, type = list(assignments_behind(name, statements)), user_name(name), self.code.typemap[name]
+        if is_plain(type):
+            return None
         if made := next((each for each in behind if not copied_variable(each)), None):
-            if not is_passable(type):
+            if not can_leave(type):
                 raise Unsupported(f"`{label}` is {describe(type)}, which a kernel cannot return", made.loc.line)
-            raise Unsupported(f"`{label or 'a value'}` is made here and used afterwards", made.loc.line)
+            if self.by_hand:
+                raise Unsupported(f"`{label or 'a value'}` is made here and used afterwards", made.loc.line)
+            return None
         origins = set(inputs) & {name, *map(copied_variable, behind)}
         if len(origins) != 1:
             line = next((each.loc.line for each in behind if is_own(each)), 0)

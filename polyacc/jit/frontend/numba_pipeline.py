@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
-from contextlib import nullcontext
+from collections.abc import Callable, Set
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from llvmlite import binding
@@ -14,7 +15,7 @@ from numba.parfors.parfor import Parfor
 from numba.parfors.parfor_lowering import ParforLower
 
 from ... import timing
-from ...abi.table import READ, UNOWNED, WRITE
+from ...abi.table import READ, WRITE
 from ...runtime.table import EVERYTHING
 from ..call import glue, turns
 from ..call.costs import chooser
@@ -26,9 +27,8 @@ from ..call.variants import COMPILING, WORKER
 from ..store.folder import Folder
 from .asks import Ask, element_span, insert_asks, spans
 from .extraction import extract_regions
+from .frames import Frame, sizer
 from .lowering.markers import I64
-from .lowering.region import fields
-from .lowering.scalars import is_plain
 from .parfors import NUMBAS_PASSES, MakeParfors, numbas_parfors
 from .rewrite import is_region_call, region_number
 from .unwinding import pin_reference, unwound_variables
@@ -260,65 +260,65 @@ class _HostLowering(lowering.Lower):
                     self._checked("ask", self._record, self._call, *span, I64(use), lines)
 
     def _lacks(self, region: Region, arguments: list[Any]) -> Any:
-        """Not 0 if the host could not run the region without asking."""
+        """Not 0 if the host could not run the region without asking, or what that makes would have to be copied."""
         if not self.metadata["polyacc"].outline.asks:
             return I64(0)
         builder, lacks = self.builder, cgutils.alloca_once_value(self.builder, I64(0))
         with self._if_table():
+            if region.outline.yields:
+                builder.store(self._glue("follows", self._call), lacks)
             found = (span for variable in arguments for span in self._spans(variable.name))
-            for buffer, span in zip(region.variants.source.interface.buffers, found, strict=True):
+            for buffer, span in zip(region.variants.source.interface.buffers, found, strict=False):
                 use = I64(WRITE if buffer.name in region.outline.written else READ)
                 builder.store(builder.or_(builder.load(lacks), self._glue("lacks", self._call, *span, use)), lacks)
         return builder.load(lacks)
 
     def _lower_region(self, type: Any, region: Region, arguments: list[Any]) -> Any:
-        builder, interface = self.builder, region.variants.source.interface
-        frame = cgutils.alloca_once(builder, I64, interface.words)
+        """
+        if sizes(frame) and (place := where(frame)) and allocate(frame) and run(frame, place): (True, *results)
+        """
+        builder, slot, outline = self.builder, self._symbol(region.symbol), region.outline
+        inputs = [(self.loadvar(each.name), self.typeof(each.name)) for each in arguments]
+        frame = Frame(self.context, builder, outline.source.interface, inputs)
+        result = cgutils.alloca_once_value(builder, self.context.get_value_type(type)(None))
+        outcome = cgutils.alloca_once_value(builder, I64(0))
+        with ExitStack() as conditions:
 
-        def word(position: int, type: Any) -> Any:
-            narrow = llvm.IntType(8) if type == llvm.IntType(1) else type
-            return builder.bitcast(builder.gep(frame, [I64(position)]), narrow.as_pointer())
+            def provided(value: Any) -> None:
+                conditions.enter_context(builder.if_then(cgutils.is_not_null(builder, value)))
 
-        parts = [part for each in arguments for part in self._parts(self.loadvar(each.name), self.typeof(each.name))]
-        for position, (_, value) in enumerate(sorted(parts, key=lambda part: part[0])):
-            stored = builder.zext(value, llvm.IntType(8)) if value.type == llvm.IntType(1) else value
-            builder.store(stored, word(position, value.type))
-        slot, words = self._symbol(region.symbol), builder.bitcast(frame, _POINTER)
-        choose, lacks = self._chooser(region), self._lacks(region, arguments)
-        outcome = self._checked("region", slot, self._call, words, choose, lacks)
-        result = self.context.get_value_type(type)(None)
-        for position, (path, field) in enumerate(fields(result.type), interface.trap_word):
-            value = builder.load(word(position, field)) if path[0] else builder.icmp_signed("!=", outcome, I64(0))
-            result = builder.insert_value(result, value if value.type == field else builder.trunc(value, field), path)
-        return result
+            if outline.yields:
+                provided(builder.call(self._sizer(region), [frame.address]))
+            lacks = self._lacks(region, arguments)
+            provided(place := self._glue("place", slot, frame.address, self._chooser(region), lacks))
+            if outline.yields:
+                provided(frame.allocate())
+            builder.store(status := self._glue("region", slot, self._call, frame.address, place, lacks), outcome)
+            provided(builder.icmp_signed(">", status, I64(0)))
+            values = [cgutils.true_bit, *frame.results(type[1:], outline.escapes)]
+            builder.store(self.context.make_tuple(builder, type, values), result)
+        frame.release()
+        with self._if_raised(builder.load(outcome)):
+            self.call_conv.return_exc(builder)
+        return builder.load(result)
 
     def _chooser(self, region: Region) -> Any:
         if not (costs := region.outline.costs):
             return _POINTER(None)
-        name = "polyacc.choose." + region.symbol.removeprefix(glue.STATE)
+        write = partial(chooser, interface=region.outline.source.interface, choice=costs.choice)
+        return self.builder.bitcast(self._generated("choose", region, write, llvm.DoubleType()), _POINTER)
+
+    def _sizer(self, region: Region) -> Any:
+        return self._generated("size", region, partial(sizer, outline=region.outline))
+
+    def _generated(self, kind: str, region: Region, write: Callable[[str], str], *parameters: Any) -> Any:
+        """A function of a region's frame, whose text `write` gives for its name."""
+        name = f"polyacc.{kind}.{region.symbol.removeprefix(glue.STATE)}"
         if name not in self.module.globals:
-            module = binding.parse_assembly(chooser(name, region.outline.source.interface, costs.choice))
+            module = binding.parse_assembly(write(name))
             module.triple, module.data_layout = self.module.triple, self.module.data_layout
             self.library.add_llvm_module(module)
-        signature = llvm.FunctionType(I64, [_POINTER, llvm.DoubleType()])
-        return self.builder.bitcast(cgutils.get_or_insert_function(self.module, signature, name), _POINTER)
-
-    def _parts(self, value: Any, type: Any) -> Iterator[tuple[bool, Any]]:
-        """The words of the frame that hold a value, each with whether it describes an array."""
-        builder = self.builder
-        if is_plain(type):
-            for path, _ in fields(value.type):
-                yield False, builder.extract_value(value, path) if path else value
-        elif isinstance(type, types.BaseTuple):
-            for k, item in enumerate(type):
-                yield from self._parts(builder.extract_value(value, k), item)
-        else:
-            array = self.context.make_array(type)(self.context, builder, value)
-            data, owner = (builder.ptrtoint(pointer, I64) for pointer in (array.data, array.meminfo))
-            if type.mutable:
-                owner = builder.select(cgutils.is_null(builder, owner), I64(UNOWNED), owner)
-            shape, strides = (cgutils.unpack_tuple(builder, each, type.ndim) for each in (array.shape, array.strides))
-            yield from ((True, item) for item in (data, owner, *shape, *strides))
+        return cgutils.get_or_insert_function(self.module, llvm.FunctionType(I64, [_POINTER, *parameters]), name)
 
 
 class _ParallelHostLowering(_HostLowering, ParforLower):

@@ -26,6 +26,20 @@ class Residency:
             if found.has_loops or all(not loop.isdisjoint(launching) for loop in self.loops_around(found))
         ]
         """Without the scalar code in a loop that has no real kernels, where it would be a launch for each step."""
+        self.regions = [found for found in self.regions if not found.only_makes or not self._is_for_host(found)]
+        vars(self).pop("_whole_uses", None)
+
+    def _is_for_host(self, found: Candidate) -> bool:
+        """Whether host code goes through an array that it makes."""
+        names = _names(found.outputs)
+        return any(uses.beyond or names & _names(uses.variables) for uses in self._whole_uses.values())
+
+    def feeds_host(self, found: Candidate) -> bool:
+        """Whether it yields an array in a loop whose host code uses that, and so waits in every iteration."""
+        offloaded = {label for each in self.regions for label in each.piece.blocks}
+        around = set().union(*self.loops_around(found)) - offloaded
+        uses = self._analysis.of(list(self._statements(around))) if found.yields else None
+        return bool(uses and (uses.beyond or _names(found.outputs) & _names(uses.variables)))
 
     def loops_around(self, found: Candidate) -> list[set[int]]:
         return [loop for loop in self._flow.loops.values() if found.piece.entry in loop and found.piece.exit in loop]

@@ -83,6 +83,8 @@ class SoleRegion:
         for rejection in finder.rejections:
             raise NotWhole(f"the loop in line {rejection.line} stays with numba, as {rejection.reason}")
         self.found: Candidate = regions[0]
+        if self.found.lowered.escapes:
+            raise NotWhole("it uses an array afterwards that its region makes")
         self._code, self._structure = finder.code, finder.structure
         piece, flow = self.found.piece, finder.structure.flow
         self._after = flow.reachable(piece.exit)

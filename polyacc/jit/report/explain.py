@@ -39,7 +39,7 @@ class Report:
 
     kernels: list[KernelReport]
     rejections: list[Rejection]
-    """The loops that run as numba's own."""
+    """The loops, and the statements on whole arrays, that run as numba's own."""
     _text: str = field(repr=False)
     _totals: Totals = field(repr=False, compare=False)
 
@@ -75,7 +75,8 @@ def make_report(compiled: Specialization, regions: Sequence[DryRun], totals: Tot
     counts: Counter[str] = Counter()
     notes: dict[int, list[str]] = defaultdict(list)
     for rejection in refused:
-        notes[rejection.line].append(f"this loop runs as numba's own: {rejection.reason}.")
+        subject = "loop" if rejection.is_loop else "statement"
+        notes[rejection.line].append(f"this {subject} runs as numba's own: {rejection.reason}.")
     for each in regions:
         if isinstance(each.program, Program):
             binary = each.program.binary

@@ -10,7 +10,7 @@ from ...abi.binary import Bounds, Transfer
 from ...scop.affine import dimensions
 from ...scop.budget import TooIntricate, operation_limit
 from ...scop.dependences import union, unwritten_reads
-from ...scop.expr import TRUE, ZERO, Expr, const, maximum, minimum, select
+from ...scop.expr import FALSE, TRUE, ZERO, Expr, const, maximum, minimum, select
 from ...scop.from_isl import FromIsl, one_axis
 from ...scop.interface import Buffer
 from ...scop.model import Access, Scop, accesses_to
@@ -28,7 +28,7 @@ _NOWHERE = const(2**62), const(-(2**62))
 def transfers(scop: Scop) -> tuple[Transfer, ...]:
     """All of each buffer goes in, and all of a written one comes back."""
     return tuple(
-        Transfer(buffer, TRUE, name in scop.written, _whole(buffer), _whole(buffer))
+        Transfer(buffer, FALSE if buffer.is_new else TRUE, name in scop.written, _whole(buffer), _whole(buffer))
         for name, array in scop.arrays.items()
         if (buffer := array.buffer)
     )
@@ -76,6 +76,8 @@ def _is_solid(scop: Scop, buffer: Buffer, accesses: Sequence[Access]) -> bool:
 
 
 def _least(scop: Scop, name: str, transfer: Transfer, partial: bool) -> Transfer:
+    if transfer.buffer.is_new:
+        return replace(transfer, needed=(_NOWHERE,) * transfer.buffer.rank, solid=True)
     accesses = accesses_to(scop.statements, name)
     sure = _sure_writes(accesses)
     reads = unwritten_reads(scop.statements, name) if sure else (a.relation for a in accesses if not a.writes)

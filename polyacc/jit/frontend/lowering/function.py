@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -60,10 +60,12 @@ class FunctionLowering(Subscripting):
         self.markers.trap()
         successors = {label: self.code.blocks[label].terminator.get_targets() for label in inside}
         flow = Flow(entry, {label: [t for t in found if t in inside] for label, found in successors.items()})
-        outermost = not self.markers.in_loop
+        outermost, leaving = not self.markers.in_loop, _leaving(successors, inside, raising)
         for label in flow.order:
             self.builder.position_at_end(targets[label])
-            self.markers.in_loop = not outermost or any(label in loop for loop in flow.loops.values())
+            repeats = any(label in loop for loop in flow.loops.values())
+            self.markers.in_loop = not outermost or repeats
+            self.runs_once = not repeats and all(dominates(flow, label, last) for last in leaving if last in flow.rank)
             self._lower_block(label, flow, targets, end)
         self.markers.in_loop = not outermost
         for label in inside - set(flow.order):
@@ -325,6 +327,11 @@ class FunctionLowering(Subscripting):
                 f"`{name}` with these arguments is not offloaded" if helper._in_library else cause
             ) from None
         return helper.loadvar(_RESULT)
+
+
+def _leaving(successors: Mapping[int, Sequence[int]], inside: Set[int], raising: Set[int]) -> list[int]:
+    """The blocks that return, or jump out other than to raise."""
+    return [label for label, targets in successors.items() if not targets or set(targets) - inside - raising]
 
 
 def _is_copy(statement: Any) -> bool:

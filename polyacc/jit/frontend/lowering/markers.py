@@ -97,6 +97,8 @@ class Markers:
         self.line = line
         self.notes: dict[str, int] = {}
         self.locals: list[Buffer] = []
+        self.allocations: dict[str, tuple[Any, Sequence[Int]]] = {}
+        """The type of the elements and the shape of each array that has been allocated."""
         self.distinct: set[frozenset[str]] = set()
         self.writes: Counter[str] = Counter()
         """How many stores to each array have been lowered so far."""
@@ -156,6 +158,7 @@ class Markers:
     def allocate(self, name: str, dtype: Any, shape: Sequence[Int]) -> Storage:
         storage = self.describe(name, types.Array(dtype, len(shape), "C"))
         self.locals.append(storage.buffer)
+        self.allocations[storage.buffer.name] = dtype, shape
         if self.in_loop:
             self.scratch.add(storage.buffer.name)
         self.call("allocate", VOID, self.note(storage.buffer.name), *(extent.value for extent in shape))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from numba.core import types
 
 from ....scop.interface import Buffer, Interface, Scalar, Source
 from .builder import Builder
+from .escapes import Escape, escape, leaves
 from .function import FunctionLowering
 from .markers import I64, VOID, Markers, is_number
 from .scalars import Code, is_plain
@@ -31,6 +32,10 @@ class Lowered:
     """The variables that the frame holds, in order."""
     constants: tuple[tuple[Any, Any], ...]
     """The global arrays that follow them, with their types."""
+    escapes: tuple[Escape, ...]
+    """One for each array among its outputs."""
+    dtypes: Mapping[str, Any]
+    """Of the arrays that it allocates."""
 
 
 def is_passable(type: Any) -> bool:
@@ -79,8 +84,12 @@ def lower_region(
             lowering.storevar(context.get_constant_generic(builder, type, value), name)
     with context.push_code_library(library), builder.within(context):
         lowering.lower_blocks(entry, labels)
-    for name in outputs:
-        frame.write(user_name(name) or "value", lowering.loadvar(name))
+        values = ((user_name(name) or "value", lowering.loadvar(name), code.typemap[name]) for name in outputs)
+        results = [(label, *leaf) for label, *typed in values for leaf in leaves(*typed, lowering.unpack)]
+        for label, value, type in results:
+            if is_plain(type):
+                frame.write(label, value)
+        escapes = tuple(escape(markers, *each, frame.buffers, frame.write) for each in results if not is_plain(each[2]))
     _turn_returns_into_traps(definition, markers)
 
     interface = Interface(tuple(frame.scalars), tuple(frame.buffers), tuple(frame.outputs))
@@ -88,7 +97,8 @@ def lower_region(
     source = Source(
         code.name, line, text, interface, tuple(markers.locals), tuple(markers.notes), frozenset(markers.distinct)
     )
-    return Lowered(source, passed, tuple(frame.constants))
+    dtypes = {name: dtype for name, (dtype, _) in markers.allocations.items()}
+    return Lowered(source, passed, tuple(frame.constants), escapes, dtypes)
 
 
 class _Frame:
@@ -129,11 +139,14 @@ class _Frame:
             self.constants.append((value, type))
         return self._constant_views[id(value)]
 
-    def write(self, name: str, value: Any) -> None:
+    def write(self, name: str, value: Any) -> int:
+        """Returns the position of the first output that it takes."""
+        first = len(self.outputs)
         for path, field in fields(value.type):
             part = self._markers.builder.extract_value(value, path) if path else value
             self._markers.call("output", VOID, I64(len(self.outputs)), part)
             self.outputs.append(Scalar(name + "".join(f"[{k}]" for k in path), str(field)))
+        return first
 
 
 def _turn_returns_into_traps(definition: Any, markers: Markers) -> None:

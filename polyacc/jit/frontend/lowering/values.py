@@ -239,7 +239,8 @@ class Lazy(Elements):
         pointwise: bool = False,
     ) -> None:
         self.markers = markers
-        self.layout = "C"
+        self.layout = ""
+        """That of the first variable that gets it."""
         self._pointwise_in = operands if pointwise else None
         self._stored: View | None = None
         self.dtype, self.shape, self._element = dtype, tuple(shape), element

@@ -71,9 +71,9 @@ def _arrays_in(value: Any) -> frozenset[str]:
 
 
 class Variables(ScalarLowering):
-    """A plain variable lives in memory. Any other is bound once and for all to a Python object.
+    """A plain variable lives in memory. Any other is bound to a Python object, anew only in code that `runs_once`.
 
-    The exception is a variable that gets another scratch array, which `complete_moves` turns into a copy.
+    Elsewhere a variable may get another scratch array, which `complete_moves` turns into a copy.
     """
 
     def __init__(self, markers: Markers, code: Code, constant_array: ConstantArray) -> None:
@@ -84,6 +84,8 @@ class Variables(ScalarLowering):
         self._bound: dict[str, Any] = {}
         self.label = 0
         """Of the block being lowered."""
+        self.runs_once = False
+        """Whether every way through the function passes that block exactly once."""
         self.moves: dict[str, View] = {}
         """The variables that have been given another array since the last branch."""
         self._bound_in: dict[str, int] = {}
@@ -114,9 +116,11 @@ class Variables(ScalarLowering):
                 self.markers.meanings[self._slot(name)] = value
         elif not is_phantom(type):
             if isinstance(value, Lazy):
-                value.layout = type.layout
+                value.layout = value.layout or type.layout
             if label := user_name(name):
                 value = self._keep(value, label, type)
+            if self.runs_once and name not in self.moves:
+                self._bound[name], self._bound_in[name] = value, self.label
             self._bound_in.setdefault(name, self.label)
             if (first := self._bound.setdefault(name, value)) is value:
                 return

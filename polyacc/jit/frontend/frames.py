@@ -1,0 +1,159 @@
+"""The frame of a region as host code fills it in and reads it, and the arrays that it allocates for the region."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+from llvmlite import ir as llvm
+from numba.core import cgutils, types
+from numba.np.arrayobj import populate_array
+
+from ...abi.table import UNOWNED
+from ...codegen.host import FrameValues
+from ...codegen.text import Function, Module
+from ...scop.expr import Expr, Substitution, all_of, const, input_, select
+from ...scop.floats import exceeds, volume
+from ...scop.interface import Buffer, Interface
+from ..call.outline import RegionOutline
+from .lowering.escapes import Escape
+from .lowering.markers import I1, I64
+from .lowering.region import fields
+from .lowering.scalars import is_phantom, is_plain
+
+_BYTE = llvm.IntType(8)
+_MOST_BYTES = 2**56
+"""No allocation can meet it."""
+_LEAST_HUGE_BYTES, _HUGE_PAGES = 4 << 20, getattr(mmap, "MADV_HUGEPAGE", None)
+"""As in NumPy. With small pages, the first write to an array takes several times as long as the later ones."""
+
+
+def sizer(name: str, outline: RegionOutline) -> str:
+    """The LLVM function `name(frame)`. It fills in the shapes and strides of the new buffers, and leaves the bytes of
+    each in place of its address. It returns 0 if numba's code is to run instead, and raise if a shape is wrong.
+    """
+    interface, yields, is_worthwhile = outline.source.interface, outline.yields, outline.is_worthwhile
+    function, words, possible = Function(module := Module()), dict[Expr, Expr](), []
+    for buffer in (each for each in interface.buffers if each.is_new):
+        shape = yields[buffer.name]
+        size, *strides = [*accumulate(reversed(shape), lambda a, b: a * b, initial=const(buffer.itemsize))][::-1]
+        words |= zip(buffer.placement, (size, *shape, *strides), strict=True)
+        possible += [*(extent >= 0 for extent in shape), exceeds(_MOST_BYTES, volume([*shape, const(buffer.itemsize)]))]
+    values = FrameValues(function, interface)
+    for word, value in words.items():
+        function.store_word(values.typed(value), "%frame", interface.word[word])
+    function.do(f"ret {values.typed(select(all_of([*possible, Substitution(words)(is_worthwhile)]), 1, 0))}")
+    function.define(f'i64 @"{name}"(ptr %frame)')
+    return str(module)
+
+
+class Frame:
+    def __init__(self, context: Any, builder: Any, interface: Interface, inputs: Sequence[tuple[Any, Any]]) -> None:
+        """`inputs` are the values that the region is called with, each with its type."""
+        self._context, self._builder, self._interface = context, builder, interface
+        self._words = cgutils.alloca_once(builder, I64, interface.words)
+        self.address = builder.bitcast(self._words, cgutils.voidptr_t)
+        self._arrays: list[Any] = []
+        self._new = [buffer for buffer in interface.buffers if buffer.is_new]
+        parts = [part for value, type in inputs for part in self._parts(value, type)]
+        for position, (_, value) in enumerate(sorted(parts, key=lambda part: part[0])):
+            builder.store(builder.zext(value, _BYTE) if value.type == I1 else value, self._word(position, value.type))
+        for buffer in self._new:
+            builder.store(I64(0), self._owner(buffer))
+
+    def _word(self, position: int, type: Any = I64) -> Any:
+        word = self._builder.gep(self._words, [I64(position)])
+        return self._builder.bitcast(word, (_BYTE if type == I1 else type).as_pointer())
+
+    def _input(self, name: Expr) -> Any:
+        return self._word(self._interface.word[name])
+
+    def _owner(self, buffer: Buffer) -> Any:
+        return self._input(input_(f"{buffer.name}.owner"))
+
+    def _meminfo(self, buffer: Buffer) -> Any:
+        return self._builder.inttoptr(self._builder.load(self._owner(buffer)), cgutils.voidptr_t)
+
+    def _parts(self, value: Any, type: Any) -> Iterator[tuple[bool, Any]]:
+        """The words of the frame that hold a value, each with whether it describes an array."""
+        builder = self._builder
+        if is_plain(type):
+            for path, _ in fields(value.type):
+                yield False, builder.extract_value(value, path) if path else value
+        elif isinstance(type, types.BaseTuple):
+            for k, item in enumerate(type):
+                yield from self._parts(builder.extract_value(value, k), item)
+        else:
+            self._arrays.append(array := self._context.make_array(type)(self._context, builder, value))
+            data, owner = (builder.ptrtoint(pointer, I64) for pointer in (array.data, array.meminfo))
+            if type.mutable:
+                owner = builder.select(cgutils.is_null(builder, owner), I64(UNOWNED), owner)
+            shape, strides = (cgutils.unpack_tuple(builder, each, type.ndim) for each in (array.shape, array.strides))
+            yield from ((True, item) for item in (data, owner, *shape, *strides))
+
+    def allocate(self) -> Any:
+        """The new buffers, whose sizes `sizer` has left. Returns whether there was room for all."""
+        builder, nrt, has_room = self._builder, self._context.nrt, I1(1)
+        for buffer in self._new:
+            size, alignment = builder.load(self._input(buffer.address)), self._context.get_preferred_array_alignment
+            meminfo = nrt.meminfo_alloc_aligned_unchecked(builder, size, alignment(types.float64))
+            builder.store(builder.ptrtoint(meminfo, I64), self._owner(buffer))
+            with builder.if_then(exists := cgutils.is_not_null(builder, meminfo)):
+                data = builder.ptrtoint(nrt.meminfo_data(builder, meminfo), I64)
+                builder.store(data, self._input(buffer.address))
+                self._ask_for_huge_pages(data, size)
+            has_room = builder.and_(has_room, exists)
+        return has_room
+
+    def _ask_for_huge_pages(self, start: Any, size: Any) -> None:
+        builder, signature = self._builder, llvm.FunctionType(cgutils.int32_t, [I64, I64, cgutils.int32_t])
+        if _HUGE_PAGES:
+            with cgutils.if_unlikely(builder, builder.icmp_signed(">=", size, I64(_LEAST_HUGE_BYTES))):
+                page = builder.and_(builder.add(start, I64(mmap.PAGESIZE - 1)), I64(-mmap.PAGESIZE))
+                arguments = [page, builder.sub(size, I64(mmap.PAGESIZE)), cgutils.int32_t(_HUGE_PAGES)]
+                builder.call(cgutils.get_or_insert_function(builder.module, signature, "madvise"), arguments)
+
+    def release(self) -> None:
+        """The frame's own references to the new buffers."""
+        for buffer in self._new:
+            self._context.nrt.decref(self._builder, types.MemInfoPointer(types.voidptr), self._meminfo(buffer))
+
+    def results(self, kinds: Sequence[Any], escapes: Sequence[Escape]) -> list[Any]:
+        """The values of these types that the region has left, with references of their own."""
+        words, arrays = iter(range(self._interface.trap_word + 1, self._interface.words)), iter(escapes)
+        return [self._result(type, words, arrays) for type in kinds]
+
+    def _result(self, type: Any, words: Iterator[int], arrays: Iterator[Escape]) -> Any:
+        builder, result = self._builder, self._context.get_value_type(type)(None)
+        if isinstance(type, types.Array):
+            return self._array(type, next(arrays))
+        if isinstance(type, types.BaseTuple) and not is_plain(type):
+            return self._context.make_tuple(builder, type, [self._result(item, words, arrays) for item in type])
+        for path, field in () if is_phantom(type) else fields(result.type):
+            value = builder.load(self._word(next(words), field))
+            value = value if value.type == field else builder.trunc(value, field)
+            result = builder.insert_value(result, value, path) if path else value
+        return result
+
+    def _array(self, type: Any, escape: Escape) -> Any:
+        context, builder, buffer = self._context, self._builder, self._interface.buffers[escape.buffer]
+        start, *layout = (builder.load(self._input(name)) for name in buffer.placement)
+        if escape.layout is not None:
+            first = self._interface.trap_word + 1 + escape.layout
+            offset, *layout = (builder.load(self._word(first + k)) for k in range(1 + 2 * type.ndim))
+            start = builder.add(start, offset)
+        base = None if buffer.is_new else self._arrays[escape.buffer]
+        array = context.make_array(type)(context, builder)
+        populate_array(
+            array,
+            data=builder.inttoptr(start, array.data.type),
+            shape=layout[: type.ndim],
+            strides=layout[type.ndim :],
+            itemsize=context.get_abi_sizeof(context.get_data_type(type.dtype)),
+            meminfo=self._meminfo(buffer) if base is None else base.meminfo,
+            parent=None if base is None else base.parent,
+        )
+        context.nrt.incref(builder, type, array._getvalue())
+        return array._getvalue()

@@ -1,0 +1,86 @@
+"""The arrays that leave a region. Each is a buffer of its frame, or a view of one.
+
+An allocation that escapes becomes one more buffer, which host code allocates just before the region runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from numba.core import types
+
+from ....scop.interface import Buffer
+from .markers import I64, Int, Markers, is_number
+from .scalars import is_phantom, is_plain
+from .values import Elements, View
+from .variables import describe
+
+
+@dataclass(frozen=True)
+class Escape:
+    """How host code gets one array."""
+
+    buffer: int
+    """The position of the buffer whose memory it has."""
+    layout: int | None
+    """Unless it is that whole buffer, the first of the outputs that hold its offset, its shape and its strides."""
+
+
+def can_leave(type: Any) -> bool:
+    if isinstance(type, types.BaseTuple):
+        return all(map(can_leave, type))
+    return is_plain(type) or type == types.none or (type.__class__ is types.Array and is_number(type.dtype))
+
+
+def leaves(value: Any, type: Any, unpack: Callable[[tuple[Any, Any]], Sequence[Any]]) -> Iterator[tuple[Any, Any]]:
+    """The plain values and the arrays in a value, in the order in which they leave."""
+    if isinstance(type, types.BaseTuple) and not is_plain(type):
+        for item in unpack((value, type)):
+            yield from leaves(*item, unpack)
+    elif not is_phantom(type):
+        yield value, type
+
+
+def escape(
+    markers: Markers, label: str, value: Any, type: Any, buffers: list[Buffer], output: Callable[[str, Any], int]
+) -> Escape:
+    """Adds to the `buffers` of the frame if the region has made the array. `output` returns the position of one."""
+    if not isinstance(value, Elements):
+        raise markers.unsupported(f"`{label}` holds {describe(type)}, which a kernel cannot return")
+    view = value.view(label)
+    if (buffer := view.storage.buffer) in markers.locals:
+        _hand_over(markers, view)
+        buffers.append(replace(buffer, is_new=True))
+    if view.is_whole:
+        return Escape(buffers.index(buffer), None)
+    first, *_ = (output(f"{label}.{name}", word.value) for name, word in _layout(markers, view))
+    return Escape(buffers.index(buffer), first)
+
+
+def _hand_over(markers: Markers, view: View) -> None:
+    """An `np.empty` gets its first element written, so that a device takes it over without a copy."""
+    markers.locals.remove(view.storage.buffer)
+    if not markers.writes[view.name]:
+        whole = View.whole(markers, view.storage, markers.allocations[view.name][1])
+        with markers.builder.if_then(_is_filled(whole).value):
+            whole.write(whole.origin, markers.context.get_value_type(whole.dtype)(None))
+
+
+def _is_filled(view: View) -> Int:
+    filled = view.markers.int(1) > 0
+    for extent in view.shape:
+        filled &= extent > 0
+    return filled
+
+
+def _layout(markers: Markers, view: View) -> Iterator[tuple[str, Int]]:
+    buffer, offset = view.storage.buffer, markers.int(0)
+    strides = [markers.int(markers.call("input", I64, markers.note(each.value))) for each in buffer.strides]
+    for position, stride in zip(view.origin, strides, strict=True):
+        offset += position * stride
+    yield "offset", offset + (view.part or 0) * (buffer.itemsize // buffer.parts)
+    yield from ((f"shape[{k}]", extent) for k, extent in enumerate(view.shape))
+    for k, axis in enumerate(view.axes):
+        yield f"strides[{k}]", markers.int(0) if axis.of is None else strides[axis.of] * axis.step

@@ -1,0 +1,74 @@
+"""How much work a statement of numba's IR may stand for, by its types alone."""
+
+from __future__ import annotations
+
+import operator
+from enum import IntEnum
+from typing import Any
+
+from numba.core import types
+
+from .lowering.blocks import STORES, op_of
+from .lowering.helpers import is_library
+from .lowering.scalars import Code
+
+_MEASURES = {"len", "isinstance", "shape", "size", "ndim", "item"}
+_VIEWS = {"asarray", "broadcast_to", "expand_dims", "reshape", "swapaxes", "transpose", "view"}
+_VIEWS |= {"flip", "fliplr", "flipud"}
+_LAYOUT_KEEPERS = {"ravel": "C", "ascontiguousarray": "C", "asfortranarray": "F"}
+"""They copy only an array of another layout."""
+
+
+class Work(IntEnum):
+    NONE = 0
+    MAKING = 1
+    """A new array from numbers, as of `np.zeros` or `np.linspace`."""
+    HEAVY = 2
+    """Anything that goes through the elements of an array."""
+
+
+def _has_arrays(type: Any) -> bool:
+    return any(map(_has_arrays, type)) if isinstance(type, types.BaseTuple) else isinstance(type, types.Array)
+
+
+class Workload:
+    def __init__(self, code: Code) -> None:
+        self._typemap, self._calltypes = code.typemap, code.calltypes
+
+    def of(self, statement: Any) -> Work:
+        op = op_of(statement)
+        if op == "call":
+            return self._of_call(statement.value, self._typemap[statement.target.name])
+        if isinstance(statement, STORES):
+            is_heavy = self._takes_part(self._typemap[statement.target.name], self._calltypes[statement].args[1])
+        elif op == "getitem":
+            is_heavy = _has_arrays(self._typemap[statement.value.index.name])
+        elif op in ("arrayexpr", "inplace_binop", "binop", "unary"):
+            is_heavy = any(isinstance(self._typemap[each.name], types.Array) for each in statement.list_vars())
+            is_heavy &= op != "binop" or statement.value.fn not in (operator.is_, operator.is_not)
+        else:
+            is_heavy = False
+        return Work.HEAVY if is_heavy else Work.NONE
+
+    @staticmethod
+    def _takes_part(array: Any, index: Any) -> bool:
+        """Whether a subscript stands for more than one element."""
+        subscripts = index if isinstance(index, types.BaseTuple) else [index]
+        return isinstance(array, types.Array) and sum(isinstance(s, types.Integer) for s in subscripts) < array.ndim
+
+    def _of_call(self, call: Any, result: Any) -> Work:
+        callee, operands = self._typemap[call.func.name], [self._typemap[each.name] for each in call.list_vars()]
+        arrays = [type for each in operands if _has_arrays(type := getattr(each, "this", each))]
+        function = getattr(callee, "typing_key", None)
+        if isinstance(callee, types.BoundFunction):
+            name = function[1] if isinstance(function, tuple) else str(function).removeprefix("array.")
+        elif isinstance(callee, types.NamedTupleClass):
+            return Work.NONE
+        elif isinstance(callee, types.Function) and is_library(function) and "random" not in repr(function).lower():
+            name = getattr(function, "__name__", "")
+        else:
+            return Work.HEAVY if arrays or _has_arrays(result) else Work.NONE
+        if not arrays or name.endswith("_like"):
+            return Work.MAKING if _has_arrays(result) else Work.NONE
+        is_view = name in _VIEWS or getattr(arrays[0], "layout", "") == _LAYOUT_KEEPERS.get(name)
+        return Work.NONE if is_view or name in _MEASURES or isinstance(result, types.IteratorType) else Work.HEAVY
