@@ -295,7 +295,7 @@ class _HostLowering(lowering.Lower):
                 provided(frame.allocate())
             builder.store(status := self._glue("region", slot, self._call, frame.address, place, lacks), outcome)
             provided(builder.icmp_signed(">", status, I64(0)))
-            values = [cgutils.true_bit, *frame.results(type[1:], outline.escapes)]
+            values = [cgutils.true_bit, *frame.results(type.types[1:], outline.escapes)]
             builder.store(self.context.make_tuple(builder, type, values), result)
         frame.release()
         with self._if_raised(builder.load(outcome)):

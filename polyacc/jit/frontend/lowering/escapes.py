@@ -14,7 +14,7 @@ from numba.core import types
 from ....scop.interface import Buffer
 from .markers import I64, Int, Markers, is_number
 from .scalars import is_phantom, is_plain
-from .values import Elements, View
+from .values import Elements, Typed, View
 from .variables import describe
 
 
@@ -34,13 +34,13 @@ def can_leave(type: Any) -> bool:
     return is_plain(type) or type == types.none or (type.__class__ is types.Array and is_number(type.dtype))
 
 
-def leaves(value: Any, type: Any, unpack: Callable[[tuple[Any, Any]], Sequence[Any]]) -> Iterator[tuple[Any, Any]]:
+def leaves(typed: Typed, unpack: Callable[[Typed], Sequence[Typed]]) -> Iterator[Typed]:
     """The plain values and the arrays in a value, in the order in which they leave."""
-    if isinstance(type, types.BaseTuple) and not is_plain(type):
-        for item in unpack((value, type)):
-            yield from leaves(*item, unpack)
+    if isinstance(type := typed[1], types.BaseTuple) and not is_plain(type):
+        for item in unpack(typed):
+            yield from leaves(item, unpack)
     elif not is_phantom(type):
-        yield value, type
+        yield typed
 
 
 def escape(

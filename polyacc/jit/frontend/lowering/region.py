@@ -84,8 +84,8 @@ def lower_region(
             lowering.storevar(context.get_constant_generic(builder, type, value), name)
     with context.push_code_library(library), builder.within(context):
         lowering.lower_blocks(entry, labels)
-        values = ((user_name(name) or "value", lowering.loadvar(name), code.typemap[name]) for name in outputs)
-        results = [(label, *leaf) for label, *typed in values for leaf in leaves(*typed, lowering.unpack)]
+        values = ((user_name(name) or "value", (lowering.loadvar(name), code.typemap[name])) for name in outputs)
+        results = [(label, *leaf) for label, typed in values for leaf in leaves(typed, lowering.unpack)]
         for label, value, type in results:
             if is_plain(type):
                 frame.write(label, value)
