@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +18,7 @@ from ..runtime.boxes import Window
 from ..runtime.captures import refusal
 from ..runtime.device import Fault
 from ..runtime.device_buffers import address_space, download
+from ..runtime.memory import ANYWHERE, Block
 from ..runtime.views import View, packed_strides
 from ..versions import OBJECTION
 from . import dlpack
@@ -30,11 +30,16 @@ from .protocols import speaks_a_protocol, view_of
 class DeviceArray:
     """What `to_device` returns. On a machine with no GPU, its elements are in host memory."""
 
-    __slots__ = ("__weakref__", "_owner", "_view")
+    __slots__ = ("__weakref__", "_home", "_owner", "_view")
 
-    def __init__(self, view: View, owner: object) -> None:
-        """Not for users, who call `to_device`."""
-        self._view, self._owner = view, owner
+    def __init__(self, view: View, owner: object, home: object = None) -> None:
+        """Not for users, who call `to_device`. `owner` keeps the memory alive, and `home` the view's stream."""
+        self._view, self._owner, self._home = view, owner, home
+
+    def _escape(self) -> None:
+        """From now on, streams that we do not know of may use the memory."""
+        if type(self._owner) is Block:
+            self._owner.lease.queue = ANYWHERE
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -77,6 +82,7 @@ class DeviceArray:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self._view.gpu is None:
             raise AttributeError("this DeviceArray is in host memory, so it has no __cuda_array_interface__")
+        self._escape()
         return {**self._view.interface, "stream": self._view.stream}
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -97,6 +103,7 @@ class DeviceArray:
             return _on_host(self.copy_to_host()).__dlpack__(max_version=max_version)
         if copy:
             return to_device(self, device=view.gpu).__dlpack__(stream=stream, max_version=max_version)
+        self._escape()
         if view.gpu is not None and (consumer := stream or cuda.LEGACY_STREAM) not in (-1, view.stream):
             with _using(view.gpu, "sharing an array") as device:
                 if device.is_capturing(view.stream) == device.is_capturing(consumer):
@@ -132,23 +139,12 @@ def to_device(array: object, *, device: Any = None, stream: Any = None) -> Devic
         return _on_host(np.array(host, host.dtype.newbyteorder("="), order=order))
     host, handle = np.asarray(host, host.dtype.newbyteorder("="), order), home.handle if home else cuda.LEGACY_STREAM
     with _using(gpu.ordinal, f"to_device of {host.nbytes:,} bytes", waits_on=handle):
-        memory = _Allocation(gpu, host.nbytes)
+        address = gpu.allocate(host.nbytes, handle) if host.nbytes else 0
+        memory = gpu.lend(address, handle) if address else None
         if host.nbytes:
-            gpu.upload(memory.address, Window(0, host.nbytes), host.ctypes.data, handle)
+            gpu.upload(address, Window(0, host.nbytes), host.ctypes.data, handle)
             gpu.wait(handle)
-    return DeviceArray(replace(_view(host), address=memory.address, gpu=gpu.ordinal, stream=handle), (memory, home))
-
-
-class _Allocation:
-    def __init__(self, device: cuda.Cuda, size: int) -> None:
-        self.address = device.allocate_for_user(size) if size else 0
-        if size:
-            weakref.finalize(self, _free, device, self.address).atexit = False
-
-
-def _free(device: cuda.Cuda, address: int) -> None:
-    with suppress(Fault), device.current():
-        device.free(address)
+    return DeviceArray(replace(_view(host), address=address, gpu=gpu.ordinal, stream=handle), memory, home)
 
 
 def _view(host: NDArray[Any]) -> View:
@@ -181,7 +177,7 @@ def copy_of(view: View) -> NDArray[Any]:
     if not view.nbytes:
         return np.empty(view.shape, view.dtype)
     start, stop = view.span
-    is_whole = stop - start == view.nbytes and view.address == start and not view.stretches.joined().axes
+    is_whole = view.is_dense
     space = np.empty(view.nbytes, np.uint8) if is_whole else address_space(stop - start)
     array: NDArray[Any] = np.ndarray(view.shape, view.dtype, space, view.address - start, view.strides)
     with _using(view.gpu, "copy_to_host", waits_on=view.stream) as device:

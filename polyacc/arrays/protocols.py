@@ -38,7 +38,7 @@ def view_of(value: Any, stream: int, held: list[object]) -> View:
         if interface and "stream" in interface:
             return _described(interface, interface["stream"])
         kind: type = type(value)
-        if "torch" in (libraries := _libraries(kind)):
+        if "torch" in (libraries := libraries_of(kind)):
             if value.is_conj() or value.is_neg():
                 raise Unusable("is conjugated or negated lazily. Pass its `resolve_conj().resolve_neg()`")
             if interface:
@@ -62,7 +62,7 @@ def _borrowed(value: Any, stream: int, held: list[object], writable: bool) -> Vi
 
 
 @lru_cache(256)
-def _libraries(kind: type) -> frozenset[str]:
+def libraries_of(kind: type) -> frozenset[str]:
     """Those that define a class or its bases."""
     return frozenset(base.__module__.partition(".")[0] for base in kind.__mro__)
 

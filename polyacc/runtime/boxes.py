@@ -80,6 +80,7 @@ class Packing(NamedTuple):
         return Packing(tuple(shape[::-1] if backwards else shape) or (1,), buffer.itemsize, backwards)
 
     @property
+    @_remembered
     def whole(self) -> Box:
         return tuple(map(range, self.shape))
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
 from ..abi.layouts import expand
 from ..codegen.native import host_object
 from ..errors import DeviceError
+from .memory import Block
 from .program import ObjectCode, keep_for_ever
 
 _libc = ctypes.CDLL(None)
@@ -65,18 +65,17 @@ class Loans:
     """Blocks of device memory that graphs use, each with a semaphore for `DESTRUCTOR`."""
 
     def __init__(self) -> None:
-        self._signals: dict[int, Any] = {}
+        self._signals: dict[Block, Any] = {}
         keep_for_ever(self._signals)
 
-    def lend(self, address: int) -> int:
+    def lend(self, block: Block) -> int:
         """Returns the argument for `DESTRUCTOR`."""
         _libc.sem_init(signal := _Semaphore(), 0, 0)
-        self._signals[address] = signal
+        self._signals[block] = signal
         return ctypes.addressof(signal)
 
-    def returned(self) -> Iterator[int]:
-        """The blocks whose graphs are gone. Each comes once, however many threads ask."""
-        for address, signal in list(self._signals.items()):
+    def end(self) -> None:
+        """Let go of the blocks whose graphs are gone. Any number of threads may ask."""
+        for block, signal in list(self._signals.items()):
             if _libc.sem_trywait(signal) == 0:
-                del self._signals[address]
-                yield address
+                del self._signals[block]

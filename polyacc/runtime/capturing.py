@@ -10,17 +10,20 @@ from .cuda import Cuda
 from .device_buffers import DeviceArguments
 from .events import batcher_without_graphs
 from .launcher import Launcher
-from .memory import size_class
-from .operands import ONCE, Reuse, operands
+from .memory import Block, size_class
+from .operands import ONCE, Operand, Reuse, operands
 from .program import ProbeResult, Program, Words
 from .table import BufferTable
 
 
 class _GraphLauncher(Launcher):
-    """A graph may be replayed on any stream at any time, so its scratch memory is its own."""
+    """A graph may be replayed on any stream at any time, so its memory is its own."""
 
     device: Cuda
     capture: Capture | None = None
+    blocks: dict[int, tuple[int, Block]]
+    """Those of the call's arrays by their addresses, with their sizes."""
+    _spare: list[int]
 
     def join(self, capture: Capture) -> None:
         """The calls that a capture has on one stream follow one another, and so share their scratch memory."""
@@ -28,13 +31,27 @@ class _GraphLauncher(Launcher):
             self.stream.batcher = batcher_without_graphs(self.native.launch, self.stream.handle)
         elif capture.number != self.capture.number:
             self.native.scratch = self.native.capacity = 0
-        self.capture = capture
+        self.capture, self.blocks, self._spare = capture, {}, []
+
+    def allocate(self, size: int) -> int:
+        assert self.capture
+        for address in self._spare:
+            if self.blocks[address][0] == size:
+                self._spare.remove(address)
+                return address
+        with self.device.current():
+            block = self.device.allocate_for_graph(size, self.capture.graph)
+        self.blocks[block.lease.address] = size, block
+        return block.lease.address
+
+    def release(self, address: int) -> None:
+        self._spare.append(address)
 
     def _grow_scratch(self) -> None:
         """The earlier block stays with the graph."""
         assert self.capture
-        size = size_class(self.native.wanted)
-        self.native.scratch, self.native.capacity = self.device.allocate_for_graph(size, self.capture.graph), size
+        block = self.device.allocate_for_graph(size := size_class(self.native.wanted), self.capture.graph)
+        self.native.scratch, self.native.capacity = block.lease.address, size
 
     def close(self) -> None:
         """Its graphs own all that it has allocated."""
@@ -61,8 +78,14 @@ class CapturingTable(BufferTable):
         raise refusal(why)
 
     def to_host(self, start: int, stop: int, use: int) -> None:
-        assert self.arguments.cause
-        self._refuse(f"it would copy arrays from the GPU to the host, because {self.arguments.cause[1]}")
+        cause = self.arguments.cause[1] if self.arguments.cause else "host code uses an array that kernels have made"
+        self._refuse(f"it would copy arrays from the GPU to the host, because {cause}")
+
+    def commit(self) -> None:
+        self._refuse("it would copy an array that kernels have made to the host, where something refers to it")
+
+    def _spanning(self, start: int, stop: int) -> NoReturn:
+        self._refuse("host code makes one of its results, which would have to be copied to the GPU")
 
     def run(self, program: Program, frame: Words, answers: ProbeResult, reuse: Reuse = ONCE) -> None:
         """The frame has the outputs that the host computes already."""
@@ -74,13 +97,21 @@ class CapturingTable(BufferTable):
                 f"it would wait to learn whether line {line} raises an exception. That takes a `raise`, a subscript "
                 'that comes from the data, or a division by the data without error_model="numpy"'
             )
-        for operand in (each for each in operands(program, frame, answers) if each.extent):
-            if not (argument := self.arguments.at(operand.address)):
-                self._refuse(f"line {line} uses `{operand.name}`, which is in host memory. Pass it on the GPU")
-            theirs[operand.word] += argument.shift
+        with self._changing():
+            self._collect()
+            for operand in (each for each in operands(program, frame, answers) if each.extent):
+                if argument := self.arguments.at(operand.address):
+                    theirs[operand.word] += argument.shift
+                else:
+                    self._place(operand.within(self._buffers.values()), theirs, reuse, line)
         if self.device.ordinal not in program.kernels:
             self._refuse(f"the kernels of line {line} are not loaded yet. Make the same call once before the capture")
         self._held.append((program, theirs))
+
+    def _place(self, operand: Operand, frame: Words, reuse: Reuse, line: int) -> None:
+        if not operand.is_new and operand.extent not in self._buffers:
+            self._refuse(f"line {line} uses `{operand.name}`, which is in host memory. Pass it on the GPU")
+        operand.place(frame, self._to_device(operand, reuse))
 
     def submit(self, producers: Sequence[int]) -> None:
         """`producers` are other streams in the same capture, which the call comes between."""
@@ -94,7 +125,12 @@ class CapturingTable(BufferTable):
                 self.device.order(self.stream, consumer)
 
     def clear(self) -> None:
-        self.native.is_torn = 0
+        self._buffers, self.native.is_torn, self.launcher.blocks = {}, 0, {}
+        self._owners.keep_only(())
+
+    def give_back(self) -> None:
+        self.clear()
+        super().give_back()
 
     def _make_room(self) -> None:
         """Closing another table waits for the whole device, which would end the capture."""

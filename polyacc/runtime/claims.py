@@ -33,6 +33,9 @@ class Claims:
         self._held: dict[object, set[Claim]] = {}
         self._changed = threading.Condition()
 
+    def __contains__(self, holder: object) -> bool:
+        return holder in self._held
+
     def take(self, holder: object, wanted: Sequence[Claim]) -> bool:
         """Wait until the memory is free. A holder of other memory gets False instead, so none waits in a circle.
 
@@ -51,8 +54,8 @@ class Claims:
 
     def keep_only(self, holder: object, spans: set[tuple[int, int]]) -> None:
         with self._changed:
-            if holder in self._held:
-                self._held[holder] = {claim for claim in self._held[holder] if (claim.start, claim.stop) in spans}
+            if held := {claim for claim in self._held.pop(holder, ()) if (claim.start, claim.stop) in spans}:
+                self._held[holder] = held
             self._changed.notify_all()
 
     def release(self, holder: object) -> None:

@@ -22,7 +22,7 @@ from .captures import DESTRUCTOR, Capture, Loans, Probe, capture_status, refusal
 from .device import PINNED_BYTES, Fault, Pinned, Stream
 from .driver import CAPTURE_IMPLICIT, NOT_READY, Driver
 from .events import EVENTS, Stopwatch
-from .memory import MemoryPool
+from .memory import IDLE, Block, MemoryPool
 from .program import Program
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
@@ -68,7 +68,7 @@ class Cuda(Driver):
         """Whether the last attempt to open the context failed, as it does on a full GPU or one in exclusive mode."""
         self._lock = threading.Lock()
         self._events: list[int] = []
-        self._memory = MemoryPool(self._allocate, self.free, self.capacity)
+        self._memory = MemoryPool(self._allocate, self._free, self.capacity)
         self._loans = Loans()
         self.spare_pinned: list[Pinned] = []
         self._pinned_quota = threading.Semaphore(_MOST_PINNED_BUFFERS)
@@ -207,37 +207,52 @@ class Cuda(Driver):
     def _new_event(self) -> int:
         return int(self._call("cuEventCreate", self._driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
-    def allocate(self, size: int) -> int:
-        self._reclaim()
-        return self._memory.take(size)
+    def allocate(self, size: int, stream: int, home: int = 0) -> int:
+        memory = self._memory
+        if address := memory.reuse(size, _queue(stream)):
+            return address
+        with self.current():
+            self._loans.end()
+            if address := memory.reuse(size, _queue(home)):
+                if home:
+                    self.order(home, stream)
+                return address
+            return memory.reuse_after(self.wait_for_all, size) or memory.grow(size)
 
-    def allocate_for_graph(self, size: int, graph: int) -> int:
-        """Memory that returns to the pool when the graph, its copies and their launches are all gone."""
-        address, driver = self.allocate(size), self._driver
+    def release(self, address: int, stream: int) -> None:
+        self._memory.release(address, _queue(stream))
+
+    def settle(self, stream: int) -> None:
+        self._memory.settle(_queue(stream))
+
+    def lend(self, address: int, stream: int) -> Block:
+        """Have what was allocated released on the stream when the result is dropped."""
+        return self._memory.lend(address, _queue(stream))
+
+    def pass_on(self, block: Block, stream: int) -> Block:
+        """The same for a block that is lent already."""
+        block.lease.queue = _queue(stream)
+        return block
+
+    def allocate_for_graph(self, size: int, graph: int) -> Block:
+        """Memory that the graph refers to until it, its copies and their launches are all gone."""
+        self._loans.end()
+        block, driver = self.lend(self._memory.reuse(size, IDLE) or self._memory.grow(size), IDLE), self._driver
         flags = driver.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
-        owner = self._call("cuUserObjectCreate", self._loans.lend(address), DESTRUCTOR, 1, flags)
+        owner = self._call("cuUserObjectCreate", self._loans.lend(block), DESTRUCTOR, 1, flags)
         self._call(
             "cuGraphRetainUserObject", graph, owner, 1, driver.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
         )
-        return address
+        return block
 
-    def _reclaim(self) -> None:
-        for address in self._loans.returned():
-            self._memory.release(address)
-
-    def allocate_for_user(self, size: int) -> int:
-        """Memory that any stream may use, and so is no block of the pool. It goes back by `free`."""
-        self._reclaim()
-        return self._memory.take_untracked(size)
+    def free_spare_memory(self) -> None:
+        self._loans.end()
+        self._memory.empty()
 
     def _allocate(self, size: int) -> int:
         return int(self._call("cuMemAlloc", size))
 
-    def release(self, address: int) -> None:
-        self._memory.release(address)
-
-    def free(self, address: int) -> None:
-        """The driver first waits for the GPU's queued work."""
+    def _free(self, address: int) -> None:
         self._call("cuMemFree", address)
 
     def drop_graphs(self, stream: Stream) -> None:
@@ -247,7 +262,7 @@ class Cuda(Driver):
 
     def _at_exit(self) -> None:
         with suppress(Fault), self.current():
-            self._memory.empty()
+            self.free_spare_memory()
 
     def new_pinned(self) -> Pinned | None:
         if self._pinned_quota.acquire(blocking=False):
@@ -324,6 +339,11 @@ class Cuda(Driver):
         return int(function)
 
 
+def _queue(stream: int) -> int:
+    """What the memory pool knows a stream by. The handle of the per-thread one is another stream in each thread."""
+    return -threading.get_ident() if stream == PER_THREAD_STREAM else stream
+
+
 _devices: dict[int, Cuda] = {}
 _absent: set[int] = set()
 _opening = threading.Lock()
@@ -342,6 +362,10 @@ def open_device(ordinal: int = 0) -> Cuda:
     if not (device := find_device(ordinal)).lost:
         device.open()
     return device
+
+
+def opened_devices() -> list[Cuda]:
+    return [device for device in list(_devices.values()) if device._context is not None]
 
 
 def usable_device(ordinal: int = 0) -> Cuda | None:

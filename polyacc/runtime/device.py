@@ -59,7 +59,7 @@ class NoRoom(Fault):
 class Device(Protocol):
     """Copies and launches are queued on a stream, and are only known to have worked after `wait`.
 
-    Every method that can fail raises `Fault`. All are called within `current`.
+    Every method that can fail raises `Fault`. All but `allocate` and `release` are called within `current`.
     """
 
     ordinal: int
@@ -80,10 +80,14 @@ class Device(Protocol):
     def drop_graphs(self, stream: Stream) -> None:
         """They take device memory."""
 
-    def allocate(self, size: int) -> int: ...
+    def allocate(self, size: int, stream: int, home: int = 0) -> int:
+        """For work on `stream`, which may be made to wait for the stream `home` to have a block that was left there."""
 
-    def release(self, address: int) -> None:
-        """The memory is no longer in use by any stream."""
+    def release(self, address: int, stream: int) -> None:
+        """Only work that is queued on the stream may still use the memory. It does not wait for that."""
+
+    def settle(self, stream: int) -> None:
+        """The stream is idle, and nobody else releases memory on it."""
 
     def new_pinned(self) -> Pinned | None:
         """None if no more are to be had."""

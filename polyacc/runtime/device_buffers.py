@@ -102,6 +102,7 @@ class DeviceArguments:
         self.stand_ins = {view: self._stand_in(view, offsets.get(view, 0)) for view in views}
         self._rows = (Row * len(self.buffers))(*(buffer.row() for buffer in self.buffers))
         self.rows, self.count = ctypes.addressof(self._rows), len(self.buffers)
+        self.first_rows = bytes(self._rows)
 
     def _stand_in(self, view: View, offset: int) -> NDArray[Any]:
         array = np.ndarray(view.shape, view.dtype, self.space, offset, view.strides)

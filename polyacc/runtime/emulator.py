@@ -54,14 +54,17 @@ class Emulator:
     def drop_graphs(self, stream: Stream) -> None:
         pass
 
-    def allocate(self, size: int) -> int:
+    def allocate(self, size: int, stream: int, home: int = 0) -> int:
         if not (address := _libc.malloc(ctypes.c_size_t(size))):
             raise Fault("the emulator is out of memory", out_of_memory=True)
         ctypes.memset(address, 0xFF, min(size, 1 << 26))  # NaNs, so that reading what was never written shows
         return int(address)
 
-    def release(self, address: int) -> None:
+    def release(self, address: int, stream: int) -> None:
         _libc.free(ctypes.c_void_p(address))
+
+    def settle(self, stream: int) -> None:
+        pass
 
     def new_pinned(self) -> Pinned | None:
         return None

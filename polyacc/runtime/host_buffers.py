@@ -73,6 +73,21 @@ class HostBuffer:
     """The same for the other shapes that the array has been seen in."""
     baseline: NDArray[Any] | None = None
     """What the device began with. It tells which other elements are written, and is kept only if any may be."""
+    is_new: bool = False
+    """Whether a region has made it. The host then has nothing that the device's values could spoil."""
+
+    @staticmethod
+    def new(address: int, packing: Packing, on_device: int, owner: int) -> HostBuffer:
+        """For an array that has no values yet. All of it is the device's."""
+        extent, whole = Extent.gapless(address, packing.size), packing.whole
+        return HostBuffer(extent, packing, on_device, owner, whole, whole, (whole,), {}, None, True)
+
+    def renew(self, packing: Packing, is_written: bool) -> None:
+        """Note a region's use of one that `is_new`, which needs neither boxes nor a baseline."""
+        whole = packing.whole
+        self.packing, self.valid, self.baseline, self.is_new = packing, whole, None, True
+        if is_written or self.dirty:
+            self.dirty, self.written, self.by_packing = whole, (whole,), {}
 
     @property
     def is_gapless(self) -> bool:
@@ -97,6 +112,9 @@ class HostBuffer:
 
     def row(self) -> Row:
         """Native code can work only with a box that is one stretch of memory, on both sides."""
+        if self.is_new and self.dirty:
+            start, stop = span = self.extent.address, self.extent.address + self.extent.shape[0]
+            return Row(start, stop, self.address - start, READ | WRITE | OPAQUE, True, *span, *span)
         start, stop = self.extent.span
         is_one_box = self.is_gapless and self.valid and hull(self.valid, self.dirty) == self.valid
         window = self.packing.window(self.valid) if is_one_box and self.valid else None

@@ -12,10 +12,11 @@ from ..abi.binary import DONE, NO_MEMORY, TRAPPED
 from ..abi.table import DRIVER, MOST_GPUS, Table
 from .device import Device, Fault, NoRoom, Stream
 from .events import Stopwatch
+from .memory import IDLE
 from .program import Program, Words
 
 _SCRATCH_SHARE = 16
-"""Between calls, a stream of the user's keeps at most one part in this many of the device's memory."""
+"""Scratch memory of more than one part in this many of the device's returns to the pool between calls."""
 
 
 class Trapped(Exception):
@@ -23,7 +24,7 @@ class Trapped(Exception):
 
 
 class Launcher:
-    """It has one user at a time, and its methods are called with the device current."""
+    """It has one user at a time, and launches with the device current."""
 
     def __init__(self, device: Device, stream: Stream) -> None:
         self.device, self.stream = device, stream
@@ -32,6 +33,8 @@ class Launcher:
         self.native = Table(launch, stream.handle, stream.batcher_address, 0, context, ordinal, *functions)
         self.is_bloated = False
         """Whether the scratch memory is too large to keep."""
+        self.home = 0
+        """The stream that the call's results belong to, if that is another."""
         self.kept: deque[tuple[int, object]] = deque()
         """The owners of memory that queued work uses, each with an event that follows that work."""
 
@@ -64,16 +67,20 @@ class Launcher:
 
     def allocate(self, size: int) -> int:
         try:
-            return self.device.allocate(size)
+            return self.device.allocate(size, self.stream.handle, self.home)
         except Fault as fault:
             if not fault.out_of_memory:
                 raise
-        self.device.wait(self.stream.handle)
-        self.device.drop_graphs(self.stream)
+        with self.device.current():
+            self.device.wait(self.stream.handle)
+            self.device.drop_graphs(self.stream)
         try:
-            return self.device.allocate(size)
+            return self.device.allocate(size, self.stream.handle)
         except Fault as fault:
             raise NoRoom.if_so(fault) from None
+
+    def release(self, address: int) -> None:
+        self.device.release(address, self.stream.handle)
 
     def _grow_scratch(self) -> None:
         self.drop_scratch()
@@ -81,17 +88,16 @@ class Launcher:
         self.native.scratch, self.native.capacity = self.allocate(wanted), wanted
         self.is_bloated = wanted > self.device.capacity // _SCRATCH_SHARE
 
-    def drop_scratch(self, wait: bool = True) -> None:
+    def drop_scratch(self) -> None:
         if address := self.native.scratch:
-            if wait:
-                self.device.wait(self.stream.handle)
             self.native.scratch = self.native.capacity = self.is_bloated = False
-            self.device.release(address)
+            self.release(address)
 
     def close(self) -> None:
         """The user may have destroyed the stream by now."""
         with suppress(Fault), self.device.current():
             if self.native.scratch or self.kept:
                 self.device.wait_for_all()
-            self.drop_scratch(wait=False)
+            if self.native.scratch:
+                self.device.release(self.native.scratch, IDLE)
             self.device.drop_graphs(self.stream)

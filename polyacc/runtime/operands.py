@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ..abi.binary import Transfer
+from ..scop.interface import Buffer
 from .boxes import Box, Packing
 from .host_buffers import Extent, HostBuffer
 from .owners import Owner
@@ -44,11 +45,13 @@ class Operand(NamedTuple):
     """None if it has no elements."""
     strides: Sequence[int] | None
     """Those on the device, if they differ."""
+    is_new: bool = False
+    """Whether it has been allocated for this launch, and has no values."""
 
     def within(self, buffers: Iterable[HostBuffer]) -> Operand:
         """A view of an array that is on the device becomes a use of all that array."""
         whole = self.extent and next((each for each in buffers if each.holds(self.extent, self.packing.itemsize)), None)
-        if not whole:
+        if not whole or self.is_new:
             return self
         box = whole.packing.whole
         changed = box if self.written else None
@@ -63,6 +66,24 @@ class Operand(NamedTuple):
             frame[self.word + 2 + len(self.strides) : self.word + 2 + 2 * len(self.strides)] = self.strides
 
 
+class NewArray(NamedTuple):
+    """One that host code has allocated for a launch."""
+
+    address: int
+    owner: int
+    packing: Packing
+
+
+def new_arrays(places: Iterable[tuple[int, Buffer]], frame: Sequence[int]) -> list[NewArray]:
+    """Those that have elements. `places` say where each starts in the frame."""
+    found = []
+    for k, buffer in places:
+        address, owner, *shape = frame[k : k + 2 + buffer.rank]
+        if all(shape):
+            found.append(NewArray(address, owner, Packing.of(buffer, shape, ())))
+    return found
+
+
 def operands(program: Program, frame: Words, answers: ProbeResult) -> list[Operand]:
     words, found = frame.tolist(), []
     for transfer, (upload, *ends) in zip(program.binary.transfers, answers.transfers, strict=True):
@@ -72,7 +93,8 @@ def operands(program: Program, frame: Words, answers: ProbeResult) -> list[Opera
         needed = packing.box(*ends[: len(ends) // 2]) if upload else None
         changed = packing.box(*ends[len(ends) // 2 :]) if transfer.written else None
         uses = transfer.written, transfer.solid, needed, changed
-        found.append(Operand(transfer.buffer.name, k, address, owner, *uses, packing, extent, strides))
+        name, is_new = transfer.buffer.name, transfer.buffer.is_new
+        found.append(Operand(name, k, address, owner, *uses, packing, extent, strides, is_new))
     return found
 
 

@@ -44,10 +44,35 @@ class Owners:
         if is_input:
             self._inputs.add(key)
 
-    def collect(self) -> set[int]:
+    def __len__(self) -> int:
+        return len(self._live)
+
+    def __contains__(self, key: int) -> bool:
+        return key in self._live
+
+    def is_numbas(self, key: int) -> bool:
+        """Whether compiled code has allocated the memory, which is then no argument's."""
+        return bool((owner := self._live.get(key)) and owner.size)
+
+    def at(self, start: int) -> int | None:
+        """The key of numba's allocation at this address."""
+        for key, owner in self._live.items():
+            if owner.start == start and owner.size:
+                return key
+        return None
+
+    def forget(self, key: int) -> None:
+        """Only where no journal is kept."""
+        self._live.pop(key, None)
+        self._inputs.discard(key)
+
+    def collect(self, is_journaled: bool) -> set[int]:
         """Those that have been abandoned since the last time."""
         abandoned = {key for key, owner in self._live.items() if owner.abandoned}
         for key in abandoned:
+            if not is_journaled:
+                self.forget(key)
+                continue
             self._dead.append(owner := self._live.pop(key))
             self._reserved += owner.size
             self.backlog += owner.size if key in self._inputs else _without_pages(owner)

@@ -6,6 +6,7 @@ few threads fill or empty buffers while the bus is busy with others.
 
 from __future__ import annotations
 
+import mmap
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -29,6 +30,8 @@ Arrival = tuple[HostBuffer, Box, NDArray[Any]]
 
 _LEAST_STAGED_BYTES = 1 << 21
 _LEAST_PIECE_BYTES = 1 << 19
+_MOST_IN_FLIGHT = 64 << 20
+"""The bytes of pageable copies that may gather before they are waited for. Each counts as a page at least."""
 _UPLOAD_RING = 2 * LANES
 
 
@@ -40,11 +43,12 @@ class Staging:
         self._ring: deque[Pinned] = deque()
         self._in_flight: list[NDArray[Any]] = []
         """Pageable memory that queued copies may still use."""
+        self._in_flight_bytes = 0
         self.stopwatch: Stopwatch | None = None
 
     def wait(self) -> None:
         self._device.wait(self.stream)
-        self._in_flight.clear()
+        self._in_flight, self._in_flight_bytes = [], 0
         if self.stopwatch:
             self.stopwatch.read()
 
@@ -68,6 +72,9 @@ class Staging:
         if self._has_ring(size, min(len(self._ring) + LANES, _UPLOAD_RING)):
             cut = _cut(buffer, boxes, _piece_bytes(size))
             return self._upload_staged([(source[slices(box)], buffer.address, window) for box, window in cut])
+        if self._in_flight_bytes > _MOST_IN_FLIGHT:
+            self.wait()
+        self._in_flight_bytes += max(size, mmap.PAGESIZE)
         for box, window in _cut(buffer, boxes, size):
             self._in_flight.append(packed := source[slices(box)].copy())
             self._send(buffer.address, window, packed.ctypes.data)

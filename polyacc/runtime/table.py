@@ -6,7 +6,8 @@
 
 A region gets its arrays through `run`, and host code through `to_host`. Native code has a row for each buffer, and
 comes here only when one has to change its state. While all the buffers are the host's, a journal is kept, from which
-`recover` computes again what a failed device held.
+`recover` computes again what a failed device held. With arguments on the GPU, the function's own arrays stay there when
+it returns, and `detach` gives their memory to its results.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from ..abi.table import ELEMENTS_PER_LAUNCH, OPAQUE, READ, UNOWNED, WRITE, Row
-from .boxes import Box, hull, slices
+from .boxes import Box, Packing, hull, slices
 from .claims import Claim, Claims
 from .delivery import Delivery
 from .device import Device, Fault, NoRoom
@@ -27,8 +28,8 @@ from .device_buffers import NO_ARGUMENTS, DeviceArguments, StandIns
 from .host_buffers import Extent, HostBuffer
 from .journal import Journal, Launch, Store
 from .launcher import Launcher, Trapped
-from .operands import ONCE, Operand, Reuse, operands
-from .owners import Owners
+from .operands import ONCE, NewArray, Operand, Reuse, operands
+from .owners import Owner, Owners
 from .program import ProbeResult, Program, Words, keep_for_ever
 from .staging import Staging
 from .timers import RECORDER
@@ -38,6 +39,9 @@ EVERYTHING = 0, (1 << 63) - 1
 _MOST_BUFFERS = 256
 _LEAST_BACKLOG, _BACKLOG_SHARE = 64 << 20, 4
 """The journal may hold on to this many bytes of the host's memory, or this many times what a commit would fetch."""
+_ALIGNMENT = 16
+"""That of the widest element."""
+_ROW_BYTES = ctypes.sizeof(Row)
 _CLAIMS = Claims()
 
 _Key = tuple[Device, int | None, int, type]
@@ -61,6 +65,11 @@ class BufferTable:
         self._buffers: dict[Extent, HostBuffer] = {}
         self._journal, self._owners = Journal(self.native), Owners()
         self._staging: Staging | None = None
+        self._may_pin = True
+        self._rows = ctypes.create_string_buffer(16 * _ROW_BYTES)
+        self._published: dict[Extent, bytes] = {}
+        """The row of each buffer of the host."""
+        self._argument_rows = b""
         self._journal.stop()
 
     @classmethod
@@ -77,6 +86,7 @@ class BufferTable:
         """Kernels change device `arguments` where they are, so with those no work can be done again."""
         native = self.native
         self.arguments, native.rows, native.count = arguments, arguments.rows, arguments.count
+        self._argument_rows = arguments.first_rows
         native.is_direct, native.elements = not RECORDER.detail, elements
         if arguments is NO_ARGUMENTS:
             self.has_delivered, native.is_open = False, True
@@ -91,11 +101,10 @@ class BufferTable:
         return any(buffer.owner == UNOWNED for buffer in self._buffers.values())
 
     def give_back(self) -> None:
-        if self.native.is_open or self.native.is_torn:
+        if self.native.is_open or self.native.is_torn or self._buffers or self._staging or self._owners:
             self.clear()
         if self.launcher.is_bloated:
-            with suppress(Fault), self.device.current():
-                self.launcher.drop_scratch()
+            self.launcher.drop_scratch()
         if (others := _spare.get(self._key)) is None:
             self._make_room()
             others = _spare.setdefault(self._key, [])
@@ -125,9 +134,47 @@ class BufferTable:
         self.native.is_torn -= 1
 
     def _publish(self) -> None:
-        rows = [each.row() for each in self.arguments.buffers] + [each.row() for each in self._buffers.values()]
-        array = (Row * len(rows))(*rows)
-        self._rows, self.native.rows, self.native.count = array, ctypes.addressof(array), len(rows)
+        self._argument_rows = b"".join(bytes(each.row()) for each in self.arguments.buffers)
+        self._published = {extent: bytes(each.row()) for extent, each in self._buffers.items()}
+        self._join_rows()
+
+    def _join_rows(self) -> None:
+        rows, native = self._argument_rows + b"".join(self._published.values()), self.native
+        memory = self._rows if len(rows) <= len(self._rows) else ctypes.create_string_buffer(2 * len(rows))
+        memory.raw = rows
+        native.rows, native.count, self._rows = ctypes.addressof(memory), len(rows) // _ROW_BYTES, memory
+
+    def provide(self, arrays: Sequence[NewArray], own: Callable[[int], Owner]) -> bool:
+        """Give new arrays their rows, for native code to launch with. False if it takes `run`.
+
+        A loop that rebinds an array comes here at each step, so this touches neither the driver nor the other rows.
+        """
+        native, buffers, owners = self.native, self._buffers, self._owners
+        if not native.is_direct or any(each.owner in owners for each in arrays):
+            return False
+        native.is_torn += 1
+        self._collect()
+        if has_room := not self._is_crowded() if native.journal else len(buffers) < _MOST_BUFFERS:
+            try:
+                for address, owner, packing in arrays:
+                    buffer = HostBuffer.new(address, packing, self.launcher.allocate(packing.size), owner)
+                    buffers[buffer.extent], self._published[buffer.extent] = buffer, bytes(buffer.row())
+                    owners.add(owner, own, is_input=False)
+            except NoRoom:
+                has_room = False
+        self._join_rows()
+        native.is_torn -= 1
+        if not has_room:
+            self.withdraw(arrays)
+        return has_room
+
+    def withdraw(self, arrays: Sequence[NewArray]) -> None:
+        """Undo `provide`, as the launch has not come about."""
+        keys = {each.owner for each in arrays}
+        self._drop([buffer for buffer in self._buffers.values() if buffer.owner in keys])
+        self._join_rows()
+        for key in keys:
+            self._owners.forget(key)
 
     def run(self, program: Program, frame: Words, answers: ProbeResult, reuse: Reuse = ONCE) -> None:
         """Fills in the frame's outputs. After `Trapped` or a `Fault`, a torn table needs `recover` or `clear`."""
@@ -148,8 +195,10 @@ class BufferTable:
         self, program: Program, frame: Words, wanted: Sequence[Operand], on_host: Sequence[Operand], reuse: Reuse
     ) -> Exception | None:
         """A region that traps or finds no room leaves the accounts as they were."""
-        if on_host or RECORDER.detail or self._journal.is_kept:
-            self._open(program)
+        self._may_pin = program.binary.target.config.everywhere.pinned_staging
+        if RECORDER.detail:
+            self.native.is_open = True
+            self._copies.stopwatch = self.device.stopwatch(self.launcher.stream)
         on_host = self._make_way(on_host)
         mark, before = self.native.journal, {extent: buffer.copy() for extent, buffer in self._buffers.items()}
         try:
@@ -172,11 +221,11 @@ class BufferTable:
             raise
         return None
 
-    def _open(self, program: Program) -> None:
-        self.native.is_open, may_pin = True, program.binary.target.config.everywhere.pinned_staging
-        self._staging = self._staging or Staging(self.device, self.stream, may_pin)
-        if RECORDER.detail and not self._staging.stopwatch:
-            self._staging.stopwatch = self.device.stopwatch(self.launcher.stream)
+    @property
+    def _copies(self) -> Staging:
+        """A call that has needed this waits for its stream when it ends."""
+        self._staging = self._staging or Staging(self.device, self.stream, self._may_pin)
+        return self._staging
 
     def _make_way(self, wanted: Sequence[Operand]) -> list[Operand]:
         """A view of a buffer uses that buffer. Any other overlap, where either side is written, evicts it."""
@@ -195,30 +244,35 @@ class BufferTable:
         return uses
 
     def _to_device(self, operand: Operand, reuse: Reuse) -> HostBuffer:
-        assert operand.extent and self._staging
+        assert operand.extent
+        self._owners.add(operand.owner, reuse.own, is_input=False)
+        may_stay = self.has_arguments and self._owners.is_numbas(operand.owner)
+        self.native.is_open |= not may_stay
         if not (buffer := self._buffers.get(operand.extent)):
             address = self.launcher.allocate(operand.packing.size)
             buffer = self._buffers[operand.extent] = HostBuffer(operand.extent, operand.packing, address, operand.owner)
-        elif buffer.packing != operand.packing:
+        if buffer.is_new or operand.is_new:
+            buffer.renew(operand.packing, operand.written)
+            return buffer
+        if buffer.packing != operand.packing:
             if buffer.valid:
-                self._upload(buffer, buffer.use(buffer.packing.whole, None, lasting=True), reuse)
+                self._upload(buffer, buffer.use(buffer.packing.whole, None, lasting=True))
             buffer.repack(operand.packing)
         needed, changed = operand.needed, operand.changed
         # A box with gaps is always needed, so one that is not has none at these sizes.
         is_unsure = changed and not buffer.note_written(changed, operand.solid or hull(needed, changed) != needed)
         is_rewritten = operand.name in reuse.rewritten and (not buffer.valid or (changed and reuse.repeats))
         if is_unsure or (is_rewritten and buffer.packing.whole not in buffer.written):
-            self._staging.keep_baseline(buffer)
-        self._upload(buffer, buffer.use(needed, changed, reuse.lasting), reuse)
+            self._copies.keep_baseline(buffer)
+        self._upload(buffer, buffer.use(needed, changed, reuse.lasting or may_stay))
         if changed and reuse.repeats and buffer.baseline is not None:
             buffer.dirty = buffer.valid  # so that native code can launch whatever writes there next
         return buffer
 
-    def _upload(self, buffer: HostBuffer, boxes: Sequence[Box], reuse: Reuse) -> None:
-        assert self._staging
-        self._owners.add(buffer.owner, reuse.own, is_input=bool(boxes))
+    def _upload(self, buffer: HostBuffer, boxes: Sequence[Box]) -> None:
         if boxes:
-            self._staging.upload(buffer, boxes)
+            self._owners.add(buffer.owner, None, is_input=True)
+            self._copies.upload(buffer, boxes)
 
     def to_host(self, start: int, stop: int, use: int) -> None:
         """Let host code `READ` or `WRITE` this memory, or run `OPAQUE` code."""
@@ -234,6 +288,59 @@ class BufferTable:
         with self._changing():
             self._collect()
             self._flush()
+
+    def leave(self) -> None:
+        """The same with arguments on a GPU, but for what numba has allocated: that may be among the results."""
+        with self._changing():
+            self._collect()
+            self._hand_over([each for each in self._buffers.values() if not self._owners.is_numbas(each.owner)], WRITE)
+        self.native.is_open = False
+
+    def refers_to(self, start: int) -> bool:
+        """Whether it holds a reference to numba's allocation at this address."""
+        return self._owners.at(start) is not None
+
+    def detach(self, allocation: int, start: int, stop: int) -> tuple[int, int]:
+        """Part with device memory that has the values of these bytes of numba's `allocation`, after `leave`.
+
+        Returns its address, and the address on the host that this stands for. Raises `NoRoom`, with the values on the
+        host. The rows are out of date afterwards.
+        """
+        owner = self._owners.at(allocation)
+        ours = [each for each in self._buffers.values() if each.owner == owner]
+        buffer = next((each for each in ours if _can_serve(each, allocation, start, stop)), None)
+        if len(ours) > 1 or not buffer or buffer.valid != buffer.packing.whole:
+            with self._changing():
+                self._collect()
+                self._hand_over([each for each in ours if each is not buffer], WRITE)
+                buffer = buffer or self._spanning(start - (start - allocation) % _ALIGNMENT, stop)
+                if buffer:
+                    buffer.baseline = None
+                    self._upload(buffer, buffer.use(buffer.packing.whole, None, lasting=True))
+        if owner:
+            self._owners.forget(owner)
+        if not buffer:
+            raise NoRoom(f"there is no room for {stop - start:,} bytes", True)
+        del self._buffers[buffer.extent]
+        self._published.pop(buffer.extent, None)
+        if self in _CLAIMS:
+            _CLAIMS.keep_only(self, {extent.span for extent in self._buffers})
+        return buffer.address, buffer.extent.address
+
+    def _spanning(self, start: int, stop: int) -> HostBuffer | None:
+        try:
+            address = self.launcher.allocate(size := stop - start)
+        except NoRoom:
+            return None
+        extent = Extent.gapless(start, size)
+        return self._buffers.setdefault(extent, HostBuffer(extent, Packing((size,), 1), address, 0))
+
+    def conclude(self) -> None:
+        """After the last `detach`. What is left and can still be reached, as through a list, is for the host."""
+        if self._buffers and not self.native.is_torn:
+            self._collect()
+            if self._buffers:
+                self.commit()
 
     def _commit(self, keeps: bool = True) -> None:
         self._fetch(self._dirty(), keeps, self._journal.emptying())
@@ -268,24 +375,22 @@ class BufferTable:
             self._drop(buffers)
 
     def _fetch(self, buffers: Sequence[HostBuffer], keeps: bool = True, along: Sequence[Delivery] = ()) -> None:
-        if self._staging:
-            self._staging.download(buffers, keeps, along)
+        if buffers or along:
+            self._copies.download(buffers, keeps, along)
             self.has_delivered |= bool(buffers)
 
     def _drop(self, buffers: Sequence[HostBuffer]) -> None:
-        """The stream has to be idle. In this order the next call gets the same addresses, and so the same graphs."""
+        """In this order the next call gets the same addresses, and so the same graphs."""
         for buffer in reversed(buffers):
-            self.device.release(self._buffers.pop(buffer.extent).address)
-        _CLAIMS.keep_only(self, {extent.span for extent in self._buffers})
+            self._published.pop(buffer.extent, None)
+            self.launcher.release(self._buffers.pop(buffer.extent).address)
+        if self in _CLAIMS:
+            _CLAIMS.keep_only(self, {extent.span for extent in self._buffers})
 
     def _collect(self) -> None:
-        """Drop the arrays that host code has let go of."""
-        if abandoned := self._owners.collect():
-            assert self._staging
-            self._staging.wait()
+        """Drop the arrays that host code has let go of. Later work on the stream may use their memory at once."""
+        if abandoned := self._owners.collect(is_journaled=len(self._journal) > 0):
             self._drop([buffer for buffer in self._buffers.values() if buffer.owner in abandoned])
-            if not len(self._journal):
-                self._owners.keep_only({buffer.owner for buffer in self._buffers.values()})
 
     def _is_crowded(self, words: int = 0) -> bool:
         """The journal needs room for so many `words`, after each buffer has been handed over."""
@@ -348,11 +453,21 @@ class BufferTable:
             if self._staging:
                 self._staging.wait()
                 self._staging.give_back()
+            elif self._key[1] is None:
+                self.device.wait(self.stream)
             while buffers:
-                self.device.release(buffers.pop().address)
+                self.launcher.release(buffers.pop().address)
             if self._key[1] is None:
-                self.launcher.drop_scratch(wait=False)
+                self.launcher.drop_scratch()
+                self.device.settle(self.stream)
             self._staging = None
+
+
+def _can_serve(buffer: HostBuffer, allocation: int, start: int, stop: int) -> bool:
+    """Whether the device has these bytes laid out and aligned as the host has."""
+    first = buffer.extent.address
+    covers = first <= start and stop <= first + buffer.extent.shape[0]
+    return buffer.is_gapless and covers and (first - allocation) % _ALIGNMENT == 0
 
 
 def _conflicts(buffer: HostBuffer, extents: Sequence[tuple[Extent, bool]]) -> bool:

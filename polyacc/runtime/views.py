@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -43,6 +44,12 @@ class View:
     def span(self) -> tuple[int, int]:
         return Extent(self.address, self.dtype.itemsize, self.shape, self.strides).span
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether its elements fill the memory from its address on, with the axes in any order."""
+        start, stop = self.span
+        return stop - start == self.nbytes and self.address == start and not self.stretches.joined().axes
+
     def array(self, owner: object) -> NDArray[Any]:
         """A NumPy array at the same address, which keeps `owner` alive. Only the host's can be indexed."""
         return np.asarray(Memory(self.interface | {"data": (self.address or 1, not self.writable)}, owner))
@@ -58,6 +65,10 @@ class View:
     def stretches(self) -> Stretches:
         axes = sorted(zip(map(abs, self.strides), self.shape, strict=True))
         return Stretches(self.span[0], self.dtype.itemsize, tuple(axis for axis in axes if axis[0] and axis[1] > 1))
+
+
+shared_view = lru_cache(1024)(View)
+"""Gives the same object for the same arguments. What one step of a loop has worked out then serves the next."""
 
 
 class Stretches(NamedTuple):

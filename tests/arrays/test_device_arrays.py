@@ -136,7 +136,7 @@ def test_a_solver_with_a_work_array_and_a_log_keeps_its_argument_on_the_gpu():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         result = jitted(x := to_device(u), 0.05)
-    assert_same(result, numba.njit(relax)(u, 0.05))
+    assert_same((result[0], result[1].copy_to_host()), numba.njit(relax)(u, 0.05))
     assert_same(x.copy_to_host(), u)
     assert jitted.stats.calls == {"cuda": 1}
 
@@ -183,10 +183,10 @@ def test_results_that_are_arguments_stay_on_the_gpu():
         return a, a[::-2], fresh
 
     same, part, fresh = parts(x := to_device(np.arange(6.0)))
-    assert same is x and isinstance(part, polyacc.DeviceArray) and type(fresh) is np.ndarray
+    assert same is x and type(part) is type(fresh) is polyacc.DeviceArray
     del x, same
     gc.collect()
-    assert (part.copy_to_host().tolist(), fresh.tolist()) == ([6, 4, 2], [1, 2, 3, 4, 5, 6])
+    assert (part.copy_to_host().tolist(), fresh.copy_to_host().tolist()) == ([6, 4, 2], [1, 2, 3, 4, 5, 6])
 
 
 @on_gpu

@@ -128,7 +128,7 @@ def cross_the_bus_once():
             results = [np.asarray(each) for each in given]
             assert_same(results, list(expected[:3]))
             inward, outward = ([n for n in log.copies(way) if n > 1000] for way in ("h2d", "d2h"))
-            on_host = 2 if move is np.copy else function is swaps
+            on_host = (2 - (function is swaps)) * (move is np.copy)
             assert inward == [size] * on_host, (function, move, inward)
             assert len(outward) <= 2 and len(log.launches()) >= 20 and not log.events("error")
         assert len(jitted.signatures) == 1 and jitted.stats.calls == {"cuda": 2}

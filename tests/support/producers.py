@@ -105,6 +105,16 @@ class Packed:
         return dlpack.export(self._view, self, max_version)
 
 
+def fetched(array):
+    """A NumPy array with the values, the strides and the protection of a `DeviceArray`."""
+    view = array._view
+    start, stop = view.span if view.nbytes else (view.address, view.address)
+    copy = np.ndarray(view.shape, view.dtype, np.empty(stop - start, np.uint8), view.address - start, view.strides)
+    copy[...] = array.copy_to_host()
+    copy.flags.writeable = view.writable
+    return copy
+
+
 class OnDevice:
     """Calls a decorated function with its NumPy arrays moved to the GPU, overlaps and all, and moves them back."""
 
@@ -134,7 +144,8 @@ class OnDevice:
             if not isinstance(value, polyacc.DeviceArray):
                 return originals[id(value)][0] if id(value) in originals else value
             view = value._view
-            block = next(b for b in blocks.values() if 0 <= view.address - b.address < b.host.nbytes)
+            if not (block := next((b for b in blocks.values() if 0 <= view.address - b.address < b.host.nbytes), None)):
+                return fetched(value)
             part = np.ndarray(view.shape, view.dtype, block.host.ravel("K"), view.address - block.address, view.strides)
             part.flags.writeable &= view.writable
             return part

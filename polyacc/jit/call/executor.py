@@ -7,12 +7,14 @@ there is no journal, and a `Fault` ends the call.
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 from functools import cache, partial
+from typing import Any
 
 from numba.core.runtime import _nrt_python
 
-from ...abi.binary import DONE, FAILED, NO_MEMORY, TRAPPED
+from ...abi.binary import BROKEN, DONE, FAILED, NO_MEMORY, TRAPPED
 from ...abi.table import OPAQUE, READ, WRITE, Table
 from ...abi.target import TargetKind
 from ...errors import DeviceError
@@ -23,7 +25,7 @@ from ...runtime.device import Fault, NoRoom
 from ...runtime.emulator import EMULATOR
 from ...runtime.host_buffers import Extent
 from ...runtime.launcher import Trapped
-from ...runtime.operands import Reuse, operands
+from ...runtime.operands import Reuse, new_arrays, operands
 from ...runtime.program import ProbeResult, Program, Words, words_at
 from ...runtime.table import EVERYTHING, BufferTable
 from ...runtime.threads import Pool
@@ -47,11 +49,16 @@ _FREE_TRIPS = 2
 """How often a call may fetch an argument from the GPU before regions have to be worth the next time."""
 _BYTES_A_STEP = 4
 """Copying them there and back takes about as long as a statement does in numba's loops."""
+_Words: Any = ctypes.c_int64 * (1 << 20)
+"""Longer than any frame."""
+_Enter = cache(ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p))
 _POOL = Pool(thread_count, find_numbas_counter)
 
 
 class _Owner:
     """A reference to the memory of one of numba's arrays. That of a Python object has no size, and may be shared."""
+
+    __slots__ = ("_meminfo", "size", "start")
 
     def __init__(self, address: int) -> None:
         self._meminfo = _nrt_python._MemInfo(address)
@@ -78,7 +85,7 @@ class Executor:
         compiled.record.wants_entry = options.policy.requires_gpu or options.strict
         for region in compiled.regions:
             slot, outline = region.slot, region.outline
-            slot.callback = partial(self._on_region, region)
+            slot.callback = partial(self._on_yield if outline.yields else self._on_region, region)
             slot.skip = not outline.has_loops and not (outline.yields and outline.group)
             slot.place, slot.threads = glue.DEVICE if self._device_kind.has_device else glue.CPU, thread_count()
 
@@ -90,6 +97,8 @@ class Executor:
             self._stats.offloaded_nothing(call, is_quiet=bool(table and table.has_arguments))
         elif event == glue.FAULT and table:
             self._survive(call, table.launcher.failure(), self._compiled.line)
+        elif event == glue.LEAVE and table and table.has_arguments and not table.native.is_torn:
+            table.leave()
         elif table:
             try:
                 if event == glue.LEAVE and not table.native.is_torn:
@@ -144,6 +153,23 @@ class Executor:
             span = Extent(words[interface.word[buffer.address]], buffer.itemsize, shape, strides).span
             use = WRITE if buffer.name in region.outline.written else READ
             self._to_host(call, *span, use, Rejection(region.line, why))
+
+    def _on_yield(self, region: Region, address: int, frame: int, place: int, status: int, lacks: int) -> int:
+        """A launch that brings new arrays usually lacks only their rows, and can then be native code's after all."""
+        call, enter = glue.Call.from_address(address), region.slot.enter
+        if status == BROKEN and place == glue.DEVICE and enter and not region.witness and (table := _table(call)):
+            arrays = new_arrays(region.new_buffers, _Words.from_address(frame))
+            try:
+                is_ready = table.provide(arrays, _Owner)
+            except _FAULTS as fault:
+                self._survive(call, fault, region.line)
+                is_ready = False
+            if is_ready:
+                if (status := _Enter(enter)(frame, table.address)) == DONE:
+                    call.where |= glue.DEVICE
+                    return True
+                table.withdraw(arrays)
+        return self._on_region(region, address, frame, place, status, lacks)
 
     def _on_region(self, region: Region, address: int, frame_address: int, place: int, status: int, lacks: int) -> int:
         """`status` is what native code got from the program that it tried in `place`, if there was one."""
@@ -231,11 +257,14 @@ class Executor:
         is_alone = len(self._compiled.regions) == 1 and not outline.repeats
         reuse = Reuse(not is_alone, outline.repeats, self._compiled.outline.rewritten, _Owner)
         table.run(program, frame, answers, reuse)
-        if is_alone and table.native.is_open:
+        if is_alone and table.has_arguments:
+            if table.native.is_open:
+                table.leave()
+        elif is_alone:
             try:
                 table.commit()
             except _FAULTS:
-                if table.has_arguments or table.rewind():  # the usual fallback is quicker than a replay
+                if table.rewind():  # the usual fallback is quicker than a replay
                     raise
             self._close(call)
         call.where |= glue.DEVICE

@@ -79,10 +79,10 @@ def leaves(values: Iterable[Any]) -> Iterator[Any]:
 
 def _replaced(values: Iterable[Any], others: Mapping[int, Any]) -> list[Any]:
     """`others` has the replacements by the identity of what they replace."""
-    return [_like(v, _replaced(v, others)) if isinstance(v, tuple) else others.get(id(v), v) for v in values]
+    return [like(v, _replaced(v, others)) if isinstance(v, tuple) else others.get(id(v), v) for v in values]
 
 
-def _like(model: Any, items: list[Any]) -> Any:
+def like(model: Any, items: list[Any]) -> Any:
     return getattr(model, "_make", type(model))(items)
 
 
@@ -99,22 +99,20 @@ def _stand_ins(views: Sequence[View], values: Mapping[View, Any]) -> dict[View, 
 class Foreign:
     """The foreign arrays of one call, and a view of each."""
 
-    __slots__ = ("_args", "_copies", "_function", "_held", "_kwargs", "arrays", "lends", "views")
+    __slots__ = ("_args", "_copies", "_function", "_kwargs", "arrays", "held", "views")
 
     def __init__(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], stream: int = LEGACY_STREAM
     ) -> None:
         """Those that do not name a stream are asked to be ready on `stream`."""
         self._function, self._args, self._kwargs = function, args, kwargs
-        self._held: list[object] = []
+        self.held: list[object] = []
         self._copies: Mapping[View, Any] = _NONE
-        self.lends = False
-        """Whether a result is a part of another library's array on the GPU. It goes to the legacy default stream."""
         self.arrays = foreign_among((*args, *kwargs.values()) if kwargs else args)
         views = []
         for array in self.arrays:
             try:
-                views.append(array._view if type(array) is DeviceArray else view_of(array, stream, self._held))
+                views.append(array._view if type(array) is DeviceArray else view_of(array, stream, self.held))
             except Unusable as why:
                 raise ArgumentError(f"{function.__name__}(): {self._names([array])} {why}.") from None
         self.views = tuple(views)
@@ -122,7 +120,11 @@ class Foreign:
     @property
     def owner(self) -> object:
         """What keeps the arrays' memory alive."""
-        return self.arrays, self._held
+        return self.arrays, self.held
+
+    @property
+    def originals(self) -> Arguments:
+        return self._args, self._kwargs
 
     def _names(self, arrays: Iterable[object]) -> str:
         wanted, values = set(map(id, arrays)), bind(self._function, self._args, self._kwargs)[0]
@@ -145,7 +147,7 @@ class Foreign:
         return _replaced(self._args, others), kwargs
 
     def _on_host(self, array: object, view: View) -> Any:
-        return self._copies[view] if view in self._copies else view.array((array, self._held))
+        return self._copies[view] if view in self._copies else view.array((array, self.held))
 
     def read_only_on_host(self) -> list[View]:
         return [view for view in self.views if not view.writable and view.gpu is None and view.nbytes]
@@ -178,28 +180,3 @@ class Foreign:
         if not (views := [view for view in self.views if view.gpu is not None]):
             return self.arguments({})
         return self.arguments(_stand_ins(views, {view: copy_of(view) for view in views} if with_values else {}))
-
-    def restored(self, result: Any, given: Arguments, on_gpu: DeviceArguments | None) -> Any:
-        """A result, with what is an argument or a part of one as the caller knows it. The call was `given` these."""
-        if isinstance(result, tuple | list):
-            return _like(result, [self.restored(item, given, on_gpu) for item in result])
-        if not isinstance(result, np.ndarray):
-            return result
-        ours, theirs = (leaves((*args, *kwargs.values())) for args, kwargs in (given, (self._args, self._kwargs)))
-        for made, original in zip(ours, theirs, strict=True):
-            if made is result:
-                return original
-        buffer = on_gpu.at(result.ctypes.data) if on_gpu else None
-        address = result.ctypes.data + (buffer.shift if buffer else 0)
-        for array, view in zip(self.arrays, self.views, strict=True):
-            if (view in buffer.views if buffer else view.gpu is None) and view.span[0] <= address < view.span[1]:
-                result.flags.writeable &= buffer.is_writable if buffer else view.writable
-                return self._part(array, view, address, result) if buffer or type(array) is DeviceArray else result
-        return result
-
-    def _part(self, array: object, whole: View, address: int, like: Any) -> DeviceArray:
-        """Only our own arrays keep their streams alive."""
-        self.lends |= type(array) is not DeviceArray
-        stream = whole.stream if type(array) is DeviceArray else LEGACY_STREAM
-        view = View(address, like.shape, like.strides, like.dtype, like.flags.writeable, whole.gpu, stream)
-        return DeviceArray(view, (array, self._held))

@@ -10,6 +10,7 @@ from inspect import CO_GENERATOR
 from typing import Any
 
 from ...abi.table import ELEMENTS_PER_LAUNCH, WRITE
+from ...arrays.device_array import DeviceArray
 from ...arrays.places import checked_device, checked_stream, chosen_gpu
 from ...errors import DeviceError, OffloadError, OffloadWarning
 from ...runtime import cuda
@@ -21,9 +22,11 @@ from ...runtime.views import View
 from .arguments import snapshot
 from .foreign import Foreign
 from .handover import THREAD, open_offer
+from .results import Results, home_of
 from .state import FunctionState
 
 _KEYWORDS = ("device", "stream")
+_NUMBERS = frozenset({type(None), bool, int, float, complex})
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,11 +67,12 @@ def _route(given: tuple[View, ...], ordinal: int | None, stream: int | None) -> 
 class Placed:
     """One call of a decorated function, taken apart."""
 
-    __slots__ = ("device", "foreign", "function", "is_usual", "route", "state", "stream")
+    __slots__ = ("device", "foreign", "function", "is_usual", "results", "route", "state", "stream")
     state: FunctionState
+    results: Results | None
 
     def __init__(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self.function, self.state = function, function._state
+        self.function, self.state, self.results = function, function._state, None
         self.device, self.stream = self.state.options.device, self.state.options.stream
         rest = self._take_keywords(kwargs) if kwargs else kwargs
         handle = self.stream.handle if self.stream else None
@@ -113,7 +117,7 @@ class Placed:
             if route:
                 return self._on_gpu(route)
             args, kwargs = given = self.foreign.arguments({})
-            return self.foreign.restored(self.function(*args, **kwargs), given, None)
+            return Results(self.state, self.foreign).restored(self.function(*args, **kwargs), given)
 
     def _protecting(self) -> AbstractContextManager[None]:
         """Other libraries' read-only arrays in host memory."""
@@ -135,9 +139,10 @@ class Placed:
                     return self._captured(route)
             table = BufferTable.take(route.device, route.stream, route.stream == cuda.PER_THREAD_STREAM)
             try:
-                return self._through(table, route)
+                result = self._through(table, route)
             finally:
                 table.give_back()
+            return self.results.converted(result) if self.results else result
         except Fault as fault:
             names = self.foreign.names(route.views)
             raise DeviceError(
@@ -145,7 +150,7 @@ class Placed:
                 f"The contents of the device arguments ({names}) are undefined."
             ) from None
 
-    def _call(self, table: BufferTable) -> Any:
+    def _call(self, table: BufferTable, route: Route) -> Any:
         """Offer the table to the function's host code, and call that with the stand-ins."""
         on_gpu = table.arguments
         args, kwargs = given = self.foreign.arguments(on_gpu.stand_ins)
@@ -159,11 +164,19 @@ class Placed:
             result = self.function(*args, **kwargs) if kwargs else self.function(*args)
         finally:
             offer.function, offer.table = outer
-        return result if result is None else self.foreign.restored(result, given, on_gpu)
+        if type(result) in _NUMBERS:
+            return result
+        self.results = Results(self.state, self.foreign, table, route.device)
+        return self.results.restored(result, given)
 
     def _through(self, table: BufferTable, route: Route) -> Any:
         device, is_strict = route.device, self.state.options.strict
         table.begin(table.stand_ins.of(route.views), 0 if is_strict else ELEMENTS_PER_LAUNCH)
+        if route.producers or self.stream or route.stream != cuda.LEGACY_STREAM:
+            home = home_of(self.foreign)[2]
+            table.launcher.home = 0 if home == route.stream else home
+        else:
+            table.launcher.home = 0
         restorers = self._snapshot(route) if is_strict else ()
         if route.producers:
             with device.current():
@@ -171,15 +184,18 @@ class Placed:
                     device.order(producer, route.stream)
         keeps_writes = True
         try:
-            return self._call(table)
+            return self._call(table, route)
         except (Fault, OffloadError) as error:
             keeps_writes = isinstance(error, OffloadError) and not is_strict  # it is then a helper's
             for restore in restorers:
                 restore()
             raise
         finally:
-            if route.producers or route.hides_stream or table.arguments.cause or self.foreign.lends:
-                self._finish(table, route, keeps_writes)
+            if keeps_writes:
+                table.conclude()
+            consumers = self.results.streams - {route.stream} if self.results else ()
+            if route.producers or route.hides_stream or table.arguments.cause or consumers:
+                self._finish(table, route, {*route.producers, *consumers}, keeps_writes)
 
     def _captured(self, route: Route) -> Any:
         """Join the capture that one of the call's streams is in. A graph cannot wait for the other streams."""
@@ -193,26 +209,31 @@ class Placed:
         table = CapturingTable.take(device, stream, stream == cuda.PER_THREAD_STREAM)
         try:
             table.join(captures[stream], table.stand_ins.of(route.views))
+            for array in self.foreign.arrays:
+                if type(array) is DeviceArray:
+                    array._escape()  # the graph may be replayed on any stream
             try:
-                return self._call(table)
+                result = self._call(table, route)
+                table.conclude()
             finally:
                 table.submit(producers)
         finally:
             table.give_back()
+        return self.results.converted(result) if self.results else result
 
     def _snapshot(self, route: Route) -> list[Any]:
         """Of what is on the host. The GPU's arrays are unchanged if nothing is offloaded and nothing is stored."""
         args, kwargs = self.foreign.arguments(dict.fromkeys(route.views))
         return list(snapshot((*args, *kwargs.values())))
 
-    def _finish(self, table: BufferTable, route: Route, keeps_writes: bool) -> None:
+    def _finish(self, table: BufferTable, route: Route, consumers: set[int], keeps_writes: bool) -> None:
         device, on_gpu = route.device, table.arguments
         if on_gpu.cause:
             table.forget_arguments()
         with suppress(*() if keeps_writes else (Fault,)), device.current():
             for buffer in on_gpu.buffers if keeps_writes else ():
                 on_gpu.to_device(buffer, False, device, route.stream)
-            for consumer in {*route.producers, *[cuda.LEGACY_STREAM] * self.foreign.lends} - {route.stream}:
+            for consumer in consumers:
                 device.order(route.stream, consumer)
             if route.hides_stream and self.stream:
                 device.keep(table.launcher.kept, route.stream, self.foreign.owner)

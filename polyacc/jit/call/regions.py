@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ...runtime.program import Words
+from ...scop.interface import Buffer
 from ...scop.rejection import Rejection
 from . import glue
 from .outline import RegionOutline
@@ -23,6 +25,12 @@ class Region:
     """Why it is skipped in every call."""
     witness: Callable[[Words], None] | None = None
     """Is shown the next frame that comes through Python, with the arrays on the host."""
+
+    @cached_property
+    def new_buffers(self) -> list[tuple[int, Buffer]]:
+        """Those that it yields, each with where it starts in the frame."""
+        interface = self.outline.source.interface
+        return [(interface.word[each.address], each) for each in interface.buffers if each.is_new]
 
     @property
     def line(self) -> int:

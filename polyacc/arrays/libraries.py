@@ -1,0 +1,54 @@
+"""A result as an array of the library that the arguments came from. That library is imported already."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import nullcontext
+from functools import lru_cache
+from typing import Any
+
+from ..runtime import cuda
+from .device_array import DeviceArray
+from .dlpack import Unusable
+from .protocols import libraries_of
+
+_KNOWN = {"cupy": "cupy", "torch": "torch", "jax": "jax", "jaxlib": "jax"}
+
+
+@lru_cache(256)
+def library_of(kind: type) -> str | None:
+    """The one whose arrays the results are, for an argument of this class."""
+    return next((_KNOWN[name] for name in _KNOWN if name in libraries_of(kind) and _KNOWN[name] in sys.modules), None)
+
+
+class _Gift(DeviceArray):
+    """For a library that takes it on the stream that it belongs to, and then treats it as memory of its own there."""
+
+    __slots__ = ()
+
+    def _escape(self) -> None:
+        pass
+
+
+def in_library_of(model: Any, array: DeviceArray) -> Any:
+    """With the same memory. Raises `Unusable` if the library has no such array."""
+    view, name = array._view, library_of(type(model))
+    assert name and view.gpu is not None
+    if name == "torch" and min(view.strides, default=0) < 0:  # some versions abort on these
+        raise Unusable("has a negative stride")
+    try:
+        if name == "jax":
+            return _for_jax(array)
+        with model.device if name == "cupy" and cuda.find_device(view.gpu).gpus > 1 else nullcontext():
+            return sys.modules[name].from_dlpack(_Gift(view, array._owner))
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise Unusable(f"is refused: {str(error).rstrip('.')}") from None
+
+
+def _for_jax(array: DeviceArray) -> Any:
+    """Its arrays have no gaps and never change, so a copy serves as well as a view."""
+    view = array._view
+    result = sys.modules["jax"].dlpack.from_dlpack(array if view.is_dense and view.writable else array.copy())
+    if result.dtype != array.dtype:
+        raise Unusable(f"would lose bits as {result.dtype}, since `jax_enable_x64` is off")
+    return result
