@@ -3,7 +3,7 @@
 import typing
 
 from . import versions
-from .arrays import DeviceArray, to_device
+from .arrays import DeviceArray, empty, synchronize, to_device, zeros
 from .distribution import DistributionError
 from .errors import BugWarning, DeviceError, OffloadError, OffloadWarning, ScheduleError, TuningWarning
 from .profiling import profile
@@ -30,8 +30,11 @@ __all__ = [
     "TuningWarning",
     "device_name",
     "distribute",
+    "empty",
     "jit",
     "load",
     "profile",
+    "synchronize",
     "to_device",
+    "zeros",
 ]

@@ -1,12 +1,14 @@
-"""Connects tuning and the stages, which build on `jit`, to its hooks. Each is imported at its first use."""
+"""Gives lower packages what they need of higher ones. Tuning and the stages are imported at their first use."""
 
 from typing import Any
 
-from .jit import hooks
+from .arrays import loops
+from .jit import hooks, jit
 
 
 def install() -> None:
     hooks.search, hooks.dump = _search, _dump
+    loops.jit = jit
 
 
 def _search(*args: Any, **kwargs: Any) -> Any:

@@ -310,6 +310,13 @@ class Cuda(Driver):
                 setattr(copy, side + field, value)
         self._call("cuMemcpy2DAsync", copy, stream)
 
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        self._call("cuMemcpyDtoDAsync", target, source, size, stream)
+
+    def fill(self, address: int, word: int, width: int, count: int, stream: int) -> None:
+        """With `count` words of 1, 2 or 4 bytes."""
+        self._call(f"cuMemsetD{8 * width}Async", address, word, count, stream)
+
     def wait(self, stream: int) -> None:
         self._call("cuStreamSynchronize", stream)
 

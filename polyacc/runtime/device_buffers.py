@@ -167,10 +167,15 @@ def _changed_slabs(before: NDArray[Any], now: NDArray[Any]) -> list[tuple[int, i
     return list(zip(starts.tolist(), stops.tolist(), strict=True))
 
 
+def is_sparse(view: View) -> bool:
+    start, stop = view.span
+    return stop - start > _SPARSEST * view.nbytes
+
+
 def download(view: View, host: int, device: Device, stream: int) -> int:
     """Queue copies to an array with the same strides, whose gaps may be overwritten. Returns their bytes."""
     start, stop = view.span
-    windows = [Window(0, stop - start)] if stop - start <= _SPARSEST * view.nbytes else list(view.stretches.windows())
+    windows = list(view.stretches.windows()) if is_sparse(view) else [Window(0, stop - start)]
     for window in windows:
         device.download(host + start - view.address + window.start, start, window, stream, packed=False)
     return sum(window.width * window.rows for window in windows)

@@ -10,7 +10,7 @@ import mmap
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -79,6 +79,23 @@ class Staging:
             self._in_flight.append(packed := source[slices(box)].copy())
             self._send(buffer.address, window, packed.ctypes.data)
 
+    def send(self, address: int, source: NDArray[np.uint8]) -> None:
+        """Bytes that stay as they are until `wait`."""
+        if self._has_ring(len(source), _UPLOAD_RING):
+            self._upload_staged(_stretches(source, address))
+        else:
+            self._send(address, Window(0, len(source)), source.ctypes.data)
+
+    def receive(self, target: NDArray[np.uint8], address: int) -> None:
+        """Bytes that go to their place as they arrive, and are all there after `wait`."""
+        if not self._has_ring(len(target), _UPLOAD_RING):
+            self._receive(target.ctypes.data, address, Window(0, len(target)))
+            return
+        arrivals = self._download_staged(pieces := _stretches(target, address), in_place=True)
+        self.wait()
+        last = zip(pieces[-len(self._ring) :], arrivals[-len(self._ring) :], strict=True)
+        in_threads(partial(np.copyto, elements, values) for (elements, _, _), values in last)
+
     def _upload_staged(self, pieces: Sequence[Piece]) -> None:
         lanes = min(LANES, len(self._ring) // 2)
         filling: deque[tuple[Future[None], Pinned, int, Window]] = deque()
@@ -134,7 +151,7 @@ class Staging:
         self._receive(values.ctypes.data, address, window)
         return values
 
-    def _download_staged(self, pieces: Sequence[Piece]) -> list[NDArray[Any]]:
+    def _download_staged(self, pieces: Sequence[Piece], in_place: bool = False) -> list[NDArray[Any]]:
         """The last pieces stay in the ring. Earlier ones are moved out, a few steps before their buffer's next turn."""
         ring = list(self._ring)
         lanes = min(LANES, len(ring) // 2)
@@ -144,7 +161,8 @@ class Staging:
             for k, (elements, address, window) in enumerate(pieces):
                 if 0 <= (early := k + lanes - len(ring)) < len(pieces) - len(ring):
                     ring[early % len(ring)].wait()
-                    pinned, arrivals[early] = arrivals[early], np.empty_like(arrivals[early])
+                    pinned = arrivals[early]
+                    arrivals[early] = pieces[early][0] if in_place else np.empty_like(pinned)
                     emptying.append(copiers.start(arrivals[early], pinned))
                 if k >= len(ring):
                     emptying.popleft().result()
@@ -175,6 +193,23 @@ class Staging:
         """The stream has to be idle."""
         while self._ring:
             self._device.spare_pinned.append(self._ring.pop())
+
+
+@contextmanager
+def staging_on(device: Device, stream: int) -> Iterator[Staging]:
+    """For copies outside a call, which are done when the block ends."""
+    staging = Staging(device, stream, may_pin=True)
+    try:
+        yield staging
+    finally:
+        staging.wait()
+        staging.give_back()
+
+
+def _stretches(host: NDArray[np.uint8], address: int) -> list[Piece]:
+    step = _piece_bytes(len(host))
+    parts = ((start, host[start : start + step]) for start in range(0, len(host), step))
+    return [(part, address, Window(start, len(part))) for start, part in parts]
 
 
 def _piece_bytes(size: int) -> int:

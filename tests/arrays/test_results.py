@@ -82,7 +82,7 @@ def test_results_have_numbas_layout_and_share_what_its_results_share(function):
 
 @pytest.mark.cuda
 def test_an_array_that_the_host_can_reach_stays_there():
-    @polyacc.jit
+    @polyacc.jit(target="cuda")
     def filed(x, host, typed, plain):
         kept, both, listed = np.empty(len(x)), np.empty(len(x)), np.empty(len(x))
         typed.append(kept)
@@ -93,8 +93,7 @@ def test_an_array_that_the_host_can_reach_stays_there():
         return both, plain, host, host[1:], host[:0], TABLE
 
     host, typed, plain = np.zeros(5), numba.typed.List([np.zeros(1)]), [np.zeros(1)]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", category=numba.NumbaPendingDeprecationWarning)
+    with warnings.catch_warnings(action="ignore"):
         both, same_list, same, *parts = filed(to_device(np.ones(5)), host, typed, plain)
     assert filed.stats.calls == {"cuda": 1} and same is host and same_list is plain
     assert_same([typed[1], both, plain[1], host], [np.full(5, float(k)) for k in (1, 2, 3, 4)])

@@ -147,7 +147,7 @@ def refuse_what_would_wait():
         "`x`, which is in host memory": (add, host, a),
         "its arrays are in host memory": (on_host, np.zeros(SIZE), host),
         "copy_to_host waits": (a.copy_to_host,),
-        "to_device of 8 bytes waits": (lambda: polyacc.to_device(np.ones(1), stream=stream),),
+        "to_device of 8 bytes allocates": (lambda: polyacc.to_device(np.ones(1), stream=stream),),
     }
     for function, *args in cases.values():
         function(*args)

@@ -12,9 +12,10 @@ import numpy as np
 from numba.core.dispatcher import OmittedArg
 from numba.extending import typeof_impl
 
-from ...arrays.device_array import DeviceArray, copy_of
+from ...arrays.device_array import DeviceArray
 from ...arrays.dlpack import Unusable
 from ...arrays.protocols import speaks_a_protocol, view_of
+from ...arrays.transfers import copy_of
 from ...runtime.cuda import LEGACY_STREAM
 from ...runtime.device_buffers import DeviceArguments
 from ...runtime.views import View

@@ -17,7 +17,7 @@ import numpy as np
 from numba.core.runtime._nrt_python import _MemInfo
 from numpy.typing import NDArray
 
-from ...arrays.device_array import DeviceArray
+from ...arrays.device_array import DeviceArray, on_host
 from ...arrays.dlpack import Unusable
 from ...arrays.libraries import in_library_of, library_of
 from ...errors import OffloadWarning
@@ -73,7 +73,7 @@ class Results:
         ours, theirs = (leaves((*args, *kwargs.values())) for args, kwargs in (given, self._foreign.originals))
         arguments = [pair for pair in zip(ours, theirs, strict=True) if isinstance(pair[0], np.ndarray | list)]
         self._known = {id(made): original for made, original in arguments}
-        on_host = {_address(made) for made, original in arguments if made is original and type(made) is not list}
+        hosts = {_address(made) for made, original in arguments if made is original and type(made) is not list}
         allocations: dict[int, list[_Array]] = {}
         for array in self._arrays(result):
             if type(base := array.base) is not _MemInfo:
@@ -82,7 +82,7 @@ class Results:
                 allocations.setdefault(base.data, []).append(array)
             elif array.size:
                 self._known[id(array)] = self._part(array)
-            elif base.data not in on_host:
+            elif base.data not in hosts:
                 self._adopt([array])
         for arrays in allocations.values():
             self._adopt(arrays)
@@ -112,7 +112,7 @@ class Results:
             if (whole in buffer.views if buffer else whole.gpu is None) and whole.span[0] <= address < whole.span[1]:
                 result.flags.writeable &= buffer.is_writable if buffer else whole.writable
                 if type(array) is DeviceArray:
-                    return DeviceArray(_view(result, address, whole.gpu, whole.stream), array._owner, array._home)
+                    return array._seen_as(_view(result, address, whole.gpu, whole.stream))
                 if not buffer:
                     return result
                 self.streams.add(LEGACY_STREAM)
@@ -135,7 +135,7 @@ class Results:
         elif not any(type(each) is DeviceArray for each in self._foreign.arrays):
             return
         for each in arrays:
-            self._known[id(each)] = DeviceArray(_view(each, _address(each), None, 0), each)
+            self._known[id(each)] = on_host(each)
 
     def _move(self, table: BufferTable, arrays: Sequence[_Array], allocation: int) -> None:
         device, (model, _, stream) = self._device, home_of(self._foreign)
