@@ -31,7 +31,7 @@ def checked_shape(shape: Any) -> Shape:
 def _subscript(item: Any, shape: Shape) -> Any:
     if item is None or item is ... or type(item) in (int, slice):
         return item
-    if isinstance(item, bool | np.bool_ | list | tuple | range) or getattr(item, "ndim", 0):
+    if isinstance(item, bool | np.bool_ | list | tuple | range) or getattr(item, "ndim", 0) > 0:
         raise TypeError(
             f"a DeviceArray takes integers, slices, None and ... as subscripts, and no {type(item).__name__}. "
             "Use this one in a decorated function, or on `copy_to_host()`."

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from contextlib import nullcontext
-from functools import lru_cache
 from typing import Any
 
 from ..runtime import cuda
@@ -15,10 +14,13 @@ from .protocols import libraries_of
 _KNOWN = {"cupy": "cupy", "torch": "torch", "jax": "jax", "jaxlib": "jax"}
 
 
-@lru_cache(256)
-def library_of(kind: type) -> str | None:
-    """The one whose arrays the results are, for an argument of this class."""
-    return next((_KNOWN[name] for name in _KNOWN if name in libraries_of(kind) and _KNOWN[name] in sys.modules), None)
+def library_of(argument: object) -> str | None:
+    """The one whose arrays the results are."""
+    kind: type = type(argument)
+    for name in libraries_of(kind).intersection(_KNOWN):
+        if _KNOWN[name] in sys.modules:
+            return _KNOWN[name]
+    return None
 
 
 class _Gift(DeviceArray):
@@ -32,7 +34,7 @@ class _Gift(DeviceArray):
 
 def in_library_of(model: Any, array: DeviceArray) -> Any:
     """With the same memory. Raises `Unusable` if the library has no such array."""
-    view, name = array._view, library_of(type(model))
+    view, name = array._view, library_of(model)
     assert name and view.gpu is not None
     if name == "torch" and min(view.strides, default=0) < 0:  # some versions abort on these
         raise Unusable("has a negative stride")

@@ -229,11 +229,6 @@ class Cuda(Driver):
         """Have what was allocated released on the stream when the result is dropped."""
         return self._memory.lend(address, _queue(stream))
 
-    def pass_on(self, block: Block, stream: int) -> Block:
-        """The same for a block that is lent already."""
-        block.lease.queue = _queue(stream)
-        return block
-
     def allocate_for_graph(self, size: int, graph: int) -> Block:
         """Memory that the graph refers to until it, its copies and their launches are all gone."""
         self._loans.end()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +57,14 @@ def array_at(address: int, itemsize: int, shape: tuple[int, ...], strides: tuple
     return np.asarray(Memory(interface))
 
 
-@dataclass(eq=False)
+@lru_cache(256)
+def new_row(start: int, size: int, address: int) -> bytes:
+    """What `HostBuffer.row` gives for an array that is all the device's."""
+    span = start, start + size
+    return bytes(Row(*span, address - start, READ | WRITE | OPAQUE, True, *span, *span))
+
+
+@dataclass(eq=False, slots=True)
 class HostBuffer:
     """The device has room for all the elements, but the values of only those in `valid`."""
 
@@ -75,12 +83,6 @@ class HostBuffer:
     """What the device began with. It tells which other elements are written, and is kept only if any may be."""
     is_new: bool = False
     """Whether a region has made it. The host then has nothing that the device's values could spoil."""
-
-    @staticmethod
-    def new(address: int, packing: Packing, on_device: int, owner: int) -> HostBuffer:
-        """For an array that has no values yet. All of it is the device's."""
-        extent, whole = Extent.gapless(address, packing.size), packing.whole
-        return HostBuffer(extent, packing, on_device, owner, whole, whole, (whole,), {}, None, True)
 
     def renew(self, packing: Packing, is_written: bool) -> None:
         """Note a region's use of one that `is_new`, which needs neither boxes nor a baseline."""
@@ -112,9 +114,6 @@ class HostBuffer:
 
     def row(self) -> Row:
         """Native code can work only with a box that is one stretch of memory, on both sides."""
-        if self.is_new and self.dirty:
-            start, stop = span = self.extent.address, self.extent.address + self.extent.shape[0]
-            return Row(start, stop, self.address - start, READ | WRITE | OPAQUE, True, *span, *span)
         start, stop = self.extent.span
         is_one_box = self.is_gapless and self.valid and hull(self.valid, self.dirty) == self.valid
         window = self.packing.window(self.valid) if is_one_box and self.valid else None

@@ -11,6 +11,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 
 from .device import Fault
 
@@ -26,6 +27,7 @@ _UNSURE_BLOCKS = 4
 _LEAST_BYTES = 512
 
 
+@lru_cache(256)
 def size_class(size: int) -> int:
     """There are four to each doubling, so a block is at most a quarter larger than was asked for."""
     step = max(_LEAST_BYTES, 1 << size.bit_length() >> 3)
@@ -69,7 +71,8 @@ class MemoryPool:
         """A spare block that work on the queue may use, or 0."""
         rounded = self._rounded(size)
         with self._lock:
-            self._take_back()
+            if self._ended:
+                self._take_back()
             for key in ((queue, rounded), (IDLE, rounded), (queue, size)):
                 if blocks := self._spare.get(key):
                     self._used[address := blocks.pop()] = key[1]

@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ..abi.binary import Transfer
-from ..scop.interface import Buffer
 from .boxes import Box, Packing
 from .host_buffers import Extent, HostBuffer
 from .owners import Owner
@@ -67,21 +66,24 @@ class Operand(NamedTuple):
 
 
 class NewArray(NamedTuple):
-    """One that host code has allocated for a launch."""
+    """One that host code has allocated for a launch, in C order."""
 
-    address: int
     owner: int
+    extent: Extent
     packing: Packing
+    whole: Box
 
 
-def new_arrays(places: Iterable[tuple[int, Buffer]], frame: Sequence[int]) -> list[NewArray]:
-    """Those that have elements. `places` say where each starts in the frame."""
-    found = []
-    for k, buffer in places:
-        address, owner, *shape = frame[k : k + 2 + buffer.rank]
-        if all(shape):
-            found.append(NewArray(address, owner, Packing.of(buffer, shape, ())))
-    return found
+def new_arrays(places: Iterable[tuple[slice, int]], frame: Sequence[int]) -> list[NewArray]:
+    """Those that have elements. `places` are the words of each up to its strides, with the size of an element."""
+    return [array for words, itemsize in places if (array := _new_array(itemsize, *frame[words]))]
+
+
+@lru_cache(256)
+def _new_array(itemsize: int, address: int, owner: int, *shape: int) -> NewArray | None:
+    """The host's allocator gives a loop the same few addresses again and again."""
+    packing = Packing(shape or (1,), itemsize)
+    return NewArray(owner, Extent.gapless(address, packing.size), packing, packing.whole) if all(shape) else None
 
 
 def operands(program: Program, frame: Words, answers: ProbeResult) -> list[Operand]:

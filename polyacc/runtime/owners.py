@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Protocol
 
 from ..host_memory import host_memory
@@ -47,8 +47,8 @@ class Owners:
     def __len__(self) -> int:
         return len(self._live)
 
-    def __contains__(self, key: int) -> bool:
-        return key in self._live
+    def are_strangers(self, keys: Iterable[int]) -> bool:
+        return self._live.keys().isdisjoint(keys)
 
     def is_numbas(self, key: int) -> bool:
         """Whether compiled code has allocated the memory, which is then no argument's."""

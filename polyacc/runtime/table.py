@@ -17,6 +17,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from typing import Any, Self
 
 from ..abi.table import ELEMENTS_PER_LAUNCH, OPAQUE, READ, UNOWNED, WRITE, Row
@@ -25,7 +26,7 @@ from .claims import Claim, Claims
 from .delivery import Delivery
 from .device import Device, Fault, NoRoom
 from .device_buffers import NO_ARGUMENTS, DeviceArguments, StandIns
-from .host_buffers import Extent, HostBuffer
+from .host_buffers import Extent, HostBuffer, new_row
 from .journal import Journal, Launch, Store
 from .launcher import Launcher, Trapped
 from .operands import ONCE, NewArray, Operand, Reuse, operands
@@ -42,6 +43,7 @@ _LEAST_BACKLOG, _BACKLOG_SHARE = 64 << 20, 4
 _ALIGNMENT = 16
 """That of the widest element."""
 _ROW_BYTES = ctypes.sizeof(Row)
+_OWNER = attrgetter("owner")
 _CLAIMS = Claims()
 
 _Key = tuple[Device, int | None, int, type]
@@ -150,15 +152,16 @@ class BufferTable:
         A loop that rebinds an array comes here at each step, so this touches neither the driver nor the other rows.
         """
         native, buffers, owners = self.native, self._buffers, self._owners
-        if not native.is_direct or any(each.owner in owners for each in arrays):
+        if not native.is_direct or not owners.are_strangers(map(_OWNER, arrays)):
             return False
         native.is_torn += 1
         self._collect()
         if has_room := not self._is_crowded() if native.journal else len(buffers) < _MOST_BUFFERS:
             try:
-                for address, owner, packing in arrays:
-                    buffer = HostBuffer.new(address, packing, self.launcher.allocate(packing.size), owner)
-                    buffers[buffer.extent], self._published[buffer.extent] = buffer, bytes(buffer.row())
+                for owner, extent, packing, whole in arrays:
+                    address = self.launcher.allocate(size := extent.shape[0])
+                    buffers[extent] = HostBuffer(extent, packing, address, owner, whole, whole, (whole,), is_new=True)
+                    self._published[extent] = new_row(extent.address, size, address)
                     owners.add(owner, own, is_input=False)
             except NoRoom:
                 has_room = False
@@ -296,36 +299,39 @@ class BufferTable:
             self._hand_over([each for each in self._buffers.values() if not self._owners.is_numbas(each.owner)], WRITE)
         self.native.is_open = False
 
-    def refers_to(self, start: int) -> bool:
-        """Whether it holds a reference to numba's allocation at this address."""
-        return self._owners.at(start) is not None
+    def owner_at(self, start: int) -> int | None:
+        """The key of numba's allocation at this address, if the table holds a reference to it."""
+        return self._owners.at(start)
 
-    def detach(self, allocation: int, start: int, stop: int) -> tuple[int, int]:
+    def detach(self, owner: int | None, allocation: int, start: int, stop: int) -> tuple[int, int]:
         """Part with device memory that has the values of these bytes of numba's `allocation`, after `leave`.
 
         Returns its address, and the address on the host that this stands for. Raises `NoRoom`, with the values on the
         host. The rows are out of date afterwards.
         """
-        owner = self._owners.at(allocation)
-        ours = [each for each in self._buffers.values() if each.owner == owner]
-        buffer = next((each for each in ours if _can_serve(each, allocation, start, stop)), None)
-        if len(ours) > 1 or not buffer or buffer.valid != buffer.packing.whole:
-            with self._changing():
-                self._collect()
-                self._hand_over([each for each in ours if each is not buffer], WRITE)
-                buffer = buffer or self._spanning(start - (start - allocation) % _ALIGNMENT, stop)
-                if buffer:
-                    buffer.baseline = None
-                    self._upload(buffer, buffer.use(buffer.packing.whole, None, lasting=True))
+        buffer = self._buffers.get(Extent.gapless(start, stop - start))
+        if not (buffer and buffer.is_new and buffer.dirty):
+            buffer = self._completed(owner, start - (start - allocation) % _ALIGNMENT, stop)
         if owner:
             self._owners.forget(owner)
         if not buffer:
             raise NoRoom(f"there is no room for {stop - start:,} bytes", True)
-        del self._buffers[buffer.extent]
-        self._published.pop(buffer.extent, None)
+        del self._buffers[buffer.extent], self._published[buffer.extent]
         if self in _CLAIMS:
             _CLAIMS.keep_only(self, {extent.span for extent in self._buffers})
         return buffer.address, buffer.extent.address
+
+    def _completed(self, owner: int | None, start: int, stop: int) -> HostBuffer | None:
+        """The owner's only buffer, with the values of all these bytes."""
+        with self._changing():
+            self._collect()
+            ours = [each for each in self._buffers.values() if each.owner == owner]
+            buffer = next((each for each in ours if _can_serve(each, start, stop)), None)
+            self._hand_over([each for each in ours if each is not buffer], WRITE)
+            if buffer := buffer or self._spanning(start, stop):
+                buffer.baseline = None
+                self._upload(buffer, buffer.use(buffer.packing.whole, None, lasting=True))
+        return buffer
 
     def _spanning(self, start: int, stop: int) -> HostBuffer | None:
         try:
@@ -389,7 +395,7 @@ class BufferTable:
 
     def _collect(self) -> None:
         """Drop the arrays that host code has let go of. Later work on the stream may use their memory at once."""
-        if abandoned := self._owners.collect(is_journaled=len(self._journal) > 0):
+        if abandoned := self._owners.collect(self._journal.is_kept and len(self._journal) > 0):
             self._drop([buffer for buffer in self._buffers.values() if buffer.owner in abandoned])
 
     def _is_crowded(self, words: int = 0) -> bool:
@@ -463,11 +469,11 @@ class BufferTable:
             self._staging = None
 
 
-def _can_serve(buffer: HostBuffer, allocation: int, start: int, stop: int) -> bool:
+def _can_serve(buffer: HostBuffer, start: int, stop: int) -> bool:
     """Whether the device has these bytes laid out and aligned as the host has."""
     first = buffer.extent.address
     covers = first <= start and stop <= first + buffer.extent.shape[0]
-    return buffer.is_gapless and covers and (first - allocation) % _ALIGNMENT == 0
+    return buffer.is_gapless and covers and (start - first) % _ALIGNMENT == 0
 
 
 def _conflicts(buffer: HostBuffer, extents: Sequence[tuple[Extent, bool]]) -> bool:

@@ -66,7 +66,7 @@ def loop_steadily():
         del u
 
 
-def drop_in_cycles_and_threads():
+def drop_in_threads():
     def work(k):
         u = polyacc.zeros(300, stream=streams[k % 2])
         u.fill(k)
@@ -89,7 +89,7 @@ def run_out():
     with recorded_warnings() as warned:
         y = doubled(x)
     assert y.__dlpack_device__() == (dlpack.CPU, 0) and (y.copy_to_host() == 2).all() and x[0] == 1
-    assert ["memory is full" in str(warned[0].message), "in host memory" in str(warned[1].message)] == [True] * 2
+    assert ["memory is full" in str(warned[0].message), "in host memory" in str(warned[-1].message)] == [True] * 2
     del second, third
     assert doubled(x).__dlpack_device__() == (dlpack.CUDA, 0) and doubled(y)[5] == 4
 
@@ -100,7 +100,7 @@ def use_memory():
         drop_behind_queued_work,
         drop_under_a_consumer,
         loop_steadily,
-        drop_in_cycles_and_threads,
+        drop_in_threads,
         run_out,
     ):
         scenario()

@@ -17,7 +17,7 @@ from numba.core.runtime import _nrt_python
 from ...abi.binary import BROKEN, DONE, FAILED, NO_MEMORY, TRAPPED
 from ...abi.table import OPAQUE, READ, WRITE, Table
 from ...abi.target import TargetKind
-from ...errors import DeviceError
+from ...errors import DeviceError, OffloadWarning
 from ...runtime.captures import refusal
 from ...runtime.capturing import CapturingTable
 from ...runtime.cuda import PER_THREAD_STREAM
@@ -192,7 +192,9 @@ class Executor:
             return self._decline(call, Rejection(region.line, _REASONS[TRAPPED] + late))
         except _FAULTS as fault:
             if isinstance(fault, NoRoom) and (table := _table(call)) and table.has_arguments:
-                return self._decline(call, Rejection(region.line, f"the GPU's memory is full: {fault}"))
+                why = f"the GPU's memory is full: {fault}"
+                self._compiled.state.warn(OffloadWarning, why, region.line, f"{why}. This line runs on the host.")
+                return self._decline(call, Rejection(region.line, why))
             self._survive(call, fault, region.line)
         return self._run_on_cpu(region, call, frame) if self._is_automatic else self._decline(call)
 

@@ -173,7 +173,7 @@ class Placed:
         device, is_strict = route.device, self.state.options.strict
         table.begin(table.stand_ins.of(route.views), 0 if is_strict else ELEMENTS_PER_LAUNCH)
         if route.producers or self.stream or route.stream != cuda.LEGACY_STREAM:
-            home = home_of(self.foreign)[2]
+            home = home_of(self.foreign)[1]
             table.launcher.home = 0 if home == route.stream else home
         else:
             table.launcher.home = 0

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ...runtime.program import Words
-from ...scop.interface import Buffer
 from ...scop.rejection import Rejection
 from . import glue
 from .outline import RegionOutline
@@ -27,10 +26,11 @@ class Region:
     """Is shown the next frame that comes through Python, with the arrays on the host."""
 
     @cached_property
-    def new_buffers(self) -> list[tuple[int, Buffer]]:
-        """Those that it yields, each with where it starts in the frame."""
+    def new_buffers(self) -> list[tuple[slice, int]]:
+        """Those that it yields, as `new_arrays` takes them."""
         interface = self.outline.source.interface
-        return [(interface.word[each.address], each) for each in interface.buffers if each.is_new]
+        starts = ((interface.word[each.address], each) for each in interface.buffers if each.is_new)
+        return [(slice(k, k + 2 + each.rank), each.itemsize) for k, each in starts]
 
     @property
     def line(self) -> int:

@@ -25,6 +25,7 @@ from ...runtime.capturing import CapturingTable
 from ...runtime.cuda import LEGACY_STREAM, Cuda
 from ...runtime.device import NoRoom
 from ...runtime.host_buffers import Extent
+from ...runtime.memory import ANYWHERE
 from ...runtime.table import BufferTable
 from ...runtime.views import View, shared_view
 from .foreign import Arguments, Foreign, leaves, like
@@ -33,17 +34,21 @@ from .state import FunctionState
 _Array = NDArray[Any]
 
 
-def home_of(foreign: Foreign) -> tuple[Any, View, int]:
-    """The first argument on a GPU, its view, and the stream of the results.
+def home_of(foreign: Foreign) -> tuple[Any, int]:
+    """The first argument on a GPU, and the stream of the results.
 
     That is the argument's, if a result can keep that stream alive or its library does.
     """
-    for array, view in zip(foreign.arrays, foreign.views, strict=True):
-        if view.gpu is not None:
-            kind = type(array)
-            is_kept = kind is DeviceArray or (library_of(kind) and not view.hides_stream)
-            return array, view, view.stream if is_kept else LEGACY_STREAM
-    raise AssertionError("the call has no argument on a GPU")
+    position = 0
+    while (view := foreign.views[position]).gpu is None:
+        position += 1
+    is_kept = type(array := foreign.arrays[position]) is DeviceArray or (library_of(array) and not view.hides_stream)
+    return array, view.stream if is_kept else LEGACY_STREAM
+
+
+def _allocated_bytes(array: Any) -> int:
+    """Of the allocation of numba's that it lies in. The memory of an argument or a global has none."""
+    return len(memoryview(array.base)) if type(array.base) is _MemInfo else 0
 
 
 def _address(array: _Array) -> int:
@@ -61,13 +66,14 @@ class Results:
         self._known: dict[int, Any] = {}
         """What the caller gets, by the identity of what numba has returned."""
         self._new: list[DeviceArray] = []
+        """Those that are to become another library's."""
         self._is_full: NoRoom | None = None
         self.streams: set[int] = set()
         """Those that results belong to. They have to wait for the call."""
 
     def restored(self, result: Any, given: Arguments) -> Any:
         """The call was `given` these. New arrays are `DeviceArray`s until they are `converted`."""
-        if type(result) is np.ndarray and type(base := result.base) is _MemInfo and memoryview(base).nbytes:
+        if type(result) is np.ndarray and _allocated_bytes(result):
             self._adopt([result])  # the usual result, which cannot be an argument
             return self._known.get(id(result), result)
         ours, theirs = (leaves((*args, *kwargs.values())) for args, kwargs in (given, self._foreign.originals))
@@ -76,13 +82,14 @@ class Results:
         hosts = {_address(made) for made, original in arguments if made is original and type(made) is not list}
         allocations: dict[int, list[_Array]] = {}
         for array in self._arrays(result):
-            if type(base := array.base) is not _MemInfo:
+            memory: Any = array.base
+            if type(memory) is not _MemInfo:
                 continue
-            if memoryview(base).nbytes:
-                allocations.setdefault(base.data, []).append(array)
+            if _allocated_bytes(array):
+                allocations.setdefault(memory.data, []).append(array)
             elif array.size:
                 self._known[id(array)] = self._part(array)
-            elif base.data not in hosts:
+            elif memory.data not in hosts:
                 self._adopt([array])
         for arrays in allocations.values():
             self._adopt(arrays)
@@ -123,12 +130,14 @@ class Results:
         """These are all the results in one of numba's allocations, each with a reference to it."""
         table, memory = self._table, arrays[0].base
         assert isinstance(memory, _MemInfo)
-        is_shared = memory.refcount > len(arrays) + bool(table and table.refers_to(memory.data))
-        if (is_shared and any(each.size for each in arrays)) or any(each.dtype.kind not in "biufc" for each in arrays):
-            return
+        owner = table.owner_at(memory.data) if table else None
+        is_shared = memory.refcount > len(arrays) + (owner is not None)
+        for each in arrays:
+            if each.dtype.kind not in "biufc" or (is_shared and each.size):
+                return
         if table:
             try:
-                self._move(table, arrays, memory.data)
+                self._move(table, arrays, memory, owner)
                 return
             except NoRoom as fault:
                 self._is_full = fault
@@ -137,34 +146,33 @@ class Results:
         for each in arrays:
             self._known[id(each)] = on_host(each)
 
-    def _move(self, table: BufferTable, arrays: Sequence[_Array], allocation: int) -> None:
-        device, (model, _, stream) = self._device, home_of(self._foreign)
+    def _move(self, table: BufferTable, arrays: Sequence[_Array], memory: Any, owner: int | None) -> None:
+        device, (model, stream), block, shift = self._device, home_of(self._foreign), None, 0
         assert device
-        addresses = [_address(each) for each in arrays]
-        spans = [_span(each, address) for each, address in zip(arrays, addresses, strict=True) if each.size]
-        block, shift = None, 0
-        if spans:
-            starts, stops = zip(*spans, strict=True)
-            address, start = table.detach(allocation, min(starts), max(stops))
+        addresses, span = _places(arrays, memory)
+        if span:
+            address, start = table.detach(owner, memory.data, *span)
             shift = address - start
             if isinstance(table, CapturingTable):
-                block = device.pass_on(table.launcher.blocks[address][1], stream)
+                block = table.launcher.blocks[address][1]
+                block.lease.queue = ANYWHERE  # where the graph is replayed
             else:
                 block = device.lend(address, stream)
             self.streams.add(stream)
-        home = model._home if type(model) is DeviceArray else None
-        for each, address in zip(arrays, addresses, strict=True):
-            view = _view(each, address + shift if each.size else 0, device.ordinal, stream)
-            self._known[id(each)] = made = DeviceArray(view, block, home)
-            self._new.append(made)
+        home, made = model._home if type(model) is DeviceArray else None, self._known
+        for k, each in enumerate(arrays):
+            view = _view(each, addresses[k] + shift if each.size else 0, device.ordinal, stream)
+            made[id(each)] = DeviceArray(view, block, home)
+        if type(model) is not DeviceArray and library_of(model):
+            self._new += [made[id(each)] for each in arrays]
 
     def converted(self, result: Any) -> Any:
         """With the new arrays as those of the first argument's library. The call's work has to be queued."""
         if self._is_full:
             self._warn(f"a result is a DeviceArray in host memory, as on the GPU {self._is_full}.", "no room")
-        if not self._new or not (library := library_of(type(model := home_of(self._foreign)[0]))):
+        if not self._new:
             return result
-        theirs = {}
+        library, theirs = library_of(model := home_of(self._foreign)[0]), {}
         for array in self._new:
             try:
                 theirs[id(array)] = in_library_of(model, array)
@@ -176,10 +184,14 @@ class Results:
         self._state.warn(OffloadWarning, topic, self._state.function.__code__.co_firstlineno, message)
 
 
-def _span(array: _Array, address: int) -> tuple[int, int]:
-    if array.flags.forc:
-        return address, address + array.nbytes
-    return Extent(address, array.itemsize, array.shape, array.strides).span
+def _places(arrays: Sequence[_Array], memory: Any) -> tuple[list[int], tuple[int, int] | None]:
+    """The addresses of arrays in one allocation, and the start and the stop of their elements."""
+    if len(arrays) == 1 and arrays[0].flags.forc and 0 < (size := arrays[0].nbytes) == len(memoryview(memory)):
+        return [memory.data], (memory.data, memory.data + size)  # the usual result fills it
+    addresses = [_address(each) for each in arrays]
+    pairs = zip(addresses, arrays, strict=True)
+    spans = [Extent(address, each.itemsize, each.shape, each.strides).span for address, each in pairs if each.size]
+    return addresses, (min(spans)[0], max(stop for _, stop in spans)) if spans else None
 
 
 def _view(array: _Array, address: int, gpu: int | None, stream: int) -> View:
