@@ -94,7 +94,7 @@ class DeviceArray:
     def __getitem__(self, key: Any) -> Any:
         """An element comes to the host, after the calls so far. Anything else is a view."""
         view, is_number = layouts.indexed(self._view, key)
-        return copy_of(view)[()] if is_number else self._seen_as(view)
+        return transfers.element_of(view) if is_number else self._seen_as(view)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         _assign(self._seen_as(layouts.indexed(self._view, key)[0]), value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -41,9 +42,17 @@ def _subscript(item: Any, shape: Shape) -> Any:
     return operator.index(item)
 
 
+@lru_cache(256)
+def _element(view: View, *subscripts: int) -> View:
+    """A loop comes back to the same few."""
+    return indexed(view, (*subscripts, ...))[0]
+
+
 def indexed(view: View, key: Any) -> tuple[View, bool]:
     """Also whether NumPy gives a number. With `...` in the key, it only computes an address."""
     items = [_subscript(item, view.shape) for item in (key if isinstance(key, tuple) else (key,))]
+    if len(items) == len(view.shape) and all(type(item) is int for item in items):
+        return _element(view, *items), True
     has_ellipsis = any(item is ... for item in items)
     where = operator.attrgetter("ctypes.data", "shape", "strides")
     address, shape, strides = where(view.array(None)[tuple(items) if has_ellipsis else (*items, ...)])

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..errors import DeviceError
 from ..runtime import cuda
+from ..runtime.boxes import Window
 from ..runtime.captures import refusal
 from ..runtime.device import Fault
 from ..runtime.device_buffers import address_space, download, is_sparse
@@ -59,6 +60,19 @@ def copy_of(view: View) -> NDArray[Any]:
     array: NDArray[Any] = np.ndarray(view.shape, view.dtype, space, view.address - start, view.strides)
     fetch(array, view)
     return array if is_dense else array.copy("K")
+
+
+def element_of(view: View) -> Any:
+    """The number in an array of no dimensions."""
+    if view.gpu is None:
+        return view.array(None)[()]
+    value = np.empty((), view.dtype)
+    with using(view.gpu, "reading an element", view.stream) as device:
+        try:
+            device.download(value.ctypes.data, view.address, Window(0, value.nbytes), view.stream)
+        finally:
+            device.wait(view.stream)
+    return value[()]
 
 
 def fetch(target: NDArray[Any], source: View) -> None:

@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from ..abi.batcher import FUNCTIONS, Batcher
@@ -145,6 +145,7 @@ class Cuda(Driver):
         self._call("cuStreamWaitEvent", later, event := self.record(earlier), 0)
         self._events.append(event)
 
+    @lru_cache(256)  # noqa: B019 (a device lasts as long as the process)
     def capture_probe(self, stream: int) -> Callable[[], bool]:
         """A function that tells whether work on the stream would meet a capture.
 

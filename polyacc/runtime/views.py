@@ -16,6 +16,7 @@ from .boxes import MOST_PITCH, Window
 from .host_buffers import Extent, Memory, array_at
 
 
+@lru_cache(256)
 def packed_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
 

@@ -263,5 +263,5 @@ def meet_a_spoilt_capture():
 
 def test_a_capture_that_cannot_be_joined_is_named():
     """The injected errors are the driver's answers for the legacy stream while a blocking one is captured."""
-    calls = ("cuStreamIsCapturing:4", "cuStreamGetCaptureInfo:2")
+    calls = ("cuStreamIsCapturing:5", "cuStreamGetCaptureInfo:2")
     simulate(meet_a_spoilt_capture, *(word for call in calls for word in ("--fail", f"{call}:STREAM_CAPTURE_IMPLICIT")))
