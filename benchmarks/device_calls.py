@@ -25,6 +25,10 @@ def axpy(alpha: float, x: Any, y: Any, out: Any) -> None:
         out[i] = alpha * x[i] + y[i]
 
 
+def returning(alpha: float, x: Any, y: Any) -> Any:
+    return alpha * x + y
+
+
 class _Described:
     """The cheapest producer of `__cuda_array_interface__` that there can be."""
 
@@ -77,6 +81,11 @@ def main() -> None:
         with _without_launches():
             own = _microseconds(jitted, 2.0, *args)
         print(f"{label:26}{whole:6.1f} µs, of which {own:.1f} outside the driver ({own / reference:.0f} numba calls)")
+    jitted, args = polyacc.jit(returning), [polyacc.to_device(array) for array in arrays[:2]]
+    whole = _microseconds(jitted, 2.0, *args)
+    with _without_launches():
+        own = _microseconds(jitted, 2.0, *args)
+    print(f"{'with a new result':26}{whole:6.1f} µs, of which {own:.1f} outside the driver")
 
 
 if __name__ == "__main__":

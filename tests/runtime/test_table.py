@@ -193,9 +193,22 @@ def meddling_arguments(least=100):
     return floats(60), floats(60, seed=1), floats(4), integers(least, least + 5, 60), 7
 
 
-@pytest.fixture(scope="module")
-def meddling():
-    return seeded_pair(meddles, "emulate")
+def rebinds(a, b, weights, divisors, steps):
+    """Each step yields an array and abandons one."""
+    u = a + b
+    for t in range(steps):
+        rate = np.random.random()
+        u = rate * u[::-1] + a
+        np.random.random()
+        for i in range(len(a)):
+            b[i] += u[i] / (divisors[i] - t)
+        a[t] = np.random.random()
+    return u
+
+
+@pytest.fixture(scope="module", params=[meddles, rebinds])
+def meddling(request):
+    return seeded_pair(request.param, "emulate")
 
 
 @pytest.mark.parametrize("operation", ["allocate", "upload", "download", "wait"])
