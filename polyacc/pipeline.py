@@ -72,6 +72,7 @@ from .scop.interface import Assumption, Source, Variant
 from .scop.model import Scop
 from .scop.rejection import Unsupported
 from .scop.scalars import demote_carried, forward_loads, spill
+from .scop.unflatten import unflatten
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -94,6 +95,7 @@ def extract(source: Source, variant: Variant, read: Reader) -> Scop:
     """From a tree of guarded effects to the polyhedral model. Raises `Unsupported`."""
     region = Extraction(source, variant, read)
     effects = _run(region.read_effects)
+    effects = _run(unflatten, effects)
     effects = _run(region.settle_control, effects)
     effects = _run(demote_carried, effects, region.cells)
     effects = _run(region.store_outputs, effects)

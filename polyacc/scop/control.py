@@ -60,7 +60,7 @@ class Control:
             for term in effect.guard:
                 guard += conjuncts(self.resolver(context.within(guard, self._affine), effect.line)(term))
             if isinstance(effect, Trap):
-                yield from self._trap(Trap(conjuncts(*outer, *guard), effect.line), guard, context)
+                yield from self._trap(replace(effect, guard=conjuncts(*outer, *guard)), guard, context)
                 continue
             here = context.within(guard, self._affine)
             resolve = self.resolver(here, effect.line)
@@ -81,7 +81,7 @@ class Control:
         rest = all_of(term for term in decided if term not in affine)
         if rest is TRUE:
             rest, affine = all_of(affine), ()
-        reason = "numba raises an exception here"
+        reason = trap.reason
         safe = decided or not own
         if not (
             safe and self._assumer.assume(~rest, context.within(affine, self._affine), reason, trap.line, fatal=True)

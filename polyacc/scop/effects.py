@@ -45,6 +45,8 @@ class Trap:
 
     guard: Guard
     line: int
+    reason: str = "numba raises an exception here"
+    """What the user is told if the inputs alone decide it."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -239,6 +239,8 @@ class _Reader:
                 effects.append(Store(guard, self.line, self.arrays[self._note(args[0])], tuple(args[2:]), args[1]))
             case "allocate":
                 effects.append(self._allocation(self._note(args[0]), tuple(args[1:]), guard))
+            case "decline":
+                effects.append(Trap(conjuncts(*guard, args[0]), self.line, self._note(args[1])))
             case "loop":
                 self._loop_tests[block] = (args[0], args[1], self._note(args[2]))
                 return args[0] < args[1]

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+LARGE_MATRIX = "a matrix is large enough for LAPACK to be faster"
+"""The reason of the assumption that marks the line of a `solve`, `inv`, `det` or `cholesky`."""
+
 
 @dataclass(frozen=True)
 class Rejection:

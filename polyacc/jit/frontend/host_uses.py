@@ -16,13 +16,12 @@ from ..call.glue import STATE
 from .finder import is_own
 from .lowering.blocks import STORES, SUBSCRIPTS, op_of
 from .lowering.scalars import Code, is_phantom, is_plain
+from .lowering.views import takes_view
 from .read_only import COPYING_OPS, REGROUPING_OPS, is_reader
 from .rewrite import is_region_call
 
 _MEASURES = (len, isinstance, np.shape, np.size, np.ndim, np.empty_like, np.full_like, np.ones_like, np.zeros_like)
 _DESCRIPTIONS = {"T", "dtype", "flags", "imag", "itemsize", "nbytes", "ndim", "real", "shape", "size", "strides"}
-_VIEWS = {"array.reshape", "array.transpose", "array.view"}
-_VIEW_FUNCTIONS = (np.broadcast_to, np.expand_dims, np.flip, np.reshape, np.swapaxes, np.transpose)
 _LIBRARIES = {"builtins", "cmath", "math", "numba", "numpy", "operator", "_operator", "random", "_random"}
 """numba's versions of their functions reach no arrays but their arguments."""
 _SELF_CONTAINED = (
@@ -215,13 +214,12 @@ class HostUses:
         if op == "binop":
             return expr.fn in (operator.is_, operator.is_not)
         if isinstance(callee := self._callee(statement), types.BoundFunction):
-            is_view = callee.typing_key in _VIEWS or (callee.typing_key == "array.ravel" and callee.this.layout == "C")
-            return is_view and operands == [expr.func.name]
+            return takes_view(callee, callee.this, result) and operands == [expr.func.name]
         if op == "call":
             kinds = (result, *(self._typemap[name] for name in operands))
             is_view = all(isinstance(each, types.Array) for each in kinds)
-            is_view &= operands == [each.name for each in expr.args[:1]]
-            return _function(callee) in _MEASURES or (is_view and _function(callee) in _VIEW_FUNCTIONS)
+            is_view &= len(operands) == 1 and operands == [each.name for each in expr.args[:1]]
+            return _function(callee) in _MEASURES or (is_view and takes_view(callee, kinds[1], result))
         if op not in ("getattr", "exhaust_iter", "iternext", *SUBSCRIPTS) or operands != [expr.value.name]:
             return False
         if isinstance(owner := self._typemap[expr.value.name], types.BaseTuple | types.UniTupleIter):

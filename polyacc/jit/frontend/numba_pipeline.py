@@ -26,6 +26,7 @@ from ..call.timeline import holding
 from ..call.variants import COMPILING, WORKER
 from ..store.folder import Folder
 from .asks import Ask, element_span, insert_asks, spans
+from .expansion import expand_calls
 from .extraction import extract_regions
 from .frames import Frame, sizer
 from .lowering.markers import I64
@@ -96,6 +97,7 @@ class _ExtractRegions(compiler_machinery.FunctionPass):
         if attempt.bug:
             compiled = Specialization.after_bug(attempt.state, attempt.bug)
         else:
+            expand_calls(state)
             compiled = extract_regions(attempt.state, state)
         state.metadata["polyacc"], attempt.has_regions = compiled, bool(compiled.regions)
         timing.switch("numba's back end")

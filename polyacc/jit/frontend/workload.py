@@ -11,12 +11,9 @@ from numba.core import types
 from .lowering.blocks import STORES, op_of
 from .lowering.helpers import is_library
 from .lowering.scalars import Code
+from .lowering.views import takes_view
 
 _MEASURES = {"len", "isinstance", "shape", "size", "ndim", "item"}
-_VIEWS = {"asarray", "broadcast_to", "expand_dims", "reshape", "swapaxes", "transpose", "view"}
-_VIEWS |= {"flip", "fliplr", "flipud"}
-_LAYOUT_KEEPERS = {"ravel": "C", "ascontiguousarray": "C", "asfortranarray": "F"}
-"""They copy only an array of another layout."""
 
 
 class Work(IntEnum):
@@ -70,5 +67,5 @@ class Workload:
             return Work.HEAVY if arrays or _has_arrays(result) else Work.NONE
         if not arrays or name.endswith("_like"):
             return Work.MAKING if _has_arrays(result) else Work.NONE
-        is_view = name in _VIEWS or getattr(arrays[0], "layout", "") == _LAYOUT_KEEPERS.get(name)
+        is_view = takes_view(callee, arrays[0], result)
         return Work.NONE if is_view or name in _MEASURES or isinstance(result, types.IteratorType) else Work.HEAVY

@@ -12,7 +12,7 @@ from ...scop.effects import While, walk
 from ...scop.interface import Assumption
 from ...scop.model import Access, Scop, Statement
 from ...scop.names import SourceIndex
-from ...scop.rejection import Unsupported
+from ...scop.rejection import LARGE_MATRIX, Unsupported
 from ..scheduling.reasons import why_sequential
 from ..scheduling.reorder_policy import ReorderPolicy, is_fixed
 
@@ -20,6 +20,7 @@ from ..scheduling.reorder_policy import ReorderPolicy, is_fixed
 def reject_sequential(scop: Scop, policy: ReorderPolicy) -> Scop:
     """Raise `Unsupported` for such a nest, unless an assumption about a run-time distance frees it."""
     for nest in nests(scop.statements):
+        _reject_lone_factorisations(scop, nest, policy)
         heaviest = max(map(_weight, nest))
         suspects = [s for s in nest if s.loops and _weight(s) == heaviest and _is_beyond_skewing(s, policy)]
         found = dependences(scop, nest) if suspects else []
@@ -29,6 +30,15 @@ def reject_sequential(scop: Scop, policy: ReorderPolicy) -> Scop:
                 scop = _assume_independent(scop, statement, carried, policy)
                 found = among(found, nest, 1)
     return scop
+
+
+def _reject_lone_factorisations(scop: Scop, nest: Sequence[Statement], policy: ReorderPolicy) -> None:
+    """In a sequential loop, a large matrix would send all the other nests of the region to numba with it."""
+    for line in {each.line for each in scop.assumptions if each.reason == LARGE_MATRIX}:
+        if own := next((s for s in nest if any(effect.line == line for effect in walk(s.body))), None):
+            found, named = dependences(scop, nest), [k for k, loop in enumerate(own.loops) if loop.name]
+            if not any(policy.is_parallel(own, nest, found, depth) for depth in named):
+                raise Unsupported("no loop around this matrix is parallel, so it is left to LAPACK", line)
 
 
 def _weight(statement: Statement) -> int:

@@ -14,7 +14,7 @@ from ....scop.rejection import Unsupported
 from .markers import I64, Int, Markers
 from .samples import Samples
 from .scalars import ScalarLowering, is_plain
-from .values import Axis, Elements, Flat, Lazy, Listed, Typed, View, broadcast_shape, broadcast_to, constant
+from .values import Elements, Flat, Lazy, Listed, Typed, View, broadcast_shape, broadcast_to, constant
 from .variables import describe
 
 
@@ -55,10 +55,8 @@ class ArrayCall:
             return int(given[1].literal_value)
         if not isinstance(given[1], types.Integer):
             raise self.refusal()
-        number = self.scalars.as_int(*given)
-        if (value := Samples(self.markers).constant(number)) is None:
+        if (value := Samples(self.markers).settled(self.scalars.as_int(*given)).constant) is None:
             raise self.markers.unsupported(f"`{self.name}` is offloaded only with constant axes and options")
-        self.markers.trap_if(~number.equals(value))
         return value
 
     def axis(self, given: Typed | None) -> int:
@@ -225,17 +223,6 @@ def _filled(call: ArrayCall) -> Elements:
     return constant(scalars.markers, dtype, scalars.cast(value, dtype), _shape(call))
 
 
-@lowers("arange", required=None)
-def _arange(call: ArrayCall) -> Elements:
-    whole = call.result.dtype == types.int64 and all(isinstance(type, types.Integer) for _, type in call.args)
-    if not whole or len(call.args) > 2:
-        raise call.refusal()
-    *given, stop = (call.scalars.as_int(*arg) for arg in call.args)
-    start = given[0] if given else call.markers.int(0)
-    length = (stop >= start).usually("a range ends before it starts").choose(stop - start, 0)
-    return Lazy(call.markers, types.int64, [length], lambda position: (start + position[0]).value)
-
-
 @lowers("array", optional=["dtype"])
 def _array(call: ArrayCall) -> Elements:
     """Of a tuple or a list of numbers. Each is stored by itself, so that no subscript selects among them."""
@@ -256,11 +243,6 @@ def _copy(call: ArrayCall) -> Elements:
 @lowers("fill", required=2)
 def _fill(call: ArrayCall) -> None:
     call.elements(0).view().assign(call.elements(1))
-
-
-@lowers("transpose")
-def _transpose(call: ArrayCall) -> Elements:
-    return call.elements(0).view().transposed()
 
 
 @lowers("where", required=3)
@@ -300,16 +282,6 @@ def _outer(call: ArrayCall) -> Elements:
     return Lazy(scalars.markers, dtype, [side.shape[0] for side in sides], element, sides)
 
 
-@lowers("roll", required=2)
-def _roll(call: ArrayCall) -> Elements:
-    if not isinstance(call.args[1][1], types.Integer):
-        raise call.refusal()
-    array, shift = call.vector(0), call.scalars.as_int(*call.args[1])
-    return Lazy(
-        array.markers, array.dtype, array.shape, lambda at: array.read([(at[0] - shift) % array.shape[0]]), [array]
-    )
-
-
 @lowers("real", "imag")
 def _component(call: ArrayCall) -> Any:
     return attribute(call.scalars, call.elements(0), call.name, call.result)
@@ -327,34 +299,6 @@ def _asarray(call: ArrayCall) -> Elements:
     if not isinstance(call.args[0][0], Elements):
         raise call.refusal()
     return call.elements(0)
-
-
-@lowers("ravel", "flatten")
-def _ravel(call: ArrayCall) -> Elements:
-    """Of a vector. numba copies unless the type says that it is contiguous."""
-    array = call.vector(0)
-    return array if call.name == "ravel" and call.args[0][1].layout == "C" else _copy(call)
-
-
-@lowers("reshape", required=None)
-def _reshape(call: ArrayCall) -> Elements:
-    """Of a vector, to a shape with at most one constant -1."""
-    markers, array, shape = call.markers, call.vector(0).view(), call.extents(1)
-    (axis,) = array.axes
-    known = markers.int(1)
-    for extent in shape:
-        known *= 1 if extent.constant == -1 else extent
-    if sum(extent.constant == -1 for extent in shape) > 1:
-        raise call.refusal()
-    markers.trap_if(known <= 0)
-    rest = axis.extent if known.constant == 1 else axis.extent // known
-    axes: list[Axis] = []
-    size = markers.int(1)
-    for extent in (rest if extent.constant == -1 else extent for extent in reversed(shape)):
-        markers.trap_if(extent < 0)
-        axes, size = [Axis(extent, axis.of, axis.step * size), *axes], size * extent
-    markers.trap_if(~size.equals(axis.extent))
-    return replace(array, axes=tuple(axes))
 
 
 @lowers(len)

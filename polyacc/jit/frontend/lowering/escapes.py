@@ -5,6 +5,7 @@ An allocation that escapes becomes one more buffer, which host code allocates ju
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -76,11 +77,15 @@ def _is_filled(view: View) -> Int:
 
 
 def _layout(markers: Markers, view: View) -> Iterator[tuple[str, Int]]:
-    buffer, offset = view.storage.buffer, markers.int(0)
+    buffer, rank = view.storage.buffer, len(view.shape)
     strides = [markers.int(markers.call("input", I64, markers.note(each.value))) for each in buffer.strides]
-    for position, stride in zip(view.origin, strides, strict=True):
-        offset += position * stride
-    yield "offset", offset + (view.part or 0) * (buffer.itemsize // buffer.parts)
+
+    def offset(axis: int | None) -> Int:
+        """Of the element that is one step along `axis` from the first."""
+        subscripts = view.subscripts([markers.int(int(k == axis)) for k in range(rank)])
+        return sum(map(operator.mul, subscripts, strides), markers.int(0))
+
+    first = offset(None)
+    yield "offset", first + (view.part or 0) * (buffer.itemsize // buffer.parts)
     yield from ((f"shape[{k}]", extent) for k, extent in enumerate(view.shape))
-    for k, axis in enumerate(view.axes):
-        yield f"strides[{k}]", markers.int(0) if axis.of is None else strides[axis.of] * axis.step
+    yield from ((f"strides[{k}]", offset(k) - first) for k in range(rank))

@@ -41,6 +41,10 @@ class FunctionLowering(Subscripting):
         self._in_library = False
         self._arguments: Sequence[Typed] = ()
 
+    @property
+    def is_helper(self) -> bool:
+        return self._depth > 0
+
     @cached_property
     def _live(self) -> dict[int, set[str]]:
         return liveness(self.code.blocks)

@@ -11,8 +11,9 @@ from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 
 from ...call.specialization import Specialization
 from ..recompiling import Compiling, compiled_again, snapshot_of
+from ..routines.routine import Routine
 from .markers import Markers
-from .scalars import Code
+from .scalars import Code, ScalarLowering
 from .values import Typed, together
 
 _LIBRARIES = ("builtins", "cmath", "math", "numba", "numpy", "operator", "random")
@@ -74,6 +75,13 @@ def code_of(markers: Markers, dispatcher: Any, signature: Any) -> Code:
         code = Code.kept_by(compiled_again(dispatcher, compiled, snapshot))
     assert code
     return code
+
+
+def run(scalars: ScalarLowering, routine: Routine, *args: Typed) -> Typed:
+    """Lower a call of one of polyacc's own functions."""
+    typed, name = routine.typed(tuple(types.unliteral(type) for _, type in args)), routine.py_func.__name__
+    code = Code(name, typed.func_ir.blocks, typed.typemap, typed.calltypes, typed.targetctx)
+    return scalars.inline_code(name, code, typed.return_type(*typed.args), args), typed.return_type
 
 
 def by_position(signature: Any, args: Sequence[Typed], keywords: dict[str, Typed]) -> Sequence[Typed]:

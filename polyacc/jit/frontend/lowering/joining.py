@@ -9,6 +9,7 @@ from numba.core import types
 
 from .arrays import ArrayCall, as_elements, lowers
 from .values import Elements, Lazy, View
+from .views import flattened
 
 
 def joined(call: ArrayCall, parts: Sequence[Elements], axis: int, type: Any) -> View:
@@ -41,6 +42,12 @@ def _parts(call: ArrayCall) -> list[Elements]:
 @lowers("concatenate", optional=["axis"])
 def _concatenate(call: ArrayCall) -> View:
     return joined(call, _parts(call), call.axis(call.optional(1, "axis")), call.result)
+
+
+@lowers("append", required=2, optional=["axis"])
+def _append(call: ArrayCall) -> View:
+    parts, axis = [call.elements(0), call.elements(1)], call.optional(2, "axis")
+    return joined(call, parts if axis else list(map(flattened, parts)), call.axis(axis), call.result)
 
 
 @lowers("stack", optional=["axis"])

@@ -147,6 +147,11 @@ class Markers:
             with self.builder.if_then(condition.value):
                 self.trap()
 
+    def decline_if(self, condition: Int, reason: str) -> None:
+        """Leave the call to numba, for another reason than an exception."""
+        if condition.constant != 0:
+            self.call("decline", VOID, condition.value, self.note(reason))
+
     def describe(self, name: str, type: Any) -> Storage:
         """Storage for an array of the numba type `type`."""
         if not is_number(type.dtype):

@@ -149,3 +149,28 @@ def _builtin_extreme(call: ArrayCall) -> Any:
 @lowers(sum)
 def _builtin_sum(call: ArrayCall) -> Any:
     return fold(call.scalars, "sum", call.result, call.vector(0))
+
+
+@lowers("ptp")
+def _ptp(call: ArrayCall) -> Any:
+    array = call.elements(0)
+    ends = [(_best(replace(call, name=name), array, array.dtype), array.dtype) for name in ("max", "min")]
+    return call.scalars.cast(call.scalars.apply(operator.sub, ends), call.result)
+
+
+@lowers("nanmin", "nanmax")
+def _extreme_of_numbers(call: ArrayCall) -> Any:
+    """The last of the least or greatest numbers, which tells 0.0 from -0.0, or NaN if there is no number."""
+    scalars, array, builder = call.scalars, call.elements(0), call.markers.builder
+    if not isinstance(array.dtype, types.Float):
+        return _best(call, array, call.result)
+    call.markers.trap_if(array.size.equals(0))
+    relation, worst = ("<=", math.inf) if call.name == "nanmin" else (">=", -math.inf)
+    best = cgutils.alloca_once_value(builder, scalars.context.get_constant(array.dtype, worst))
+    found = cgutils.alloca_once_value(builder, cgutils.false_bit)
+    with call.markers.nest(array.shape, _layout(call)) as position:
+        item, current = array.read(position), builder.load(best)
+        builder.store(builder.select(builder.fcmp_ordered(relation, item, current), item, current), best)
+        builder.store(builder.or_(builder.load(found), builder.fcmp_ordered("ord", item, item)), found)
+    value = builder.select(builder.load(found), builder.load(best), scalars.context.get_constant(array.dtype, math.nan))
+    return scalars.convert(value, array.dtype, call.result)

@@ -16,6 +16,7 @@ from .builder import Builder
 from .escapes import Escape, escape, leaves
 from .function import FunctionLowering
 from .markers import I64, VOID, Markers, is_number
+from .powers import define_complex_powers
 from .scalars import Code, is_plain
 from .values import Listed, View
 from .variables import ConstantArray, user_name
@@ -90,6 +91,7 @@ def lower_region(
             if is_plain(type):
                 frame.write(label, value)
         escapes = tuple(escape(markers, *each, frame.buffers, frame.write) for each in results if not is_plain(each[2]))
+        define_complex_powers(module, code, frame.constant_array)
     _turn_returns_into_traps(definition, markers)
 
     interface = Interface(tuple(frame.scalars), tuple(frame.buffers), tuple(frame.outputs))

@@ -28,10 +28,13 @@ class Samples:
     def of(self, number: Int) -> Fraction:
         return self._sample(number.value)
 
-    def constant(self, number: Int) -> int | None:
-        """A sample that depends on anything unknown is no small integer."""
+    def settled(self, number: Int, only: int | None = None) -> Int:
+        """As a constant if it is one, or if it is that one. A sample of anything unknown is no small integer."""
         sample = self.of(number)
-        return int(sample) if sample.denominator == 1 and abs(sample) < _LARGEST_CONSTANT else None
+        if sample.denominator != 1 or abs(sample) >= _LARGEST_CONSTANT or only not in (None, sample):
+            return number
+        number.markers.trap_if(~number.equals(int(sample)))
+        return number.markers.int(int(sample))
 
     def _sample(self, value: Any) -> Fraction:
         value = self._behind(value)

@@ -15,6 +15,7 @@ TEMPORARY = "temporary"
 
 Typed = tuple[Any, Any]
 """A value and its numba type. A tuple that is built here is a Python tuple of its items' values."""
+Locate = Callable[[Sequence[Int]], Sequence[Int]]
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,17 @@ class Elements(ABC):
         """The elements in memory, evaluated now if they were not yet."""
 
     @property
+    @abstractmethod
+    def stored(self) -> View | None:
+        """The elements in memory, if they are there already."""
+
+    @abstractmethod
+    def remapped(self, shape: Sequence[Int], locate: Locate) -> Elements:
+        """The same elements in another shape and the same order. `locate` gives the old position of each."""
+
+    @property
     def size(self) -> Int:
-        size = self.markers.int(1)
-        for extent in self.shape:
-            size *= extent
-        return size
+        return volume(self.markers, self.shape)
 
     def require_shape(self, shape: Sequence[Int]) -> None:
         for extent, other in zip(self.shape, shape, strict=True):
@@ -108,6 +115,8 @@ class View(Elements):
     axes: tuple[Axis, ...]
     part: int | None = None
     """0 for the real parts of complex elements, and 1 for the imaginary ones."""
+    locate: Locate | None = None
+    """Once axes are merged, `origin` and `axes` refer to the merged array, and this leads on to the storage."""
 
     @staticmethod
     def whole(markers: Markers, storage: Storage, shape: Sequence[Int]) -> View:
@@ -142,24 +151,32 @@ class View(Elements):
             mine.whole and theirs.whole and mine.of == theirs.of
             for mine, theirs in zip(self.axes, target.axes, strict=True)
         )
-        return frozenset() if aligned else self.sources
+        return frozenset() if aligned and self.locate is target.locate else self.sources
 
     @property
     def is_whole(self) -> bool:
         """Whether it is all of its storage, with the axes in their order."""
         along = [axis.of if axis.whole else None for axis in self.axes]
-        return self.part is None and along == list(range(len(self.origin)))
+        return self.part is None and not self.locate and along == list(range(len(self.origin)))
 
     @property
     def is_row_major(self) -> bool:
         """Whether the order of the positions is known to be the order of their addresses."""
         along = [axis.of for axis in self.axes if axis.of is not None]
-        layout = self.storage.buffer.layout
+        layout = "C" if self.locate else self.storage.buffer.layout
         forwards = all((axis.step.constant or 0) > 0 for axis in self.axes)
         return layout != "A" and forwards and along == sorted(along, reverse=layout == "F")
 
     def view(self, name: str = TEMPORARY) -> View:
         return self
+
+    @property
+    def stored(self) -> View:
+        return self
+
+    def remapped(self, shape: Sequence[Int], locate: Locate) -> View:
+        whole = View.whole(self.markers, self.storage, shape)
+        return replace(whole, part=self.part, locate=lambda position: self.subscripts(locate(position)))
 
     def transposed(self) -> View:
         return replace(self, axes=self.axes[::-1])
@@ -171,14 +188,18 @@ class View(Elements):
                 origin[axis.of] += offset * axis.step
         return tuple(origin)
 
+    def subscripts(self, position: Sequence[Int]) -> Sequence[Int]:
+        moved = self._moved(self.axes, position)
+        return self.locate(moved) if self.locate else moved
+
     def read(self, position: Sequence[Int]) -> Any:
-        value = self.markers.load(self.storage, self._moved(self.axes, position))
+        value = self.markers.load(self.storage, self.subscripts(position))
         return value if self.part is None else self.markers.builder.extract_value(value, self.part)
 
     def write(self, position: Sequence[Int], value: Any) -> None:
         if self.part is not None:
             value = cgutils.make_anonymous_struct(self.markers.builder, [value, value])
-        self.markers.store(self.storage, self._moved(self.axes, position), value, self.part)
+        self.markers.store(self.storage, self.subscripts(position), value, self.part)
 
     def row(self, position: Int) -> View:
         """`self[position]`, for a position that is known to be in range."""
@@ -265,6 +286,15 @@ class Lazy(Elements):
             self.markers.distinct.update(frozenset([changed, name]) for name in self._writes)
         return self._element(position)
 
+    @property
+    def stored(self) -> View | None:
+        return self._stored
+
+    def remapped(self, shape: Sequence[Int], locate: Locate) -> Elements:
+        if self._stored:
+            return self._stored.remapped(shape, locate)
+        return Lazy(self.markers, self.dtype, shape, lambda position: self.read(locate(position)), [self])
+
     def view(self, name: str = TEMPORARY) -> View:
         """Always the same one, since `a = b = np.zeros(n)` makes one array."""
         self._stored = self._stored or self.copy(name, self.layout)
@@ -280,10 +310,7 @@ class Flat:
     def position(self, index: Int) -> list[Int]:
         """numba does not wrap a negative index here."""
         self.array.markers.trap_if((index < 0) | (index >= self.array.size))
-        position: list[Int] = []
-        for extent in self.array.shape[:0:-1]:
-            position, index = [index % extent, *position], index // extent
-        return [index, *position]
+        return position_at(index, self.array.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -326,6 +353,24 @@ def flat_position(position: Sequence[Int], shape: Sequence[Int]) -> Int:
     return flat
 
 
+def position_at(flat: Int, shape: Sequence[Int]) -> list[Int]:
+    """The inverse of `flat_position`, with no division for an axis of length 1."""
+    position = [flat.markers.int(0)] * len(shape)
+    moving = [k for k, extent in enumerate(shape) if extent.constant != 1]
+    for k in moving[:0:-1]:
+        position[k], flat = flat % shape[k], flat // shape[k]
+    for k in moving[:1]:
+        position[k] = flat
+    return position
+
+
+def volume(markers: Markers, shape: Sequence[Int]) -> Int:
+    size = markers.int(1)
+    for extent in shape:
+        size *= extent
+    return size
+
+
 def constant(markers: Markers, dtype: Any, value: Any, shape: Sequence[Int] = ()) -> Lazy:
     return Lazy(markers, dtype, shape, lambda _: value)
 
@@ -345,7 +390,8 @@ def _keeps(extent: Int, other: Int) -> Int:
     return extent.equals(other).usually("an axis of length 1 is broadcast") | ~extent.equals(1)
 
 
-def broadcast_to(operand: Elements, shape: Sequence[Int]) -> Elements:
+def broadcast_moves(operand: Elements, shape: Sequence[Int]) -> list[Int]:
+    """For each axis of `operand`, whether it moves with that of `shape`. If not, it has length 1."""
     markers = operand.markers
     if len(operand.shape) > len(shape):
         raise markers.unsupported("an array is assigned to one of fewer dimensions")
@@ -356,9 +402,14 @@ def broadcast_to(operand: Elements, shape: Sequence[Int]) -> Elements:
         else:
             moves.append(extent.equals(target).usually("an axis of length 1 is broadcast"))
             markers.trap_if(~moves[-1] & ~extent.equals(1))
+    return moves
+
+
+def broadcast_to(operand: Elements, shape: Sequence[Int]) -> Elements:
+    moves = broadcast_moves(operand, shape)
 
     def element(position: Sequence[Int]) -> Any:
         own = position[len(position) - len(moves) :]
         return operand.read([moving.choose(k, 0) for moving, k in zip(moves, own, strict=True)])
 
-    return Lazy(markers, operand.dtype, shape, element, [operand])
+    return Lazy(operand.markers, operand.dtype, shape, element, [operand])
