@@ -13,7 +13,7 @@ from numba.core import types
 from .arrays import ArrayCall, elementwise, lowers
 from .markers import Int
 from .reductions import fold
-from .values import Lazy, View
+from .values import Lazy
 
 
 def _refuse_blas_if_exact(call: ArrayCall) -> None:
@@ -25,13 +25,10 @@ def _refuse_blas_if_exact(call: ArrayCall) -> None:
 
 @lowers("dot", required=2)
 def dot(call: ArrayCall) -> Any:
-    """A product of two whole matrices is left to the BLAS that numba calls. Those of a batch are not."""
     _refuse_blas_if_exact(call)
     scalars, left, right = call.scalars, call.elements(0), call.elements(1)
     rows, columns, dtype = left.shape[:-1], right.shape[1:], left.dtype
     if rows and columns:
-        if not any(isinstance(side, View) and len(side.origin) > 2 for side in (left, right)):
-            raise scalars.markers.unsupported("numba hands a product of two matrices to BLAS")
         left, right = left.view(), right.view()
     scalars.markers.trap_if(~left.shape[-1].equals(right.shape[0]))
 
