@@ -48,6 +48,7 @@ from .ppcg.passes.early_reject import reject_sequential
 from .ppcg.passes.footprint import bound_temporaries
 from .ppcg.passes.index32 import narrow_indices
 from .ppcg.passes.launch_batching import batch_launches
+from .ppcg.passes.lifetimes import share_temporaries
 from .ppcg.passes.precision import assign_flags
 from .ppcg.passes.privatize import privatize
 from .ppcg.passes.transfers import bound_writes, minimise_transfers
@@ -68,6 +69,7 @@ from .scop.budget import TooIntricate, operation_limit
 from .scop.effects import prune
 from .scop.expr import const
 from .scop.extract import Extraction, Reader
+from .scop.inlining import inline_producers
 from .scop.interface import Assumption, Source, Variant
 from .scop.model import Scop
 from .scop.rejection import Unsupported
@@ -91,12 +93,14 @@ def _reorder(step: Callable[[Schedule], Schedule], before: Schedule) -> Schedule
     return after
 
 
-def extract(source: Source, variant: Variant, read: Reader) -> Scop:
+def extract(source: Source, variant: Variant, read: Reader, inlines: bool) -> Scop:
     """From a tree of guarded effects to the polyhedral model. Raises `Unsupported`."""
     region = Extraction(source, variant, read)
     effects = _run(region.read_effects)
     effects = _run(unflatten, effects)
     effects = _run(region.settle_control, effects)
+    if inlines:
+        effects = _run(inline_producers, effects, region.cells.arrays)
     effects = _run(demote_carried, effects, region.cells)
     effects = _run(region.store_outputs, effects)
     effects = _run(forward_loads, effects)
@@ -106,12 +110,19 @@ def extract(source: Source, variant: Variant, read: Reader) -> Scop:
     return _run(region.build_statements, effects)
 
 
-def model(source: Source, variant: Variant, exact: bool, read: Reader = reader.read, by_hand: bool = False) -> Scop:
+def model(
+    source: Source,
+    variant: Variant,
+    exact: bool,
+    read: Reader = reader.read,
+    by_hand: bool = False,
+    inlines: bool = True,
+) -> Scop:
     """The quick stages, which decide whether a region is worth trying, unless the user has. Raises `Unsupported`."""
     policy = ReorderPolicy(exact)
     try:
         with operation_limit(limits.MODELLING_OPERATIONS):
-            scop = _run(extract, source, variant, read)
+            scop = _run(extract, source, variant, read, inlines and not by_hand)
             scop = _run(privatize, scop, policy)
             scop = _run(assign_flags, scop, exact)
             return scop if by_hand else _run(reject_sequential, scop, policy)
@@ -207,7 +218,7 @@ class Backend(ABC):
             for reason in islice(shortfalls(written.library_calls, self.target.exact), 1):
                 on_gpu = Assumption(const(self.target.kind.is_gpu, "i1"), reason, kernel.line)
                 plan = replace(plan, assumptions=(*plan.assumptions, on_gpu))
-        return plan, signatures
+        return _run(share_temporaries, plan, signatures.__getitem__, not self.target.kind.has_device), signatures
 
     def _binary(self, plan: Plan, listing: str, code: bytes, llvm: str, ptx: str = "") -> Binary:
         kernels = (

@@ -70,7 +70,7 @@ class HostWriter(Steps):
             return "ptr " + self.function.let(f"inttoptr {self.typed(found.buffer.address)} to ptr")
         if found.space == "status":
             return "ptr " + self.function.word(self.status_address(), found.word)
-        return "ptr " + self.global_address(memory)
+        return "ptr " + self.global_address(found.within or memory)
 
     def widened(self, value: Expr) -> str:
         return "i8 " + self.function.let(f"zext {self.typed(value)} to i8") if value.type == "i1" else self.typed(value)
@@ -130,7 +130,7 @@ class HostWriter(Steps):
 
 
 def temporaries(plan: Plan) -> dict[str, Memory]:
-    return {name: memory for name, memory in plan.memories.items() if memory.space == "global"}
+    return {name: memory for name, memory in plan.memories.items() if memory.space == "global" and not memory.within}
 
 
 def byte_size(memory: Memory) -> Expr:

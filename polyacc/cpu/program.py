@@ -15,6 +15,7 @@ from ..abi.timers import Timer, Watch
 from ..codegen.host import HeapHostWriter, byte_size, temporaries
 from ..codegen.kernel import Signature
 from ..codegen.text import Module
+from ..ppcg.passes.lifetimes import Release
 from ..ppcg.plan.nodes import STATUS, Kernel, Loop, Pause, Plan, Step, kernels_in
 from ..scop.expr import BYTES, ONE, Expr, any_of
 from ..scop.floats import exceeds
@@ -51,7 +52,10 @@ class CpuHostWriter(HeapHostWriter):
         return self.function.word("%frame", self.plan.interface.trap_word)
 
     def special(self, step: Step) -> None:
-        if not isinstance(step, Kernel):
+        if isinstance(step, Release):
+            self.function.call("void", "free", f"ptr {self.global_address(step.memory)}")
+            self.function.do(f"store ptr null, ptr {self._addresses[step.memory]}")
+        elif not isinstance(step, Kernel):
             assert isinstance(step, Pause)
             with self.function.when(self._has_trapped("eq")):
                 self._poll()

@@ -28,6 +28,8 @@ class Planned:
     device: Device
     schedule: tuple[Entry, ...]
     """Empty if the options have a schedule of the user's."""
+    inlines: bool = True
+    """Whether the schedule is for the statements that are left when temporaries have been inlined."""
 
     def target(self, kind: TargetKind) -> Target:
         options = self.function.options
@@ -38,6 +40,8 @@ class Planned:
 def plan_text(planned: Planned) -> str:
     device = ", ".join(f"{key}={value!r}" for key, value in planned.device.fields.items())
     head = f"{format_options(planned.function)}\ndevice({device})"
+    if planned.inlines and not planned.function.options.script:
+        head += "\ninline_temporaries()"
     schedule = "\n".join(["def schedule():", *_format_entries(planned.schedule, "    ")])
     return document("plan", head, "" if planned.function.options.script else schedule, *format_code(planned.function))
 
@@ -60,10 +64,12 @@ def _format_entries(entries: Sequence[Entry], indent: str) -> Iterator[str]:
 def parse_plan(text: str) -> Planned:
     sections = Sections(parse_document(text, "plan"))
     device, schedule = _read_device(sections.call("device")), sections.definition("schedule")
+    if inlining := sections.take("inline_temporaries"):
+        arguments(inlining)
     function = read_function(sections)
     if bool(schedule) == bool(function.options.script):
         raise Malformed("a plan has either `def schedule` or `steps(...)`")
-    return Planned(function, device, _read_entries(schedule.body if schedule else []))
+    return Planned(function, device, _read_entries(schedule.body if schedule else []), bool(inlining))
 
 
 def _read_device(node: ast.stmt) -> Device:

@@ -33,12 +33,12 @@ def local_device() -> Device:
     return Device(device.name, device.chip) if device else Device.typical("sm_90")
 
 
-def model(function: Function) -> Scop:
+def model(function: Function, inlines: bool = True) -> Scop:
     """The user's schedule, if there is one, is checked against it."""
     region, exact, script = function.region, function.options.exact, function.options.script
     try:
         with COMPILING.held:
-            scop = pipeline.model(region.source, function.variant, exact, region.read, by_hand=bool(script))
+            scop = pipeline.model(region.source, function.variant, exact, region.read, bool(script), inlines)
             if script:
                 replay(scop, script, exact)
             return scop
@@ -73,7 +73,8 @@ def optimise(function: Function, device: Device) -> Planned:
 def kernels(planned: Planned, kinds: Sequence[TargetKind]) -> dict[TargetKind, Binary]:
     function, targets = planned.function, [planned.target(kind) for kind in kinds]
     schedule = function.options.script or planned.schedule
-    return _in_worker(partial(jobs.translate, model(function), schedule, targets, function.first_kernel))
+    scop = model(function, planned.inlines)
+    return _in_worker(partial(jobs.translate, scop, schedule, targets, function.first_kernel))
 
 
 def widened(planned: Planned, kind: TargetKind) -> Binary:

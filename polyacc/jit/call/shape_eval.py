@@ -51,9 +51,9 @@ class ShapeEvaluator:
 
     steps: tuple[Step, ...]
 
-    def first_values(self, arguments: Sequence[object]) -> dict[str, Any]:
-        """The first value of each variable that does not depend on the elements of an array."""
-        values: dict[str, Any] = {}
+    def first_values(self, arguments: Sequence[object], given: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The first value of each variable that does not depend on the elements of an array, or that is `given`."""
+        values = dict(given or {})
         for step in self.steps:
             with suppress(*FAILURES):
                 values.setdefault(step.target, _evaluate(step, [values[name] for name in step.operands], arguments))
@@ -112,6 +112,13 @@ class Sources:
     """The shapes of the global arrays, whose buffers follow those of the variables."""
     yields: Mapping[str, tuple[Expr, ...]]
     """The shapes of the new buffers, which are the last."""
+    results: Mapping[str, str]
+    """The buffer that each of some variables is afterwards."""
+
+    def known_results(self, interface: Interface, known: Mapping[Expr, Expr]) -> dict[str, Any]:
+        shapes = {each.name: [known.get(extent) for extent in each.shape] for each in interface.buffers}
+        complete = ((variable, shapes[name]) for variable, name in self.results.items() if all(shapes[name]))
+        return {variable: _Fresh(tuple(each.value for each in shape if each)) for variable, shape in complete}
 
     def known_inputs(self, interface: Interface, values: Mapping[str, Any]) -> dict[Expr, Expr]:
         given = ((name, values[variable]) for variable, name in reversed(self.variables) if variable in values)

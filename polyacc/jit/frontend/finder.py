@@ -52,7 +52,8 @@ class Candidate:
     @property
     def sources(self) -> Sources:
         variables = tuple((name, user_name(name) or "") for name in self.lowered.inputs)
-        return Sources(variables, tuple(value.shape for value, _ in self.lowered.constants), self.yields)
+        constants = tuple(value.shape for value, _ in self.lowered.constants)
+        return Sources(variables, constants, self.yields, self.lowered.wholes)
 
 
 @dataclass

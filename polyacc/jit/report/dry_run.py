@@ -59,6 +59,8 @@ def dry_run(compiled: Specialization, arguments: Sequence[Any], policy: TargetPo
     for region in compiled.regions:
         outline = region.outline
         known = outline.sources.known_inputs(outline.source.interface, values)
+        if made := outline.sources.known_results(outline.source.interface, known):
+            values = compiled.outline.shapes.first_values(arguments, made | values)
         if not policy.is_automatic or not outline.costs:
             yield DryRun(compiled, region, known, policy.kind, None)
             continue

@@ -43,6 +43,8 @@ class Memory:
     """Where in `STATUS` it lies."""
     volatile: bool = False
     """Whether other blocks write it while the kernel runs."""
+    within: str = ""
+    """The memory whose allocation it takes over, if it has none of its own."""
 
     @property
     def padded_bytes(self) -> int:

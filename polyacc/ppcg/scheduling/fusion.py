@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import islpy as isl
 
+from ...scop.affine import dimensions
 from ...scop.dependences import Dependence, dependences
 from ...scop.model import Scop
 from .schedule import Node, Parallel, Schedule, Sequential, together
@@ -25,42 +26,73 @@ def _fused(scop: Scop, nodes: Sequence[Node], found: list[Dependence]) -> list[N
     """`found` gains the dependences between the nests that are fused."""
     fused: list[Node] = []
     for node in nodes:
-        previous = fused[-1] if fused else None
         if isinstance(node, Sequential):
             fused.append(Sequential(tuple(_fused(scop, node.body, found))))
-        elif isinstance(previous, Parallel) and _is_worthwhile(previous, node):
-            known, new = between(scop, previous, node, found)
-            if all(stays_at_its_point(previous.joined(node), dependence) for dependence in known + new):
-                fused[-1] = previous.joined(node)
-                found += new
-            else:
-                fused.append(node)
+        elif fused and (joined := _joined(scop, fused[-1], node, found)):
+            fused[-1] = joined
+        elif _may_go_first(fused[-2:]) and (joined := _joined(scop, fused[-2], node, found)):
+            fused[-2:] = [fused[-1], joined]
         else:
             fused.append(node)
     return fused
 
 
-def _is_worthwhile(first: Parallel, second: Parallel) -> bool:
-    if (first.rank, first.relaxed_from) != (second.rank, second.relaxed_from):
+def _may_go_first(pair: Sequence[Node]) -> bool:
+    """Whether the second is a single point that is independent of the first, as the start of a sum is."""
+    if len(pair) < 2 or not isinstance(first := pair[0], Parallel) or not isinstance(second := pair[1], Parallel):
         return False
-    if first.rank == 0:
-        return len(first.members) + len(second.members) <= 4 * MOST_STATEMENTS
-    # Touching an array in the same pattern, different at each point, also means that the grids have about one shape.
-    patterns = [
-        [
-            (a.array, pattern)
-            for member in kernel.members
-            for a in member.statement.accesses
-            if a.exact and (pattern := member.place.reverse().apply_range(a.relation)).is_single_valued()
-            if pattern.dim(isl.dim_type.out) >= kernel.rank
-        ]
-        for kernel in (first, second)
+    ours, theirs = ([access for s in kernel.statements for access in s.accesses] for kernel in (first, second))
+    return not second.rank and not any(a.array == b.array and (a.writes or b.writes) for a in ours for b in theirs)
+
+
+def _joined(scop: Scop, first: Node, second: Parallel, found: list[Dependence]) -> Parallel | None:
+    if not isinstance(first, Parallel) or not (aligned := _aligned(scop, first, second)):
+        return None
+    kernel, (known, new) = first.joined(aligned), between(scop, first, second, found)
+    if not all(stays_at_its_point(kernel, dependence) for dependence in known + new):
+        return None
+    found += new
+    return kernel
+
+
+def _aligned(scop: Scop, first: Parallel, second: Parallel) -> Parallel | None:
+    """The second kernel, if it is worth fusing, with its points moved to where the first has the same elements.
+
+    Touching an array in the same pattern, different at each point, also means that the grids have about one shape.
+    Points are moved only for the sake of an array that the region makes, which may then need no memory.
+    """
+    size = len(first.members) + len(second.members)
+    if (first.rank, first.relaxed_from) != (second.rank, second.relaxed_from):
+        return None
+    if size > (MOST_STATEMENTS if first.rank else 4 * MOST_STATEMENTS):
+        return None
+    ours, theirs = _patterns(first), _patterns(second)
+    pairs = [(scop.arrays[name], a, b) for name, a in ours for other, b in theirs if name == other]
+    shifts = (_shift(b, a, first.depth) for array, a, b in pairs if not array.buffer or array.buffer.is_new)
+    if first.rank and any(shift := next(filter(None, shifts), ())):
+        move = isl.Map(f"{{ [{dimensions(len(shift))}] -> [{', '.join(f'i{k} + {n}' for k, n in enumerate(shift))}] }}")
+        return replace(second, members=tuple(replace(m, point=m.point.apply_range(move)) for m in second.members))
+    return second if not first.rank or any(a.is_equal(b) for _, a, b in pairs) else None
+
+
+def _shift(source: isl.Map, target: isl.Map, depth: int) -> tuple[int, ...]:
+    """The constant distance from the points of one pattern to those that have the same element in another, if any."""
+    distances = source.apply_range(target.reverse()).deltas().project_out(isl.dim_type.set, 0, depth)
+    if (distances := distances.project_out_all_params()).is_empty() or not distances.is_singleton():
+        return ()
+    point, axes = distances.sample_point(), range(distances.dim(isl.dim_type.set))
+    return tuple(point.get_coordinate_val(isl.dim_type.set, axis).to_python() for axis in axes)
+
+
+def _patterns(kernel: Parallel) -> list[tuple[str, isl.Map]]:
+    """The arrays of which each point touches an element, each with the map from places to elements."""
+    return [
+        (access.array, isl.Map.from_basic_map(pattern.affine_hull()))
+        for member in kernel.members
+        for access in member.statement.accesses
+        if access.exact and (pattern := member.place.reverse().apply_range(access.relation)).is_single_valued()
+        if pattern.dim(isl.dim_type.out) >= kernel.rank
     ]
-    return len(first.members) + len(second.members) <= MOST_STATEMENTS and any(
-        array == other and mine.affine_hull().is_equal(theirs.affine_hull())
-        for array, mine in patterns[0]
-        for other, theirs in patterns[1]
-    )
 
 
 def between(

@@ -35,6 +35,8 @@ class Lowered:
     """The global arrays that follow them, with their types."""
     escapes: tuple[Escape, ...]
     """One for each array among its outputs."""
+    wholes: Mapping[str, str]
+    """The outputs that are all of an array, with its name."""
     dtypes: Mapping[str, Any]
     """Of the arrays that it allocates."""
 
@@ -99,8 +101,9 @@ def lower_region(
     source = Source(
         code.name, line, text, interface, tuple(markers.locals), tuple(markers.notes), frozenset(markers.distinct)
     )
+    wholes = {name: view.name for name in outputs if isinstance(view := lowering.loadvar(name), View) and view.is_whole}
     dtypes = {name: dtype for name, (dtype, _) in markers.allocations.items()}
-    return Lowered(source, passed, tuple(frame.constants), escapes, dtypes)
+    return Lowered(source, passed, tuple(frame.constants), escapes, wholes, dtypes)
 
 
 class _Frame:
