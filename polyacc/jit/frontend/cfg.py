@@ -80,7 +80,7 @@ def _name_outcome(block: Any, label: int, typemap: Any) -> None:
     computing = (each for each in block.body if op_of(each) in ("call", "binop", "arrayexpr", "getitem"))
     kinds = (typemap[variable.name] for each in computing for variable in _whole_operands(each))
     if any(isinstance(getattr(kind, "this", kind), types.Array) for kind in kinds):
-        named = ir.Var(block.scope, f"result.polyacc.{label}", end.loc)
+        named = ir.Var(block.scope, f"result.polyacc.{label}.{len(typemap)}", end.loc)
         typemap[named.name] = typemap[outcome.name]
         if isinstance(end, ir.Return):
             end = ir.Return(named, end.loc)
@@ -92,6 +92,11 @@ def _name_outcome(block: Any, label: int, typemap: Any) -> None:
 def _whole_operands(assignment: Any) -> list[Any]:
     """With its target. Of a subscript, only the index is used as a whole."""
     return [assignment.value.index] if op_of(assignment) == "getitem" else list(assignment.list_vars())
+
+
+def pending_temporaries(live: set[str], typemap: Any) -> list[str]:
+    """The other parts of the expression around a call. They need names, as no region begins within an expression."""
+    return sorted(name for name in live if _is_intermediate(name, typemap))
 
 
 def _is_intermediate(name: str, typemap: Any) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 from numba.core import ir_utils, types
 from numba.core.inline_closurecall import InlineWorker
 
+from .cfg import pending_temporaries
 from .lowering.blocks import control_flow, is_in_try, liveness, op_of
 from .lowering.markers import is_number
 from .lowering.variables import user_name
@@ -40,7 +41,7 @@ def expand_calls(state: Any) -> None:
         labels = {new.name: user_name(old) for old, new in inlined.items()}
         labels |= {inlined[old].name: user_name(variable.name) or "value" for old, variable in given.items()}
         named = {name: label for name in state.typemap if (label := labels.get(name.split(".")[0]))}
-        pending = _pending(liveness(function.blocks)[rest] - {statement.target.name}, state.typemap)
+        pending = pending_temporaries(liveness(function.blocks)[rest] - {statement.target.name}, state.typemap)
         _rename(function.blocks, state.typemap, named | dict.fromkeys(pending, "value"))
         function._definitions = ir_utils.build_definitions(function.blocks)
 
@@ -67,11 +68,6 @@ def _is_expandable(call: Any, state: Any) -> bool:
         or isinstance(type, types.NoneType | types.Omitted)
         for type in state.calltypes[call].args
     )
-
-
-def _pending(live: set[str], typemap: Any) -> list[str]:
-    """The other parts of the expression around a call. They need names, as no region begins within an expression."""
-    return [name for name in live if not user_name(name) and not isinstance(typemap[name], types.IteratorType)]
 
 
 def _rename(blocks: dict[int, Any], typemap: Any, labels: dict[str, str]) -> None:

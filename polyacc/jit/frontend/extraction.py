@@ -27,15 +27,15 @@ from ..call.state import FunctionState
 from ..call.timeline import holding
 from ..call.variants import COMPILING
 from .captures import frozen
-from .cfg import merge_blocks, split_statements
-from .finder import Candidate, Finder
-from .lowering.blocks import control_flow
+from .cfg import merge_blocks
+from .finder import Candidate
 from .lowering.scalars import Code
 from .read_only import respects_read_only
 from .recompiling import error_model_of
 from .residency import Residency
 from .rewrite import insert_guards
 from .scheduling import UNCHOSEN, chosen_region
+from .search import Search
 from .shape_slicing import slice_shapes
 
 _LONGEST_BLOCK = 64
@@ -47,16 +47,14 @@ def extract_regions(state: FunctionState, pipeline: Any) -> Specialization:
     function, name, exact = pipeline.func_ir, state.function.__name__, state.options.exact
     blocks = {label: block.copy() for label, block in function.blocks.items()}
     typed = Code(name, blocks, pipeline.typemap, pipeline.calltypes, pipeline.targetctx, exact)
-    python, shapes = frozen(state.function), slice_shapes(typed, control_flow(typed.blocks).order)
+    python = frozen(state.function)
     if function.is_generator:
         rejection = Rejection(function.loc.line, "the function is a generator")
-        return Specialization(state, python, Outline((), (rejection,), shapes), typed)
+        return Specialization(state, python, Outline((), (rejection,), slice_shapes(typed)), typed)
     on_device = state.has_device()
-    with timing.stage("control flow"):
-        code = replace(typed, blocks=split_statements(function.blocks, typed.typemap))
-        finder = Finder(code, on_device, state.options.script is not None)
     with holding(COMPILING.held):
-        finder.run()
+        inlined, finder = Search(state.options, on_device, state.options.script is not None).run(typed)
+    code, shapes = finder.code, slice_shapes(inlined)
     with timing.stage("residency"):
         residency = Residency(code, finder.structure, finder.regions)
         regions = residency.regions

@@ -6,11 +6,9 @@ go wrong across such cuts. Each case is provided for here, and the result is ver
 
 from __future__ import annotations
 
-import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from numba.core import compiler_machinery, errors, ir, ir_utils, typed_passes, types
@@ -19,8 +17,9 @@ from numba.parfors.parfor import Parfor
 from ... import timing
 from .cfg import merge_blocks
 from .lowering.blocks import assignments, liveness, op_of
-from .lowering.scalars import Code, is_phantom
+from .lowering.scalars import is_phantom
 from .rewrite import TEMPORARY, is_region_call
+from .search import detached
 
 NUMBAS_PASSES = (
     typed_passes.PreParforPass,
@@ -58,7 +57,7 @@ class MakeParfors(compiler_machinery.FunctionPass):
 
     def run_pass(self, state: Any) -> bool:
         compiled, function = state.metadata["polyacc"], state.func_ir
-        compiled.code = _detached(compiled.code)
+        compiled.code = detached(compiled.code)
         if not compiled.regions:
             _run_numbas_passes(state)
         else:
@@ -166,14 +165,6 @@ def _use_globals_before_parfors(function: Any) -> None:
         for parfor in list(block.find_insts(Parfor)):
             used = {each.name: each for each in parfor.list_vars() if loads.get(each.name, label) != label}
             _insert_before(parfor, block, [ir.Assign(each, each, parfor.loc) for each in used.values()])
-
-
-def _detached(code: Code) -> Code:
-    """A copy that shares no statement with the function, since numba's passes edit them in place."""
-    copies: dict[int, Any] = {}
-    blocks = copy.deepcopy(code.blocks, copies)
-    calltypes = {copies.get(id(call), call): signature for call, signature in code.calltypes.items()}
-    return replace(code, blocks=blocks, typemap=dict(code.typemap), calltypes=calltypes)
 
 
 def _insert_before(statement: Any, block: Any, new: list[Any]) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numba.core import ir
 
 from ..call.shape_eval import FAILURES, ShapeEvaluator, Step, sizes_in
+from .lowering.blocks import control_flow
 from .lowering.scalars import Code
 
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg)
@@ -20,9 +21,9 @@ _CALLS = {
 }
 
 
-def slice_shapes(code: Code, order: Iterable[int]) -> ShapeEvaluator:
+def slice_shapes(code: Code) -> ShapeEvaluator:
     constants: dict[str, Any] = {}
-    steps = []
+    steps, order = [], control_flow(code.blocks).order
     for assignment in (each for label in order for each in code.blocks[label].find_insts(ir.Assign)):
         name, node = assignment.target.name, assignment.value
         try:

@@ -21,6 +21,7 @@ from .lowering.region import Lowered, lower_region
 from .lowering.scalars import Code, is_phantom, is_plain
 from .lowering.variables import describe
 from .lowering.whole import Extras, LazyNumber, WholeLowering, WholeRegion
+from .search import Search
 
 Returned: TypeAlias = "str | tuple[Returned, ...] | None"
 """The variables that a function returns."""
@@ -38,10 +39,9 @@ def _split(compiled: Specialization) -> Code:
 
 
 def find_regions(compiled: Specialization, with_sequential_loops: bool) -> Finder:
-    finder = Finder(_split(compiled), keep_scalar_code=False, by_hand=with_sequential_loops)
+    code = replace(compiled.code, typemap=dict(compiled.code.typemap), calltypes=dict(compiled.code.calltypes))
     with global_compiler_lock, COMPILING.held:
-        finder.run()
-    return finder
+        return Search(compiled.options, compiled.outline.asks, with_sequential_loops).run(code)[1]
 
 
 @lru_cache(64)

@@ -165,3 +165,55 @@ def test_with_numbas_threads(target):
     jitted, u = polyacc.jit(target=target, parallel=True)(stepped), floats(50)
     np.testing.assert_allclose(jitted(u, 5), numba.njit(stepped)(u, 5))
     assert jitted.stats.calls == {target: 1}
+
+
+@numba.njit
+def relaxed(u, source, tolerance=1e-3, most=50):
+    if most < 0:
+        raise ValueError("most is negative")
+    for step in range(most):
+        new = u + 0.2 * (differences(u) + source)
+        if np.abs(new - u).max() < tolerance:
+            return new, step
+        u = new
+    return u, most
+
+
+@numba.njit
+def projected(u, most):
+    return u - 0.5 * relaxed(np.zeros_like(u), u, most=most)[0]
+
+
+def test_a_helper_with_a_loop_of_regions_is_inlined(target):
+    def simulate(u, most):
+        for _ in range(3):
+            u = 2 * u + projected(u, most)
+        return u
+
+    pair = Pair(simulate, target, exact=True)
+    for most in (5, 0):
+        assert pair.agrees(floats(40), most).calls == {target: 1}
+    pair.agrees(floats(40), -1)
+    lines = {kernel.line for kernel in pair.jitted.explain(floats(40), 5).kernels}
+    assert relaxed.py_func.__code__.co_firstlineno + 5 in lines
+
+
+def test_a_helper_keeps_its_own_options():
+    @numba.njit(error_model="numpy")
+    def scaled(u, n):
+        while u[0] < 4:
+            u = u * 2
+        return u + 1 / n
+
+    def twice(u, n):
+        return scaled(u, n)
+
+    assert Pair(twice, "cpu").agrees(np.ones(5), 0).calls == {"numba": 1}
+
+
+def test_a_helper_for_each_row_stays_a_call():
+    def rows(a):
+        for i in range(len(a)):
+            a[i, 0] = relaxed(a[i], a[0])[1]
+
+    assert Pair(rows, "emulate").agrees(floats(4, 6)).calls == {"numba": 1}
