@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, overload
 
 import numba
 import numpy as np
@@ -350,6 +350,10 @@ def _has_arrays(value: object) -> bool:
     return isinstance(value, np.ndarray) or (not isinstance(value, np.generic) and speaks_a_protocol(value))
 
 
+@overload
+def to_device(array: NDArray[Any], *, device: Any = None, stream: Any = None) -> DeviceArray: ...
+@overload
+def to_device(array: object, *, device: Any = None, stream: Any = None) -> Any: ...
 def to_device(array: Any, *, device: Any = None, stream: Any = None) -> Any:
     """Copy an array to the GPU, where decorated functions then use it in place.
 

@@ -7,11 +7,14 @@ from contextlib import nullcontext
 from typing import Any
 
 from ..runtime import cuda
+from ..runtime.views import packed_strides
 from .device_array import DeviceArray
 from .dlpack import Unusable
 from .protocols import libraries_of
 
 _KNOWN = {"cupy": "cupy", "torch": "torch", "jax": "jax", "jaxlib": "jax"}
+_JAX_ALIGNMENT = 256
+"""That of a block from the driver, which is the most that XLA can count on."""
 
 
 def library_of(argument: object) -> str | None:
@@ -48,9 +51,10 @@ def in_library_of(model: Any, array: DeviceArray) -> Any:
 
 
 def _for_jax(array: DeviceArray) -> Any:
-    """Its arrays have no gaps and never change, so a copy serves as well as a view."""
+    """Its arrays are aligned, show no strides and never change, so a copy serves as well as a view."""
     view = array._view
-    result = sys.modules["jax"].dlpack.from_dlpack(array if view.is_dense and view.writable else array.copy())
+    is_usual = view.strides == packed_strides(view.shape, view.dtype.itemsize) and not view.address % _JAX_ALIGNMENT
+    result = sys.modules["jax"].dlpack.from_dlpack(array if is_usual and view.writable else array.copy())
     if result.dtype != array.dtype:
         raise Unusable(f"would lose bits as {result.dtype}, since `jax_enable_x64` is off")
     return result

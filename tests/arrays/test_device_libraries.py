@@ -64,6 +64,28 @@ def test_pytorch_on_its_own_stream(torch, elsewhere):
         assert_ordered(x, y, stream=other, device=x.device)
 
 
+@polyacc.jit
+def following(x):
+    return x + 1.0
+
+
+def assert_results_follow(x):
+    y = x
+    for _ in range(50):
+        y = 2 * following(y / 2)
+    assert type(following(y)) is type(x) and (float(y.min()), float(y.max())) == (100, 100)
+
+
+def test_results_are_cupys(cupy):
+    with cupy.cuda.Stream(non_blocking=True):
+        assert_results_follow(cupy.zeros(SIZE))
+
+
+def test_results_are_pytorchs(torch):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert_results_follow(torch.zeros(SIZE, dtype=torch.float64, device="cuda"))
+
+
 def test_cupy_shares_our_arrays(cupy):
     ours = polyacc.to_device(np.ones(SIZE))
     views = cupy.asarray(ours), cupy.from_dlpack(ours)
