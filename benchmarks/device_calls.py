@@ -17,7 +17,7 @@ import polyacc
 from polyacc.runtime import cuda
 from polyacc.runtime.table import BufferTable
 
-_CALLS, _ROUNDS = 200, 100
+_CALLS, _ROUNDS = 20, 1000
 
 
 def axpy(alpha: float, x: Any, y: Any, out: Any) -> None:
