@@ -9,7 +9,7 @@ import islpy as isl
 
 from ...scop.affine import loop_index
 from ...scop.dependences import Dependence, dependences, union, unwritten_reads
-from ...scop.effects import Load, Store
+from ...scop.effects import Load, Store, may_trap
 from ...scop.expr import var
 from ...scop.model import Access, Array, Loop, Scop, Statement, accesses_to, arrays_of, users_of
 from ..scheduling.reorder_policy import ReorderPolicy
@@ -37,8 +37,25 @@ def privatize(scop: Scop, policy: ReorderPolicy) -> Scop:
 
 
 def _outlives(scop: Scop, name: str, users: Sequence[Statement]) -> bool:
-    """Whether anything but `users` may see the array, so that the last values have to be stored back."""
-    return not scop.arrays[name].temporary or len(users_of(scop.statements, name)) > len(users)
+    """Whether anything after `users` may see the array, so that the last values have to be stored back."""
+    later = [statement for statement in scop.statements if statement.position[0] > users[0].position[0]]
+    return not scop.arrays[name].temporary or bool(users_of(later, name))
+
+
+def _writes(users: Sequence[Statement], name: str, scope: int, exact: bool) -> list[isl.Map]:
+    """From elements to the iterations that surely write them, or else to those that may."""
+    return [
+        access.relation.reverse().apply_range(loops_of(user, range(scope)))
+        for user in users
+        for access in user.stores
+        if access.array == name and access.exact == exact
+    ]
+
+
+def _has_last_writers(scop: Scop, users: Sequence[Statement], name: str, scope: int) -> bool:
+    """Whether an iteration surely writes all that it may write, as after `window[:] = 0`."""
+    sure, possible = (_writes(users, name, scope, exact) for exact in (True, False))
+    return all(sure and each.intersect_domain(scop.elements(name)).is_subset(union(sure)) for each in possible)
 
 
 def _scope(scop: Scop, nest: Sequence[Statement], name: str) -> int:
@@ -47,14 +64,12 @@ def _scope(scop: Scop, nest: Sequence[Statement], name: str) -> int:
     accesses = accesses_to(users, name)
     if array.scope or not array.extents or len(users) < 2 or all(access.writes for access in accesses):
         return 0
-    if _outlives(scop, name, users) and not all(access.exact for access in accesses if access.writes):
-        return 0
-    mentioned = {index for access in accesses for subscript in access.effect.subscripts for index in subscript.free}
+    mentioned = [{i for subscript in a.effect.subscripts for i in subscript.free} for a in accesses if a.writes]
     for scope in range(min(users[0].shared_loops(user) for user in users), 0, -1):
-        reused = any(loop_index(depth).value not in mentioned for depth in range(scope))
+        reused = any(loop_index(depth).value not in indices for indices in mentioned for depth in range(scope))
         exposed = (reads.intersect_range(scop.elements(name)) for reads in unwritten_reads(users, name, scope))
         if reused and all(reads.is_empty() for reads in exposed):
-            return scope
+            return scope if not _outlives(scop, name, users) or _has_last_writers(scop, users, name, scope) else 0
     return 0
 
 
@@ -73,6 +88,8 @@ def _expand(scop: Scop, position: int, name: str, scope: int) -> Scop:
     statements = [_redirect(s, name, copy, scope) if s in users else s for s in scop.statements]
     if _outlives(scop, name, users):
         statements.append(_copy_back(scop, users, name, copy, scope))
+    elif all(access.writes for access in accesses_to(statements, name)):  # such as the zeros that it was made with
+        statements = [s for s in statements if {a.array for a in s.stores} != {name} or may_trap(s.body)]
     arrays = {**scop.arrays, copy: Array(array.name, array.type, array.extents, scope)}
     statements.sort(key=lambda statement: statement.position)
     used = arrays_of(statements)
@@ -95,12 +112,7 @@ def _redirect(statement: Statement, name: str, copy: str, scope: int) -> Stateme
 def _copy_back(scop: Scop, users: Sequence[Statement], name: str, copy: str, scope: int) -> Statement:
     """The statement that stores each element in the last iteration that writes it."""
     rank, label = len(scop.arrays[name].extents), f"S_{copy}"
-    writers = union(
-        access.relation.reverse().apply_range(loops_of(user, range(scope)))
-        for user in users
-        for access in user.stores
-        if access.array == name
-    )
+    writers = union(_writes(users, name, scope, exact=True))
     domain = writers.lexmax().reverse().wrap().flatten().set_tuple_name(label).coalesce()
     indices, line = tuple(map(loop_index, range(scope + rank))), users[-1].line
     load = Load((), line, copy, indices, var(f"kept.{copy}", scop.arrays[name].type))

@@ -55,7 +55,7 @@ class _Scheduler:
         if parallel:
             if not any(d.is_carried for d in binding) and len({s.position[:-1] for s in nest}) == 1:
                 return [self._kernel(nest, binding, depth, depth)]
-            if self._must_stay_whole(nest, depth):
+            if self._must_stay_whole(nest, depth) or self._gathers_a_window(nest, depth):
                 return [self._kernel(nest, binding, depth, depth)]
         elif self._is_time_loop(nest, found, binding, depth) or (
             FRUGAL in self.scop.dropped and self._must_stay_whole(nest, depth)
@@ -74,6 +74,22 @@ class _Scheduler:
         arrays = (self.scop.arrays[access.array] for statement in nest for access in statement.accesses)
         frugal = FRUGAL in self.scop.dropped
         return any(array.scope > depth and (frugal or (array.extents and self.keep_scratch_local)) for array in arrays)
+
+    def _gathers_a_window(self, nest: Sequence[Statement], depth: int) -> bool:
+        """Whether each iteration collects some values in a scratch array, which is better done where they are used.
+
+        Apart, a loop that slides with the outer ones would get a grid as large as its bounding box. And values that
+        the data selects would go through memory for nothing, unless a deeper loop reads them many times.
+        """
+        deepest = max(statement.depth for statement in nest)
+        for store in (store for statement in nest for store in statement.stores):
+            array, subscripts = self.scop.arrays[store.array], store.effect.subscripts
+            if array.scope > depth and array.extents:
+                outer = {name for each in subscripts[: array.scope] for name in each.free}
+                slides = any(each.free & outer and each.free - outer for each in subscripts[array.scope :])
+                if slides or (not store.exact and deepest <= len(subscripts)):
+                    return True
+        return False
 
     def _is_time_loop(
         self, nest: list[Statement], found: list[Dependence], binding: list[Dependence], depth: int
