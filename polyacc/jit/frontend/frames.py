@@ -20,7 +20,7 @@ from ...scop.interface import Buffer, Interface
 from ..call.outline import RegionOutline
 from .lowering.escapes import Escape
 from .lowering.markers import I1, I64
-from .lowering.region import fields
+from .lowering.region import fields, is_scalars
 from .lowering.scalars import is_phantom, is_plain
 
 _BYTE = llvm.IntType(8)
@@ -79,7 +79,11 @@ class Frame:
     def _parts(self, value: Any, type: Any) -> Iterator[tuple[bool, Any]]:
         """The words of the frame that hold a value, each with whether it describes an array."""
         builder = self._builder
-        if is_plain(type):
+        if isinstance(type, types.Optional):
+            optional = self._context.make_helper(builder, type, value)
+            yield False, optional.valid
+            yield from self._parts(builder.select(optional.valid, optional.data, optional.data.type(None)), type.type)
+        elif is_scalars(type):
             for path, _ in fields(value.type):
                 yield False, builder.extract_value(value, path) if path else value
         elif isinstance(type, types.BaseTuple):

@@ -3,6 +3,7 @@
 import numba
 import numpy as np
 
+import polyacc
 from tests.support.compare import Pair, falls_back, floats, integers, offloads
 
 _WEIGHTS = np.arange(5.0)
@@ -114,6 +115,21 @@ def test_stencil_with_options_raises_as_numba_does(device):
     pair = Pair(filtered, device).offloads(floats(40), floats(41), floats(4), np.zeros(40))
     assert pair.agrees(floats(40), floats(39), floats(4), np.zeros(40)).fallbacks
     assert pair.agrees(floats(40), np.arange(40.0) - 20, floats(4), np.zeros(40)).fallbacks
+
+
+def test_stencil_of_slices(device):
+    """numba can compile such a stencil only once, so NumPy is the reference."""
+    box = numba.stencil(lambda a: np.sum(a[-1:2, 0:2]), neighborhood=((-1, 1), (0, 1)))
+
+    @polyacc.jit(target=device, strict=True)
+    def boxes(a, out):
+        out[:] = box(a)
+
+    a, out = integers(0, 9, 8, 9), np.ones((8, 9), np.int64)
+    boxes(a, out)
+    sums = np.lib.stride_tricks.sliding_window_view(a, (3, 2)).sum((2, 3))
+    np.testing.assert_array_equal(out, np.pad(sums, ((1, 1), (0, 1))))
+    assert boxes.stats.calls == {device: 1}
 
 
 def test_stencil_in_a_helper_whose_global_array_has_changed(device):

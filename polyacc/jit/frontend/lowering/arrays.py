@@ -299,11 +299,3 @@ def _asarray(call: ArrayCall) -> Elements:
     if not isinstance(call.args[0][0], Elements):
         raise call.refusal()
     return call.elements(0)
-
-
-@lowers(len)
-def _len(call: ArrayCall) -> Any:
-    value, type = call.args[0]
-    if isinstance(value, Listed) or isinstance(type, types.BaseTuple):
-        return call.markers.int(len(value.values if isinstance(value, Listed) else type)).value
-    return (value.array.size if isinstance(value, Flat) else call.elements(0).shape[0]).value

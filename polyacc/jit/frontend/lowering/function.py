@@ -6,6 +6,7 @@ import operator
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ from ....scop.flow import Flow
 from ....scop.rejection import Unsupported
 from . import arrays, decorators, helpers, products
 from .blocks import STORES, dominates, is_in_try, liveness, op_of, raising_blocks
-from .iteration import Counted, Iterable, iterable
+from .iteration import Counted, Iterable, as_range, iterable
 from .markers import Markers
+from .samples import Samples
 from .scalars import Code, is_phantom, is_plain
 from .subscripts import Subscripting
-from .values import TEMPORARY, Elements, Listed, Method, Slice, Typed
+from .unrolling import MOST_COPIES, Picks
+from .values import TEMPORARY, Elements, Listed, Maybe, Method, Slice, Typed
 from .variables import ConstantArray, describe, loop_name, user_name
 
 _MOST_NESTED_CALLS = 32
@@ -31,6 +34,17 @@ class _Iterator:
     over: Iterable
     counter: Any
     """Of the outermost loop."""
+
+
+@dataclass(frozen=True)
+class _Walk:
+    """The blocks that are being lowered."""
+
+    flow: Flow[int]
+    leaving: Sequence[int]
+    end: Any
+    is_outermost: bool
+    """Whether no loop of a caller is around them."""
 
 
 class FunctionLowering(Subscripting):
@@ -49,6 +63,10 @@ class FunctionLowering(Subscripting):
     def _live(self) -> dict[int, set[str]]:
         return liveness(self.code.blocks)
 
+    @cached_property
+    def _picks(self) -> Picks:
+        return Picks(self.code)
+
     def lower_blocks(self, entry: int, labels: Set[int]) -> None:
         """Lower the blocks `labels`. Afterwards the builder stands where they jump out or return."""
         raising = raising_blocks(self.code.blocks)
@@ -65,27 +83,65 @@ class FunctionLowering(Subscripting):
         successors = {label: self.code.blocks[label].terminator.get_targets() for label in inside}
         flow = Flow(entry, {label: [t for t in found if t in inside] for label, found in successors.items()})
         outermost, leaving = not self.markers.in_loop, _leaving(successors, inside, raising)
-        for label in flow.order:
-            self.builder.position_at_end(targets[label])
-            repeats = any(label in loop for loop in flow.loops.values())
-            self.markers.in_loop = not outermost or repeats
-            self.runs_once = not repeats and all(dominates(flow, label, last) for last in leaving if last in flow.rank)
-            self._lower_block(label, flow, targets, end)
+        self._lower_each(flow.order, _Walk(flow, leaving, end, outermost), targets)
         self.markers.in_loop = not outermost
         for label in inside - set(flow.order):
             self.builder.position_at_end(targets[label])
             self.builder.unreachable()
         self.builder.position_at_end(end)
 
-    def _lower_block(self, label: int, flow: Flow[int], targets: dict[int, Any], end: Any) -> None:
-        block, self.label = self.code.blocks[label], label
+    def _lower_each(self, labels: Sequence[int], walk: _Walk, targets: dict[int, Any]) -> None:
+        flow, unrolled = walk.flow, set[int]()
+        for label in (label for label in labels if label not in unrolled):
+            self.builder.position_at_end(targets[label])
+            if copies := self._copies(label):
+                unrolled |= flow.loops.get(label, set())
+                self._unroll(label, copies, walk, targets)
+            else:
+                self._lower_block(label, walk, targets)
+
+    def _copies(self, label: int) -> int | None:
+        """If the block is the header of a loop that is to be unrolled, how often that is expected to run at most."""
+        fetch = next(self.code.blocks[label].find_exprs("iternext"), None)
+        iterator = fetch and self._bound.get(fetch.value.name)
+        if not fetch or not iterator or not isinstance(over := iterator.over, Counted):
+            return None
+        if over.copies or (length := self._picks.iterators.get(fetch.value.name)) is None:
+            return over.copies
+        count = Samples(self.markers).of(over.stop - over.start)
+        return int(count) if 1 <= count <= MOST_COPIES else length
+
+    def _unroll(self, header: int, copies: int, walk: _Walk, targets: dict[int, Any]) -> None:
+        """Each copy tests whether the loop has ended, and binds the arrays of the body anew."""
+        block, loop = self.code.blocks[header], walk.flow.loops.get(header, {header})
+        iterator = self.loadvar(next(block.find_exprs("iternext")).value.name)
+        body = [label for label in walk.flow.order if label in loop and label != header]
+        exits = {target for label in loop for target in self.code.blocks[label].terminator.get_targets()} - loop
+        for k in range(copies):
+            following = self.builder.append_basic_block()
+            own = targets | {label: self.builder.append_basic_block() for label in body}
+            with self.scope(set().union(*(self._live[label] for label in (header, *exits)))):
+                self._lower_block(header, walk, own, copy=k)
+                self._lower_each(body, walk, own | {header: following})
+            self.builder.position_at_end(following)
+        self.markers.trap_if(iterator.over.start + copies < iterator.over.stop)
+        self.builder.branch(targets[block.terminator.falsebr])
+        for label in body:
+            self.builder.function.blocks.remove(targets[label])
+
+    def _lower_block(self, label: int, walk: _Walk, targets: dict[int, Any], copy: int | None = None) -> None:
+        """`copy` is the iteration of an unrolled loop whose header this is."""
+        block, self.label, flow = self.code.blocks[label], label, walk.flow
+        repeats = any(label in loop for loop in flow.loops.values())
+        self.markers.in_loop = not walk.is_outermost or repeats
+        self.runs_once = not repeats and all(dominates(flow, label, last) for last in walk.leaving if last in flow.rank)
         *statements, terminator = (
             s for s in block.body if not isinstance(s, ir.Del) and type(s).__name__ != "PopBlock"
         )
         own = (statement for statement in statements if not _is_copy(statement))
         self._locate(next(own, terminator), always=True)
         if any(block.find_exprs("iternext")):
-            targets[label] = self._lower_loop_header(statements, terminator, targets)
+            targets[label] = self._lower_loop_header(statements, terminator, targets, copy)
             return
         for k, statement in enumerate(statements):
             if isinstance(statement, STORES):  # as the first of `u[:], v[:] = u + v, u - v`
@@ -104,11 +160,11 @@ class FunctionLowering(Subscripting):
             self.builder.cbranch(condition, targets[terminator.truebr], targets[terminator.falsebr])
         elif isinstance(terminator, ir.Return):
             self.storevar(self.cast(self.typed(terminator.value), self.typeof(_RESULT)), _RESULT)
-            self.builder.branch(end)
+            self.builder.branch(walk.end)
         else:
             raise self.markers.unsupported("this kind of statement is not offloaded")
 
-    def _lower_loop_header(self, statements: list[Any], branch: Any, targets: dict[int, Any]) -> Any:
+    def _lower_loop_header(self, statements: list[Any], branch: Any, targets: dict[int, Any], copy: int | None) -> Any:
         """Returns the block where the next iteration starts.
 
         The item is fetched only once the test has passed, because fetching may read memory.
@@ -123,7 +179,8 @@ class FunctionLowering(Subscripting):
             elif op != "pair_second":
                 self._lower_statement(statement)
         names = _loop_variables([*fetching, *self.code.blocks[branch.truebr].body])
-        item, header = self._advance(iterator, names, targets[branch.falsebr])
+        done = targets[branch.falsebr]
+        item, header = self._advance(iterator, names, done) if copy is None else self._step(iterator, copy, done)
         for statement in fetching[:1]:
             self.storevar(self.cast(item, self.typeof(statement.target.name)), statement.target.name)
         for statement in fetching[1:]:
@@ -149,6 +206,14 @@ class FunctionLowering(Subscripting):
             done = header
         return over.item(position[0]) if isinstance(over, Counted) else over.item(position), header
 
+    def _step(self, iterator: _Iterator, copy: int, done: Any) -> tuple[Typed, Any]:
+        """The same for one iteration of an unrolled loop."""
+        over, header, body = iterator.over, self.builder.block, self.builder.append_basic_block()
+        assert isinstance(over, Counted)
+        self.builder.cbranch((over.start + copy < over.stop).value, body, done)
+        self.builder.position_at_end(body)
+        return over.item(over.start + copy), header
+
     def _locate(self, statement: Any, always: bool = False) -> None:
         """Lines are those of the decorated function: all of a helper counts as the line of its call."""
         self.loc = statement.loc
@@ -158,17 +223,34 @@ class FunctionLowering(Subscripting):
     def _lower_statement(self, statement: Any) -> None:
         if not _is_copy(statement):
             self._locate(statement)
+        needed = [] if self._takes_none(statement) else _operands(statement)
         if isinstance(statement, ir.Assign):
-            name = statement.target.name
-            self.storevar(self._evaluate(statement.value, name, self.typeof(name)), name)
+            name, type = statement.target.name, self.typeof(statement.target.name)
+            with self.narrowed(needed):
+                value = self._evaluate(statement.value, name, type)
+            self.storevar(value, name)
         elif isinstance(statement, STORES):
-            self.set_item(statement)
+            with self.narrowed(needed):
+                self.set_item(statement)
         else:
             what = "`print`" if isinstance(statement, ir.Print) else "this kind of statement"
             raise self.markers.unsupported(f"{what} has to run on the host")
 
+    def _takes_none(self, statement: Any) -> bool:
+        """Whether it tests values that may be None or hands them on. Anything else raises for None."""
+        if op_of(statement) == "binop":
+            return statement.value.fn in (operator.is_, operator.is_not)
+        if op_of(statement) == "call":
+            callee = self.typeof(statement.value.func.name)
+            function = getattr(callee, "typing_key", None)
+            is_overload = isinstance(function, FunctionType) and not helpers.is_library(function)
+            return is_overload or isinstance(callee, types.Dispatcher | types.NamedTupleClass)
+        return _is_copy(statement) or op_of(statement) in ("build_tuple", "cast")
+
     def _evaluate(self, value: Any, name: str, type: Any) -> Any:
         if isinstance(value, ir.Expr):
+            if isinstance(type, types.Optional) and (own := self._own_type(value)) not in (None, type):
+                return self.convert(self._expression(value, name, own), own, type)
             own = self._own_type(value) if isinstance(type, types.Number) else None
             if isinstance(own, types.Number | types.Boolean) and types.unliteral(own) != types.unliteral(type):
                 return self.convert(self._expression(value, name, types.unliteral(own)), types.unliteral(own), type)
@@ -178,8 +260,6 @@ class FunctionLowering(Subscripting):
         if isinstance(type, types.RecursiveCall):  # its name may not be defined yet
             raise self.markers.unsupported("a kernel cannot make a recursive call")
         if isinstance(value, ir.Var):
-            if isinstance(type, types.Optional):
-                raise self.unsupported_value(name, type)
             return self.cast(self.typed(value), type)
         if isinstance(value, ir.Arg) and self._depth:
             given = self._arguments[value.index]
@@ -187,6 +267,8 @@ class FunctionLowering(Subscripting):
                 (self.constant(given[1].value, name) if isinstance(given[1], types.Omitted) else given), type
             )
         if isinstance(value, ir.Const | ir.Global | ir.FreeVar):
+            if isinstance(type, types.Optional):
+                return self.cast(self.constant(value.value, getattr(value, "name", name)), type)
             if is_plain(type):
                 return self.context.get_constant_generic(self.builder, type, value.value)
             return self.constant(value.value, getattr(value, "name", name))[0]
@@ -222,7 +304,12 @@ class FunctionLowering(Subscripting):
                 sides = [self.typed(expr.lhs), self.typed(expr.rhs)]
                 return products.dot(arrays.ArrayCall(self, "dot", sides, {}, type, user_name(name) or TEMPORARY))
             case "binop" if expr.fn in (operator.is_, operator.is_not) and types.none in (k for _, k in operands):
-                return self.context.get_constant(types.boolean, expr.fn is operator.is_not)
+                is_none = self.markers.int(0) > 0
+                for value, _ in operands:
+                    is_none = ~value.is_present if isinstance(value, Maybe) else is_none
+                return (is_none if expr.fn is operator.is_ else ~is_none).value
+            case "binop" if expr.fn is operator.add and isinstance(type, types.BaseTuple):
+                return self.pack([*self.unpack(self.typed(expr.lhs)), *self.unpack(self.typed(expr.rhs))], type)
             case "inplace_binop" if isinstance(self.typeof(expr.lhs.name), types.Array):
                 if expr.fn is not operator.imatmul:
                     return arrays.update(self, expr.fn, self.typed(expr.lhs), self.typed(expr.rhs))
@@ -254,6 +341,8 @@ class FunctionLowering(Subscripting):
             return self.constant(getattr(kind.pymod, expr.attr), expr.attr)[0]
         if isinstance(kind, types.BaseNamedTuple):
             return self.cast(self.unpack(owner)[kind.fields.index(expr.attr)], type)
+        if isinstance(kind, types.RangeType):
+            return self.convert(getattr(as_range(self, owner).given, expr.attr).value, types.int64, type)
         if isinstance(value, Slice) and (bound := getattr(value, expr.attr)):
             return bound.value
         if isinstance(value, Elements):
@@ -341,6 +430,11 @@ def _leaving(successors: Mapping[int, Sequence[int]], inside: Set[int], raising:
 def _is_copy(statement: Any) -> bool:
     """Its line cannot be trusted: a copy that stands for a phi has that of another statement."""
     return isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Var)
+
+
+def _operands(statement: Any) -> list[str]:
+    used = statement.value if isinstance(statement, ir.Assign) else statement
+    return [variable.name for variable in used.list_vars()] if isinstance(used, ir.Inst) else []
 
 
 def _loop_variables(statements: Sequence[Any]) -> list[str]:

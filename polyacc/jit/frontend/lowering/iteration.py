@@ -9,13 +9,13 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import types
+from numba.core import cgutils, types
 from numba.parfors.parfor import internal_prange
 
 from .arrays import ArrayCall, listed, lowers
-from .markers import Int
+from .markers import Int, Markers
 from .scalars import ScalarLowering, is_plain
-from .values import Elements, Flat, Listed, Typed, View, flat_position, together
+from .values import Elements, Flat, Listed, Slice, Typed, View, flat_position, together
 from .variables import describe
 
 
@@ -24,6 +24,14 @@ class Counted:
     start: Int
     stop: Int
     item: Callable[[Int], Typed]
+    copies: int | None = None
+    """If its items are different arrays, so that a loop over it has to be unrolled, how many there are at most."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Range(Counted):
+    given: Slice
+    """The start, the stop and the step, as `range` got them."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,8 @@ def iterable(scalars: ScalarLowering, operand: Typed) -> Iterable:
     value, type = operand
     if isinstance(value, Iterable):
         return value
+    if isinstance(type, types.RangeType):
+        return as_range(scalars, operand)
     if isinstance(value, Elements):
         return _rows(_iterated(value), type)
     if isinstance(value, Flat):
@@ -49,8 +59,21 @@ def iterable(scalars: ScalarLowering, operand: Typed) -> Iterable:
     if isinstance(value, Listed) or (isinstance(type, types.BaseTuple) and is_plain(type)):
         items, markers = listed(scalars, operand), scalars.markers
         return Counted(markers.int(0), markers.int(len(items.values)), lambda k: (items.pick(k), items.dtype))
-    what = "a tuple of arrays" if isinstance(type, types.BaseTuple) else describe(type)
-    raise scalars.markers.unsupported(f"a loop over {what} is not offloaded")
+    if isinstance(type, types.BaseTuple):
+        return _members(scalars, operand)
+    raise scalars.markers.unsupported(f"a loop over {describe(type)} is not offloaded")
+
+
+def _members(scalars: ScalarLowering, operand: Typed) -> Counted:
+    items = [(_iterated(item) if isinstance(item, Elements) else item, type) for item, type in scalars.unpack(operand)]
+    markers = scalars.markers
+
+    def item(counter: Int) -> Typed:
+        if counter.constant is None or counter.constant >= len(items):
+            raise markers.unsupported("a tuple of arrays is gone through in a loop that cannot be unrolled")
+        return items[counter.constant]
+
+    return Counted(markers.int(0), markers.int(len(items)), item, len(items))
 
 
 def _iterated(array: Elements) -> View:
@@ -69,14 +92,29 @@ def _rows(array: View, type: Any) -> Counted:
 
 
 @lowers(range, numba.prange, internal_prange, required=None)
-def _range(call: ArrayCall) -> Counted:
-    """With a step of 1 or -1 the counter is the value itself or its negative, which keeps subscripts simple."""
+def _range(call: ArrayCall) -> Range:
     scalars, markers, type = call.scalars, call.markers, call.result.dtype
     bounds = [
         scalars.as_int(*arg) if isinstance(arg[1], types.Literal) else scalars.as_int(scalars.cast(arg, type), type)
         for arg in call.args
     ]
     start, stop, step = [markers.int(0), *bounds, markers.int(1)] if len(bounds) == 1 else [*bounds, markers.int(1)][:3]
+    return _counting(markers, type, start, stop, step)
+
+
+def as_range(scalars: ScalarLowering, operand: Typed) -> Range:
+    """One that comes from the frame or from several branches is numba's structure, whose step is not known."""
+    value, type = operand
+    if isinstance(value, Range):
+        return value
+    start, stop, step = (scalars.as_int(part, type.dtype) for part in cgutils.unpack_tuple(scalars.builder, value, 3))
+    step = step.equals(1).usually("a range has a step other than 1").choose(1, step)
+    return _counting(scalars.markers, type.dtype, start, stop, step)
+
+
+def _counting(markers: Markers, type: Any, start: Int, stop: Int, step: Int) -> Range:
+    """With a step of 1 or -1 the counter is the value itself or its negative, which keeps subscripts simple."""
+    given = Slice(start, stop, step)
     if not type.signed:
         markers.trap_if((start < 0) | (stop < 0) | (step < 0))
 
@@ -85,11 +123,32 @@ def _range(call: ArrayCall) -> Counted:
         return value.value if narrow == value.value.type else markers.call("narrow", narrow, value.value), type
 
     if (unit := step.constant) in (1, -1):
-        return Counted(start * unit, stop * unit, lambda counter: item(counter * unit))
+        return Range(start * unit, stop * unit, lambda counter: item(counter * unit), given=given)
     markers.trap_if(step.equals(0))
     forwards = step > 0
     distance, stride = forwards.choose(stop - start, start - stop), forwards.choose(step, step * -1)
-    return Counted(markers.int(0), (distance + stride - 1) // stride, lambda counter: item(start + step * counter))
+    count = (distance + stride - 1) // stride
+    return Range(markers.int(0), count, lambda counter: item(start + step * counter), given=given)
+
+
+@lowers(len)
+def _len(call: ArrayCall) -> Any:
+    value, type = call.args[0]
+    if isinstance(type, types.RangeType):
+        counted = as_range(call.scalars, call.args[0])
+        length = (counted.stop > counted.start).choose(counted.stop - counted.start, 0)
+        return call.scalars.convert(length.value, types.int64, call.result)
+    if isinstance(value, Listed) or isinstance(type, types.BaseTuple):
+        return call.markers.int(len(value.values if isinstance(value, Listed) else type)).value
+    return (value.array.size if isinstance(value, Flat) else call.elements(0).shape[0]).value
+
+
+@lowers(tuple)
+def _tuple(call: ArrayCall) -> Any:
+    """As in `f(x, *rest)`, which numba spells `f(*((x,) + tuple(rest)))`."""
+    if not isinstance(call.args[0][1], types.BaseTuple):
+        raise call.refusal()
+    return call.scalars.pack(call.scalars.unpack(call.args[0]), call.result)
 
 
 @lowers(enumerate, optional=["start"])
@@ -103,7 +162,7 @@ def _enumerate(call: ArrayCall) -> Iterable:
 
     if isinstance(inner, Nest):
         return Nest(inner.shape, lambda position: numbered(flat_position(position, inner.shape), inner.item(position)))
-    return Counted(inner.start, inner.stop, lambda counter: numbered(counter - inner.start, inner.item(counter)))
+    return Counted(inner.start, inner.stop, lambda at: numbered(at - inner.start, inner.item(at)), inner.copies)
 
 
 @lowers(zip, required=None)
@@ -116,7 +175,8 @@ def _zip(call: ArrayCall) -> Counted:
         length = part.stop - part.start
         shortest = (length < shortest).choose(length, shortest)
     zero = shortest.markers.int(0)
-    return Counted(zero, shortest, lambda counter: together([part.item(part.start + counter) for part in parts]))
+    copies = min((part.copies for part in parts if part.copies), default=None)
+    return Counted(zero, shortest, lambda at: together([part.item(part.start + at) for part in parts]), copies)
 
 
 def _as_tuple(position: Sequence[Int]) -> Typed:

@@ -18,7 +18,7 @@ from .function import FunctionLowering
 from .markers import I64, VOID, Markers, is_number
 from .powers import define_complex_powers
 from .scalars import Code, is_plain
-from .values import Listed, View
+from .values import Listed, Maybe, View
 from .variables import ConstantArray, user_name
 
 _NAME = "region"
@@ -42,10 +42,17 @@ class Lowered:
 
 
 def is_passable(type: Any) -> bool:
-    """Whether a frame can hold a value: numbers, arrays of numbers, and tuples of these."""
+    """Whether a frame can hold a value: numbers, ranges, arrays of numbers, and tuples of these, or None instead."""
+    if isinstance(type, types.Optional):  # an empty array stands for None
+        return is_plain(type.type) or (is_passable(type.type) and getattr(type.type, "ndim", 0) > 0)
     if isinstance(type, types.BaseTuple):
         return all(map(is_passable, type))
-    return is_plain(type) or (type.__class__ is types.Array and is_number(type.dtype))
+    return is_scalars(type) or (type.__class__ is types.Array and is_number(type.dtype))
+
+
+def is_scalars(type: Any) -> bool:
+    """Whether a frame holds a value as the scalars within its LLVM type."""
+    return is_plain(type) or isinstance(type, types.RangeType)
 
 
 def fields(type: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
@@ -126,7 +133,9 @@ class _Frame:
             storage = markers.describe(name, type)
             self.buffers.append(storage.buffer)
             return View.whole(markers, storage, [markers.int(self._input(e.value, I64)) for e in storage.buffer.shape])
-        if not is_plain(type):
+        if isinstance(type, types.Optional):
+            return Maybe(markers.int(self.read(f"{name} is not None", types.boolean)), self.read(name, type.type))
+        if not is_scalars(type):
             return tuple(self.read(f"{name}[{k}]", item) for k, item in enumerate(type))
         value = markers.context.get_value_type(type)(None)
         for path, field in fields(value.type):

@@ -36,6 +36,13 @@ class Samples:
         number.markers.trap_if(~number.equals(int(sample)))
         return number.markers.int(int(sample))
 
+    def is_fixed(self, value: Any) -> bool:
+        """Whether an integer is known to follow from the region's inputs alone."""
+        value = self._behind(value)
+        if getattr(value, "opname", "") in (*_OPERATORS, "sext", "zext"):
+            return all(map(self.is_fixed, value.operands))
+        return isinstance(value, ir.Constant) or _is_marker(value, "input")
+
     def _sample(self, value: Any) -> Fraction:
         value = self._behind(value)
         if isinstance(value, ir.Constant) and isinstance(value.constant, int):
@@ -47,8 +54,12 @@ class Samples:
     def _evaluate(self, value: Any) -> Fraction:
         if operation := _OPERATORS.get(getattr(value, "opname", "")):
             return Fraction(operation(*map(self._sample, value.operands)))
-        if _is_marker(value, "floordiv") and (divisor := self._sample(value.args[1])):
-            return self._sample(value.args[0]) / divisor
+        if (is_quotient := _is_marker(value, "floordiv")) or _is_marker(value, "floormod"):
+            dividend, divisor = map(self._sample, value.args)
+            if divisor and max(abs(dividend), abs(divisor)) < _LARGEST_CONSTANT:
+                return Fraction(dividend // divisor) if is_quotient else dividend % divisor
+            if divisor and is_quotient:
+                return dividend / divisor
         return Fraction(self._random.getrandbits(64))
 
     def _behind(self, value: Any) -> Any:
@@ -57,6 +68,8 @@ class Samples:
             return self._behind(self._meanings[value.operands[0]])
         if isinstance(value, ir.SelectInstr) and _is_usual(value.cond):
             return self._behind(value.lhs)
+        if isinstance(value, ir.SelectInstr) and isinstance(value.cond, ir.Constant):
+            return self._behind(value.lhs if value.cond.constant else value.rhs)
         if isinstance(value, ir.ExtractValue):
             whole = self._behind(value.aggregate)
             while isinstance(whole, ir.InsertValue) and whole.indices != value.indices:

@@ -18,9 +18,11 @@ from numba.np.ufunc.dufunc import DUFunc
 
 from ...call.specialization import Specialization
 from .markers import I64, Int, Markers, is_number
-from .values import Typed
+from .samples import Samples
+from .values import Maybe, Typed
 
 _MARKED = {operator.floordiv: "floordiv", operator.mod: "floormod"}
+_EXPONENT_BITS = 6
 _POWERS_ARE_ROUNDED = numba.version_info.short < (0, 64)
 """Whether numba passes the power of an integer through a float64."""
 
@@ -87,14 +89,28 @@ class ScalarLowering(lowering.Lower):
 
     def convert(self, value: Any, source: Any, target: Any) -> Any:
         """numba's cast, extended to the values that exist only while lowering."""
-        if isinstance(target, types.Optional):
-            raise self.markers.unsupported("a value may be None, and kernels work on numbers and arrays of numbers")
+        if isinstance(target, types.Optional) and source != target:
+            return self._as_optional(value, source, target.type)
+        if isinstance(source, types.Optional) and source != target:
+            return self.convert(self.unwrap(value), source.type, target)
         if isinstance(value, tuple):
             converted = self.pack(self.unpack((value, source)), target)
             return value if isinstance(converted, tuple) and source == target else converted
         if is_plain(source) and source != target:
             return self.context.cast(self.builder, value, source, target)
         return value
+
+    def _as_optional(self, value: Any, source: Any, type: Any) -> Maybe:
+        if not isinstance(source, types.Optional):
+            is_given = not isinstance(source, types.NoneType)
+            return Maybe(self.markers.int(int(is_given)) > 0, self.convert(value, source, type) if is_given else None)
+        return Maybe(value.is_present, None if value.value is None else self.convert(value.value, source.type, type))
+
+    def unwrap(self, maybe: Maybe) -> Any:
+        if maybe.value is None:
+            raise self.markers.unsupported("a value is None, and kernels work on numbers and arrays of numbers")
+        self.markers.trap_if(~maybe.is_present)
+        return maybe.value
 
     def unpack(self, operand: Typed) -> list[Typed]:
         """The items of a tuple."""
@@ -117,7 +133,10 @@ class ScalarLowering(lowering.Lower):
     def lower_binop(self, result: Any, expr: Any, op: Any) -> Any:
         signature = self.fndesc.calltypes[expr]
         operands = [self.typed(expr.lhs), self.typed(expr.rhs)]
-        if (value := self._without_branches(op, signature, operands)) is None:
+        value = self._without_branches(op, signature, operands)
+        if value is None and op is operator.pow and all(isinstance(type, types.Integer) for _, type in operands):
+            value = self._fixed_power(signature.return_type, *operands)
+        if value is None:
             return super().lower_binop(result, expr, op)
         return self.convert(value, signature.return_type, result)
 
@@ -146,9 +165,29 @@ class ScalarLowering(lowering.Lower):
         for bit in range(exponent.bit_length()):
             result = multiply(result, square) if exponent >> bit & 1 else result
             square = multiply(square, square)
+        return self._rounded(result, type)
+
+    def _fixed_power(self, type: Any, *operands: Typed) -> Any:
+        """An integer power that is the same in all iterations, as a formula that can be a loop's bound. Else None.
+
+        numba takes over if the exponent is negative, or so large that the result is sure to wrap.
+        """
+        is_fixed = not self.markers.in_loop or all(Samples(self.markers).is_fixed(value) for value, _ in operands)
+        if type != types.int64 or not is_fixed:
+            return None
+        square, exponent = (self.as_int(*operand) for operand in operands)
+        is_small = exponent < 1 << _EXPONENT_BITS
+        self.markers.trap_if((exponent < 0) | (exponent > 2**53) | (~is_small & ((square < -1) | (square > 1))))
+        exponent, result = is_small.choose(exponent, (exponent & 1) + 2), self.markers.int(1)
+        for bit in range(_EXPONENT_BITS):
+            result *= (exponent & 1 << bit).equals(0).choose(1, square)
+            square *= square
+        return self._rounded(result.value, type)
+
+    def _rounded(self, power: Any, type: Any) -> Any:
         if _POWERS_ARE_ROUNDED and isinstance(type, types.Integer):
-            return self.convert(self.convert(result, type, types.float64), types.float64, type)
-        return result
+            return self.convert(self.convert(power, type, types.float64), types.float64, type)
+        return power
 
     def apply(self, function: Any, operands: Sequence[Typed]) -> Typed:
         """An operator or a ufunc on scalars, with NumPy's treatment of errors."""

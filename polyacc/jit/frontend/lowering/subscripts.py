@@ -9,6 +9,7 @@ from numba.core import ir, types
 
 from .arrays import ArrayCall, as_elements, listed, lowers
 from .markers import Int, Markers
+from .samples import Samples
 from .scalars import Code, is_phantom
 from .values import Elements, Flat, Lazy, Listed, Slice, Typed, View
 from .variables import ConstantArray, Variables, user_name
@@ -32,7 +33,7 @@ class Subscripting(Variables):
             chosen = self.unpack((value, kind))[expr.index]
             return self.pack(chosen, type) if isinstance(chosen, list) else self.cast(chosen, type)
         if isinstance(kind, types.BaseTuple):
-            raise self.markers.unsupported("an array is picked from a tuple by a variable")
+            return self.cast(self._pick(self.unpack((value, kind)), self._integer(self._index(expr))), type)
         if not isinstance(value, Elements | Flat | Listed):
             raise self.unsupported_value(expr.value.name, kind)
         index = self._index(expr)
@@ -71,6 +72,16 @@ class Subscripting(Variables):
                 row.write([self.markers.int(k)], self.convert(item, items.dtype, row.dtype))
         else:
             self._part(array.view(), index).assign(as_elements(self, (value, type)))
+
+    def _pick(self, items: Sequence[Typed], index: Int) -> Typed:
+        """The index is constant in each copy of an unrolled loop."""
+        if (known := Samples(self.markers).settled(index).constant) is None:
+            raise self.markers.unsupported(
+                "an array is picked from a tuple by something other than the index of a short loop; "
+                "pick it before the nest"
+            )
+        self.markers.trap_if(self.markers.int(int(not -len(items) <= known < len(items))) > 0)
+        return items[known % len(items)]
 
     def _index(self, node: Any) -> list[Typed]:
         variable = node.index if isinstance(node.index, ir.Var) else node.index_var

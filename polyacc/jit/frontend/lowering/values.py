@@ -334,6 +334,15 @@ class Listed:
 
 
 @dataclass(frozen=True, eq=False)
+class Maybe:
+    """A number, an array or a tuple that may be None."""
+
+    is_present: Int
+    value: Any
+    """None if it is known to be absent."""
+
+
+@dataclass(frozen=True, eq=False)
 class Method:
     """`receiver.name`, before it is called."""
 

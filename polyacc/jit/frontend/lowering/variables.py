@@ -6,7 +6,8 @@ import dis
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ....scop.rejection import Unsupported
 from .blocks import assignments
 from .markers import Markers
 from .scalars import Code, ScalarLowering, is_phantom, is_plain
-from .values import TEMPORARY, Elements, Flat, Lazy, Method, Slice, Typed, View
+from .values import TEMPORARY, Elements, Flat, Lazy, Maybe, Method, Slice, Typed, View
 
 ConstantArray = Callable[[str, Any, Any], View]
 """Gives the view of a global array, from its name, its value and its type."""
@@ -65,6 +66,8 @@ def _arrays_in(value: Any) -> frozenset[str]:
             return value.array.sources
         case Method():
             return _arrays_in(value.receiver[0])
+        case Maybe():
+            return _arrays_in(value.value)
         case tuple():
             return frozenset().union(*map(_arrays_in, value))
     return frozenset()
@@ -91,9 +94,55 @@ class Variables(ScalarLowering):
         self._bound_in: dict[str, int] = {}
         self._foreign = set(markers.scratch)
         """The caller's scratch arrays, whose other names are out of sight."""
+        self._narrowed: dict[str, Any] = {}
+
+    @contextmanager
+    def narrowed(self, names: Iterable[str]) -> Iterator[None]:
+        """Meanwhile, those of the variables that may be None have their values, or else the region has trapped."""
+        optional = [name for name in names if isinstance(self.typeof(name), types.Optional)]
+        self._narrowed = {name: self.unwrap(self.loadvar(name)) for name in optional}
+        yield
+        self._narrowed = {}
+
+    @contextmanager
+    def scope(self, live: set[str]) -> Iterator[None]:
+        """What is bound meanwhile is forgotten afterwards, so none of it may be `live` then."""
+        before = set(self._bound)
+        yield
+        for name in sorted(self._bound.keys() - before):
+            if name in live:
+                raise self._not_the_same(name)
+            del self._bound[name], self._bound_in[name]
+
+    def typeof(self, name: str) -> Any:
+        type = self.fndesc.typemap[name]
+        return type.type if name in self._narrowed else type
+
+    def _is_stored(self, name: str) -> bool:
+        """Whether it lives in memory although it is not plain, which lets branches give it different values."""
+        type = self.typeof(name)
+        is_numbers = isinstance(type, types.RangeType) or (isinstance(type, types.Optional) and is_plain(type.type))
+        return is_numbers and self._assignments[name] != 1
+
+    def _as_struct(self, value: Any, type: Any) -> Any:
+        if isinstance(value, Maybe):
+            number = self.context.get_constant_null(type.type) if value.value is None else value.value
+            return cgutils.make_anonymous_struct(self.builder, [number, value.is_present.value])
+        if isinstance(type, types.RangeType) and hasattr(value, "given"):
+            parts = (self.convert(part.value, types.int64, type.dtype) for part in vars(value.given).values())
+            return cgutils.make_anonymous_struct(self.builder, list(parts))
+        return value
 
     def loadvar(self, name: str) -> Any:
         type = self.typeof(name)
+        if name in self._narrowed:
+            return self._narrowed[name]
+        if self._is_stored(name):
+            struct = self.builder.load(self._slot(name))
+            if isinstance(type, types.RangeType):
+                return struct
+            number, is_present = cgutils.unpack_tuple(self.builder, struct, 2)
+            return Maybe(self.markers.int(is_present), number)
         if name in self._bound:
             return self.moves.get(name, self._bound[name])
         if is_phantom(type):
@@ -114,9 +163,13 @@ class Variables(ScalarLowering):
             self.builder.store(value, self._slot(name))
             if self._assignments[name] == 1:
                 self.markers.meanings[self._slot(name)] = value
+        elif self._is_stored(name):
+            self.builder.store(self._as_struct(value, type), self._slot(name))
         elif not is_phantom(type):
             if isinstance(value, Lazy):
                 value.layout = value.layout or type.layout
+            elif isinstance(value, Maybe) and isinstance(value.value, Lazy):
+                value.value.layout = value.value.layout or type.type.layout
             if label := user_name(name):
                 value = self._keep(value, label, type)
             if self.runs_once and name not in self.moves:
@@ -164,6 +217,8 @@ class Variables(ScalarLowering):
         """A value that may be used any number of times, at any later time."""
         if isinstance(type, types.IteratorType):
             raise self.markers.unsupported(f"the iterator `{label}` is kept in a variable")
+        if isinstance(value, Maybe) and (kept := self._keep(value.value, label, type.type)) is not value.value:
+            return Maybe(value.is_present, kept)
         if isinstance(value, tuple):
             items = tuple(self._keep(item, label, kind) for item, kind in zip(value, type, strict=True))
             return value if all(map(operator.is_, items, value)) else items

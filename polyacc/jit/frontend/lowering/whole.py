@@ -136,6 +136,8 @@ class WholeLowering(FunctionLowering):
             return super()._lower_statement(statement)
         name, parameter = statement.target.name, statement.value.name
         given, type = self.typeof(f"arg.{parameter}"), self.typeof(name)
+        if isinstance(given, types.Optional):
+            raise self.unsupported_value(name, given)
         if parameter in self._lazy_numbers:
             cell = self.constant_array(parameter, LazyNumber(parameter), types.Array(given, 0, "C"))
             self.storevar(self.convert(cell.read(()), given, type), name)
