@@ -18,6 +18,7 @@ def main():
     parser.add_argument("--targets", nargs="+", choices=TARGETS, help="default: all that are usable, but auto")
     only = partial(parser.add_mutually_exclusive_group().add_argument, dest="only", action="store_const")
     only("--families", const="families", help="only the kinds that have a mapping of their own")
+    only("--functions", const="functions", help="only chains of views and NumPy's functions")
     only("--host-code", const="host code", help="only loops with host code between their regions")
     parser.add_argument("--save", type=Path, default=Path("build/fuzz"), help="where failing programs go")
     parser.add_argument("--timeout", type=float, default=120, help="seconds after which a program counts as hung")

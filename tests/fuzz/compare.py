@@ -104,9 +104,9 @@ def difference(expected, actual):
         return f"raised {actual.raised}, and numba {expected.raised}"
     for name, want in expected.values.items():
         got = actual.values[name]
-        if want.dtype != got.dtype:
-            return f"{name} is a {got.dtype}, and numba's a {want.dtype}"
-        bits = f"u{want.itemsize}"
+        if (want.dtype, want.shape) != (got.dtype, got.shape):
+            return f"{name} is a {got.dtype} of {got.shape}, and numba's a {want.dtype} of {want.shape}"
+        want, got, bits = want.ravel(), got.ravel(), f"u{want.itemsize}"
         wrong = np.flatnonzero((want.view(bits) != got.view(bits)) & ((want == want) | (got == got)))
         if wrong.size:
             first = wrong[:4]

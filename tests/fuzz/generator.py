@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from .families import FAMILIES, parallel_steps, settings
+from .functions import with_functions
 from .host_code import host_steps
 from .program import SCALARS, SIZES, Array, Program, choose_calls
 from .values import Loop, Scope, ValueWriter
@@ -21,8 +22,10 @@ def generate(rng, exact, lines, only=None, library=False):
     """From `lines` lines on, the program only finishes what it has begun. With `library`, it may call `exp` and so on.
 
     A program whose sums may be reordered only adds and multiplies its floats, so that most calls round nothing.
-    `only` may be "families" or "host code".
+    `only` may be "families", "functions" or "host code".
     """
+    if only == "functions":
+        return with_functions(rng, exact)
     if only == "host code" or (not only and rng.randrange(16) == 15):
         return _Writer(rng, True, lines).with_host_code()
     if exact or rng.random() < 0.6:
