@@ -26,7 +26,7 @@ _KNOTS_PER_VALUE, _FREE_KNOTS = 4, 4096
 
 
 def _typed(array: Elements) -> Typed:
-    return array.view(), types.Array(array.dtype, len(array.shape), "A")
+    return replace(array.view(), wraps=False), types.Array(array.dtype, len(array.shape), "A")
 
 
 def _whole(number: Int) -> Typed:
@@ -78,7 +78,6 @@ def _interp(call: ArrayCall) -> Any:
         row, k, value = position[:-1], position[-1] // _STRIDE, x(position)
         following = (k + 1 < anchors.shape[-1]).choose(k + 1, k)
         low, high = (markers.int(anchors.read([*row, each])) for each in (k, following))
-        high = (high + 1 < count).choose(high + 1, high)
         j = run(scalars, searching.sorted_interval, value, knots, _whole(low), _whole(high))
         return run(scalars, searching.interpolate, value, knots, values, j)
 

@@ -117,6 +117,8 @@ class View(Elements):
     """0 for the real parts of complex elements, and 1 for the imaginary ones."""
     locate: Locate | None = None
     """Once axes are merged, `origin` and `axes` refer to the merged array, and this leads on to the storage."""
+    wraps: bool = True
+    """Whether a subscript may be negative. Those of polyacc's own routines are not."""
 
     @staticmethod
     def whole(markers: Markers, storage: Storage, shape: Sequence[Int]) -> View:
@@ -221,8 +223,9 @@ class View(Elements):
                     axes.append(axis if item.is_whole else Axis(extent, axis.of, axis.step * step))
                     item = start
                 else:
-                    from_start = (item >= 0).usually(f"a subscript of `{self.name}` is negative")
-                    item = from_start.choose(item, item + axis.extent)
+                    if self.wraps:
+                        from_start = (item >= 0).usually(f"a subscript of `{self.name}` is negative")
+                        item = from_start.choose(item, item + axis.extent)
                     if check_bounds:
                         self.markers.trap_if((item < 0) | (item >= axis.extent))
                 offsets.append(item)

@@ -44,8 +44,12 @@ def _bisect(x: Number, knots: Array, low: int, high: int) -> int:
 
 @Routine
 def interval(x: float, knots: Array) -> int:
-    """Of one `x` alone. Looking where numba does gives its answer without a pass over all the knots."""
+    """The last knot that is not beyond `x`, or -1. Looking where numba does gives its answer for knots in any order."""
     count = len(knots)
+    if x > knots[count - 1]:
+        return count - 1
+    if x < knots[0] or x != x:
+        return -1 if x == x else 0
     if count <= 4:
         j = 0
         while j + 1 < count and x >= knots[j + 1]:
@@ -58,36 +62,33 @@ def interval(x: float, knots: Array) -> int:
 
 @Routine
 def sorted_interval(x: float, knots: Array, low: int, high: int) -> int:
-    """Evenly spaced knots need no search, and an `x` that lies between the knots `low` and `high` a short one."""
+    """The same for sorted knots, given the intervals of a value before `x` and of one after it.
+
+    If those are the same, or if the knots are evenly spaced, the first guess is right.
+    """
     last = len(knots) - 1
     start, stop = np.float64(knots[0]), np.float64(knots[last])
-    if not start <= x < stop:
-        return last if x >= stop else 0
+    if (x < start) | (x >= stop) | (x != x):
+        return -1 if x < start else last if x >= stop else 0
     place = (x - start) * (last / (stop - start))
-    j = int(place) if 0 <= place < last else 0
-    if not knots[j] <= x < knots[j + 1]:
-        j = _bisect(x, knots, low if knots[low] <= x else 0, high if x < knots[high] else last) - 1
+    j = low if low == high else int(place) if place < last else 0
+    j = max(min(j, last - 1), 0)
+    if (x < knots[j]) | (x >= knots[j + 1]):
+        low, high = max(low, 0), min(high + 1, last)
+        j = _bisect(x, knots, low + 1 if knots[low] <= x else 1, high if x < knots[high] else last) - 1
     return j
 
 
 @Routine
 def interpolate(x: float, knots: Array, values: Array, j: int) -> Number:
     """Within the interval `j`. Where an infinite end spoils the line from the left, it is drawn from the right."""
-    last = len(knots) - 1
-    if last == 0 or x > knots[last]:
-        return np.float64(values[last])
-    if x < knots[0]:
-        return np.float64(values[0])
-    if x != x:
-        return x
-    x0, y0 = np.float64(knots[j]), np.float64(values[j])
-    if j == last or x == x0:
-        return y0
-    x1, y1 = np.float64(knots[j + 1]), np.float64(values[j + 1])
+    left, right = max(j, 0), min(j + 1, len(knots) - 1)
+    x0, y0 = np.float64(knots[left]), np.float64(values[left])
+    x1, y1 = np.float64(knots[right]), np.float64(values[right])
     slope = (y1 - y0) / (x1 - x0)
     y = slope * (x - x0) + y0
     y = y if y == y else slope * (x - x1) + y1
-    return y0 if y != y and y0 == y1 else y
+    return y0 if (left == right) | (x == x0) | ((y != y) & (y0 == y1) & (x == x)) else y
 
 
 @Routine
@@ -97,7 +98,7 @@ def edges_passed(x: Number, edges: Array, right: bool, rising: bool) -> int:
     while low < high:
         middle = (low + high) >> 1
         edge = edges[middle]
-        if (x != x or (edge < x if right else edge <= x)) == rising:
+        if ((x != x) | (edge < x) | ((edge == x) & ~right)) == rising:
             low = middle + 1
         else:
             high = middle
@@ -113,8 +114,8 @@ def count_between_edges(x: Number, edges: Array, counts: Array) -> None:
 @Routine
 def count_in_even_bins(x: Number, start: Number, stop: Number, counts: Array) -> None:
     place = (x - start) * (len(counts) / (stop - start))
-    inside = 0 <= place < len(counts)
-    if start < stop and (inside or x == stop):
+    inside = (place >= 0) & (place < len(counts))
+    if (start < stop) & (inside | (x == stop)):
         counts[int(place) if inside else len(counts) - 1] += 1
 
 
