@@ -34,15 +34,21 @@ def _usual(value: Expr) -> Expr:
 
 
 def _row_length(loop: For) -> Expr | None:
-    """A run-time value by which one access takes both the quotient and the remainder of the index."""
+    """A run-time value by which an access divides the index. It takes the remainder too, or the rows are whole."""
     if loop.start is not ZERO or loop.stop.free:
         return None
     for access in accesses(loop.body):
         nodes = [n for n in postorder(access.subscripts) if n.op in _DIVISIONS and _usual(n.args[0]) is loop.index]
         for width in (node.args[1] for node in nodes):
-            if width.op != "const" and not width.free and len({n.op for n in nodes if n.args[1] is width}) == 2:
+            used = {node.op for node in nodes if node.args[1] is width}
+            is_walk = len(used) == 2 or ("floordiv" in used and _is_factor(width, loop.stop))
+            if is_walk and width.op != "const" and not width.free:
                 return width
     return None
+
+
+def _is_factor(width: Expr, stop: Expr) -> bool:
+    return stop.op == "mul" and width in stop.args
 
 
 class _Divide(Substitution):
@@ -62,7 +68,7 @@ class _Divide(Substitution):
 def _nest(loop: For, width: Expr) -> For:
     flat, stop = loop.index, loop.stop
     row, column = index(f"{flat.value}.row"), index(f"{flat.value}.column")
-    if stop.op == "mul" and width in stop.args:
+    if _is_factor(width, stop):
         rows, inside = stop.args[stop.args[0] is width], TRUE
     else:
         whole = make("usually", "i1", (stop % width).equals(0), value="a loop over a flattened array ends within a row")
