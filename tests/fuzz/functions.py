@@ -61,6 +61,8 @@ class _Writer:
         return self.rng.choice(forms)
 
     def function(self, x):
+        tail = self.one_of("alpha", "np.arange(alpha, q, 0.7)", "np.linspace(alpha, 0.3, d)")
+        knots = self.one_of("np.linspace(-2, 3, 7)", "np.arange(7) ** 2 / 9 - 2")
         k, twice = self.one_of("q", "q", "0", "1", "-1"), "(@, np.flip(@) * 2)"
         forms = [
             x.apply("@.flatten()", 1),
@@ -68,14 +70,10 @@ class _Writer:
             x.apply(f"np.repeat(@, {self.one_of('d', 2)})", 1),
             x.packed.apply(f"np.diff(@, {self.one_of(1, 1, 0, 2)})"),
             x.apply(f"np.concatenate({twice}, {self.axis(x.rank)})", contiguous=False),
-            x.apply(
-                f"np.append(@, {self.one_of('alpha', 'np.arange(alpha, q, 0.7)', 'np.linspace(alpha, 0.3, d)')})", 1
-            ),
+            x.apply(f"np.append(@, {tail})", 1),
             x.apply("(@ + 1)", contiguous=False),
             x.apply(f"np.digitize(@, {self.edges()}, d > 1)"),
-            x.apply(
-                f"np.interp(@, {self.one_of('np.linspace(-2, 3, 7)', 'np.arange(7) ** 2 / 9 - 2')}, np.arange(7) % 3)"
-            ),
+            x.apply(f"np.interp(@, {knots}, np.arange(7) % 3)"),
             x.apply(f"np.histogram(@, {self.one_of('d', '5, (alpha, 3.0)', self.edges())})[{self.one_of(0, 0, 1)}]", 1),
         ]
         if x.rank < 3:

@@ -176,3 +176,20 @@ def test_a_sequence_of_systems_stays_with_lapack(exact, reason):
             x[:] = np.linalg.solve(a, x)
 
     assert reason in described(Pair(iterate, "cpu", exact=exact), _batch(3)[0], floats(3))
+
+
+def test_sums_of_sums_in_a_loop_need_no_array_between():
+    def filtered(x, w, out):
+        for i in range(out.shape[1]):
+            out[:, i] = np.sum((x[:, i : i + len(w), :, None] * w).sum(axis=2), axis=1)
+
+    arguments = floats(3, 9, 4), floats(2, 4, 5), np.zeros((3, 8, 5))
+    pair = Pair(filtered, "cpu").offloads(*arguments)
+    assert "temporary_2" not in pair.jitted.inspect_schedule(*arguments)
+
+
+def test_covariance():
+    def covariance(a):
+        return np.cov(a, rowvar=False)
+
+    Pair(covariance, "cpu").offloads(floats(9, 3)).falls_back(floats(1, 3), because="raises")

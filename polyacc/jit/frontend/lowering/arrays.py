@@ -30,6 +30,8 @@ class ArrayCall:
     """The numba type of the result."""
     target: str
     """The user's name for the result."""
+    variable: str = ""
+    """numba's name for it."""
 
     @property
     def markers(self) -> Markers:

@@ -394,7 +394,7 @@ class FunctionLowering(Subscripting):
             return arrays.apply_into(self, function, args[:-1], args[-1][0].view())
         if not lower:
             raise self.markers.unsupported(f"`{spelling or function}` is not offloaded")
-        return lower(arrays.ArrayCall(self, str(spelling), args, keywords, type, user_name(name) or TEMPORARY))
+        return lower(arrays.ArrayCall(self, str(spelling), args, keywords, type, user_name(name) or TEMPORARY, name))
 
     def inline(self, name: str, dispatcher: Any, signature: Any, args: Sequence[Typed], type: Any) -> Any:
         code = helpers.code_of(self.markers, dispatcher, signature)

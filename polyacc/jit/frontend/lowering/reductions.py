@@ -10,14 +10,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numba.core import cgutils, types
+from numba.core import cgutils, ir, types
 
 from .arrays import ArrayCall, elementwise, lowers
+from .blocks import op_of
 from .markers import Int
 from .scalars import ScalarLowering
-from .values import Elements, Lazy, Typed, View, flat_position
+from .values import TEMPORARY, Elements, Lazy, Typed, View, flat_position
 
 _FOLDS = {"sum": (operator.add, 0), "prod": (operator.mul, 1), "any": (operator.or_, 0), "all": (operator.and_, 1)}
+_Reduce = Callable[[Elements, Any], Any]
+"""Takes an array and the type of its result."""
 
 
 def fold(scalars: ScalarLowering, name: str, type: Any, array: Elements, order: str = "C") -> Any:
@@ -29,8 +32,25 @@ def fold(scalars: ScalarLowering, name: str, type: Any, array: Elements, order: 
     return builder.load(running)
 
 
-def _over_axis(call: ArrayCall, reduce: Callable[[Elements, Any], Any]) -> Any:
-    """`reduce` takes an array and the type of its result. It gets all of the first argument, or each line of it."""
+class _Reduced(Lazy):
+    """What remains of `terms` when `reduce` has taken the axes `over`."""
+
+    def __init__(self, terms: Elements, over: Sequence[int], dtype: Any, reduce: _Reduce) -> None:
+        self.terms, self.over = terms, over
+        self.kept = [k for k in range(len(terms.shape)) if k not in over]
+
+        def element(outer: Sequence[Int]) -> Any:
+            def term(inner: Sequence[Int]) -> Any:
+                position = dict(zip([*self.kept, *over], [*outer, *inner], strict=True))
+                return terms.read([position[k] for k in sorted(position)])
+
+            return reduce(Lazy(terms.markers, terms.dtype, [terms.shape[k] for k in over], term), dtype)
+
+        super().__init__(terms.markers, dtype, [terms.shape[k] for k in self.kept], element, [terms])
+
+
+def _over_axis(call: ArrayCall, reduce: _Reduce) -> Any:
+    """`reduce` gets all of the first argument, or each line of it."""
     array, axis = call.elements(0), call.optional(1, "axis")
     rank = len(array.shape)
     if not axis:
@@ -39,13 +59,27 @@ def _over_axis(call: ArrayCall, reduce: Callable[[Elements, Any], Any]) -> Any:
         raise call.markers.unsupported(f"the `axis` of this `{call.name}` is not one constant axis")
     if not isinstance(call.result, types.Array):
         return reduce(array, call.result)
-    k, markers, dtype = axis[1].literal_value % rank, call.markers, call.result.dtype
+    over, dtype = [axis[1].literal_value % rank], call.result.dtype
+    if isinstance(array, _Reduced) and not array.stored and array.dtype == dtype:
+        array, over = array.terms, sorted([*array.over, array.kept[over[0]]])
+    reduced = _Reduced(array, over, dtype, reduce)
+    return reduced if _is_summed_next(call) else reduced.view(call.target)
 
-    def element(outer: Sequence[Int]) -> Any:
-        line = Lazy(markers, array.dtype, [array.shape[k]], lambda along: array.read([*outer[:k], *along, *outer[k:]]))
-        return reduce(line, dtype)
 
-    return Lazy(markers, dtype, array.shape[:k] + array.shape[k + 1 :], element, [array]).view(call.target)
+def _is_summed_next(call: ArrayCall) -> bool:
+    """In a loop, sums over one axis after another are one sum over them all, which needs no array in between.
+
+    np.sum(np.sum(window * weights, axis=1), axis=1)
+    """
+    if call.name != "sum" or call.target != TEMPORARY or call.markers.exact or not call.markers.in_loop:
+        return False
+    code, label = call.scalars.code, call.scalars.label
+    for statement in code.blocks[label].find_insts(ir.Assign):
+        if op_of(statement) == "getattr" and statement.value.value.name == call.variable:
+            return bool(statement.value.attr == "sum")
+        if op_of(statement) == "call" and [arg.name for arg in statement.value.args[:1]] == [call.variable]:
+            return getattr(code.typemap[statement.value.func.name], "typing_key", None) is np.sum
+    return False
 
 
 def _layout(call: ArrayCall) -> str:
