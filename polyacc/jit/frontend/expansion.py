@@ -31,7 +31,7 @@ def expand_calls(state: Any) -> None:
         statement = block.body[position]
         signature = state.calltypes[statement.value]
         args = tuple(numba.typeof(type.value) if isinstance(type, types.Omitted) else type for type in signature.args)
-        contexts = state.typingctx, state.targetctx, {}, state.pipeline, state.flags.copy()
+        contexts: tuple[Any, ...] = state.typingctx, state.targetctx, {}, state.pipeline, state.flags.copy()
         worker = InlineWorker(*contexts, None, state.typemap, state.calltypes)
         callee = state.typemap[statement.value.func.name].typing_key
         routine = _EXPANSIONS[callee](signature.return_type.dtype)

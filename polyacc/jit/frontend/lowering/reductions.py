@@ -61,7 +61,7 @@ def _over_axis(call: ArrayCall, reduce: _Reduce) -> Any:
         return reduce(array, call.result)
     over, dtype = [axis[1].literal_value % rank], call.result.dtype
     if isinstance(array, _Reduced) and not array.stored and array.dtype == dtype:
-        array, over = array.terms, sorted([*array.over, array.kept[over[0]]])
+        over, array = sorted([*array.over, array.kept[over[0]]]), array.terms
     reduced = _Reduced(array, over, dtype, reduce)
     return reduced if _is_summed_next(call) else reduced.view(call.target)
 

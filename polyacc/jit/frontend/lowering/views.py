@@ -65,7 +65,7 @@ def _groups(old: Sequence[Fraction], new: Sequence[Fraction]) -> list[tuple[slic
     """The shortest runs of old and of new axes that have the same size."""
     cuts = [(0, 0)]
     if all(old) and all(new):
-        new = [-math.prod(old) / math.prod(new) if extent == -1 else extent for extent in new]
+        new = [-Fraction(math.prod(old), math.prod(new)) if extent == -1 else extent for extent in new]
         before, after = (list(accumulate(side, operator.mul)) for side in (old, new))
         shared = (size for size in dict.fromkeys(before) if size in after and size not in (1, before[-1], after[-1]))
         cuts += [(before.index(size) + 1, after.index(size) + 1) for size in shared]

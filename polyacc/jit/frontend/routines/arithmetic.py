@@ -7,7 +7,8 @@ from typing import Any
 
 from .routine import Routine
 
-Array = Number = Any
+Array = Any
+Number = Any
 
 
 @Routine

@@ -9,7 +9,8 @@ import numpy as np
 
 from .routine import Routine
 
-Array = Number = Any
+Array = Any
+Number = Any
 
 
 @Routine
@@ -30,7 +31,7 @@ def require_sorted(table: Array, rising: bool) -> None:
             raise ValueError
 
 
-@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+@numba.njit(inline="always")
 def _bisect(x: Number, knots: Array, low: int, high: int) -> int:
     """The first position from `low` on whose knot lies beyond `x`, or `high`."""
     while low < high:
@@ -124,7 +125,7 @@ def limits(array: Array) -> tuple[float, float]:
     """The least and the greatest number, passing over NaNs."""
     least, greatest = np.inf, -np.inf
     for item in np.nditer(array):
-        x = item.item()
+        x = item.item()  # type: ignore[attr-defined]
         least = x if x < least else least
         greatest = x if x > greatest else greatest
     return least, greatest
