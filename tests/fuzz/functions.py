@@ -111,7 +111,12 @@ class _Writer:
 
     def write(self, x):
         target = self.named(self.chain(x, self.view)) if self.rng.random() < 0.7 else self.view(x)
-        forms = "@[...] = np.flip(@)", "@[1:] += np.uint8(1)", "@[::2] = d", "for k in range(len(@)): @[k] += k"
+        forms = (
+            "@[...] = np.flip(@)",
+            "@[1:] += np.uint8(1)",
+            "@[::2] = d",
+            "for k in range(len(@)): @[k] += np.uint8(k)",
+        )
         self.emit(target.apply(self.rng.choice(forms)).text)
 
     def program(self, exact):

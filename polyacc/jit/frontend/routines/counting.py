@@ -20,7 +20,7 @@ def bincount(dtype: Any) -> Callable[..., Array]:
             raise ValueError("bincount(): weights and list don't have the same length")
         if minlength < 0:
             raise ValueError("'minlength' must not be negative")
-        least, greatest = 0, np.int64(a[0]) if len(a) else -1
+        least, greatest = 0, np.int64(a[0] if len(a) else -1)
         for i in range(1, len(a)):
             least, greatest = min(least, a[i]), max(greatest, a[i])
         if least < 0:
