@@ -17,6 +17,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the number of the first program")
     parser.add_argument("--targets", nargs="+", choices=TARGETS, help="default: all that are usable, but auto")
     only = partial(parser.add_mutually_exclusive_group().add_argument, dest="only", action="store_const")
+    only("--everyday", const="everyday", help="only tuples of arrays, None, look-ups, other decorators and the like")
     only("--families", const="families", help="only the kinds that have a mapping of their own")
     only("--functions", const="functions", help="only chains of views and NumPy's functions")
     only("--host-code", const="host code", help="only loops with host code between their regions")

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
+from .everyday import everyday
 from .families import FAMILIES, parallel_steps, settings
 from .functions import with_functions
 from .host_code import host_steps
@@ -22,8 +23,10 @@ def generate(rng, exact, lines, only=None, library=False):
     """From `lines` lines on, the program only finishes what it has begun. With `library`, it may call `exp` and so on.
 
     A program whose sums may be reordered only adds and multiplies its floats, so that most calls round nothing.
-    `only` may be "families", "functions" or "host code".
+    `only` may be "everyday", "families", "functions" or "host code".
     """
+    if only == "everyday":
+        return _Writer(rng, True, lines).with_everyday_python()
     if only == "functions":
         return with_functions(rng, exact)
     if only == "host code" or (not only and rng.randrange(16) == 15):
@@ -454,6 +457,10 @@ class _Writer(ValueWriter):
                 *((1, partial(family, self)) for family in FAMILIES),
             )
             scope = part(scope) or scope
+        return self._finished()
+
+    def with_everyday_python(self):
+        everyday(self)
         return self._finished()
 
     def with_host_code(self):

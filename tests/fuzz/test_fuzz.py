@@ -108,6 +108,12 @@ def test_a_program_with_host_code_agrees_with_numba(number, device):
     assert (verdict.failure, verdict.launched) == (None, True)
 
 
+@pytest.mark.parametrize("number", range(2))
+def test_a_program_of_everyday_python_agrees_with_numba(number, device):
+    verdict = check(generate(random.Random(number), exact=True, lines=3, only="everyday"), device)
+    assert (verdict.failure, verdict.launched) == (None, True)
+
+
 def test_reduction_keeps_what_the_failure_needs():
     smaller = campaign.reduced(SCALE, lambda program: "0.3" in program.source)
     assert smaller.source == SCALE.source.replace("    unused = 1\n", "")
