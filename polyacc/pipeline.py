@@ -52,6 +52,7 @@ from .ppcg.passes.lifetimes import share_temporaries
 from .ppcg.passes.precision import assign_flags
 from .ppcg.passes.privatize import privatize
 from .ppcg.passes.transfers import bound_writes, minimise_transfers
+from .ppcg.passes.trap_precheck import add_prechecks
 from .ppcg.passes.watchdog import slice_long_launches
 from .ppcg.plan.nodes import Kernel, Plan
 from .ppcg.scheduling.blocking import block_factorisations
@@ -280,7 +281,7 @@ class _Device(Backend):
 
 class _Cuda(_Device):
     def translate(self, plan: Plan, listing: str) -> Binary:
-        target, kernels, host = self.target, Module(), Module()
+        target, kernels, host, plan = self.target, Module(), Module(), _run(add_prechecks, plan)
         writer = PtxKernelWriter if target.source_file is None else LocatedKernelWriter
         plan, signatures = self._write_kernels(writer, kernels, plan)
         self._write_host(BatchingHostWriter, host, plan, signatures)
@@ -291,7 +292,7 @@ class _Cuda(_Device):
 
 class _Emulator(_Device):
     def translate(self, plan: Plan, listing: str) -> Binary:
-        module = Module()
+        module, plan = Module(), _run(add_prechecks, plan)
         plan, signatures = self._write_kernels(EmulatedKernelWriter, module, plan)
         llvm = str(module)
         self._write_host(DeviceHostWriter, module, plan, signatures)

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from ..abi.binary import INTERRUPTED, Environment
+from ..ppcg.passes.trap_precheck import CHECKING
 from ..ppcg.plan.nodes import STATUS, Kernel, Memory, Pause, Plan, Step
-from ..scop.expr import BYTES, Expr
+from ..scop.expr import BYTES, FALSE, Expr
 from ..scop.interface import Interface
 from .kernel import Signature
 from .steps import Steps, in_memory
@@ -177,7 +178,10 @@ class HeapHostWriter(HostWriter):
 
 
 class DeviceHostWriter(HostWriter):
-    """`run(frame, environment)` for a device, whose frame holds device addresses. It releases the GIL."""
+    """`run(frame, environment)` for a device, whose frame holds device addresses. It releases the GIL.
+
+    With prechecks, a third parameter says whether those are to run or the work.
+    """
 
     def __init__(self, module: Module, plan: Plan, signatures: Mapping[Kernel, Signature]) -> None:
         super().__init__(module, plan, signatures)
@@ -185,6 +189,9 @@ class DeviceHostWriter(HostWriter):
 
     def environment(self, key: object) -> str:
         return self.function.load_word("ptr", "%environment", self._words.index(key))
+
+    def outside(self, node: Expr) -> str | None:
+        return "%checking" if node is CHECKING else super().outside(node)
 
     def status_address(self) -> str:
         return self.environment(Environment.STATUS)
@@ -220,4 +227,5 @@ class DeviceHostWriter(HostWriter):
         status = self.arrive()
         function.call("void", "PyEval_RestoreThread", f"ptr {thread}")
         function.do(f"ret i32 {status}")
-        function.define("i32 @run(ptr %frame, ptr %environment)")
+        mode = "" if self.plan.prechecks is FALSE else ", i1 %checking"
+        function.define(f"i32 @run(ptr %frame, ptr %environment{mode})")

@@ -8,7 +8,7 @@ from ..abi.binary import BROKEN, DONE, FAILED, INTERRUPTED, NO_MEMORY, TRAPPED, 
 from ..abi.layouts import expand, word
 from ..abi.table import DRIVER, ELEMENTS_PER_LAUNCH, MOST_GPUS, Row, Table
 from ..ppcg.plan.nodes import Plan
-from ..scop.expr import BYTES, ZERO, Expr, any_of, ceil_div, const, input_, maximum, minimum, select
+from ..scop.expr import BYTES, FALSE, ZERO, Expr, any_of, ceil_div, const, input_, maximum, minimum, select
 from ..scop.interface import Buffer
 from ..scop.memory import is_empty, stretch
 from .host import HostWriter, byte_size, temporaries
@@ -125,10 +125,11 @@ class _Entry(_Writer):
 class _Queueing(_Writer):
     """`queue(frame, results, table, launching, kernels)`. `frame` has the device's addresses, `results` the host's.
 
+        clear status; check; fetch status; wait; if not trapped: run
         clear status; save what may change; run; fetch status; wait; if trapped: restore; else: add to the journal
 
-    Only a region that can trap saves anything, and only if there is no journal from which to recompute it. Only one
-    that can trap or has results for the host waits.
+    Only a region that can trap checks first or saves, and only if there is no journal from which to recompute it.
+    Only one that can still trap or has results for the host waits for its kernels.
     """
 
     def outside(self, node: Expr) -> str | None:
@@ -139,7 +140,8 @@ class _Queueing(_Writer):
         status_bytes = 8 * (len(plan.outputs) + 2) * plan.needs_status
         old = (each for each in plan.transfers if each.written and not each.buffer.is_new)
         spoilable = [_bytes_around(each.buffer, each.changed) for each in old if plan.may_trap]
-        changes = [(start, select(_SAVES, size, ZERO)) for start, size in spoilable]
+        prechecks = _SAVES & plan.prechecks
+        changes = [(start, select(_SAVES & ~prechecks, size, ZERO)) for start, size in spoilable]
         sizes = [const(status_bytes), *map(byte_size, temporaries(plan).values())]
         status, *places = self._share_scratch([*sizes, *(size for _, size in changes)])
         saved = [
@@ -148,22 +150,20 @@ class _Queueing(_Writer):
         ]
         self._stream = f"ptr {self.field('stream', 'ptr')}"
         self.return_if(self._has_failed("cuCtxPushCurrent", f"ptr {self.field('context', 'ptr')}"), FAILED)
+        if prechecks is not FALSE:
+            with self._guarded((prechecks,)):
+                self._clear(status, status_bytes)
+                self.fail_if(self._run(status, places[: len(sizes) - 1], checking=True), INTERRUPTED)
+                self.fail_if(self._has_trapped(self._fetch(status, 8)), TRAPPED)
         self._add_to_torn(1)
-        if status_bytes:
-            self._ask("cuMemsetD8Async", f"i64 {status}", "i8 zeroext 0", f"i64 {status_bytes}", self._stream)
+        with self._guarded((~prechecks,)):
+            self._clear(status, status_bytes)
         for start, size, copy in saved:
             self._copy(copy, start, size)
         interrupted = self._run(status, places[: len(sizes) - 1])
         if plan.may_trap or None in plan.outputs:
-            fetched = self._fetch(status, status_bytes - 8)
-            with function.when(function.let(f"icmp ne i64 {function.load_word('i64', fetched, 0)}, 0")), self.scope():
-                for start, size, copy in saved:
-                    self._copy(start, copy, size)
-                self._add_to_torn(self.value(select(_SAVES, const(-1), ZERO)))
-                self.fail_if("true", function.let(f"select i1 {interrupted}, i32 {INTERRUPTED}, i32 {TRAPPED}"))
-            for k in (k for k, value in enumerate(plan.outputs) if value is None):
-                value = function.load_word("i64", fetched, 1 + k)
-                function.store_word(f"i64 {value}", "%results", plan.interface.trap_word + 1 + k)
+            with self._guarded(() if None in plan.outputs else (~prechecks,)):
+                self._finish(self._fetch(status, status_bytes - 8), saved, interrupted)
         self._add_to_torn(-1)
         self.fail_if(interrupted, INTERRUPTED)
         self._record()
@@ -171,6 +171,21 @@ class _Queueing(_Writer):
         self._driver("cuCtxPopCurrent", f"ptr {function.at_entry('alloca ptr')}")
         function.do(f"ret i32 {result}")
         function.define("i32 " + _QUEUE.format("%frame", "%results", "%launching", "%kernels"))
+
+    def _finish(self, fetched: str, saved: list[tuple[str, str, str]], interrupted: str) -> None:
+        """Take back the work of a region that has trapped, or else hand on its results."""
+        function, plan = self.function, self.plan
+        with function.when(self._has_trapped(fetched)), self.scope():
+            for start, size, copy in saved:
+                self._copy(start, copy, size)
+            self._add_to_torn(self.value(select(_SAVES, const(-1), ZERO)))
+            self.fail_if("true", function.let(f"select i1 {interrupted}, i32 {INTERRUPTED}, i32 {TRAPPED}"))
+        for k in (k for k, value in enumerate(plan.outputs) if value is None):
+            value = function.load_word("i64", fetched, 1 + k)
+            function.store_word(f"i64 {value}", "%results", plan.interface.trap_word + 1 + k)
+
+    def _has_trapped(self, fetched: str) -> str:
+        return self.function.let(f"icmp ne i64 {self.function.load_word('i64', fetched, 0)}, 0")
 
     def _add_to_torn(self, change: int | str) -> None:
         self.set_field("is_torn", self.function.let(f"add i64 {self.field('is_torn')}, {change}"))
@@ -192,7 +207,7 @@ class _Queueing(_Writer):
         self.return_if(function.let(f"icmp ugt i64 {wanted}, {self.field('capacity')}"), NO_MEMORY)
         return [function.let(f"add i64 {self.field('scratch')}, {offset}") for offset in offsets]
 
-    def _run(self, status: str, temporaries: list[str]) -> str:
+    def _run(self, status: str, temporaries: list[str], checking: bool = False) -> str:
         """Returns whether a signal handler has raised. What was queued after a trap is taken back even so."""
         function = self.function
         fixed = [function.load_word("i64", "%launching", k) for k in range(Environment.STATUS)]
@@ -201,11 +216,16 @@ class _Queueing(_Writer):
         environment = function.at_entry(f"alloca [{len(words)} x i64]")
         for position, value in enumerate(words):
             function.store_word(f"i64 {value}", environment, position)
-        result = function.let(f"call i32 @run(ptr %frame, ptr {environment})")
+        mode = "" if self.plan.prechecks is FALSE else f", i1 {int(checking)}"
+        result = function.let(f"call i32 @run(ptr %frame, ptr {environment}{mode})")
         interrupted = function.let(f"icmp eq i32 {result}, {INTERRUPTED}")
         result = function.let(f"select i1 {interrupted}, i32 {DONE}, i32 {result}")
         self.fail_if(self._note(result, len(DRIVER)), FAILED)
         return interrupted
+
+    def _clear(self, address: str, size: int) -> None:
+        if size:
+            self._ask("cuMemsetD8Async", f"i64 {address}", "i8 zeroext 0", f"i64 {size}", self._stream)
 
     def _copy(self, target: str, source: str, size: str) -> None:
         with self.function.when(self.function.let(f"icmp ne i64 {size}, 0")):

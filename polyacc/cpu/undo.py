@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 
 from ..abi.binary import Transfer
 from ..ppcg.mapping.storage import row_major
+from ..ppcg.passes.trap_precheck import gains_by_precheck, trap_checks, written_by
 from ..ppcg.plan.nodes import (
     Kernel,
     Memory,
@@ -29,13 +30,11 @@ from ..ppcg.plan.nodes import (
 )
 from ..scop.effects import Effect, Load, Store, map_accesses
 from ..scop.expr import BYTES, FALSE, ZERO, Expr, conjuncts, const, dot, index, maximum, product, select, total, var
-from ..scop.floats import exceeds, volume
 from ..scop.memory import element_strides, stretch
 from .processor import host
-from .trap_precheck import trap_checks, written_by
 
-_PRECHECKED_WORK, _LEAST_PRECHECKED = 8, 1 << 14
-"""Checking first beats the copy at up to so many accesses for each copied element, from so many elements on."""
+_LEAST_PRECHECKED = 1 << 14
+"""Fewer elements are copied sooner than the threads are started once more."""
 
 
 @dataclass(frozen=True)
@@ -119,13 +118,9 @@ class Undo:
         written = (each for each in plan.transfers if each.written and plan.may_trap and each.buffer in names)
         self.arrays = [Saved(names[each.buffer], each) for each in written if not each.buffer.is_new]
         self.precheck = trap_checks(plan.host, written_by(plan.host)) if self.arrays else None
-        self.prechecks = _gains_by_precheck(plan, self.arrays) if self.precheck else FALSE
+        copied = total(each.count for each in self.arrays)
+        self.prechecks = gains_by_precheck(plan.work, copied, _LEAST_PRECHECKED) if self.precheck else FALSE
         """When the traps are found beforehand, so that nothing needs saving."""
-
-
-def _gains_by_precheck(plan: Plan, arrays: Sequence[Saved]) -> Expr:
-    copied = total(each.count for each in arrays)
-    return (copied >= _LEAST_PRECHECKED) & exceeds(volume([copied, const(_PRECHECKED_WORK)]), plan.work)
 
 
 def save_old_values(plan: Plan, undo: Undo) -> Plan:

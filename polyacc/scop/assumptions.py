@@ -10,9 +10,13 @@ import islpy as isl
 from . import strided
 from .affine import Affine, both
 from .effects import Guard
-from .expr import FALSE, ZERO, Expr, minimum, product
+from .expr import FALSE, TRUE, ZERO, Expr, minimum, product
 from .from_isl import FromIsl
 from .interface import Assumption
+from .intervals import Intervals
+
+FULL_TABLES = "full tables"
+"""The assumption that a table has an element for each value that its subscripts can take."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,22 @@ class Assumer:
             self.require(broken, reason, line, key)
         else:
             return False
+        return True
+
+    def assume_in_range(self, subscript: Expr, extent: Expr | None, guard: Guard, context: Context, line: int) -> bool:
+        """The same for a subscript that comes from data, by its type and the masks, clamps and `guard` around it.
+
+        It is to be less than the `extent`, or without one, not negative.
+        """
+        intervals = Intervals(lambda value: self.bounds(value, context))
+        found = intervals.of(subscript, guard)
+        if not (end := found.high if extent else found.low):
+            return False
+        broken = intervals.unsound | (end >= extent if extent else end < 0)
+        if broken is TRUE or (broken is not FALSE and FULL_TABLES in self._dropped):
+            return False
+        reason = "a subscript that comes from the data could be out of bounds"
+        self.require(self._from_isl.condition(self._points(context)) & broken, reason, line, FULL_TABLES)
         return True
 
     def bounds(self, value: Expr, context: Context) -> tuple[Expr, Expr] | None:

@@ -103,8 +103,9 @@ class Control:
         checks = [
             check
             for subscript, extent in zip(access.subscripts, self._extents[access.array], strict=True)
-            for check in (subscript >= 0, subscript < extent)
+            for check, limit in ((subscript >= 0, None), (subscript < extent, extent))
             if not self._assumer.assume(check, context, reason, access.line, fatal=True)
+            if extent.free or not self._assumer.assume_in_range(subscript, limit, access.guard, context, access.line)
         ]
         scope = tuple(map(loop_index, range(array.scope)))
         return replace(access, subscripts=scope + access.subscripts, in_bounds=tuple(checks))

@@ -26,6 +26,7 @@ from ..jit.frontend.lowering.region import Lowered, is_passable
 from ..jit.frontend.lowering.variables import describe, user_name
 from ..jit.frontend.whole_function import NotWhole, SoleRegion, find_regions
 from ..scop import reader
+from ..scop.assumptions import FULL_TABLES
 from ..scop.effects import prune
 from ..scop.rejection import Unsupported
 from ..tuples import map_leaves
@@ -89,6 +90,9 @@ class Extraction:
         first_kernel = sum(other.variants.kernel_count(target) for other in earlier)
         options = Options(target.exact, target.math, config, target.source_file, region.variants.script)
         variant, constants = region.variants.variant_for(Inputs(known.copy)), dict(self._constants)
+        if not self._values:  # many tables are short, and a binary has no other variant to turn to
+            keys = {assumption.key for assumption in region.outline.assumptions}
+            variant = replace(variant, dropped=variant.dropped | ({FULL_TABLES} & keys))
         return Function(compiled.name, first_kernel, options, variant, constants, routine, call)
 
     def _alone(self, found: Candidate) -> Routine:

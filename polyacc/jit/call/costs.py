@@ -14,8 +14,8 @@ import islpy as isl
 from ...abi.chip import Chip
 from ...codegen.host import FrameValues
 from ...codegen.text import Function, Module
-from ...cpu.trap_precheck import trap_checks
 from ...cpu.vector_math import is_approximate
+from ...ppcg.passes.trap_precheck import trap_checks
 from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...scop.affine import loop_index
 from ...scop.counting import count

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ...scop.effects import Load, Store, Trap, While, may_trap, results, written
-from ...scop.expr import Expr, all_of, const, input_, postorder, product, total
-from ...scop.floats import exceeds, volume
+from ...scop.expr import FALSE, Expr, all_of, const, input_, maximum, postorder, product, total
+from ...scop.floats import exceeds, float_product, volume
 from ...scop.functions import LIBM
 from ..plan.nodes import (
     Atomic,
@@ -34,7 +34,7 @@ CHECKING = input_("launch.checks", "i1")
 
 _SUFFIX = ".checks"
 _MOST_WORK = 8
-"""Checking first beats the copy at up to so many statements for each copied element."""
+"""Checking first beats the copy at up to so many accesses for each copied element."""
 _LEAST_WITH_RESULTS = 1 << 21
 """A region with results for the host waits twice if it checks first. Copying so many elements takes about as long."""
 
@@ -54,9 +54,9 @@ def trap_checks(steps: Sequence[Step], changing: Collection[str]) -> tuple[Step,
         return None
 
 
-def gains_by_precheck(plan: Plan, copied: Expr, least: int) -> Expr:
-    """Whether to check first in place of copying so many elements, which has to be the `least` or more."""
-    return (copied >= least) & exceeds(volume([copied, const(_MOST_WORK)]), plan.work)
+def gains_by_precheck(work: Expr, copied: Expr, least: int) -> Expr:
+    """Whether checks with so much `work` beat a copy of so many elements, which have to be the `least` or more."""
+    return (copied >= least) & exceeds(volume([copied, const(_MOST_WORK)]), work)
 
 
 def add_prechecks(plan: Plan) -> Plan:
@@ -75,9 +75,15 @@ def add_prechecks(plan: Plan) -> Plan:
             return If(~CHECKING, (kernel,))
         return replace(kernel, body=(If(CHECKING, sliced[kernel.name], kernel.body),))
 
-    copied = total(product(stop - start for start, stop in each.changed) for each in spoilable)
-    prechecks = gains_by_precheck(plan, copied, _LEAST_WITH_RESULTS if None in plan.outputs else 1)
-    return replace(plan, host=map_launches(plan.host, with_checks), prechecks=prechecks)
+    copied = total(product(maximum(stop - start, 0) for start, stop in each.changed) for each in spoilable)
+    work = float_product([plan.work, const(_count_accesses(checks) / max(_count_accesses(plan.host), 1), "double")])
+    prechecks = gains_by_precheck(work, copied, _LEAST_WITH_RESULTS if None in plan.outputs else 1)
+    return plan if prechecks is FALSE else replace(plan, host=map_launches(plan.host, with_checks), prechecks=prechecks)
+
+
+def _count_accesses(steps: Sequence[Step]) -> int:
+    bodies = (step for kernel in kernels_in(steps) for step in walk_steps(kernel.body))
+    return sum(isinstance(step, Load | Store | Atomic) for step in bodies)
 
 
 def written_by(steps: Sequence[Step]) -> set[str]:

@@ -184,6 +184,8 @@ class Plan:
     work: Expr
     """Roughly how many statement instances run, as a double."""
     loops: tuple[LoopNote, ...]
+    prechecks: Expr = FALSE
+    """When a device that works in place finds the traps beforehand, so that nothing needs saving."""
 
     @property
     def kernels(self) -> list[Kernel]:
