@@ -48,6 +48,7 @@ def split_statements(blocks: dict[int, Any], typemap: Any) -> dict[int, Any]:
     split = merge_blocks({label: block.copy() for label, block in blocks.items()})
     for label, block in split.items():
         _name_outcome(block, label, typemap)
+        _name_arm(block, label, typemap)
     live, loops = liveness(split), control_flow(split).loops
     for label in list(split):
         block = split[label]
@@ -87,6 +88,22 @@ def _name_outcome(block: Any, label: int, typemap: Any) -> None:
         else:
             end = ir.Branch(named, end.truebr, end.falsebr, end.loc)
         block.body[-1:] = [ir.Assign(outcome, named, end.loc), end]
+
+
+def _name_arm(block: Any, label: int, typemap: Any) -> None:
+    """Make a statement of the array in one arm of a conditional expression, which a region can then yield.
+
+    x = np.zeros(n) if keep else None   ->   if keep: result = np.zeros(n); x = result
+    """
+    for position, each in enumerate(block.body):
+        if isinstance(each, ir.Assign) and isinstance(each.value, ir.Var) and not is_in_try(block):
+            kind, merged = typemap[each.value.name], typemap[each.target.name]
+            if _is_temporary(each.value.name) and isinstance(kind, types.Array) and isinstance(merged, types.Optional):
+                named = ir.Var(block.scope, f"result.polyacc.{label}.{len(typemap)}", each.loc)
+                typemap[named.name] = kind
+                naming = ir.Assign(each.value, named, each.loc), ir.Assign(named, each.target, each.loc)
+                block.body[position : position + 1] = naming
+                return
 
 
 def _whole_operands(assignment: Any) -> list[Any]:

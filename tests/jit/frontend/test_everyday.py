@@ -126,7 +126,8 @@ def _weight(weights, i):
 
 def test_array_that_is_none_unless_asked_for(target):
     def split(x, keep, weigh, writes):
-        whole, weights = np.empty(len(x), np.int64), np.abs(x) if weigh else None
+        whole = np.empty(len(x), np.int64)
+        weights = np.abs(x) if weigh else None
         rest = np.zeros_like(x) if keep else None
         for i in range(len(x)):
             whole[i] = int(9 * x[i] * _weight(weights, i))
@@ -138,7 +139,7 @@ def test_array_that_is_none_unless_asked_for(target):
 
     pair = Pair(split, target)
     for options in (True, True, True), (False, False, False), (True, False, False):
-        assert target in pair.agrees(floats(40), *options).calls
+        pair.offloads(floats(40), *options)
     assert any("raises" in reason for reason in pair.agrees(floats(40), False, True, True).fallbacks)
 
 
