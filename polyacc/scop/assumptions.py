@@ -10,7 +10,7 @@ import islpy as isl
 from . import strided
 from .affine import Affine, both
 from .effects import Guard
-from .expr import FALSE, TRUE, ZERO, Expr, minimum, product
+from .expr import FALSE, TRUE, ZERO, Expr, all_of, minimum, product
 from .from_isl import FromIsl
 from .interface import Assumption
 from .intervals import Intervals
@@ -69,6 +69,17 @@ class Assumer:
         else:
             return False
         return True
+
+    def assume_if_enabled(self, condition: Expr, guard: Guard, context: Context, reason: str, line: int) -> bool:
+        """The same for an affine condition, but only for calls whose flags, as in `if keep:`, let the `guard` hold."""
+        flags = [term for term in guard if not term.free and not self.affine.condition(term)]
+        key = f"{line}: {reason}, given its flags"
+        if not flags or not self.affine.condition(condition) or key in self._dropped:
+            return False
+        broken, plausible = self._violation(condition, context) or (FALSE, False)
+        if plausible:
+            self.require(broken & all_of(flags), reason, line, key)
+        return plausible
 
     def assume_in_range(self, subscript: Expr, extent: Expr | None, guard: Guard, context: Context, line: int) -> bool:
         """The same for a subscript that comes from data, by its type and the masks, clamps and `guard` around it.

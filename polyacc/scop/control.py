@@ -107,8 +107,12 @@ class Control:
             if not self._assumer.assume(check, context, reason, access.line, fatal=True)
             if extent.free or not self._assumer.assume_in_range(subscript, limit, access.guard, context, access.line)
         ]
-        scope = tuple(map(loop_index, range(array.scope)))
-        return replace(access, subscripts=scope + access.subscripts, in_bounds=tuple(checks))
+        # An array that a flag leaves unused may be empty or None. In the guard, its bounds keep the model within it.
+        idle = [
+            each for each in checks if self._assumer.assume_if_enabled(each, access.guard, context, reason, access.line)
+        ]
+        scope, left = tuple(map(loop_index, range(array.scope))), tuple(each for each in checks if each not in idle)
+        return replace(access, guard=(*access.guard, *idle), subscripts=scope + access.subscripts, in_bounds=left)
 
     def _loop(self, loop: For | While, context: Context, resolve: Substitution, opaque: bool) -> Iterator[Effect]:
         if isinstance(loop, For):

@@ -56,6 +56,18 @@ def test_a_clamp_on_one_side_proves_nothing():
     assert pair.agrees(floats(20)[10:], np.arange(-11, 18), np.zeros(29)).fallbacks
 
 
+def test_an_array_that_a_flag_leaves_unused_needs_no_checks(target):
+    def record(x, keep, rest):
+        for i in range(len(x)):
+            x[i] *= 2
+            if keep:
+                rest[i] += x[i]
+
+    pair = Pair(record, target).offloads(floats(40), True, floats(40)).offloads(floats(40), False, floats(0))
+    assert not can_trap(pair)
+    assert pair.agrees(floats(40), True, floats(40)[:39]).fallbacks
+
+
 def two_steps(table, keys, out, counts):
     out[:] = 2 * out[::-1]
     for i in range(1, len(out)):
