@@ -106,10 +106,10 @@ class FunctionLowering(Subscripting):
         iterator = fetch and self._bound.get(fetch.value.name)
         if not fetch or not iterator or not isinstance(over := iterator.over, Counted):
             return None
-        if over.copies or (length := self._picks.iterators.get(fetch.value.name)) is None:
-            return over.copies
-        count = Samples(self.markers).of(over.stop - over.start)
-        return int(count) if 1 <= count <= MOST_COPIES else length
+        copies = over.copies or self._picks.iterators.get(fetch.value.name)
+        if copies is not None and 1 <= (count := Samples(self.markers).of(over.stop - over.start)) <= MOST_COPIES:
+            return int(count)
+        return copies if copies and copies <= MOST_COPIES else None
 
     def _unroll(self, header: int, copies: int, walk: _Walk, targets: dict[int, Any]) -> None:
         """Each copy tests whether the loop has ended, and binds the arrays of the body anew."""

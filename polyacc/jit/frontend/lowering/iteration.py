@@ -70,7 +70,7 @@ def _members(scalars: ScalarLowering, operand: Typed) -> Counted:
 
     def item(counter: Int) -> Typed:
         if counter.constant is None or counter.constant >= len(items):
-            raise markers.unsupported("a tuple of arrays is gone through in a loop that cannot be unrolled")
+            raise markers.unsupported(f"a loop over a tuple of {len(items)} arrays is too long to unroll")
         return items[counter.constant]
 
     return Counted(markers.int(0), markers.int(len(items)), item, len(items))

@@ -16,7 +16,7 @@ from .blocks import assignments, op_of
 from .scalars import Code, is_plain
 
 MOST_COPIES = 16
-"""Of a loop whose index only goes into a subscript, as in `buffers[t % 2]`. It has to have a constant length."""
+"""Compile time grows with each. A longer loop stays on the host, where the nests in it are compiled once."""
 
 
 @dataclass(frozen=True)
