@@ -70,7 +70,7 @@ class _Inliner:
         return done
 
     def _producer(self, effect: Effect, depth: int) -> _Producer | None:
-        body, extents = [effect], []
+        body, extents = [effect], list[Expr]()
         while len(body) == 1 and isinstance(loop := body[0], For) and not loop.carried and loop.start is ZERO:
             body, extents = list(loop.body), [*extents, loop.stop]
         if not extents or not body or not isinstance(store := body[-1], Store):

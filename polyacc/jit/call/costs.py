@@ -116,6 +116,10 @@ class Demand:
         """Whether numba's loops take longer than a launch whose results the host waits for."""
         return _less(_number(_GPU_START), self.on_numba)
 
+    def covers(self, interface: Interface) -> Expr:
+        """Whether it touches a good part of its arrays."""
+        return _less(_sum(_times(volume(each.shape), each.itemsize / 4) for each in interface.buffers), self.bytes)
+
     @property
     def on_cpu(self) -> Expr:
         computing = make("fdiv", "double", self.tuned, THREADS)

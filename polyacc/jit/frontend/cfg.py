@@ -81,13 +81,17 @@ def _name_outcome(block: Any, label: int, typemap: Any) -> None:
     computing = (each for each in block.body if op_of(each) in ("call", "binop", "arrayexpr", "getitem"))
     kinds = (typemap[variable.name] for each in computing for variable in _whole_operands(each))
     if any(isinstance(getattr(kind, "this", kind), types.Array) for kind in kinds):
+        casts = [each for each in block.body[-2:] if op_of(each) == "cast" and each.target.name == outcome.name]
+        cast = casts[0] if casts and isinstance(typemap[outcome.name], types.Optional) else None
+        value = cast.value.value if cast else outcome
         named = ir.Var(block.scope, f"result.polyacc.{label}.{len(typemap)}", end.loc)
-        typemap[named.name] = typemap[outcome.name]
-        if isinstance(end, ir.Return):
-            end = ir.Return(named, end.loc)
+        typemap[named.name], naming = typemap[value.name], ir.Assign(value, named, end.loc)
+        if cast:  # no region yields a value that may be None
+            block.body[-2:-1] = [naming, ir.Assign(ir.Expr.cast(named, end.loc), outcome, end.loc)]
+        elif isinstance(end, ir.Return):
+            block.body[-1:] = [naming, ir.Return(named, end.loc)]
         else:
-            end = ir.Branch(named, end.truebr, end.falsebr, end.loc)
-        block.body[-1:] = [ir.Assign(outcome, named, end.loc), end]
+            block.body[-1:] = [naming, ir.Branch(named, end.truebr, end.falsebr, end.loc)]
 
 
 def _name_arm(block: Any, label: int, typemap: Any) -> None:

@@ -17,7 +17,7 @@ from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...schedules.replay import intended_kind, replay
 from ...scop import limits
 from ...scop.budget import TooIntricate, operation_limit
-from ...scop.expr import TRUE, const
+from ...scop.expr import FALSE, TRUE, Expr, const
 from ...scop.model import Scop
 from ...scop.rejection import Rejection
 from ..call.costs import KINDS, Costs, Demand, costs, demand
@@ -87,11 +87,21 @@ def _outline(found: Candidate, residency: Residency, on_device: bool) -> RegionO
     outline = RegionOutline(
         found.lowered.source, scop.assumptions, found.has_loops, found.sources, written, group, repeats, None
     )
-    is_worthwhile = TRUE
-    if on_device and residency.feeds_host(found):
-        with holding(COMPILING.held):
-            is_worthwhile = _demand(scop, None, repeats).outweighs_a_wait
+    is_worthwhile = _is_worthwhile(found, residency) if on_device else TRUE
     return replace(outline, yields=found.yields, escapes=found.lowered.escapes, is_worthwhile=is_worthwhile)
+
+
+def _is_worthwhile(found: Candidate, residency: Residency) -> Expr:
+    """On any target, a launch is too much for the small arrays that a loop of the host makes for itself.
+
+    One that only probes elements is taken for a loop of steps, unless the region works on rows of larger arrays.
+    """
+    if not residency.feeds_host(found, whole=False):
+        return TRUE
+    with holding(COMPILING.held):
+        own = _demand(found.scop, None, repeats=True)
+    is_step = FALSE if residency.feeds_host(found, whole=True) else own.covers(found.scop.interface)
+    return own.outweighs_a_wait | is_step
 
 
 @timing.stage("schedule's steps")

@@ -34,12 +34,14 @@ class Residency:
         names = _names(found.outputs)
         return any(uses.beyond or names & _names(uses.variables) for uses in self._whole_uses.values())
 
-    def feeds_host(self, found: Candidate) -> bool:
-        """Whether it yields an array in a loop whose host code uses that, and so waits in every iteration."""
+    def feeds_host(self, found: Candidate, whole: bool) -> bool:
+        """Whether the loop around it waits for an array that it yields: for the `whole`, or else for any of it."""
         offloaded = {label for each in self.regions for label in each.piece.blocks}
-        around = set().union(*self.loops_around(found)) - offloaded
-        uses = self._analysis.of(list(self._statements(around))) if found.yields else None
-        return bool(uses and (uses.beyond or _names(found.outputs) & _names(uses.variables)))
+        around = set[int]().union(*self.loops_around(found)) - offloaded if found.yields else set()
+        uses = [each for label, each in self._whole_uses.items() if label in around]
+        if not whole and (some := self._analysis.of(list(self._statements(around)))):
+            uses.append(some)
+        return any(_names(found.outputs) & _names(each.variables) or each.beyond for each in uses)
 
     def loops_around(self, found: Candidate) -> list[set[int]]:
         return [loop for loop in self._flow.loops.values() if found.piece.entry in loop and found.piece.exit in loop]

@@ -71,7 +71,8 @@ def test_each_branch_makes_the_result(target):
         if adds:
             return a + b
         c = a * b if len(a) > 3 else a - b
-        return c / 2
+        if len(c):
+            return c / 2
 
     pair = Pair(either, target, exact=True)
     for size, adds in [(5, True), (5, False), (2, False)]:
