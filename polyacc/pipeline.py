@@ -120,13 +120,17 @@ def model(
     inlines: bool = True,
 ) -> Scop:
     """The quick stages, which decide whether a region is worth trying, unless the user has. Raises `Unsupported`."""
-    policy = ReorderPolicy(exact)
+    policy, inlines = ReorderPolicy(exact), inlines and not by_hand
     try:
         with operation_limit(limits.MODELLING_OPERATIONS):
-            scop = _run(extract, source, variant, read, inlines and not by_hand)
+            scop = _run(extract, source, variant, read, inlines)
+            kept = {array.name for array in scop.arrays.values()}
+            has_inlined = inlines and any(each.name not in kept for each in source.locals)
             scop = _run(privatize, scop, policy)
             scop = _run(assign_flags, scop, exact)
-            return scop if by_hand else _run(reject_sequential, scop, policy)
+            with suppress(*[Unsupported] if has_inlined else []):
+                return scop if by_hand else _run(reject_sequential, scop, policy)
+        return model(source, variant, exact, read, inlines=False)  # a temporary may be the part that is parallel
     except TooIntricate:
         raise Unsupported("its bounds and subscripts are too intricate to analyse", source.line) from None
 

@@ -71,7 +71,7 @@ def _commented(model: Scop) -> str:
 def parse_scop(text: str) -> Function:
     """A plan will do too, as it holds its scop."""
     sections = Sections(parse_document(text, "scop", "plan"))
-    for name in ("device", "schedule"):
+    for name in ("device", "inline_temporaries", "schedule"):
         sections.take(name)
     return read_function(sections)
 

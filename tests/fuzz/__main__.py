@@ -20,6 +20,7 @@ def main():
     only("--everyday", const="everyday", help="only tuples of arrays, None, look-ups, other decorators and the like")
     only("--families", const="families", help="only the kinds that have a mapping of their own")
     only("--functions", const="functions", help="only chains of views and NumPy's functions")
+    only("--chains", const="chains", help="only functions that return arrays, called on their own results")
     only("--host-code", const="host code", help="only loops with host code between their regions")
     parser.add_argument("--save", type=Path, default=Path("build/fuzz"), help="where failing programs go")
     parser.add_argument("--timeout", type=float, default=120, help="seconds after which a program counts as hung")

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from dataclasses import replace
 
+from . import chains
 from .compare import Invalid, Verdict, check
 from .generator import generate
 
@@ -30,13 +31,28 @@ PROGRAM = Program(SOURCE, {program.scalars}, {program.arrays}, {program.calls}, 
 if __name__ == "__main__":
     raise SystemExit(check(PROGRAM, "{target}").failure)
 '''
+_CHAIN_REPLAY = '''"""Run this from the root of the repository, with PYTHONPATH=. It failed with:
+
+{failure}
+"""
+
+from tests.fuzz.chains import Chain
+
+SOURCE = """\\
+{program.source}"""
+PROGRAM = Chain(SOURCE, {program.calls}, {program.exact}, {program.order!r})
+
+if __name__ == "__main__":
+    raise SystemExit(PROGRAM.check("{target}").failure)
+'''
 
 
 def _serve(connection):
     gc.set_threshold(200_000)  # numba's compiler otherwise spends much of its time in the collector
     while True:
         try:
-            verdict = check(*connection.recv())
+            program, target = connection.recv()
+            verdict = program.check(target) if isinstance(program, chains.Chain) else check(program, target)
             connection.send(("mismatches" if verdict.failure else None, verdict))
         except Invalid as error:
             connection.send(("invalid", Verdict(str(error))))
@@ -95,7 +111,11 @@ def campaign(numbers, seed, lines, targets, directory, patience, reduce, only=No
     counts, checker, start = Counter(), Checker(patience), time.monotonic()
     for number in numbers:
         target, exact = targets[number % len(targets)], number // len(targets) % 3 == 0
-        program = generate(random.Random(f"{seed} {number}"), exact, lines, only, target in ON_HOST)
+        rng = random.Random(f"{seed} {number}")
+        if only == "chains":
+            program, replay = chains.generate(rng, exact, lines), _CHAIN_REPLAY
+        else:
+            program, replay = generate(rng, exact, lines, only, target in ON_HOST), _REPLAY
         kind, verdict = checker.check(program, target)
         counts.update({"programs": 1, "launched kernels": int(verdict.launched), "calls compared": verdict.compared})
         counts.update({"rounded by default": verdict.rounded, "on threads": verdict.threaded})
@@ -105,7 +125,7 @@ def campaign(numbers, seed, lines, targets, directory, patience, reduce, only=No
                 program = reduced(program, lambda smaller: checker.check(smaller, target)[0] == kind)  # noqa: B023
             path = directory / f"program_{seed}_{number}.py"
             directory.mkdir(parents=True, exist_ok=True)
-            path.write_text(_REPLAY.format(program=program, target=target, failure=verdict.failure.replace('"""', "")))
+            path.write_text(replay.format(program=program, target=target, failure=verdict.failure.replace('"""', "")))
             print(f"{path} ({target}, {kind}): {verdict.failure.strip().splitlines()[0]}", flush=True)
         if counts["programs"] % 50 == 0:
             print(f"{time.monotonic() - start:5.0f} s  {summary(counts)}", flush=True)

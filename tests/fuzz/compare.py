@@ -61,15 +61,20 @@ def _failing(doomed):
     return mock.patch.multiple(Emulator, **{name: counted(getattr(Emulator, name)) for name in names})
 
 
+def noting_rounding(function, *arguments):
+    """Its result, and whether the processor's inexact flag shows that it rounded anything."""
+    _LIBM.feclearexcept(_FE_INEXACT)
+    result = function(*arguments)
+    return result, bool(_LIBM.fetestexcept(_FE_INEXACT))
+
+
 def run(function, program, call):
     arguments, memories = program.arguments(call)
-    _LIBM.feclearexcept(_FE_INEXACT)
     try:
         with _failing(call.fault) if call.fault else nullcontext():
-            result, raised = function(*arguments), None
+            (result, rounded), raised = noting_rounding(function, *arguments), None
     except (ArithmeticError, ValueError, IndexError, AssertionError) as error:
-        result, raised = None, type(error)
-    rounded = bool(_LIBM.fetestexcept(_FE_INEXACT))
+        result, rounded, raised = None, bool(_LIBM.fetestexcept(_FE_INEXACT)), type(error)
     results = () if result is None else result if isinstance(result, tuple) else (result,)
     return Outcome(raised, {f"result {k}": np.array([each]) for k, each in enumerate(results)} | memories, rounded)
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, note, seed, settings
 from hypothesis import strategies as st
 
-from tests.fuzz import campaign
+from tests.fuzz import campaign, chains
 from tests.fuzz.compare import Outcome, check, difference, expectations
 from tests.fuzz.generator import generate
 from tests.fuzz.program import Array, Call, Program
@@ -111,6 +111,12 @@ def test_a_program_with_host_code_agrees_with_numba(number, device):
 @pytest.mark.parametrize("number", range(2))
 def test_a_program_of_everyday_python_agrees_with_numba(number, device):
     verdict = check(generate(random.Random(number), exact=True, lines=3, only="everyday"), device)
+    assert (verdict.failure, verdict.launched) == (None, True)
+
+
+@pytest.mark.parametrize("number", range(2))
+def test_a_chain_of_calls_agrees_with_numba(number, target):
+    verdict = chains.generate(random.Random(number), exact=bool(number), lines=2).check(target)
     assert (verdict.failure, verdict.launched) == (None, True)
 
 

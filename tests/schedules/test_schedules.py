@@ -357,7 +357,8 @@ def test_a_function_with_several_regions_or_none():
     assert "region=0 (line" in refusal(polyacc.jit(apart).schedule, floats(3))
     pair = Pair(apart, "emulate")
     pair.jitted = pair.jitted.with_schedule(pair.jitted.schedule(floats(3), region=1).bind("j", "threadIdx.x"))
-    assert described(pair.offloads(floats(30)), floats(30)).count("as scheduled") == 1
+    assert pair.agrees(floats(30)).calls == {"emulate": 1}
+    assert described(pair, floats(30)).count("as scheduled") == 1
     assert "has nothing to schedule" in refusal(polyacc.jit(lambda x: x + 1).schedule, 1)
 
 

@@ -15,7 +15,7 @@ from .paths import DATA
 def extracted(name, dropped=()):
     """Before any pass of ppcg."""
     region = parse_scop((DATA / "scops" / f"{name}.scop").read_text()).region
-    return pipeline.extract(region.source, Variant(frozenset(dropped)), region.read)
+    return pipeline.extract(region.source, Variant(frozenset(dropped)), region.read, inlines=True)
 
 
 def backend(kind="cuda", **config):

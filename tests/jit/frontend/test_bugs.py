@@ -45,7 +45,7 @@ def assert_right(jitted):
     [
         ("frontend.extraction:slice_shapes", {}),
         ("frontend.extraction:split_statements", {}),
-        ("frontend.finder:Finder._has_work", {}),
+        ("frontend.finder:Finder._weight", {}),
         ("frontend.residency:Residency.host_uses", {"target": "emulate"}),
         ("frontend.numba_pipeline:insert_asks", {"target": "emulate"}),
         ("frontend.extraction:costs", {"target": "auto"}),

@@ -125,7 +125,7 @@ REASONS = {
     loops_over_a_generator: "`_evens` is a generator",
     calls_the_interpreter: "object mode",
     catches: "`try` has to run on the host",
-    only_makes_an_array: "is made here",
+    only_makes_an_array: "`cumsum` is not offloaded",
 }
 
 
