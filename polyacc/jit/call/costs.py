@@ -5,9 +5,10 @@ The rates are round figures for a current processor and PCIe card. They only hav
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import takewhile
 
 import islpy as isl
 
@@ -21,11 +22,11 @@ from ...scop.affine import loop_index
 from ...scop.counting import count
 from ...scop.dependences import dependences, nests
 from ...scop.effects import Store, accesses, may_trap
-from ...scop.expr import Expr, Substitution, const, float_value, input_, make, postorder, select
+from ...scop.expr import BYTES, Expr, Substitution, const, float_value, input_, make, postorder, select
 from ...scop.floats import volume
 from ...scop.functions import LIBM
 from ...scop.interface import Interface
-from ...scop.model import Scop, Statement
+from ...scop.model import Scop, Statement, users_of
 from ...scop.work import float_operations, has_opaque_loop
 
 KINDS = ("numba", "cpu", "cuda")
@@ -37,6 +38,12 @@ _ACCESS, _OPERATION, _DIVISION, _FUNCTION = 0.2e-9, 0.2e-9, 2e-9, 10e-9
 _OPAQUE_ROUNDS = 100
 """What a loop that the data ends is taken to run."""
 _HOST_BYTE = 1 / 20e9
+
+_BLAS_BYTE, _LEAST_BLAS, _BLAS_LEAD = 0.009e-9, 1 << 18, 1.5
+"""For each byte of an element, a multiply-add in a product of two matrices takes this long on one thread of BLAS.
+
+A call with fewer than so many gets no threads there. Our own products take up to half as long again.
+"""
 
 _CPU_START, _CPU_GAIN = 50e-6, 2
 """Short loops gain nothing. In long ones, each thread is this much faster than numba, through tiles and vectors."""
@@ -57,6 +64,7 @@ _BUS_BYTE = 1 / 12e9
 _REPEATS = 20
 """How often a region in one of numba's loops is taken to run."""
 _WAVEFRONT_TILE = 16
+_NOTHING = const(0, "double")
 
 
 def _number(value: Expr | float) -> Expr:
@@ -98,6 +106,10 @@ class Demand:
     precaution: Expr
     """The seconds that one thread of it takes first, to check for traps or to save what a trap would spoil."""
     repeats: bool
+    blas: Expr = _NOTHING
+    """The seconds, on one thread, of the large products that numba hands to BLAS. They are not among the `loops`."""
+    blas_bytes: Expr = _NOTHING
+    """Those of `bytes` that only these products touch."""
 
     @staticmethod
     def roughly(scop: Scop, repeats: bool) -> Demand:
@@ -108,13 +120,21 @@ class Demand:
         return Demand(loops, _times(elements, 8), _number(0), _times(loops, 1 / _CPU_GAIN), _number(0), repeats)
 
     @property
+    def _streaming(self) -> Expr:
+        return _times(_sum([self.bytes, _times(self.blas_bytes, -1)]), _HOST_BYTE)
+
+    @property
+    def _in_blas(self) -> Expr:
+        return make("fdiv", "double", self.blas, THREADS)
+
+    @property
     def on_numba(self) -> Expr:
-        return _most(self.loops, _times(self.bytes, _HOST_BYTE))
+        return _sum([_most(self.loops, self._streaming), self._in_blas])
 
     @property
     def outweighs_a_wait(self) -> Expr:
         """Whether numba's loops take longer than a launch whose results the host waits for."""
-        return _less(_number(_GPU_START), self.on_numba)
+        return _less(_number(_GPU_START), _sum([_most(self.loops, self._streaming), self.blas]))
 
     def covers(self, interface: Interface) -> Expr:
         """Whether it touches a good part of its arrays."""
@@ -124,16 +144,17 @@ class Demand:
     def on_cpu(self) -> Expr:
         computing = make("fdiv", "double", self.tuned, THREADS)
         streams = _least(THREADS, _number(_STREAMING_THREADS))
-        streaming = make("fdiv", "double", _times(self.bytes, _HOST_BYTE), streams)
+        streaming = make("fdiv", "double", self._streaming, streams)
         saving = make("fdiv", "double", self.precaution, streams)
-        return _sum([_CPU_START, saving, _most(computing, streaming)])
+        return _sum([_CPU_START, saving, _most(computing, streaming), _times(self._in_blas, _BLAS_LEAD)])
 
     @property
     def copies(self) -> Expr:
         return _times(self.bytes, _BUS_BYTE)
 
     def kernels(self, chip: Chip) -> Expr:
-        return _sum([_GPU_START, self.waiting, _times(self.loops, 1 / (_GPU_GAIN * chip.multiprocessors))])
+        work = _sum([self.loops, self.blas])
+        return _sum([_GPU_START, self.waiting, _times(work, 1 / (_GPU_GAIN * chip.multiprocessors))])
 
 
 @dataclass(frozen=True)
@@ -191,12 +212,12 @@ def chooser(name: str, interface: Interface, choice: Expr) -> str:
 
 def _seen_from(own: Demand, other: Demand, known: set[Expr]) -> Demand:
     """A region with inputs that we do not have is taken to be like our own."""
-    parts = [other.loops, other.bytes, other.waiting, other.tuned, other.precaution]
+    parts = [other.loops, other.bytes, other.waiting, other.tuned, other.precaution, other.blas, other.blas_bytes]
     inputs = {node for node in postorder(parts) if node.op == "input"}
     return other if inputs <= known else replace(own, repeats=other.repeats)
 
 
-def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool) -> Demand:
+def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: Set[int]) -> Demand:
     """`policy` is the GPU's, if there is one."""
     counts: dict[str, Expr] = {}
 
@@ -206,12 +227,15 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool) -> Demand:
         return counts[key]
 
     runs = {s: _times(instances(s.domain), _OPAQUE_ROUNDS if has_opaque_loop(s) else 1) for s in scop.statements}
-    traffic = []
-    for name, array in scop.arrays.items():
-        if array.buffer:
-            users = (s for s in scop.statements if any(access.array == name for access in s.accesses))
-            touched = _least(volume(array.buffer.shape), _sum(runs[user] for user in users))
-            traffic.append(_times(touched, array.buffer.itemsize * (1 + (name in scop.written))))
+    in_blas, blas = dict[Statement, Expr](), []
+    for statement in (each for each in runs if each.line in blas_lines and _product_loops(each)):
+        calls = instances(_projected(statement.domain, range(statement.depth - _product_loops(statement))))
+        in_blas[statement] = select(_less(_times(calls, _LEAST_BLAS), runs[statement]), runs[statement], _number(0))
+        rate = _BLAS_BYTE if _product_loops(statement) > 2 else _HOST_BYTE
+        blas.append(_times(in_blas[statement], rate * BYTES[scop.arrays[statement.stores[0].array].type]))
+    in_loops = {s: _sum([n, _times(in_blas[s], -1)]) if s in in_blas else n for s, n in runs.items()}
+    touched = _traffic(scop, runs)
+    runs, blas_bytes = in_loops, _sum([touched, _times(_traffic(scop, in_loops), -1)] if in_blas else [0])
     waiting = []
     for nest in nests(scop.statements):
         if not policy:
@@ -235,7 +259,23 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool) -> Demand:
         return select(_less(runs[statement], _times(rows, _WIDE_ROW)), unshared, tuned)
 
     tuned = _sum(map(on_one_thread, runs))
-    return Demand(loops, _sum(traffic), _sum(waiting), tuned, _precaution(scop, scalar), repeats)
+    return Demand(loops, touched, _sum(waiting), tuned, _precaution(scop, scalar), repeats, _sum(blas), blas_bytes)
+
+
+def _traffic(scop: Scop, runs: Mapping[Statement, Expr]) -> Expr:
+    traffic = []
+    for name, array in scop.arrays.items():
+        if array.buffer:
+            touched = _least(volume(array.buffer.shape), _sum(runs[user] for user in users_of(scop.statements, name)))
+            traffic.append(_times(touched, array.buffer.itemsize * (1 + (name in scop.written))))
+    return _sum(traffic)
+
+
+def _product_loops(statement: Statement) -> int:
+    """3 for the sum in a product of two matrices, 2 for that in a plain one with a vector, and else 0."""
+    loops = len(list(takewhile(lambda loop: not loop.name, reversed(statement.loops))))
+    is_plain = loops == 2 and len(list(float_operations(statement))) <= 2
+    return min(loops, 3) if statement.reductions and (loops > 2 or is_plain) else 0
 
 
 def _is_scalar(statement: Statement) -> bool:

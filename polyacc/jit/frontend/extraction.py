@@ -18,7 +18,6 @@ from ...schedules.replay import intended_kind, replay
 from ...scop import limits
 from ...scop.budget import TooIntricate, operation_limit
 from ...scop.expr import FALSE, TRUE, Expr, const
-from ...scop.model import Scop
 from ...scop.rejection import Rejection
 from ..call.costs import KINDS, Costs, Demand, costs, demand
 from ..call.outline import Outline, RegionOutline
@@ -99,7 +98,7 @@ def _is_worthwhile(found: Candidate, residency: Residency) -> Expr:
     if not residency.feeds_host(found, whole=False):
         return TRUE
     with holding(COMPILING.held):
-        own = _demand(found.scop, None, repeats=True)
+        own = _demand(found, None, repeats=True)
     is_step = FALSE if residency.feeds_host(found, whole=True) else own.covers(found.scop.interface)
     return own.outweighs_a_wait | is_step
 
@@ -131,7 +130,7 @@ def _with_costs(
     device, options = state.gpu(), state.options
     policy = ReorderPolicy(options.exact) if device else None
     with holding(COMPILING.held):
-        demands = [_demand(found.scop, policy, each.repeats) for found, each in zip(regions, outlines, strict=True)]
+        demands = [_demand(found, policy, each.repeats) for found, each in zip(regions, outlines, strict=True)]
     priced = []
     for outline, own in zip(outlines, demands, strict=True):
         with_loops = ["cpu"] if options.strict or outline.script else ["numba", "cpu"]
@@ -145,10 +144,11 @@ def _with_costs(
     return priced
 
 
-def _demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool) -> Demand:
+def _demand(found: Candidate, policy: ReorderPolicy | None, repeats: bool) -> Demand:
+    scop = found.scop
     try:
         with operation_limit(limits.COUNTING_OPERATIONS):
-            return demand(scop, policy, repeats)
+            return demand(scop, policy, repeats, found.lowered.blas_lines)
     except TooIntricate:
         pass
     except Exception:

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import dropwhile
+from itertools import dropwhile, groupby
 from typing import Any
 
 from numba import pndindex, prange
@@ -63,6 +63,8 @@ class Finder:
     """Whether to model loop-free code that touches arrays, which lets the arrays stay on a device around it."""
     by_hand: bool = False
     """Whether the user gives a schedule. That is for the loops as written, sequential ones too, so none yields."""
+    keeps_blas: bool = False
+    """Whether a product of matrices is a region by itself, so that BLAS can have it while the rest gets threads."""
     regions: list[Candidate] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
 
@@ -125,7 +127,8 @@ class Finder:
         covered: set[int] = set()
         for chain in self.structure.chains(within, first):
             covered.update(*(piece.blocks for piece in chain))
-            self._take(list(dropwhile(self._takes_argument, chain)), explained)
+            for _, part in groupby(dropwhile(self._takes_argument, chain), self._is_for_blas):
+                self._take(list(part), explained)
         for header in self.structure.flow.loops:
             if header in within and header not in covered and header != explained:
                 line = self._line([header])
@@ -188,6 +191,10 @@ class Finder:
             for statement, kinds in self._types(piece)
             if any(isinstance(kind, types.Array) for kind in kinds)
         )
+
+    def _is_for_blas(self, piece: Piece) -> bool:
+        statements = self.structure.statements(piece.blocks) if self.keeps_blas else ()
+        return any(map(self._work.multiplies_matrices, statements)) and not self.structure.loops(piece)
 
     def _weight(self, piece: Piece) -> Work:
         if self.structure.loops(piece):

@@ -6,6 +6,7 @@ import operator
 from enum import IntEnum
 from typing import Any
 
+import numpy as np
 from numba.core import types
 
 from .lowering.blocks import STORES, op_of
@@ -46,6 +47,13 @@ class Workload:
         else:
             is_heavy = False
         return Work.HEAVY if is_heavy else Work.NONE
+
+    def multiplies_matrices(self, statement: Any) -> bool:
+        if op_of(statement) == "call":
+            function = getattr(self._typemap[statement.value.func.name], "typing_key", None)
+        else:
+            function = statement.value.fn if op_of(statement) == "binop" else None
+        return function in (operator.matmul, np.dot) and getattr(self._typemap[statement.target.name], "ndim", 0) == 2
 
     @staticmethod
     def _takes_part(array: Any, index: Any) -> bool:

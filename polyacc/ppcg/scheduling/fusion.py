@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import permutations
 
 import islpy as isl
 
@@ -66,6 +67,8 @@ def _aligned(scop: Scop, first: Parallel, second: Parallel) -> Parallel | None:
         return None
     if size > (MOST_STATEMENTS if first.rank else 4 * MOST_STATEMENTS):
         return None
+    if first.rank and any(_has_inner_loops(a) and _reduces_points(b) for a, b in permutations((first, second))):
+        return None  # a reduction across the points would keep the other's loops from their teams or tiles
     ours, theirs = _patterns(first), _patterns(second)
     pairs = [(scop.arrays[name], a, b) for name, a in ours for other, b in theirs if name == other]
     shifts = (_shift(b, a, first.depth) for array, a, b in pairs if not array.buffer or array.buffer.is_new)
@@ -73,6 +76,19 @@ def _aligned(scop: Scop, first: Parallel, second: Parallel) -> Parallel | None:
         move = isl.Map(f"{{ [{dimensions(len(shift))}] -> [{', '.join(f'i{k} + {n}' for k, n in enumerate(shift))}] }}")
         return replace(second, members=tuple(replace(m, point=m.point.apply_range(move)) for m in second.members))
     return second if not first.rank or any(a.is_equal(b) for _, a, b in pairs) else None
+
+
+def _has_inner_loops(kernel: Parallel) -> bool:
+    return not _reduces_points(kernel) and any(s.depth > kernel.depth + kernel.rank for s in kernel.statements)
+
+
+def _reduces_points(kernel: Parallel) -> bool:
+    """Whether all the points of a launch contribute to one cell."""
+    return any(
+        access.reduction and member.time.reverse().apply_range(access.relation).is_single_valued()
+        for member in kernel.members
+        for access in member.statement.stores
+    )
 
 
 def _shift(source: isl.Map, target: isl.Map, depth: int) -> tuple[int, ...]:

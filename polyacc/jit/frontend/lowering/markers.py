@@ -102,6 +102,8 @@ class Markers:
         self.distinct: set[frozenset[str]] = set()
         self.writes: Counter[str] = Counter()
         """How many stores to each array have been lowered so far."""
+        self.blas_lines: set[int] = set()
+        """Those with a product that numba would hand to BLAS."""
         self.in_loop = False
         """Whether one of the user's loops is around the code being lowered."""
         self.scratch: set[str] = set()

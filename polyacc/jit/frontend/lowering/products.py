@@ -28,6 +28,7 @@ def dot(call: ArrayCall) -> Any:
     _refuse_blas_if_exact(call)
     scalars, left, right = call.scalars, call.elements(0), call.elements(1)
     rows, columns, dtype = left.shape[:-1], right.shape[1:], left.dtype
+    scalars.markers.blas_lines.add(scalars.markers.line)
     if rows and columns:
         left, right = left.view(), right.view()
     scalars.markers.trap_if(~left.shape[-1].equals(right.shape[0]))

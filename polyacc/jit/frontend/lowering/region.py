@@ -37,6 +37,7 @@ class Lowered:
     """One for each array among its outputs."""
     wholes: Mapping[str, str]
     """The outputs that are all of an array, with its name."""
+    blas_lines: frozenset[int]
     dtypes: Mapping[str, Any]
     """Of the arrays that it allocates."""
 
@@ -110,7 +111,7 @@ def lower_region(
     )
     wholes = {name: view.name for name in outputs if isinstance(view := lowering.loadvar(name), View) and view.is_whole}
     dtypes = {name: dtype for name, (dtype, _) in markers.allocations.items()}
-    return Lowered(source, passed, tuple(frame.constants), escapes, wholes, dtypes)
+    return Lowered(source, passed, tuple(frame.constants), escapes, wholes, frozenset(markers.blas_lines), dtypes)
 
 
 class _Frame:

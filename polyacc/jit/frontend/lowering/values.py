@@ -28,11 +28,19 @@ class Slice:
     def is_whole(self) -> bool:
         return self.start is self.stop is self.step is None
 
+    def _single(self) -> int | None:
+        """`k`, if this is `k : k + 1` with both written out."""
+        first, stop = (end and end.constant for end in (self.start, self.stop))
+        return first if first is not None and first >= 0 and stop == first + 1 and not self.step else None
+
     def clip(self, extent: Int, name: str) -> tuple[Int, Int, Int]:
         """The first position, the step and the number of positions, on an axis of `name`."""
         markers = extent.markers
         if self.is_whole:
             return markers.int(0), markers.int(1), extent
+        if (first := self._single()) is not None:  # so that `x[:, 0:1]` is known to be broadcast
+            markers.decline_if(extent <= first, f"a slice lies past the end of `{name}`")
+            return markers.int(first), markers.int(1), markers.int(1)
         step = self.step or markers.int(1)
         markers.trap_if(step.equals(0))
         forwards = (step > 0).usually(f"a slice of `{name}` runs backwards")
