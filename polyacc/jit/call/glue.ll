@@ -267,8 +267,8 @@ exit:
   ret i32 %status
 }
 
-; Where a region is to run: on the device if the host `lacks` one of its arrays, else where `choose` or the slot says.
-define i64 @polyacc_place(ptr %slot, ptr %frame, ptr %choose, i64 %lacks) {
+; Where a region is to run: on the device if the host `lacks` one of its arrays, and else where it has been `chosen` to.
+define i64 @polyacc_place(ptr %slot, i64 %chosen, i64 %lacks) {
 entry:
   %free = icmp eq i64 %lacks, 0
   br i1 %free, label %consider, label %device
@@ -276,17 +276,11 @@ device:
   ret i64 $DEVICE
 consider:
   %wanted = icmp eq i64 %slot->skip, 0
-  br i1 %wanted, label %weigh, label %skipped
+  br i1 %wanted, label %as.chosen, label %skipped
 skipped:
   atomicrmw add ptr &%slot->skipped, i64 1 monotonic
   ret i64 $NUMBA
-weigh:
-  %fixed = icmp eq ptr %choose, null
-  br i1 %fixed, label %usual, label %ask
-usual:
-  ret i64 %slot->place
-ask:
-  %chosen = call i64 %choose(ptr %frame, double %slot->threads)
+as.chosen:
   ret i64 %chosen
 }
 

@@ -147,7 +147,7 @@ class _HostLowering(lowering.Lower):
         builder, compiled = self.builder, self.metadata["polyacc"]
         if (compiled.regions or compiled.outline.asks) and self.context.enable_nrt:
             in_registers = set() if self._disable_sroa_like_opt else self._singly_assigned_vars
-            self._unwound = unwound_variables(self.blocks) - in_registers
+            self._unwound = unwound_variables(self.blocks, self.fndesc.typemap) - in_registers
         self._record = self._symbol(compiled.symbol)
         self._call = builder.bitcast(cgutils.alloca_once(builder, I64, len(glue.Call._fields_)), _POINTER)
         self._checked("enter", self._record, self._call)
@@ -292,7 +292,8 @@ class _HostLowering(lowering.Lower):
             if outline.yields:
                 provided(builder.call(self._sizer(region), [frame.address]))
             lacks = self._lacks(region, arguments)
-            provided(place := self._glue("place", slot, frame.address, self._chooser(region), lacks))
+            provided(builder.or_(choice := self._choice(region, slot, frame), lacks))
+            provided(place := self._glue("place", slot, choice, lacks))
             if outline.yields:
                 provided(frame.allocate())
             builder.store(status := self._glue("region", slot, self._call, frame.address, place, lacks), outcome)
@@ -304,11 +305,18 @@ class _HostLowering(lowering.Lower):
             self.call_conv.return_exc(builder)
         return builder.load(result)
 
-    def _chooser(self, region: Region) -> Any:
+    def _choice(self, region: Region, slot: Any, frame: Frame) -> Any:
+        """The place that the cost model or the target gives. It is inlined, so that a small region costs no call."""
+        builder = self.builder
+
+        def field(offset: int, type: Any) -> Any:
+            return builder.load(builder.bitcast(builder.gep(slot, [I64(offset)]), type.as_pointer()))
+
         if not (costs := region.outline.costs):
-            return _POINTER(None)
+            return field(glue.Slot.place.offset, I64)
         write = partial(chooser, interface=region.outline.source.interface, choice=costs.choice)
-        return self.builder.bitcast(self._generated("choose", region, write, llvm.DoubleType()), _POINTER)
+        threads = field(glue.Slot.threads.offset, llvm.DoubleType())
+        return builder.call(self._generated("choose", region, write, threads.type), [frame.address, threads])
 
     def _sizer(self, region: Region) -> Any:
         return self._generated("size", region, partial(sizer, outline=region.outline))

@@ -9,21 +9,51 @@ from __future__ import annotations
 from typing import Any
 
 from llvmlite import ir as llvm
-from numba.core import analysis, cgutils
+from numba.core import analysis, cgutils, ir
 from numba.core.runtime import nrtdynmod
 
-from .lowering.blocks import control_flow, loops_without
-from .rewrite import blocks_with_regions
+from .lowering.blocks import control_flow, loops_without, op_of
+from .rewrite import TEMPORARY, blocks_with_regions
 
 _RETAIN = "NRT_polyacc_retain"
 """Without the prefix, numba 0.62 may take the function for one that needs no counts, and remove all its decrefs."""
 
 
-def unwound_variables(blocks: dict[int, Any]) -> set[str]:
+def unwound_variables(blocks: dict[int, Any], typemap: Any) -> set[str]:
     """All but the locals of numba's own loops. Pruning still works for those, and keeps atomics out of the loops."""
     loops = loops_without(control_flow(blocks), blocks_with_regions(blocks))
     assigned = analysis.compute_use_defs(blocks).defmap
-    return {name for label in set(blocks).difference(*loops.values()) for name in assigned[label]}
+    outside = {name for label in set(blocks).difference(*loops.values()) for name in assigned[label]}
+    return outside & _at_risk(blocks, typemap)
+
+
+def _at_risk(blocks: dict[int, Any], typemap: Any) -> set[str]:
+    """The variables that may hold a value while a statement raises. The others are only passed on."""
+    holding = {label: set[str]() for label in blocks}
+    found, todo = set[str](), set(blocks)
+    while todo:
+        block = blocks[label := todo.pop()]
+        held = set(holding[label])
+        for statement in block.body:
+            if isinstance(statement, ir.Del):
+                held.discard(statement.value)
+            elif not _only_passes_on(statement, typemap):
+                found |= held
+            if isinstance(statement, ir.Assign):
+                held.add(statement.target.name)
+        for target in block.terminator.get_targets():
+            todo |= set() if held <= holding[target] else {target}
+            holding[target] |= held
+    return found
+
+
+def _only_passes_on(statement: Any, typemap: Any) -> bool:
+    """A copy to another type may fail, as that of an optional value does."""
+    if isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Var):
+        return bool(typemap[statement.value.name] == typemap[statement.target.name])
+    is_result = op_of(statement) == "static_getitem" and statement.value.value.name.startswith(TEMPORARY)
+    is_ours = isinstance(statement, ir.Branch) and statement.cond.name.startswith(TEMPORARY)
+    return is_result or is_ours or isinstance(statement, ir.Jump)
 
 
 def pin_reference(context: Any, builder: Any, type: Any, value: Any) -> None:
