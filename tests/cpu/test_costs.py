@@ -1,7 +1,9 @@
 """Loops that `auto` has to leave to numba, because the CPU target would be slower."""
 
 import numpy as np
+import pytest
 
+import polyacc
 from polyacc.jit.call import executor
 from tests.support.compare import Pair, floats, integers
 
@@ -30,3 +32,15 @@ def test_narrow_rows_that_the_data_scatters_stay_with_numba(monkeypatch):
     pair, labels = Pair(add_rows, "auto"), integers(0, 9, 200_000)
     places = [pair.agrees(np.zeros((9, k)), labels, floats(len(labels), k)).calls for k in (3, 8)]
     assert places == [{"numba": 1}, {"cpu": 1}]
+
+
+@pytest.mark.skipif(bool(polyacc.device_name()), reason="a GPU would get the product")
+def test_blas_keeps_a_large_product_and_the_rest_gets_threads():
+    @polyacc.jit
+    def layer(x, w):
+        y = np.exp(x)
+        return y @ w
+
+    report = " ".join(str(layer.explain(np.ones((1000, 1000)), np.ones((1000, 1000)))).split())
+    assert "return y @ w | this call runs in numba's loops" in report
+    assert report.count("this call runs") == 2

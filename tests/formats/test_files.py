@@ -88,6 +88,17 @@ def test_version_2_keeps_fastmath():
     assert "`quick` is none of" in refusal("opt edited -o other")
 
 
+@pytest.mark.parametrize(("plan", "kernels"), [("slopes-1.plan", 2), ("slopes-3.plan", 1)])
+def test_a_plan_says_whether_its_temporaries_are_inlined(plan, kernels):
+    """The samples come from `squares = x * x; out[:] = squares[1:] - squares[:-1]`."""
+    assert len(parse_plan(Path(plan).read_text()).schedule) == kernels
+    command(f"translate {plan} -o new.bin")
+    x, out = floats(300), np.zeros(299)
+    with offloading():
+        polyacc.load("new.bin", target="emulate")(x, out)
+    np.testing.assert_array_equal(out, np.diff(x * x))
+
+
 def test_only_the_emulators_code_depends_on_the_processor(monkeypatch):
     text = "define double @f(double %a) { %b = fadd double %a, %a\n ret double %b }"
     portable = native.host_object(text, 1, portable=True)

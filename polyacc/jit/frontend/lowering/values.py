@@ -30,7 +30,7 @@ class Slice:
 
     def _single(self) -> int | None:
         """`k`, if this is `k : k + 1` with both written out."""
-        first, stop = (end and end.constant for end in (self.start, self.stop))
+        first, stop = (end.constant if end else None for end in (self.start, self.stop))
         return first if first is not None and first >= 0 and stop == first + 1 and not self.step else None
 
     def clip(self, extent: Int, name: str) -> tuple[Int, Int, Int]:

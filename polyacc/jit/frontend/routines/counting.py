@@ -25,7 +25,8 @@ def bincount(dtype: Any) -> Callable[..., Array]:
             least, greatest = min(least, a[i]), max(greatest, a[i])
         if least < 0:
             raise ValueError("bincount(): first argument must be non-negative")
-        counts = np.zeros(max(greatest + 1, minlength), dtype)
+        length: Any = max(greatest + 1, minlength)
+        counts = np.zeros(length, dtype)
         for i in range(len(a)):
             counts[a[i]] += 1 if weights is None else weights[i]
         return counts
