@@ -108,7 +108,7 @@ def catches(a, found):
 
 
 def only_makes_an_array(a, found):
-    return np.cumsum(a)
+    return np.sinc(a)
 
 
 REASONS = {
@@ -125,7 +125,7 @@ REASONS = {
     loops_over_a_generator: "`_evens` is a generator",
     calls_the_interpreter: "object mode",
     catches: "`try` has to run on the host",
-    only_makes_an_array: "`cumsum` is not offloaded",
+    only_makes_an_array: "`sinc` is not offloaded",
 }
 
 
