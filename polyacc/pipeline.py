@@ -57,6 +57,7 @@ from .ppcg.passes.watchdog import slice_long_launches
 from .ppcg.plan.nodes import Kernel, Plan
 from .ppcg.scheduling.blocking import block_factorisations
 from .ppcg.scheduling.fusion import fuse
+from .ppcg.scheduling.idioms.recognition import take_idioms
 from .ppcg.scheduling.pivots import gather_rounds
 from .ppcg.scheduling.reorder_policy import ReorderPolicy
 from .ppcg.scheduling.schedule import Schedule
@@ -260,6 +261,7 @@ class _Device(Backend):
         return _run(copy_in, scop) if self.settings.tiles else scop
 
     def reschedule(self, scheduled: Schedule) -> Schedule:
+        scheduled = _reorder(take_idioms, scheduled)
         if self.settings.blocking:
             scheduled = _reorder(block_factorisations, scheduled)
             scheduled = _reorder(gather_rounds, scheduled)
@@ -314,6 +316,7 @@ class _Cpu(Backend):
         return _run(accumulate_in_place, scop)
 
     def reschedule(self, scheduled: Schedule) -> Schedule:
+        scheduled = _reorder(take_idioms, scheduled)
         scheduled = _reorder(solve_by_rows, scheduled)
         if self.settings.blocking:
             scheduled = _reorder(block_factorisations, scheduled)

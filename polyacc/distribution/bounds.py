@@ -8,8 +8,7 @@ from functools import lru_cache
 
 import islpy as isl
 
-from ..ppcg.analysis.loop_bounds import as_parameters
-from ..scop.affine import loop_index
+from ..scop.affine import as_parameters, loop_index
 from ..scop.effects import Guard
 from ..scop.expr import ZERO, Expr, ceil_div, conjuncts, const, total
 from ..scop.model import Scop, Statement

@@ -10,7 +10,8 @@ import islpy as isl
 
 from ..errors import ScheduleError
 from ..ppcg.analysis.linear import Linear
-from ..ppcg.analysis.loop_bounds import as_parameters, project, values_of
+from ..ppcg.analysis.loop_bounds import project, values_of
+from ..scop.affine import as_parameters
 from ..scop.effects import Load, Store
 from ..scop.expr import BYTES, Expr, index
 from ..scop.model import Access

@@ -9,8 +9,8 @@ from dataclasses import replace
 import islpy as isl
 
 from ..errors import ScheduleError
-from ..ppcg.analysis.loop_bounds import along, as_parameters, project
-from ..scop.affine import loop_index
+from ..ppcg.analysis.loop_bounds import along, project
+from ..scop.affine import as_parameters, loop_index
 from ..scop.dependences import Dependence
 from ..scop.effects import Effect, Load, Store, accesses
 from ..scop.expr import Expr, Substitution, index, var

@@ -12,8 +12,8 @@ from functools import cached_property
 
 import islpy as isl
 
-from ..ppcg.analysis.loop_bounds import along, as_parameters, most_points, project, values_of
-from ..scop.affine import Affine, loop_index
+from ..ppcg.analysis.loop_bounds import along, most_points, project, values_of
+from ..scop.affine import Affine, as_parameters, loop_index
 from ..scop.dependences import Dependence, union
 from ..scop.expr import Expr, Substitution, index
 from ..scop.model import Scop, Statement

@@ -220,3 +220,11 @@ def _by_constant(op: str, form: Form, constant: int) -> Form | None:
     else:
         return None
     return Form(tuple((where, pattern.format(value)) for where, value in form.pieces), weight)
+
+
+def as_parameters(points: isl.Set, names: Sequence[str]) -> isl.Set:
+    """Turn the dimensions of `points` into the parameters `names`."""
+    parameter, dimension = isl.dim_type.param, isl.dim_type.set
+    for k, name in enumerate(names):
+        points = points.set_dim_id(dimension, k, isl.Id.read_from_str(points.get_ctx(), name))
+    return points.move_dims(parameter, points.dim(parameter), dimension, 0, len(names)).params()

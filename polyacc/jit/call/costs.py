@@ -15,8 +15,11 @@ import islpy as isl
 from ...abi.chip import Chip
 from ...codegen.host import FrameValues
 from ...codegen.text import Function, Module
+from ...cpu.histograms import HostReorderPolicy
 from ...cpu.vector_math import is_approximate
 from ...ppcg.passes.trap_precheck import trap_checks
+from ...ppcg.scheduling.idioms.idiom import Idiom
+from ...ppcg.scheduling.idioms.recognition import cycles, recognise
 from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...scop.affine import loop_index
 from ...scop.counting import count
@@ -27,6 +30,7 @@ from ...scop.floats import volume
 from ...scop.functions import LIBM
 from ...scop.interface import Interface
 from ...scop.model import Scop, Statement, users_of
+from ...scop.names import SourceIndex
 from ...scop.work import float_operations, has_opaque_loop
 
 KINDS = ("numba", "cpu", "cuda")
@@ -63,7 +67,7 @@ _GPU_GAIN = 4
 _BUS_BYTE = 1 / 12e9
 _REPEATS = 20
 """How often a region in one of numba's loops is taken to run."""
-_WAVEFRONT_TILE = 16
+_WAVEFRONT_TILE, _IDIOM_LAUNCHES = 16, 4
 _NOTHING = const(0, "double")
 
 
@@ -236,11 +240,14 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
     in_loops = {s: _sum([n, _times(in_blas[s], -1)]) if s in in_blas else n for s, n in runs.items()}
     touched = _traffic(scop, runs)
     runs, blas_bytes = in_loops, _sum([touched, _times(_traffic(scop, in_loops), -1)] if in_blas else [0])
-    waiting = []
+    waiting, idioms = [], _idioms(scop)
     for nest in nests(scop.statements):
         if not policy:
             break
         heaviest = max(nest, key=lambda statement: statement.depth)
+        if heaviest in idioms:
+            waiting.append(_number(_GPU_LAUNCH * _IDIOM_LAUNCHES))
+            continue
         outer, inner = _ordered_loops(scop, nest, heaviest, policy)
         launches, steps = (instances(_projected(heaviest.domain, loops)) for loops in (outer, [*outer, *inner]))
         is_wavefront = len(inner) + len(outer) == heaviest.depth > 1
@@ -251,6 +258,9 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
 
     def on_one_thread(statement: Statement) -> Expr:
         seconds = _times(runs[statement], _seconds(statement))
+        if statement in idioms:
+            shared, alone = idioms[statement].host_cost
+            return _times(seconds, _sum([shared, _times(THREADS, alone)]))
         tuned = _times(seconds, 1 / (_SCALAR_GAIN if statement in scalar else _CPU_GAIN))
         if not _scatters_rows(statement):
             return tuned
@@ -260,6 +270,21 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
 
     tuned = _sum(map(on_one_thread, runs))
     return Demand(loops, touched, _sum(waiting), tuned, _precaution(scop, scalar), repeats, _sum(blas), blas_bytes)
+
+
+def _idioms(scop: Scop) -> dict[Statement, Idiom]:
+    """Those of the outermost loops, by their statements."""
+    policy = HostReorderPolicy(exact=False)
+    suspects = (nest for nest in nests(scop.statements) if any(s.depth and _may_carry(s) for s in nest))
+    found = (recognise(each) for nest in suspects for each in cycles(scop, policy, nest, dependences(scop, nest)))
+    return {statement: idiom for idiom in filter(None, found) for statement in idiom.statements}
+
+
+def _may_carry(statement: Statement) -> bool:
+    """A quick test that spares the dependence analysis of most nests that are no idioms."""
+    ends = {loop_index(0).value, loop_index(statement.depth - 1).value}
+    affine = ([each for each in a.effect.subscripts if each.varies_only_with(SourceIndex)] for a in statement.stores)
+    return statement.depth == 1 or any(all(ends.isdisjoint(each.free) for each in subscripts) for subscripts in affine)
 
 
 def _traffic(scop: Scop, runs: Mapping[Statement, Expr]) -> Expr:

@@ -21,13 +21,6 @@ from ..plan.nodes import Hint, Loop, Step, when
 _PARAM, _SET = isl.dim_type.param, isl.dim_type.set
 
 
-def as_parameters(points: isl.Set, names: Sequence[str]) -> isl.Set:
-    """Turn the dimensions of `points` into the parameters `names`."""
-    for k, name in enumerate(names):
-        points = points.set_dim_id(_SET, k, isl.Id.read_from_str(points.get_ctx(), name))
-    return points.move_dims(_PARAM, points.dim(_PARAM), _SET, 0, len(names)).params()
-
-
 def project(points: isl.Set, kept: Collection[str]) -> isl.Set:
     """Eliminate the indices that are not `kept`."""
     for position, name in reversed(list(enumerate(points.get_var_names(_PARAM)))):

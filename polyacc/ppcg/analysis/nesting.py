@@ -8,7 +8,7 @@ from typing import Literal
 
 import islpy as isl
 
-from ...scop.affine import loop_index, outputs
+from ...scop.affine import as_parameters, loop_index, outputs
 from ...scop.dependences import Dependence, among, components
 from ...scop.effects import Effect
 from ...scop.expr import Expr, Substitution, index
@@ -17,7 +17,7 @@ from ...scop.names import HostIndex, PointIndex, SourceIndex
 from ...scop.reductions import Reduction
 from ..scheduling.reorder_policy import is_fixed
 from ..scheduling.schedule import Parallel, Placed, Schedule, loops_of, together
-from .loop_bounds import Range, Scanner, along, as_parameters, project, values_of
+from .loop_bounds import Range, Scanner, along, project, values_of
 
 Kind = Literal["parallel", "reduction", "sequential"]
 

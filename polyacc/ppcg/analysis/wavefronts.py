@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import islpy as isl
 
 from ...abi.settings import Settings
-from ...scop.affine import Affine, both, dimensions, point_index
+from ...scop.affine import Affine, as_parameters, both, dimensions, point_index
 from ...scop.budget import TooIntricate, operation_limit
 from ...scop.dependences import Dependence, union
 from ...scop.effects import written
@@ -18,7 +18,7 @@ from ...scop.names import SourceIndex
 from ...scop.reductions import without
 from ..scheduling.bands import Band, find_band, is_skewed
 from ..scheduling.schedule import Node, Ordered, Parallel, Placed, Schedule, Sequential
-from .loop_bounds import Scanner, as_parameters
+from .loop_bounds import Scanner
 from .nesting import Body, Nest, body_of, instances, nests_in, points_of
 
 _SHORT = 64

@@ -12,11 +12,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...scop.affine import host_index, loop_index, point_index
+from ...scop.affine import as_parameters, host_index, loop_index, point_index
 from ...scop.effects import Effect, Load, Store, accesses, map_accesses
 from ...scop.expr import TRUE, Expr, Substitution, all_of, as_number, ceil_div, conjuncts, index, make, minimum, select
 from ...scop.model import Scop
-from ..analysis.loop_bounds import as_parameters
 from ..analysis.nesting import Instance, instance_of
 from ..mapping.geometry import by_contiguity
 from ..mapping.launch import Launch

@@ -3,12 +3,11 @@
 from ...abi.chip import Chip
 from ...scop.expr import BYTES, ONE, ZERO, Expr, ceil_div, const, maximum, minimum, power_of_two, product, total
 from ..analysis.nesting import nests_in
-from ..mapping.accumulators import cleared, gather_grid
 from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, flattened, log2_ceil, unflatten
 from ..mapping.launch import Launch
-from ..mapping.serial import Place, serial
+from ..mapping.serial import serial
 from ..plan.nodes import BLOCK, THREAD, Hint, Kernel, Loop, Step
-from .histograms import Histogram, has_fixed_size
+from .grid_reductions import GridReductions
 
 _LEVELS = 8
 """By default, a full block has 2 ** 8 threads."""
@@ -44,25 +43,15 @@ def map_to_threads(launch: Launch, chip: Chip) -> Kernel:
         else:
             space.put_on_stack(name)
 
-    scattered = {r: moved for r, moved in body.reductions.items() if r not in body.gathered}
-    private = [r for r in scattered if space.settings.shared_histograms and has_fixed_size(launch, r)]
-    histograms = {r: Histogram.new(launch, scattered[r], len(private)) for r in private}
-    place = Place(space, launch.scanner, {**dict.fromkeys(scattered), **histograms})
-    accumulators, place = place.accumulating(body.parts, body.gathered)
-    steps: list[Step] = serial(body.parts, place.at(launch.inside(body.axes)))
+    totals = GridReductions(launch)
+    steps: list[Step] = serial(body.parts, totals.place.at(launch.inside(body.axes)))
     for k, group in enumerate(groups):
         flat = space.index()
         start, step = BLOCK[k] * block[k] + THREAD[k], grid[k] * block[k]
         hint: Hint = "" if body.shared and not k else "rolled"
         steps = [Loop(flat, start, extents[k], (*unflatten(flat, group), *steps), step, hint)]
-    for histogram in histograms.values():
-        steps = [*histogram.clear(thread, product(block)), *steps, *histogram.flush(thread, product(block))]
-    if accumulators:
-        steps = cleared(accumulators) + steps
-        steps += gather_grid(accumulators, thread, levels, number, product(grid), most_threads, resident)
-    summary = "one thread for each point" if axes else "a single thread"
-    summary += ", reduced across the grid" * bool(accumulators) + ", with atomics" * bool(scattered)
-    summary += " (in shared memory if the bins are few)" * bool(histograms)
+    steps = totals.around(steps, block, levels, grid, most_threads, resident)
+    summary = ", ".join(["one thread for each point" if axes else "a single thread", *totals.remarks])
     choices = {"threads": power_of_two(levels)} if axes else {}
     return space.kernel(launch.line, summary, steps, grid, most_threads, choices, block)
 

@@ -9,14 +9,13 @@ from dataclasses import dataclass, replace
 import islpy as isl
 import numpy as np
 
-from ...scop.affine import dimensions
+from ...scop.affine import as_parameters, dimensions
 from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, accesses, written
 from ...scop.expr import BYTES, FALSE, TRUE, Expr, all_of, conjuncts, const, dot, index, total
 from ...scop.model import Array, Scop
 from ...scop.names import HostIndex
 from ..analysis.linear import Linear
-from ..analysis.loop_bounds import as_parameters
 from ..mapping.workspace import Workspace
 from ..plan.nodes import THREAD, Let, Loop, Step, load, rolled, store, unrolled, when
 from ..scheduling.bands import Band, Row, as_text

@@ -13,6 +13,7 @@ from ...scop.interface import Assumption
 from ...scop.model import Access, Scop, Statement
 from ...scop.names import SourceIndex
 from ...scop.rejection import LARGE_MATRIX, Unsupported
+from ..scheduling.idioms.recognition import cycles, near_miss, recognise
 from ..scheduling.reasons import why_sequential
 from ..scheduling.reorder_policy import ReorderPolicy, is_fixed
 
@@ -26,8 +27,12 @@ def reject_sequential(scop: Scop, policy: ReorderPolicy) -> Scop:
         found = dependences(scop, nest) if suspects else []
         for statement in suspects:
             if not any(policy.is_parallel(statement, nest, found, depth) for depth in range(statement.depth)):
+                cycle = next(each for each in cycles(scop, policy, nest, found) if statement in each.statements)
+                if recognise(cycle):
+                    continue
                 carried = [d for d in found if d.level == 0 and not policy.relaxes(d, 0)]
-                scop = _assume_independent(scop, statement, carried, policy)
+                reason = near_miss(cycle) or why_sequential(scop, carried, policy)
+                scop = _assume_independent(scop, statement, carried, reason)
                 found = among(found, nest, 1)
     return scop
 
@@ -70,9 +75,9 @@ def _is_total(access: Access, policy: ReorderPolicy) -> bool:
     return policy.may_reorder(reduction) and is_fixed(reduction.updates[0], set())
 
 
-def _assume_independent(scop: Scop, statement: Statement, carried: Sequence[Dependence], policy: ReorderPolicy) -> Scop:
+def _assume_independent(scop: Scop, statement: Statement, carried: Sequence[Dependence], reason: str) -> Scop:
     """`a[i + d] = a[i]` is parallel for the values of `d` that make the two ranges equal or disjoint."""
-    line, reason = statement.loops[0].line, why_sequential(scop, carried, policy)
+    line = statement.loops[0].line
     dependent = union(dependence.relation.params() for dependence in carried)
     key = f"{line}: {reason}"
     if key in scop.dropped or not keeps_size(statement.domain, dependent):

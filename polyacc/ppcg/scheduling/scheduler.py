@@ -13,6 +13,7 @@ from ...abi.settings import Config, Settings
 from ...scop.dependences import Dependence, among, components, dependences, nests
 from ...scop.model import Scop, Statement
 from .affine_scheduler import schedule_with_isl
+from .idioms.recognition import candidate, cycles, recognise
 from .reorder_policy import ReorderPolicy
 from .schedule import Node, Parallel, Placed, Schedule, Sequential, kernels, loops_of, together, violated
 from .splitting import split_at_pivots
@@ -57,6 +58,10 @@ class _Scheduler:
                 return [self._kernel(nest, binding, depth, depth)]
             if self._must_stay_whole(nest, depth) or self._gathers_a_window(nest, depth):
                 return [self._kernel(nest, binding, depth, depth)]
+        elif FRUGAL in self.scop.dropped and self._is_idiom(nest, found, depth):
+            return [Parallel(tuple(Placed.as_written(s, depth) for s in nest), depth)]
+        elif any(map(recognise, cycles(self.scop, self.policy, nest, found, depth))):
+            return self._distribute(nest, binding, depth, depth)
         elif self._is_time_loop(nest, found, binding, depth) or (
             FRUGAL in self.scop.dropped and self._must_stay_whole(nest, depth)
         ):
@@ -69,6 +74,10 @@ class _Scheduler:
             if nodes and not ((gist or parallel) and _has_lone_loops(nodes)) and _keeps(nodes, binding, found):
                 return nodes
         return self._distribute(nest, binding, depth, depth)
+
+    def _is_idiom(self, nest: Sequence[Statement], found: Sequence[Dependence], depth: int) -> bool:
+        """Such a loop is scheduled as written, for `take_idioms` to find."""
+        return recognise(candidate(self.scop, self.policy, nest, found, depth)) is not None
 
     def _must_stay_whole(self, nest: Sequence[Statement], depth: int) -> bool:
         arrays = (self.scop.arrays[access.array] for statement in nest for access in statement.accesses)
@@ -132,7 +141,7 @@ class _Scheduler:
                 nodes.append(self._kernel(cycle, inside, depth, start))
                 continue
             body = self._distribute(cycle, inside, depth + 1, start)
-            if any(kernel.rank for kernel, _ in kernels(body)):
+            if any(kernel.rank for kernel, _ in kernels(body)) and not self._is_idiom(cycle, self.found, depth):
                 nodes.append(Sequential(tuple(body)))
             else:
                 nodes.append(Parallel(tuple(Placed.as_written(s, depth) for s in cycle), start))

@@ -1,0 +1,1 @@
+"""Loops that carry a dependence, and that a parallel primitive can run all the same."""
