@@ -9,7 +9,21 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from .effects import Carried, Effect, For, Trap, While, accesses, rewrite
-from .expr import FALSE, TRUE, ZERO, Expr, Substitution, ceil_div, conjuncts, index, make, postorder, select, var
+from .expr import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Expr,
+    Substitution,
+    ceil_div,
+    conjuncts,
+    index,
+    make,
+    minimum,
+    postorder,
+    select,
+    var,
+)
 
 _DIVISIONS = ("floordiv", "floormod")
 
@@ -69,10 +83,11 @@ def _nest(loop: For, width: Expr) -> For:
     flat, stop = loop.index, loop.stop
     row, column = index(f"{flat.value}.row"), index(f"{flat.value}.column")
     if _is_factor(width, stop):
-        rows, inside = stop.args[stop.args[0] is width], TRUE
+        rows, length, inside = stop.args[stop.args[0] is width], width, TRUE
     else:
         whole = make("usually", "i1", (stop % width).equals(0), value="a loop over a flattened array ends within a row")
         rows, inside = ceil_div(stop, width), whole | (row * width + column < stop)
+        length = select(whole, width, minimum(width, stop))  # a row may be far longer than the loop
     known = {flat >= 0: TRUE, flat < 0: FALSE, flat < stop: TRUE, flat >= stop: FALSE}
     rename = Substitution({**known, flat // width: row, flat % width: column, flat: row * width + column})
     divide = _Divide(width)
@@ -86,5 +101,5 @@ def _nest(loop: For, width: Expr) -> For:
         outer.append(replace(each, var=before, next=after))
         inner.append(Carried(each.var, before, select(inside, change(each.next), each.var), after, each.name))
     body = tuple(replace(effect, guard=conjuncts(inside, *effect.guard)) for effect in rewrite(loop.body, change))
-    columns = For((), loop.line, loop.name, column, ZERO, width, tuple(inner), body)
+    columns = For((), loop.line, loop.name, column, ZERO, length, tuple(inner), body)
     return replace(loop, index=row, stop=rows, carried=tuple(outer), body=(columns,))

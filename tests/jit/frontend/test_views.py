@@ -25,6 +25,14 @@ def test_a_flat_loop_becomes_a_nest():
     offloads(number, "cpu", floats(4, 5), 20).agrees(floats(4, 5), 13)
 
 
+def test_a_flat_loop_may_be_far_shorter_than_its_rows():
+    def fold(a, out, period):
+        for k in range(len(out)):
+            out[k] = a[k // period + k % period]
+
+    offloads(fold, "cpu", floats(9), floats(7), 4).offloads(floats(9), floats(7), 2**40)
+
+
 def test_axes_are_split_and_merged():
     def pool(a, out):
         _, n, m = a.shape
