@@ -51,6 +51,7 @@ from .ppcg.passes.launch_batching import batch_launches
 from .ppcg.passes.lifetimes import share_temporaries
 from .ppcg.passes.precision import assign_flags
 from .ppcg.passes.privatize import privatize
+from .ppcg.passes.promises import take_promises
 from .ppcg.passes.transfers import bound_writes, minimise_transfers
 from .ppcg.passes.trap_precheck import add_prechecks
 from .ppcg.passes.watchdog import slice_long_launches
@@ -68,6 +69,7 @@ from .schedules.printing import format_tree
 from .schedules.script import Script
 from .scop import limits, reader
 from .scop.budget import TooIntricate, operation_limit
+from .scop.counted import KEPT_OPAQUE
 from .scop.effects import prune
 from .scop.expr import const
 from .scop.extract import Extraction, Reader
@@ -103,7 +105,7 @@ def extract(source: Source, variant: Variant, read: Reader, inlines: bool) -> Sc
     effects = _run(region.settle_control, effects)
     if inlines:
         effects = _run(inline_producers, effects, region.cells.arrays)
-    effects = _run(demote_carried, effects, region.cells)
+    effects = _run(demote_carried, effects, region.cells, KEPT_OPAQUE not in variant.dropped)
     effects = _run(region.store_outputs, effects)
     effects = _run(forward_loads, effects)
     effects = _run(prune, effects, set())
@@ -122,11 +124,14 @@ def model(
 ) -> Scop:
     """The quick stages, which decide whether a region is worth trying, unless the user has. Raises `Unsupported`."""
     policy, inlines = ReorderPolicy(exact), inlines and not by_hand
+    variant = replace(variant, dropped=variant.dropped | {KEPT_OPAQUE}) if by_hand else variant
     try:
         with operation_limit(limits.MODELLING_OPERATIONS):
             scop = _run(extract, source, variant, read, inlines)
             kept = {array.name for array in scop.arrays.values()}
             has_inlined = inlines and any(each.name not in kept for each in source.locals)
+            if KEPT_OPAQUE not in variant.dropped:
+                scop = _run(take_promises, scop, policy)
             scop = _run(privatize, scop, policy)
             scop = _run(assign_flags, scop, exact)
             with suppress(*[Unsupported] if has_inlined else []):

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import ClassVar
 
-from ..ppcg.plan.nodes import STATUS, Atomic, If, Let, Loop, Memory, Step
+from ..ppcg.plan.nodes import STATUS, Atomic, If, Let, Loop, Memory, OpenLoop, Step
 from ..scop.effects import Carried, Guard, Load, Store, Trap, While
-from ..scop.expr import BYTES, TRUE, Expr, all_of
+from ..scop.expr import BYTES, FALSE, TRUE, Expr, all_of
 from ..scop.floats import resized
 from .text import Function
 from .values import Values
@@ -66,6 +66,8 @@ class Steps(Values):
                     self._atomic(step)
                 case While():
                     self._while(step)
+                case OpenLoop():
+                    self._open_loop(step)
                 case Loop():
                     self._loop(step)
                 case If():
@@ -140,6 +142,20 @@ class Steps(Values):
         with self.function.loop(start, stop, step, hints, loop.index in self.narrow) as position, self.scope():
             self.bind(loop.index, position)
             self.emit(loop.body)
+
+    def _open_loop(self, loop: OpenLoop) -> None:
+        function, (start, stop, step) = self.function, map(self.value, (loop.start, loop.stop, loop.step))
+        rounds, after = function.at_entry("alloca i32"), function.name("b")
+        function.do(f"store i32 0, ptr {rounds}")
+        with function.loop(start, stop, step, self.hints.get(loop.hint, ())) as position, self.scope():
+            self.bind(loop.index, position)
+            self.emit(loop.body)
+            if loop.until is not FALSE:
+                function.leave_if(self.value(loop.until), after)
+            if self.trapped and not loop.is_bounded:
+                self._leave_if_trapped(rounds, after)
+        function.jump(after)
+        function.begin(after)
 
     def _while(self, loop: While) -> None:
         function = self.function

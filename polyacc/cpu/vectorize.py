@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from ..codegen.values import DIVISIONS, as_shift
-from ..ppcg.plan.nodes import If, Let, Loop, Step, map_steps, walk_steps
+from ..ppcg.plan.nodes import If, Let, Loop, OpenLoop, Step, map_steps, walk_steps
 from ..scop.effects import Load, Store, Trap, While, accesses, operands, rewrite_one, uses, walk
 from ..scop.expr import ZERO, Expr, Substitution, const, index, postorder, var
 from ..scop.functions import LIBM
@@ -50,13 +50,14 @@ def in_rows(count: int, steps: Iterable[Step], private: Iterable[str] = ()) -> J
 
 def is_plain(steps: Iterable[Step]) -> bool:
     """Whether the steps are of the kinds that vector and jammed loops can have."""
-    return all(isinstance(step, Let | Load | Store | Trap | If | Loop) for step in walk_steps(steps))
+    kinds = Let | Load | Store | Trap | If | Loop
+    return all(isinstance(step, kinds) and not isinstance(step, OpenLoop) for step in walk_steps(steps))
 
 
 def suits_vectors(steps: Sequence[Step], name: str) -> bool:
     """Whether iterations of the loop over `name` take the same inner loops, and do only what vectors have."""
     every = list(walk_steps(steps))
-    if not is_plain(step for step in every if not isinstance(step, If | Loop | While)):
+    if not is_plain(step for step in every if not isinstance(step, If | Loop | While) or isinstance(step, OpenLoop)):
         return False
     if not all(_can_wait(step, steps, name) for step in every if isinstance(step, While)):
         return False

@@ -162,7 +162,7 @@ class _Reader:
                     self._assign(each, found)
             case ast.If():
                 yield from self._branch(node, guard)
-            case ast.For(ast.Name(name), ast.Call() as span, _, []) if callee(span) == "range":
+            case ast.For(ast.Name(name), ast.Call() as span, _, []) if callee(span) in ("range", "prange"):
                 yield self._for(node, name, span, guard)
             case ast.While(ast.Constant(True), [*body, ast.If(ast.UnaryOp(ast.Not(), again), [ast.Break()], [])], []):
                 with self._loop(body) as carried:
@@ -220,7 +220,7 @@ class _Reader:
         with self._loop(node.body) as carried:
             counter = self._names[name] = index(f"n{next(self._numbers)}")
             line, body = self._line, tuple(self.block(node.body, ()))
-        return For(guard, line, user_name(name), counter, start, stop, tuple(carried), body)
+        return For(guard, line, user_name(name), counter, start, stop, tuple(carried), body, callee(span) == "prange")
 
     @contextmanager
     def _loop(self, body: Sequence[ast.stmt]) -> Iterator[list[Carried]]:

@@ -158,7 +158,7 @@ class _Writer:
         if isinstance(loop, For):
             bounds = [self._text(bound) for bound in (loop.start, loop.stop)[loop.start is ZERO :]]
             own[loop.index] = self._names.new(loop.name)
-            header = f"for {own[loop.index]} in range({', '.join(bounds)}):"
+            header = f"for {own[loop.index]} in {'prange' if loop.is_promised else 'range'}({', '.join(bounds)}):"
         outer, self._known = self._known, self._known | own
         with self._indented(header):
             self._block(loop.body, 0)

@@ -39,6 +39,13 @@ def parse_document(text: str, *kinds: str) -> list[ast.stmt]:
     return parse("\n" * header[0].count("\n") + text[header.end() :])[:-1]
 
 
+def version_of(text: str) -> int:
+    """Of a document that `parse_document` has accepted."""
+    header = _HEADER.match(text)
+    assert header
+    return int(header[2])
+
+
 def _code_of(text: str) -> str:
     """Without strings and comments. It stops at a limit, before Python's parser has seen any of the text."""
     pieces: list[str] = []

@@ -44,6 +44,9 @@ class Assumer:
     def assumptions(self) -> list[Assumption]:
         return [Assumption(broken, *key) for key, broken in self._made.items()]
 
+    def may_assume(self, key: str) -> bool:
+        return key not in self._dropped
+
     def require(self, broken: Expr, reason: str, line: int, key: str | None = None) -> None:
         if broken is not FALSE:
             self._made[reason, line, key] = self._made.get((reason, line, key), FALSE) | broken

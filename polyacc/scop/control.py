@@ -8,8 +8,9 @@ from dataclasses import replace
 from . import limits
 from .affine import loop_index
 from .assumptions import Assumer, Context
-from .effects import Allocate, Carried, Effect, For, Guard, Load, Store, Trap, While, rewrite_carried, rewrite_one
-from .expr import FALSE, TRUE, Expr, Substitution, all_of, conjuncts, select, var
+from .counted import as_while
+from .effects import Allocate, Effect, For, Guard, Load, Store, Trap, While, rewrite_carried, rewrite_one
+from .expr import FALSE, TRUE, Expr, Substitution, all_of, conjuncts, var
 from .model import Array
 from .rejection import SizedByData, Unsupported
 
@@ -120,7 +121,8 @@ class Control:
             if not opaque and self._affine.value(loop.start) and self._affine.value(loop.stop):
                 yield self._affine_loop(loop, context, resolve)
                 return
-            loop = self._as_while(loop)
+            counter = self._names[loop.index] = var(f"{loop.index.value}.counter", "i64")
+            loop = as_while(loop, counter)
         if context.depth == 0:
             raise Unsupported("how often this loop runs is not known before it starts", loop.line)
         inner = replace(context, certain=False)
@@ -148,12 +150,3 @@ class Control:
         self._reach.pop()
         carried = rewrite_carried(loop.carried, resolve, self.resolver(inner, loop.line))
         return replace(loop, index=number, carried=carried, body=body)
-
-    def _as_while(self, loop: For) -> While:
-        """The loop, run one extra time in which it does nothing but find that it has ended."""
-        counter = self._names[loop.index] = var(f"{loop.index.value}.counter", "i64")
-        running = counter < loop.stop
-        carried = [replace(c, next=select(running, c.next, c.var)) for c in loop.carried]
-        carried.append(Carried(counter, loop.start, counter + 1, var(f"{loop.index.value}.end", "i64")))
-        body = tuple(replace(effect, guard=(running, *effect.guard)) for effect in loop.body)
-        return While(loop.guard, loop.line, running, tuple(carried), body)

@@ -52,6 +52,8 @@ def dependences(scop: Scop, sources: Sequence[Statement], sinks: Sequence[Statem
                 pairs = conflicts(first, second)
                 pairs = pairs.intersect_params(scop.context) if scop.context else pairs
                 for level, order in orders:
+                    if level < source.shared_loops(sink) and first.array in source.loops[level].owns:
+                        continue
                     if not (relation := pairs.intersect(order)).is_empty():
                         found.append(Dependence(source, sink, first, second, level, relation.coalesce()))
     return found

@@ -83,6 +83,10 @@ class For:
     stop: Expr
     carried: tuple[Carried, ...]
     body: tuple[Effect, ...]
+    is_promised: bool = False
+    """Whether it is a `prange` that numba would run on several threads."""
+    owns: frozenset[str] = frozenset()
+    """The arrays of which no two iterations touch the same element, for a reason that subscripts do not show."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,6 +55,9 @@ class Loop:
 
     name: str
     line: int
+    is_promised: bool = False
+    owns: frozenset[str] = frozenset()
+    """Both as in `For`."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,7 +43,7 @@ def for_strided(reduction: Reduction, position: Sequence[Expr] = ()) -> Partial:
     """For a part that takes any terms. `position` has the loop indices that order them in the source."""
     type = reduction.updates[0].value.type
     if reduction.op == "select":
-        return Selection(reduction, type, tuple(position))
+        return Selection(reduction, type, (*position, *(reduction.rounds or ())))
     if not reduction.reorders_rounding:
         return Partial(reduction, type)
     if all(REASSOCIATE in node.flags for node in reduction.path if node.op in ("fadd", "fsub", "fmul")):
@@ -136,7 +136,7 @@ class Selection(Partial):
 
     def combine_if(self, condition: Expr, ours: State, theirs: State) -> State:
         beats, count = self.reduction.beats, len(self.reduction.updates)
-        later = TRUE if self.position is None else FALSE
+        later = TRUE if self.position is None or self.reduction.is_repeated else FALSE
         for mine, other in reversed(list(zip(ours[count:-1], theirs[count:-1], strict=True))):
             later = (other > mine) | (other.equals(mine) & later)
         wins = select(later, beats(theirs[0], ours[0]), ~beats(ours[0], theirs[0]))

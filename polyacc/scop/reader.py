@@ -8,7 +8,7 @@ The markers, all named `polyacc.*`, with each name or note given as its number i
     line(n)                       what follows comes from source line n
     input(name), output(k, v)     the interface
     load(array, subscripts...), store(array, value, subscripts...), allocate(array, extents...)
-    loop(index, stop, name)       `index < stop`, as the test of a counted loop
+    loop(index, stop, name, p)    `index < stop`, as the test of a counted loop. With `p` it is a `prange` on threads
     usually(condition, note)      the condition, which the model may assume and check instead
     floordiv(a, b), floormod(a, b), narrow(a)     Python's `//` and `%`, and a `trunc` that loses nothing
 """
@@ -103,7 +103,7 @@ class _Reader:
         self.new_shapes: dict[str, tuple[Expr, ...]] = {}
         self.line = 0
         self._numbers = itertools.count()
-        self._loop_tests: dict[str, tuple[Expr, Expr, str]] = {}
+        self._loop_tests: dict[str, tuple[Expr, Expr, str, bool]] = {}
         self._raising: set[str] = set()
         self._users: dict[str, set[str]] = {}
         for name in reversed(self.flow.order):
@@ -242,7 +242,7 @@ class _Reader:
             case "decline":
                 effects.append(Trap(conjuncts(*guard, args[0]), self.line, self._note(args[1])))
             case "loop":
-                self._loop_tests[block] = (args[0], args[1], self._note(args[2]))
+                self._loop_tests[block] = (args[0], args[1], self._note(args[2]), bool(args[3].value))
                 return args[0] < args[1]
             case "usually":
                 return make(marker, type, args[0], value=self._note(args[1]))
@@ -303,7 +303,7 @@ class _Reader:
         """`loop` with its index and bounds filled in, if only the test at its top can end it."""
         if header not in self._loop_tests or len(exits) != 1:
             return None
-        position, stop, name = self._loop_tests[header]
+        position, stop, name, is_promised = self._loop_tests[header]
         test = position < stop
         counter = next((c for c in loop.carried if c.var is position and c.next is position + 1), None)
         if not counter or exits[0].path != (~test,) or any(test not in effect.guard for effect in loop.body):
@@ -312,7 +312,7 @@ class _Reader:
         rename = Substitution({test: ~FALSE, position: number})
         carried = tuple(replace(c, next=rename(c.next)) for c in loop.carried if c is not counter)
         body = rewrite(loop.body, rename)
-        return replace(loop, name=name, index=number, start=counter.initial, stop=stop, carried=carried, body=body)
+        return For(loop.guard, loop.line, name, number, counter.initial, stop, carried, body, is_promised)
 
     def _rebind(self, members: set[str], after: Callable[[Expr], Expr]) -> None:
         for block in sorted(members, key=self.flow.rank.__getitem__):

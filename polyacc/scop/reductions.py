@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from .effects import Effect, Guard, Load, Store, accesses, prune, uses
+from .counted import as_counted, opaque_loops
+from .effects import Effect, Guard, Load, Store, While, accesses, prune, uses
 from .expr import (
     BYTES,
     FALSE,
@@ -49,6 +50,12 @@ class Reduction:
     """Over the vars `later` and `earlier`."""
     narrows: bool = False
     """Whether the value is cut down to the cell's type after it has been compared."""
+    rounds: tuple[Expr, ...] | None = None
+    """If an opaque loop repeats the contribution: the counter of the outermost such loop, provided that it has one."""
+
+    @property
+    def is_repeated(self) -> bool:
+        return self.rounds is not None
 
     @property
     def overflows(self) -> Expr:
@@ -111,19 +118,42 @@ def combine(op: str, a: Expr, b: Expr) -> Expr:
 
 
 def without(body: Sequence[Effect], reductions: Sequence[Reduction]) -> tuple[Effect, ...]:
-    """What remains of a body when the reductions are done apart from it, after it."""
+    """What remains of a body when the reductions are done apart from it, after it.
+
+    One that an opaque loop repeats leaves its `updates` at the end of that loop's body, to mark its place.
+    """
     taken = {effect for reduction in reductions for effect in reduction.replaces}
     gone = {effect.result.value for effect in taken if isinstance(effect, Load)}
-    rest = [
-        replace(e, guard=tuple(t for t in e.guard if gone.isdisjoint(t.free))) if _may_speculate(e) else e
-        for e in body
-        if e not in taken
-    ]
-    return prune(rest, uses(update for reduction in reductions for update in reduction.updates))
+
+    def rest(effects: Sequence[Effect]) -> Iterator[Effect]:
+        for e in (e for e in effects if e not in taken):
+            if isinstance(e, While):
+                marks = (update for each in reductions if each.replaces[0] in e.body for update in each.updates)
+                yield replace(e, body=(*rest(e.body), *marks))
+            else:
+                yield replace(e, guard=tuple(t for t in e.guard if gone.isdisjoint(t.free))) if _may_speculate(e) else e
+
+    return prune(rest(body), uses(update for reduction in reductions for update in reduction.updates))
 
 
-def find(body: Sequence[Effect]) -> tuple[Reduction, ...]:
-    """The reductions among the effects of one statement."""
+def find(body: Sequence[Effect], in_loops: bool = True) -> tuple[Reduction, ...]:
+    """The reductions among the effects of one statement, and perhaps those in its opaque loops."""
+    found = _updates(body)
+    for loop in (effect for effect in body if in_loops and isinstance(effect, While)):
+        rounds = (counted.index,) if (counted := as_counted(loop)) else ()
+        found += (replace(each, rounds=rounds) for inner in opaque_loops([loop]) for each in _updates(inner.body))
+    taken = {effect for reduction in found for effect in reduction.replaces}
+    read = {access.array for access in accesses(body) if isinstance(access, Load)}
+    for store in (effect for effect in body if isinstance(effect, Store)):
+        if store not in taken and store.array not in read:  # the last write wins
+            found.append(Reduction("select", (store,), (store,)))
+    separable = [reduction for reduction in found if _is_separable(reduction, found, body)]
+    spoiled = {update.array for reduction in found if reduction not in separable for update in reduction.updates}
+    return tuple(each for each in separable if not each.is_repeated or each.updates[0].array not in spoiled)
+
+
+def _updates(body: Sequence[Effect]) -> list[Reduction]:
+    """The stores that combine a cell's old value with something else, whatever the other effects do."""
     found: list[Reduction] = []
     for store in (effect for effect in body if isinstance(effect, Store)):
         cell = (store.array, store.subscripts)
@@ -134,12 +164,7 @@ def find(body: Sequence[Effect]) -> tuple[Reduction, ...]:
             or _widened_extreme(loads[0], store)
         ):
             found.append(reduction)
-    taken = {effect for reduction in found for effect in reduction.replaces}
-    read = {access.array for access in accesses(body) if isinstance(access, Load)}
-    for store in (effect for effect in body if isinstance(effect, Store)):
-        if store not in taken and store.array not in read:  # the last write wins
-            found.append(Reduction("select", (store,), (store,)))
-    return tuple(reduction for reduction in found if _is_separable(reduction, found, body))
+    return found
 
 
 def _may_speculate(effect: Effect) -> bool:
@@ -160,7 +185,7 @@ def _is_separable(reduction: Reduction, found: list[Reduction], body: Sequence[E
     own = {effect for other in alike for effect in other.replaces}
     if any(_is_overtaken(other, body) for other in alike):
         return False
-    stored: set[str] = set()
+    stored = {update.array for other in alike if other.is_repeated for update in other.updates}
     for access in accesses(body):
         if access in own:
             stored |= {access.array} if isinstance(access, Store) else set()
@@ -174,7 +199,8 @@ def _is_overtaken(reduction: Reduction, body: Sequence[Effect]) -> bool:
     load, update = reduction.replaces[0], reduction.updates[0]
     if not isinstance(load, Load):
         return False
-    between = accesses(body[body.index(load) : body.index(reduction.replaces[1])])
+    flat = list(accesses(body))
+    between = flat[flat.index(load) : flat.index(reduction.replaces[1])]
     return any(isinstance(other, Store) and not _are_apart(other, update) for other in between)
 
 

@@ -9,12 +9,31 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from .affine import loop_index
-from .effects import Carried, Effect, For, Guard, Load, Store, operands, results, rewrite, uses, written
+from .counted import as_counted
+from .effects import (
+    Carried,
+    Effect,
+    For,
+    Guard,
+    Load,
+    Store,
+    While,
+    operands,
+    prune,
+    results,
+    rewrite,
+    rewrite_carried,
+    uses,
+    written,
+)
 from .expr import FALSE, TRUE, Expr, Substitution, all_of, conjuncts, maximal, postorder, select, var
 from .model import Array
+from .reductions import find
 
+_Loop = TypeVar("_Loop", For, While)
 _CHEAP = 2
 """A value of at most this many operations is computed again where it is needed, rather than stored."""
 
@@ -44,23 +63,26 @@ class Cells:
 
 
 def demote_carried(
-    effects: Sequence[Effect], cells: Cells, depth: int = 0, outer: Mapping[str, Carried] | None = None
+    effects: Sequence[Effect], cells: Cells, opens: bool, depth: int = 0, outer: Mapping[str, Carried] | None = None
 ) -> list[Effect]:
     """Replace the scalars that affine loops carry by cells. `outer` has those of the loop around, by cell.
 
         for i: s = f(s)   ->   cell = s; for i: cell = f(cell); s = cell
 
     An inner loop that continues the scalar of the outer one uses the same cell, which lets a
-    reduction span both.
+    reduction span both. With `opens`, so does an opaque loop, if all that it does to the scalar is a reduction.
     """
     outer = outer or {}
     holders = {cell: {carried.var.value} for cell, carried in outer.items()}
     demoted: list[Effect] = []
     for position, loop in enumerate(effects):
-        if not isinstance(loop, For):
+        later = effects[position + 1 :]
+        if not isinstance(loop, For) and not (isinstance(loop, While) and opens and outer):
             demoted.append(loop)
             continue
         own: dict[str, Carried] = {}
+        if isinstance(loop, While):
+            loop = _with_plain_finals(loop, uses(later).union(*(around.next.free for around in outer.values())))
         for carried in loop.carried:
             continued = (
                 cell
@@ -68,27 +90,67 @@ def demote_carried(
                 if cell not in own
                 and around.var.type == carried.var.type
                 and holders[cell] & carried.initial.free
-                and carried.final.value in _feeding(around.next, effects[position + 1 :])
+                and carried.final.value in _feeding(around.next, later)
             )
-            cell = next(continued, None) or cells.new(carried.var.type, depth, carried.name)
-            holders.get(cell, set()).add(carried.final.value)
-            own[cell] = carried
+            if (cell := next(continued, None)) or isinstance(loop, For):
+                cell = cell or cells.new(carried.var.type, depth, carried.name)
+                holders.get(cell, set()).add(carried.final.value)
+                own[cell] = carried
+        if isinstance(loop, While):
+            loop, own = _reducing(loop, own, cells, depth) or (effects[position], {})
+        else:
+            loop = _through(loop, own, loop.guard, cells, opens, depth + 1)
         place = (loop.guard, loop.line)
-        body: list[Effect] = [cells.load(cell, c.var, *place) for cell, c in own.items()]
-        body += demote_carried(loop.body, cells, depth + 1, own)
-        last_line = max((effect.line for effect in loop.body), default=loop.line)
-        updates = [cells.store(cell, c.next, loop.guard, last_line) for cell, c in own.items()]
         demoted += [cells.store(cell, c.initial, *place) for cell, c in own.items()]
-        demoted.append(replace(loop, carried=(), body=(*body, *updates)))
+        demoted.append(loop)
         demoted += [cells.load(cell, c.final, *place) for cell, c in own.items()]
     return demoted
+
+
+def _through(loop: _Loop, own: Mapping[str, Carried], guard: Guard, cells: Cells, opens: bool, depth: int) -> _Loop:
+    """The loop, with cells in place of its `own` scalars. `guard` holds in the iterations that change them."""
+    last_line = max((effect.line for effect in loop.body), default=loop.line)
+    body: list[Effect] = [cells.load(cell, c.var, guard, loop.line) for cell, c in own.items()]
+    body += demote_carried(loop.body, cells, opens, depth, own)
+    body += (cells.store(cell, c.next, guard, last_line) for cell, c in own.items())
+    others = tuple(carried for carried in loop.carried if all(carried.var is not c.var for c in own.values()))
+    return replace(loop, carried=others, body=tuple(body))
+
+
+def _reducing(
+    loop: While, own: Mapping[str, Carried], cells: Cells, depth: int
+) -> tuple[While, dict[str, Carried]] | None:
+    """The opaque loop with cells for those of the scalars `own` that it only reduces into, and those scalars."""
+    counted = as_counted(loop)
+    busy = {carried.var: carried for carried in (counted or loop).carried}
+    own = {cell: busy[carried.var] for cell, carried in own.items() if carried.var in busy}
+    while own:
+        (opened,) = forward_loads([_through(loop, own, (loop.again,) if counted else (), cells, True, depth)])
+        assert isinstance(opened, While)
+        found = find(prune([opened], {carried.final.value for carried in opened.carried}))
+        reduced = {update.array for reduction in found for update in reduction.updates}
+        if reduced >= own.keys():
+            return opened, own
+        own = {cell: carried for cell, carried in own.items() if cell in reduced}
+    return None
+
+
+def _with_plain_finals(loop: While, needed: set[str]) -> While:
+    """A value that leaves a `while` is a scalar of its own. Where it is that of another scalar, merge the two."""
+    carried, inside = list(loop.carried), uses([loop])
+    for leaving in (each for each in loop.carried if each.var.value not in inside):
+        unused = (c for c in carried if c.final.value not in needed and c.var.value in inside)
+        if twin := next((c for c in unused if leaving.next in (c.var, c.next)), None):
+            merged = replace(twin, next=select(loop.again, twin.next, leaving.next), final=leaving.final)
+            carried = [merged if each is twin else each for each in carried if each is not leaving]
+    return replace(loop, carried=tuple(carried))
 
 
 def _feeding(value: Expr, loops: Sequence[Effect]) -> set[str]:
     """The vars that `value` is made from, directly or by way of the scalars that `loops` carry."""
     names = set(value.free)
     for loop in reversed(loops):
-        for carried in loop.carried if isinstance(loop, For) else ():
+        for carried in loop.carried if isinstance(loop, For | While) else ():
             if carried.final.value in names:
                 names |= carried.initial.free
     return names
@@ -110,18 +172,22 @@ class _Known:
         )
 
 
-def forward_loads(effects: Iterable[Effect]) -> list[Effect]:
+def forward_loads(effects: Iterable[Effect], same: dict[Expr, Expr] | None = None) -> list[Effect]:
     """Reuse loaded values, and do not store a value back to where it already is.
 
     x = A[i]; ...; A[i] = select(c, y, x)   ->   x = A[i]; ...; if c: A[i] = y
+
+    `same` gains the results of the loads that are left out.
     """
-    same: dict[Expr, Expr] = {}
+    same = {} if same is None else same
     known: dict[str, list[_Known]] = {}
     forwarded: list[Effect] = []
     for original in effects:
         for effect in rewrite([original], Substitution(same)):
             if isinstance(effect, For):
                 effect = replace(effect, body=tuple(forward_loads(effect.body)))
+            elif isinstance(effect, While):
+                effect = _forward_in(effect)
             elif isinstance(effect, Load | Store):
                 loads = [k for k in known.get(effect.array, ()) if k.load.subscripts == effect.subscripts]
                 if isinstance(effect, Store):
@@ -139,6 +205,12 @@ def forward_loads(effects: Iterable[Effect]) -> list[Effect]:
                     entry.clobbers.append(effect.guard)
             forwarded.append(effect)
     return forwarded
+
+
+def _forward_in(loop: While) -> While:
+    same: dict[Expr, Expr] = {}
+    body, known = tuple(forward_loads(loop.body, same)), Substitution(same)
+    return replace(loop, body=body, again=known(loop.again), carried=rewrite_carried(loop.carried, known, known))
 
 
 def _change(value: Expr, guard: Guard, loads: list[_Known], depth: int = 0) -> tuple[Expr, Expr]:

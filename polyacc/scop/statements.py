@@ -10,6 +10,7 @@ import islpy as isl
 
 from . import reductions, strided
 from .assumptions import Assumer, Context
+from .counted import KEPT_OPAQUE
 from .effects import Effect, For, Load, Store, Trap, While, results, uses, written
 from .expr import ZERO, Expr, maximum
 from .model import Access, Array, Loop, Statement
@@ -44,7 +45,7 @@ class StatementBuilder:
             if isinstance(effect, For):
                 inner = replace(context, depth=context.depth + 1)
                 inner = inner.within((effect.index >= effect.start, effect.index < effect.stop), self._affine)
-                loop = Loop(effect.name, effect.line)
+                loop = Loop(effect.name, effect.line, effect.is_promised, effect.owns)
                 self.add_body(effect.body, inner, (*loops, loop), (*position, len(self.statements)))
 
     def add_whole(
@@ -115,7 +116,7 @@ class StatementBuilder:
         if domain.is_empty():
             return
         body = tuple(replace(e, guard=tuple(term for term in e.guard if term not in common)) for e in effects)
-        found = reductions.find(body)
+        found = reductions.find(body, self._assumer.may_assume(KEPT_OPAQUE))
         roles = {effect: reduction for reduction in found for effect in reduction.replaces}
         accesses = tuple(
             replace(self._access(name, effect, where), reduction=roles.get(effect))

@@ -10,9 +10,7 @@ from functools import reduce
 from itertools import dropwhile, groupby
 from typing import Any
 
-from numba import pndindex, prange
 from numba.core import ir, ir_utils, types
-from numba.parfors.parfor import internal_prange
 
 from ... import timing
 from ...pipeline import model
@@ -25,6 +23,7 @@ from ..call.shape_eval import Sources
 from .cfg import Piece, Structure
 from .lowering.blocks import STORES, SUBSCRIPTS, assignments_behind, copied_variable, loops_without, op_of
 from .lowering.escapes import can_leave
+from .lowering.pranges import threaded_loops
 from .lowering.region import Lowered, lower_region
 from .lowering.scalars import Code, is_phantom, is_plain
 from .lowering.variables import describe, user_name
@@ -102,9 +101,9 @@ class Finder:
     def _keep_pranges(self) -> None:
         """A `prange` that is in no region gets numba's threads, and all that is inside it goes with it."""
         offloaded = {label for found in self.regions for label in found.piece.blocks}
+        threaded = threaded_loops(self.code)
         for header, loop in self.structure.flow.loops.items():
-            exits = {target for label in loop for target in self.structure.flow.successors[label]} - loop
-            if header not in offloaded and len(exits) == 1 and self._is_prange(header):
+            if header not in offloaded and header in threaded:
                 self.regions = [found for found in self.regions if found.piece.entry not in loop]
                 line = next(self.code.blocks[header].find_exprs("iternext")).loc.line
                 self.rejections = [
@@ -113,14 +112,6 @@ class Finder:
                     else each
                     for each in self.rejections
                 ]
-
-    def _is_prange(self, header: int) -> bool:
-        value: Any = next(self.code.blocks[header].find_exprs("iternext"), None)
-        while isinstance(value, ir.Var) or op_of(value) in ("iternext", "getiter"):
-            definitions = self._definitions[(value if isinstance(value, ir.Var) else value.value).name]
-            value = definitions[0] if len(definitions) == 1 else None
-        callee = self.code.typemap[value.func.name] if op_of(value) == "call" else None
-        return getattr(callee, "typing_key", None) in (prange, internal_prange, pndindex)
 
     def _search(self, within: frozenset[int], first: int, explained: int | None) -> None:
         """Look among the blocks `within`. The loop with the header `explained` already has its rejection."""

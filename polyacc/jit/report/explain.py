@@ -204,8 +204,8 @@ def _traffic(transfer: Transfer, value: Substitution, resident: bool) -> tuple[i
 def _role(note: LoopNote) -> str:
     loop, why = f"the loop over `{note.name}`", f": {note.reason}" if note.reason else ""
     return {
-        "parallel": f"{loop} runs in parallel in {note.kernel}.",
-        "reduction": f"{loop} is a parallel reduction in {note.kernel}.",
+        "parallel": f"{loop} runs in parallel in {note.kernel}{why}.",
+        "reduction": f"{loop} is a parallel reduction in {note.kernel}{why}.",
         "wavefront": f"{loop} is part of a wavefront in {note.kernel}, parallel within each diagonal.",
         "host": f"{loop} stays sequential, on the host{why}.",
         "sequential": f"{loop} stays sequential, inside each thread of {note.kernel}{why}.",

@@ -40,7 +40,7 @@ class Histogram:
         """Counts are kept in 32 bits, as only those have an atomic addition of their own in shared memory."""
         space, (update,) = launch.space, reduction.updates
         type, fits = for_bins(reduction).type, TRUE
-        if reduction.op == "add" and type == "i64" and update.value.op == "const":
+        if reduction.op == "add" and type == "i64" and update.value.op == "const" and not reduction.is_repeated:
             spans = map(launch.span, nests_in(launch.body.parts))
             lengths = (select(span.guard, span.extent + 1, 1) for span in spans)
             most = volume([count_of(launch.axes.values()), *lengths, const(min(abs(update.value.value), 2**31))])

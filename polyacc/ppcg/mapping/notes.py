@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...abi.binary import LoopNote
+from ...scop.model import Loop
 from ...scop.names import PointIndex
 from ...scop.rejection import Unsupported
 from ..analysis.nesting import Instance, Nest, instances, nests_in
@@ -46,6 +47,16 @@ class Notes:
         chosen = {(note.line, note.name): note for note in sorted(self._notes, key=lambda note: bool(note.reason))}
         return tuple(sorted(chosen.values(), key=lambda note: note.line))
 
+    def _grounds(self, loop: Loop) -> str:
+        """Why a loop is parallel, if its subscripts do not show it."""
+        arrays = (self._schedule.scop.arrays.get(name) for name in sorted(loop.owns))
+        names = ", ".join(f"`{array.name}`" for array in arrays if array and array.buffer)
+        if not names:
+            return ""
+        if loop.is_promised:
+            return f"`prange` promises that its iterations do not meet in {names}"
+        return f"each call checks that its iterations keep to rows of {names} that follow one another"
+
     def _note(self, launch: Launch, instance: Instance, depth: int, spread: bool) -> LoopNote:
         statement, policy = instance.statement, self._schedule.policy
         loop, kernel = statement.loops[depth], launch.space.name
@@ -58,7 +69,7 @@ class Notes:
         ]
         if spread or instance.indices[depth].varies_with(PointIndex):
             reduces = carried and all(map(policy.commutes, carried))
-            return LoopNote(loop.line, loop.name, kernel, "reduction" if reduces else "parallel")
+            return LoopNote(loop.line, loop.name, kernel, "reduction" if reduces else "parallel", self._grounds(loop))
         binding = [d for d in carried if not policy.commutes(d)] or carried
         reason = why_sequential(self._schedule.scop, binding, policy) if binding else ""
         return LoopNote(loop.line, loop.name, kernel, "sequential" if instance.is_free(depth) else "host", reason)

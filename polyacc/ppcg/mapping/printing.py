@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from ...scop.expr import describe
+from ...scop.expr import FALSE, describe
 from ...scop.printing import format_effects
-from ..plan.nodes import If, Kernel, Let, Loop, Plan, Primitive, Step
+from ..plan.nodes import If, Kernel, Let, Loop, OpenLoop, Plan, Primitive, Step
 from ..scheduling.schedule import Schedule, kernels
 
 
@@ -34,6 +34,8 @@ def _format_steps(steps: Iterable[Step], indent: str) -> Iterator[str]:
                 bounds = ", ".join(describe(bound, 3) for bound in (step.start, step.stop, step.step))
                 yield f"{indent}for {step.index} in range({bounds}):{'  # ' * bool(step.hint)}{step.hint}"
                 yield from _format_steps(step.body, indent + "  ")
+                if isinstance(step, OpenLoop) and step.until is not FALSE:
+                    yield f"{indent}until {describe(step.until, 4)}"
             case If():
                 yield f"{indent}if {describe(step.condition, 4)}:"
                 yield from _format_steps(step.body, indent + "  ")

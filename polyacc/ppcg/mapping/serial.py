@@ -15,6 +15,7 @@ from ..analysis.loop_bounds import Scanner
 from ..analysis.nesting import Instance, Part, instances, points_of
 from ..plan.nodes import Step, for_range, load, store, when
 from .accumulators import Accumulator, atomically
+from .open_loops import opened
 from .workspace import Workspace
 
 Cell = tuple[str, tuple[Expr, ...]]
@@ -84,14 +85,24 @@ def effects_of(instance: Instance, place: Place) -> tuple[Effect, ...]:
 
 def run(instance: Instance, place: Place) -> list[Step]:
     """One instance of a statement, whatever its domain."""
-    steps: list[Step] = list(in_registers(effects_of(instance, place), place))
-    for original, reduction in instance.reductions.items():
-        if original in place.apart:
-            sink = place.apart[original]
-            if reduction.overflows is not FALSE:
-                steps.append(Trap((*reduction.updates[0].guard, reduction.overflows), reduction.updates[0].line))
-            steps += sink.contribute() if sink else atomically(reduction)
-    return steps
+    apart = {moved: place.apart[original] for original, moved in instance.reductions.items() if original in place.apart}
+    steps = opened(in_registers(effects_of(instance, place), place), at_marks(apart), place.space)
+    return steps + [step for each, sink in apart.items() if not each.is_repeated for step in contribution(each, sink)]
+
+
+def contribution(reduction: Reduction, sink: Sink | None) -> list[Step]:
+    update = reduction.updates[0]
+    overflow = [] if reduction.overflows is FALSE else [Trap((*update.guard, reduction.overflows), update.line)]
+    return [*overflow, *(sink.contribute() if sink else atomically(reduction))]
+
+
+def at_marks(sinks: Mapping[Reduction, Sink | None]) -> dict[Effect, list[Step]]:
+    """What is to happen at the marks that `without` leaves in opaque loops."""
+    return {
+        update: [] if k else contribution(reduction, sink)
+        for reduction, sink in sinks.items()
+        for k, update in enumerate(reduction.updates if reduction.is_repeated else ())
+    }
 
 
 def in_registers(effects: Iterable[Effect], place: Place) -> tuple[Effect, ...]:

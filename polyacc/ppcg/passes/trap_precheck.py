@@ -17,6 +17,7 @@ from ..plan.nodes import (
     Kernel,
     Let,
     Loop,
+    OpenLoop,
     Pause,
     Plan,
     Primitive,
@@ -130,6 +131,8 @@ class _Slicer:
             case Atomic() | Shuffle() if step.result and step.result.value in self._needed:
                 raise _NoPrecheck
             case Primitive() if not isinstance(step, Atomic | Barrier | Fence | Pause | Shuffle):
+                raise _NoPrecheck
+            case OpenLoop() if step.until is not FALSE:
                 raise _NoPrecheck
             case Loop() if body := self.steps(step.body):
                 return replace(step, body=body)

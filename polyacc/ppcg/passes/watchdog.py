@@ -45,6 +45,7 @@ from ..plan.nodes import (
     Let,
     Loop,
     Memory,
+    OpenLoop,
     Plan,
     Step,
     Surroundings,
@@ -141,7 +142,7 @@ class _Launch:
         """`host` has the indices of the host's loops."""
         self._kernel, self._memories, self._chip, self._host = kernel, {**memories, **kernel.memories}, chip, host
         self._limit = _number(chip.watchdog_seconds * _SHARE * _CYCLES_A_SECOND)
-        self._is_opaque = any(isinstance(step, While) for step in walk_steps(kernel.body))
+        self._is_opaque = any(isinstance(step, While | OpenLoop) for step in walk_steps(kernel.body))
         self._numbers = itertools.count()
         block = (minimum(extent, kernel.most_threads) for extent in kernel.block)
         extents = zip((*BLOCK, *THREAD), (*kernel.grid, *block), strict=True)
@@ -181,19 +182,27 @@ class _Launch:
             match step:
                 case Let():
                     scope = scope.defining(step)
+                case OpenLoop():
+                    meter, is_out = self._meter(step, scope, allowance, ~step.until)
+                    body = (*self._metered(step.body, scope.entering(step), allowance), *meter)
+                    step = replace(step, body=body, until=step.until | is_out)
                 case Loop():
                     step = replace(step, body=tuple(self._metered(step.body, scope.entering(step), allowance)))
                 case If():
                     arms = (tuple(self._metered(arm, scope, allowance)) for arm in (step.body, step.otherwise))
                     step = If(step.condition, *arms)
                 case While():
-                    before = var(f"spent{next(self._numbers)}", "double")
-                    spent = float_total([before, self._of_step(step, scope, set())])
-                    is_out = step.again & exceeds(spent, allowance)
+                    meter, is_out = self._meter(step, scope, allowance, step.again)
                     inner = [each for each in self._metered(step.body, scope, allowance) if isinstance(each, Effect)]
-                    meter = load(_SPENT, 0, before), store(_SPENT, 0, spent), Trap((is_out,), step.line)
                     step = replace(step, body=(*inner, *meter), again=step.again & ~is_out)
             yield step
+
+    def _meter(self, loop: While | OpenLoop, scope: _Scope, allowance: Expr, again: Expr) -> tuple[list[Effect], Expr]:
+        """The effects that end a round, and whether the time has run out."""
+        before = var(f"spent{next(self._numbers)}", "double")
+        spent = float_total([before, self._of_step(loop, scope, set())])
+        is_out = again & exceeds(spent, allowance)
+        return [load(_SPENT, 0, before), store(_SPENT, 0, spent), Trap((is_out,), loop.line)], is_out
 
     def _of_steps(self, steps: Iterable[Step], scope: _Scope, computed: set[Expr]) -> Expr:
         """The cycles of a block. What is `computed` already costs nothing again."""
@@ -249,6 +258,8 @@ class _Launch:
 
     def _rounds(self, loop: Loop, scope: _Scope) -> Expr:
         """The greatest trip count in any thread."""
+        if isinstance(loop, OpenLoop):
+            return _number(1)
         within = Extremes(scope.spans, self._host)
         length, step = within.most(scope.value(loop.stop - loop.start)), within.least(scope.value(loop.step))
         return volume([ceil_div(maximum(length, 0), maximum(step or ONE, 1))]) if length else _FOR_EVER

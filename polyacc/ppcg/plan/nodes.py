@@ -68,6 +68,17 @@ class Loop:
     hint: Hint = ""
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OpenLoop(Loop):
+    """A loop whose length the data decides."""
+
+    line: int
+    until: Expr = FALSE
+    """It also ends after an iteration in which this holds."""
+    is_bounded: bool = False
+    """Whether it stays within an array, and so ends even on the garbage that follows a trap."""
+
+
 @dataclass(frozen=True, eq=False)
 class If:
     condition: Expr
@@ -218,7 +229,7 @@ def own_operands(step: Step) -> list[Expr]:
     if isinstance(step, Let):
         return [step.value]
     if isinstance(step, Loop):
-        return [step.start, step.stop, step.step]
+        return [step.start, step.stop, step.step, *([step.until] if isinstance(step, OpenLoop) else [])]
     if isinstance(step, Effect):
         return list(operands([replace(step, body=()) if isinstance(step, While) else step]))
     fields = (value if isinstance(value, tuple) else (value,) for value in vars(step).values())

@@ -31,14 +31,17 @@ class ReorderPolicy:
         That is for reductions which have no other parallelism: into one cell, or into cells that the
         data picks. The others keep their order here, and may be shared out within a block later.
         """
-        return self.commutes(dependence) and all(self._spans(a, depth) for a in (dependence.first, dependence.second))
+        if not self.commutes(dependence):
+            return False
+        ends, outer = (dependence.first, dependence.second), set(SourceIndex.first(depth))
+        updates = (update for access in ends if access.reduction for update in access.reduction.updates)
+        return all(is_fixed(update, outer) for update in updates) or any(map(self._scatters, ends))
 
-    def _spans(self, access: Access, depth: int) -> bool:
+    def _scatters(self, access: Access) -> bool:
+        """Whether it is an atomic update of a cell that the model cannot predict. Others of that array then join it."""
         assert access.reduction
-        outer = set(SourceIndex.first(depth))
-        if all(is_fixed(update, outer) for update in access.reduction.updates):
-            return True
-        scattered = not all(each.varies_only_with(SourceIndex) for each in access.reduction.updates[0].subscripts)
+        by_data = not all(each.varies_only_with(SourceIndex) for each in access.reduction.updates[0].subscripts)
+        scattered = by_data or not (access.digits or access.relation.is_single_valued())
         return scattered and self.may_be_atomic(access.reduction)
 
     def is_parallel(self, statement: Statement, nest: Sequence[Statement], found: list[Dependence], depth: int) -> bool:

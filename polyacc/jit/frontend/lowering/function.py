@@ -18,6 +18,7 @@ from . import arrays, decorators, helpers, products
 from .blocks import STORES, dominates, is_in_try, liveness, op_of, raising_blocks
 from .iteration import Counted, Iterable, as_range, iterable
 from .markers import Markers
+from .pranges import threaded_loops
 from .samples import Samples
 from .scalars import Code, is_phantom, is_plain
 from .subscripts import Subscripting
@@ -66,6 +67,10 @@ class FunctionLowering(Subscripting):
     @cached_property
     def _picks(self) -> Picks:
         return Picks(self.code)
+
+    @cached_property
+    def _threaded(self) -> set[int]:
+        return threaded_loops(self.code)
 
     def lower_blocks(self, entry: int, labels: Set[int]) -> None:
         """Lower the blocks `labels`. Afterwards the builder stands where they jump out or return."""
@@ -192,14 +197,16 @@ class FunctionLowering(Subscripting):
         """Open the loops of an iterator. Returns its item, and the header of the innermost."""
         builder, markers, over = self.builder, self.markers, iterator.over
         stops = [over.stop] if isinstance(over, Counted) else over.shape
-        counter, position = iterator.counter, []
+        counter, position, is_promised = iterator.counter, [], self.label in self._threaded
         for k, stop in enumerate(stops):
             if k:
                 counter = markers.counter(markers.int(0))
                 builder.branch(inner := builder.append_basic_block())
                 builder.position_at_end(inner)
             header, body = builder.block, builder.append_basic_block()
-            offset, running = markers.advance(counter, stop, names[min(k, len(names) - 1)] if names else "_")
+            offset, running = markers.advance(
+                counter, stop, names[min(k, len(names) - 1)] if names else "_", is_promised
+            )
             builder.cbranch(running, body, done)
             builder.position_at_end(body)
             position.append(offset)

@@ -194,12 +194,12 @@ class Markers:
     def counter(self, start: Int) -> Any:
         return cgutils.alloca_once_value(self.builder, start.value)
 
-    def advance(self, counter: Any, stop: Int, name: str) -> tuple[Int, Any]:
+    def advance(self, counter: Any, stop: Int, name: str, is_promised: bool = False) -> tuple[Int, Any]:
         """The test at the top of a counted loop. Returns the index, and whether it is in range."""
         self.mark_line()
         position = self.int(self.builder.load(counter))
         self.builder.store((position + 1).value, counter)
-        return position, self.call("loop", I1, position.value, stop.value, self.note(name))
+        return position, self.call("loop", I1, position.value, stop.value, self.note(name), I64(int(is_promised)))
 
     @contextmanager
     def nest(self, shape: Sequence[Int], order: str = "C") -> Iterator[list[Int]]:
