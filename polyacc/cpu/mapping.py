@@ -9,9 +9,11 @@ from ..ppcg.analysis.wavefronts import Wavefront
 from ..ppcg.mapping.host_program import Mapper
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.plan.nodes import Step
+from ..ppcg.scheduling.idioms.scans import Scan
 from .contractions import map_contraction
 from .points import map_points
 from .processor import Processor, host
+from .scans import map_scan
 from .time_tiles import map_time_tiles
 from .wavefronts import WavefrontTiler
 
@@ -23,6 +25,8 @@ class CpuMapper(Mapper):
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         if isinstance(launch.body.kernel, Wavefront):
             return WavefrontTiler(launch, launch.body.kernel, self.processor).launches(), []
+        if isinstance(launch.body.kernel, Scan):
+            return map_scan(launch, launch.body.kernel, self.processor), []
         if mapped := map_time_tiles(launch, self.processor):
             return mapped
         parts = tuple(map_instances(part, _tidied) for part in launch.body.parts)

@@ -85,7 +85,7 @@ class Partial:
         return [combine(self.reduction.op, ours[0], theirs[0])]
 
     def combine_if(self, condition: Expr, ours: State, theirs: State) -> State:
-        return _either(condition, self.combine(ours, theirs), ours)
+        return either(condition, self.combine(ours, theirs), ours)
 
     def is_occupied(self, state: State) -> Expr:
         """False only for a state that `finish` must not be given, since it has had no contribution."""
@@ -140,7 +140,7 @@ class Selection(Partial):
         for mine, other in reversed(list(zip(ours[count:-1], theirs[count:-1], strict=True))):
             later = (other > mine) | (other.equals(mine) & later)
         wins = select(later, beats(theirs[0], ours[0]), ~beats(ours[0], theirs[0]))
-        return _either(condition & (self.is_occupied(theirs) & (~self.is_occupied(ours) | wins)), theirs, ours)
+        return either(condition & (self.is_occupied(theirs) & (~self.is_occupied(ours) | wins)), theirs, ours)
 
     def is_occupied(self, state: State) -> Expr:
         return TRUE if self._worst else state[-1]
@@ -152,7 +152,7 @@ class Selection(Partial):
         return state[: len(self.reduction.updates)]
 
 
-def _either(condition: Expr, yes: State, no: State) -> State:
+def either(condition: Expr, yes: State, no: State) -> State:
     return [select(condition, *arms) for arms in zip(yes, no, strict=True)]
 
 
@@ -219,7 +219,7 @@ class _Normalised(Partial):
         for node in self.reduction.path:
             first, *others = (states[arg] for arg in node.args if arg in states)
             if node.op == "select":
-                states[node] = _either(node.args[0], first, others[0])
+                states[node] = either(node.args[0], first, others[0])
             elif node.op == "fmul":
                 (factor,) = (arg for arg in node.args if arg not in states)
                 states[node] = self.combine(first, _away_from_limits(resized(factor, "double")))

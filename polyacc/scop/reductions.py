@@ -90,9 +90,9 @@ class Reduction:
 
     @property
     def outcomes(self) -> list[bool]:
-        """Of a selection: whether a later value wins, in each of the cases that `_truth_table` lists."""
+        """Of a selection: whether a later value wins, in each of the cases that `truth_table` lists."""
         type = self.updates[0].value.type
-        table = _truth_table(self.wins, var("later", type), var("earlier", type))
+        table = truth_table(self.wins, var("later", type), var("earlier", type))
         assert table
         return table
 
@@ -254,7 +254,7 @@ def _selection(load: Load, store: Store, body: Sequence[Effect]) -> Reduction | 
     ranking, guard = parts(store.guard)
     later, earlier = var("later", running.type), var("earlier", running.type)
     wins = Substitution({store.value: later, running: earlier})(all_of(ranking))
-    if not ranking or not (table := _truth_table(wins, later, earlier)):
+    if not ranking or not (table := truth_table(wins, later, earlier)):
         return None
     less, _, greater, nan_wins, nan_loses, nan_replaces_nan = table
     if less == greater or (running.type in FLOATS and nan_wins and nan_loses):
@@ -286,7 +286,7 @@ def _widened_extreme(load: Load, store: Store) -> Reduction | None:
     return Reduction("smin" if comparison.op == "slt" else "smax", (update,), (load, store), narrows=True)
 
 
-def _truth_table(wins: Expr, later: Expr, earlier: Expr) -> list[bool] | None:
+def truth_table(wins: Expr, later: Expr, earlier: Expr) -> list[bool] | None:
     """`wins` for a later value that is less, equal, greater, a NaN, after a NaN, and a NaN after a NaN."""
     comparisons = [node for node in postorder([wins], lambda node: node.op not in INVERSE) if node.op in INVERSE]
     if len({node.op[0] for node in comparisons} & {"s", "u"}) > 1:

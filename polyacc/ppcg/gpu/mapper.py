@@ -10,6 +10,7 @@ from ..analysis.wavefronts import Wavefront
 from ..mapping.host_program import HostLoop, Mapper, Site
 from ..mapping.launch import Launch
 from ..plan.nodes import If, Step
+from ..scheduling.idioms.scans import Scan
 from ..scheduling.pivots import Rounds
 from ..scheduling.schedule import Ordered, Parallel
 from .bulk import BulkTiler
@@ -19,6 +20,7 @@ from .pivots import RoundTiler
 from .planes import map_to_planes
 from .recurrences import map_to_recurrences
 from .row_fusion import map_sequence
+from .scans import map_scan
 from .teams import TeamKernel, loops_to_share
 from .threads import map_to_threads
 from .time_tiles import as_time_tiles
@@ -41,6 +43,8 @@ class GpuMapper(Mapper):
                 return WavefrontTiler(launch, kernel).launches(self.chip), []
             case Rounds():
                 return RoundTiler(launch, kernel).launches(), []
+            case Scan():
+                return map_scan(launch, kernel, self.chip), []
         if not launch.body.shared:
             if steps := map_to_tiles(launch, self.chip, self.math):
                 return steps, []

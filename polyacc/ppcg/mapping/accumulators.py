@@ -47,7 +47,7 @@ class Accumulator:
     def global_memories(self, size: Expr, volatile: bool = False) -> list[str]:
         return [self.space.lasting(part.type, size, volatile) for part in self.partial.identity]
 
-    def _scratch(self, size: int) -> list[str]:
+    def scratch(self, size: int) -> list[str]:
         return [self.space.scratch(k, part.type, size) for k, part in enumerate(self.partial.identity)]
 
     def _read(self, memories: Sequence[str], offset: Expr) -> tuple[list[Load], State]:
@@ -57,12 +57,23 @@ class Accumulator:
     def _write(self, memories: Sequence[str], offset: Expr, state: State) -> list[Store]:
         return [store(memory, offset, part) for memory, part in zip(memories, state, strict=True)]
 
+    def read(self) -> tuple[list[Load], State]:
+        return self._read(self.cells, self.slot)
+
+    def write(self, state: State) -> list[Store]:
+        return self._write(self.cells, self.slot, state)
+
+    def apply(self, old: Expr, memory: str, offset: Expr | int) -> list[Step]:
+        """Store what the partial result makes of the value `old`."""
+        loads, state = self.read()
+        return [*loads, store(memory, offset, self.partial.finish(old, state)[0])]
+
     def _update(self, change: Callable[[State], State]) -> list[Effect]:
-        loads, state = self._read(self.cells, self.slot)
-        return [*loads, *self._write(self.cells, self.slot, change(state))]
+        loads, state = self.read()
+        return [*loads, *self.write(change(state))]
 
     def clear(self) -> list[Step]:
-        return [*self._write(self.cells, self.slot, self.partial.identity)]
+        return [*self.write(self.partial.identity)]
 
     def contribute(self) -> list[Step]:
         return when(self.partial.guard, self._update(self.partial.accumulate))
@@ -72,7 +83,7 @@ class Accumulator:
         return self._update(lambda state: self.partial.combine_if(condition, state, other))
 
     def save(self, memories: Sequence[str], offset: Expr) -> list[Step]:
-        loads, state = self._read(self.cells, self.slot)
+        loads, state = self.read()
         return [*loads, *self._write(memories, offset, state)]
 
     def absorb(self, memories: Sequence[str], offset: Expr) -> list[Step]:
@@ -81,7 +92,7 @@ class Accumulator:
 
     def _finishing(self) -> tuple[list[Load], State, Load, list[Store]]:
         """The loads of the state, that state, the load of the reduction's first cell, and the stores to its cells."""
-        (loads, state), updates = self._read(self.cells, self.slot), self.reduction.updates
+        (loads, state), updates = self.read(), self.reduction.updates
         first, old = updates[0], self.space.var(updates[0].value.type)
         values = zip(updates, self.partial.finish(old, state), strict=True)
         fetch = Load((), first.line, first.array, first.subscripts, old, first.in_bounds)
@@ -108,16 +119,16 @@ class Accumulator:
 
     def _butterfly(self, levels: Expr) -> Step:
         level = self.space.index()
-        loads, state = self._read(self.cells, self.slot)
+        loads, state = self.read()
         theirs = [self.space.var(part.type) for part in state]
         mask = power_of_two(level)
         shuffles = [Shuffle(other, mine, mask) for mine, other in zip(state, theirs, strict=True)]
-        stores = self._write(self.cells, self.slot, self.partial.combine(state, theirs))
+        stores = self.write(self.partial.combine(state, theirs))
         return Loop(level, ZERO, levels, (*loads, *shuffles, *stores), hint="unroll" if levels.op == "const" else "")
 
     def gather_neighbours(self, thread: Expr, levels: Expr, most_threads: int) -> list[Step]:
         """Leave in the first of each `2 ** levels` consecutive threads the result of them all."""
-        scratch = self._scratch(most_threads // WARP)
+        scratch = self.scratch(most_threads // WARP)
         lane, warp = _low_bits(thread, lift(5)), make("lshr", "i64", thread, const(5))
         beyond = maximum(levels - 5, 0)  # the host computes the shifts by it even for a team within one warp
         warps = power_of_two(beyond)
@@ -133,7 +144,7 @@ class Accumulator:
 
     def gather_strided(self, thread: Expr, stride: Expr, count: Expr, most_threads: int) -> list[Step]:
         """Leave in each of the first `stride` threads the result of the `count` threads that are `stride` apart."""
-        scratch = self._scratch(most_threads)
+        scratch = self.scratch(most_threads)
         other = self.space.index()
         combining = for_range(other, 1, count, self.absorb(scratch, thread + other * stride))
         return when(count > 1, [*self.save(scratch, thread), Barrier(), *when(thread < stride, [combining]), Barrier()])

@@ -13,8 +13,9 @@ from ....scop.model import Scop, Statement
 from ..reorder_policy import ReorderPolicy
 from ..schedule import Node, Ordered, Parallel, Schedule, Sequential, loops_of
 from .idiom import Candidate, Idiom, Miss
+from .scans import recognise_scan
 
-RECOGNISERS: tuple[Callable[[Candidate], Idiom | None], ...] = ()
+RECOGNISERS: tuple[Callable[[Candidate], Idiom | None], ...] = (recognise_scan,)
 """Each gives None for a loop that is not of its kind, and may raise `Miss`."""
 
 
