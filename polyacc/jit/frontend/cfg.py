@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numba.core import ir, ir_utils, types
 
 from .lowering.blocks import control_flow, is_in_try, liveness, op_of, raising_blocks
+from .lowering.scalars import Code
 from .lowering.variables import user_name
+from .workload import Workload
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,12 @@ def add_block(blocks: dict[int, Any], *statements: Any) -> int:
     return label
 
 
-def split_statements(blocks: dict[int, Any], typemap: Any) -> dict[int, Any]:
-    """A copy of the blocks, cut wherever no intermediate value of an expression is pending."""
-    split = merge_blocks({label: block.copy() for label, block in blocks.items()})
+def split_statements(code: Code) -> Code:
+    """With a copy of the blocks, cut wherever no intermediate value of an expression is pending."""
+    split = merge_blocks({label: block.copy() for label, block in code.blocks.items()})
+    typemap, work = code.typemap, Workload(code)
     for label, block in split.items():
-        _name_outcome(block, label, typemap)
+        _name_outcome(block, label, typemap, work)
         _name_arm(block, label, typemap)
     live, loops = liveness(split), control_flow(split).loops
     for label in list(split):
@@ -66,10 +69,10 @@ def split_statements(blocks: dict[int, Any], typemap: Any) -> dict[int, Any]:
             if not any(_is_intermediate(name, typemap) for name in pending):
                 rest = add_block(split, *block.body[position:])
                 block.body[position:] = [ir.Jump(rest, statement.loc)]
-    return split
+    return replace(code, blocks=split)
 
 
-def _name_outcome(block: Any, label: int, typemap: Any) -> None:
+def _name_outcome(block: Any, label: int, typemap: Any, work: Workload) -> None:
     """Make a statement of a value that is computed from arrays only to be returned or tested.
 
     return np.sum(a)   ->   result = np.sum(a); return result
@@ -78,9 +81,7 @@ def _name_outcome(block: Any, label: int, typemap: Any) -> None:
     if is_in_try(block) or not isinstance(end, ir.Return | ir.Branch):
         return
     outcome = end.value if isinstance(end, ir.Return) else end.cond
-    computing = (each for each in block.body if op_of(each) in ("call", "binop", "arrayexpr", "getitem"))
-    kinds = (typemap[variable.name] for each in computing for variable in _whole_operands(each))
-    if any(isinstance(getattr(kind, "this", kind), types.Array) for kind in kinds):
+    if any(work.of(each) for each in block.body if isinstance(each, ir.Assign)):
         casts = [each for each in block.body[-2:] if op_of(each) == "cast" and each.target.name == outcome.name]
         cast = casts[0] if casts and isinstance(typemap[outcome.name], types.Optional) else None
         value = cast.value.value if cast else outcome
@@ -108,11 +109,6 @@ def _name_arm(block: Any, label: int, typemap: Any) -> None:
                 naming = ir.Assign(each.value, named, each.loc), ir.Assign(named, each.target, each.loc)
                 block.body[position : position + 1] = naming
                 return
-
-
-def _whole_operands(assignment: Any) -> list[Any]:
-    """With its target. Of a subscript, only the index is used as a whole."""
-    return [assignment.value.index] if op_of(assignment) == "getitem" else list(assignment.list_vars())
 
 
 def pending_temporaries(live: set[str], typemap: Any) -> list[str]:

@@ -20,7 +20,7 @@ from ...scop.model import Scop
 from ...scop.reader import new_shapes
 from ...scop.rejection import Rejection, SizedByData, Unsupported
 from ..call.shape_eval import Sources
-from .cfg import Piece, Structure
+from .cfg import Piece, Structure, pending_temporaries
 from .lowering.blocks import STORES, SUBSCRIPTS, assignments_behind, copied_variable, loops_without, op_of
 from .lowering.escapes import can_leave
 from .lowering.pranges import threaded_loops
@@ -122,8 +122,10 @@ class Finder:
                 self._take(list(part), explained)
         for header in self.structure.flow.loops:
             if header in within and header not in covered and header != explained:
-                line = self._line([header])
-                self.rejections.append(Rejection(line, "the loop can end early, by `return` or `break`"))
+                reason = "the loop can end early, by `return` or `break`"
+                if pending_temporaries(self.structure.live[header], self.code.typemap):
+                    reason = "the loop is part of an expression, as in a comprehension"
+                self.rejections.append(Rejection(self._line([header]), reason))
 
     def _take(self, chain: list[Piece], explained: int | None) -> None:
         """Make one region of `chain`. Failing that, try before, at and after the piece that is in the way."""

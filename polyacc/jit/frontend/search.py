@@ -52,8 +52,7 @@ class Search:
     def _finder(self, code: Code) -> Finder:
         keeps_blas = self.options.policy.is_automatic and not (self.on_device or self.options.strict)
         with timing.stage("control flow"):
-            split = replace(code, blocks=split_statements(code.blocks, code.typemap))
-            finder = Finder(split, self.on_device, self.by_hand, keeps_blas)
+            finder = Finder(split_statements(code), self.on_device, self.by_hand, keeps_blas)
         finder.run()
         return finder
 

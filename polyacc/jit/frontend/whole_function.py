@@ -35,7 +35,7 @@ def _split(compiled: Specialization) -> Code:
     """A copy of the typed IR, cut into statements. A compilation keeps only the models of its regions."""
     code: Code = compiled.code
     typemap = dict(code.typemap)
-    return replace(code, blocks=split_statements(code.blocks, typemap), typemap=typemap)
+    return split_statements(replace(code, typemap=typemap))
 
 
 def find_regions(compiled: Specialization, with_sequential_loops: bool) -> Finder:

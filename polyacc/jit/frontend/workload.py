@@ -1,15 +1,17 @@
-"""How much work a statement of numba's IR may stand for, by its types alone."""
+"""How much work a statement of numba's IR may stand for, by its types and by the code of the helper that it calls."""
 
 from __future__ import annotations
 
 import operator
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numba.core import types
 
-from .lowering.blocks import STORES, op_of
+from .lowering.arrays import LOWERINGS
+from .lowering.blocks import STORES, control_flow, op_of
 from .lowering.helpers import is_library
 from .lowering.scalars import Code
 from .lowering.views import takes_view
@@ -20,7 +22,7 @@ _MEASURES = {"len", "isinstance", "shape", "size", "ndim", "item"}
 class Work(IntEnum):
     NONE = 0
     MAKING = 1
-    """A new array from numbers, as of `np.zeros` or `np.linspace`."""
+    """A new array from numbers that a region can make, as of `np.zeros` or `np.linspace`."""
     HEAVY = 2
     """Anything that goes through the elements of an array."""
 
@@ -31,12 +33,24 @@ def _has_arrays(type: Any) -> bool:
 
 class Workload:
     def __init__(self, code: Code) -> None:
-        self._typemap, self._calltypes = code.typemap, code.calltypes
+        self._blocks, self._typemap, self._calltypes = code.blocks, code.typemap, code.calltypes
+
+    @cached_property
+    def _repeated(self) -> set[int]:
+        """The identities of the statements in loops."""
+        loops = control_flow(self._blocks).loops.values()
+        return {id(statement) for loop in loops for label in loop for statement in self._blocks[label].body}
+
+    @property
+    def is_heavy(self) -> bool:
+        statements = (statement for block in self._blocks.values() for statement in block.body)
+        return bool(self._repeated) or any(self.of(statement) is Work.HEAVY for statement in statements)
 
     def of(self, statement: Any) -> Work:
         op = op_of(statement)
         if op == "call":
-            return self._of_call(statement.value, self._typemap[statement.target.name])
+            work = self._of_call(statement.value, self._typemap[statement.target.name])
+            return work or (Work.HEAVY if self._hides_work(statement) else Work.NONE)
         if isinstance(statement, STORES):
             is_heavy = self._takes_part(self._typemap[statement.target.name], self._calltypes[statement].args[1])
         elif op == "getitem":
@@ -61,6 +75,18 @@ class Workload:
         subscripts = index if isinstance(index, types.BaseTuple) else [index]
         return isinstance(array, types.Array) and sum(isinstance(s, types.Integer) for s in subscripts) < array.ndim
 
+    def _hides_work(self, statement: Any) -> bool:
+        """Whether a helper has loops or arrays that its signature does not show. In a loop it is taken to be small."""
+        callee, signature = self._typemap[statement.value.func.name], self._calltypes.get(statement.value)
+        if isinstance(callee, types.BoundFunction) and isinstance(callee.this, types.ClassInstanceType):
+            dispatcher, signature = callee.this.jit_methods.get(callee.typing_key[1]), signature.as_function()
+        else:
+            dispatcher = callee.dispatcher if callee.__class__ is types.Dispatcher else None
+        compiled = dispatcher and signature and dispatcher.overloads.get(tuple(signature.args))
+        if not compiled or id(statement) in self._repeated:
+            return False
+        return bool((code := Code.kept_by(compiled)) and Workload(code).is_heavy)
+
     def _of_call(self, call: Any, result: Any) -> Work:
         callee, operands = self._typemap[call.func.name], [self._typemap[each.name] for each in call.list_vars()]
         arrays = [type for each in operands if _has_arrays(type := getattr(each, "this", each))]
@@ -73,7 +99,9 @@ class Workload:
             name = getattr(function, "__name__", "")
         else:
             return Work.HEAVY if arrays or _has_arrays(result) else Work.NONE
+        if not arrays and not _has_arrays(result):
+            return Work.NONE
         if not arrays or name.endswith("_like"):
-            return Work.MAKING if _has_arrays(result) else Work.NONE
+            return Work.MAKING if function in LOWERINGS else Work.HEAVY
         is_view = takes_view(callee, arrays[0], result)
         return Work.NONE if is_view or name in _MEASURES or isinstance(result, types.IteratorType) else Work.HEAVY

@@ -44,7 +44,7 @@ def assert_right(jitted):
     ("place", "options"),
     [
         ("frontend.extraction:slice_shapes", {}),
-        ("frontend.extraction:split_statements", {}),
+        ("frontend.search:split_statements", {}),
         ("frontend.finder:Finder._weight", {}),
         ("frontend.residency:Residency.host_uses", {"target": "emulate"}),
         ("frontend.numba_pipeline:insert_asks", {"target": "emulate"}),

@@ -141,6 +141,37 @@ def test_heavy_statements_on_the_host_are_reported():
     assert "this statement runs as numba's own: `eigvalsh`" in described(pair, floats(4), floats(4))
 
 
+def test_work_is_seen_behind_tuples_and_scalar_signatures():
+    @numba.njit
+    def inner(pair):
+        return (pair[0] * pair[1]).sum()
+
+    @numba.njit
+    def series(n):
+        return np.sum(1 / np.arange(1, n))
+
+    offloads(lambda pair: inner(pair), "cpu", (floats(9), floats(9)))
+    offloads(lambda n: series(n), "cpu", 9)
+    offloads(lambda a, rows: a[rows, 1:], "cpu", floats(4, 4), integers(0, 4, 3))
+
+
+def test_work_that_no_type_shows_is_reported():
+    @numba.njit
+    def draws(n):
+        total = 0.0
+        for _ in range(n):
+            total += np.random.random()
+        return total > -1
+
+    def mixed(n):
+        grid = np.logspace(0, 1, n)
+        is_drawn = draws(n)
+        return is_drawn, sum([x * x for x in grid])
+
+    reasons = [each.reason for each in polyacc.jit(mixed, target="cpu").explain(9).rejections]
+    assert all(word in reason for word, reason in zip(["logspace", "random", "comprehension"], reasons, strict=True))
+
+
 def test_an_array_for_sequential_loops_is_made_on_the_host():
     def running(a):
         out = np.zeros_like(a)
