@@ -7,6 +7,7 @@ import polyacc
 from polyacc.jit.options import TARGETS
 
 from .campaign import FAILURES, campaign, summary
+from .irregular import KINDS
 
 
 def main():
@@ -22,6 +23,9 @@ def main():
     only("--functions", const="functions", help="only chains of views and NumPy's functions")
     only("--chains", const="chains", help="only functions that return arrays, called on their own results")
     only("--host-code", const="host code", help="only loops with host code between their regions")
+    only("--irregular", const="irregular", help="only loops that depend on their data")
+    for kind in KINDS:
+        only(f"--{kind.__name__}", const=kind.__name__, help="only this kind of those")
     parser.add_argument("--save", type=Path, default=Path("build/fuzz"), help="where failing programs go")
     parser.add_argument("--timeout", type=float, default=120, help="seconds after which a program counts as hung")
     parser.add_argument("--reduce", action="store_true", help="delete the lines that a failure does not need")

@@ -18,7 +18,7 @@ def may_reduce(source, integer_arrays):
         if _name(target) in integer_arrays or _name(target) not in _operands(value, carriers) or not loops:
             continue
         subscripts = set(ast.unparse(target.slice).strip("()").split(", ")) if isinstance(target, ast.Subscript) else ()
-        if not all(loop in subscripts for loop in loops):
+        if not all(loop in subscripts for loop in loops) or _is_recurrence(target, value, loops):
             return True
         updates[_name(target)].add(ast.unparse(target))
     views = any(name.startswith("u") for name in updates)
@@ -28,6 +28,16 @@ def may_reduce(source, integer_arrays):
         or views
         or any(len(cells) > 1 for cells in updates.values())
     )
+
+
+def _is_recurrence(target, value, loops):
+    """As in `y[i] = a * y[i - 1] + b`, along a single loop."""
+    cells = {
+        ast.unparse(node)
+        for node in ast.walk(value)
+        if isinstance(node, ast.Subscript) and _name(node) == _name(target)
+    }
+    return len(loops) == 1 and bool(cells - {ast.unparse(target)})
 
 
 def _assignments(node, loops):
@@ -54,6 +64,8 @@ def _operands(value, carriers):
     match value:
         case ast.BinOp(left, op, right) if isinstance(op, _ACCUMULATING):
             return _operands(left, carriers) | _operands(right, carriers)
+        case ast.BinOp(left, ast.Div()):
+            return _operands(left, carriers)
         case ast.IfExp(_, left, right):
             return _operands(left, carriers) | _operands(right, carriers)
         case ast.UnaryOp(_, operand):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tests.fuzz import campaign, chains
 from tests.fuzz.compare import Outcome, check, difference, expectations
 from tests.fuzz.generator import generate
+from tests.fuzz.irregular import KINDS
 from tests.fuzz.program import Array, Call, Program
 from tests.fuzz.sums import may_reduce
 
@@ -83,7 +84,7 @@ def test_calls_with_no_single_right_answer_are_left_out():
     ("body", "reduces"),
     [
         ("a[i] += x[i] * x[i]", False),
-        ("a[i] = a[i - 1] * 0.3 + x[i]", False),
+        ("a[i] = a[i - 1] * 0.3 + x[i]", True),
         ("s = max(s, x[i] + 1)", False),
         ("K[0] += 1", False),
         ("s -= x[i]", True),
@@ -118,6 +119,12 @@ def test_a_program_of_everyday_python_agrees_with_numba(number, device):
 def test_a_chain_of_calls_agrees_with_numba(number, target):
     verdict = chains.generate(random.Random(number), exact=bool(number), lines=2).check(target)
     assert (verdict.failure, verdict.launched) == (None, True)
+
+
+@pytest.mark.parametrize("kind", [kind.__name__ for kind in KINDS])
+def test_a_program_that_depends_on_its_data_agrees_with_numba(kind, target):
+    verdicts = (check(generate(random.Random(number), False, lines=3, only=kind), target) for number in range(10))
+    assert next(each for each in verdicts if each.launched or each.failure).failure is None
 
 
 def test_reduction_keeps_what_the_failure_needs():
