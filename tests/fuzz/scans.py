@@ -1,6 +1,5 @@
 """Programs with running values and filters."""
 
-
 from .program import Array, Call, Program
 
 _TILES = (1, 2, 255, 257, 767, 768, 769, 1791, 1792, 1793, 3585)

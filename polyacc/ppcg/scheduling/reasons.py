@@ -25,7 +25,7 @@ def why_sequential(scop: Scop, carried: Sequence[Dependence], policy: ReorderPol
     if not array.extents:
         return (
             f"each iteration needs the value of {name} that the one before it left (line {earlier}). "
-            "Only sums, products, minima and maxima whose running value is not used in the loop can be shared out"
+            "That can be shared out only in a loop that carries nothing but sums, products, minima, maxima and the like"
         )
     write = found.first if found.first.writes else found.second
     if not write.relation.is_single_valued() and not write.digits:
