@@ -101,6 +101,7 @@ def extract(source: Source, variant: Variant, read: Reader, inlines: bool) -> Sc
     """From a tree of guarded effects to the polyhedral model. Raises `Unsupported`."""
     region = Extraction(source, variant, read)
     effects = _run(region.read_effects)
+    effects = _run(region.split_exits, effects)
     effects = _run(unflatten, effects)
     effects = _run(region.settle_control, effects)
     if inlines:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from ..ppcg.analysis.nesting import Instance, Nest, map_instances, nests_in
 from ..ppcg.analysis.wavefronts import Wavefront
 from ..ppcg.mapping.host_program import Mapper
 from ..ppcg.mapping.launch import Launch
-from ..ppcg.plan.nodes import Step
+from ..ppcg.mapping.stretches import Stretches
+from ..ppcg.plan.nodes import Step, when
 from ..ppcg.scheduling.idioms.scans import Scan
+from ..scop.effects import Load
+from ..scop.expr import Expr
 from .contractions import map_contraction
 from .points import map_points
 from .processor import Processor, host
@@ -21,6 +26,12 @@ from .wavefronts import WavefrontTiler
 @dataclass(frozen=True)
 class CpuMapper(Mapper):
     processor: Processor = field(default_factory=host)
+
+    stretches: ClassVar[Stretches] = Stretches(least=64, equal=4, doublings=1)
+    """At most a quarter is done in vain. The short ones run without threads, as any small launch does."""
+
+    def provided(self, fetch: Load, condition: Expr, steps: Sequence[Step]) -> list[Step]:
+        return [fetch, *when(condition, steps)]
 
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         if isinstance(launch.body.kernel, Wavefront):

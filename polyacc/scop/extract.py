@@ -9,6 +9,7 @@ from .affine import Affine, is_extent, too_large
 from .assumptions import Assumer, Context
 from .control import Control
 from .effects import Effect, Load, Store, prune, walk, written
+from .exits import split_exits
 from .expr import Expr, const
 from .interface import Assumption, Buffer, Source, Variant
 from .memory import layout_assumptions
@@ -43,6 +44,10 @@ class Extraction:
         effects, self._outputs = self._read(self._source, names)
         effects = prune(effects, {name for output in self._outputs for name in output.free})
         _check_size(effects)
+        return effects
+
+    def split_exits(self, effects: Sequence[Effect]) -> Sequence[Effect]:
+        effects, self._outputs = split_exits(effects, self._outputs)
         return effects
 
     def settle_control(self, effects: Sequence[Effect]) -> Sequence[Effect]:

@@ -294,6 +294,8 @@ class _Reader:
             self._rebind(members, after)
             exits = [replace(edge, path=(after(all_of(edge.path)),)) for edge in exits]
             carried += [Carried(self._fresh(end), const(0, end.type), value, end) for value, end in ends.items()]
+            position, _, name, *_ = self._loop_tests.get(header, (None, None, ""))
+            carried = [replace(each, name=name) if each.var is position else each for each in carried]
             again = any_of(all_of(edge.path) for edge in latches)
             loop = While(guard, line, again, tuple(carried), tuple(body))
         effects.append(loop)

@@ -18,6 +18,7 @@ from ...codegen.text import Function, Module
 from ...cpu.histograms import HostReorderPolicy
 from ...cpu.vector_math import is_approximate
 from ...ppcg.passes.trap_precheck import trap_checks
+from ...ppcg.scheduling.cutoffs import exiting_statements
 from ...ppcg.scheduling.idioms.idiom import Idiom
 from ...ppcg.scheduling.idioms.recognition import cycles, recognise
 from ...ppcg.scheduling.reorder_policy import ReorderPolicy
@@ -25,7 +26,7 @@ from ...scop.affine import loop_index
 from ...scop.counting import count
 from ...scop.dependences import dependences, nests
 from ...scop.effects import Store, accesses, may_trap
-from ...scop.expr import BYTES, Expr, Substitution, const, float_value, input_, make, postorder, select
+from ...scop.expr import BYTES, FALSE, Expr, Substitution, const, float_value, input_, make, postorder, select
 from ...scop.floats import volume
 from ...scop.functions import LIBM
 from ...scop.interface import Interface
@@ -114,6 +115,8 @@ class Demand:
     """The seconds, on one thread, of the large products that numba hands to BLAS. They are not among the `loops`."""
     blas_bytes: Expr = _NOTHING
     """Those of `bytes` that only these products touch."""
+    may_end_early: bool = False
+    """Whether the figures are only bounds, since a search may end at its first element."""
 
     @staticmethod
     def roughly(scop: Scop, repeats: bool) -> Demand:
@@ -191,7 +194,7 @@ def costs(
     if not chip:
         return Costs(seconds, choice)
     alone = _sum([own.copies, own.kernels(chip)])
-    on_gpu = _less(alone, reduce(_least, seconds.values()))
+    on_gpu = FALSE if own.may_end_early else _less(alone, reduce(_least, seconds.values()))
     seconds["cuda"] = alone
     if group:
         parts = [_seen_from(own, other, {*inputs, THREADS}) for other in group]
@@ -199,7 +202,7 @@ def costs(
         here = _sum(_times(_least(part.on_numba, part.on_cpu), n) for part, n in zip(parts, runs, strict=True))
         there = _sum(_times(part.kernels(chip), n) for part, n in zip(parts, runs, strict=True))
         copies = reduce(_most, (part.copies for part in parts))
-        on_gpu = _less(_sum([copies, there]), here)
+        on_gpu = FALSE if all(part.may_end_early for part in parts) else _less(_sum([copies, there]), here)
         seconds["cuda"] = _sum([_times(own.copies, 1 / sum(runs)), own.kernels(chip)])
     return Costs(seconds, select(on_gpu, const(KINDS.index("cuda")), choice))
 
@@ -269,7 +272,8 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
         return select(_less(runs[statement], _times(rows, _WIDE_ROW)), unshared, tuned)
 
     tuned = _sum(map(on_one_thread, runs))
-    return Demand(loops, touched, _sum(waiting), tuned, _precaution(scop, scalar), repeats, _sum(blas), blas_bytes)
+    whole = Demand(loops, touched, _sum(waiting), tuned, _precaution(scop, scalar), repeats, _sum(blas), blas_bytes)
+    return replace(whole, may_end_early=bool(exiting_statements(scop)))
 
 
 def _idioms(scop: Scop) -> dict[Statement, Idiom]:

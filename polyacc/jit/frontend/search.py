@@ -20,6 +20,7 @@ from ...scop.rejection import Unsupported
 from ..call.specialization import Specialization
 from ..options import Options
 from .cfg import add_block, pending_temporaries, retarget, split_statements
+from .exits import join_exits
 from .finder import Finder
 from .lowering import helpers
 from .lowering.blocks import SUBSCRIPTS, assignments, is_in_try, liveness, op_of
@@ -52,7 +53,9 @@ class Search:
     def _finder(self, code: Code) -> Finder:
         keeps_blas = self.options.policy.is_automatic and not (self.on_device or self.options.strict)
         with timing.stage("control flow"):
-            finder = Finder(split_statements(code), self.on_device, self.by_hand, keeps_blas)
+            split = split_statements(code)
+            join_exits(split.blocks, split.typemap)
+            finder = Finder(split, self.on_device, self.by_hand, keeps_blas)
         finder.run()
         return finder
 

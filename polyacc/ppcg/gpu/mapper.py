@@ -2,14 +2,18 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from ...abi.chip import Chip
+from ...scop.effects import Load
+from ...scop.expr import Expr
 from ..analysis.nesting import Nest
 from ..analysis.wavefronts import Wavefront
 from ..mapping.host_program import HostLoop, Mapper, Site
 from ..mapping.launch import Launch
-from ..plan.nodes import If, Step
+from ..mapping.stretches import Stretches
+from ..plan.nodes import If, Step, map_launches
 from ..scheduling.idioms.scans import Scan
 from ..scheduling.pivots import Rounds
 from ..scheduling.schedule import Ordered, Parallel
@@ -33,6 +37,13 @@ _WHEN_SMALL = "in place of the loop's other kernels when its steps are small"
 class GpuMapper(Mapper):
     chip: Chip
     math: str | None
+
+    stretches: ClassVar[Stretches] = Stretches(least=1 << 20, equal=1, doublings=2)
+    """The first takes about as long as its launch."""
+
+    def provided(self, fetch: Load, condition: Expr, steps: Sequence[Step]) -> list[Step]:
+        """Each kernel tests it, so that the host need not wait."""
+        return list(map_launches(steps, lambda kernel, _: replace(kernel, body=(fetch, If(condition, kernel.body)))))
 
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         """Tiles where points share data, teams where a point has too much to do alone, and else a thread each."""

@@ -7,11 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import ClassVar
 
 from ...abi.binary import LoopNote
 from ...abi.kernel_names import kernel_name
 from ...scop.affine import Affine
-from ...scop.expr import ZERO, Expr, const, select
+from ...scop.effects import Load
+from ...scop.expr import ZERO, Expr, const, select, var
 from ...scop.floats import float_total, volume
 from ...scop.model import Scop, Statement
 from ...scop.names import HostIndex
@@ -19,17 +21,25 @@ from ..analysis.loop_bounds import Scanner
 from ..analysis.nesting import Body, Nest, points_of
 from ..analysis.wavefronts import kernel_body
 from ..passes.transfers import transfers
-from ..plan.nodes import Memory, Pause, Plan, Step, map_launches, map_steps, when
+from ..plan.nodes import Memory, Pause, Plan, Step, load, map_launches, map_steps, when
+from ..scheduling.cutoffs import Cutoff, cutoff_of
 from ..scheduling.schedule import Node, Parallel, Schedule, Sequential, kernels, statements_in
 from .launch import Launch
 from .notes import Notes
 from .pauses import whole_loops
 from .storage import Storage
+from .stretches import FIRST, STOP, Stretches, within_stretch
 from .workspace import Workspace
 
 
 class Mapper(ABC):
     """A target's mappings. It is offered each outermost host loop, each run of kernels, and each kernel."""
+
+    stretches: ClassVar[Stretches]
+
+    @abstractmethod
+    def provided(self, fetch: Load, condition: Expr, steps: Sequence[Step]) -> list[Step]:
+        """Steps of the host program, which do nothing unless a `condition` on a kernel's result holds."""
 
     @abstractmethod
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
@@ -49,7 +59,10 @@ def make_plan(schedule: Schedule, mapper: Mapper, first_kernel: int, others: Seq
     """
     program = _Program(replace(schedule, nodes=(*schedule.nodes, *others)), mapper, first_kernel)
     site = Site(program, Scanner.outermost(Affine(parameters=schedule.scop.parameters)))
-    host = site.sequence(schedule.nodes)
+    host: list[Step] = []
+    for cutoff, run in itertools.groupby(schedule.nodes, partial(cutoff_of, schedule)):
+        nodes = list(run)
+        host += site.in_stretches(nodes, cutoff) if cutoff else site.sequence(nodes)
     return plan_of(schedule.scop, program.memories, host, program.notes.finish())
 
 
@@ -116,6 +129,17 @@ class Site:
             self.program.notes.add(launch, shared_out)
         return when(guard, self._pausing(node, steps))
 
+    def in_stretches(self, nodes: Sequence[Node], cutoff: Cutoff) -> list[Step]:
+        """The kernels of one nest, of which the stretches past the `cutoff` are left out."""
+        scop, mapper = self.schedule.scop, self.program.mapper
+        inside = replace(
+            self, scanner=self.scanner.knowing(FIRST, STOP, given=self.scanner.affine.satisfying(FIRST < STOP))
+        )
+        steps = [step for node in nodes for step in inside.steps(node)]
+        fetch = load(cutoff.cell, 0, var("cutoff", scop.arrays[cutoff.cell].type))
+        steps = mapper.provided(fetch, ~cutoff.is_before(fetch.result, FIRST), steps)
+        return mapper.stretches.loop(scop, statements_in(nodes), steps)
+
     def instead(self, old: Sequence[Node], new: Node, remark: str) -> list[Step]:
         """An alternative to some nodes that follow one another. The summaries of its kernels get the `remark`."""
         storage = Storage(self.schedule.scop, _replaced(self.schedule.nodes, old, new))
@@ -124,6 +148,7 @@ class Site:
 
     def launch(self, body: Body) -> tuple[Expr, Launch]:
         """When a kernel has work, and the kernel."""
+        body = within_stretch(body, self.scanner.affine) if FIRST.value in self.scanner.names else body
         node, points = body.kernel, points_of(body.parts)
         guard, inside = self.scanner.guard(points)
         axes = {name: inside.range(name, points)[0] for name in body.axes}

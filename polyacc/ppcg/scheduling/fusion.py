@@ -11,6 +11,7 @@ import islpy as isl
 from ...scop.affine import dimensions
 from ...scop.dependences import Dependence, dependences
 from ...scop.model import Scop
+from .cutoffs import exiting_statements
 from .schedule import Node, Parallel, Schedule, Sequential, together
 
 MOST_STATEMENTS = 16
@@ -49,6 +50,9 @@ def _may_go_first(pair: Sequence[Node]) -> bool:
 def _joined(scop: Scop, first: Node, second: Parallel, found: list[Dependence]) -> Parallel | None:
     if not isinstance(first, Parallel) or not (aligned := _aligned(scop, first, second)):
         return None
+    statements = (*first.statements, *second.statements)
+    if len({s.position[0] for s in statements}) > 1 and not exiting_statements(scop).isdisjoint(statements):
+        return None  # the other nest has to run to its end
     kernel, (known, new) = first.joined(aligned), between(scop, first, second, found)
     if not all(stays_at_its_point(kernel, dependence) for dependence in known + new):
         return None

@@ -13,6 +13,7 @@ from ...abi.settings import Config, Settings
 from ...scop.dependences import Dependence, among, components, dependences, nests
 from ...scop.model import Scop, Statement
 from .affine_scheduler import schedule_with_isl
+from .cutoffs import early_exit
 from .idioms.recognition import candidate, cycles, recognise
 from .reorder_policy import ReorderPolicy
 from .schedule import Node, Parallel, Placed, Schedule, Sequential, kernels, loops_of, together, violated
@@ -58,6 +59,8 @@ class _Scheduler:
                 return [self._kernel(nest, binding, depth, depth)]
             if self._must_stay_whole(nest, depth) or self._gathers_a_window(nest, depth):
                 return [self._kernel(nest, binding, depth, depth)]
+            if not depth and early_exit(self.scop, nest):  # the search of a row is then apart from that for the row
+                return self._distribute(nest, binding, depth, depth)
         elif FRUGAL in self.scop.dropped and self._is_idiom(nest, found, depth):
             return [Parallel(tuple(Placed.as_written(s, depth) for s in nest), depth)]
         elif any(map(recognise, cycles(self.scop, self.policy, nest, found, depth))):

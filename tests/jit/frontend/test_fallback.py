@@ -45,7 +45,8 @@ def selects(a, found):
 
 def returns_early(a, found):
     for i in range(len(a)):
-        if a[i] > 0.9:
+        a[i] += a[i - 1]
+        if a[i - 2] > 0.9:
             return i
     return -1
 
@@ -118,7 +119,7 @@ REASONS = {
     draws: "random numbers have to be drawn in order",
     sorts: "`sort` is not offloaded",
     selects: "`a` is indexed with a mask",
-    returns_early: "the loop can end early",
+    returns_early: "that depends on what it writes",
     picks_an_array: "this chooses between two arrays",
     may_be_none: "`best` is a value that may be None",
     recurses: "in `_factorial`, a kernel cannot make a recursive call",

@@ -1,0 +1,158 @@
+"""Loops that `return` or `break` can end."""
+
+import numpy as np
+import pytest
+
+from tests.support.compare import Pair, described, floats
+
+PLACES = [(0, None), (1, 0), (700, None), (700, 0), (700, 63), (700, 64), (700, 256), (700, 699)]
+"""Lengths, and where the first hit is. The CPU's first stretch has 64 iterations."""
+
+
+def with_hit(count, place):
+    x = floats(count)
+    if place is not None:
+        x[place :: count // 3 + 1] = 2 + x[place]
+    return x
+
+
+def first_above(x):
+    for i in range(len(x)):
+        if x[i] > 1:
+            return i, x[i]
+        if x[i] != x[i]:
+            return -2, 0.0
+    return -1, 0.0
+
+
+def copy_until(x):
+    y, total, k = np.zeros(len(x)), 0.0, 5
+    for i in range(len(x)):
+        y[i] = 2 * x[i]
+        total += x[i]
+        if y[i] > 2:
+            break
+        x[i] = k
+        k += 2
+    return y, total, k
+
+
+def skip_small(x):
+    i = 0
+    while i < len(x) and x[i] < 1:
+        i += 1
+    return i
+
+
+def any_and_all(x):
+    return np.any(x > 1), np.all(x > -2)
+
+
+@pytest.mark.parametrize("function", [first_above, copy_until, skip_small, any_and_all])
+def test_the_first_hit_ends_the_loop(function, target):
+    pair = Pair(function, target)
+    for count, place in PLACES:
+        pair.offloads(with_hit(count, place))
+
+
+def first_asymmetry(a):
+    for i in range(len(a)):
+        for j in range(i):
+            if a[i, j] != a[j, i]:
+                return i, j
+    return -1, -1
+
+
+def flagged(a):
+    found, row = False, -1
+    for i in range(len(a)):
+        for j in range(len(a)):
+            if a[i, j] < a[j, i]:
+                found = True
+                break
+        if found:
+            row = i
+            break
+    return row
+
+
+@pytest.mark.parametrize("function", [first_asymmetry, flagged])
+def test_an_exit_from_a_nest_leaves_both_loops_parallel(function, target):
+    pair, a = Pair(function, target), floats(70, 70)
+    a += a.T
+    assert "sequential" not in described(pair.offloads(a), a) or target == "cpu"
+    for cell in [(69, 3), (40, 39), (40, 7), (1, 0)]:
+        a[cell] = 5
+        pair.offloads(a)
+
+
+def first_large_inverse(x):
+    for i in range(len(x)):
+        if 1 / x[i] > 9:
+            return i
+    return -1
+
+
+def test_only_what_comes_before_the_exit_raises(target):
+    pair, x = Pair(first_large_inverse, target), np.ones(50)
+    x[20], x[21] = 0.1, 0
+    pair.offloads(x)
+    pair.agrees(x[::-1].copy())
+
+
+def first_multiple(step, least):
+    for n in range(10**11):
+        if n * n > least and n % step == 0:
+            return n
+    return -1
+
+
+def test_the_iterations_far_past_the_exit_do_not_run():
+    Pair(first_multiple, "cpu").offloads(7, 10**6)
+
+
+def first_long_orbit(starts):
+    for i in range(len(starts)):
+        n, steps = starts[i], 0
+        while n != 1:
+            n, steps = n // 2 if n % 2 == 0 else 3 * n + 1, steps + 1
+        if steps > 100:
+            return i
+    return -1
+
+
+def until_spent(x):
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i]
+        if total > 3:
+            return i
+    return -1
+
+
+@pytest.mark.parametrize(
+    ("function", "argument", "reason"),
+    [(first_long_orbit, np.array([4, 27, 0]), "might never end"), (until_spent, np.ones(9), "depends on `total`")],
+)
+def test_an_exit_that_cannot_be_found_beforehand_is_left_to_numba(function, argument, reason):
+    pair = Pair(function, "emulate")
+    assert reason in described(pair, argument)
+    assert not pair.agrees(argument).calls["emulate"]
+
+
+def positive_until(x):
+    out, n, total = np.zeros(len(x)), 0, 0.0
+    for i in range(len(x)):
+        if x[i] > 1:
+            break
+        total += x[i]
+        if x[i] > 0:
+            out[n] = total
+            n += 1
+    return out, n
+
+
+def test_a_scan_stops_at_the_exit(target):
+    pair = Pair(positive_until, target)
+    for place in (None, 0, 300):
+        pair.offloads(with_hit(700, place))
