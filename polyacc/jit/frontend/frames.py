@@ -14,7 +14,7 @@ from numba.np.arrayobj import populate_array
 from ...abi.table import UNOWNED
 from ...codegen.host import FrameValues
 from ...codegen.text import Function, Module
-from ...scop.expr import Expr, Substitution, all_of, const, input_, select
+from ...scop.expr import Expr, Substitution, all_of, const, input_, maximum, select
 from ...scop.floats import exceeds, volume
 from ...scop.interface import Buffer, Interface
 from ..call.outline import RegionOutline
@@ -40,7 +40,8 @@ def sizer(name: str, outline: RegionOutline) -> str:
         shape = yields[buffer.name]
         size, *strides = [*accumulate(reversed(shape), lambda a, b: a * b, initial=const(buffer.itemsize))][::-1]
         words |= zip(buffer.placement, (size, *shape, *strides), strict=True)
-        possible += [*(extent >= 0 for extent in shape), exceeds(_MOST_BYTES, volume([*shape, const(buffer.itemsize)]))]
+        spanned = volume([*(maximum(extent, 1) for extent in shape), const(buffer.itemsize)])  # also if it is empty
+        possible += [*(extent >= 0 for extent in shape), exceeds(_MOST_BYTES, spanned)]
     values = FrameValues(function, interface)
     for word, value in words.items():
         function.store_word(values.typed(value), "%frame", interface.word[word])

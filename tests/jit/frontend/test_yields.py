@@ -102,6 +102,11 @@ def test_an_impossible_size_raises_as_in_numba(target):
         assert pair.agrees(floats(5), n).calls == {"numba": 1}
 
 
+def test_an_empty_array_may_be_too_big():
+    pair = offloads(lambda a, n: (a + 1, np.empty((n, n, 0))), "cpu", floats(5), 3)
+    assert pair.agrees(floats(5), 2**32).calls == {"numba": 1}
+
+
 def test_no_array_is_leaked(target):
     def picked(a, index, steps):
         for _ in range(steps):
