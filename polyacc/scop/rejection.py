@@ -56,3 +56,8 @@ class SizedByData(Unsupported):
 
 class Unavailable(Unsupported):
     """This machine lacks something that the program needs, and that could yet be installed."""
+
+
+def too_small(line: int) -> Rejection:
+    """Of a region that host code passes by, in a loop that would wait for it."""
+    return Rejection(line, "its arrays are too small for a launch, as the loop around it waits for them", is_loop=False)

@@ -29,9 +29,9 @@ from ...runtime.operands import Reuse, new_arrays, operands
 from ...runtime.program import ProbeResult, Program, Words, words_at
 from ...runtime.table import EVERYTHING, BufferTable
 from ...runtime.threads import Pool
-from ...scop.expr import FLOATS, Expr, const
+from ...scop.expr import FLOATS, TRUE, Expr, const
 from ...scop.interface import Assumption
-from ...scop.rejection import Rejection
+from ...scop.rejection import Rejection, too_small
 from . import glue, turns
 from .cores import find_numbas_counter, thread_count
 from .handover import THREAD
@@ -127,7 +127,8 @@ class Executor:
 
     def _on_ask(self, address: int, start: int, stop: int, use: int, lines: int) -> int:
         call, (first, last) = glue.Call.from_address(address), divmod(lines, 1 << 32)
-        causes = (self._stats.cause(call), *self._compiled.rejections)
+        small = (too_small(each.line) for each in self._compiled.regions if each.outline.is_worthwhile is not TRUE)
+        causes = (self._stats.cause(call), *self._compiled.rejections, *small)
         cause = next((each for each in causes if each and first <= each.line <= last), Rejection(first, ""))
         self._to_host(call, start, stop, use, cause)
         return 0

@@ -11,7 +11,7 @@ from ...abi.target import TargetKind, TargetPolicy
 from ...runtime.program import Program
 from ...scop import limits, work
 from ...scop.budget import TooIntricate, operation_limit
-from ...scop.expr import Expr
+from ...scop.expr import FALSE, Expr, Substitution
 from ...scop.model import Scop
 from ...scop.rejection import Rejection
 from ..call.cores import thread_count
@@ -45,6 +45,11 @@ class DryRun:
     @property
     def runs_kernels(self) -> bool:
         return not self.choice or self.choice.kind != "numba"
+
+    @property
+    def is_too_small(self) -> bool:
+        """Whether host code passes it by at these sizes, whatever the target."""
+        return Substitution(self.known)(self.region.outline.is_worthwhile) is FALSE
 
     @cached_property
     def program(self) -> Program | Rejection:

@@ -17,7 +17,7 @@ from ...abi.settings import Config
 from ...runtime.boxes import Packing, volume
 from ...runtime.program import Program
 from ...scop.expr import FALSE, TRUE, Expr, Substitution
-from ...scop.rejection import Rejection
+from ...scop.rejection import Rejection, too_small
 from ..call.specialization import Specialization
 from .dry_run import Choice, DryRun, Totals
 
@@ -70,7 +70,9 @@ class Report:
 
 def make_report(compiled: Specialization, regions: Sequence[DryRun], totals: Totals, in_place: bool) -> Report:
     """`in_place` is whether kernels get arguments that are on the GPU."""
-    refused = [*compiled.rejections, *(each.program for each in regions if isinstance(each.program, Rejection))]
+    refused = [*compiled.rejections, *(too_small(each.region.line) for each in regions if each.is_too_small)]
+    regions = [each for each in regions if not each.is_too_small]
+    refused += (each.program for each in regions if isinstance(each.program, Rejection))
     kernels: list[KernelReport] = []
     counts: Counter[str] = Counter()
     notes: dict[int, list[str]] = defaultdict(list)

@@ -195,7 +195,10 @@ def test_small_arrays_for_a_host_loop_take_no_launch():
             total = np.linalg.eigvalsh(np.diag(row))[0]
         return total
 
-    assert Pair(walk, "emulate").agrees(floats(9, 3)).calls == {"numba": 1}
+    pair = Pair(walk, "emulate")
+    assert pair.agrees(floats(9, 3)).calls == {"numba": 1}
+    assert "nothing is offloaded" in (report := described(pair, floats(9, 3)))
+    assert "too small for a launch" in report
 
 
 def test_with_numbas_threads(target):
