@@ -23,6 +23,8 @@ _COST_OF_A_CELL = 16
 
 
 class HostReorderPolicy(ReorderPolicy):
+    elects_writers = False
+
     def may_be_atomic(self, reduction: Reduction) -> bool:
         """Where a loop picks the row, that loop is parallel without any copies."""
         subscripts = reduction.updates[0].subscripts

@@ -13,12 +13,14 @@ from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.stretches import Stretches
 from ..ppcg.plan.nodes import Step, when
 from ..ppcg.scheduling.idioms.scans import Scan
+from ..ppcg.scheduling.idioms.scatters import Scatter
 from ..scop.effects import Load
 from ..scop.expr import Expr
 from .contractions import map_contraction
 from .points import map_points
 from .processor import Processor, host
 from .scans import map_scan
+from .scatters import map_scatter
 from .time_tiles import map_time_tiles
 from .wavefronts import WavefrontTiler
 
@@ -38,6 +40,8 @@ class CpuMapper(Mapper):
             return WavefrontTiler(launch, launch.body.kernel, self.processor).launches(), []
         if isinstance(launch.body.kernel, Scan):
             return map_scan(launch, launch.body.kernel, self.processor), []
+        if isinstance(launch.body.kernel, Scatter):
+            return map_scatter(launch), []
         if mapped := map_time_tiles(launch, self.processor):
             return mapped
         parts = tuple(map_instances(part, _tidied) for part in launch.body.parts)

@@ -98,7 +98,7 @@ class Reduction:
 
     @property
     def is_unsigned(self) -> bool:
-        return self.op in ("umin", "umax") or _compares_unsigned(self.wins)
+        return self.op in ("umin", "umax") or compares_unsigned(self.wins)
 
     def beats(self, later: Expr, earlier: Expr) -> Expr:
         return Substitution({var("later", later.type): later, var("earlier", earlier.type): earlier})(self.wins)
@@ -267,10 +267,10 @@ def _selection(load: Load, store: Store, body: Sequence[Effect]) -> Reduction | 
     updates = tuple(replace(update, guard=guard) for update in (store, *others))
     if running.type in FLOATS or others or running.type == "i1":
         return Reduction("select", updates, (load, store, *others), wins)
-    return Reduction(("u" if _compares_unsigned(wins) else "s") + ("min" if less else "max"), updates, (load, store))
+    return Reduction(("u" if compares_unsigned(wins) else "s") + ("min" if less else "max"), updates, (load, store))
 
 
-def _compares_unsigned(wins: Expr) -> bool:
+def compares_unsigned(wins: Expr) -> bool:
     return any(node.op in INVERSE and node.op[0] == "u" for node in postorder([wins]))
 
 

@@ -26,8 +26,8 @@ def contiguity(members: Iterable[Instance], name: str, arrays: Mapping[str, Arra
     score = 0.0
     for instance in members:
         for access in accesses(instance.body):
-            array = arrays[access.array]
-            if array.extents and (distance := stride(access, name, arrays)):
+            array = arrays.get(access.array)  # a mapping may have added memories of its own
+            if array and array.extents and (distance := stride(access, name, arrays)):
                 loops = {n for subscript in access.subscripts for n in subscript.free if isinstance(n, SourceIndex)}
                 weight = 8 ** len(loops) * (1.5 if isinstance(access, Store) else 1)
                 score += weight if distance <= 2 else -weight * min(distance / _LINE, 1)

@@ -15,6 +15,7 @@ from ..mapping.launch import Launch
 from ..mapping.stretches import Stretches
 from ..plan.nodes import If, Step, map_launches
 from ..scheduling.idioms.scans import Scan
+from ..scheduling.idioms.scatters import Scatter
 from ..scheduling.pivots import Rounds
 from ..scheduling.schedule import Ordered, Parallel
 from .bulk import BulkTiler
@@ -25,6 +26,7 @@ from .planes import map_to_planes
 from .recurrences import map_to_recurrences
 from .row_fusion import map_sequence
 from .scans import map_scan
+from .scatters import Election
 from .teams import TeamKernel, loops_to_share
 from .threads import map_to_threads
 from .time_tiles import as_time_tiles
@@ -52,6 +54,8 @@ class GpuMapper(Mapper):
                 return BulkTiler(launch, kernel, self.chip).launches(), []
             case Wavefront():
                 return WavefrontTiler(launch, kernel).launches(self.chip), []
+            case Scatter():
+                return Election(launch, kernel, self.chip).launches(), []
             case Rounds():
                 return RoundTiler(launch, kernel).launches(), []
             case Scan():

@@ -16,7 +16,7 @@ _RESIDENT_THREADS, _RESIDENT_BLOCKS = 2048, 16
 _SLAB_BYTES = 1 << 30
 
 
-def map_to_threads(launch: Launch, chip: Chip) -> Kernel:
+def map_to_threads(launch: Launch, chip: Chip, backwards: bool = False) -> Kernel:
     """The block's shape follows the extents at each launch, and threads stride over what the grid cannot cover."""
     space, body, axes = launch.space, launch.body, by_contiguity(launch)
     forced = space.settings.threads
@@ -49,7 +49,8 @@ def map_to_threads(launch: Launch, chip: Chip) -> Kernel:
         flat = space.index()
         start, step = BLOCK[k] * block[k] + THREAD[k], grid[k] * block[k]
         hint: Hint = "" if body.shared and not k else "rolled"
-        steps = [Loop(flat, start, extents[k], (*unflatten(flat, group), *steps), step, hint)]
+        point = extents[k] - 1 - flat if backwards else flat
+        steps = [Loop(flat, start, extents[k], (*unflatten(point, group), *steps), step, hint)]
     steps = totals.around(steps, block, levels, grid, most_threads, resident)
     summary = ", ".join(["one thread for each point" if axes else "a single thread", *totals.remarks])
     choices = {"threads": power_of_two(levels)} if axes else {}

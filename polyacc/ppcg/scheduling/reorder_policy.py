@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ...scop.dependences import Dependence, among, components
 from ...scop.effects import Store
@@ -15,6 +16,9 @@ _ATOMIC = ("add", "fadd", "and", "or", "xor", "smin", "smax", "umin", "umax")
 @dataclass(frozen=True)
 class ReorderPolicy:
     exact: bool
+
+    elects_writers: ClassVar[bool] = True
+    """Whether a scatter runs in parallel. If not, it is better to share out a loop inside it."""
 
     def may_reorder(self, reduction: Reduction | None) -> bool:
         return reduction is not None and not (self.exact and reduction.reorders_rounding)

@@ -11,7 +11,7 @@ from .arrays import ArrayCall, as_elements, listed, lowers
 from .markers import Int, Markers
 from .samples import Samples
 from .scalars import Code, is_phantom
-from .values import Elements, Flat, Lazy, Listed, Slice, Typed, View
+from .values import TEMPORARY, Elements, Flat, Lazy, Listed, Slice, Typed, View, broadcast_to
 from .variables import ConstantArray, Variables, user_name
 
 
@@ -63,6 +63,8 @@ class Subscripting(Variables):
             array.array.write(place, self.convert(value, type, array.array.dtype))
         elif len(index) == 1 and isinstance(mask := index[0][0], Elements) and mask.dtype == types.boolean:
             self._set_where(array.view(), mask, as_elements(self, (value, type)))
+        elif isinstance(index[0][0], Elements):
+            self._scatter(array.view(), index, as_elements(self, (value, type)))
         elif isinstance(type, types.BaseTuple | types.List):
             row, items = self._part(array.view(), index), listed(self, (value, type))
             if len(row.shape) != 1:
@@ -120,6 +122,23 @@ class Subscripting(Variables):
             with self.markers.nest(rows.shape) as position:  # also the rows that nothing goes on to read
                 self._part(columns, [(rows.read(position), rows.dtype)])
         return Lazy(self.markers, array.dtype, [*rows.shape, *columns.shape[1:]], element, [array, rows])
+
+    def _scatter(self, array: View, index: Sequence[Typed], source: Elements) -> None:
+        """`array[rows] = source` and `array[rows, ...] = source`, in which a later row overwrites an earlier one."""
+        (rows, _), *rest = index
+        if len(rows.shape) != 1 or not isinstance(rows.dtype, types.Integer):
+            raise self.markers.unsupported(
+                f"`{array.name}` is indexed with a mask or several arrays; a loop would be offloaded"
+            )
+        if array.name in rows.sources:
+            raise self.markers.unsupported(f"`{array.name}` is its own index")
+        columns = self._part(array, [(Slice(None, None, None), types.slice2_type), *rest])
+        shape = [*rows.shape, *columns.shape[1:]]
+        source = broadcast_to(source.copy(TEMPORARY) if array.name in source.sources else source, shape)
+        self.markers.distinct.update(frozenset([array.name, name]) for name in rows.sources | source.sources)
+        with self.markers.nest(shape) as position:
+            value = self.convert(source.read(position), source.dtype, array.dtype)
+            self._part(columns, [(rows.read(position[:1]), rows.dtype)]).write(position[1:], value)
 
     def _set_where(self, array: View, mask: Elements, scalar: Elements) -> None:
         """`array[mask] = scalar`."""

@@ -14,8 +14,10 @@ from ..reorder_policy import ReorderPolicy
 from ..schedule import Node, Ordered, Parallel, Schedule, Sequential, loops_of
 from .idiom import Candidate, Idiom, Miss
 from .scans import recognise_scan
+from .scatters import recognise_scatter
 
-RECOGNISERS: tuple[Callable[[Candidate], Idiom | None], ...] = (recognise_scan,)
+RECOGNISERS: tuple[Callable[[Candidate], Idiom | None], ...] = (recognise_scan, recognise_scatter)
+
 """Each gives None for a loop that is not of its kind, and may raise `Miss`."""
 
 
