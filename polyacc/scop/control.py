@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from . import limits
 from .affine import loop_index
 from .assumptions import Assumer, Context
 from .counted import as_while
-from .effects import Allocate, Effect, For, Guard, Load, Store, Trap, While, rewrite_carried, rewrite_one
-from .expr import FALSE, TRUE, Expr, Substitution, all_of, conjuncts, var
+from .effects import Allocate, Effect, For, Guard, Load, Store, Trap, While, rewrite_carried, rewrite_one, written
+from .expr import FALSE, TRUE, ZERO, Expr, Substitution, all_of, conjuncts, maximum, var
+from .intervals import Intervals
 from .model import Array
 from .rejection import SizedByData, Unsupported
 
 _MOST_REACH = 16
+_MOST_CONSTANT_ROOM = 4096
+"""Elements. A larger bound comes from a type, as of `uint16`, and says nothing of the real sizes."""
 
 
 class _Resolve(Substitution):
@@ -54,9 +57,9 @@ class Control:
         return _Resolve(self._names, self._assumer, context, line)
 
     def settle(
-        self, effects: Iterable[Effect], context: Context, outer: Guard = (), opaque: bool = False
+        self, effects: Sequence[Effect], context: Context, outer: Guard = (), opaque: bool = False
     ) -> Iterator[Effect]:
-        for effect in effects:
+        for position, effect in enumerate(effects):
             guard: Guard = ()
             for term in effect.guard:
                 guard += conjuncts(self.resolver(context.within(guard, self._affine), effect.line)(term))
@@ -69,6 +72,9 @@ class Control:
             if isinstance(effect, For | While):
                 yield from self._loop(effect, here, resolve, opaque)
                 continue
+            if isinstance(effect, Allocate) and effect.extents and (room := effect.extents[0]).op == "room":
+                self._names[room] = self._most_rows(effect.array, effects[position:], here)
+                resolve = self.resolver(here, effect.line)
             effect = replace(rewrite_one(replace(effect, guard=()), resolve), guard=effect.guard)
             if isinstance(effect, Allocate):
                 self._allocate(effect, here)
@@ -92,11 +98,40 @@ class Control:
     def _allocate(self, allocation: Allocate, context: Context) -> None:
         array = self._arrays[allocation.array]
         bounds = [self._assumer.bounds(extent, context) for extent in allocation.extents]
-        if None in bounds:
-            raise SizedByData(array.name, allocation.line)
-        largest = tuple(ends[1] for ends in bounds if ends)
+        largest = tuple(
+            ends[1] if ends else self._most(extent, allocation, context)
+            for extent, ends in zip(allocation.extents, bounds, strict=True)
+        )
         self._extents[allocation.array] = allocation.extents + array.extents
         self._arrays[allocation.array] = replace(array, extents=largest + array.extents, scope=context.depth)
+
+    def _most(self, extent: Expr, allocation: Allocate, context: Context) -> Expr:
+        """In a loop, a length that comes from data may have a bound, as that of `row[mask]` has."""
+        intervals = Intervals(lambda value: self._assumer.bounds(value, context))
+        high = intervals.of(extent, allocation.guard).high if context.depth else None
+        name = self._arrays[allocation.array].name
+        if not high or (high.op == "const" and high.value > _MOST_CONSTANT_ROOM):
+            raise SizedByData(name, allocation.line)
+        self._assumer.require(intervals.unsound, f"the size of `{name}` has no bound", allocation.line)
+        return high
+
+    def _most_rows(self, array: str, effects: Sequence[Effect], context: Context) -> Expr:
+        """How often the effects can store the first element of a row."""
+        total = ZERO
+        for effect in (each for each in effects if array in written([each])):
+            if isinstance(effect, Store):
+                total += int(effect.subscripts[1:2] in ((), (ZERO,)))
+                continue
+            trips = None
+            if isinstance(effect, For):
+                start, stop = map(self.resolver(context, effect.line), (effect.start, effect.stop))
+                trips = self._affine.value(start) and self._assumer.bounds(stop - start, context)
+            if not isinstance(effect, For) or not trips:
+                raise Unsupported("a list that is made in a loop grows in one that the data ends", effect.line)
+            number = self._names[effect.index] = loop_index(context.depth)
+            inner = replace(context, depth=context.depth + 1).within((number >= start, number < stop), self._affine)
+            total += maximum(trips[1], 0) * self._most_rows(array, effect.body, inner)
+        return total
 
     def _check_bounds(self, access: Load | Store, context: Context) -> Load | Store:
         array = self._arrays[access.array]

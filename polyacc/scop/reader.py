@@ -8,6 +8,7 @@ The markers, all named `polyacc.*`, with each name or note given as its number i
     line(n)                       what follows comes from source line n
     input(name), output(k, v)     the interface
     load(array, subscripts...), store(array, value, subscripts...), allocate(array, extents...)
+    room(array)                   how many rows of a local array can be stored before its next allocation
     loop(index, stop, name, p)    `index < stop`, as the test of a counted loop. With `p` it is a `prange` on threads
     usually(condition, note)      the condition, which the model may assume and check instead
     floordiv(a, b), floormod(a, b), narrow(a)     Python's `//` and `%`, and a `trunc` that loses nothing

@@ -175,7 +175,7 @@ def _kind_of(type: Any) -> Kind:
         return tuple(map(_kind_of, type))
     if isinstance(type, types.Array):
         return Array(Number(str(type.dtype)), type.ndim, type.layout)
-    return Number(str(type))
+    return Number("int64" if isinstance(type, types.List | types.ListType) else str(type))  # of a list, its length
 
 
 def _numbers_in(type: Any) -> Kind:

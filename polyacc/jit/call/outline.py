@@ -38,6 +38,8 @@ class RegionOutline:
     """The buffers that it makes for later code, with their shapes. Host code allocates them, with no values."""
     escapes: tuple[Any, ...] = ()
     """How host code gets each array among its results."""
+    needs: Mapping[str, int] = field(default_factory=dict)
+    """The buffers whose length is a guess, with the output that tells how long each should have been."""
     is_worthwhile: Expr = TRUE
     """If it yields, the condition on its inputs under which it runs at all."""
 

@@ -10,6 +10,7 @@ from typing import Any
 from numba.core import ir, ir_utils, types
 
 from .lowering.blocks import control_flow, is_in_try, liveness, op_of, raising_blocks
+from .lowering.lists import is_growable
 from .lowering.scalars import Code
 from .lowering.variables import user_name
 from .workload import Workload
@@ -52,6 +53,7 @@ def split_statements(code: Code) -> Code:
     for label, block in split.items():
         _name_outcome(block, label, typemap, work)
         _name_arm(block, label, typemap)
+        _name_lists(block, typemap)
     live, loops = liveness(split), control_flow(split).loops
     for label in list(split):
         block = split[label]
@@ -81,13 +83,14 @@ def _name_outcome(block: Any, label: int, typemap: Any, work: Workload) -> None:
     if is_in_try(block) or not isinstance(end, ir.Return | ir.Branch):
         return
     outcome = end.value if isinstance(end, ir.Return) else end.cond
-    if any(work.of(each) for each in block.body if isinstance(each, ir.Assign)):
+    is_list = is_growable(typemap[outcome.name])
+    if is_list or any(work.of(each) for each in block.body if isinstance(each, ir.Assign)):
         casts = [each for each in block.body[-2:] if op_of(each) == "cast" and each.target.name == outcome.name]
-        cast = casts[0] if casts and isinstance(typemap[outcome.name], types.Optional) else None
+        cast = casts[0] if casts and (is_list or isinstance(typemap[outcome.name], types.Optional)) else None
         value = cast.value.value if cast else outcome
         named = ir.Var(block.scope, f"result.polyacc.{label}.{len(typemap)}", end.loc)
         typemap[named.name], naming = typemap[value.name], ir.Assign(value, named, end.loc)
-        if cast:  # no region yields a value that may be None
+        if cast:  # no region yields a list, or a value that may be None
             block.body[-2:-1] = [naming, ir.Assign(ir.Expr.cast(named, end.loc), outcome, end.loc)]
         elif isinstance(end, ir.Return):
             block.body[-1:] = [naming, ir.Return(named, end.loc)]
@@ -109,6 +112,21 @@ def _name_arm(block: Any, label: int, typemap: Any) -> None:
                 naming = ir.Assign(each.value, named, each.loc), ir.Assign(named, each.target, each.loc)
                 block.body[position : position + 1] = naming
                 return
+
+
+def _name_lists(block: Any, typemap: Any) -> None:
+    """Make the list of a comprehension first, in a statement of its own, so that a region can append to it."""
+    made = []
+    for position, each in enumerate(block.body if not is_in_try(block) else ()):
+        is_empty = op_of(each) == "build_list" and not each.value.items
+        if is_empty and _is_temporary(each.target.name) and is_growable(type := typemap[each.target.name]):
+            named = ir.Var(block.scope, f"list.polyacc.{len(typemap)}", each.loc)
+            typemap[named.name] = type
+            made.append(ir.Assign(each.value, named, each.loc))
+            block.body[position] = ir.Assign(named, each.target, each.loc)
+    arguments = (k for k, each in enumerate(block.body) if isinstance(getattr(each, "value", None), ir.Arg))
+    first = max(arguments, default=-1) + 1
+    block.body[first:first] = made
 
 
 def pending_temporaries(live: set[str], typemap: Any) -> list[str]:

@@ -87,7 +87,8 @@ def _outline(found: Candidate, residency: Residency, on_device: bool) -> RegionO
         found.lowered.source, scop.assumptions, found.has_loops, found.sources, written, group, repeats, None
     )
     is_worthwhile = _is_worthwhile(found, residency) if on_device else TRUE
-    return replace(outline, yields=found.yields, escapes=found.lowered.escapes, is_worthwhile=is_worthwhile)
+    escapes, needs = found.lowered.escapes, found.lowered.needs
+    return replace(outline, yields=found.yields, escapes=escapes, needs=needs, is_worthwhile=is_worthwhile)
 
 
 def _is_worthwhile(found: Candidate, residency: Residency) -> Expr:

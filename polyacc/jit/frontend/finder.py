@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import dropwhile, groupby
+from itertools import combinations, dropwhile, groupby
 from typing import Any
 
 from numba.core import ir, ir_utils, types
@@ -21,12 +21,14 @@ from ...scop.reader import new_shapes
 from ...scop.rejection import Rejection, SizedByData, Unsupported
 from ..call.shape_eval import Sources
 from .cfg import Piece, Structure, pending_temporaries
-from .lowering.blocks import STORES, SUBSCRIPTS, assignments_behind, copied_variable, loops_without, op_of
+from .lowering.blocks import STORES, SUBSCRIPTS, TRIM, assignments_behind, copied_variable, loops_without, op_of
 from .lowering.escapes import can_leave
+from .lowering.lists import is_growable
 from .lowering.pranges import threaded_loops
 from .lowering.region import Lowered, lower_region
 from .lowering.scalars import Code, is_phantom, is_plain
 from .lowering.variables import describe, user_name
+from .room import first_room
 from .workload import Work, Workload
 
 
@@ -70,7 +72,7 @@ class Finder:
     def __post_init__(self) -> None:
         self.structure = Structure(self.code.blocks, self.code.typemap)
         _relocate_inlined(self.code.blocks, self.structure.flow.order)
-        self._refused: dict[int, Rejection] = {}
+        self.refused: dict[int, Rejection] = {}
         """Why each line that is in no loop's way is in no region."""
         self._work = Workload(self.code)
         self._definitions = ir_utils.build_definitions(self.code.blocks)
@@ -80,6 +82,10 @@ class Finder:
         if self.code.context.auto_parallel.prange:
             self._keep_pranges()
         self.regions.sort(key=lambda found: found.lowered.source.line)
+
+    def host_statements(self) -> Iterator[Any]:
+        offloaded = {label for found in self.regions for label in found.piece.blocks}
+        return self.structure.statements(set(self.structure.flow.order) - offloaded)
 
     def left_to_host(self, regions: Sequence[Candidate]) -> list[Rejection]:
         """The loops that are in none of these regions, and the other statements that work on whole arrays."""
@@ -92,7 +98,7 @@ class Finder:
         }
         known = {rejection.line for rejection in self.rejections}
         statements = (
-            self._refused.get(line) or Rejection(line, "it is in a `try`, or one way through it ends the function")
+            self.refused.get(line) or Rejection(line, "it is in a `try`, or one way through it ends the function")
             for line in lines - known
         )
         found = [*self.rejections, *(replace(each, is_loop=False) for each in statements)]
@@ -119,13 +125,26 @@ class Finder:
         for chain in self.structure.chains(within, first):
             covered.update(*(piece.blocks for piece in chain))
             for _, part in groupby(dropwhile(self._takes_argument, chain), self._is_for_blas):
-                self._take(list(part), explained)
+                for run in self._cut_at_trims(part):
+                    self._take(run, explained)
         for header in self.structure.flow.loops:
             if header in within and header not in covered and header != explained:
                 reason = "the loop can end early, by `return` or `break`"
                 if pending_temporaries(self.structure.live[header], self.code.typemap):
                     reason = "the loop is part of an expression, as in a comprehension"
                 self.rejections.append(Rejection(self._line([header]), reason))
+
+    def _cut_at_trims(self, chain: Iterable[Piece]) -> list[list[Piece]]:
+        """The length of what is trimmed has to be an input."""
+        runs: list[list[Piece]] = [[]]
+        defined: set[str] = set()
+        for piece in chain:
+            assignments = [each for each in self.structure.statements(piece.blocks) if isinstance(each, ir.Assign)]
+            if any(op_of(each) == TRIM and each.value.value.name in defined for each in assignments):
+                runs, defined = [*runs, []], set()
+            runs[-1].append(piece)
+            defined.update(each.target.name for each in assignments)
+        return runs
 
     def _take(self, chain: list[Piece], explained: int | None) -> None:
         """Make one region of `chain`. Failing that, try before, at and after the piece that is in the way."""
@@ -161,7 +180,7 @@ class Finder:
             self.rejections.append(rejection.about(self._line(piece.blocks)))
         elif not loops:
             lines = {statement.loc.line or 0 for statement in self.structure.statements(piece.blocks)}
-            self._refused |= {line: rejection.about(line) for line in lines}
+            self.refused |= {line: rejection.about(line) for line in lines}
         if len(piece.blocks) > 1:
             self._search(piece.blocks, piece.entry, loops[0] if loops else None)
 
@@ -213,12 +232,36 @@ class Finder:
         outputs = tuple(name for name in escaping if name not in aliases)
         constants = {name: value for name in inputs if (value := self._constant(name)) is not None}
         line = self._line(max(chain, key=self._weight).blocks)
+        lists = None if self.by_hand else self._lists([name for name in inputs if name not in constants], line)
         with timing.stage(f"region at line {line}"):
             with timing.stage("lowering"):
-                lowered = lower_region(self.code, line, whole.entry, whole.blocks, inputs, outputs, constants)
+                lowered = lower_region(
+                    self.code, line, whole.entry, whole.blocks, inputs, outputs, constants, lists=lists
+                )
             scop = model(lowered.source, Variant(), self.code.exact, by_hand=self.by_hand)
             yields = new_shapes(lowered.source) if any(each.is_new for each in scop.interface.buffers) else {}
+            yields |= {name: (first_room(scop, name), *yields[name][1:]) for name in lowered.needs}
+        if lists and not any(statement.loops for statement in scop.statements):
+            raise Unsupported(f"`{user_name(lists[0])}` is a list, and nothing else here is worth a kernel", line)
         return Candidate(whole, lowered, scop, outputs, aliases, yields, max(map(self._weight, chain)) is Work.MAKING)
+
+    def _lists(self, inputs: Sequence[str], line: int) -> list[str]:
+        """Those that a region could append to. The host extends one after another, so no two may be one list."""
+        lists = [name for name in inputs if is_growable(self.code.typemap[name])]
+        for pair in combinations(lists, 2):
+            origins = {self._list_origin(name) for name in pair}
+            if len({self.code.typemap[name] for name in pair}) == 1 and ("new" not in origins or "unknown" in origins):
+                first, second = map(user_name, pair)
+                raise Unsupported(f"`{first}` and `{second}` could be the same list", line)
+        return lists
+
+    def _list_origin(self, name: str) -> str:
+        value, *others = self._definitions[name] or [None]
+        callee = self.code.typemap[value.func.name] if op_of(value) == "call" else None
+        is_typed = isinstance(callee, types.TypeRef) or "empty_list" in str(getattr(callee, "typing_key", ""))
+        if not others and (op_of(value) == "build_list" or is_typed):
+            return "new"
+        return "argument" if not others and isinstance(value, ir.Arg) else "unknown"
 
     def _constant(self, name: str) -> Any:
         """The value that a variable always has, if it is plain or a list that is only ever read. Else None."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -19,9 +19,11 @@ from ...scop.floats import exceeds, volume
 from ...scop.interface import Buffer, Interface
 from ..call.outline import RegionOutline
 from .lowering.escapes import Escape
+from .lowering.lists import is_growable
 from .lowering.markers import I1, I64
 from .lowering.region import fields, is_scalars
 from .lowering.scalars import is_phantom, is_plain
+from .room import length
 
 _BYTE = llvm.IntType(8)
 _MOST_BYTES = 2**56
@@ -32,12 +34,16 @@ _LEAST_HUGE_BYTES, _HUGE_PAGES = 4 << 20, getattr(mmap, "MADV_HUGEPAGE", None)
 
 def sizer(name: str, outline: RegionOutline) -> str:
     """The LLVM function `name(frame)`. It fills in the shapes and strides of the new buffers, and leaves the bytes of
-    each in place of its address. It returns 0 if numba's code is to run instead, and raise if a shape is wrong.
+    each in place of its address. A length that is a guess is at least what the frame has.
+
+    It returns 0 if numba's code is to run instead, and raise if a shape is wrong.
     """
     interface, yields, is_worthwhile = outline.source.interface, outline.yields, outline.is_worthwhile
     function, words, possible = Function(module := Module()), dict[Expr, Expr](), []
     for buffer in (each for each in interface.buffers if each.is_new):
         shape = yields[buffer.name]
+        if buffer.name in outline.needs:
+            shape = maximum(shape[0], buffer.shape[0]), *shape[1:]
         size, *strides = [*accumulate(reversed(shape), lambda a, b: a * b, initial=const(buffer.itemsize))][::-1]
         words |= zip(buffer.placement, (size, *shape, *strides), strict=True)
         spanned = volume([*(maximum(extent, 1) for extent in shape), const(buffer.itemsize)])  # also if it is empty
@@ -63,6 +69,8 @@ class Frame:
             builder.store(builder.zext(value, _BYTE) if value.type == I1 else value, self._word(position, value.type))
         for buffer in self._new:
             builder.store(I64(0), self._owner(buffer))
+            for extent in buffer.shape[:1]:
+                builder.store(I64(0), self._input(extent))
 
     def _word(self, position: int, type: Any = I64) -> Any:
         word = self._builder.gep(self._words, [I64(position)])
@@ -84,6 +92,8 @@ class Frame:
             optional = self._context.make_helper(builder, type, value)
             yield False, optional.valid
             yield from self._parts(builder.select(optional.valid, optional.data, optional.data.type(None)), type.type)
+        elif is_growable(type):
+            yield False, length(self._context, builder, value, type)
         elif is_scalars(type):
             for path, _ in fields(value.type):
                 yield False, builder.extract_value(value, path) if path else value
@@ -124,6 +134,19 @@ class Frame:
         """The frame's own references to the new buffers."""
         for buffer in self._new:
             self._context.nrt.decref(self._builder, types.MemInfoPointer(types.voidptr), self._meminfo(buffer))
+            self._builder.store(I64(0), self._owner(buffer))
+
+    def lacked_room(self, needs: Mapping[str, int]) -> Any:
+        """Whether a buffer was too short. If so, the frame gets the lengths for another run."""
+        builder, is_short, lengths = self._builder, I1(0), []
+        for buffer in (each for each in self._new if each.name in needs):
+            need = builder.load(self._word(self._interface.trap_word + 1 + needs[buffer.name]))
+            lengths.append((need, word := self._input(buffer.shape[0])))
+            is_short = builder.or_(is_short, builder.icmp_signed(">", need, builder.load(word)))
+        with builder.if_then(is_short):
+            for need, word in lengths:
+                builder.store(need, word)
+        return is_short
 
     def results(self, kinds: Sequence[Any], escapes: Sequence[Escape]) -> list[Any]:
         """The values of these types that the region has left, with references of their own."""

@@ -29,9 +29,13 @@ from .asks import Ask, element_span, insert_asks, spans
 from .expansion import expand_calls
 from .extraction import extract_regions
 from .frames import Frame, sizer
+from .lowering.blocks import TRIM
+from .lowering.lists import is_growable
 from .lowering.markers import I64
 from .parfors import NUMBAS_PASSES, MakeParfors, numbas_parfors
 from .rewrite import is_region_call, region_number
+from .room import column_types, extend
+from .trimming import lower_trim
 from .unwinding import pin_reference, unwound_variables
 
 _POINTER = llvm.IntType(8).as_pointer()
@@ -223,6 +227,9 @@ class _HostLowering(lowering.Lower):
     def lower_expr(self, type: Any, expr: Any) -> Any:
         if is_region_call(expr):
             return self._lower_region(type, self.metadata["polyacc"].regions[region_number(expr)], expr.args)
+        if expr.op == TRIM:
+            name = expr.value.name
+            return lower_trim(self.context, self.builder, self.loadvar(name), self.typeof(name), type)
         return super().lower_expr(type, expr)
 
     def lower_inst(self, statement: Any) -> None:
@@ -278,12 +285,17 @@ class _HostLowering(lowering.Lower):
     def _lower_region(self, type: Any, region: Region, arguments: list[Any]) -> Any:
         """
         if sizes(frame) and (place := where(frame)) and allocate(frame) and run(frame, place): (True, *results)
+
+        If a list had too little room, all that is done again.
         """
         builder, slot, outline = self.builder, self._symbol(region.symbol), region.outline
         inputs = [(self.loadvar(each.name), self.typeof(each.name)) for each in arguments]
         frame = Frame(self.context, builder, outline.source.interface, inputs)
         result = cgutils.alloca_once_value(builder, self.context.get_value_type(type)(None))
         outcome = cgutils.alloca_once_value(builder, I64(0))
+        lists = [(value, kind) for value, kind in inputs if is_growable(kind)]
+        builder.branch(start := builder.append_basic_block("polyacc.region"))
+        builder.position_at_end(start)
         with ExitStack() as conditions:
 
             def provided(value: Any) -> None:
@@ -298,12 +310,28 @@ class _HostLowering(lowering.Lower):
                 provided(frame.allocate())
             builder.store(status := self._glue("region", slot, self._call, frame.address, place, lacks), outcome)
             provided(builder.icmp_signed(">", status, I64(0)))
-            values = [cgutils.true_bit, *frame.results(type.types[1:], outline.escapes)]
-            builder.store(self.context.make_tuple(builder, type, values), result)
+            if outline.needs:
+                with cgutils.if_unlikely(builder, frame.lacked_room(outline.needs)):
+                    frame.release()
+                    builder.branch(start)
+            values = frame.results([*type.types[1:], *(column_types(kind) for _, kind in lists)], outline.escapes)
+            builder.store(self.context.make_tuple(builder, type, [cgutils.true_bit, *values[: len(type) - 1]]), result)
+            for (value, kind), columns in zip(lists, values[len(type) - 1 :], strict=True):
+                self._extend(value, kind, columns, outline.source.line)
         frame.release()
         with self._if_raised(builder.load(outcome)):
             self.call_conv.return_exc(builder)
         return builder.load(result)
+
+    def _extend(self, items: Any, type: Any, columns: Any, line: int) -> None:
+        """Append to a list what a region has collected for it."""
+        kinds = column_types(type)
+        if self.metadata["polyacc"].outline.asks:
+            with self._if_table():
+                for span in spans(self.context, self.builder, kinds, columns):
+                    self._checked("ask", self._record, self._call, *span, I64(READ), I64(line << 32 | line))
+        extend(self.context, self.builder, items, type, columns)
+        self.decref(kinds, columns)
 
     def _choice(self, region: Region, slot: Any, frame: Frame) -> Any:
         """The place that the cost model or the target gives. It is inlined, so that a small region costs no call."""

@@ -27,6 +27,7 @@ from .lowering.blocks import SUBSCRIPTS, assignments, is_in_try, liveness, op_of
 from .lowering.markers import Markers
 from .lowering.scalars import Code
 from .recompiling import error_model_of
+from .trimming import sized_by_data, with_trims
 from .workload import Work, Workload
 
 _MOST_DEPTH = 8
@@ -40,7 +41,7 @@ class Search:
 
     def run(self, code: Code, depth: int = 0) -> tuple[Code, Finder]:
         """The code with its helpers inlined, and what was found there. The type maps of `code` grow."""
-        finder = self._finder(code)
+        code, finder = self._trimmed(code)
         candidates = list(self._calls(finder)) if depth < _MOST_DEPTH and not self.by_hand else []
         inlined = [(call, body) for call in candidates if (body := self._body(call.value, code, depth))]
         if not inlined:
@@ -48,7 +49,21 @@ class Search:
         code = replace(code, blocks={label: block.copy() for label, block in code.blocks.items()})
         for call, body in inlined:
             _splice(code, call, body)
-        return code, self._finder(code)
+        return self._trimmed(code)
+
+    def _trimmed(self, code: Code) -> tuple[Code, Finder]:
+        """The arrays that the data sizes and that no region has are trimmed, if one then has them."""
+        finder = self._finder(code)
+        wanted = set(sized_by_data(finder.host_statements(), finder.code)) if not self.by_hand else set()
+        while wanted:
+            changed, roomy = with_trims(code, wanted)
+            second = self._finder(changed)
+            left = {each.target.name for each in second.host_statements() if isinstance(each, ir.Assign)}
+            if (taken := {name for name, made in roomy.items() if made not in left}) == wanted:
+                return changed, second
+            wanted = taken
+            finder.refused |= {line: reason for line, reason in second.refused.items() if line in finder.refused}
+        return code, finder
 
     def _finder(self, code: Code) -> Finder:
         keeps_blas = self.options.policy.is_automatic and not (self.on_device or self.options.strict)

@@ -83,7 +83,7 @@ class SoleRegion:
         for rejection in finder.rejections:
             raise NotWhole(f"the loop in line {rejection.line} stays with numba, as {rejection.reason}")
         self.found: Candidate = regions[0]
-        if self.found.lowered.escapes:
+        if self.found.lowered.escapes or self.found.lowered.needs:
             raise NotWhole("it uses an array afterwards that its region makes")
         self._code, self._structure = finder.code, finder.structure
         piece, flow = self.found.piece, finder.structure.flow

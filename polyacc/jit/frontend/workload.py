@@ -11,7 +11,7 @@ import numpy as np
 from numba.core import types
 
 from .lowering.arrays import LOWERINGS
-from .lowering.blocks import STORES, control_flow, op_of
+from .lowering.blocks import STORES, TRIM, control_flow, op_of
 from .lowering.helpers import is_library
 from .lowering.scalars import Code
 from .lowering.views import takes_view
@@ -59,7 +59,7 @@ class Workload:
             is_heavy = any(isinstance(self._typemap[each.name], types.Array) for each in statement.list_vars())
             is_heavy &= op != "binop" or statement.value.fn not in (operator.is_, operator.is_not)
         else:
-            is_heavy = False
+            is_heavy = op == TRIM
         return Work.HEAVY if is_heavy else Work.NONE
 
     def multiplies_matrices(self, statement: Any) -> bool:

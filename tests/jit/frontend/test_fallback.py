@@ -10,7 +10,7 @@ from tests.support.compare import Pair, falls_back, floats, integers
 def appends(a, found):
     kept = [0.0]
     for i in range(len(a)):
-        kept.append(a[i])
+        kept.insert(0, a[i])
     return kept
 
 
@@ -36,11 +36,6 @@ def draws(a, found):
 def sorts(a, found):
     for i in range(len(a) - 3):
         found[i] = np.sort(a[i : i + 3])[1] > 0
-
-
-def selects(a, found):
-    for i in range(len(a)):
-        found[i] = len(a[a > a[i]])
 
 
 def returns_early(a, found):
@@ -113,12 +108,11 @@ def only_makes_an_array(a, found):
 
 
 REASONS = {
-    appends: "`kept` is a list",
+    appends: "`insert` of a list is not offloaded",
     counts_in_a_dictionary: "`seen` is a dictionary",
     prints: "`print` has to run on the host",
     draws: "random numbers have to be drawn in order",
     sorts: "`sort` is not offloaded",
-    selects: "`a` is indexed with a mask",
     returns_early: "that depends on what it writes",
     picks_an_array: "this chooses between two arrays",
     may_be_none: "`best` is a value that may be None",
@@ -147,12 +141,12 @@ def test_loops_inside_a_refused_loop_are_offloaded(device):
         for _ in range(3):
             for i in range(len(a)):
                 a[i] *= 0.5
-            history.append(a[0])
+            history.insert(0, a[0])
         return history
 
     stats = Pair(track, device).agrees(floats(50))
     assert stats.calls == {device: 1}
-    assert all("`history` is a list" in reason for reason in stats.fallbacks)
+    assert all("`insert` of a list" in reason for reason in stats.fallbacks)
 
 
 def test_try_catches_only_what_is_raised_inside_it(device):

@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 from numba.core import ir, types
 from numba.core.typing.npydecl import NumpyRulesInplaceArrayOperator
+from numba.np.unsafe.ndarray import empty_inferred
 
 from ....scop.rejection import Unsupported
+from .lists import Growing
 from .markers import I64, Int, Markers
 from .samples import Samples
 from .scalars import ScalarLowering, is_plain
+from .selections import Selected, common_mask, select
 from .values import Elements, Flat, Lazy, Listed, Typed, View, broadcast_shape, broadcast_to, constant
 from .variables import describe
 
@@ -122,6 +125,8 @@ def as_elements(scalars: ScalarLowering, operand: Typed) -> Elements:
     value, type = operand
     if isinstance(value, Elements):
         return value
+    if isinstance(value, Growing):
+        return value.numbers(scalars)
     if not isinstance(type, types.Number | types.Boolean):
         raise scalars.markers.unsupported(f"{describe(type)} is used as an array")
     return constant(scalars.markers, types.unliteral(type), value)
@@ -160,6 +165,12 @@ def attribute(scalars: ScalarLowering, array: Elements, name: str, type: Any) ->
 def elementwise(
     scalars: ScalarLowering, dtype: Any, operands: Sequence[Elements], function: Callable[..., Typed]
 ) -> Lazy:
+    """Operands that one mask selects are taken from before the selection, where their positions are known."""
+    if mask := common_mask([operand for operand in operands if operand.shape]):
+        unselected = [
+            operand.items if isinstance(operand, Selected) and operand.shape else operand for operand in operands
+        ]
+        return select(mask, [elementwise(scalars, dtype, unselected, function)])[0]
     shape = broadcast_shape(operands)
     stretched = [broadcast_to(operand, shape) for operand in operands]
 
@@ -188,10 +199,17 @@ def expression(scalars: ScalarLowering, expr: Any) -> Lazy:
     )
 
 
-def update(scalars: ScalarLowering, op: Any, target: Typed, source: Typed) -> View:
-    """`target += source` and the like."""
+def update(scalars: ScalarLowering, op: Any, target: Typed, source: Typed) -> Elements:
+    """`target += source` and the like. In `x[mask] += 1`, the target is a copy that nothing else has."""
+    ufunc, operands = getattr(np, NumpyRulesInplaceArrayOperator._op_map[op]), [target[0], as_elements(scalars, source)]
+    if operands[0].shape and common_mask([operand for operand in operands if operand.shape]):
+        dtype = operands[0].dtype
+        signature = dtype(*(operand.dtype for operand in operands))
+        return elementwise(
+            scalars, dtype, operands, lambda *items: (scalars.ufunc(ufunc, signature, [x for x, _ in items]), dtype)
+        )
     target = target[0].view(), target[1]
-    return apply_into(scalars, getattr(np, NumpyRulesInplaceArrayOperator._op_map[op]), [target, source], target[0])
+    return apply_into(scalars, ufunc, [target, source], target[0])
 
 
 def apply_into(scalars: ScalarLowering, ufunc: np.ufunc, args: Sequence[Typed], out: View) -> View:
@@ -209,7 +227,7 @@ def _shape(call: ArrayCall) -> Sequence[Int]:
     return call.elements(0).shape if call.name.endswith("_like") else replace(call, args=call.args[:1]).new_shape()
 
 
-@lowers("empty", "empty_like", optional=["dtype"])
+@lowers("empty", "empty_like", empty_inferred, optional=["dtype"])
 def _empty(call: ArrayCall) -> Elements:
     return View.allocate(call.markers, call.target, call.result.dtype, _shape(call), call.result.layout)
 
@@ -228,6 +246,8 @@ def _filled(call: ArrayCall) -> Elements:
 @lowers("array", optional=["dtype"])
 def _array(call: ArrayCall) -> Elements:
     """Of a tuple or a list of numbers. Each is stored by itself, so that no subscript selects among them."""
+    if isinstance(growing := call.args[0][0], Growing):
+        return growing.as_array(call.scalars, call.target, call.result)
     scalars, dtype, items = call.scalars, call.result.dtype, listed(call.scalars, call.args[0])
     if call.result.ndim != 1:
         raise call.refusal()
@@ -297,7 +317,23 @@ def _item(call: ArrayCall) -> Any:
 
 
 @lowers("asarray")
-def _asarray(call: ArrayCall) -> Elements:
+def _asarray(call: ArrayCall) -> Any:
+    if isinstance(call.args[0][0], Growing):
+        return _array(call)
     if not isinstance(call.args[0][0], Elements):
         raise call.refusal()
     return call.elements(0)
+
+
+def trimmed_type(type: Any) -> Any:
+    """The type of `argwhere` has no layout, and its result has Fortran's."""
+    return type.copy(layout="F") if type.layout == "A" else type
+
+
+def trimmed(scalars: ScalarLowering, roomy: Any, type: Any) -> Any:
+    """A copy of an array, or of each in a tuple."""
+    if isinstance(roomy, tuple):
+        return tuple(trimmed(scalars, each, type.dtype) for each in roomy)
+    copy = elementwise(scalars, roomy.dtype, [roomy], lambda item: item)
+    copy.layout = trimmed_type(type).layout
+    return copy

@@ -12,6 +12,8 @@ from ....scop.flow import Flow
 
 STORES = ir.SetItem | ir.StaticSetItem
 SUBSCRIPTS = ("getitem", "static_getitem")
+TRIM, ROOMY = "trim", ".polyacc.roomy"
+"""An expression of our own, and what the name of its operand has in it. `trimming` explains them."""
 
 
 def op_of(node: Any) -> str | None:

@@ -13,7 +13,7 @@ from typing import Any
 from numba.core import types
 
 from ....scop.interface import Buffer
-from .markers import I64, Int, Markers, is_number
+from .markers import I64, Int, Markers, Storage, is_number
 from .scalars import is_phantom, is_plain
 from .values import Elements, Typed, View
 from .variables import describe
@@ -51,20 +51,25 @@ def escape(
     if not isinstance(value, Elements):
         raise markers.unsupported(f"`{label}` holds {describe(type)}, which a kernel cannot return")
     view = value.view(label)
-    if (buffer := view.storage.buffer) in markers.locals:
-        _hand_over(markers, view)
-        buffers.append(replace(buffer, is_new=True))
+    hand_over(markers, buffer := view.storage.buffer, buffers)
     if view.is_whole:
         return Escape(buffers.index(buffer), None)
     first, *_ = (output(f"{label}.{name}", word.value) for name, word in _layout(markers, view))
     return Escape(buffers.index(buffer), first)
 
 
-def _hand_over(markers: Markers, view: View) -> None:
-    """An `np.empty` gets its first element written, so that a device takes it over without a copy."""
-    markers.locals.remove(view.storage.buffer)
-    if not markers.writes[view.name]:
-        whole = View.whole(markers, view.storage, markers.allocations[view.name][1])
+def hand_over(markers: Markers, buffer: Buffer, buffers: list[Buffer]) -> None:
+    """If the region has made it, have host code allocate it.
+
+    An `np.empty` gets its first element written, so that a device takes it over without a copy.
+    """
+    if buffer not in markers.locals:
+        return
+    markers.locals.remove(buffer)
+    buffers.append(replace(buffer, is_new=True))
+    if not markers.writes[buffer.name]:
+        dtype, shape = markers.allocations[buffer.name]
+        whole = View.whole(markers, Storage(buffer, dtype), shape)
         with markers.builder.if_then(_is_filled(whole).value):
             whole.write(whole.origin, markers.context.get_value_type(whole.dtype)(None))
 

@@ -15,8 +15,9 @@ from numba.core import ir, types
 from ....scop.flow import Flow
 from ....scop.rejection import Unsupported
 from . import arrays, decorators, helpers, products
-from .blocks import STORES, dominates, is_in_try, liveness, op_of, raising_blocks
+from .blocks import STORES, TRIM, dominates, is_in_try, liveness, op_of, raising_blocks
 from .iteration import Counted, Iterable, as_range, iterable
+from .lists import Growing, is_growable
 from .markers import Markers
 from .pranges import threaded_loops
 from .samples import Samples
@@ -295,6 +296,8 @@ class FunctionLowering(Subscripting):
     def _expression(self, expr: Any, name: str, type: Any) -> Any:
         if expr.op == "call":
             return self._call(expr, name, type)
+        if expr.op == TRIM:
+            return arrays.trimmed(self, self.loadvar(expr.value.name), type)
         if expr.op == "getiter":
             over = iterable(self, self.typed(expr.value))
             start = over.start if isinstance(over, Counted) else self.markers.int(0)
@@ -328,6 +331,8 @@ class FunctionLowering(Subscripting):
                 return self.pack([self.typed(item) for item in expr.items], type)
             case "build_list" if expr.items and isinstance(type, types.List) and is_plain(type.dtype):
                 return Listed(self.markers, type.dtype, [self.cast(self.typed(x), type.dtype) for x in expr.items])
+            case "build_list" if is_growable(type):
+                return Growing(self.markers, type.dtype)
             case "exhaust_iter" if not isinstance(operands[0][1], types.BaseTuple):
                 return self._exhaust(operands[0], type)
             case "cast" | "exhaust_iter":
@@ -383,6 +388,8 @@ class FunctionLowering(Subscripting):
             folded = helpers.by_position(signature, args, keywords)
             return self.inline(spelling or dispatcher.py_func.__name__, dispatcher, signature, folded, type)
         if isinstance(method := self.loadvar(expr.func.name), Method):
+            if isinstance(method.receiver[0], Growing) and method.name == "append" and args:
+                return method.receiver[0].append(self, args[0])
             if not isinstance(method.receiver[0], Elements):
                 raise self.markers.unsupported(f"`{method.name}` of {describe(method.receiver[1])} is not offloaded")
             spelling, lower, args = method.name, arrays.LOWERINGS.get(method.name), [method.receiver, *args]

@@ -10,9 +10,11 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import cgutils, types
+from numba.core.inline_closurecall import length_of_iterator
 from numba.parfors.parfor import internal_prange
 
 from .arrays import ArrayCall, listed, lowers
+from .lists import Growing
 from .markers import Int, Markers
 from .scalars import ScalarLowering, is_plain
 from .values import Elements, Flat, Listed, Slice, Typed, View, flat_position, together
@@ -53,6 +55,8 @@ def iterable(scalars: ScalarLowering, operand: Typed) -> Iterable:
         return as_range(scalars, operand)
     if isinstance(value, Elements):
         return _rows(_iterated(value), type)
+    if isinstance(value, Growing):
+        return _rows(_iterated(value.numbers(scalars)), type)
     if isinstance(value, Flat):
         array = _iterated(value.array)
         return Nest(array.shape, lambda position: (array.read(position), array.dtype))
@@ -134,6 +138,8 @@ def _counting(markers: Markers, type: Any, start: Int, stop: Int, step: Int) -> 
 @lowers(len)
 def _len(call: ArrayCall) -> Any:
     value, type = call.args[0]
+    if isinstance(value, Growing):
+        return value.length().value
     if isinstance(type, types.RangeType):
         counted = as_range(call.scalars, call.args[0])
         length = (counted.stop > counted.start).choose(counted.stop - counted.start, 0)
@@ -141,6 +147,15 @@ def _len(call: ArrayCall) -> Any:
     if isinstance(value, Listed) or isinstance(type, types.BaseTuple):
         return call.markers.int(len(value.values if isinstance(value, Listed) else type)).value
     return (value.array.size if isinstance(value, Flat) else call.elements(0).shape[0]).value
+
+
+@lowers(length_of_iterator)
+def _length_of_iterator(call: ArrayCall) -> Any:
+    """With it, numba replaces a list that gets an item in each iteration and then becomes an array."""
+    if not isinstance(over := call.args[0][0].over, Counted):
+        raise call.refusal()
+    length = (over.stop >= over.start).usually("a range ends before it starts").choose(over.stop - over.start, 0)
+    return call.scalars.convert(length.value, types.int64, call.result)
 
 
 @lowers(tuple)

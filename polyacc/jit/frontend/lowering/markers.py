@@ -108,6 +108,10 @@ class Markers:
         """Whether one of the user's loops is around the code being lowered."""
         self.scratch: set[str] = set()
         """The arrays that are allocated in such a loop, and that no iterator has been given."""
+        self.roomy: set[str] = set()
+        """The arrays of which the data decides how much is used."""
+        self.needs: dict[str, Any] = {}
+        """For those whose length the host chooses, the counter of the rows that they should have."""
         self.meanings: dict[Any, Any] = {}
         """For the slot of each variable that is assigned only once, the value in it."""
         self._names: Counter[str] = Counter()
@@ -163,9 +167,11 @@ class Markers:
         return Storage(Buffer(self.unique(name), str(part), type.ndim, type.layout, 1 + pairs), type.dtype)
 
     def allocate(self, name: str, dtype: Any, shape: Sequence[Int]) -> Storage:
-        storage = self.describe(name, types.Array(dtype, len(shape), "C"))
+        return self.place(self.describe(name, types.Array(dtype, len(shape), "C")), shape)
+
+    def place(self, storage: Storage, shape: Sequence[Int]) -> Storage:
         self.locals.append(storage.buffer)
-        self.allocations[storage.buffer.name] = dtype, shape
+        self.allocations[storage.buffer.name] = storage.dtype, shape
         if self.in_loop:
             self.scratch.add(storage.buffer.name)
         self.call("allocate", VOID, self.note(storage.buffer.name), *(extent.value for extent in shape))

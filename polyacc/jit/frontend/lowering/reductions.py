@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numba
 import numpy as np
 from numba.core import cgutils, ir, types
 
@@ -16,18 +17,21 @@ from .arrays import ArrayCall, elementwise, lowers
 from .blocks import op_of
 from .markers import Int
 from .scalars import ScalarLowering
+from .selections import common_mask, each_element
 from .values import TEMPORARY, Elements, Lazy, Typed, View, flat_position
 
 _FOLDS = {"sum": (operator.add, 0), "prod": (operator.mul, 1), "any": (operator.or_, 0), "all": (operator.and_, 1)}
 _Reduce = Callable[[Elements, Any], Any]
 """Takes an array and the type of its result."""
+_EMPTY_MEAN_IS_NAN = numba.version_info.short >= (0, 68)
+"""With an earlier release, numba's own code decides."""
 
 
 def fold(scalars: ScalarLowering, name: str, type: Any, array: Elements, order: str = "C") -> Any:
     (op, initial), builder = _FOLDS[name], scalars.builder
     running = cgutils.alloca_once_value(builder, scalars.convert(scalars.markers.int(initial).value, types.int64, type))
-    with scalars.markers.nest(array.shape, order) as position:
-        item = scalars.convert(array.read(position), array.dtype, type)
+    with each_element(array, order) as element:
+        item = scalars.convert(element, array.dtype, type)
         builder.store(scalars.cast(scalars.apply(op, [(builder.load(running), type), (item, type)]), type), running)
     return builder.load(running)
 
@@ -114,7 +118,6 @@ def _count_nonzero(call: ArrayCall) -> Any:
 
 
 def _average(scalars: ScalarLowering, array: Elements, accumulator: Any, order: str) -> Typed:
-    scalars.markers.trap_if(array.size.equals(0))
     total = fold(scalars, "sum", accumulator, array, order)
     return scalars.apply(operator.truediv, [(total, accumulator), (array.size.value, types.int64)])
 
@@ -123,6 +126,8 @@ def _average(scalars: ScalarLowering, array: Elements, accumulator: Any, order: 
 def _mean(call: ArrayCall) -> Any:
     array = call.elements(0)
     accumulator = array.dtype if isinstance(array.dtype, types.Float | types.Complex) else types.float64
+    if call.name != "mean" or not _EMPTY_MEAN_IS_NAN or isinstance(accumulator, types.Complex):
+        call.markers.trap_if(array.size.equals(0))
     return call.scalars.cast(_average(call.scalars, array, accumulator, _layout(call)), call.result)
 
 
@@ -141,6 +146,12 @@ def _spread(call: ArrayCall) -> Any:
     return scalars.cast(scalars.apply(math.sqrt, [variance]) if call.name == "std" else variance, call.result)
 
 
+def _worst(call: ArrayCall, dtype: Any) -> Any:
+    """The identity of a minimum or a maximum."""
+    least, greatest = (-math.inf, math.inf) if isinstance(dtype, types.Float) else (dtype.minval, dtype.maxval)
+    return call.scalars.context.get_constant(dtype, greatest if "min" in call.name else least)
+
+
 def _best(call: ArrayCall, array: Elements, type: Any, nan_wins: bool = True) -> Any:
     """The first of the least or greatest elements, or its position."""
     scalars, dtype, wants_place = call.scalars, array.dtype, call.name.startswith("arg")
@@ -150,10 +161,12 @@ def _best(call: ArrayCall, array: Elements, type: Any, nan_wins: bool = True) ->
     for extent in array.shape:
         markers.trap_if(extent <= 0)
     zero = markers.int(0)
-    best = cgutils.alloca_once_value(builder, array.read([zero] * len(array.shape)))
-    place = markers.counter(zero)
-    with markers.nest(array.shape, "C" if wants_place else _layout(call)) as position:
-        item, current = array.read(position), builder.load(best)
+    mask = common_mask([array]) if nan_wins and not wants_place and dtype != types.boolean else None
+    first = _worst(call, dtype) if mask else array.read([zero] * len(array.shape))
+    best, place = cgutils.alloca_once_value(builder, first), markers.counter(zero)
+
+    def compare(item: Any) -> Any:
+        current = builder.load(best)
         better, _ = scalars.apply(operator.lt if "min" in call.name else operator.gt, [(item, dtype), (current, dtype)])
         if nan_wins and isinstance(dtype, types.Float):
             first_nan = builder.and_(
@@ -161,7 +174,16 @@ def _best(call: ArrayCall, array: Elements, type: Any, nan_wins: bool = True) ->
             )
             better = builder.or_(better, first_nan)
         builder.store(builder.select(better, item, current), best)
-        builder.store(builder.select(better, flat_position(position, array.shape).value, builder.load(place)), place)
+        return better
+
+    if mask:
+        with each_element(array) as item:
+            compare(item)
+    else:
+        with markers.nest(array.shape, "C" if wants_place else _layout(call)) as position:
+            better = compare(array.read(position))
+            here = flat_position(position, array.shape).value
+            builder.store(builder.select(better, here, builder.load(place)), place)
     if wants_place:
         return scalars.convert(builder.load(place), types.int64, type)
     return scalars.convert(builder.load(best), dtype, type)
@@ -199,11 +221,11 @@ def _extreme_of_numbers(call: ArrayCall) -> Any:
     if not isinstance(array.dtype, types.Float):
         return _best(call, array, call.result)
     call.markers.trap_if(array.size.equals(0))
-    relation, worst = ("<=", math.inf) if call.name == "nanmin" else (">=", -math.inf)
-    best = cgutils.alloca_once_value(builder, scalars.context.get_constant(array.dtype, worst))
+    relation = "<=" if call.name == "nanmin" else ">="
+    best = cgutils.alloca_once_value(builder, _worst(call, array.dtype))
     found = cgutils.alloca_once_value(builder, cgutils.false_bit)
-    with call.markers.nest(array.shape, _layout(call)) as position:
-        item, current = array.read(position), builder.load(best)
+    with each_element(array, _layout(call)) as item:
+        current = builder.load(best)
         builder.store(builder.select(builder.fcmp_ordered(relation, item, current), item, current), best)
         builder.store(builder.or_(builder.load(found), builder.fcmp_ordered("ord", item, item)), found)
     value = builder.select(builder.load(found), builder.load(best), scalars.context.get_constant(array.dtype, math.nan))

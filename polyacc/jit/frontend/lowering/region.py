@@ -12,13 +12,16 @@ from llvmlite import ir
 from numba.core import types
 
 from ....scop.interface import Buffer, Interface, Scalar, Source
+from .blocks import ROOMY
 from .builder import Builder
-from .escapes import Escape, escape, leaves
+from .escapes import Escape, escape, hand_over, leaves
 from .function import FunctionLowering
+from .lists import Growing
 from .markers import I64, VOID, Markers, is_number
 from .powers import define_complex_powers
 from .scalars import Code, is_plain
-from .values import Listed, Maybe, View
+from .selections import drop_unread
+from .values import Elements, Listed, Maybe, View
 from .variables import ConstantArray, user_name
 
 _NAME = "region"
@@ -34,7 +37,9 @@ class Lowered:
     constants: tuple[tuple[Any, Any], ...]
     """The global arrays that follow them, with their types."""
     escapes: tuple[Escape, ...]
-    """One for each array among its outputs."""
+    """One for each array among its outputs, and then for each column of what it appends to the lists of the host."""
+    needs: Mapping[str, int]
+    """The buffers whose length the host chooses, with the output that tells how long each should have been."""
     wholes: Mapping[str, str]
     """The outputs that are all of an array, with its name."""
     blas_lines: frozenset[int]
@@ -74,8 +79,12 @@ def lower_region(
     outputs: Sequence[str],
     constants: dict[str, Any],
     new_lowering: Callable[[Markers, Code, ConstantArray], FunctionLowering] = FunctionLowering,
+    lists: Sequence[str] | None = None,
 ) -> Lowered:
-    """`inputs` are read from the frame, except those with a value in `constants`. Raises `Unsupported`."""
+    """`inputs` are read from the frame, except those with a value in `constants`. Raises `Unsupported`.
+
+    It may append to the inputs that are named in `lists`. With None, host code can provide room for no list at all.
+    """
     context = code.context
     library = context.codegen().create_library(_NAME)
     module = library.create_ir_module(_NAME)
@@ -84,7 +93,9 @@ def lower_region(
     markers = Markers(context, builder, code.exact, line)
     frame = _Frame(markers)
     lowering = new_lowering(markers, code, frame.constant_array)
-    passed = tuple(name for name in inputs if name not in constants and is_passable(code.typemap[name]))
+    passed = tuple(
+        name for name in inputs if name not in constants and (is_passable(code.typemap[name]) or name in (lists or ()))
+    )
     for name in passed:
         lowering.storevar(frame.read(user_name(name) or "value", code.typemap[name]), name)
     for name, value in constants.items():
@@ -97,10 +108,20 @@ def lower_region(
         lowering.lower_blocks(entry, labels)
         values = ((user_name(name) or "value", (lowering.loadvar(name), code.typemap[name])) for name in outputs)
         results = [(label, *leaf) for label, typed in values for leaf in leaves(typed, lowering.unpack)]
+        _refuse_roomy(lowering, [name for name in outputs if ROOMY not in name])
+        for name in lists or ():
+            label = user_name(name) or "list"
+            results += [
+                (label, each, types.Array(each.dtype, 1, "C")) for each in lowering.loadvar(name).columns(label)
+            ]
         for label, value, type in results:
             if is_plain(type):
                 frame.write(label, value)
         escapes = tuple(escape(markers, *each, frame.buffers, frame.write) for each in results if not is_plain(each[2]))
+        if markers.needs and lists is None:
+            raise markers.unsupported("a list grows, and only host code can make room for it")
+        needs = frame.report_needs()
+        drop_unread(markers)
         define_complex_powers(module, code, frame.constant_array)
     _turn_returns_into_traps(definition, markers)
 
@@ -111,7 +132,17 @@ def lower_region(
     )
     wholes = {name: view.name for name in outputs if isinstance(view := lowering.loadvar(name), View) and view.is_whole}
     dtypes = {name: dtype for name, (dtype, _) in markers.allocations.items()}
-    return Lowered(source, passed, tuple(frame.constants), escapes, wholes, frozenset(markers.blas_lines), dtypes)
+    return Lowered(
+        source, passed, tuple(frame.constants), escapes, needs, wholes, frozenset(markers.blas_lines), dtypes
+    )
+
+
+def _refuse_roomy(lowering: FunctionLowering, outputs: Sequence[str]) -> None:
+    """A view of a larger buffer is not yet what numba would make."""
+    for name in outputs:
+        for value, _ in leaves((lowering.loadvar(name), lowering.typeof(name)), lowering.unpack):
+            if isinstance(value, Elements) and value.stored and value.stored.name in lowering.markers.roomy:
+                raise lowering.markers.unsupported(f"the size of `{user_name(name) or 'a value'}` depends on data")
 
 
 class _Frame:
@@ -134,6 +165,8 @@ class _Frame:
             storage = markers.describe(name, type)
             self.buffers.append(storage.buffer)
             return View.whole(markers, storage, [markers.int(self._input(e.value, I64)) for e in storage.buffer.shape])
+        if isinstance(type, types.List | types.ListType):
+            return Growing(markers, type.dtype, markers.int(self.read(f"len({name})", types.intp)))
         if isinstance(type, types.Optional):
             return Maybe(markers.int(self.read(f"{name} is not None", types.boolean)), self.read(name, type.type))
         if not is_scalars(type):
@@ -153,6 +186,20 @@ class _Frame:
                 self._constant_views[id(value)] = self.read(name, type)
             self.constants.append((value, type))
         return self._constant_views[id(value)]
+
+    def report_needs(self) -> dict[str, int]:
+        """A region that has changed one of the caller's arrays cannot run again with more room, so it traps instead."""
+        markers, needs = self._markers, {}
+        is_repeatable = not any(markers.writes[each.name] for each in self.buffers if not each.is_new)
+        for buffer in [each for each in markers.locals if each.name in markers.needs]:
+            hand_over(markers, buffer, self.buffers)
+        for name, counter in markers.needs.items():
+            need = markers.int(markers.builder.load(counter))
+            needs[name] = self.write(f"{name}.need", need.value)
+            if not is_repeatable:
+                room, *_ = markers.allocations[name][1]
+                markers.decline_if(need > room, "a loop that also writes arrays appends far more items than they have")
+        return needs
 
     def write(self, name: str, value: Any) -> int:
         """Returns the position of the first output that it takes."""

@@ -8,7 +8,9 @@ from typing import Any
 from numba.core import ir, types
 
 from .arrays import ArrayCall, as_elements, listed, lowers
+from .lists import Growing
 from .markers import Int, Markers
+from .masks import assign_masked, read_masked
 from .samples import Samples
 from .scalars import Code, is_phantom
 from .values import TEMPORARY, Elements, Flat, Lazy, Listed, Slice, Typed, View, broadcast_to
@@ -34,6 +36,8 @@ class Subscripting(Variables):
             return self.pack(chosen, type) if isinstance(chosen, list) else self.cast(chosen, type)
         if isinstance(kind, types.BaseTuple):
             return self.cast(self._pick(self.unpack((value, kind)), self._integer(self._index(expr))), type)
+        if isinstance(value, Growing):
+            return value.numbers(self).subscript([self._integer(self._index(expr))], check_bounds=True).read([])
         if not isinstance(value, Elements | Flat | Listed):
             raise self.unsupported_value(expr.value.name, kind)
         index = self._index(expr)
@@ -41,6 +45,10 @@ class Subscripting(Variables):
             return value.item(self._integer(index))
         if isinstance(value, Flat):
             return value.array.read(value.position(self._integer(index)))
+        if any(map(_is_mask, index)):
+            if len(index) == len(value.shape) == 1:  # an expression need not be stored
+                return read_masked(value, 0, index[0][0])
+            return read_masked(*self._masked(value.view(), index))
         if any(isinstance(item, Elements) for item, _ in index):
             return self._gather(value.view(), index)
         part = self._part(value.view(), index)
@@ -61,8 +69,8 @@ class Subscripting(Variables):
         if isinstance(array, Flat):
             place = array.position(self._integer(index))
             array.array.write(place, self.convert(value, type, array.array.dtype))
-        elif len(index) == 1 and isinstance(mask := index[0][0], Elements) and mask.dtype == types.boolean:
-            self._set_where(array.view(), mask, as_elements(self, (value, type)))
+        elif any(map(_is_mask, index)):
+            assign_masked(self, *self._masked(array.view(), index), as_elements(self, (value, type)))
         elif isinstance(index[0][0], Elements):
             self._scatter(array.view(), index, as_elements(self, (value, type)))
         elif isinstance(type, types.BaseTuple | types.List):
@@ -111,7 +119,7 @@ class Subscripting(Variables):
         (rows, _), *rest = index
         if not isinstance(rows, Elements) or len(rows.shape) != 1 or not isinstance(rows.dtype, types.Integer):
             raise self.markers.unsupported(
-                f"`{array.name}` is indexed with a mask or several arrays; a loop would be offloaded"
+                f"`{array.name}` is indexed with a matrix or several arrays; a loop would be offloaded"
             )
         columns = self._part(array, [(Slice(None, None, None), types.slice2_type), *rest])
 
@@ -128,7 +136,7 @@ class Subscripting(Variables):
         (rows, _), *rest = index
         if len(rows.shape) != 1 or not isinstance(rows.dtype, types.Integer):
             raise self.markers.unsupported(
-                f"`{array.name}` is indexed with a mask or several arrays; a loop would be offloaded"
+                f"`{array.name}` is indexed with a matrix or several arrays; a loop would be offloaded"
             )
         if array.name in rows.sources:
             raise self.markers.unsupported(f"`{array.name}` is its own index")
@@ -140,16 +148,16 @@ class Subscripting(Variables):
             value = self.convert(source.read(position), source.dtype, array.dtype)
             self._part(columns, [(rows.read(position[:1]), rows.dtype)]).write(position[1:], value)
 
-    def _set_where(self, array: View, mask: Elements, scalar: Elements) -> None:
-        """`array[mask] = scalar`."""
-        if scalar.shape or scalar.sources or len(mask.shape) != len(array.shape):
-            raise self.markers.unsupported(f"a mask of `{array.name}` is assigned more than one number")
-        array.require_shape(mask.shape)
-        if isinstance(mask, View):  # numba reads it as it goes
-            self.markers.distinct.add(frozenset([array.name, mask.name]))
-            if mask.name == array.name:
-                raise self.markers.unsupported(f"`{array.name}` is its own mask")
-        mask = array.apart_from(mask)
-        value = self.convert(scalar.read([]), scalar.dtype, array.dtype)
-        with self.markers.nest(array.shape) as position, self.markers.builder.if_then(mask.read(position)):
-            array.write(position, value)
+    def _masked(self, array: View, index: Sequence[Typed]) -> tuple[View, int, Elements]:
+        """The part of an array that the other subscripts take, the axis of that where the mask begins, and the mask."""
+        at = next(k for k, each in enumerate(index) if _is_mask(each))
+        before, mask, after = index[:at], index[at][0], index[at + 1 :]
+        if any(isinstance(kind, types.EllipsisType) for _, kind in before):
+            raise self.markers.unsupported(f"a mask of `{array.name}` comes after `...`")
+        wholes = [(Slice(None, None, None), types.slice2_type)] * len(mask.shape)
+        axis = sum(not isinstance(kind, types.Integer) for _, kind in before)
+        return self._part(array, [*before, *wholes, *after]), axis, mask
+
+
+def _is_mask(subscript: Typed) -> bool:
+    return isinstance(item := subscript[0], Elements) and item.dtype == types.boolean and len(item.shape) > 0

@@ -35,7 +35,9 @@ _KINDS = {
 }
 
 _STEPS = "|".join(name.lower() for name in dis.opmap)
-_INLINED_TEMPORARY = re.compile(rf"_v\d+__v(?:phi\d+|const\d+|\d+(?:{_STEPS}|pred)|binop_[a-z_]+\d+)(?:_\d+)*$")
+_INLINED_TEMPORARY = re.compile(
+    rf"_v\d+_(?:implicit0|_v(?:phi\d+|const\d+|\d+(?:{_STEPS}|pred)|binop_[a-z_]+\d+))(?:_\d+)*$"
+)
 """Where numba has inlined a function `f`, its `$phi6.0` is `f_v2__vphi6_0`, and its `i` is `f_v2_i`."""
 _INLINED_PREFIX = re.compile(r"^\w+_v\d+_(?=[^\W\d])")
 
