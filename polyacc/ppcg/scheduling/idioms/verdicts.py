@@ -333,7 +333,7 @@ def _depends(effect: Effect, verdict: Verdict, body: Body) -> bool:
     return any(verdict.old.value in body.resolved(each).free for each in _own_operands(effect))
 
 
-def _is_only_guarded(effect: Load | Store | Trap, verdict: Verdict, body: Body) -> bool:
+def _is_only_guarded(effect: Store | Trap, verdict: Verdict, body: Body) -> bool:
     """Whether the cell's old value decides nothing about it but through the terms of the test."""
     rest = [*(body.guard(effect) - set(verdict.test)), *list(operands([effect]))[len(effect.guard) :]]
     return all(verdict.old.value not in body.resolved(each).free for each in rest)
@@ -343,7 +343,9 @@ def _is_harmless(effect: Effect, verdict: Verdict, body: Body) -> bool:
     """A load, a trap, or a temporary that only winners read."""
     if isinstance(effect, Store) and effect.array in body.spills:
         return effect.value in verdict.test
-    if not isinstance(effect, Load | Store | Trap) or not _is_only_guarded(effect, verdict, body):
+    if isinstance(effect, Load):
+        return all(verdict.old.value not in body.resolved(each).free for each in effect.subscripts)
+    if not isinstance(effect, Store | Trap) or not _is_only_guarded(effect, verdict, body):
         return False
     if not isinstance(effect, Store):
         return True
