@@ -76,6 +76,8 @@ from .scop.extract import Extraction, Reader
 from .scop.inlining import inline_producers
 from .scop.interface import Assumption, Source, Variant
 from .scop.model import Scop
+from .scop.ragged.checks import hoist_checks
+from .scop.ragged.temporaries import share_bounds
 from .scop.rejection import Unsupported
 from .scop.scalars import demote_carried, forward_loads, spill
 from .scop.unflatten import unflatten
@@ -99,16 +101,23 @@ def _reorder(step: Callable[[Schedule], Schedule], before: Schedule) -> Schedule
 
 def extract(source: Source, variant: Variant, read: Reader, inlines: bool) -> Scop:
     """From a tree of guarded effects to the polyhedral model. Raises `Unsupported`."""
-    region = Extraction(source, variant, read)
+    region, opens = Extraction(source, variant, read), KEPT_OPAQUE not in variant.dropped
     effects = _run(region.read_effects)
     effects = _run(region.split_exits, effects)
     effects = _run(unflatten, effects)
+    if opens:
+        effects = _run(share_bounds, effects)
+        effects = _run(region.temporaries.place_temporaries, effects)
     effects = _run(region.settle_control, effects)
     if inlines:
         effects = _run(inline_producers, effects, region.cells.arrays)
-    effects = _run(demote_carried, effects, region.cells, KEPT_OPAQUE not in variant.dropped)
+    if opens:
+        effects = _run(region.rows.claim_rows, effects)
+    effects = _run(demote_carried, effects, region.cells, opens)
     effects = _run(region.store_outputs, effects)
     effects = _run(forward_loads, effects)
+    if opens:
+        effects = _run(hoist_checks, effects, region.rows.verdicts)
     effects = _run(prune, effects, set())
     effects = _run(spill, effects, region.cells)
     effects = _run(prune, effects, set())
@@ -261,7 +270,8 @@ class _Device(Backend):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self.policy, self.mapper = ReorderPolicy(target.exact), GpuMapper(target.chip, target.math)
+        self.policy = ReorderPolicy(target.exact)
+        self.mapper = GpuMapper(target.chip, target.math, self.policy)
 
     def prepare(self, scop: Scop) -> Scop:
         return _run(copy_in, scop) if self.settings.tiles else scop

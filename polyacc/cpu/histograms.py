@@ -15,6 +15,7 @@ from ..scop.floats import Double, volume
 from ..scop.names import SourceIndex
 from ..scop.partials import for_bins
 from ..scop.reductions import Reduction
+from ..scop.strided import split
 from .tasks import MOST_DOUBLINGS, TASK, log2
 
 _SPARE_ELEMENTS, _SPARE_SHARE = 1 << 18, 8
@@ -28,7 +29,7 @@ class HostReorderPolicy(ReorderPolicy):
     def may_be_atomic(self, reduction: Reduction) -> bool:
         """Where a loop picks the row, that loop is parallel without any copies."""
         subscripts = reduction.updates[0].subscripts
-        by_loop = any(each.free and each.varies_only_with(SourceIndex) for each in subscripts)
+        by_loop = any(each.free and each.varies_only_with(SourceIndex) and not split(each) for each in subscripts)
         return super().may_be_atomic(reduction) and not by_loop
 
 

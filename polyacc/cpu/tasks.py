@@ -12,18 +12,19 @@ from ..ppcg.analysis.nesting import Instance, Nest, Part, points_of
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.workspace import Workspace
 from ..ppcg.plan.nodes import BLOCK, THREAD, Kernel, Step
-from ..scop.effects import While, accesses, operands, walk
+from ..scop.effects import accesses, operands
 from ..scop.expr import ZERO, Expr, ceil_div, const, make, maximum, minimum, postorder, power_of_two, select
 from ..scop.floats import Double, exceeds, float_product, float_total, volume
 from ..scop.functions import LIBM
 from ..scop.names import HostIndex
+from ..scop.work import has_opaque_loop, opaque_rounds
 
 TASK, WORKER = BLOCK[0], THREAD[0]
 MOST_DOUBLINGS = 6
 MOST_TASKS = 1 << MOST_DOUBLINGS
 WORTH_THREADS = 200_000
 """The cost of a launch, counted in accesses, below which waking other threads takes longer than it saves."""
-_SLOW_OPERATION, _OPAQUE_LOOP = 30, 200
+_SLOW_OPERATION, _ROUND = 30, 2
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,12 @@ def cost(launch: Launch) -> Expr:
 
 
 def cost_of(launch: Launch, parts: Sequence[Part], scanner: Scanner) -> Expr:
-    terms = [const(sum(_weight(part) for part in parts if isinstance(part, Instance)), "double")]
+    members = [part for part in parts if isinstance(part, Instance)]
+    opaque = [member for member in members if has_opaque_loop(member.statement)]
+    terms = [const(sum(_weight(member) for member in members if member not in opaque), "double")]
+    for member in opaque:
+        rounds = opaque_rounds(member.body, launch.space.scop.arrays)
+        terms.append(float_product([rounds, const(_weight(member) + _ROUND, "double")]))
     for nest in (part for part in parts if isinstance(part, Nest)):
         # A loop within a tile has far fewer iterations than the values that it takes in all the tiles.
         span, most = launch.span(nest), most_points(values_of(points_of([nest]), nest.name, scanner.names))
@@ -61,8 +67,7 @@ def cost_of(launch: Launch, parts: Sequence[Part], scanner: Scanner) -> Expr:
 def _weight(instance: Instance) -> int:
     nodes = list(postorder(operands(instance.body), lambda node: not node.varies_only_with(HostIndex)))
     slow = sum(node.op == "call" and node.value in LIBM for node in nodes if node.free)
-    opaque = sum(isinstance(effect, While) for effect in walk(instance.body))
-    return len(list(accesses(instance.body))) + len(nodes) // 8 + slow * _SLOW_OPERATION + opaque * _OPAQUE_LOOP
+    return len(list(accesses(instance.body))) + len(nodes) // 8 + slow * _SLOW_OPERATION
 
 
 def log2(number: Expr, most: int) -> Expr:

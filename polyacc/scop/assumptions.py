@@ -9,6 +9,7 @@ import islpy as isl
 
 from . import strided
 from .affine import Affine, both
+from .counted import KEPT_OPAQUE
 from .effects import Guard
 from .expr import FALSE, TRUE, ZERO, Expr, all_of, minimum, product
 from .from_isl import FromIsl
@@ -123,6 +124,8 @@ class Assumer:
 
     def _broken_bound(self, condition: Expr, context: Context) -> Expr | None:
         """Interval arithmetic, for bounds on `x % m` and on subscripts with run-time strides."""
+        if condition.op == "sle" and not condition.args[1].free and self.may_assume(KEPT_OPAQUE):
+            condition = condition.args[0] < condition.args[1] + 1
         if condition.op not in ("slt", "sge") or condition.args[0].type != "i64" or condition.args[1].free:
             return None
         value, bound = condition.args

@@ -8,11 +8,13 @@ from dataclasses import replace
 from . import limits
 from .affine import loop_index
 from .assumptions import Assumer, Context
-from .counted import as_while
+from .counted import KEPT_OPAQUE, as_while
 from .effects import Allocate, Effect, For, Guard, Load, Store, Trap, While, rewrite_carried, rewrite_one, written
 from .expr import FALSE, TRUE, ZERO, Expr, Substitution, all_of, conjuncts, maximum, var
 from .intervals import Intervals
 from .model import Array
+from .names import SourceIndex
+from .ragged.lengths import cancelled, with_fixed_length
 from .rejection import SizedByData, Unsupported
 
 _MOST_REACH = 16
@@ -28,6 +30,8 @@ class _Resolve(Substitution):
         self._assumer, self._context, self._line = assumer, context, line
 
     def rewrite(self, node: Expr) -> Expr:
+        if node.op == "sub" and node.free and self._assumer.may_assume(KEPT_OPAQUE):
+            return cancelled(node)
         if node.op != "usually":
             return node
         condition = node.args[0]
@@ -140,6 +144,7 @@ class Control:
             check
             for subscript, extent in zip(access.subscripts, self._extents[access.array], strict=True)
             for check, limit in ((subscript >= 0, None), (subscript < extent, extent))
+            if not (limit and self._is_cut_off(subscript, limit, access, context))
             if not self._assumer.assume(check, context, reason, access.line, fatal=True)
             if extent.free or not self._assumer.assume_in_range(subscript, limit, access.guard, context, access.line)
         ]
@@ -148,13 +153,32 @@ class Control:
             each for each in checks if self._assumer.assume_if_enabled(each, access.guard, context, reason, access.line)
         ]
         scope, left = tuple(map(loop_index, range(array.scope))), tuple(each for each in checks if each not in idle)
-        return replace(access, guard=(*access.guard, *idle), subscripts=scope + access.subscripts, in_bounds=left)
+        return replace(
+            access,
+            guard=(*access.guard, *idle),
+            subscripts=scope + access.subscripts,
+            in_bounds=access.in_bounds + left,
+        )
+
+    def _is_cut_off(self, subscript: Expr, extent: Expr, access: Load | Store, context: Context) -> bool:
+        """In a last block that is not full, only the guard keeps the subscript in bounds."""
+        is_guarded = any(
+            term.op == "slt" and term.args[0] is subscript and not term.args[1].free for term in access.guard
+        )
+        if not is_guarded or not subscript.varies_only_with(SourceIndex) or self._affine.value(subscript):
+            return False
+        return self._assumer.assume_in_range(subscript, extent, access.guard, context, access.line)
 
     def _loop(self, loop: For | While, context: Context, resolve: Substitution, opaque: bool) -> Iterator[Effect]:
         if isinstance(loop, For):
             loop = replace(loop, start=resolve(loop.start), stop=resolve(loop.stop))
             if not opaque and self._affine.value(loop.start) and self._affine.value(loop.stop):
                 yield self._affine_loop(loop, context, resolve)
+                return
+            if not opaque and (fixed := self._with_fixed_length(loop, context)):
+                yield from self.settle(
+                    [replace(each, guard=each.guard[len(loop.guard) :]) for each in fixed], context, loop.guard
+                )
                 return
             counter = self._names[loop.index] = var(f"{loop.index.value}.counter", "i64")
             loop = as_while(loop, counter)
@@ -164,6 +188,13 @@ class Control:
         body = tuple(self.settle(loop.body, inner, opaque=True))
         inside = self.resolver(inner, loop.line)
         yield replace(loop, again=inside(loop.again), carried=rewrite_carried(loop.carried, resolve, inside), body=body)
+
+    def _with_fixed_length(self, loop: For, context: Context) -> list[Effect] | None:
+        def is_natural(start: Expr) -> bool:
+            return self._assumer.assume(start >= 0, context, "a loop starts below zero", loop.line)
+
+        fixed = with_fixed_length(loop, is_natural) if self._assumer.may_assume(KEPT_OPAQUE) else None
+        return fixed if fixed and isinstance(last := fixed[-1], For) and self._affine.value(last.stop) else None
 
     def _affine_loop(self, loop: For, context: Context, resolve: Substitution) -> For:
         if context.depth == limits.NEST_DEPTH:

@@ -265,6 +265,8 @@ def _simplify_cast(op: str, type: str, a: Expr) -> Expr | None:
         return const(a.value, type)
     if a.op == "const" and (op, a.type, type) == ("uitofp", "i64", "double"):
         return const(a.value % 2**64, type)
+    if op == "sext" and a.op == "narrow" and a.args[0].type == type:
+        return a.args[0]
     if op == "trunc" and a.op in ("zext", "sext") and a.args[0].type == type:
         return a.args[0]
     return None

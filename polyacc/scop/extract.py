@@ -10,10 +10,12 @@ from .assumptions import Assumer, Context
 from .control import Control
 from .effects import Effect, Load, Store, prune, walk, written
 from .exits import split_exits
-from .expr import Expr, const
+from .expr import Expr, const, product, total
 from .interface import Assumption, Buffer, Source, Variant
 from .memory import layout_assumptions
 from .model import Array, Scop, Statement, arrays_of
+from .ragged.rows import RowFinder
+from .ragged.temporaries import RaggedTemporaries
 from .rejection import Unsupported
 from .scalars import Cells
 from .statements import StatementBuilder
@@ -38,6 +40,8 @@ class Extraction:
         self._aliases = {second: first for first, second in variant.aliases}
         self._outputs: tuple[Expr, ...] = ()
         self.cells = Cells(self._arrays)
+        self.rows = RowFinder(self.cells)
+        self.temporaries = RaggedTemporaries(self.cells, total(product(buffer.shape) for buffer in buffers))
 
     def read_effects(self) -> Sequence[Effect]:
         names = {name: self._names[self._aliases.get(name, name)] for name in self._names}

@@ -314,7 +314,7 @@ class _Reader:
         number = index(f"n{next(self._numbers)}")
         rename = Substitution({test: ~FALSE, position: number})
         carried = tuple(replace(c, next=rename(c.next)) for c in loop.carried if c is not counter)
-        body = rewrite(loop.body, rename)
+        body = _unpromised(rewrite(loop.body, rename)) if is_promised else rewrite(loop.body, rename)
         return For(loop.guard, loop.line, name, number, counter.initial, stop, carried, body, is_promised)
 
     def _rebind(self, members: set[str], after: Callable[[Expr], Expr]) -> None:
@@ -322,6 +322,11 @@ class _Reader:
             for name in (str(instruction.result) for instruction in self.blocks[block]):
                 if not self._users.get(name, members) <= members:
                     self.values[name] = _each(after, self.values[name])
+
+
+def _unpromised(effects: tuple[Effect, ...]) -> tuple[Effect, ...]:
+    """numba runs a `prange` inside another in order."""
+    return tuple(replace(e, is_promised=False, body=_unpromised(e.body)) if isinstance(e, For) else e for e in effects)
 
 
 def _insert(aggregate: Value, indices: tuple[int, ...], value: Value) -> Value:

@@ -138,10 +138,10 @@ def without(body: Sequence[Effect], reductions: Sequence[Reduction]) -> tuple[Ef
 
 def find(body: Sequence[Effect], in_loops: bool = True) -> tuple[Reduction, ...]:
     """The reductions among the effects of one statement, and perhaps those in its opaque loops."""
-    found = _updates(body)
+    found = updates_in(body)
     for loop in (effect for effect in body if in_loops and isinstance(effect, While)):
         rounds = (counted.index,) if (counted := as_counted(loop)) else ()
-        found += (replace(each, rounds=rounds) for inner in opaque_loops([loop]) for each in _updates(inner.body))
+        found += (replace(each, rounds=rounds) for inner in opaque_loops([loop]) for each in updates_in(inner.body))
     taken = {effect for reduction in found for effect in reduction.replaces}
     read = {access.array for access in accesses(body) if isinstance(access, Load)}
     for store in (effect for effect in body if isinstance(effect, Store)):
@@ -152,7 +152,7 @@ def find(body: Sequence[Effect], in_loops: bool = True) -> tuple[Reduction, ...]
     return tuple(each for each in separable if not each.is_repeated or each.updates[0].array not in spoiled)
 
 
-def _updates(body: Sequence[Effect]) -> list[Reduction]:
+def updates_in(body: Sequence[Effect]) -> list[Reduction]:
     """The stores that combine a cell's old value with something else, whatever the other effects do."""
     found: list[Reduction] = []
     for store in (effect for effect in body if isinstance(effect, Store)):

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import reduce
 
 import islpy as isl
 
 from .affine import both, dimensions
+from .counted import as_counted, swept
 from .counting import count
 from .dependences import union, unwritten_reads
-from .effects import While, operands, walk
-from .expr import BYTES, FLOATS, Expr, Substitution, postorder
-from .model import Scop, Statement
+from .effects import Effect, For, Load, While, accesses, operands, walk
+from .expr import BYTES, FLOATS, ONE, Expr, Substitution, const, maximum, minimum, postorder, product
+from .floats import float_product, float_total, volume
+from .model import Array, Scop, Statement
 
 _ARITHMETIC = ("fadd", "fsub", "fmul", "fdiv", "frem", "call")
 _SIGNS = ("fabs", "copysign")
+_ROUNDS, _INNER_ROUNDS = 100, 4
+"""What a loop of which nothing is known is taken to run, and one inside another."""
 
 
 def float_operations(statement: Statement) -> list[Expr]:
@@ -28,6 +33,33 @@ def float_operations(statement: Statement) -> list[Expr]:
 
 def has_opaque_loop(statement: Statement) -> bool:
     return any(isinstance(effect, While) for effect in walk(statement.body))
+
+
+def mean_length(loop: For, body: Sequence[Effect], arrays: Mapping[str, Array]) -> Expr | None:
+    """Of a counted loop in `body` that runs along ragged rows: the number of their elements over that of their ends."""
+    ends = loop.start.free | loop.stop.free
+    if not ends:
+        return maximum(loop.stop - loop.start, 0)
+    tables = [each.array for each in accesses(body) if isinstance(each, Load) and each.result.value in ends]
+    rows, elements = (
+        [product(arrays[name].extents) for name in names] for names in (tables, [a.array for a in swept(loop)])
+    )
+    return reduce(minimum, elements) // reduce(maximum, rows, ONE) if rows and elements else None
+
+
+def opaque_rounds(body: Sequence[Effect], arrays: Mapping[str, Array]) -> Expr:
+    """A guess, as a double, at how often one instance repeats its innermost effects."""
+
+    def rounds(effects: Sequence[Effect], unknown: int) -> Expr:
+        each = []
+        for loop in (effect for effect in effects if isinstance(effect, While)):
+            mean = mean_length(counted, body, arrays) if (counted := as_counted(loop)) else None
+            each.append(
+                float_product([volume([mean + 1 if mean else const(unknown)]), rounds(loop.body, _INNER_ROUNDS)])
+            )
+        return float_total(each) if each else const(1, "double")
+
+    return rounds(body, _ROUNDS)
 
 
 def flops(scop: Scop, known: Mapping[Expr, Expr]) -> int | None:

@@ -32,7 +32,7 @@ from ...scop.functions import LIBM
 from ...scop.interface import Interface
 from ...scop.model import Scop, Statement, users_of
 from ...scop.names import SourceIndex
-from ...scop.work import float_operations, has_opaque_loop
+from ...scop.work import float_operations, has_opaque_loop, opaque_rounds
 
 KINDS = ("numba", "cpu", "cuda")
 """In the order of the places in `glue.py`."""
@@ -40,8 +40,6 @@ THREADS = input_("polyacc.threads", "double")
 
 # Seconds in numba's loops.
 _ACCESS, _OPERATION, _DIVISION, _FUNCTION = 0.2e-9, 0.2e-9, 2e-9, 10e-9
-_OPAQUE_ROUNDS = 100
-"""What a loop that the data ends is taken to run."""
 _HOST_BYTE = 1 / 20e9
 
 _BLAS_BYTE, _LEAST_BLAS, _BLAS_LEAD = 0.009e-9, 1 << 18, 1.5
@@ -233,7 +231,10 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
             counts[key] = count(points, scop.parameters).estimate
         return counts[key]
 
-    runs = {s: _times(instances(s.domain), _OPAQUE_ROUNDS if has_opaque_loop(s) else 1) for s in scop.statements}
+    runs = {
+        s: _times(instances(s.domain), opaque_rounds(s.body, scop.arrays) if has_opaque_loop(s) else 1)
+        for s in scop.statements
+    }
     in_blas, blas = dict[Statement, Expr](), []
     for statement in (each for each in runs if each.line in blas_lines and _product_loops(each)):
         calls = instances(_projected(statement.domain, range(statement.depth - _product_loops(statement))))

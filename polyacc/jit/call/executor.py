@@ -42,7 +42,7 @@ from .variants import Inputs
 
 _FAULTS = (Fault, MemoryError)
 _REASONS = {
-    TRAPPED: "the data makes numba raise an exception, or a subscript is out of bounds",
+    TRAPPED: "the data makes numba raise an exception, or a subscript is out of bounds or outside its row",
     NO_MEMORY: "there is no memory for temporaries",
 }
 _FREE_TRIPS = 2

@@ -17,6 +17,7 @@ from ..plan.nodes import If, Step, map_launches
 from ..scheduling.idioms.scans import Scan
 from ..scheduling.idioms.scatters import Scatter
 from ..scheduling.pivots import Rounds
+from ..scheduling.reorder_policy import ReorderPolicy
 from ..scheduling.schedule import Ordered, Parallel
 from .bulk import BulkTiler
 from .contraction.tiles import map_to_tiles
@@ -27,6 +28,7 @@ from .recurrences import map_to_recurrences
 from .row_fusion import map_sequence
 from .scans import map_scan
 from .scatters import Election
+from .segments import map_to_segments
 from .teams import TeamKernel, loops_to_share
 from .threads import map_to_threads
 from .time_tiles import as_time_tiles
@@ -39,6 +41,7 @@ _WHEN_SMALL = "in place of the loop's other kernels when its steps are small"
 class GpuMapper(Mapper):
     chip: Chip
     math: str | None
+    policy: ReorderPolicy
 
     stretches: ClassVar[Stretches] = Stretches(least=1 << 20, equal=1, doublings=2)
     """The first takes about as long as its launch."""
@@ -67,7 +70,8 @@ class GpuMapper(Mapper):
                 return TeamKernel(launch, shared, self.chip).steps(), shared
             if steps := map_to_planes(launch, self.chip) or map_to_recurrences(launch, self.chip):
                 return steps, []
-        return [map_to_threads(launch, self.chip)], []
+        segments = map_to_segments(launch, self.chip, self.policy) if launch.space.settings.teams else None
+        return [segments or map_to_threads(launch, self.chip)], []
 
     def sequence(self, nodes: Sequence[Parallel], site: Site) -> list[Step]:
         steps: list[Step] = []

@@ -126,17 +126,17 @@ class Accumulator:
         stores = self.write(self.partial.combine(state, theirs))
         return Loop(level, ZERO, levels, (*loads, *shuffles, *stores), hint="unroll" if levels.op == "const" else "")
 
-    def gather_neighbours(self, thread: Expr, levels: Expr, most_threads: int) -> list[Step]:
-        """Leave in the first of each `2 ** levels` consecutive threads the result of them all."""
+    def gather_neighbours(self, thread: Expr, levels: Expr, most_threads: int, everywhere: bool = False) -> list[Step]:
+        """Leave in the first of each `2 ** levels` consecutive threads, or `everywhere`, the result of them all."""
         scratch = self.scratch(most_threads // WARP)
         lane, warp = _low_bits(thread, lift(5)), make("lshr", "i64", thread, const(5))
         beyond = maximum(levels - 5, 0)  # the host computes the shifts by it even for a team within one warp
-        warps = power_of_two(beyond)
+        warps, other = power_of_two(beyond), _low_bits(lane, beyond) if everywhere else lane
         across_warps = [
             *when(lane.equals(0), self.save(scratch, warp)),
             Barrier(),
             *self.clear(),
-            *when(lane < warps, self.absorb(scratch, warp - _low_bits(warp, beyond) + lane)),
+            *when(other < warps, self.absorb(scratch, warp - _low_bits(warp, beyond) + other)),
             Barrier(),
             self._butterfly(beyond),
         ]

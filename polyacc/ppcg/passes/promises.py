@@ -13,7 +13,7 @@ from ..scheduling.reorder_policy import ReorderPolicy
 
 
 def take_promises(scop: Scop, policy: ReorderPolicy) -> Scop:
-    """Let the outermost `prange` of each nest own the arrays that it writes. numba too runs the inner ones in order.
+    """Let each `prange` own the arrays that it writes.
 
         for i in prange(n): out[order[i]] = x[i]   ->   no dependence on `out` between two values of `i`
 

@@ -1,0 +1,75 @@
+"""Loops whose ends move together, and which therefore have an affine length.
+
+for k in range(p * m, min(p * m + m, n)): f(k)   ->   for j in range(m): if p * m + j < n: f(p * m + j)
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+
+from ..effects import Effect, For, Trap, rewrite
+from ..expr import ZERO, Expr, Substitution, all_of, conjuncts, index, maximum, minimum, postorder, select
+from ..names import DataName
+from ..polynomials import Polynomial
+
+_MOST_CASES = 64
+_SHORT = 1024
+"""So many idle iterations do no harm."""
+
+
+def cancelled(difference: Expr) -> Expr:
+    """`(s + n) - s` as `n`, where the model could make nothing of `s`."""
+    is_product = any(node.op == "mul" and node.args[1].op != "const" for node in postorder([difference]) if node.free)
+    if not is_product and not difference.varies_with(DataName):
+        return difference
+    return difference if (plain := Polynomial.of(difference)).varying.terms else plain.value
+
+
+def with_fixed_length(loop: For, is_natural: Callable[[Expr], bool]) -> list[Effect] | None:
+    """What can stand for the loop, if its length is the same wherever it is not cut off at a fixed limit."""
+    cases = _cases(loop.stop - loop.start)
+    length = next((case for case, moves in cases if moves and not case.varying.terms), None)
+    moving = [case.varying for case, _ in cases if case.varying.terms]
+    if length is None or any(each not in (moving[0], -moving[0]) for each in moving):
+        return None
+    starts, stops = _operands(loop.start, least=False), _operands(loop.stop, least=True)
+    implied = [stop for stop in stops for start in starts if Polynomial.of(stop - start) == length]
+    most, is_proved = length.value, bool(implied)
+    if moving and not (most.op == "const" and most.value <= _SHORT):
+        most = minimum(most, reduce(maximum, (case.fixed.value for case, _ in cases if case != length)))
+        is_clamped = any(start.op == "const" and start.value >= 0 for start in starts)
+        is_proved &= any(not stop.free for stop in stops) and (is_clamped or is_natural(loop.start))
+    offset = index(f"{loop.index.value}.offset")
+    position = loop.start + offset
+    inside = conjuncts(*(position < stop for stop in stops if len(starts) > 1 or stop not in implied))
+    rename = Substitution({loop.index: position})
+    carried = tuple(replace(each, next=select(all_of(inside), rename(each.next), each.var)) for each in loop.carried)
+    body = tuple(replace(effect, guard=(*inside, *effect.guard)) for effect in rewrite(loop.body, rename))
+    longer = (*loop.guard, loop.stop - loop.start > maximum(most, 0))
+    fixed = replace(loop, index=offset, start=ZERO, stop=most, carried=carried, body=body)
+    return [fixed] if is_proved else [Trap(longer, loop.line), fixed]
+
+
+def _cases(value: Expr) -> list[tuple[Polynomial, bool]]:
+    """What it is for each way through its choices, the usual one first, and whether any of its terms vary there."""
+    if value.free and value.op == "select":
+        cases = [*_cases(value.args[1]), *_cases(value.args[2])]
+    elif value.free and value.op in ("add", "sub"):
+        pairs = itertools.product(*map(_cases, value.args))
+        cases = [(a + b if value.op == "add" else a - b, ours or theirs) for (a, ours), (b, theirs) in pairs]
+    else:
+        cases = []
+    distinct = [case for k, case in enumerate(cases) if case not in cases[:k]]
+    return distinct if 0 < len(distinct) <= _MOST_CASES else [(Polynomial.of(value), bool(value.free))]
+
+
+def _operands(value: Expr, least: bool) -> list[Expr]:
+    """Those of nested minima, or else of nested maxima."""
+    if value.free and value.op == "select" and (test := value.args[0]).op in ("slt", "sle", "sgt", "sge"):
+        arms, picks_first = value.args[1:], test.op.startswith("sl") == least
+        if arms == (test.args if picks_first else test.args[::-1]):
+            return [operand for arm in arms for operand in _operands(arm, least)]
+    return [value]
