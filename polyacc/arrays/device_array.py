@@ -198,10 +198,15 @@ def _check_out(out: object, source: Any) -> None:
         raise ValueError("`out` is read-only")
 
 
+def can_hold(dtype: np.dtype[Any]) -> bool:
+    """Whether a `DeviceArray` can have such elements."""
+    return dtype.kind in "biufcmM" or bool(dtype.names and dtype.itemsize and not dtype.hasobject)
+
+
 def _checked_type(given: DTypeLike, purpose: str) -> np.dtype[Any]:
-    if (dtype := np.dtype(given)).kind not in "biufc":
-        raise TypeError(f"{purpose} takes an array of numbers, and this one has the type {dtype}")
-    return dtype.newbyteorder("=")
+    if not can_hold(dtype := np.dtype(given)):
+        raise TypeError(f"{purpose} takes an array of numbers, times or records, and this one has the type {dtype}")
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def on_host(array: NDArray[Any]) -> DeviceArray:
@@ -242,7 +247,7 @@ def _converts(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
 def _copy_in(target: DeviceArray, value: Any) -> None:
     view = target._view
     if not (type(host := value) is np.ndarray and host.dtype == view.dtype):
-        host = np.empty(np.shape(value), view.dtype)
+        host = np.array(value, view.dtype) if view.dtype.names else np.empty(np.shape(value), view.dtype)
         host[...] = value
     layouts.broadcast(host.shape, host.strides, view.shape)
     if not view.nbytes:
@@ -340,7 +345,7 @@ def zeros(
 ) -> DeviceArray:
     """An array of zeros, which are written on the GPU. `device` and `stream` are those of `to_device`."""
     array = _made(layouts.checked_shape(shape), dtype, order, device, stream, "polyacc.zeros")
-    array.fill(0)
+    array[...] = np.zeros((), array.dtype)
     return array
 
 

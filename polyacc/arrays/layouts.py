@@ -48,8 +48,16 @@ def _element(view: View, *subscripts: int) -> View:
     return indexed(view, (*subscripts, ...))[0]
 
 
+def _field(view: View, name: str) -> View:
+    field = view.array(None)[name]
+    offset = field.ctypes.data - (view.address or 1) if field.size else 0
+    return relaid(view, field.shape, field.strides, offset, field.dtype)
+
+
 def indexed(view: View, key: Any) -> tuple[View, bool]:
     """Also whether NumPy gives a number. With `...` in the key, it only computes an address."""
+    if isinstance(key, str):
+        return _field(view, key), False
     items = [_subscript(item, view.shape) for item in (key if isinstance(key, tuple) else (key,))]
     if len(items) == len(view.shape) and all(type(item) is int for item in items):
         return _element(view, *items), True

@@ -69,9 +69,10 @@ class KernelWriter(Steps):
         let, bits = self.function.let, "0"
         for start in test.starts:
             bits = let(f"or i64 {bits}, {let(f'ptrtoint {self.element(test.array, *start)} to i64')}")
-        size = test.count * BYTES[self.memories[test.array].type]
+        itemsize = BYTES[(memory := self.memories[test.array]).type]
+        size, following = test.count * itemsize, test.starts[0][0] + itemsize // memory.unit
         aligned = let(f"icmp eq i64 {let(f'and i64 {bits}, {size - 1}')}, 0")
-        return let(f"and i1 {aligned}, {self.value(test.second[0].equals(test.starts[0][0] + 1))}")
+        return let(f"and i1 {aligned}, {self.value(test.second[0].equals(following))}")
 
     def define(self, parameters: list[tuple[str, str]]) -> None:
         """Finish the function, given each parameter's type with its attributes, and its name."""

@@ -8,7 +8,7 @@ from ..abi.binary import BROKEN, DONE, FAILED, INTERRUPTED, NO_MEMORY, TRAPPED, 
 from ..abi.layouts import expand, word
 from ..abi.table import DRIVER, ELEMENTS_PER_LAUNCH, MOST_GPUS, Row, Table
 from ..ppcg.plan.nodes import Plan
-from ..scop.expr import BYTES, FALSE, ZERO, Expr, any_of, ceil_div, const, input_, maximum, minimum, select
+from ..scop.expr import FALSE, ZERO, Expr, any_of, ceil_div, const, input_, maximum, minimum, select
 from ..scop.interface import Buffer
 from ..scop.memory import is_empty, stretch
 from .host import HostWriter, byte_size, temporaries
@@ -116,7 +116,7 @@ class _Entry(_Writer):
     def _translate(self, transfer: Transfer) -> str:
         buffer = transfer.buffer
         writes = _bytes_around(buffer, transfer.changed) if transfer.written else (ZERO, ZERO)
-        query = (buffer.address, const(BYTES[buffer.type]), *_bytes_around(buffer, transfer.needed), *writes)
+        query = (buffer.address, const(buffer.unit), *_bytes_around(buffer, transfer.needed), *writes)
         address = self.function.let(f"call i64 @translate(ptr %table, {', '.join(map(self.typed, query))})")
         self.return_if(self.is_zero(address), BROKEN)
         return address
@@ -262,4 +262,4 @@ class _Queueing(_Writer):
 def _bytes_around(buffer: Buffer, box: Bounds) -> tuple[Expr, Expr]:
     """The address and the size of the memory from a box's first element to its last."""
     first, length = stretch(buffer, box)
-    return buffer.address + first * BYTES[buffer.type], length * BYTES[buffer.type]
+    return buffer.address + first * buffer.unit, length * buffer.unit

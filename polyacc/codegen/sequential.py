@@ -63,11 +63,12 @@ class _Lowering:
 
     def __init__(self, source: Source, values: Sequence[Expr]) -> None:
         self.failures: list[Failure] = []
-        self.memories = {b.name: Memory("argument", b.type, buffer=b) for b in source.interface.buffers}
+        buffers = [replace(b, alignment=1) if b.layout == "A" else b for b in source.interface.buffers]
+        self.memories = {b.name: Memory("argument", b.type, buffer=b) for b in buffers}
         self.memories |= {b.name: Memory("global", b.type) for b in source.locals}
         self._parts = {b.name: (const(b.parts),) * (b.parts > 1) for b in (*source.interface.buffers, *source.locals)}
         self._shapes: dict[str, tuple[Guard, tuple[Expr, ...], Sequence[Expr]]] = {
-            b.name: ((), b.shape + self._parts[b.name], element_strides(b)) for b in source.interface.buffers
+            b.name: ((), b.shape + self._parts[b.name], element_strides(b)) for b in buffers
         }
         """When each array exists, its extents and its strides."""
         self._divisors = {node.args[1] for node in postorder(values) if node.op in ("fdiv", *DIVISIONS)}

@@ -21,6 +21,11 @@ def in_memory(type: str) -> str:
     return "i8" if type == "i1" else type
 
 
+def unit_type(memory: Memory) -> str:
+    """What its offsets count."""
+    return in_memory(memory.type) if memory.unit == BYTES[memory.type] else f"i{8 * memory.unit}"
+
+
 class Steps(Values):
     """What the host program and the kernels have in common."""
 
@@ -63,6 +68,9 @@ class Steps(Values):
                 case Trap():
                     self._trap(all_of(step.guard))
                 case Atomic():
+                    assert self.memories[step.array].unit == BYTES[self.memories[step.array].type], (
+                        "a misaligned atomic"
+                    )
                     self._atomic(step)
                 case While():
                     self._while(step)
@@ -102,12 +110,12 @@ class Steps(Values):
 
     def element(self, memory: str, offset: Expr) -> str:
         """The type and the value of a pointer."""
-        base, type = self.base(memory), in_memory(self.memories[memory].type)
+        base, type = self.base(memory), unit_type(self.memories[memory])
         return f"{base.rsplit(' ', 1)[0]} " + self.function.let(f"getelementptr {type}, {base}, {self.typed(offset)}")
 
     def _access(self, access: Load | Store) -> tuple[str, str, str]:
         memory, pointer = self.memories[access.array], self.element(access.array, *access.subscripts)
-        return "volatile " if memory.volatile else "", in_memory(memory.type), f"{pointer}, align {BYTES[memory.type]}"
+        return "volatile " if memory.volatile else "", in_memory(memory.type), f"{pointer}, align {memory.unit}"
 
     def _load(self, load: Load) -> None:
         function, guard = self.function, self._check(load)

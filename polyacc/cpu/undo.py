@@ -29,7 +29,22 @@ from ..ppcg.plan.nodes import (
     when,
 )
 from ..scop.effects import Effect, Load, Store, map_accesses
-from ..scop.expr import BYTES, FALSE, ZERO, Expr, conjuncts, const, dot, index, maximum, product, select, total, var
+from ..scop.expr import (
+    BYTES,
+    FALSE,
+    ONE,
+    ZERO,
+    Expr,
+    conjuncts,
+    const,
+    dot,
+    index,
+    maximum,
+    product,
+    select,
+    total,
+    var,
+)
 from ..scop.memory import element_strides, stretch
 from .processor import host
 
@@ -59,8 +74,10 @@ class Saved:
 
     @property
     def _box(self) -> list[tuple[Expr, Expr]]:
-        parts = self.transfer.buffer.parts
-        return [*self.transfer.changed, *[(ZERO, const(parts))] * (parts > 1)]
+        """The arrays of a list lie along the second axis alone."""
+        buffer, changed = self.transfer.buffer, self.transfer.changed
+        changed = ((ZERO, ONE), *changed[1:]) if buffer.rows else changed
+        return [*changed, *[(ZERO, const(buffer.parts))] * (buffer.parts > 1)]
 
     @property
     def _extents(self) -> list[Expr]:
@@ -102,7 +119,8 @@ class Saved:
         return over_box([indices[k] for k in self._axes], [self._extents[k] for k in self._axes], steps)
 
     def before(self, access: Store, needed: Expr, number: int) -> Iterator[Effect]:
-        kept = self._position([each - start for each, (start, _) in zip(access.element, self._box, strict=True)])
+        element = (ZERO, *access.element[1:]) if self.transfer.buffer.rows else access.element
+        kept = self._position([each - start for each, (start, _) in zip(element, self._box, strict=True)])
         mark, old = var(f"vmark{number}", self._mark_type), var(f"vold{number}", access.value.type)
         guard = conjuncts(needed, *access.guard, *access.in_bounds)
         first = (*guard, mark.equals(0))

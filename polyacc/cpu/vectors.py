@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
-from ..codegen.steps import Steps, in_memory
+from ..codegen.steps import Steps, in_memory, unit_type
 from ..ppcg.analysis.linear import Linear
 from ..ppcg.plan.nodes import If, Let, Loop, Step, walk_steps
 from ..scop.effects import Guard, Load, Store, Trap, While, rewrite_one
@@ -150,7 +150,7 @@ class VectorWriter:
             slots = f"[{memory.size.value} x {self._lanes.type(type)}]"
             self._private[array] = "ptr " + self._function.at_entry(f"alloca {slots}")
         base = self._private.get(array) or self._scalars.base(array)
-        return self._function.let(f"getelementptr {type}, {base}, {index_type} {position}")
+        return self._function.let(f"getelementptr {unit_type(memory)}, {base}, {index_type} {position}")
 
     def _in_lane(self, array: str, offset: Expr, lane: int) -> str:
         """One lane's address."""
@@ -173,14 +173,15 @@ class VectorWriter:
 
     def _masked(self, array: str, offset: Expr, guard: Expr) -> tuple[str, list[str]]:
         """The end of the name of a masked access, and its arguments for where and in which lanes."""
-        lanes, direction, type = self._lanes, self._direction(offset), self._scalars.memories[array].type
+        lanes, direction, memory = self._lanes, self._direction(offset), self._scalars.memories[array]
         if direction:
             kind, place = "p0", "ptr " + self._lowest(array, offset)
         else:
             kind = f"v{lanes.width}p0"
             place = f"{lanes.type('ptr')} {self._address(array, lanes.value(offset), lanes.type('i64'))}"
         mask = self._ordered("i1", lanes.value(guard), direction)
-        return f"{lanes.suffix(in_memory(type))}.{kind}", [place, f"i32 {BYTES[type]}", f"{lanes.type('i1')} {mask}"]
+        arguments = [place, f"i32 {memory.unit}", f"{lanes.type('i1')} {mask}"]
+        return f"{lanes.suffix(in_memory(memory.type))}.{kind}", arguments
 
     def _prefetch(self, access: Load | Store, offset: Expr) -> None:
         later, is_near = self._ahead(offset), self._scalars.memories[access.array].space in ("stack", "shared")
@@ -194,7 +195,7 @@ class VectorWriter:
             self._scalars.emit([Load(self._in_any_lane(guard), load.line, load.array, (offset,), load.result)])
             lanes.define(load.result, None)
             return
-        element, align = in_memory(load.result.type), BYTES[load.result.type]
+        element, align = in_memory(load.result.type), self._scalars.memories[load.array].unit
         type = lanes.type(element)
         if guard is not TRUE and not self._is_register(load.array, offset):
             suffix, where = self._masked(load.array, offset, guard)
@@ -206,7 +207,9 @@ class VectorWriter:
             vector = let(f"load {type}, ptr {self._lowest(load.array, offset)}, align {align}")
         else:
             addresses = [self._in_lane(load.array, offset, lane) for lane in range(lanes.width)]
-            vector = lanes.joined(element, [let(f"load {element}, ptr {address}") for address in addresses])
+            vector = lanes.joined(
+                element, [let(f"load {element}, ptr {address}{_if_packed(element, align)}") for address in addresses]
+            )
         vector = self._ordered(element, vector, direction)
         if element != load.result.type:
             vector = let(f"trunc {type} {vector} to {lanes.type('i1')}")
@@ -226,7 +229,7 @@ class VectorWriter:
             old = var(function.name("old"), value.type)
             self._load(Load((), 0, array, (), old), offset, TRUE)
             guard, value = TRUE, make("select", value.type, guard, value, old)
-        element, align = in_memory(value.type), BYTES[value.type]
+        element, align = in_memory(value.type), self._scalars.memories[array].unit
         type, vector = lanes.type(element), self._ordered(element, lanes.value(make("zext", element, value)), direction)
 
         if value.op == "select" and array not in self._private:
@@ -237,7 +240,9 @@ class VectorWriter:
                 function.do(f"store {type} {vector}, ptr {self._lowest(array, offset)}, align {align}")
             for lane in () if direction else range(lanes.width):
                 part = lanes.element(element, vector, lane)
-                function.do(f"store {element} {part}, ptr {self._in_lane(array, offset, lane)}")
+                function.do(
+                    f"store {element} {part}, ptr {self._in_lane(array, offset, lane)}{_if_packed(element, align)}"
+                )
 
         def masked() -> None:
             suffix, where = self._masked(array, offset, guard)
@@ -259,3 +264,8 @@ class VectorWriter:
             mask = lanes.value(guard)
             with function.when(lanes.count(mask, "eq", -1), unless_empty), lanes.scope():
                 plain()
+
+
+def _if_packed(element: str, align: int) -> str:
+    """The end of an access to one element, which LLVM otherwise takes to be aligned."""
+    return f", align {align}" if align < BYTES[element] else ""

@@ -42,6 +42,19 @@ class Extent(NamedTuple):
         first, last = self.span
         return start < last and first < stop
 
+    def overlaps(self, other: Extent) -> bool:
+        """False also if each lies in the gaps of the other, by the test of `scop.memory`."""
+        if not self.meets(*other.span):
+            return False
+        for period in filter(None, map(abs, self.strides)):
+            (start, stop), (other_start, other_stop) = self._folded(period).span, other._folded(period).span
+            if stop - start <= (other_start - start) % period <= period - (other_stop - other_start):
+                return False
+        return True
+
+    def _folded(self, period: int) -> Extent:
+        return self._replace(strides=tuple(stride if stride % period else 0 for stride in self.strides))
+
 
 class Memory:
     """What NumPy makes an array of."""
@@ -109,7 +122,7 @@ class HostBuffer:
         """Whether another view of this memory had better use our copy than get one of its own."""
         (start, stop), (first, last) = self.extent.span, view.span
         is_inside = self.is_gapless and view != self.extent and start <= first and last <= stop
-        is_aligned = (view.address - start) % itemsize == 0
+        is_aligned = (view.address - start) % itemsize == 0 or start % itemsize == 0
         return is_inside and is_aligned and bool(self.dirty or self.valid == self.packing.whole)
 
     def row(self) -> Row:

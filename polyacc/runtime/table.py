@@ -480,7 +480,7 @@ def _conflicts(buffer: HostBuffer, extents: Sequence[tuple[Extent, bool]]) -> bo
     """`extents` are those of a launch, each with whether it is written."""
     is_changed = buffer.dirty or (buffer.extent, True) in extents
     others = (other for other, written in extents if other != buffer.extent and (written or is_changed))
-    return any(buffer.extent.meets(*other.span) for other in others)
+    return any(map(buffer.extent.overlaps, others))
 
 
 def _size(buffers: Iterable[HostBuffer]) -> int:

@@ -12,7 +12,7 @@ from .effects import Effect, Load, Store, prune, walk, written
 from .exits import split_exits
 from .expr import Expr, const, product, total
 from .interface import Assumption, Buffer, Source, Variant
-from .memory import layout_assumptions
+from .memory import as_aligned, layout_assumptions
 from .model import Array, Scop, Statement, arrays_of
 from .ragged.rows import RowFinder
 from .ragged.temporaries import RaggedTemporaries
@@ -32,7 +32,8 @@ class Extraction:
 
     def __init__(self, source: Source, variant: Variant, read: Reader) -> None:
         self._source, self._variant, self._read = source, variant, read
-        affine, buffers = Affine(variant.dropped), source.interface.buffers
+        affine = Affine(variant.dropped)
+        buffers = [as_aligned(buffer, variant.dropped) for buffer in source.interface.buffers]
         self._assumer = Assumer(affine, variant.dropped)
         self._names = names = {b.name: affine.identifier(b.name, b.name) for b in (*buffers, *source.locals)}
         self._arrays = {names[b.name]: Array(b.name, b.type, b.shape + _parts(b), buffer=b) for b in buffers}

@@ -34,6 +34,23 @@ class Buffer:
     parts: int = 1
     is_new: bool = field(default=False, compare=False, repr=False)
     """Whether it is allocated for the region to yield, and so has no values to copy in or to take back."""
+    alignment: int = field(default=0, compare=False, repr=False)
+    """In bytes, if the model takes it to be less than that of `type`, as in a field of packed records."""
+    rows: str = field(default="", compare=False, repr=False)
+    """If it holds the elements of a list of arrays, the buffer that tells where each begins.
+
+    Its first axis then counts the arrays and has a stride of 0. The caller sees to it that they overlap nothing.
+    """
+
+    @property
+    def stored_shape(self) -> tuple[Expr, ...]:
+        """The extents along which it takes memory."""
+        return self.shape[1:] if self.rows else self.shape
+
+    @property
+    def unit(self) -> int:
+        """The bytes that offsets in it count, and that its elements are aligned to."""
+        return self.alignment or BYTES[self.type]
 
     @property
     def itemsize(self) -> int:

@@ -43,6 +43,11 @@ class Array:
         return self.buffer is None and self.output is None
 
     @property
+    def is_aligned(self) -> bool:
+        """If not, no update of it can be atomic."""
+        return not (self.buffer and self.buffer.alignment)
+
+    @property
     def contiguous_axis(self) -> int:
         if self.buffer and self.buffer.layout == "F":
             return 0

@@ -46,7 +46,11 @@ class Unsupported(Exception):
         self.line = line
 
 
-class SizedByData(Unsupported):
+class BeginsAnew(Unsupported):
+    """What comes before the line is in the way, so that a region that begins there may yet be possible."""
+
+
+class SizedByData(BeginsAnew):
     """A region that begins with the allocation may yet have the size as an input."""
 
     def __init__(self, array: str, line: int) -> None:

@@ -117,6 +117,7 @@ class StatementBuilder:
             return
         body = tuple(replace(e, guard=tuple(term for term in e.guard if term not in common)) for e in effects)
         found = reductions.find(body, self._assumer.may_assume(KEPT_OPAQUE))
+        found = tuple(each for each in found if self._arrays[each.updates[0].array].is_aligned)
         roles = {effect: reduction for reduction in found for effect in reduction.replaces}
         accesses = tuple(
             replace(self._access(name, effect, where), reduction=roles.get(effect))

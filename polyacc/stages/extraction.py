@@ -24,7 +24,7 @@ from ..jit.call.variants import Inputs
 from ..jit.frontend.finder import Candidate
 from ..jit.frontend.lowering.region import Lowered, is_passable
 from ..jit.frontend.lowering.variables import describe, user_name
-from ..jit.frontend.whole_function import NotWhole, SoleRegion, find_regions
+from ..jit.frontend.whole_function import NotWhole, SoleRegion, beyond_numbers, find_regions
 from ..scop import reader
 from ..scop.assumptions import FULL_TABLES
 from ..scop.effects import prune
@@ -107,6 +107,9 @@ class Extraction:
     ) -> Routine:
         """`inputs` and `outputs` have the file's name for each of numba's variables."""
         source, typemap = lowered.source, self._finder.code.typemap
+        kinds = [*(typemap[name] for name in (*lowered.inputs, *outputs)), *(type for _, type in lowered.constants)]
+        if (other := beyond_numbers([*kinds, *lowered.dtypes.values()])) is not None:
+            raise StageError(f"line {source.line} uses {describe(other)}, which a file cannot hold")
         parameters = {inputs[name]: _kind_of(typemap[name]) for name in lowered.inputs}
         if len(parameters) < len(lowered.inputs):
             raise NotWhole("it has two names for one array after its loops")
@@ -147,7 +150,7 @@ class Extraction:
         is_fixed = isinstance(type, types.Omitted)  # numba has compiled for the default's value
         if is_fixed:
             type = self._finder.code.context.typing_context.resolve_value_type(type.value)
-        if type != types.none and not is_passable(type):
+        if type != types.none and (not is_passable(type) or beyond_numbers([type]) is not None):
             raise NotWhole(f"`{name}` is {describe(type)}, which a file cannot hold")
         if (plain := _plain(default)) is ... and is_fixed:
             raise NotWhole(f"the default of `{name}` is no plain number, and so has to be given")

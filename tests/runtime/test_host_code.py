@@ -63,7 +63,7 @@ def test_a_record_is_a_view_of_its_array(device):
         for _ in range(3):
             for i in range(len(a)):
                 a[i] += 1.0
-            total += record.x
+            total += record.x + 0 * np.random.random()
             record.y = total
         return total
 

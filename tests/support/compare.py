@@ -25,6 +25,11 @@ def clone(value, copies=None):
     if isinstance(value, tuple):
         items = [clone(item, copies) for item in value]
         return value._make(items) if hasattr(value, "_make") else tuple(items)
+    if isinstance(value, numba.typed.List) and isinstance(value._dtype, numba.types.Array):
+        arrays = numba.typed.List.empty_list(value._dtype)
+        for item in value:
+            arrays.append(clone(item, copies))
+        return arrays
     if not isinstance(value, np.ndarray):
         return value
     owner = _owner(value)
@@ -50,7 +55,7 @@ def assert_same(actual, expected, tolerance=0):
             assert_same(*pair, tolerance)
     elif isinstance(expected, Exception):
         assert actual.args == expected.args
-    elif isinstance(expected, np.ndarray | np.number | float | complex):
+    elif isinstance(expected, np.ndarray | np.number | np.datetime64 | float | complex):
         actual, expected = np.asarray(actual), np.asarray(expected)
         assert (actual.dtype, actual.shape, actual.strides) == (expected.dtype, expected.shape, expected.strides)
         if tolerance and expected.dtype.kind in "fc":

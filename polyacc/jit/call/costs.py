@@ -26,7 +26,7 @@ from ...scop.affine import loop_index
 from ...scop.counting import count
 from ...scop.dependences import dependences, nests
 from ...scop.effects import Store, accesses, may_trap
-from ...scop.expr import BYTES, FALSE, Expr, Substitution, const, float_value, input_, make, postorder, select
+from ...scop.expr import BYTES, FALSE, Expr, Substitution, const, float_value, input_, make, maximum, postorder, select
 from ...scop.floats import volume
 from ...scop.functions import LIBM
 from ...scop.interface import Interface
@@ -64,6 +64,8 @@ _GPU_START, _GPU_LAUNCH, _GPU_STEP = 150e-6, 3e-6, 20e-9
 _GPU_GAIN = 4
 """Of one multiprocessor over numba's loops."""
 _BUS_BYTE = 1 / 12e9
+_LIST_ROW, _LIST_START, _PACKED_ROWS, _LIST_BYTE = 60e-9, 2000, 8, 1 / 1e9
+"""Python's time for each array of a list, and for how many more it begins. To pack them takes some times as long."""
 _REPEATS = 20
 """How often a region in one of numba's loops is taken to run."""
 _WAVEFRONT_TILE, _IDIOM_LAUNCHES = 16, 4
@@ -120,7 +122,7 @@ class Demand:
     def roughly(scop: Scop, repeats: bool) -> Demand:
         """For a region that cannot be counted: a function of each element."""
         buffers = [array.buffer for array in scop.arrays.values() if array.buffer]
-        elements = _sum(volume(buffer.shape) for buffer in buffers)
+        elements = _sum(volume(buffer.stored_shape) for buffer in buffers)
         loops = _times(elements, _FUNCTION)
         return Demand(loops, _times(elements, 8), _number(0), _times(loops, 1 / _CPU_GAIN), _number(0), repeats)
 
@@ -143,7 +145,9 @@ class Demand:
 
     def covers(self, interface: Interface) -> Expr:
         """Whether it touches a good part of its arrays."""
-        return _less(_sum(_times(volume(each.shape), each.itemsize / 4) for each in interface.buffers), self.bytes)
+        return _less(
+            _sum(_times(volume(each.stored_shape), each.itemsize / 4) for each in interface.buffers), self.bytes
+        )
 
     @property
     def on_cpu(self) -> Expr:
@@ -179,23 +183,26 @@ class Costs:
 
 
 def costs(
-    own: Demand, group: Sequence[Demand], inputs: Iterable[Expr], chip: Chip | None, on_host: Sequence[str]
+    own: Demand, group: Sequence[Demand], interface: Interface, chip: Chip | None, on_host: Sequence[str]
 ) -> Costs:
     """`on_host` are the kinds that may run the region if the GPU does not. `group` has `own` too, if it is not empty.
 
     The regions of a group are priced together, since the copies are made only once.
     """
-    seconds = {kind: own.on_cpu if kind == "cpu" else own.on_numba for kind in on_host}
+    lists = [each for each in interface.buffers if each.rows]
+    listing = [_times(_sum([_LIST_START, volume(each.shape[:1])]), _LIST_ROW) for each in lists]
+    packing = [_times(volume(each.stored_shape), each.itemsize * _LIST_BYTE) for each in lists]
+    seconds = {kind: _sum([own.on_cpu, *listing]) if kind == "cpu" else own.on_numba for kind in on_host}
     choice = const(KINDS.index(on_host[0]))
     if len(on_host) > 1:
         choice = make("zext", "i64", _less(seconds["cpu"], seconds["numba"]))
     if not chip:
         return Costs(seconds, choice)
-    alone = _sum([own.copies, own.kernels(chip)])
+    alone = _sum([own.copies, own.kernels(chip), *(_times(each, _PACKED_ROWS) for each in listing), *packing])
     on_gpu = FALSE if own.may_end_early else _less(alone, reduce(_least, seconds.values()))
     seconds["cuda"] = alone
     if group:
-        parts = [_seen_from(own, other, {*inputs, THREADS}) for other in group]
+        parts = [_seen_from(own, other, {*interface.inputs, THREADS}) for other in group]
         runs = [_REPEATS if part.repeats else 1 for part in parts]
         here = _sum(_times(_least(part.on_numba, part.on_cpu), n) for part, n in zip(parts, runs, strict=True))
         there = _sum(_times(part.kernels(chip), n) for part, n in zip(parts, runs, strict=True))
@@ -231,10 +238,7 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
             counts[key] = count(points, scop.parameters).estimate
         return counts[key]
 
-    runs = {
-        s: _times(instances(s.domain), opaque_rounds(s.body, scop.arrays) if has_opaque_loop(s) else 1)
-        for s in scop.statements
-    }
+    runs = {s: _times(instances(s.domain), _rounds(scop, s)) for s in scop.statements}
     in_blas, blas = dict[Statement, Expr](), []
     for statement in (each for each in runs if each.line in blas_lines and _product_loops(each)):
         calls = instances(_projected(statement.domain, range(statement.depth - _product_loops(statement))))
@@ -292,11 +296,22 @@ def _may_carry(statement: Statement) -> bool:
     return statement.depth == 1 or any(all(ends.isdisjoint(each.free) for each in subscripts) for subscripts in affine)
 
 
+def _rounds(scop: Scop, statement: Statement) -> Expr | float:
+    """For each instance. A loop over an array of a list is taken to go through it once."""
+    if not has_opaque_loop(statement):
+        return 1
+    lists = (buffer for access in statement.accesses if (buffer := scop.arrays[access.array].buffer) and buffer.rows)
+    means = (make("fdiv", "double", volume(each.stored_shape), volume([maximum(each.shape[0], 1)])) for each in lists)
+    return next(means, None) or opaque_rounds(statement.body, scop.arrays)
+
+
 def _traffic(scop: Scop, runs: Mapping[Statement, Expr]) -> Expr:
     traffic = []
     for name, array in scop.arrays.items():
         if array.buffer:
-            touched = _least(volume(array.buffer.shape), _sum(runs[user] for user in users_of(scop.statements, name)))
+            touched = _least(
+                volume(array.buffer.stored_shape), _sum(runs[user] for user in users_of(scop.statements, name))
+            )
             traffic.append(_times(touched, array.buffer.itemsize * (1 + (name in scop.written))))
     return _sum(traffic)
 
@@ -329,7 +344,7 @@ def _precaution(scop: Scop, scalar: set[Statement]) -> Expr:
     buffers = (array.buffer for name, array in scop.arrays.items() if traps and name in scop.written)
     prechecked = all(trap_checks(statement.body, scop.written) is not None for statement in traps)
     rate = _HOST_BYTE if prechecked and traps.isdisjoint(scalar) else _UNDO_BYTE
-    return _sum(_times(volume(each.shape), each.itemsize * rate) for each in buffers if each and not each.is_new)
+    return _sum(_times(volume(each.stored_shape), each.itemsize * rate) for each in buffers if each and not each.is_new)
 
 
 def _seconds(statement: Statement) -> float:

@@ -35,6 +35,7 @@ from ...scop.rejection import Rejection, too_small
 from . import glue, turns
 from .cores import find_numbas_counter, thread_count
 from .handover import THREAD
+from .ragged import Unfit, ragged_buffers
 from .regions import Region
 from .specialization import Specialization
 from .stats import CallStats
@@ -149,7 +150,7 @@ class Executor:
         if not call.table:
             return
         interface, words = region.variants.source.interface, frame.tolist()
-        for buffer in interface.buffers:
+        for buffer in (each for each in interface.buffers if not each.rows):
             shape, strides = (tuple(words[interface.word[e]] for e in part) for part in (buffer.shape, buffer.strides))
             span = Extent(words[interface.word[buffer.address]], buffer.itemsize, shape, strides).span
             use = WRITE if buffer.name in region.outline.written else READ
@@ -175,6 +176,22 @@ class Executor:
     def _on_region(self, region: Region, address: int, frame_address: int, place: int, status: int, lacks: int) -> int:
         """`status` is what native code got from the program that it tried in `place`, if there was one."""
         call, frame = glue.Call.from_address(address), words_at(frame_address, region.variants.source.interface.words)
+        if not region.outline.has_lists:
+            return self._run(region, call, frame, place, status, lacks)
+        try:
+            lists = ragged_buffers(region.variants.source.interface, frame, region.outline.written)
+        except Unfit as why:
+            return self._decline(call, Rejection(region.line, str(why)))
+        for each in lists:
+            for span in each.in_table(call.table):
+                self._to_host(call, *span, WRITE if each.is_written else READ, Rejection(region.line, ""))
+            each.place(packed=place != glue.CPU)
+        if has_run := self._run(region, call, frame, place, status, lacks):
+            for each in lists:
+                each.write_back()
+        return has_run
+
+    def _run(self, region: Region, call: glue.Call, frame: Words, place: int, status: int, lacks: int) -> int:
         if witness := region.witness:
             self._region_to_host(region, call, frame)
             region.witness = None

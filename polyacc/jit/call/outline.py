@@ -14,6 +14,7 @@ from ...scop.interface import Assumption, Source
 from ...scop.rejection import Rejection
 from . import glue
 from .costs import Costs
+from .members import Member, Update
 from .shape_eval import ShapeEvaluator, Sources
 
 
@@ -41,7 +42,15 @@ class RegionOutline:
     needs: Mapping[str, int] = field(default_factory=dict)
     """The buffers whose length is a guess, with the output that tells how long each should have been."""
     is_worthwhile: Expr = TRUE
-    """If it yields, the condition on its inputs under which it runs at all."""
+    """The condition on its inputs under which it runs at all."""
+    members: tuple[Member, ...] = ()
+    """What its frame holds, in order."""
+    updates: tuple[Update, ...] = ()
+
+    @property
+    def has_lists(self) -> bool:
+        """If so, each run comes through Python, which puts their buffers together."""
+        return any(buffer.rows for buffer in self.source.interface.buffers)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ import numpy as np
 from numba.core.runtime._nrt_python import _MemInfo
 from numpy.typing import NDArray
 
-from ...arrays.device_array import DeviceArray, on_host
+from ...arrays.device_array import DeviceArray, can_hold, on_host
 from ...arrays.dlpack import Unusable
 from ...arrays.libraries import in_library_of, library_of
 from ...errors import OffloadWarning
@@ -133,7 +133,7 @@ class Results:
         owner = table.owner_at(memory.data) if table else None
         is_shared = memory.refcount > len(arrays) + (owner is not None)
         for each in arrays:
-            if each.dtype.kind not in "biufc" or (is_shared and each.size):
+            if not can_hold(each.dtype) or (is_shared and each.size):
                 return
         if table:
             try:

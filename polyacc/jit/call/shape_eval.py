@@ -14,6 +14,7 @@ import numpy as np
 from ...scop.expr import FLOATS, Expr, Substitution, const
 from ...scop.interface import Interface
 from ...tuples import named_leaves
+from .members import Member
 
 FAILURES = (LookupError, ArithmeticError, AttributeError, TypeError, ValueError)
 
@@ -106,10 +107,11 @@ def _evaluate(step: Step, operands: Sequence[Any], arguments: Sequence[object]) 
 class Sources:
     """Where the inputs of a region come from."""
 
-    variables: tuple[tuple[str, str], ...]
-    """Each with the name that the interface has for it."""
+    variables: tuple[str, ...]
     constants: tuple[tuple[int, ...], ...]
-    """The shapes of the global arrays, whose buffers follow those of the variables."""
+    """The shapes of the global arrays, which are the arguments that follow the variables."""
+    members: tuple[tuple[str, Member], ...]
+    """Each with the name that the interface has for it."""
     yields: Mapping[str, tuple[Expr, ...]]
     """The shapes of the new buffers, which are the last."""
     results: Mapping[str, str]
@@ -121,17 +123,16 @@ class Sources:
         return {variable: _Fresh(tuple(each.value for each in shape if each)) for variable, shape in complete}
 
     def known_inputs(self, interface: Interface, values: Mapping[str, Any]) -> dict[Expr, Expr]:
-        given = ((name, values[variable]) for variable, name in reversed(self.variables) if variable in values)
+        arguments = [*map(values.get, self.variables), *map(_Fresh, self.constants)]
+        given = ((name, member.in_value(arguments[member.argument])) for name, member in reversed(self.members))
         named = dict(leaf for name, value in given for leaf in named_leaves(name, value))
         known: dict[Expr, Any] = {}
         for scalar in interface.inputs[: len(interface.scalars)]:
             if _is_integer(value := named.get(scalar.value)) and scalar.type not in FLOATS:
                 known[scalar] = int(value)
         buffers = [buffer for buffer in interface.buffers if not buffer.is_new]
-        arrays = [named.get(buffer.name) for buffer in buffers]
-        arrays[len(arrays) - len(self.constants) :] = map(_Fresh, self.constants)
-        for buffer, array in zip(buffers, arrays, strict=True):
-            if isinstance(array, np.ndarray):
+        for buffer in buffers:
+            if isinstance(array := named.get(buffer.name), np.ndarray):
                 known |= zip(buffer.placement, (array.ctypes.data, *array.shape, *array.strides), strict=True)
             elif isinstance(array, _Fresh):
                 known |= zip(buffer.shape, array.shape, strict=True)

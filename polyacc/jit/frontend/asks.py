@@ -36,7 +36,7 @@ class Ask(ir.Stmt):
 
 
 def insert_asks(blocks: dict[int, Any], typemap: Any, calltypes: Any) -> None:
-    analysis, flow, live = HostUses(typemap, calltypes), control_flow(blocks), liveness(blocks)
+    analysis, flow, live = HostUses(typemap, calltypes, blocks), control_flow(blocks), liveness(blocks)
     loops = loops_without(flow, blocks_with_regions(blocks))
     for header, loop in loops.items():
         body = [statement for label in sorted(loop) for statement in blocks[label].body]
@@ -95,6 +95,9 @@ def spans(context: Any, builder: Any, type: Any, value: Any) -> Iterator[tuple[A
 
 def element_span(lowering: Any, element: Element) -> tuple[Any, Any]:
     context, builder, type, index = lowering.context, lowering.builder, lowering.typeof(element.array), element.index
+    if isinstance(type, types.Record):
+        start = builder.add(builder.ptrtoint(lowering.loadvar(element.array), I64), I64(type.offset(index)))
+        return start, builder.add(start, I64(context.get_abi_sizeof(context.get_data_type(type.typeof(index)))))
     if not isinstance(index, ir.Var):
         subscripts = [I64(each) for each in (index if isinstance(index, tuple) else [index])]
     else:

@@ -17,7 +17,8 @@ from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...schedules.replay import intended_kind, replay
 from ...scop import limits
 from ...scop.budget import TooIntricate, operation_limit
-from ...scop.expr import FALSE, TRUE, Expr, const
+from ...scop.expr import FALSE, TRUE, Expr, any_of, const, maximum
+from ...scop.interface import Buffer
 from ...scop.rejection import Rejection
 from ..call.costs import KINDS, Costs, Demand, costs, demand
 from ..call.outline import Outline, RegionOutline
@@ -39,6 +40,8 @@ from .shape_slicing import slice_shapes
 
 _LONGEST_BLOCK = 64
 """Statements of numba IR. LLVM's `sroa` takes time that grows with the square of a block's length."""
+_LEAST_LONG, _LONG_PER_ARRAY = 4096, 256
+"""The arrays of a list get a launch each if they have more elements than this, and than this many for each array."""
 
 
 def extract_regions(state: FunctionState, pipeline: Any) -> Specialization:
@@ -87,8 +90,16 @@ def _outline(found: Candidate, residency: Residency, on_device: bool) -> RegionO
         found.lowered.source, scop.assumptions, found.has_loops, found.sources, written, group, repeats, None
     )
     is_worthwhile = _is_worthwhile(found, residency) if on_device else TRUE
-    escapes, needs = found.lowered.escapes, found.lowered.needs
-    return replace(outline, yields=found.yields, escapes=escapes, needs=needs, is_worthwhile=is_worthwhile)
+    if any(other.piece.blocks < found.piece.blocks and other.has_loops for other in residency.regions):
+        is_worthwhile &= ~any_of(map(_has_few_long_arrays, found.lists))
+    lowered, members = found.lowered, tuple(member for _, member in found.lowered.members)
+    outline = replace(outline, yields=found.yields, escapes=lowered.escapes, is_worthwhile=is_worthwhile)
+    return replace(outline, needs=lowered.needs, members=members, updates=lowered.updates)
+
+
+def _has_few_long_arrays(elements: Buffer) -> Expr:
+    count, total = elements.shape
+    return total // maximum(count, 1) > maximum(count * _LONG_PER_ARRAY, _LEAST_LONG)
 
 
 def _is_worthwhile(found: Candidate, residency: Residency) -> Expr:
@@ -136,8 +147,8 @@ def _with_costs(
     for outline, own in zip(outlines, demands, strict=True):
         with_loops = ["cpu"] if options.strict or outline.script else ["numba", "cpu"]
         on_host = with_loops if outline.has_loops else ["numba"]
-        group, inputs = [demands[k] for k in outline.group], outline.source.interface.inputs
-        prices = costs(own, group, inputs, device.chip if device else None, on_host)
+        group = [demands[k] for k in outline.group]
+        prices = costs(own, group, outline.source.interface, device.chip if device else None, on_host)
         if outline.script and (kind := intended_kind(outline.script)):
             kind = kind if device else TargetKind.CPU
             prices = Costs({kind: prices.seconds[kind]}, const(KINDS.index(kind)))

@@ -15,10 +15,10 @@ from numba.core import ir, ir_utils, types
 from ... import timing
 from ...pipeline import model
 from ...scop.expr import Expr
-from ...scop.interface import Variant
+from ...scop.interface import Buffer, Variant
 from ...scop.model import Scop
 from ...scop.reader import new_shapes
-from ...scop.rejection import Rejection, SizedByData, Unsupported
+from ...scop.rejection import BeginsAnew, Rejection, Unsupported
 from ..call.shape_eval import Sources
 from .cfg import Piece, Structure, pending_temporaries
 from .lowering.blocks import STORES, SUBSCRIPTS, TRIM, assignments_behind, copied_variable, loops_without, op_of
@@ -51,10 +51,14 @@ class Candidate:
         return not self.only_makes and any(statement.loops for statement in self.scop.statements)
 
     @property
+    def lists(self) -> list[Buffer]:
+        """The elements of the lists of arrays that it uses."""
+        return [buffer for buffer in self.scop.interface.buffers if buffer.rows]
+
+    @property
     def sources(self) -> Sources:
-        variables = tuple((name, user_name(name) or "") for name in self.lowered.inputs)
         constants = tuple(value.shape for value, _ in self.lowered.constants)
-        return Sources(variables, constants, self.yields, self.lowered.wholes)
+        return Sources(self.lowered.inputs, constants, self.lowered.members, self.yields, self.lowered.wholes)
 
 
 @dataclass
@@ -158,9 +162,11 @@ class Finder:
             try:
                 found = self._model(chain)
                 self.regions += [found] if found.scop.statements or not found.lowered.escapes else []
+                if found.lists and not self.by_hand:
+                    self._search_within(found.piece)
                 continue
             except Unsupported as refusal:
-                rejection, begins_anew = Rejection(refusal.line, refusal.reason), isinstance(refusal, SizedByData)
+                rejection, begins_anew = Rejection(refusal.line, refusal.reason), isinstance(refusal, BeginsAnew)
             except Exception:
                 rejection = Rejection.of_bug(self._line(chain[-1].blocks), traceback.format_exc())
                 begins_anew = False
@@ -173,6 +179,12 @@ class Finder:
                 ]
                 k = next((k for k, found in enumerate(lines) if rejection.line in found), len(chain) // 2)
                 todo += [chain[k:], chain[:k]] if begins_anew and k else [chain[k + 1 :], chain[k : k + 1], chain[:k]]
+
+    def _search_within(self, piece: Piece) -> None:
+        """A loop over a few large arrays is better left to the host, with regions for each array. The call decides."""
+        rejections, loops = list(self.rejections), self.structure.loops(piece)
+        self._search(piece.blocks, piece.entry, loops[0] if loops else None)
+        self.rejections = rejections
 
     def _descend(self, piece: Piece, rejection: Rejection, explained: int | None) -> None:
         loops = self.structure.loops(piece)
@@ -238,6 +250,8 @@ class Finder:
                 lowered = lower_region(
                     self.code, line, whole.entry, whole.blocks, inputs, outputs, constants, lists=lists
                 )
+            if len(chain) > 1 and any(buffer.rows for buffer in lowered.source.interface.buffers):
+                raise Unsupported("a statement that uses a list of arrays is a region by itself", line)
             scop = model(lowered.source, Variant(), self.code.exact, by_hand=self.by_hand)
             yields = new_shapes(lowered.source) if any(each.is_new for each in scop.interface.buffers) else {}
             yields |= {name: (first_room(scop, name), *yields[name][1:]) for name in lowered.needs}
@@ -290,7 +304,7 @@ class Finder:
         if is_plain(type):
             return None
         if made := next((each for each in behind if not copied_variable(each)), None):
-            if not can_leave(type):
+            if not can_leave(type, with_records=op_of(made) == "call"):
                 raise Unsupported(f"`{label}` is {describe(type)}, which a kernel cannot return", made.loc.line)
             if self.by_hand:
                 raise Unsupported(f"`{label or 'a value'}` is made here and used afterwards", made.loc.line)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Iterator, Mapping, Sequence, Set
+from itertools import accumulate, count
 from typing import Any
 
 from llvmlite import ir as llvm
@@ -16,13 +16,16 @@ from ...codegen.host import FrameValues
 from ...codegen.text import Function, Module
 from ...scop.expr import Expr, Substitution, all_of, const, input_, maximum, select
 from ...scop.floats import exceeds, volume
-from ...scop.interface import Buffer, Interface
+from ...scop.interface import Buffer
+from ..call.members import Member
 from ..call.outline import RegionOutline
 from .lowering.escapes import Escape
 from .lowering.lists import is_growable
 from .lowering.markers import I1, I64
 from .lowering.region import fields, is_scalars
 from .lowering.scalars import is_phantom, is_plain
+from .lowering.values import Typed
+from .members import Members
 from .room import length
 
 _BYTE = llvm.IntType(8)
@@ -57,14 +60,18 @@ def sizer(name: str, outline: RegionOutline) -> str:
 
 
 class Frame:
-    def __init__(self, context: Any, builder: Any, interface: Interface, inputs: Sequence[tuple[Any, Any]]) -> None:
-        """`inputs` are the values that the region is called with, each with its type."""
-        self._context, self._builder, self._interface = context, builder, interface
+    def __init__(
+        self, context: Any, builder: Any, outline: RegionOutline, arguments: Sequence[Typed], parameters: Set[int]
+    ) -> None:
+        """The region is called with `arguments`, of which some are the `parameters` of the function."""
+        self._context, self._builder, self._interface = context, builder, (interface := outline.source.interface)
+        self._members, self._updates = Members(context, builder, arguments, parameters), outline.updates
         self._words = cgutils.alloca_once(builder, I64, interface.words)
         self.address = builder.bitcast(self._words, cgutils.voidptr_t)
-        self._arrays: list[Any] = []
+        self.arrays: list[Typed] = []
+        """One for each buffer that is not new."""
         self._new = [buffer for buffer in interface.buffers if buffer.is_new]
-        parts = [part for value, type in inputs for part in self._parts(value, type)]
+        parts = [part for member in outline.members for part in self._parts(*self._members.get(member))]
         for position, (_, value) in enumerate(sorted(parts, key=lambda part: part[0])):
             builder.store(builder.zext(value, _BYTE) if value.type == I1 else value, self._word(position, value.type))
         for buffer in self._new:
@@ -97,11 +104,9 @@ class Frame:
         elif is_scalars(type):
             for path, _ in fields(value.type):
                 yield False, builder.extract_value(value, path) if path else value
-        elif isinstance(type, types.BaseTuple):
-            for k, item in enumerate(type):
-                yield from self._parts(builder.extract_value(value, k), item)
         else:
-            self._arrays.append(array := self._context.make_array(type)(self._context, builder, value))
+            self.arrays.append((value, type))
+            array = self._context.make_helper(builder, type, value)
             data, owner = (builder.ptrtoint(pointer, I64) for pointer in (array.data, array.meminfo))
             if type.mutable:
                 owner = builder.select(cgutils.is_null(builder, owner), I64(UNOWNED), owner)
@@ -153,6 +158,12 @@ class Frame:
         words, arrays = iter(range(self._interface.trap_word + 1, self._interface.words)), iter(escapes)
         return [self._result(type, words, arrays) for type in kinds]
 
+    def store_updates(self) -> None:
+        """The fields of instances that the region has assigned."""
+        for member, output in self._updates:
+            words = count(self._interface.trap_word + 1 + output)
+            self._members.set(member, self._result(self._members.get(member)[1], words, iter(())))
+
     def _result(self, type: Any, words: Iterator[int], arrays: Iterator[Escape]) -> Any:
         builder, result = self._builder, self._context.get_value_type(type)(None)
         if isinstance(type, types.Array):
@@ -166,19 +177,24 @@ class Frame:
         return result
 
     def _array(self, type: Any, escape: Escape) -> Any:
-        context, builder, buffer = self._context, self._builder, self._interface.buffers[escape.buffer]
+        context, builder = self._context, self._builder
+        if isinstance(escape.buffer, Member):
+            given = context.cast(builder, *self._members.get(escape.buffer), type)
+            context.nrt.incref(builder, type, given)
+            return given
+        buffer = self._interface.buffers[escape.buffer]
         start, *layout = (builder.load(self._input(name)) for name in buffer.placement)
         if escape.layout is not None:
             first = self._interface.trap_word + 1 + escape.layout
             offset, *layout = (builder.load(self._word(first + k)) for k in range(1 + 2 * type.ndim))
             start = builder.add(start, offset)
-        base = None if buffer.is_new else self._arrays[escape.buffer]
+        base = None if buffer.is_new else context.make_helper(builder, *self.arrays[escape.buffer][::-1])
         array = context.make_array(type)(context, builder)
         populate_array(
             array,
             data=builder.inttoptr(start, array.data.type),
             shape=layout[: type.ndim],
-            strides=layout[type.ndim :],
+            strides=layout[len(layout) // 2 :][: type.ndim],  # the words of a record are one more axis
             itemsize=context.get_abi_sizeof(context.get_data_type(type.dtype)),
             meminfo=self._meminfo(buffer) if base is None else base.meminfo,
             parent=None if base is None else base.parent,

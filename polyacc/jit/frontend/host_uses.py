@@ -14,7 +14,9 @@ from numba.core import ir, types
 from ...abi.table import OPAQUE, READ, WRITE
 from ..call.glue import STATE
 from .finder import is_own
-from .lowering.blocks import STORES, SUBSCRIPTS, op_of
+from .lowering.array_lists import is_array_list
+from .lowering.blocks import STORES, SUBSCRIPTS, assignments, op_of
+from .lowering.records import has_records
 from .lowering.scalars import Code, is_phantom, is_plain
 from .lowering.views import takes_view
 from .read_only import COPYING_OPS, REGROUPING_OPS, is_reader
@@ -107,7 +109,7 @@ class Uses:
 
 @dataclass(frozen=True)
 class Element:
-    """`array[index]`, with an integer for each axis. `index` is a variable or a constant."""
+    """`array[index]`, with an integer for each axis. `index` is a variable or a constant, or a field's name."""
 
     array: str
     index: Any
@@ -115,10 +117,14 @@ class Element:
 
 
 class HostUses:
-    def __init__(self, typemap: Any, calltypes: Any) -> None:
+    def __init__(self, typemap: Any, calltypes: Any, blocks: dict[int, Any]) -> None:
         self._typemap, self._calltypes = typemap, calltypes
         self._has_addresses = any(isinstance(type, types.ArrayCTypes) for type in typemap.values())
         """With those, any number may point at an array."""
+        assigned = [(each.target.name, each.value) for each in assignments(blocks)]
+        others = {name for name, x in assigned if op_of(x) != "getattr" or not self._is_field(x.value, x.attr)}
+        self._from_fields = {name for name, _ in assigned} - others
+        """To store one of these in a field, as in a swap, puts no argument on a GPU into an instance."""
 
     def of(self, statements: Sequence[Any]) -> Uses | None:
         """With a variable come those that the statements derive it from."""
@@ -141,6 +147,8 @@ class HostUses:
 
     def element(self, statement: Any) -> Element | None:
         """If that is all that a statement uses."""
+        if field := self._field(statement):
+            return field
         if isinstance(statement, STORES):
             access, array, value, use = statement, statement.target, statement.value, WRITE
         elif op_of(statement) in SUBSCRIPTS:
@@ -155,6 +163,20 @@ class HostUses:
             return None
         are_integers = all(isinstance(each, types.Integer) or each.__class__ is int for each in subscripts)
         return Element(array.name, index, use) if are_integers and len(subscripts) == type.ndim > 0 else None
+
+    def _field(self, statement: Any) -> Element | None:
+        """A number in a record, as an attribute or by a constant name."""
+        access = statement.value if isinstance(statement, ir.Assign) else statement
+        if isinstance(access, ir.SetAttr | ir.StaticSetItem):
+            record, use = access.target, WRITE
+        elif op_of(access) in ("getattr", "static_getitem"):
+            record, use = access.value, READ
+        else:
+            return None
+        is_attribute = isinstance(access, ir.SetAttr) or op_of(access) == "getattr"
+        type, name = self._typemap[record.name], access.attr if is_attribute else access.index
+        is_number = isinstance(type, types.Record) and name in type.fields and is_plain(type.typeof(name))
+        return Element(record.name, name, use) if is_number else None
 
     def loads_global(self, statement: Any) -> bool:
         """Of a large global array numba freezes only the address, so it may be an argument too."""
@@ -198,6 +220,7 @@ class HostUses:
         elif (
             isinstance(statement, ir.Print)
             or op_of(statement) in (*COPYING_OPS, *SUBSCRIPTS, "iternext")
+            or (op_of(statement) == "getattr" and isinstance(self._typemap[statement.value.value.name], types.Record))
             or ((callee := self._callee(statement)) and is_reader(callee, statement.value))
         ):
             written = []
@@ -206,6 +229,9 @@ class HostUses:
     def _leaves_elements_alone(self, statement: Any, operands: Sequence[str]) -> bool:
         if isinstance(statement, ir.Return):
             return _is_returnable(self._typemap[statement.value.name])
+        if isinstance(statement, ir.SetAttr):
+            is_new = statement.value.name in operands and statement.value.name not in self._from_fields
+            return self._is_field(statement.target, statement.attr) and not is_new
         if not isinstance(statement, ir.Assign):
             return False
         expr, op, result = statement.value, op_of(statement), self._typemap[statement.target.name]
@@ -228,9 +254,16 @@ class HostUses:
             return isinstance(owner.yield_type, types.Array)
         if op == "getattr":
             is_description = expr.attr in _DESCRIPTIONS or isinstance(result, types.BoundFunction)
-            return isinstance(owner, types.Array) and is_description
-        is_view = op in SUBSCRIPTS and isinstance(owner, types.Array) and isinstance(result, types.Array)
+            is_description |= has_records(owner) and isinstance(result, types.Array)
+            return is_description if isinstance(owner, types.Array) else self._is_field(expr.value, expr.attr)
+        if is_array_list(owner) and op in SUBSCRIPTS:
+            return True
+        is_view = op in SUBSCRIPTS and isinstance(owner, types.Array) and isinstance(result, types.Array | types.Record)
         return is_view and (op != "getitem" or _is_basic(self._typemap[expr.index.name]))
+
+    def _is_field(self, owner: Any, name: str) -> bool:
+        """Of a `jitclass`. To get or set it moves no element."""
+        return isinstance(type := self._typemap[owner.name], types.ClassInstanceType) and name in type.struct
 
     def _is_opaque(self, statement: Any) -> bool:
         """Whether it may run code that reaches arrays by other ways than its operands: Python, C, or an intrinsic."""
@@ -244,7 +277,7 @@ class HostUses:
             return True
         if (code := Code.kept_by(helper)) is not None:  # one from a disk cache has only its machine code
             statements = (each for block in code.blocks.values() for each in block.body)
-            if any(map(HostUses(code.typemap, code.calltypes)._is_opaque, statements)):
+            if any(map(HostUses(code.typemap, code.calltypes, code.blocks)._is_opaque, statements)):
                 return True
         has_addresses = self._has_addresses or any(
             not name.startswith(STATE) for name in helper.library._dynamic_globals

@@ -17,6 +17,7 @@ from numba.parfors.parfor_lowering import ParforLower
 from ... import timing
 from ...abi.table import READ, WRITE
 from ...runtime.table import EVERYTHING
+from ...scop.expr import TRUE
 from ..call import glue, turns
 from ..call.costs import chooser
 from ..call.regions import Region
@@ -268,7 +269,7 @@ class _HostLowering(lowering.Lower):
                 for span in self._spans(name):
                     self._checked("ask", self._record, self._call, *span, I64(use), lines)
 
-    def _lacks(self, region: Region, arguments: list[Any]) -> Any:
+    def _lacks(self, region: Region, frame: Frame) -> Any:
         """Not 0 if the host could not run the region without asking, or what that makes would have to be copied."""
         if not self.metadata["polyacc"].outline.asks:
             return I64(0)
@@ -276,7 +277,7 @@ class _HostLowering(lowering.Lower):
         with self._if_table():
             if region.outline.yields:
                 builder.store(self._glue("follows", self._call), lacks)
-            found = (span for variable in arguments for span in self._spans(variable.name))
+            found = (span for value, type in frame.arrays for span in spans(self.context, builder, type, value))
             for buffer, span in zip(region.variants.source.interface.buffers, found, strict=False):
                 use = I64(WRITE if buffer.name in region.outline.written else READ)
                 builder.store(builder.or_(builder.load(lacks), self._glue("lacks", self._call, *span, use)), lacks)
@@ -290,7 +291,8 @@ class _HostLowering(lowering.Lower):
         """
         builder, slot, outline = self.builder, self._symbol(region.symbol), region.outline
         inputs = [(self.loadvar(each.name), self.typeof(each.name)) for each in arguments]
-        frame = Frame(self.context, builder, outline.source.interface, inputs)
+        parameters = {k for k, each in enumerate(arguments) if each.name in self.fndesc.args}
+        frame = Frame(self.context, builder, outline, inputs, parameters)
         result = cgutils.alloca_once_value(builder, self.context.get_value_type(type)(None))
         outcome = cgutils.alloca_once_value(builder, I64(0))
         lists = [(value, kind) for value, kind in inputs if is_growable(kind)]
@@ -301,9 +303,9 @@ class _HostLowering(lowering.Lower):
             def provided(value: Any) -> None:
                 conditions.enter_context(builder.if_then(cgutils.is_not_null(builder, value)))
 
-            if outline.yields:
+            if outline.yields or outline.is_worthwhile is not TRUE:
                 provided(builder.call(self._sizer(region), [frame.address]))
-            lacks = self._lacks(region, arguments)
+            lacks = self._lacks(region, frame)
             provided(builder.or_(choice := self._choice(region, slot, frame), lacks))
             provided(place := self._glue("place", slot, choice, lacks))
             if outline.yields:
@@ -314,6 +316,7 @@ class _HostLowering(lowering.Lower):
                 with cgutils.if_unlikely(builder, frame.lacked_room(outline.needs)):
                     frame.release()
                     builder.branch(start)
+            frame.store_updates()
             values = frame.results([*type.types[1:], *(column_types(kind) for _, kind in lists)], outline.escapes)
             builder.store(self.context.make_tuple(builder, type, [cgutils.true_bit, *values[: len(type) - 1]]), result)
             for (value, kind), columns in zip(lists, values[len(type) - 1 :], strict=True):

@@ -18,7 +18,8 @@ from .lowering.variables import user_name
 
 class Residency:
     def __init__(self, code: Code, structure: Structure, candidates: Sequence[Candidate]) -> None:
-        self._blocks, self._flow, self._analysis = code.blocks, structure.flow, HostUses(code.typemap, code.calltypes)
+        self._blocks, self._flow = code.blocks, structure.flow
+        self._analysis = HostUses(code.typemap, code.calltypes, code.blocks)
         launching = [found.piece.entry for found in candidates if found.has_loops]
         self.regions = [
             found
@@ -71,7 +72,7 @@ class Residency:
 
     @cached_property
     def _staying(self) -> tuple[int, ...]:
-        return tuple(k for k, each in enumerate(self.regions) if self._stays(each))
+        return tuple(k for k, each in enumerate(self.regions) if self._stays(each) and not each.lists)
 
     def _stays(self, found: Candidate) -> bool:
         """Whether the loops around it leave its arrays on the device."""

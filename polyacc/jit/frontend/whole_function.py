@@ -11,13 +11,15 @@ import numpy as np
 from numba.core import ir, types
 from numba.core.compiler_lock import global_compiler_lock
 
+from ...scop.rejection import Unsupported
 from ..call.specialization import Specialization
 from ..call.variants import COMPILING
 from .cfg import add_block, split_statements
 from .exceptions import divisions, raises
 from .finder import Candidate, Finder
 from .lowering.blocks import assignments, op_of
-from .lowering.region import Lowered, lower_region
+from .lowering.markers import is_time
+from .lowering.region import Lowered, is_compound, lower_region
 from .lowering.scalars import Code, is_phantom, is_plain
 from .lowering.variables import describe
 from .lowering.whole import Extras, LazyNumber, WholeLowering, WholeRegion
@@ -29,6 +31,17 @@ Returned: TypeAlias = "str | tuple[Returned, ...] | None"
 
 class NotWhole(Exception):
     """The function does more than run one region. The message says what."""
+
+
+def beyond_numbers(kinds: Iterable[Any]) -> Any:
+    """The first of some types that has records, instances, lists or times in it, which only the decorator takes."""
+    for type in kinds:
+        inner = type.type if isinstance(type, types.Optional) else type
+        if is_compound(inner) or is_time(getattr(inner, "dtype", inner)):
+            return inner
+        if isinstance(inner, types.BaseTuple) and (found := beyond_numbers(inner)) is not None:
+            return found
+    return None
 
 
 def _split(compiled: Specialization) -> Code:
@@ -58,6 +71,11 @@ def whole_region(compiled: Specialization, lazy_numbers: frozenset[str]) -> Whol
     lowering = partial(WholeLowering, extras, lazy_numbers)
     with global_compiler_lock:
         lowered = lower_region(code, compiled.line, min(code.blocks), set(code.blocks), passed, (), {}, lowering)
+    given = [*(code.typemap[variable] for variable in lowered.inputs), *(type for _, type in lowered.constants)]
+    if (other := beyond_numbers([*given, *lowered.dtypes.values()])) is not None:
+        raise Unsupported(
+            f"it uses {describe(other)}, and only numbers and arrays of numbers are distributed", compiled.line
+        )
     frozen = tuple((each if isinstance(each, LazyNumber) else np.array(each), type) for each, type in lowered.constants)
     inputs = {parameters[variable]: code.typemap[variable] for variable in lowered.inputs}
     return WholeRegion(replace(lowered, constants=frozen), inputs, extras, raises(code), divisions(code))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numba.core import types
 
+from .lowering.array_lists import is_array_list
 from .lowering.arrays import LOWERINGS
 from .lowering.blocks import STORES, TRIM, control_flow, op_of
 from .lowering.helpers import is_library
@@ -29,6 +30,13 @@ class Work(IntEnum):
 
 def _has_arrays(type: Any) -> bool:
     return any(map(_has_arrays, type)) if isinstance(type, types.BaseTuple) else isinstance(type, types.Array)
+
+
+def _reaches_arrays(type: Any) -> bool:
+    """Also through the fields of an instance, and in a list."""
+    if isinstance(type, types.BaseTuple | types.ClassInstanceType):
+        return any(map(_reaches_arrays, type if isinstance(type, types.BaseTuple) else type.struct.values()))
+    return isinstance(type, types.Array) or is_array_list(type)
 
 
 class Workload:
@@ -91,6 +99,10 @@ class Workload:
         callee, operands = self._typemap[call.func.name], [self._typemap[each.name] for each in call.list_vars()]
         arrays = [type for each in operands if _has_arrays(type := getattr(each, "this", each))]
         function = getattr(callee, "typing_key", None)
+        is_method = isinstance(getattr(callee, "this", None), types.ClassInstanceType)
+        if is_method or isinstance(callee, types.Dispatcher):
+            has_arrays = any(_reaches_arrays(getattr(each, "this", each)) for each in operands)
+            return Work.HEAVY if has_arrays or _has_arrays(result) else Work.NONE
         if isinstance(callee, types.BoundFunction):
             name = function[1] if isinstance(function, tuple) else str(function).removeprefix("array.")
         elif isinstance(callee, types.NamedTupleClass):

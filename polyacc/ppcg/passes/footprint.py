@@ -23,7 +23,7 @@ def bound_temporaries(plan: Plan, scop: Scop, on_host: bool) -> Plan:
     ]
     if not expanded or (FRUGAL in scop.dropped and not on_host):
         return plan
-    given = total(product(transfer.buffer.shape) * transfer.buffer.itemsize for transfer in plan.transfers)
+    given = total(product(each.buffer.stored_shape) * each.buffer.itemsize for each in plan.transfers)
     spare = limits.TEMPORARY_BYTES if on_host else limits.DEVICE_TEMPORARY_BYTES
     too_much = total(expanded) > given * limits.TEMPORARY_FACTOR + spare
     reason = "in parallel, its scalars and scratch arrays would take far more memory than its arguments"

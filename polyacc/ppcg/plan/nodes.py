@@ -47,6 +47,11 @@ class Memory:
     """The memory whose allocation it takes over, if it has none of its own."""
 
     @property
+    def unit(self) -> int:
+        """The bytes that an offset in it counts, and that its elements are aligned to."""
+        return self.buffer.unit if self.buffer else BYTES[self.type]
+
+    @property
     def padded_bytes(self) -> int:
         """For a constant size, so that what follows it is aligned for vectors."""
         return int(-(-self.size.value * BYTES[self.type] // 16) * 16)

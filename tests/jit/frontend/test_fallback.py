@@ -188,12 +188,3 @@ def test_boundscheck_applies_to_the_view(target):
 
     pair = Pair(pick, target).offloads(floats(40, 9), integers(-4, 4, 40), floats(40))
     pair.falls_back(floats(40, 9), integers(0, 6, 40), floats(40), because="exception")
-
-
-def test_records():
-    def move(particles):
-        for i in range(len(particles)):
-            particles[i].x += particles[i].v
-
-    particles = floats(20, 2).view([("x", "f8"), ("v", "f8")])[:, 0]
-    falls_back(move, "emulate", particles, because="`particles` is an array of records")

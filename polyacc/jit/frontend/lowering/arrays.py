@@ -12,8 +12,9 @@ from numba.core.typing.npydecl import NumpyRulesInplaceArrayOperator
 from numba.np.unsafe.ndarray import empty_inferred
 
 from ....scop.rejection import Unsupported
+from .compounds import Compound
 from .lists import Growing
-from .markers import I64, Int, Markers
+from .markers import I64, Int, Markers, is_element, is_time
 from .samples import Samples
 from .scalars import ScalarLowering, is_plain
 from .selections import Selected, common_mask, select
@@ -123,11 +124,13 @@ def lowers(*callees: Any, required: int | None = 1, optional: Sequence[str] = ()
 
 def as_elements(scalars: ScalarLowering, operand: Typed) -> Elements:
     value, type = operand
+    if isinstance(value, Compound):
+        raise value.refusal("this use of")
     if isinstance(value, Elements):
         return value
     if isinstance(value, Growing):
         return value.numbers(scalars)
-    if not isinstance(type, types.Number | types.Boolean):
+    if not is_element(type):
         raise scalars.markers.unsupported(f"{describe(type)} is used as an array")
     return constant(scalars.markers, types.unliteral(type), value)
 
@@ -236,7 +239,7 @@ def _empty(call: ArrayCall) -> Elements:
 @lowers("full", "full_like", required=2, optional=["dtype"])
 def _filled(call: ArrayCall) -> Elements:
     scalars, dtype = call.scalars, call.result.dtype
-    number = I64(int(call.name.startswith("ones"))), types.int64
+    number = I64(int(call.name.startswith("ones"))), dtype if is_time(dtype) else types.int64
     value = call.args[1] if call.name.startswith("full") else number
     if not is_plain(value[1]):
         raise call.refusal()

@@ -6,7 +6,7 @@ numba flags a whole module at once, but a region's module also holds its helpers
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from llvmlite import ir
@@ -29,6 +29,15 @@ class Builder(ir.IRBuilder):
             yield
         finally:
             self._flags = outer
+
+    def goto_entry_block(self) -> AbstractContextManager[None]:
+        """It may be nested. llvmlite's would then go on behind the block's last instruction."""
+        return nullcontext() if self.block is self.function.entry_basic_block else super().goto_entry_block()
+
+    def alloca(self, type: Any, size: Any = None, name: str = "") -> Any:
+        """Only a variable of the entry block is promoted to a register."""
+        with self.goto_entry_block() if size is None else nullcontext():
+            return super().alloca(type, size, name)
 
     def _insert(self, instruction: Any) -> None:
         if instruction.opname in ("fadd", "fsub", "fmul") and not instruction.flags:

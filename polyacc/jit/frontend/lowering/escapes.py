@@ -13,7 +13,9 @@ from typing import Any
 from numba.core import types
 
 from ....scop.interface import Buffer
-from .markers import I64, Int, Markers, Storage, is_number
+from ...call.members import Member
+from .markers import I64, Int, Markers, Storage, is_element
+from .records import NewRecords, Records, has_records
 from .scalars import is_phantom, is_plain
 from .values import Elements, Typed, View
 from .variables import describe
@@ -23,16 +25,18 @@ from .variables import describe
 class Escape:
     """How host code gets one array."""
 
-    buffer: int
-    """The position of the buffer whose memory it has."""
+    buffer: int | Member
+    """The position of the buffer whose memory it has, or the input that it is, if that is an array of records."""
     layout: int | None
     """Unless it is that whole buffer, the first of the outputs that hold its offset, its shape and its strides."""
 
 
-def can_leave(type: Any) -> bool:
+def can_leave(type: Any, with_records: bool = True) -> bool:
     if isinstance(type, types.BaseTuple):
         return all(map(can_leave, type))
-    return is_plain(type) or type == types.none or (type.__class__ is types.Array and is_number(type.dtype))
+    if type.__class__ is types.Array:
+        return is_element(type.dtype) or (with_records and has_records(type))
+    return is_plain(type) or type == types.none
 
 
 def leaves(typed: Typed, unpack: Callable[[Typed], Sequence[Typed]]) -> Iterator[Typed]:
@@ -48,7 +52,10 @@ def escape(
     markers: Markers, label: str, value: Any, type: Any, buffers: list[Buffer], output: Callable[[str, Any], int]
 ) -> Escape:
     """Adds to the `buffers` of the frame if the region has made the array. `output` returns the position of one."""
-    if not isinstance(value, Elements):
+    if isinstance(value, Records) and value.given_as:
+        return Escape(value.given_as, None)
+    value = value.words if isinstance(value, NewRecords) else value
+    if not isinstance(value, Elements) or (value.stored and value.stored.storage.buffer.rows):
         raise markers.unsupported(f"`{label}` holds {describe(type)}, which a kernel cannot return")
     view = value.view(label)
     hand_over(markers, buffer := view.storage.buffer, buffers)

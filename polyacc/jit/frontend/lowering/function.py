@@ -14,8 +14,10 @@ from numba.core import ir, types
 
 from ....scop.flow import Flow
 from ....scop.rejection import Unsupported
-from . import arrays, decorators, helpers, products
+from . import arrays, decorators, helpers, products, records, times
 from .blocks import STORES, TRIM, dominates, is_in_try, liveness, op_of, raising_blocks
+from .compounds import Compound
+from .instances import Instance
 from .iteration import Counted, Iterable, as_range, iterable
 from .lists import Growing, is_growable
 from .markers import Markers
@@ -150,7 +152,7 @@ class FunctionLowering(Subscripting):
             targets[label] = self._lower_loop_header(statements, terminator, targets, copy)
             return
         for k, statement in enumerate(statements):
-            if isinstance(statement, STORES):  # as the first of `u[:], v[:] = u + v, u - v`
+            if isinstance(statement, STORES | ir.SetAttr):  # as the first of `u[:], v[:] = u + v, u - v`
                 self.evaluate_now(variable.name for later in statements[k + 1 :] for variable in later.list_vars())
             self._lower_statement(statement)
         if self.moves and [flow.predecessors.get(target) for target in terminator.get_targets()] != [[label]]:
@@ -240,6 +242,9 @@ class FunctionLowering(Subscripting):
         elif isinstance(statement, STORES):
             with self.narrowed(needed):
                 self.set_item(statement)
+        elif isinstance(statement, ir.SetAttr):
+            with self.narrowed(needed):
+                self.set_attribute(statement)
         else:
             what = "`print`" if isinstance(statement, ir.Print) else "this kind of statement"
             raise self.markers.unsupported(f"{what} has to run on the host")
@@ -357,6 +362,8 @@ class FunctionLowering(Subscripting):
             return self.convert(getattr(as_range(self, owner).given, expr.attr).value, types.int64, type)
         if isinstance(value, Slice) and (bound := getattr(value, expr.attr)):
             return bound.value
+        if isinstance(value, Compound):
+            return value.attribute(self, expr.attr, type)
         if isinstance(value, Elements):
             return arrays.attribute(self, value, expr.attr, type)
         raise self.unsupported_value(expr.value.name, kind)
@@ -390,7 +397,10 @@ class FunctionLowering(Subscripting):
         if isinstance(method := self.loadvar(expr.func.name), Method):
             if isinstance(method.receiver[0], Growing) and method.name == "append" and args:
                 return method.receiver[0].append(self, args[0])
-            if not isinstance(method.receiver[0], Elements):
+            if isinstance(method.receiver[0], Instance):
+                folded = helpers.by_position(signature, args, keywords)
+                return method.receiver[0].call(self, method.name, folded, signature, type)
+            if not isinstance(method.receiver[0], Elements | Compound):
                 raise self.markers.unsupported(f"`{method.name}` of {describe(method.receiver[1])} is not offloaded")
             spelling, lower, args = method.name, arrays.LOWERINGS.get(method.name), [method.receiver, *args]
         if "random" in f"{function!r} {getattr(function, '__module__', '')}".lower():
@@ -408,7 +418,8 @@ class FunctionLowering(Subscripting):
             return arrays.apply_into(self, function, args[:-1], args[-1][0].view())
         if not lower:
             raise self.markers.unsupported(f"`{spelling or function}` is not offloaded")
-        return lower(arrays.ArrayCall(self, str(spelling), args, keywords, type, user_name(name) or TEMPORARY, name))
+        call = arrays.ArrayCall(self, str(spelling), args, keywords, type, user_name(name) or TEMPORARY, name)
+        return records.lower(lower, call) if records.are_involved(call) else times.with_times(lower, call)
 
     def inline(self, name: str, dispatcher: Any, signature: Any, args: Sequence[Typed], type: Any) -> Any:
         code = helpers.code_of(self.markers, dispatcher, signature)

@@ -14,6 +14,7 @@ from numba.core.inline_closurecall import length_of_iterator
 from numba.parfors.parfor import internal_prange
 
 from .arrays import ArrayCall, listed, lowers
+from .compounds import Compound
 from .lists import Growing
 from .markers import Int, Markers
 from .scalars import ScalarLowering, is_plain
@@ -57,6 +58,9 @@ def iterable(scalars: ScalarLowering, operand: Typed) -> Iterable:
         return _rows(_iterated(value), type)
     if isinstance(value, Growing):
         return _rows(_iterated(value.numbers(scalars)), type)
+    if isinstance(value, Compound):
+        kind = type.iterator_type.yield_type
+        return Counted(scalars.markers.int(0), value.length, lambda counter: (value.at(counter), kind))
     if isinstance(value, Flat):
         array = _iterated(value.array)
         return Nest(array.shape, lambda position: (array.read(position), array.dtype))
@@ -144,6 +148,8 @@ def _len(call: ArrayCall) -> Any:
         counted = as_range(call.scalars, call.args[0])
         length = (counted.stop > counted.start).choose(counted.stop - counted.start, 0)
         return call.scalars.convert(length.value, types.int64, call.result)
+    if isinstance(value, Compound):
+        return value.length.value
     if isinstance(value, Listed) or isinstance(type, types.BaseTuple):
         return call.markers.int(len(value.values if isinstance(value, Listed) else type)).value
     return (value.array.size if isinstance(value, Flat) else call.elements(0).shape[0]).value

@@ -87,6 +87,15 @@ def is_number(type: Any) -> bool:
     return isinstance(type, types.Number | types.Boolean) and type != types.float16
 
 
+def is_time(type: Any) -> bool:
+    return isinstance(type, types.NPDatetime | types.NPTimedelta)
+
+
+def is_element(type: Any) -> bool:
+    """Whether a buffer can hold values of a type."""
+    return is_number(type) or is_time(type)
+
+
 class Markers:
     """The state of lowering one region, shared with the helpers that are inlined into it."""
 
@@ -160,7 +169,7 @@ class Markers:
 
     def describe(self, name: str, type: Any) -> Storage:
         """Storage for an array of the numba type `type`."""
-        if not is_number(type.dtype):
+        if not is_element(type.dtype):
             raise self.unsupported(f"the elements of `{name}` are of type {type.dtype}")
         pairs = isinstance(type.dtype, types.Complex)
         part = self.context.get_data_type(type.dtype.underlying_float if pairs else type.dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -12,17 +12,22 @@ from llvmlite import ir
 from numba.core import types
 
 from ....scop.interface import Buffer, Interface, Scalar, Source
+from ...call.members import Member, Update
+from .array_lists import ArrayList, is_array_list
 from .blocks import ROOMY
 from .builder import Builder
+from .compounds import Compound
 from .escapes import Escape, escape, hand_over, leaves
 from .function import FunctionLowering
+from .instances import Instance
 from .lists import Growing
-from .markers import I64, VOID, Markers, is_number
+from .markers import I64, VOID, Markers, is_element
 from .powers import define_complex_powers
+from .records import Records, has_records
 from .scalars import Code, is_plain
 from .selections import drop_unread
 from .values import Elements, Listed, Maybe, View
-from .variables import ConstantArray, user_name
+from .variables import ConstantArray, describe, user_name
 
 _NAME = "region"
 _DEFINITION = re.compile(r'^define [^@]*@"?([^"(]+).*\)(?: \w*unnamed_addr)?', re.MULTILINE)
@@ -45,15 +50,27 @@ class Lowered:
     blas_lines: frozenset[int]
     dtypes: Mapping[str, Any]
     """Of the arrays that it allocates."""
+    members: tuple[tuple[str, Member], ...]
+    """What the frame holds, by name and in order. The arguments are the `inputs` and then the `constants`."""
+    updates: tuple[Update, ...]
 
 
 def is_passable(type: Any) -> bool:
-    """Whether a frame can hold a value: numbers, ranges, arrays of numbers, and tuples of these, or None instead."""
+    """Whether a frame can hold a value: numbers, ranges, arrays, compounds, and tuples of these, or None instead."""
     if isinstance(type, types.Optional):  # an empty array stands for None
-        return is_plain(type.type) or (is_passable(type.type) and getattr(type.type, "ndim", 0) > 0)
+        return is_plain(type.type) or (_is_buffer(type.type) and type.type.ndim > 0)
     if isinstance(type, types.BaseTuple):
         return all(map(is_passable, type))
-    return is_scalars(type) or (type.__class__ is types.Array and is_number(type.dtype))
+    return is_scalars(type) or _is_buffer(type) or is_compound(type)
+
+
+def _is_buffer(type: Any) -> bool:
+    return type.__class__ is types.Array and is_element(type.dtype)
+
+
+def is_compound(type: Any) -> bool:
+    """Whether a frame holds only those members of a value that the region uses."""
+    return has_records(type) or isinstance(type, types.ClassInstanceType) or is_array_list(type)
 
 
 def is_scalars(type: Any) -> bool:
@@ -91,13 +108,13 @@ def lower_region(
     definition = ir.Function(module, context.call_conv.get_function_type(types.none, ()), _NAME)
     builder = Builder(definition.append_basic_block("entry"))
     markers = Markers(context, builder, code.exact, line)
-    frame = _Frame(markers)
-    lowering = new_lowering(markers, code, frame.constant_array)
     passed = tuple(
         name for name in inputs if name not in constants and (is_passable(code.typemap[name]) or name in (lists or ()))
     )
-    for name in passed:
-        lowering.storevar(frame.read(user_name(name) or "value", code.typemap[name]), name)
+    frame = _Frame(markers, len(passed))
+    lowering = new_lowering(markers, code, frame.constant_array)
+    for k, name in enumerate(passed):
+        lowering.storevar(frame.fetch(Member(k), user_name(name) or "value", code.typemap[name]), name)
     for name, value in constants.items():
         if isinstance(type := code.typemap[name], types.List):
             items = [context.get_constant_generic(builder, type.dtype, item) for item in value]
@@ -122,6 +139,7 @@ def lower_region(
             raise markers.unsupported("a list grows, and only host code can make room for it")
         needs = frame.report_needs()
         drop_unread(markers)
+        Instance.hand_back(frame.instances)
         define_complex_powers(module, code, frame.constant_array)
     _turn_returns_into_traps(definition, markers)
 
@@ -132,9 +150,8 @@ def lower_region(
     )
     wholes = {name: view.name for name in outputs if isinstance(view := lowering.loadvar(name), View) and view.is_whole}
     dtypes = {name: dtype for name, (dtype, _) in markers.allocations.items()}
-    return Lowered(
-        source, passed, tuple(frame.constants), escapes, needs, wholes, frozenset(markers.blas_lines), dtypes
-    )
+    blas_lines, members, updates = frozenset(markers.blas_lines), tuple(frame.members), tuple(frame.updates)
+    return Lowered(source, passed, tuple(frame.constants), escapes, needs, wholes, blas_lines, dtypes, members, updates)
 
 
 def _refuse_roomy(lowering: FunctionLowering, outputs: Sequence[str]) -> None:
@@ -148,29 +165,55 @@ def _refuse_roomy(lowering: FunctionLowering, outputs: Sequence[str]) -> None:
 class _Frame:
     """Emits the markers that read and write the frame, and records what they mean."""
 
-    def __init__(self, markers: Markers) -> None:
-        self._markers = markers
+    def __init__(self, markers: Markers, variables: int) -> None:
+        self.markers, self._variables = markers, variables
         self.scalars: list[Scalar] = []
         self.buffers: list[Buffer] = []
         self.outputs: list[Scalar] = []
         self.constants: list[tuple[Any, Any]] = []
-        self._constant_views: dict[int, View] = {}
+        self.members: list[tuple[str, Member]] = []
+        self.updates: list[Update] = []
+        self.instances: list[Instance] = []
+        self._fetched: dict[Member, Any] = {}
+        self._constant_members: dict[int, Member] = {}
 
     def _input(self, name: str, type: Any) -> Any:
-        return self._markers.call("input", type, self._markers.note(name))
+        return self.markers.call("input", type, self.markers.note(name))
 
-    def read(self, name: str, type: Any) -> Any:
-        markers = self._markers
+    def fetch(self, member: Member, name: str, type: Any, rows: str = "") -> Any:
+        if member not in self._fetched:
+            if member.path and not is_passable(type):
+                raise self.markers.unsupported(f"`{name}` is {describe(type)}, which a kernel cannot take")
+            with self.markers.builder.goto_entry_block():
+                self._fetched[member] = self._member(member, name, type, rows)
+        return self._fetched[member]
+
+    def _member(self, member: Member, name: str, type: Any, rows: str) -> Any:
+        if isinstance(type, types.BaseTuple) and not is_plain(type):
+            return tuple(self.fetch(member.then(k), f"{name}[{k}]", item) for k, item in enumerate(type))
+        if is_compound(type):
+            return self._compound(member, name, type)
+        value = self._read(name, type, rows)
+        self.members.append((value.name if isinstance(value, View) else name, member))
+        return value
+
+    def _compound(self, member: Member, name: str, type: Any) -> Compound:
+        if isinstance(type, types.ClassInstanceType):
+            self.instances.append(Instance(self, member, name, type))
+            return self.instances[-1]
+        return Records.given(self, member, name, type) if has_records(type) else ArrayList(self, member, name, type)
+
+    def _read(self, name: str, type: Any, rows: str = "") -> Any:
+        markers = self.markers
         if isinstance(type, types.Array):
             storage = markers.describe(name, type)
+            storage = replace(storage, buffer=replace(storage.buffer, rows=rows))
             self.buffers.append(storage.buffer)
             return View.whole(markers, storage, [markers.int(self._input(e.value, I64)) for e in storage.buffer.shape])
         if isinstance(type, types.List | types.ListType):
-            return Growing(markers, type.dtype, markers.int(self.read(f"len({name})", types.intp)))
+            return Growing(markers, type.dtype, markers.int(self._read(f"len({name})", types.intp)))
         if isinstance(type, types.Optional):
-            return Maybe(markers.int(self.read(f"{name} is not None", types.boolean)), self.read(name, type.type))
-        if not is_scalars(type):
-            return tuple(self.read(f"{name}[{k}]", item) for k, item in enumerate(type))
+            return Maybe(markers.int(self._read(f"{name} is not None", types.boolean)), self._read(name, type.type))
         value = markers.context.get_value_type(type)(None)
         for path, field in fields(value.type):
             self.scalars.append(Scalar(markers.unique(name + "".join(f"[{k}]" for k in path)), str(field)))
@@ -178,18 +221,20 @@ class _Frame:
             value = markers.builder.insert_value(value, part, path) if path else part
         return value
 
-    def constant_array(self, name: str, value: Any, type: Any) -> View:
-        if id(value) not in self._constant_views:
+    def constant_array(self, name: str, value: Any, type: Any) -> Any:
+        if id(value) not in self._constant_members:
             if not is_passable(type):
-                raise self._markers.unsupported(f"the elements of `{name}` are of type {type.dtype}")
-            with self._markers.builder.goto_entry_block():
-                self._constant_views[id(value)] = self.read(name, type)
+                raise self.markers.unsupported(f"the elements of `{name}` are of type {type.dtype}")
+            self._constant_members[id(value)] = Member(self._variables + len(self.constants))
             self.constants.append((value, type))
-        return self._constant_views[id(value)]
+        return self.fetch(self._constant_members[id(value)], name, type)
+
+    def update(self, member: Member, name: str, value: Any) -> None:
+        self.updates.append(Update(member, self.write(name, value)))
 
     def report_needs(self) -> dict[str, int]:
         """A region that has changed one of the caller's arrays cannot run again with more room, so it traps instead."""
-        markers, needs = self._markers, {}
+        markers, needs = self.markers, {}
         is_repeatable = not any(markers.writes[each.name] for each in self.buffers if not each.is_new)
         for buffer in [each for each in markers.locals if each.name in markers.needs]:
             hand_over(markers, buffer, self.buffers)
@@ -205,8 +250,8 @@ class _Frame:
         """Returns the position of the first output that it takes."""
         first = len(self.outputs)
         for path, field in fields(value.type):
-            part = self._markers.builder.extract_value(value, path) if path else value
-            self._markers.call("output", VOID, I64(len(self.outputs)), part)
+            part = self.markers.builder.extract_value(value, path) if path else value
+            self.markers.call("output", VOID, I64(len(self.outputs)), part)
             self.outputs.append(Scalar(name + "".join(f"[{k}]" for k in path), str(field)))
         return first
 

@@ -17,7 +17,7 @@ from numba.np import npyimpl
 from numba.np.ufunc.dufunc import DUFunc
 
 from ...call.specialization import Specialization
-from .markers import I64, Int, Markers, is_number
+from .markers import I64, Int, Markers, is_element
 from .samples import Samples
 from .values import Maybe, Typed
 
@@ -49,8 +49,8 @@ class Code:
 
 
 def is_plain(type: Any) -> bool:
-    """Whether a value is numbers only, and so lives in LLVM registers as numba would have it."""
-    return all(map(is_plain, type)) if isinstance(type, types.BaseTuple) else is_number(type)
+    """Whether a value is numbers and times only, and so lives in LLVM registers as numba would have it."""
+    return all(map(is_plain, type)) if isinstance(type, types.BaseTuple) else is_element(type)
 
 
 def is_phantom(type: Any) -> bool:

@@ -8,11 +8,12 @@ from typing import Any
 from numba.core import ir, types
 
 from .arrays import ArrayCall, as_elements, listed, lowers
+from .compounds import Compound, Subscript
 from .lists import Growing
-from .markers import Int, Markers
+from .markers import Int, Markers, is_element
 from .masks import assign_masked, read_masked
 from .samples import Samples
-from .scalars import Code, is_phantom
+from .scalars import Code, ScalarLowering, is_phantom, is_plain
 from .values import TEMPORARY, Elements, Flat, Lazy, Listed, Slice, Typed, View, broadcast_to
 from .variables import ConstantArray, Variables, user_name
 
@@ -23,10 +24,23 @@ def _slice(call: ArrayCall) -> Slice:
     return Slice(*([None, *parts, None] if len(parts) == 1 else [*parts, None][:3]))
 
 
+def basic_subscripts(scalars: ScalarLowering, name: str, index: Sequence[Typed]) -> list[Any]:
+    """As `View.subscript` takes them."""
+    items: list[Any] = []
+    for item, kind in index:
+        if isinstance(kind, types.Integer):
+            items.append(scalars.as_int(item, kind))
+        elif isinstance(kind, types.SliceType | types.NoneType | types.EllipsisType):
+            items.append(item if isinstance(item, Slice) else None if kind == types.none else ...)
+        else:
+            raise scalars.markers.unsupported(f"`{name}` is indexed with an array; a loop would be offloaded")
+    return items
+
+
 class Subscripting(Variables):
     def __init__(self, markers: Markers, code: Code, constant_array: ConstantArray) -> None:
         super().__init__(markers, code, constant_array)
-        self._taken: dict[View, tuple[Elements, str]] = {}
+        self._taken: dict[View, tuple[Elements | Compound, str]] = {}
         """For each view that a subscript made, the array and the subscript."""
 
     def get_item(self, expr: Any, type: Any) -> Any:
@@ -38,6 +52,10 @@ class Subscripting(Variables):
             return self.cast(self._pick(self.unpack((value, kind)), self._integer(self._index(expr))), type)
         if isinstance(value, Growing):
             return value.numbers(self).subscript([self._integer(self._index(expr))], check_bounds=True).read([])
+        if isinstance(value, Compound):
+            if isinstance(item := value.item(self, self._key(expr), type), View):
+                self._taken[item] = (value, str(expr.index))
+            return item
         if not isinstance(value, Elements | Flat | Listed):
             raise self.unsupported_value(expr.value.name, kind)
         index = self._index(expr)
@@ -57,15 +75,17 @@ class Subscripting(Variables):
 
     def set_item(self, statement: Any) -> None:
         (array, kind), (value, type) = self.typed(statement.target), self.typed(statement.value)
-        if not isinstance(array, Elements | Flat):
+        if not isinstance(array, Elements | Flat | Compound):
             raise self.unsupported_value(statement.target.name, kind)
         is_temporary_view = isinstance(value, View) and not user_name(statement.value.name)
         if is_temporary_view and self._taken.get(value) == (array, str(statement.index)):
             return  # the second half of `a[i] += x`, whose first half has updated the view in place
-        index = self._index(statement)
-        if isinstance(type, types.Number | types.Boolean):
+        if is_element(type):
             wanted = self.fndesc.calltypes[statement].args[2]
             value, type = self.convert(value, type, wanted), wanted
+        if isinstance(array, Compound):
+            return array.set_item(self, self._key(statement), (value, type))
+        index = self._index(statement)
         if isinstance(array, Flat):
             place = array.position(self._integer(index))
             array.array.write(place, self.convert(value, type, array.array.dtype))
@@ -83,6 +103,13 @@ class Subscripting(Variables):
         else:
             self._part(array.view(), index).assign(as_elements(self, (value, type)))
 
+    def set_attribute(self, statement: Any) -> None:
+        (owner, kind), wanted = self.typed(statement.target), self.fndesc.calltypes[statement].args[1]
+        if not isinstance(owner, Compound):
+            raise self.unsupported_value(statement.target.name, kind)
+        value = self.typed(statement.value)
+        owner.set_attribute(self, statement.attr, (self.cast(value, wanted), wanted) if is_plain(wanted) else value)
+
     def _pick(self, items: Sequence[Typed], index: Int) -> Typed:
         """The index is constant in each copy of an unrolled loop."""
         if (known := Samples(self.markers).settled(index).constant) is None:
@@ -98,21 +125,16 @@ class Subscripting(Variables):
         index = self.typed(variable) if variable else self.constant(node.index, "")
         return self.unpack(index) if isinstance(index[1], types.BaseTuple) else [index]
 
+    def _key(self, node: Any) -> Subscript:
+        return node.index if isinstance(node.index, str) else self._index(node)
+
     def _integer(self, index: Sequence[Typed]) -> Int:
         if len(index) != 1 or not isinstance(index[0][1], types.Integer):
             raise self.markers.unsupported("only an integer subscript is offloaded here")
         return self.as_int(*index[0])
 
     def _part(self, array: View, index: Sequence[Typed]) -> View:
-        items: list[Any] = []
-        for item, kind in index:
-            if isinstance(kind, types.Integer):
-                items.append(self.as_int(item, kind))
-            elif isinstance(kind, types.SliceType | types.NoneType | types.EllipsisType):
-                items.append(item if isinstance(item, Slice) else None if kind == types.none else ...)
-            else:
-                raise self.markers.unsupported(f"`{array.name}` is indexed with an array; a loop would be offloaded")
-        return array.subscript(items, self.context.enable_boundscheck)
+        return array.subscript(basic_subscripts(self, array.name, index), self.context.enable_boundscheck)
 
     def _gather(self, array: View, index: Sequence[Typed]) -> Lazy:
         """`array[rows]` and `array[rows, ...]`, for one vector of integers."""

@@ -173,7 +173,7 @@ class View(Elements):
     def is_row_major(self) -> bool:
         """Whether the order of the positions is known to be the order of their addresses."""
         along = [axis.of for axis in self.axes if axis.of is not None]
-        layout = "C" if self.locate else self.storage.buffer.layout
+        layout = "C" if self.locate and not self.storage.buffer.rows else self.storage.buffer.layout
         forwards = all((axis.step.constant or 0) > 0 for axis in self.axes)
         return layout != "A" and forwards and along == sorted(along, reverse=layout == "F")
 

@@ -1,0 +1,82 @@
+"""The parts of a region's inputs that its frame holds by themselves: fields of records and of instances, and lists."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+
+class Field(NamedTuple):
+    """Some bytes of each record of an array, seen as an array of their own."""
+
+    offset: int
+    dtype: str
+    shape: tuple[int, ...] = ()
+    """Of a field that is an array, which is in C order."""
+
+
+class Part(Enum):
+    IDENTITY = "the address of an instance of a `jitclass`"
+    ROWS = "a list's own memory, with a row of words for each of its arrays"
+    ELEMENTS = "the elements of all the arrays of a list"
+
+
+Step: TypeAlias = "int | str | Field | Part"
+"""An integer picks an item of a tuple, and a string an attribute."""
+
+
+class Member(NamedTuple):
+    """The way to a value from an argument of the region."""
+
+    argument: int
+    path: tuple[Step, ...] = ()
+
+    def then(self, step: Step) -> Member:
+        return Member(self.argument, (*self.path, step))
+
+    def in_value(self, value: Any) -> Any:
+        """Given the argument as Python has it. None if only compiled code can tell."""
+        for step in self.path:
+            if isinstance(step, Field) and isinstance(value, np.ndarray):
+                layout = {"names": ["field"], "formats": [(step.dtype, step.shape)], "offsets": [step.offset]}
+                value = value.view(np.dtype(layout | {"itemsize": value.itemsize}))["field"]  # type: ignore[call-overload]
+            elif isinstance(step, int) and isinstance(value, tuple):
+                value = value[step]
+            else:
+                value = getattr(value, step, None) if isinstance(step, str) else None
+        return value
+
+
+class Update(NamedTuple):
+    """A field of an instance that a region assigns. Host code stores it, from this output and those that follow."""
+
+    member: Member
+    output: int
+
+
+class Row(NamedTuple):
+    """Where numba's description of an array has its parts, counted in words."""
+
+    rank: int
+
+    @property
+    def size(self) -> int:
+        return 2
+
+    @property
+    def address(self) -> int:
+        return 4
+
+    @property
+    def shape(self) -> range:
+        return range(5, 5 + self.rank)
+
+    @property
+    def strides(self) -> range:
+        return range(5 + self.rank, 5 + 2 * self.rank)
+
+    @property
+    def words(self) -> int:
+        return self.strides.stop
