@@ -20,7 +20,7 @@ from ..ppcg.scheduling.schedule import loops_of, together
 from ..scop.affine import loop_index
 from ..scop.dependences import Dependence, among, components, dependences, nests
 from ..scop.model import Access, Scop, Statement
-from ..scop.reductions import Reduction
+from ..scop.reductions import WITH_NAT, Reduction
 from ..scop.rejection import Unsupported
 from .bounds import bounds_of
 from .boxes import is_from_data
@@ -34,7 +34,7 @@ _MOST_IN_ONE_TASK = 1 << 22
 class _ChunkPolicy(ReorderPolicy):
     def may_reorder(self, reduction: Reduction | None) -> bool:
         """A chunk's own product could be out of range where the running product is not."""
-        return super().may_reorder(reduction) and not (reduction and reduction.op == "fmul")
+        return super().may_reorder(reduction) and not (reduction and reduction.op in ("fmul", *WITH_NAT))
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from .expr import (
     FALSE,
     FLOATS,
     INVERSE,
+    ONE,
     TRUE,
     Expr,
     Substitution,
@@ -22,6 +23,7 @@ from .expr import (
     bits,
     const,
     make,
+    maximal,
     postorder,
     select,
     var,
@@ -31,6 +33,10 @@ from .fastmath import CONTRACT
 _FAMILIES = {"sub": "add", "fsub": "fadd", **{op: op for op in ("add", "mul", "and", "or", "xor", "fadd", "fmul")}}
 _RESIZES = ("sext", "zext", "trunc", "fpext", "fptrunc")
 EXTREMES = {"smin": "slt", "smax": "sgt", "umin": "ult", "umax": "ugt"}
+NAT = const(-(2**63))
+"""NumPy's "not a time". Like a NaN, it absorbs what is added to it, and no time compares as greater."""
+WITH_NAT = {"nat.add": "add", "nat.smax": "smax"}
+"""The operations that give NaT if either operand is, and what they do otherwise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +111,8 @@ class Reduction:
 
 
 def identity(op: str, type: str) -> Expr:
+    if op in WITH_NAT:
+        return NAT + 1 if op == "nat.smax" else const(0)
     half = 1 << bits(type) >> 1
     return const(
         {"fadd": -0.0, "fmul": 1, "mul": 1, "and": -1, "umin": -1, "smin": half - 1, "smax": -half}.get(op, 0), type
@@ -112,6 +120,8 @@ def identity(op: str, type: str) -> Expr:
 
 
 def combine(op: str, a: Expr, b: Expr) -> Expr:
+    if op in WITH_NAT:
+        return select(a.equals(NAT) | b.equals(NAT), NAT, combine(WITH_NAT[op], a, b))
     if op in EXTREMES:
         return select(make(EXTREMES[op], "i1", b, a), b, a)
     return make(op, a.type, a, b, flags=frozenset([CONTRACT] if op == "fadd" else []))
@@ -162,6 +172,7 @@ def updates_in(body: Sequence[Effect]) -> list[Reduction]:
             reduction := _arithmetic(loads[0], store)
             or _selection(loads[0], store, body)
             or _widened_extreme(loads[0], store)
+            or _of_times(loads[0], store)
         ):
             found.append(reduction)
     return found
@@ -222,7 +233,7 @@ def _path(running: Expr, value: Expr) -> list[Expr]:
     return [node for node in nodes if running.value in node.free and node is not running]
 
 
-def _arithmetic(load: Load, store: Store) -> Reduction | None:
+def _arithmetic(load: Load, store: Store, absorbing: Expr | None = None) -> Reduction | None:
     """`cell = cell + x`, `cell = x + cell - y`, `cell = cell * (x if c else y)` and the like."""
     running, ops = load.result, set()
     if running.value not in store.value.free:
@@ -232,7 +243,7 @@ def _arithmetic(load: Load, store: Store) -> Reduction | None:
         if node.op in _FAMILIES and (holders == [0] or (holders == [1] and node.op == _FAMILIES[node.op])):
             ops.add(_FAMILIES[node.op])
         elif not (
-            (node.op == "select" and holders == [1, 2])
+            (node.op == "select" and holders == [k for k in (1, 2) if node.args[k] is not absorbing])
             or (node.op in _RESIZES and node.type != "i1" != running.type and BYTES[node.type] >= BYTES[running.type])
         ):
             return None
@@ -284,6 +295,39 @@ def _widened_extreme(load: Load, store: Store) -> Reduction | None:
     wide = arms[1] if arms[0] is running else arms[0]
     update = replace(store, value=make("trunc", store.value.type, wide))
     return Reduction("smin" if comparison.op == "slt" else "smax", (update,), (load, store), narrows=True)
+
+
+def _of_times(load: Load, store: Store) -> Reduction | None:
+    """A sum, a minimum or a maximum in a cell that stays NaT once it is."""
+    running = load.result
+    ranking = all_of(term for term in store.guard if running.value in term.free)
+    value, guard = select(ranking, store.value, running), tuple(t for t in store.guard if running.value not in t.free)
+    if running.type != "i64" or NAT not in postorder([value]):
+        return None
+    if Substitution({running: NAT})(value) is NAT:
+        a_time = Substitution({running.equals(NAT): FALSE, ~running.equals(NAT): TRUE})
+        plain = _arithmetic(load, replace(store, guard=guard, value=a_time(value)), NAT)
+        if plain and plain.op == "add" and NAT in postorder([plain.updates[0].value]):
+            return Reduction("nat.add", plain.updates, (load, store))
+    # Any other function that only compares and selects is known by what it does to NaT and two times.
+    operands = maximal(
+        [value], lambda node: running.value not in node.free and node.op != "const" and node.type == "i64"
+    )
+    nodes = postorder([value], lambda node: node not in operands)
+    if len(operands) != 1 or not all(node in (running, NAT, *operands) or _only_chooses(node) for node in nodes):
+        return None
+    cases = [(NAT, NAT), (NAT, ONE), (ONE, ONE), (ONE, ONE + 1), (ONE + 1, ONE), (ONE, NAT)]
+    *sure, rising, falling, after_nat = (Substitution({running: a, operands[0]: b})(value) for a, b in cases)
+    if sure != [NAT, NAT, ONE] or rising is not falling or rising.op != "const":
+        return None
+    guard += () if after_nat is NAT else (~operands[0].equals(NAT),)
+    op = "smin" if rising is ONE else "nat.smax"  # NaT is the least integer
+    return Reduction(op, (replace(store, guard=guard, value=operands[0]),), (load, store))
+
+
+def _only_chooses(node: Expr) -> bool:
+    is_logic = node.type == "i1" and node.op in ("and", "or", "xor", "const")
+    return is_logic or node.op in ("select", "eq", "ne", "slt", "sle", "sgt", "sge")
 
 
 def truth_table(wins: Expr, later: Expr, earlier: Expr) -> list[bool] | None:

@@ -40,6 +40,9 @@ def mean_length(loop: For, body: Sequence[Effect], arrays: Mapping[str, Array]) 
     ends = loop.start.free | loop.stop.free
     if not ends:
         return maximum(loop.stop - loop.start, 0)
+    lists = [buffer for each in accesses(loop.body) if (buffer := arrays[each.array].buffer) and buffer.rows]
+    if lists:
+        return lists[0].shape[1] // maximum(lists[0].shape[0], 1)
     tables = [each.array for each in accesses(body) if isinstance(each, Load) and each.result.value in ends]
     rows, elements = (
         [product(arrays[name].extents) for name in names] for names in (tables, [a.array for a in swept(loop)])

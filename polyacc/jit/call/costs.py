@@ -26,7 +26,7 @@ from ...scop.affine import loop_index
 from ...scop.counting import count
 from ...scop.dependences import dependences, nests
 from ...scop.effects import Store, accesses, may_trap
-from ...scop.expr import BYTES, FALSE, Expr, Substitution, const, float_value, input_, make, maximum, postorder, select
+from ...scop.expr import BYTES, FALSE, Expr, Substitution, const, float_value, input_, make, postorder, select
 from ...scop.floats import volume
 from ...scop.functions import LIBM
 from ...scop.interface import Interface
@@ -238,7 +238,10 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
             counts[key] = count(points, scop.parameters).estimate
         return counts[key]
 
-    runs = {s: _times(instances(s.domain), _rounds(scop, s)) for s in scop.statements}
+    runs = {
+        s: _times(instances(s.domain), opaque_rounds(s.body, scop.arrays) if has_opaque_loop(s) else 1)
+        for s in scop.statements
+    }
     in_blas, blas = dict[Statement, Expr](), []
     for statement in (each for each in runs if each.line in blas_lines and _product_loops(each)):
         calls = instances(_projected(statement.domain, range(statement.depth - _product_loops(statement))))
@@ -294,15 +297,6 @@ def _may_carry(statement: Statement) -> bool:
     ends = {loop_index(0).value, loop_index(statement.depth - 1).value}
     affine = ([each for each in a.effect.subscripts if each.varies_only_with(SourceIndex)] for a in statement.stores)
     return statement.depth == 1 or any(all(ends.isdisjoint(each.free) for each in subscripts) for subscripts in affine)
-
-
-def _rounds(scop: Scop, statement: Statement) -> Expr | float:
-    """For each instance. A loop over an array of a list is taken to go through it once."""
-    if not has_opaque_loop(statement):
-        return 1
-    lists = (buffer for access in statement.accesses if (buffer := scop.arrays[access.array].buffer) and buffer.rows)
-    means = (make("fdiv", "double", volume(each.stored_shape), volume([maximum(each.shape[0], 1)])) for each in lists)
-    return next(means, None) or opaque_rounds(statement.body, scop.arrays)
 
 
 def _traffic(scop: Scop, runs: Mapping[Statement, Expr]) -> Expr:

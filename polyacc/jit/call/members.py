@@ -18,7 +18,8 @@ class Field(NamedTuple):
 
 
 class Part(Enum):
-    IDENTITY = "the address of an instance of a `jitclass`"
+    IDENTITY = "the address of a record, or of an instance of a `jitclass`"
+    VALUE = "the number in a field of a single record"
     ROWS = "a list's own memory, with a row of words for each of its arrays"
     ELEMENTS = "the elements of all the arrays of a list"
 
@@ -39,9 +40,12 @@ class Member(NamedTuple):
     def in_value(self, value: Any) -> Any:
         """Given the argument as Python has it. None if only compiled code can tell."""
         for step in self.path:
-            if isinstance(step, Field) and isinstance(value, np.ndarray):
+            if isinstance(step, Field) and isinstance(value, np.ndarray | np.void):
+                value = np.asarray(value)
                 layout = {"names": ["field"], "formats": [(step.dtype, step.shape)], "offsets": [step.offset]}
                 value = value.view(np.dtype(layout | {"itemsize": value.itemsize}))["field"]  # type: ignore[call-overload]
+            elif step is Part.VALUE and value is not None:
+                value = value[()]
             elif isinstance(step, int) and isinstance(value, tuple):
                 value = value[step]
             else:

@@ -35,7 +35,7 @@ class Members:
         is_kept = member.argument in self._parameters and isinstance(type, types.Record)
         for step in member.path:
             value, type = self._step(value, type, step)
-        return value, type.copy(readonly=True) if is_kept else type
+        return value, type.copy(readonly=True) if is_kept and isinstance(type, types.Array) else type
 
     def set(self, member: Member, value: Any) -> None:
         """A plain field of an instance."""
@@ -49,7 +49,11 @@ class Members:
         if isinstance(step, int):
             return builder.extract_value(value, step), type[step]
         if step is Part.IDENTITY:
-            return builder.ptrtoint(self._context.make_helper(builder, type, value).data, I64), types.intp
+            address = value if isinstance(type, types.Record) else self._context.make_helper(builder, type, value).data
+            return builder.ptrtoint(address, I64), types.intp
+        if step is Part.VALUE:
+            address = self._context.make_helper(builder, type, value).data
+            return self._context.unpack_value(builder, type.dtype, address, align=1), type.dtype
         if isinstance(step, Part):
             return self._rows(value, type) if step is Part.ROWS else self._elements(value, type)
         if isinstance(type, types.Array):

@@ -20,6 +20,7 @@ from ...runtime.table import EVERYTHING
 from ...scop.expr import TRUE
 from ..call import glue, turns
 from ..call.costs import chooser
+from ..call.members import Part
 from ..call.regions import Region
 from ..call.specialization import Specialization
 from ..call.state import FunctionState
@@ -265,9 +266,12 @@ class _HostLowering(lowering.Lower):
             with self._if_table():
                 self._checked("ask", self._record, self._call, *map(I64, EVERYTHING), I64(uses.beyond), lines)
         for name, use in sorted(uses.variables.items()) if uses.beyond != WRITE else ():
-            with self._if_table():
-                for span in self._spans(name):
-                    self._checked("ask", self._record, self._call, *span, I64(use), lines)
+            self._ask_for(name, use, lines)
+
+    def _ask_for(self, name: str, use: int, lines: Any) -> None:
+        with self._if_table():
+            for span in self._spans(name):
+                self._checked("ask", self._record, self._call, *span, I64(use), lines)
 
     def _lacks(self, region: Region, frame: Frame) -> Any:
         """Not 0 if the host could not run the region without asking, or what that makes would have to be copied."""
@@ -292,6 +296,8 @@ class _HostLowering(lowering.Lower):
         builder, slot, outline = self.builder, self._symbol(region.symbol), region.outline
         inputs = [(self.loadvar(each.name), self.typeof(each.name)) for each in arguments]
         parameters = {k for k, each in enumerate(arguments) if each.name in self.fndesc.args}
+        for k in sorted({each.argument for each in outline.members if Part.VALUE in each.path}):
+            self._ask_for(arguments[k].name, READ, I64(region.line << 32 | region.line))
         frame = Frame(self.context, builder, outline, inputs, parameters)
         result = cgutils.alloca_once_value(builder, self.context.get_value_type(type)(None))
         outcome = cgutils.alloca_once_value(builder, I64(0))

@@ -144,3 +144,26 @@ def test_a_file_cannot_hold_records():
 
     with pytest.raises(StageError, match="an array of records, which a file cannot hold"):
         Extraction(compiled_with_ir(polyacc.jit(clear), [records(PARTICLE, 3)], {}), None).function(None)
+
+
+def test_a_record_of_settings_bounds_a_loop(device):
+    def scale(p, settings):
+        for i in range(settings.hits):
+            p[i].x *= settings.x
+
+    def total(p, settings):
+        for i in range(len(p)):
+            settings.hits += p[i].hits
+        return settings.hits
+
+    p = records(PARTICLE, 40)
+    p["hits"][3] = 30
+    offloads(scale, device, p, p.copy()[3], exact=True)
+    ours, theirs = p.copy(), p.copy()
+    for function in (scale, total):
+        jitted = polyacc.jit(function, target=device)
+        assert jitted(ours[10 * (function is total) :], ours[3]) == function(
+            (view := theirs.view(np.recarray))[10 * (function is total) :], view[3]
+        )
+        assert (ours == theirs).all()
+        assert jitted.stats.calls == {device if function is total else "numba": 1}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support.compare import Pair, falls_back, integers, offloads
+from tests.support.compare import Pair, described, falls_back, integers, offloads
 
 MINUTE, NOTHING = np.timedelta64(1, "m"), np.timedelta64(0, "s")
 
@@ -54,3 +54,24 @@ def test_a_loop_that_times_end(device):
                 j -= 1
 
     offloads(recent, device, np.sort(stamps(70, 69)), 5 * MINUTE, np.zeros(70, np.int64))
+
+
+def test_sums_minima_and_maxima_in_a_loop(target):
+    def summary(starts, stops):
+        total, first, last, latest = NOTHING, starts[0], stops[0], starts[1]
+        for i in range(len(starts)):
+            if i % 3:
+                total += stops[i] - starts[i]
+            if starts[i] < first:
+                first = starts[i]
+            if last <= stops[i]:
+                last = stops[i]
+            latest = max(latest, starts[i])
+        return total, first, last, latest
+
+    pair = Pair(summary, target)
+    for starts, stops in (((), ()), ((), (9,)), ((33,), (10,)), ((0,), (0,))):
+        pair.offloads(stamps(300, *starts), stamps(301, *stops))
+    report = described(pair, stamps(300), stamps(300))
+    assert "is a parallel reduction" in report
+    assert "sequential" not in report

@@ -25,6 +25,7 @@ from .arrays import LOWERINGS, ArrayCall, as_elements
 from .compounds import Compound, Inputs, Subscript
 from .markers import Int, Markers, Storage, is_element
 from .scalars import ScalarLowering
+from .settings import Settings
 from .subscripts import basic_subscripts
 from .values import Axis, Elements, Typed, View, constant
 
@@ -89,6 +90,8 @@ class Records(Compound):
     size: int
     """Of the outermost record."""
     offset: int = 0
+    settings: Settings | None = None
+    """If its numbers are read from there."""
     given_as: Member | None = field(default=None, init=False)
     """If it is all of an input."""
     _fields: dict[Field, View] = field(default_factory=dict, init=False)
@@ -101,7 +104,7 @@ class Records(Compound):
         return Records(markers, name, dtype, positions, storage_of, dtype.size)
 
     @staticmethod
-    def given(inputs: Inputs, member: Member, name: str, type: Any) -> Records:
+    def given(inputs: Inputs, member: Member, name: str, type: Any, settings: Settings | None) -> Records:
         markers, rank = inputs.markers, getattr(type, "ndim", 0)
         extents = (
             inputs.fetch(member.then("shape"), f"{name}.shape", types.UniTuple(types.intp, rank)) if rank else None
@@ -117,7 +120,7 @@ class Records(Compound):
             return view.storage
 
         records = Records.whole(markers, name, type.dtype if isinstance(type, types.Array) else type, shape, storage_of)
-        records.given_as = member
+        records.given_as, records.settings = member, settings
         return records
 
     @property
@@ -151,6 +154,9 @@ class Records(Compound):
         return self.view_of(step, label)
 
     def _value(self, scalars: ScalarLowering, name: str, type: Any) -> Any:
+        kind = self.dtype.typeof(name)
+        if self.settings and is_element(kind) and (step := _as_field(kind, self.offset + self.dtype.offset(name))):
+            return scalars.convert(self.settings.number(step, f"{self.name}.{name}"), kind, type)
         found = self._field(name)
         if isinstance(found, Records) or isinstance(type, types.Array):
             return found

@@ -26,6 +26,7 @@ from .powers import define_complex_powers
 from .records import Records, has_records
 from .scalars import Code, is_plain
 from .selections import drop_unread
+from .settings import Settings
 from .values import Elements, Listed, Maybe, View
 from .variables import ConstantArray, describe, user_name
 
@@ -97,6 +98,7 @@ def lower_region(
     constants: dict[str, Any],
     new_lowering: Callable[[Markers, Code, ConstantArray], FunctionLowering] = FunctionLowering,
     lists: Sequence[str] | None = None,
+    with_settings: bool = True,
 ) -> Lowered:
     """`inputs` are read from the frame, except those with a value in `constants`. Raises `Unsupported`.
 
@@ -111,7 +113,8 @@ def lower_region(
     passed = tuple(
         name for name in inputs if name not in constants and (is_passable(code.typemap[name]) or name in (lists or ()))
     )
-    frame = _Frame(markers, len(passed))
+    parameters = {Member(k) for k, name in enumerate(passed) if with_settings and f"arg.{name}" in code.typemap}
+    frame = _Frame(markers, len(passed), parameters)
     lowering = new_lowering(markers, code, frame.constant_array)
     for k, name in enumerate(passed):
         lowering.storevar(frame.fetch(Member(k), user_name(name) or "value", code.typemap[name]), name)
@@ -139,6 +142,8 @@ def lower_region(
             raise markers.unsupported("a list grows, and only host code can make room for it")
         needs = frame.report_needs()
         drop_unread(markers)
+        if not frame.protect_settings():
+            return lower_region(code, line, entry, labels, inputs, outputs, constants, new_lowering, lists, False)
         Instance.hand_back(frame.instances)
         define_complex_powers(module, code, frame.constant_array)
     _turn_returns_into_traps(definition, markers)
@@ -165,8 +170,9 @@ def _refuse_roomy(lowering: FunctionLowering, outputs: Sequence[str]) -> None:
 class _Frame:
     """Emits the markers that read and write the frame, and records what they mean."""
 
-    def __init__(self, markers: Markers, variables: int) -> None:
-        self.markers, self._variables = markers, variables
+    def __init__(self, markers: Markers, variables: int, parameters: Set[Member]) -> None:
+        self.markers, self._variables, self._parameters = markers, variables, parameters
+        self._settings: dict[int, Settings] = {}
         self.scalars: list[Scalar] = []
         self.buffers: list[Buffer] = []
         self.outputs: list[Scalar] = []
@@ -201,7 +207,23 @@ class _Frame:
         if isinstance(type, types.ClassInstanceType):
             self.instances.append(Instance(self, member, name, type))
             return self.instances[-1]
-        return Records.given(self, member, name, type) if has_records(type) else ArrayList(self, member, name, type)
+        if not has_records(type):
+            return ArrayList(self, member, name, type)
+        if member in self._parameters and isinstance(type, types.Record):
+            self._settings[member.argument] = Settings(self, member, name, type.size)
+        return Records.given(self, member, name, type, self._settings.get(member.argument))
+
+    def protect_settings(self) -> bool:
+        """False if the region writes to one of them, or to a list, whose memory only the call finds out."""
+        written = [each for each in self.buffers if self.markers.writes[each.name] and not each.is_new]
+        names = {each.name for each in written}
+        owners = {member.argument for name, member in self.members if name in names}
+        for argument, settings in self._settings.items():
+            if settings.is_used:
+                if argument in owners or any(each.rows for each in written):
+                    return False
+                settings.require_apart(written)
+        return True
 
     def _read(self, name: str, type: Any, rows: str = "") -> Any:
         markers = self.markers
