@@ -132,9 +132,9 @@ def refuse_what_would_wait():
         for i in range(len(a)):
             a[i] /= a[i]
 
-    def running_total(a):
+    def recurrence(a):
         for i in range(1, len(a)):
-            a[i] += a[i - 1] * 0
+            a[i] += abs(a[i - 1]) * 0
 
     stream, host = new_stream(), np.zeros(SIZE)
     a = polyacc.to_device(np.ones(SIZE), stream=stream)
@@ -142,7 +142,7 @@ def refuse_what_would_wait():
     cases = {
         "wait for the result of line": (polyacc.jit(bump_and_sum), a),
         "raises an exception": (polyacc.jit(divide), a),
-        "copy arrays from the GPU to the host, because line": (polyacc.jit(running_total), a),
+        "copy arrays from the GPU to the host, because line": (polyacc.jit(recurrence), a),
         'because it has target="cpu"': (polyacc.jit(divide, target="cpu"), a),
         "`x`, which is in host memory": (add, host, a),
         "its arrays are in host memory": (on_host, np.zeros(SIZE), host),

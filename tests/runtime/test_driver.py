@@ -30,9 +30,9 @@ def oscillate(a):
         a[i] = np.sin(np.exp(np.cos(a[i])))
 
 
-def running_total(a):
+def recurrence(a):
     for i in range(1, len(a)):
-        a[i] += a[i - 1]
+        a[i] += abs(a[i - 1])
 
 
 def has_context():
@@ -51,7 +51,7 @@ def stay_on_the_cpu():
         assert "runs on the GPU" in str(jitted.explain(np.ones(LARGE)))
         assert polyacc.jit(oscillate, target="cuda").explain(np.ones(10)).kernels
         with recorded_warnings(), polyacc.profile():
-            polyacc.jit(running_total, target="cuda")(np.ones(10))
+            polyacc.jit(recurrence, target="cuda")(np.ones(10))
         assert not has_context()
 
         def in_the_child():

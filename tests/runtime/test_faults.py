@@ -295,7 +295,7 @@ def test_nothing_leaks_over_ten_thousand_calls():
 def test_a_refused_call_lets_go_of_its_arrays():
     def at_the_end(a):
         for i in range(1, len(a)):
-            a[i] += a[i - 1]
+            a[i] += abs(a[i - 1])
         if np.random.random() > 1.0:
             for i in range(len(a)):
                 a[i] *= 2.0

@@ -109,13 +109,13 @@ def test_scalar_code_on_elements_does_not_end_residency(device):
 
 
 def test_a_sequential_loop_beside_a_nest_is_not_run_a_launch_a_step():
-    def scan_and_scale(a):
+    def recur_and_scale(a):
         for i in range(1, len(a)):
-            a[i] += a[i - 1]
+            a[i] += abs(a[i - 1])
         for i in range(len(a)):
             a[i] *= 2.0
 
-    pair = Pair(scan_and_scale, "emulate")
+    pair = Pair(recur_and_scale, "emulate")
     with mock.patch.object(Emulator, "load", autospec=True, side_effect=Emulator.load) as runs:
         assert pair.agrees(floats(N)).calls == {"emulate": 1}
     assert runs.call_count == len(pair.jitted.explain(floats(N)).kernels) == 1

@@ -84,7 +84,7 @@ def sweeps(a, steps):
             b[i] = 0.5 * (a[i - 1] + a[i])
         a, b = b, a
     for i in range(1, len(a)):
-        a[i] += a[i - 1]
+        a[i] += abs(a[i - 1])
     return a
 
 

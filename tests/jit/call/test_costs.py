@@ -96,11 +96,11 @@ def test_flops_and_bytes_of_a_stencil():
 
 
 def test_a_sequential_loop_with_a_tuple_for_its_bounds_is_counted_too():
-    def running_sum(a, ends):
+    def recurrence(a, ends):
         for i in range(ends[0] + 1, ends[1]):
-            a[i] += a[i - 1]
+            a[i] += abs(a[i - 1])
 
-    report = polyacc.jit(running_sum, target="cpu").explain(floats(50), (10, 41))
+    report = polyacc.jit(recurrence, target="cpu").explain(floats(50), (10, 41))
     assert (len(report.rejections), report.flops, report.bytes) == (1, 30, 8 * (31 + 30))
 
 

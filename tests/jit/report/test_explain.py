@@ -11,16 +11,16 @@ from tests.support.isolation import recorded_warnings, simulate
 
 def mixed(a, m):
     for i in range(1, len(a)):
-        a[i] += a[i - 1]
+        a[i] += abs(a[i - 1])
     for t in range(3):
         for i in range(1, m.shape[0]):
             for j in range(m.shape[1]):
                 m[i, j] = m[i, j] * 0.5 + (a[j] < 0)
 
 
-def prefix_sum(a):
+def recurrence(a):
     for i in range(1, len(a)):
-        a[i] += a[i - 1]
+        a[i] += abs(a[i - 1])
 
 
 def copy(a, b):
@@ -91,16 +91,16 @@ def test_exact_is_named_when_it_is_in_the_way():
 
 
 def warn_once():
-    jitted = polyacc.jit(prefix_sum, target="cuda")
+    jitted = polyacc.jit(recurrence, target="cuda")
     with recorded_warnings() as warned:
         for dtype in (np.float64, np.float64, np.float32):
             jitted(floats(9, dtype=dtype))
         polyacc.jit(mixed, target="cuda")(floats(9), floats(9, 9))
-        polyacc.jit(prefix_sum, target="auto")(floats(9))
+        polyacc.jit(recurrence, target="auto")(floats(9))
     (warning,) = warned
     assert (warning.category, warning.filename) == (polyacc.OffloadWarning, __file__)
-    assert warning.lineno == line_of(prefix_sum, 1)
-    assert "reads elements of `a`" in str(warning.message) and "prefix_sum.explain" in str(warning.message)
+    assert warning.lineno == line_of(recurrence, 1)
+    assert "reads elements of `a`" in str(warning.message) and "recurrence.explain" in str(warning.message)
     assert jitted.stats.calls == {"numba": 3}
 
     jitted, a = polyacc.jit(copy, target="cuda"), floats(9)
@@ -117,8 +117,8 @@ def test_a_call_that_offloads_nothing_warns_once():
 
 def test_strict_raises_with_the_reason_and_passes_what_is_offloaded(target):
     a = floats(20)
-    with pytest.raises(polyacc.OffloadError, match=rf"`prefix_sum` offloaded nothing: line {line_of(prefix_sum, 1)}"):
-        polyacc.jit(prefix_sum, target=target, strict=True)(a)
+    with pytest.raises(polyacc.OffloadError, match=rf"`recurrence` offloaded nothing: line {line_of(recurrence, 1)}"):
+        polyacc.jit(recurrence, target=target, strict=True)(a)
     jitted = polyacc.jit(copy, target=target, strict=True)
     jitted(floats(20), a)
     with pytest.raises(polyacc.OffloadError, match="`a` and `b`"):
@@ -146,7 +146,7 @@ def test_strict_leaves_no_trace_when_the_only_region_is_passed_by():
     def either(a, sequential):
         if sequential:
             for i in range(1, len(a)):
-                a[i] += a[i - 1]
+                a[i] += abs(a[i - 1])
             return
         for i in range(len(a)):
             a[i] += 1.0

@@ -104,7 +104,7 @@ def loaded(effects: Iterable[Effect]) -> set[str]:
 
 
 def running_value(loop: Candidate, array: str, rank: int) -> Running | None:
-    """None unless `rank` loops hand `array` on in one of those ways. Raises `Miss` if its steps do not compose."""
+    """None unless `rank` loops hand `array` on in one of those ways. May raise `Miss` if its steps do not compose."""
     users, own = users_of(loop.statements, array), accesses_to(loop.statements, array)
     store = next(access.effect for access in own if access.writes)
     assert isinstance(store, Store)
@@ -120,25 +120,36 @@ def running_value(loop: Candidate, array: str, rank: int) -> Running | None:
         runs = {None: tuple(_iteration(loop, [s for s in users if array in written(s.body)]))}
     else:
         return None
-    found = {key: _update(loop, body, store, previous, current) for key, body in runs.items()}
-    updates = [update for _, update in found.values()]
-    if not (composition := Composition.of(updates, store)):
-        raise _no_scan(loop, store)
-    changes: dict[Statement | None, Change] = {}
-    for key, (effects, update) in found.items():
-        function = composition.step(update)
-        changes[key] = Change(sliced(effects, (), {name for part in function for name in part.free}), function)
-        if _before(store).value in uses(changes[key].effects):
-            raise _no_scan(loop, store)
+    if not (steps := _steps(runs, store, previous, current)):
+        if previous:
+            return None  # it may as well be a stencil that was meant to read old values
+        raise Miss(
+            f"each iteration needs the value of {name_of(loop, array)} that the one before it left (line {store.line})."
+            " That can be shared out only for sums, products, minima, maxima, `a * y + b` and resets"
+        )
+    composition, changes, updates = steps
     unstable = tuple(each for update in updates for each in amplifications(update) if not composition.is_product)
     return Running(array, store.subscripts, composition, changes, unstable, previous, current, _in_bounds(loop, store))
 
 
-def _no_scan(loop: Candidate, store: Store) -> Miss:
-    return Miss(
-        f"each iteration needs the value of {name_of(loop, store.array)} that the one before it left "
-        f"(line {store.line}). That can be shared out only for sums, products, minima, maxima, `a * y + b` and resets"
-    )
+def _steps(
+    runs: Mapping[Statement | None, Sequence[Effect]],
+    store: Store,
+    previous: Collection[Expr],
+    current: Collection[Expr],
+) -> tuple[Composition, dict[Statement | None, Change], list[Update]] | None:
+    """None unless they compose."""
+    found = {key: step for key, body in runs.items() if (step := _update(body, store, previous, current))}
+    updates = [update for _, update in found.values()]
+    if len(found) < len(runs) or not (composition := Composition.of(updates, store)):
+        return None
+    changes = {}
+    for key, (effects, update) in found.items():
+        function = composition.step(update)
+        changes[key] = Change(sliced(effects, (), {name for part in function for name in part.free}), function)
+        if _before(store).value in uses(changes[key].effects):
+            return None
+    return composition, changes, updates
 
 
 def _before(store: Store) -> Expr:
@@ -195,8 +206,8 @@ def _iteration(loop: Candidate, statements: Sequence[Statement]) -> Iterator[Eff
 
 
 def _update(
-    loop: Candidate, body: Sequence[Effect], store: Store, previous: Collection[Expr], current: Collection[Expr]
-) -> tuple[list[Effect], Update]:
+    body: Sequence[Effect], store: Store, previous: Collection[Expr], current: Collection[Expr]
+) -> tuple[list[Effect], Update] | None:
     """Execute `body` symbolically. Returns its other effects, and the step that it takes."""
     before = _before(store)
     value = _old(store.array, before.type) if previous else before
@@ -219,9 +230,8 @@ def _update(
             known |= finals
         else:
             others.append(effect)
-    if not (update := update_of(value, before)):
-        raise _no_scan(loop, store)
-    return others, update
+    update = update_of(value, before)
+    return (others, update) if update else None
 
 
 def _in_bounds(loop: Candidate, store: Store) -> tuple[Expr, ...]:
