@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -11,7 +10,7 @@ from ..ppcg.analysis.wavefronts import Wavefront
 from ..ppcg.mapping.host_program import Mapper
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.stretches import Stretches
-from ..ppcg.plan.nodes import Step, when
+from ..ppcg.plan.nodes import Let, Loop, OpenLoop, Step, map_steps, when
 from ..ppcg.scheduling.idioms.scans import Scan
 from ..ppcg.scheduling.idioms.scatters import Scatter
 from ..scop.effects import Load
@@ -32,8 +31,9 @@ class CpuMapper(Mapper):
     stretches: ClassVar[Stretches] = Stretches(least=64, equal=4, doublings=1)
     """At most a quarter is done in vain. The short ones run without threads, as any small launch does."""
 
-    def provided(self, fetch: Load, condition: Expr, steps: Sequence[Step]) -> list[Step]:
-        return [fetch, *when(condition, steps)]
+    def cut_short(self, loop: Loop, fetch: Load, is_past: Expr) -> Loop:
+        body = map_steps(loop.body, lambda step: None if isinstance(step, Let) else when(~is_past, [step]))
+        return OpenLoop(loop.index, loop.start, loop.stop, (fetch, *body), hint=loop.hint, line=0, until=is_past)
 
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         if isinstance(launch.body.kernel, Wavefront):

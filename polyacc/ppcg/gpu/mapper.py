@@ -13,7 +13,7 @@ from ..analysis.wavefronts import Wavefront
 from ..mapping.host_program import HostLoop, Mapper, Site
 from ..mapping.launch import Launch
 from ..mapping.stretches import Stretches
-from ..plan.nodes import If, Step, map_launches
+from ..plan.nodes import If, Loop, Step, map_launches
 from ..scheduling.idioms.scans import Scan
 from ..scheduling.idioms.scatters import Scatter
 from ..scheduling.pivots import Rounds
@@ -46,9 +46,10 @@ class GpuMapper(Mapper):
     stretches: ClassVar[Stretches] = Stretches(least=1 << 20, equal=1, doublings=2)
     """The first takes about as long as its launch."""
 
-    def provided(self, fetch: Load, condition: Expr, steps: Sequence[Step]) -> list[Step]:
-        """Each kernel tests it, so that the host need not wait."""
-        return list(map_launches(steps, lambda kernel, _: replace(kernel, body=(fetch, If(condition, kernel.body)))))
+    def cut_short(self, loop: Loop, fetch: Load, is_past: Expr) -> Loop:
+        """Each kernel makes the test, so that the host need not wait."""
+        body = map_launches(loop.body, lambda kernel, _: replace(kernel, body=(fetch, If(~is_past, kernel.body))))
+        return replace(loop, body=body)
 
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         """Tiles where points share data, teams where a point has too much to do alone, and else a thread each."""

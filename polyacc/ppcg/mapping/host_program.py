@@ -21,7 +21,7 @@ from ..analysis.loop_bounds import Scanner
 from ..analysis.nesting import Body, Nest, points_of
 from ..analysis.wavefronts import kernel_body
 from ..passes.transfers import transfers
-from ..plan.nodes import Memory, Pause, Plan, Step, load, map_launches, map_steps, when
+from ..plan.nodes import Loop, Memory, Pause, Plan, Step, load, map_launches, map_steps, when
 from ..scheduling.cutoffs import Cutoff, cutoff_of
 from ..scheduling.schedule import Node, Parallel, Schedule, Sequential, kernels, statements_in
 from .launch import Launch
@@ -38,8 +38,8 @@ class Mapper(ABC):
     stretches: ClassVar[Stretches]
 
     @abstractmethod
-    def provided(self, fetch: Load, condition: Expr, steps: Sequence[Step]) -> list[Step]:
-        """Steps of the host program, which do nothing unless a `condition` on a kernel's result holds."""
+    def cut_short(self, loop: Loop, fetch: Load, is_past: Expr) -> Loop:
+        """A host loop whose kernels do nothing from the iteration on in which a test of their result holds."""
 
     @abstractmethod
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
@@ -137,8 +137,8 @@ class Site:
         )
         steps = [step for node in nodes for step in inside.steps(node)]
         fetch = load(cutoff.cell, 0, var("cutoff", scop.arrays[cutoff.cell].type))
-        steps = mapper.provided(fetch, ~cutoff.is_before(fetch.result, FIRST), steps)
-        return mapper.stretches.loop(scop, statements_in(nodes), steps)
+        guard, loop = mapper.stretches.loop(scop, statements_in(nodes), steps)
+        return when(guard, [mapper.cut_short(loop, fetch, cutoff.is_before(fetch.result, FIRST))])
 
     def instead(self, old: Sequence[Node], new: Node, remark: str) -> list[Step]:
         """An alternative to some nodes that follow one another. The summaries of its kernels get the `remark`."""

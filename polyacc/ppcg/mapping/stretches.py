@@ -17,7 +17,7 @@ from ...scop.dependences import union
 from ...scop.expr import FALSE, Expr, ceil_div, const, make, maximum, minimum, power_of_two
 from ...scop.model import Scop, Statement
 from ..analysis.nesting import Body, Instance, map_instances
-from ..plan.nodes import Let, Step, rolled, when
+from ..plan.nodes import Let, Loop, Step, rolled, when
 
 _NUMBER, FIRST, STOP = map(host_index, (90, 91, 92))
 
@@ -41,8 +41,8 @@ class Stretches:
     doublings: int
     """Of the length, after those."""
 
-    def loop(self, scop: Scop, nest: Sequence[Statement], steps: Sequence[Step]) -> list[Step]:
-        """`steps` run the iterations from `FIRST` up to `STOP`."""
+    def loop(self, scop: Scop, nest: Sequence[Statement], steps: Sequence[Step]) -> tuple[Expr, Loop]:
+        """When the nest runs, and its loop. `steps` run the iterations from `FIRST` up to `STOP`."""
         from_isl = scop.from_isl
         outer = union(s.domain.project_out(isl.dim_type.set, 1, s.depth - 1).reset_tuple_id() for s in nest)
         (start, last), unit = from_isl.bounds(outer, 0), const(self.least)
@@ -56,6 +56,4 @@ class Stretches:
 
         digits = const(64) - make("call", "i64", (last - start) // (unit * self.equal) + 1, FALSE, value="ctlz")
         body = [Let(FIRST, boundary(_NUMBER)), Let(STOP, boundary(_NUMBER + 1)), *when(FIRST < STOP, steps)]
-        return when(
-            from_isl.condition(outer), [rolled(_NUMBER, 0, ceil_div(digits, self.doublings) * self.equal, body)]
-        )
+        return from_isl.condition(outer), rolled(_NUMBER, 0, ceil_div(digits, self.doublings) * self.equal, body)
