@@ -29,7 +29,7 @@ from ...scop.effects import Store, accesses, may_trap
 from ...scop.expr import BYTES, FALSE, Expr, Substitution, const, float_value, input_, make, postorder, select
 from ...scop.floats import volume
 from ...scop.functions import LIBM
-from ...scop.interface import Interface
+from ...scop.interface import Buffer, Interface
 from ...scop.model import Scop, Statement, users_of
 from ...scop.names import SourceIndex
 from ...scop.work import float_operations, has_opaque_loop, opaque_rounds
@@ -116,6 +116,8 @@ class Demand:
     blas_bytes: Expr = _NOTHING
     """Those of `bytes` that only these products touch."""
     may_end_early: bool = False
+    handing_over: Expr = _NOTHING
+    """The seconds in which one thread then copies into a list what has been appended."""
     """Whether the figures are only bounds, since a search may end at its first element."""
 
     @staticmethod
@@ -125,6 +127,11 @@ class Demand:
         elements = _sum(volume(buffer.stored_shape) for buffer in buffers)
         loops = _times(elements, _FUNCTION)
         return Demand(loops, _times(elements, 8), _number(0), _times(loops, 1 / _CPU_GAIN), _number(0), repeats)
+
+    def appending(self, columns: Iterable[Buffer]) -> Demand:
+        """With these buffers for lists of the host. For all that is known, they are filled."""
+        seconds = _sum(_times(volume(each.shape), each.itemsize * _UNDO_BYTE) for each in columns)
+        return replace(self, handing_over=seconds)
 
     @property
     def _streaming(self) -> Expr:
@@ -155,7 +162,8 @@ class Demand:
         streams = _least(THREADS, _number(_STREAMING_THREADS))
         streaming = make("fdiv", "double", self._streaming, streams)
         saving = make("fdiv", "double", self.precaution, streams)
-        return _sum([_CPU_START, saving, _most(computing, streaming), _times(self._in_blas, _BLAS_LEAD)])
+        working = _sum([_most(computing, streaming), _times(self._in_blas, _BLAS_LEAD)])
+        return _sum([_CPU_START, saving, working, self.handing_over])
 
     @property
     def copies(self) -> Expr:
@@ -163,7 +171,7 @@ class Demand:
 
     def kernels(self, chip: Chip) -> Expr:
         work = _sum([self.loops, self.blas])
-        return _sum([_GPU_START, self.waiting, _times(work, 1 / (_GPU_GAIN * chip.multiprocessors))])
+        return _sum([_GPU_START, self.waiting, self.handing_over, _times(work, 1 / (_GPU_GAIN * chip.multiprocessors))])
 
 
 @dataclass(frozen=True)

@@ -160,7 +160,7 @@ def _demand(found: Candidate, policy: ReorderPolicy | None, repeats: bool) -> De
     scop = found.scop
     try:
         with operation_limit(limits.COUNTING_OPERATIONS):
-            return demand(scop, policy, repeats, found.lowered.blas_lines)
+            return demand(scop, policy, repeats, found.lowered.blas_lines).appending(found.lowered.columns)
     except TooIntricate:
         pass
     except Exception:

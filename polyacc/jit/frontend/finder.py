@@ -21,7 +21,7 @@ from ...scop.reader import new_shapes
 from ...scop.rejection import BeginsAnew, Rejection, Unsupported
 from ..call.shape_eval import Sources
 from .cfg import Piece, Structure, pending_temporaries
-from .lowering.blocks import STORES, SUBSCRIPTS, TRIM, assignments_behind, copied_variable, loops_without, op_of
+from .lowering.blocks import FITS, STORES, SUBSCRIPTS, assignments_behind, copied_variable, loops_without, op_of
 from .lowering.escapes import can_leave
 from .lowering.lists import is_growable
 from .lowering.pranges import threaded_loops
@@ -129,8 +129,11 @@ class Finder:
         for chain in self.structure.chains(within, first):
             covered.update(*(piece.blocks for piece in chain))
             for _, part in groupby(dropwhile(self._takes_argument, chain), self._is_for_blas):
-                for run in self._cut_at_trims(part):
-                    self._take(run, explained)
+                for is_choice, run in groupby(part, self._chooses_trim):
+                    if not is_choice:
+                        self._take(list(run), explained)
+                    for piece in run if is_choice else ():
+                        self._search(piece.blocks, piece.entry, None)
         for header in self.structure.flow.loops:
             if header in within and header not in covered and header != explained:
                 reason = "the loop can end early, by `return` or `break`"
@@ -138,17 +141,8 @@ class Finder:
                     reason = "the loop is part of an expression, as in a comprehension"
                 self.rejections.append(Rejection(self._line([header]), reason))
 
-    def _cut_at_trims(self, chain: Iterable[Piece]) -> list[list[Piece]]:
-        """The length of what is trimmed has to be an input."""
-        runs: list[list[Piece]] = [[]]
-        defined: set[str] = set()
-        for piece in chain:
-            assignments = [each for each in self.structure.statements(piece.blocks) if isinstance(each, ir.Assign)]
-            if any(op_of(each) == TRIM and each.value.value.name in defined for each in assignments):
-                runs, defined = [*runs, []], set()
-            runs[-1].append(piece)
-            defined.update(each.target.name for each in assignments)
-        return runs
+    def _chooses_trim(self, piece: Piece) -> bool:
+        return any(self.code.blocks[piece.entry].find_exprs(FITS))
 
     def _take(self, chain: list[Piece], explained: int | None) -> None:
         """Make one region of `chain`. Failing that, try before, at and after the piece that is in the way."""

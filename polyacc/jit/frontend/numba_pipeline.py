@@ -31,13 +31,13 @@ from .asks import Ask, element_span, insert_asks, spans
 from .expansion import expand_calls
 from .extraction import extract_regions
 from .frames import Frame, sizer
-from .lowering.blocks import TRIM
+from .lowering.blocks import FITS, KEEP, TRIM
 from .lowering.lists import is_growable
 from .lowering.markers import I64
 from .parfors import NUMBAS_PASSES, MakeParfors, numbas_parfors
 from .rewrite import is_region_call, region_number
 from .room import column_types, extend
-from .trimming import lower_trim
+from .trimming import lower_on_host
 from .unwinding import pin_reference, unwound_variables
 
 _POINTER = llvm.IntType(8).as_pointer()
@@ -229,9 +229,9 @@ class _HostLowering(lowering.Lower):
     def lower_expr(self, type: Any, expr: Any) -> Any:
         if is_region_call(expr):
             return self._lower_region(type, self.metadata["polyacc"].regions[region_number(expr)], expr.args)
-        if expr.op == TRIM:
+        if expr.op in (FITS, KEEP, TRIM):
             name = expr.value.name
-            return lower_trim(self.context, self.builder, self.loadvar(name), self.typeof(name), type)
+            return lower_on_host(self.context, self.builder, expr.op, self.loadvar(name), self.typeof(name), type)
         return super().lower_expr(type, expr)
 
     def lower_inst(self, statement: Any) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from numba.core import ir, types
 
 from ..call.specialization import Specialization
-from .lowering.blocks import STORES, TRIM
+from .lowering.blocks import FITS, KEEP, STORES, TRIM
 from .lowering.scalars import Code, is_phantom, is_plain
 
 _READERS = """
@@ -25,7 +25,7 @@ _READING: set[object] = {len, max, min, sum, np.linalg.norm, *_READERS.split()}
 _READING |= {getattr(np, name) for name in _READERS.split() if hasattr(np, name)}
 _VIEWING = {enumerate, zip, np.ndenumerate, np.transpose, "reshape", "transpose"}
 COPYING_OPS = ("arrayexpr", "binop", "unary", TRIM)
-REGROUPING_OPS = ("build_tuple", "cast", "pair_first", "pair_second")
+REGROUPING_OPS = ("build_tuple", "cast", "pair_first", "pair_second", FITS, KEEP)
 _VIEWING_OPS = ("exhaust_iter", "getattr", "getitem", "getiter", "iternext", "static_getitem")
 
 

@@ -1,15 +1,17 @@
-"""Give an array whose length the data decides a region that finds it, and another that has its length as an input.
+"""End a region where the data has decided the length of an array, so that the next has that length as an input.
 
-    y = f(x[mask])   ->   roomy = x[mask]          a region ends here, with a view of a buffer that is large enough
-                          y = f(trim(roomy))       the next begins, and copies from the view or just reads it
+    y = f(x[mask])   ->   roomy = x[mask]                                a view of a buffer that is large enough
+                          value = keep(roomy) if fits(roomy) else trim(roomy)
+                          y = f(value)
 
-On the host, numba's own code makes the array, and `trim` finds nothing to do.
+`trim` copies, and is a region by itself. What numba's own code has made always fits.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,15 +19,17 @@ from numba.core import cgutils, ir, types
 from numba.core.runtime.nrtdynmod import _meminfo_struct_type
 from numba.np.arrayobj import _array_copy
 
-from .cfg import pending_temporaries
+from .cfg import add_block, pending_temporaries
 from .lowering.arrays import trimmed_type
-from .lowering.blocks import ROOMY, TRIM, is_in_try, liveness, op_of
+from .lowering.blocks import FITS, KEEP, ROOMY, TRIM, is_in_try, liveness, op_of
 from .lowering.lists import is_growable
 from .lowering.scalars import Code
 from .lowering.values import TEMPORARY
 from .lowering.variables import user_name
 
 _SIZED_BY_DATA = {np.argwhere, np.extract, np.flatnonzero, np.nonzero, "array.nonzero"}
+_MOST_ROOM = 2
+"""A result keeps an allocation of up to so many times its size, as a list does. With a copy, numba would be faster."""
 _MEMINFO_SIZE = 4
 """The field of numba's record of an allocation that has its bytes."""
 
@@ -59,9 +63,10 @@ def with_trims(code: Code, variables: set[str]) -> tuple[Code, dict[str, str]]:
             if op_of(statement) in ("getitem", "call"):
                 roomy[statement.target.name] = _split(block, statement, code.typemap)
     live = liveness(blocks)
-    for block in blocks.values():
+    for block in list(blocks.values()):
         after = set[str]().union(*(live[target] for target in block.terminator.get_targets()))
-        _name_pending(block, after, code.typemap)
+        for position, pending in list(_trims(block, after, code.typemap)):
+            _branch(blocks, block, position, pending, code.typemap)
     return replace(code, blocks=blocks), roomy
 
 
@@ -72,14 +77,14 @@ def _loosened(type: Any) -> Any:
 
 
 def _split(block: Any, statement: Any, typemap: Any) -> str:
-    """The trim comes as late as it can, so that several arrays share the wait for their lengths."""
+    """A `fits` marks the place of the choice. That is late, so that several arrays share the wait for their lengths."""
     target, loc = statement.target, statement.loc
     roomy = ir.Var(block.scope, f"{user_name(target.name) or TEMPORARY}{ROOMY}{len(typemap)}", loc)
     typemap[roomy.name] = _loosened(typemap[target.name])
     position = next(k for k, each in enumerate(block.body) if each is statement)
     block.body[position] = ir.Assign(statement.value, roomy, loc)
     later = (k for k in range(position + 1, len(block.body)) if target.name in _mentioned(block.body[k]))
-    block.body.insert(next(later, len(block.body) - 1), ir.Assign(ir.Expr(TRIM, loc, value=roomy), target, loc))
+    block.body.insert(next(later, len(block.body) - 1), ir.Assign(ir.Expr(FITS, loc, value=roomy), target, loc))
     return str(roomy.name)
 
 
@@ -87,42 +92,66 @@ def _mentioned(statement: Any) -> list[str]:
     return [variable.name for variable in statement.list_vars()]
 
 
-def _name_pending(block: Any, live: set[str], typemap: Any) -> None:
-    """No region ends within an expression, so what is pending at a trim is kept in variables meanwhile."""
-    for position in reversed(range(len(block.body))):
-        statement = block.body[position]
+def _trims(block: Any, live: set[str], typemap: Any) -> Iterator[tuple[int, list[str]]]:
+    """The positions of the new ones, from the last, each with the other parts of the expression around it."""
+    for position, statement in reversed(list(enumerate(block.body))):
+        used = _mentioned(statement)
         if isinstance(statement, ir.Assign):
+            used.remove(statement.target.name)
             live.discard(statement.target.name)
-            live.update(variable.name for variable in statement.list_vars() if variable is not statement.target)
-        else:
-            live.update(_mentioned(statement))
-        if op_of(statement) == TRIM:
-            block.body[position : position + 1] = _around(statement, pending_temporaries(live, typemap), typemap)
+        live.update(used)
+        if op_of(statement) == FITS and typemap[statement.target.name] != types.boolean:
+            yield position, pending_temporaries(live, typemap)
 
 
-def _around(trim: Any, pending: Sequence[str], typemap: Any) -> list[Any]:
-    before, after = [], []
-    for name in pending:
-        old, new = (ir.Var(trim.target.scope, each, trim.loc) for each in (name, f"value.polyacc.{len(typemap)}"))
-        typemap[new.name] = typemap[name]
-        before.append(ir.Assign(old, new, trim.loc))
-        after.append(ir.Assign(new, old, trim.loc))
-    return [*before, trim, *after]
+def _branch(blocks: dict[int, Any], block: Any, position: int, pending: Sequence[str], typemap: Any) -> None:
+    """No region begins or ends within an expression, so what is `pending` is kept in variables meanwhile."""
+    statement = block.body[position]
+    loc, roomy = statement.loc, statement.value.value
+
+    def variable(name: str, type: Any) -> Any:
+        typemap[name := f"{name}.polyacc.{len(typemap)}"] = type
+        return ir.Var(block.scope, name, loc)
+
+    kept = [(ir.Var(block.scope, name, loc), variable("value", typemap[name])) for name in pending]
+    value = variable(user_name(statement.target.name) or "value", typemap[statement.target.name])
+    restoring = (ir.Assign(new, old, loc) for old, new in [*kept, (statement.target, value)])
+    rest = add_block(blocks, *restoring, *block.body[position + 1 :])
+    arms = [
+        add_block(blocks, ir.Assign(ir.Expr(op, loc, value=roomy), value, loc), ir.Jump(rest, loc))
+        for op in (KEEP, TRIM)
+    ]
+    fits = variable("$fits", types.boolean)
+    block.body[position:] = [
+        *(ir.Assign(old, new, loc) for old, new in kept),
+        ir.Assign(statement.value, fits, loc),
+        ir.Branch(fits, *arms, loc),
+    ]
 
 
-def lower_trim(context: Any, builder: Any, value: Any, given: Any, wanted: Any) -> Any:
-    """For the host. An array that fills its allocation is the result already."""
+def lower_on_host(context: Any, builder: Any, op: str, value: Any, given: Any, wanted: Any) -> Any:
+    """`fits`, `keep` or `trim`, of an array or a tuple of them."""
     if isinstance(given, types.UniTuple):
-        items = cgutils.unpack_tuple(builder, value)
-        return context.make_tuple(
-            builder, wanted, [lower_trim(context, builder, item, given.dtype, wanted.dtype) for item in items]
-        )
-    array, result = context.make_array(given)(context, builder, value), cgutils.alloca_once_value(builder, value)
-    record = builder.bitcast(array.meminfo, _meminfo_struct_type.as_pointer())
-    size = builder.load(cgutils.gep_inbounds(builder, record, 0, _MEMINFO_SIZE))
-    with builder.if_else(builder.icmp_signed("==", size, builder.mul(array.nitems, array.itemsize))) as (full, roomy):
-        with full:
-            context.nrt.incref(builder, given, value)
-        with roomy:
-            builder.store(_array_copy(context, builder, trimmed_type(wanted)(given), [value]), result)
-    return builder.load(result)
+        items, each = cgutils.unpack_tuple(builder, value), getattr(wanted, "dtype", None)
+        results = [lower_on_host(context, builder, op, item, given.dtype, each) for item in items]
+        return reduce(builder.and_, results) if op == FITS else context.make_tuple(builder, wanted, results)
+    if op == TRIM:
+        return _array_copy(context, builder, trimmed_type(wanted)(given), [value])
+    if op == KEEP:
+        context.nrt.incref(builder, given, value)
+        return value
+    return _fits(context.make_array(given)(context, builder, value), given.ndim, builder)
+
+
+def _fits(array: Any, rank: int, builder: Any) -> Any:
+    """Whether it has no gaps, and uses enough of its allocation.
+
+    Only one axis is cut. If that is not the slowest, a longer stride reaches past the bytes of its elements.
+    """
+    used, record = builder.mul(array.nitems, array.itemsize), _meminfo_struct_type.as_pointer()
+    size = builder.load(cgutils.gep_inbounds(builder, builder.bitcast(array.meminfo, record), 0, _MEMINFO_SIZE))
+    fits = builder.icmp_signed("<=", size, builder.mul(used, used.type(_MOST_ROOM)))
+    shape, strides = (cgutils.unpack_tuple(builder, each, rank) for each in (array.shape, array.strides))
+    for extent, stride in zip(shape, strides, strict=True):
+        fits = builder.and_(fits, builder.icmp_signed("<=", builder.mul(extent, stride), used))
+    return builder.or_(fits, builder.icmp_signed("==", size, used))

@@ -12,8 +12,8 @@ from ....scop.flow import Flow
 
 STORES = ir.SetItem | ir.StaticSetItem
 SUBSCRIPTS = ("getitem", "static_getitem")
-TRIM, ROOMY = "trim", ".polyacc.roomy"
-"""An expression of our own, and what the name of its operand has in it. `trimming` explains them."""
+FITS, KEEP, TRIM, ROOMY = "fits", "keep", "trim", ".polyacc.roomy"
+"""Expressions of our own, and what the name of their operand has in it. `trimming` explains them."""
 
 
 def op_of(node: Any) -> str | None:

@@ -15,7 +15,7 @@ from numba.core import ir, types
 from ....scop.flow import Flow
 from ....scop.rejection import Unsupported
 from . import arrays, decorators, helpers, products, records, times
-from .blocks import STORES, TRIM, dominates, is_in_try, liveness, op_of, raising_blocks
+from .blocks import FITS, KEEP, STORES, TRIM, dominates, is_in_try, liveness, op_of, raising_blocks
 from .compounds import Compound
 from .instances import Instance
 from .iteration import Counted, Iterable, as_range, iterable
@@ -301,6 +301,8 @@ class FunctionLowering(Subscripting):
     def _expression(self, expr: Any, name: str, type: Any) -> Any:
         if expr.op == "call":
             return self._call(expr, name, type)
+        if expr.op in (FITS, KEEP):
+            raise self.markers.unsupported(f"the size of `{user_name(expr.value.name)}` depends on data")
         if expr.op == TRIM:
             return arrays.trimmed(self, self.loadvar(expr.value.name), type)
         if expr.op == "getiter":

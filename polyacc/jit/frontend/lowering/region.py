@@ -46,6 +46,8 @@ class Lowered:
     """One for each array among its outputs, and then for each column of what it appends to the lists of the host."""
     needs: Mapping[str, int]
     """The buffers whose length the host chooses, with the output that tells how long each should have been."""
+    columns: tuple[Buffer, ...]
+    """Those among them whose items go into lists of the host."""
     wholes: Mapping[str, str]
     """The outputs that are all of an array, with its name."""
     blas_lines: frozenset[int]
@@ -129,11 +131,8 @@ def lower_region(
         values = ((user_name(name) or "value", (lowering.loadvar(name), code.typemap[name])) for name in outputs)
         results = [(label, *leaf) for label, typed in values for leaf in leaves(typed, lowering.unpack)]
         _refuse_roomy(lowering, [name for name in outputs if ROOMY not in name])
-        for name in lists or ():
-            label = user_name(name) or "list"
-            results += [
-                (label, each, types.Array(each.dtype, 1, "C")) for each in lowering.loadvar(name).columns(label)
-            ]
+        columns = [each for name in lists or () for each in lowering.loadvar(name).columns(user_name(name) or "list")]
+        results += [(each.name, each, types.Array(each.dtype, 1, "C")) for each in columns]
         for label, value, type in results:
             if is_plain(type):
                 frame.write(label, value)
@@ -156,7 +155,8 @@ def lower_region(
     wholes = {name: view.name for name in outputs if isinstance(view := lowering.loadvar(name), View) and view.is_whole}
     dtypes = {name: dtype for name, (dtype, _) in markers.allocations.items()}
     blas_lines, members, updates = frozenset(markers.blas_lines), tuple(frame.members), tuple(frame.updates)
-    return Lowered(source, passed, tuple(frame.constants), escapes, needs, wholes, blas_lines, dtypes, members, updates)
+    globals_, listed = tuple(frame.constants), tuple(each.storage.buffer for each in columns)
+    return Lowered(source, passed, globals_, escapes, needs, listed, wholes, blas_lines, dtypes, members, updates)
 
 
 def _refuse_roomy(lowering: FunctionLowering, outputs: Sequence[str]) -> None:
