@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from numba.core import ir, ir_utils, types
 
-from .lowering.blocks import control_flow, is_in_try, liveness, op_of, raising_blocks
+from .lowering.blocks import STORES, control_flow, is_in_try, liveness, op_of, raising_blocks
 from .lowering.lists import is_growable
 from .lowering.scalars import Code
 from .lowering.variables import user_name
@@ -52,6 +53,7 @@ def split_statements(code: Code) -> Code:
     typemap, work = code.typemap, Workload(code)
     for label, block in split.items():
         _name_outcome(block, label, typemap, work)
+        _name_logged(block, typemap, work)
         _name_arm(block, label, typemap)
         _name_lists(block, typemap)
     live, loops = liveness(split), control_flow(split).loops
@@ -96,6 +98,47 @@ def _name_outcome(block: Any, label: int, typemap: Any, work: Workload) -> None:
             block.body[-1:] = [naming, ir.Return(named, end.loc)]
         else:
             block.body[-1:] = [naming, ir.Branch(named, end.truebr, end.falsebr, end.loc)]
+
+
+def _name_logged(block: Any, typemap: Any, work: Workload) -> None:
+    """Make statements of the values that are computed from arrays only to be printed or put into a container.
+
+    log.append(u.sum())   ->   result = u.sum(); log.append(result)
+    """
+    temporaries = {each.target.name: each for each in block.find_insts(ir.Assign) if _is_temporary(each.target.name)}
+    mentions = Counter(variable.name for each in block.body for variable in each.list_vars())
+
+    def operands(statement: Any) -> list[Any]:
+        found = (temporaries.get(variable.name) for variable in statement.list_vars())
+        return [each for each in dict.fromkeys(found) if each and each is not statement]
+
+    def has_work(statement: Any) -> bool:
+        return bool(work.of(statement)) or any(map(has_work, operands(statement)))
+
+    for user in [each for each in block.body if _logs(each, typemap) and not is_in_try(block)]:
+        own = [each for each in operands(user) if mentions[each.target.name] == 2]
+        for operand in own if any(map(has_work, own)) else ():
+            position = block.body.index(operand)
+            if isinstance(operand.value, ir.Const) or (op_of(operand) == "getattr" and not operands(operand)):
+                late = block.body.pop(position)
+            elif isinstance(typemap[operand.target.name], types.Number | types.Boolean | types.Array):
+                named = ir.Var(block.scope, f"result.polyacc.{len(typemap)}", operand.loc)
+                typemap[named.name] = typemap[operand.target.name]
+                block.body[position] = ir.Assign(operand.value, named, operand.loc)
+                late = ir.Assign(named, operand.target, operand.loc)
+            else:
+                continue
+            block.body.insert(block.body.index(user), late)
+
+
+def _logs(statement: Any, typemap: Any) -> bool:
+    if op_of(statement) == "call":
+        owner = getattr(typemap[statement.value.func.name], "this", None)
+    else:
+        owner = typemap[statement.target.name] if isinstance(statement, STORES) else None
+    return isinstance(statement, ir.Print) or isinstance(
+        owner, types.List | types.ListType | types.DictType | types.Set
+    )
 
 
 def _name_arm(block: Any, label: int, typemap: Any) -> None:

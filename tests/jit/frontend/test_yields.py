@@ -257,3 +257,21 @@ def test_a_helper_for_each_row_stays_a_call():
             a[i, 0] = relaxed(a[i], a[0])[1]
 
     assert Pair(rows, "emulate").agrees(floats(4, 6)).calls == {"numba": 1}
+
+
+def test_a_value_that_is_only_logged_is_computed_in_a_kernel(capsys):
+    def logged(u):
+        history, peaks = [], {}
+        for t in range(3):
+            u *= 2
+            history.append(u.sum() / (t + 1))
+            print("step", t, u.min())
+            peaks[t] = u.max()
+            peaks[0] += 1
+        return history, peaks[0] + peaks[2]
+
+    pair, u = Pair(logged, "emulate"), floats(400_000).round()
+    assert pair.agrees(u).calls == {"emulate": 1}
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[:3] == lines[3:] and lines[0] == "step 0 -2.0"
+    assert [each.line - logged.__code__.co_firstlineno for each in pair.jitted.explain(u).rejections] == [2]
