@@ -18,7 +18,7 @@ from .dlpack import Unusable
 from .layouts import Shape
 from .places import UserStream, checked_device, checked_stream, opened_gpu
 from .protocols import speaks_a_protocol, view_of
-from .transfers import copy_of, using
+from .transfers import copy_of, using, whole
 
 _NOT_NUMBAS = "egG"
 """The codes of half and extended precision, which are converted on the host."""
@@ -129,7 +129,7 @@ class DeviceArray:
         if view.gpu is not None and view.nbytes and view.is_dense and out.strides == view.strides:
             transfers.fetch(out, view)
         else:
-            out[...] = view.array(None) if view.gpu is None else copy_of(view)
+            whole(out)[...] = whole(view.array(None) if view.gpu is None else copy_of(view))
         return out
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -233,7 +233,10 @@ def _assign(target: DeviceArray, value: Any) -> None:
         raise ValueError("assignment destination is read-only")
     if view.gpu is None:
         is_here = isinstance(value, DeviceArray) and value._view.gpu is None
-        view.array(None)[...] = value._view.array(None) if is_here else _as_host_value(value)
+        ours, theirs = view.array(None), value._view.array(None) if is_here else _as_host_value(value)
+        if isinstance(theirs, np.ndarray) and theirs.dtype == ours.dtype:
+            ours, theirs = whole(ours), whole(theirs)
+        ours[...] = theirs
     elif isinstance(value, DeviceArray) and value._view.gpu == view.gpu and _converts(value.dtype, view.dtype):
         _copy_within(target, value)
     else:
@@ -253,10 +256,10 @@ def _copy_in(target: DeviceArray, value: Any) -> None:
     if not view.nbytes:
         return
     if host.size == 1:
-        _fill(target, host.tobytes())
+        _fill(target, whole(host).tobytes())
     elif host.shape == view.shape and view.is_dense:
         axes = sorted(range(host.ndim), key=lambda axis: -view.strides[axis])
-        transfers.upload(view, np.ascontiguousarray(host.transpose(axes)))
+        transfers.upload(view, np.ascontiguousarray(whole(host).transpose(axes)))
     else:
         strides = layouts.new_strides(host.shape, host.itemsize, "C")
         source = _new(host.shape, strides, view.dtype, view.gpu, view.stream, target._home, "an assignment")

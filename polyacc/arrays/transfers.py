@@ -49,17 +49,22 @@ def upload(target: View, source: NDArray[Any]) -> None:
         staging.send(target.address, array_at(source.ctypes.data, 1, (source.nbytes,), None))
 
 
+def whole(array: NDArray[Any]) -> NDArray[Any]:
+    """Records as their bytes, since NumPy copies them without their padding."""
+    return array.view(array.dtype.str) if array.dtype.names else array
+
+
 def copy_of(view: View) -> NDArray[Any]:
     """In host memory, and without gaps."""
     if view.gpu is None:
-        return view.array(None).copy("K")
+        return whole(view.array(None)).copy("K").view(view.dtype)
     if not view.nbytes:
         return np.empty(view.shape, view.dtype)
     start, stop = view.span
     space = np.empty(view.nbytes, np.uint8) if (is_dense := view.is_dense) else address_space(stop - start)
     array: NDArray[Any] = np.ndarray(view.shape, view.dtype, space, view.address - start, view.strides)
     fetch(array, view)
-    return array if is_dense else array.copy("K")
+    return array if is_dense else whole(array).copy("K").view(view.dtype)
 
 
 def element_of(view: View) -> Any:

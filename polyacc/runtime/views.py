@@ -53,13 +53,23 @@ class View:
 
     def array(self, owner: object) -> NDArray[Any]:
         """A NumPy array at the same address, which keeps `owner` alive. Only the host's can be indexed."""
-        return np.asarray(Memory(self.interface | {"data": (self.address or 1, not self.writable)}, owner))
+        layout = {"shape": self.shape, "strides": self._own_strides, "typestr": self.dtype.str}
+        array = np.asarray(Memory({"version": 3, "data": (self.address or 1, not self.writable), **layout}, owner))
+        return array.view(self.dtype) if self.dtype.names else array  # a `descr` would make fields of the padding
+
+    @property
+    def _own_strides(self) -> tuple[int, ...] | None:
+        return None if self.strides == packed_strides(self.shape, self.dtype.itemsize) else self.strides
 
     @property
     def interface(self) -> dict[str, Any]:
-        """What NumPy's array interface and CUDA's have in common."""
-        strides = None if self.strides == packed_strides(self.shape, self.dtype.itemsize) else self.strides
-        layout = {"shape": self.shape, "strides": strides, "typestr": self.dtype.str, "descr": self.dtype.descr}
+        """For `__cuda_array_interface__`."""
+        layout = {
+            "shape": self.shape,
+            "strides": self._own_strides,
+            "typestr": self.dtype.str,
+            "descr": self.dtype.descr,
+        }
         return {"version": 3, "data": (self.address if self.nbytes else 0, not self.writable), **layout}
 
     @property

@@ -22,6 +22,7 @@ def main():
     only("--families", const="families", help="only the kinds that have a mapping of their own")
     only("--functions", const="functions", help="only chains of views and NumPy's functions")
     only("--chains", const="chains", help="only functions that return arrays, called on their own results")
+    only("--types", const="types", help="only records, a jitclass, times and lists of arrays")
     only("--host-code", const="host code", help="only loops with host code between their regions")
     only("--irregular", const="irregular", help="only loops that depend on their data")
     for kind in KINDS:

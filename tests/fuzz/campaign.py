@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from dataclasses import replace
 
-from . import chains
+from . import chains, typed
 from .compare import Invalid, Verdict, check
 from .generator import generate
 
@@ -45,6 +45,10 @@ PROGRAM = Chain(SOURCE, {program.calls}, {program.exact}, {program.order!r})
 if __name__ == "__main__":
     raise SystemExit(PROGRAM.check("{target}").failure)
 '''
+_TYPED_REPLAY = _CHAIN_REPLAY.replace("chains import Chain", "typed import Typed").replace(
+    "Chain(SOURCE, {program.calls}, {program.exact}, {program.order!r})",
+    "Typed(SOURCE, {program.fields}, {program.aligned}, {program.step}, {program.calls})",
+)
 
 
 def _serve(connection):
@@ -52,7 +56,9 @@ def _serve(connection):
     while True:
         try:
             program, target = connection.recv()
-            verdict = program.check(target) if isinstance(program, chains.Chain) else check(program, target)
+            verdict = (
+                program.check(target) if isinstance(program, chains.Chain | typed.Typed) else check(program, target)
+            )
             connection.send(("mismatches" if verdict.failure else None, verdict))
         except Invalid as error:
             connection.send(("invalid", Verdict(str(error))))
@@ -114,6 +120,8 @@ def campaign(numbers, seed, lines, targets, directory, patience, reduce, only=No
         rng = random.Random(f"{seed} {number}")
         if only == "chains":
             program, replay = chains.generate(rng, exact, lines), _CHAIN_REPLAY
+        elif only == "types":
+            program, replay = typed.generate(rng), _TYPED_REPLAY
         else:
             program, replay = generate(rng, exact, lines, only, target in ON_HOST), _REPLAY
         kind, verdict = checker.check(program, target)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, note, seed, settings
 from hypothesis import strategies as st
 
-from tests.fuzz import campaign, chains
+from tests.fuzz import campaign, chains, typed
 from tests.fuzz.compare import Outcome, check, difference, expectations
 from tests.fuzz.generator import generate
 from tests.fuzz.irregular import KINDS
@@ -125,6 +125,12 @@ def test_a_chain_of_calls_agrees_with_numba(number, target):
 def test_a_program_that_depends_on_its_data_agrees_with_numba(kind, target):
     verdicts = (check(generate(random.Random(number), False, lines=3, only=kind), target) for number in range(10))
     assert next(each for each in verdicts if each.launched or each.failure).failure is None
+
+
+@pytest.mark.parametrize("number", range(2))
+def test_a_program_with_other_types_agrees_with_numba(number, device):
+    verdict = typed.generate(random.Random(number)).check(device)
+    assert (verdict.failure, verdict.launched) == (None, True)
 
 
 def test_reduction_keeps_what_the_failure_needs():
