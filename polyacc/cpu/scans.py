@@ -124,6 +124,7 @@ class _Chunks:
     def running(self, own: Pass, totals: TaskReductions) -> list[Step]:
         steps, ends = self._starting(own)
         body = over_points(own.launch, lambda place: own.running(place, ends), self._inside(own, totals.place))
-        steps += [for_range(own.axes[0].index, self._limits.start, self._limits.stop, body), *own.range_checks(ends)]
+        steps += own.unless_idle(ends, [for_range(own.axes[0].index, self._limits.start, self._limits.stop, body)])
+        steps += own.range_checks(ends)
         steps += when(TASK.equals(self._tasks - 1), own.store_finals(self._summaries))
         return totals.kernels(["a scan, a chunk for each task"], self._tasks, steps, {})

@@ -1,7 +1,8 @@
 """Programs whose loops depend on their data."""
 
+from .masks import lists, masks
 from .scans import scans
 from .scatters import exits, scatters
 
-KINDS = (scans, scatters, exits)
+KINDS = (scans, masks, lists, scatters, exits)
 """Each takes a `random.Random` and `exact`, and gives a `Program`."""

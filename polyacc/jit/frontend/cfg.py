@@ -10,7 +10,7 @@ from typing import Any
 
 from numba.core import ir, ir_utils, types
 
-from .lowering.blocks import STORES, control_flow, is_in_try, liveness, op_of, raising_blocks
+from .lowering.blocks import FITS, STORES, control_flow, is_in_try, liveness, op_of, raising_blocks
 from .lowering.lists import is_growable
 from .lowering.scalars import Code
 from .lowering.variables import user_name
@@ -82,7 +82,7 @@ def _name_outcome(block: Any, label: int, typemap: Any, work: Workload) -> None:
     return np.sum(a)   ->   result = np.sum(a); return result
     """
     end = block.terminator
-    if is_in_try(block) or not isinstance(end, ir.Return | ir.Branch):
+    if is_in_try(block) or not isinstance(end, ir.Return | ir.Branch) or any(block.find_exprs(FITS)):
         return
     outcome = end.value if isinstance(end, ir.Return) else end.cond
     is_list = is_growable(typemap[outcome.name])

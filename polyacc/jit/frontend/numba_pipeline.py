@@ -38,7 +38,7 @@ from .parfors import NUMBAS_PASSES, MakeParfors, numbas_parfors
 from .rewrite import is_region_call, region_number
 from .room import column_types, extend
 from .trimming import lower_on_host
-from .unwinding import pin_reference, unwound_variables
+from .unwinding import keep_apart, pin_reference, unwound_variables
 
 _POINTER = llvm.IntType(8).as_pointer()
 
@@ -188,6 +188,7 @@ class _HostLowering(lowering.Lower):
         builder.ret(status)
         for block in raising:
             status.add_incoming(self._reopen(block), block)
+            keep_apart(builder)
             builder.branch(unwinding)
 
     def _reopen(self, block: Any) -> Any:

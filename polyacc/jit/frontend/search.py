@@ -16,7 +16,7 @@ from typing import Any
 from numba.core import ir, ir_utils, types, typing
 
 from ... import timing
-from ...scop.rejection import Unsupported
+from ...scop.rejection import Rejection, Unsupported
 from ..call.specialization import Specialization
 from ..options import Options
 from .cfg import add_block, pending_temporaries, retarget, split_statements
@@ -55,14 +55,15 @@ class Search:
         """The arrays that the data sizes and that no region has are trimmed, if one then has them."""
         finder = self._finder(code)
         wanted = set(sized_by_data(finder.host_statements(), finder.code)) if not self.by_hand else set()
+        reasons: dict[int, Rejection] = {}
         while wanted:
             changed, roomy = with_trims(code, wanted)
             second = self._finder(changed)
             left = {each.target.name for each in second.host_statements() if isinstance(each, ir.Assign)}
             if (taken := {name for name, made in roomy.items() if made not in left}) == wanted:
                 return changed, second
-            wanted = taken
-            finder.refused |= {line: reason for line, reason in second.refused.items() if line in finder.refused}
+            wanted, reasons = taken, second.refused | reasons
+        finder.refused |= {line: reason for line, reason in reasons.items() if line in finder.refused}
         return code, finder
 
     def _finder(self, code: Code) -> Finder:

@@ -50,6 +50,8 @@ def _has_data_size(assignment: Any, code: Code) -> bool:
         items = index if isinstance(index, types.BaseTuple) else [index]
         return any(isinstance(item, types.Array) and item.dtype == types.boolean for item in items)
     function, args = getattr(typemap[value.func.name], "typing_key", None), [typemap[arg.name] for arg in value.args]
+    if function is np.repeat or function == (types.Array, "repeat"):
+        return isinstance(typemap[[*value.args, *dict(value.kws).values()][-1].name], types.Array)
     if function is np.array or function is np.asarray:
         return any(map(is_growable, args[:1]))
     return len(args) == 1 if function is np.where else function in _SIZED_BY_DATA

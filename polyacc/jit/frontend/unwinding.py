@@ -66,6 +66,11 @@ def pin_reference(context: Any, builder: Any, type: Any, value: Any) -> None:
     context.nrt.decref(builder, type, value)
 
 
+def keep_apart(builder: Any) -> None:
+    """At the end of a block that raises. LLVM would merge the stores by which the pruning pass knows such blocks."""
+    builder.asm(llvm.FunctionType(llvm.VoidType(), []), "", "", [], side_effect=True)
+
+
 def _retain(module: Any) -> Any:
     function = cgutils.get_or_insert_function(module, nrtdynmod.incref_decref_ty, _RETAIN)
     if function.is_declaration:

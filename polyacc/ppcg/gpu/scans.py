@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from ...abi.chip import Chip
 from ...scop.effects import While, walk
-from ...scop.expr import FALSE, ONE, Expr, ceil_div, const, maximum, minimum
+from ...scop.expr import FALSE, ONE, Expr, any_of, ceil_div, const, maximum, minimum
 from ...scop.partials import either
 from ...scop.recurrences import Composition
 from ..analysis.nesting import nests_in
@@ -90,7 +90,7 @@ class _Tiler:
             steps += self._earlier_chunks(running)
         tile = [step for level in own.scan.levels if level[0] in own.known for step in self._scanning(level)]
         if own.is_last:
-            tile += self._running()
+            tile = self._with_running(tile)
         else:
             tile += self._summarising(own.wanted)[0]
             if own.skips_to_the_end:
@@ -178,6 +178,15 @@ class _Tiler:
             )
         return steps
 
+    def _with_running(self, scanning: list[Step]) -> list[Step]:
+        """A filter is done with a tile in which it appends nothing, unless that is the last."""
+        if not self._pass.scan.only_appends:
+            return [*scanning, *self._running()]
+        before, after = ([each.read() for each in self._carried.values()] for _ in range(2))
+        grows = any_of(~old[0].equals(new[0]) for (_, old), (_, new) in zip(before, after, strict=True))
+        first, then = ([step for loads, _ in reads for step in loads] for reads in (before, after))
+        return [*first, *scanning, *then, *when(grows | (self._first + self._tile >= self._count), self._running())]
+
     def _running(self) -> list[Step]:
         """A value after an iteration is the one that the next starts from, where the tile has a next."""
         own, space, item, items = self._pass, self._space, self._item, self._items
@@ -196,5 +205,6 @@ class _Tiler:
             ]
             ends[running] = first, last
         finishing = when((self._first + position).equals(self._count - 1), own.store_finals(self._summaries))
-        body = [*starting, *own.running(self._place, ends), *own.range_checks(ends), *finishing]
+        iteration = own.unless_idle(ends, own.running(self._place, ends))
+        body = [*starting, *iteration, *own.range_checks(ends), *finishing]
         return [*steps, Barrier(), unrolled(item, items, self._at(position, body))]

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from ...scop.affine import loop_index
 from ...scop.effects import Effect, Load, Store, Trap, map_accesses, rewrite
-from ...scop.expr import TRUE, Expr, Substitution, conjuncts, const, differs, make, maximum, select
+from ...scop.expr import TRUE, Expr, Substitution, any_of, conjuncts, const, differs, make, maximum, select
 from ...scop.floats import Double, resized
 from ..analysis.nesting import Instance, Nest, Part
-from ..plan.nodes import Step, load, store
+from ..plan.nodes import Step, load, store, when
 from ..scheduling.idioms.running_values import Change, Running, sliced
 from ..scheduling.idioms.scans import Scan, is_overwritten
 from .accumulators import Accumulator
@@ -136,6 +136,12 @@ class Pass:
             return [replace(access, in_bounds=(*access.in_bounds, subscript >= first, subscript < stop))]
 
         return self._iteration(lambda member: map_accesses(member.body, checked), self.known, place, [], True)
+
+    def unless_idle(self, ends: Mapping[Running, tuple[Expr, Expr]], steps: list[Step]) -> list[Step]:
+        """The `steps` of some iterations, which a filter skips if it appends nothing there."""
+        if not self.scan.only_appends:
+            return steps
+        return when(any_of(~first.equals(last) for first, last in ends.values()), steps)
 
     def range_checks(self, ends: Mapping[Running, tuple[Expr, Expr]]) -> list[Step]:
         """After a chunk. A product that has once left the range of its type stays outside, but its chunks' may not."""

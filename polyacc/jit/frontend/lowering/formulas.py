@@ -11,6 +11,7 @@ import numpy as np
 from numba.core import cgutils, types
 
 from .arrays import ArrayCall, elementwise, lowers
+from .lists import Growing
 from .markers import I64, Int
 from .scalars import ScalarLowering, is_phantom
 from .values import Elements, Lazy, Typed, broadcast_to, constant, position_at
@@ -146,9 +147,24 @@ def _diag(call: ArrayCall) -> Elements:
     return Lazy(markers, array.dtype, [length], lambda at: array.read([at[0] + top, at[0] + left]), [array])
 
 
+def _repeat_each(call: ArrayCall, array: Elements, counts: Elements) -> Elements:
+    """Each position depends on a running sum, as in a list that gets each element so many times."""
+    if len(counts.shape) != 1 or not isinstance(counts.dtype, types.Integer):
+        raise call.refusal()
+    markers, items = call.markers, Growing(call.markers, array.dtype)
+    markers.decline_if(~counts.size.equals(array.size), "`repeat` does not have one count for each element")
+    with markers.nest(array.shape) as position:
+        times, item = call.scalars.as_int(counts.read(position), counts.dtype), array.read(position)
+        markers.trap_if(times < 0)
+        with markers.nest([times]):
+            items.append(call.scalars, (item, array.dtype))
+    return items.as_array(call.scalars, call.target, call.result)
+
+
 @lowers("repeat", optional=["repeats"])
 def _repeat(call: ArrayCall) -> Elements:
-    """By one number. With an array of them, each position depends on a running sum."""
+    if (given := call.optional(1, "repeats")) and isinstance(given[0], Elements):
+        return _repeat_each(call, flattened(call.elements(0)), given[0])
     array, times = call.elements(0), call.integer(1, "repeats", 1)
     call.markers.trap_if(times < 0)
     wider = Lazy(call.markers, array.dtype, [*array.shape, times], lambda at: array.read(at[:-1]), [array])

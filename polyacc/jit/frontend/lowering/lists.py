@@ -87,13 +87,15 @@ class Growing:
         builder.store((slot + 1).value, self._counter)
 
     def as_array(self, scalars: ScalarLowering, name: str, type: Any) -> View:
-        """With a row for each tuple."""
+        """With a row for each tuple. numba takes the width from the first, so it has to be there."""
         if type.ndim > 2:
             raise self._markers.unsupported("a list of nested tuples becomes an array")
         if self._before:
             raise self._markers.unsupported("the items of a list are read, and kernels can only append to it")
         self._is_in_use |= self._markers.in_loop
         width = [self._markers.int(len(self.dtype))] if type.ndim > 1 else []
+        if width:
+            self._markers.trap_if(self._count().equals(0))
 
         def write(row: View, numbers: Sequence[Typed]) -> None:
             for k, number in enumerate(numbers):

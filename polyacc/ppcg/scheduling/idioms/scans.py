@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
-from ....scop.effects import Store, While, accesses, walk, written
+from ....scop.effects import Effect, Load, Store, Trap, While, accesses, walk, written
 from ....scop.expr import FALSE, FLOATS, TRUE, Expr, Substitution, any_of, const, postorder, product
 from ....scop.model import Statement, accesses_to, users_of
 from ....scop.names import SourceIndex
@@ -40,6 +40,8 @@ class Scan(Idiom):
     outputs: Mapping[str, Output]
     temporaries: tuple[frozenset[str], ...]
     """The iteration's own arrays that each level's pass needs."""
+    only_appends: bool
+    """Whether it is a filter that does nothing at all in the iterations that leave its counters as they are."""
 
     @property
     def running(self) -> list[Running]:
@@ -93,7 +95,9 @@ def _scan(loop: Candidate, rank: int) -> Scan | None:
     levels = flow.levels()
     _check_rounding(loop, running, flow)
     temporaries = tuple(flow.temporaries(level) for level in levels)
-    return Scan(loop.members(rank), loop.depth, kept, levels, outputs, temporaries)
+    return Scan(
+        loop.members(rank), loop.depth, kept, levels, outputs, temporaries, _only_appends(loop, running, outputs)
+    )
 
 
 def _all_are_cells(loop: Candidate, arrays: Collection[str]) -> bool:
@@ -212,9 +216,37 @@ def _output(loop: Candidate, array: str, running: Mapping[str, Running], flow: _
         for counter in (each for name, each in running.items() if all(name in found for found in sources)):
             composition = counter.composition
             if composition.op == "add" and not (composition.resets or composition.scales or counter.moves):
-                places = [_place(loop, counter, store, store.subscripts[axis]) for _, store in stores]
+                places = [_place(loop, counter, s, store, axis) for s, store in stores]
                 return Output(counter, axis, *min(places))
     return None
+
+
+def _only_appends(loop: Candidate, running: Mapping[str, Running], outputs: Mapping[str, Output]) -> bool:
+    def matters(effect: Effect) -> bool:
+        if isinstance(effect, Store) and effect.array not in running:
+            array, users = loop.scop.arrays[effect.array], users_of(loop.scop.statements, effect.array)
+            if not array.temporary or not all(user in loop.statements for user in users):
+                return True
+        return isinstance(effect, Trap) or (isinstance(effect, Load | Store) and bool(effect.in_bounds))
+
+    def advances(statement: Statement, effect: Effect) -> bool:
+        given = Substitution({**dict.fromkeys(effect.guard, TRUE), **{~term: FALSE for term in effect.guard}})
+        steps = (
+            given(change.function[0])
+            for counter in running.values()
+            for maker, change in counter.changes.items()
+            if maker and _runs_with(statement, maker) and effect in statement.body
+        )
+        return any(step.op == "const" and step.value > 0 for step in steps)
+
+    are_counters = set(running.values()) == {output.counter for output in outputs.values()}
+    return are_counters and all(advances(s, each) for s in loop.statements for each in walk(s.body) if matters(each))
+
+
+def _runs_with(statement: Statement, other: Statement) -> bool:
+    """Whether each of its instances has one of the `other` in the same iteration of all their loops."""
+    is_beside = statement is other or statement.depth == other.depth == statement.shared_loops(other)
+    return is_beside and statement.domain.reset_tuple_id().is_subset(other.domain.reset_tuple_id())
 
 
 def _behind(statement: Statement, store: Store, value: Expr) -> set[str]:
@@ -224,13 +256,14 @@ def _behind(statement: Statement, store: Store, value: Expr) -> set[str]:
     return loaded(sliced(statement.body, (), {name for each in (value, *carried) for name in each.free}))
 
 
-def _place(loop: Candidate, counter: Running, store: Store, subscript: Expr) -> tuple[int, int]:
+def _place(loop: Candidate, counter: Running, statement: Statement, store: Store, axis: int) -> tuple[int, int]:
     """The scale and the offset of a store's first element. Raises `Miss` if a later iteration may write that too."""
+    subscript = store.subscripts[axis]
     if subscript.op == "select" and subscript.args[0] is (subscript.args[1] >= 0):
         subscript = subscript.args[1]
     given = {**dict.fromkeys(store.guard, TRUE), **{~term: FALSE for term in store.guard}}
     steps = [c.function[0] for c in counter.changes.values()]
-    is_direct = any(each.value in subscript.free for each in counter.current)
+    is_direct = store in statement.body and any(each.value in subscript.free for each in counter.current)
     if is_direct and all(_may_be_zero(Substitution(given)(step)) for step in steps):
         raise Miss(
             f"line {store.line} writes {name_of(loop, store.array)} also where {name_of(loop, counter.array)} does not "
