@@ -41,7 +41,7 @@ class CpuMapper(Mapper):
         if isinstance(launch.body.kernel, Scan):
             return map_scan(launch, launch.body.kernel, self.processor), []
         if isinstance(launch.body.kernel, Scatter):
-            return map_scatter(launch), []
+            return map_scatter(launch, launch.body.kernel, self.processor), []
         if mapped := map_time_tiles(launch, self.processor):
             return mapped
         parts = tuple(map_instances(part, _tidied) for part in launch.body.parts)

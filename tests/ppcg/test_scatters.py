@@ -75,6 +75,28 @@ def test_each_cell_keeps_what_the_loop_leaves_in_it(function, target):
         pair.offloads(integers(0, cells, count), awkward(count), awkward(cells, seed=1))
 
 
+def nearest(k, x, depth, where):
+    hits = 0
+    for i in range(len(k)):
+        hits += x[i] > 0
+        if x[i] <= depth[k[i]]:
+            depth[k[i]], where[k[i]] = x[i], i
+    return hits
+
+
+def place(k, x, cells):
+    for i in range(len(k)):
+        cells[k[i]] = x[i]
+
+
+def test_threads_share_out_many_cells():
+    cells, k, x = np.ones(600_000), integers(-300, 300, 300_001) * 2000, awkward(300_001)
+    judged, plain = Pair(nearest, "cpu"), Pair(place, "cpu")
+    for longer in (0, 1):  # a negative subscript then means another place in `where`
+        judged.offloads(k, x, cells, np.zeros(len(cells) + longer, np.int64))
+    assert "the cells shared among threads" in described(plain.offloads(k, x, cells), k, x, cells)
+
+
 def splat(centres, sizes, levels, image, owner):
     for p in range(len(centres)):
         for j in range(centres[p], centres[p] + sizes[p]):

@@ -279,7 +279,8 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
         seconds = _times(runs[statement], _seconds(statement))
         if statement in idioms:
             shared, alone = idioms[statement].host_cost
-            return _times(seconds, _sum([shared, _times(THREADS, alone)]))
+            streaming = _times(runs[statement], 8 * len(statement.accesses) * _HOST_BYTE)
+            return _sum([_times(seconds, shared), _times(_most(seconds, streaming), _times(THREADS, alone))])
         tuned = _times(seconds, 1 / (_SCALAR_GAIN if statement in scalar else _CPU_GAIN))
         if not _scatters_rows(statement):
             return tuned
@@ -288,7 +289,9 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
         return select(_less(runs[statement], _times(rows, _WIDE_ROW)), unshared, tuned)
 
     tuned = _sum(map(on_one_thread, runs))
-    whole = Demand(loops, touched, _sum(waiting), tuned, _precaution(scop, scalar), repeats, _sum(blas), blas_bytes)
+    whole = Demand(
+        loops, touched, _sum(waiting), tuned, _precaution(scop, scalar - idioms.keys()), repeats, _sum(blas), blas_bytes
+    )
     return replace(whole, may_end_early=bool(exiting_statements(scop)))
 
 

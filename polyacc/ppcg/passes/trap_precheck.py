@@ -138,7 +138,7 @@ class _Slicer:
                 return replace(step, body=body)
             case If() if any(arms := (self.steps(step.body), self.steps(step.otherwise))):
                 return If(step.condition, *arms)
-            case Kernel() if body := self.steps(step.body):
+            case Kernel() if body := self.steps(step.plain_body or step.body):
                 own = {name: memory for name, memory in step.memories.items() if memory.space == "stack"}
                 return replace(step, name=step.name + _SUFFIX, summary="", memories=own, body=body)
         return None

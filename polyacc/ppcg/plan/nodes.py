@@ -178,6 +178,8 @@ class Kernel:
     """The operations whose integers all fit in 32 bits, and the indices whose loops do."""
     whole_grid: Triple | None = None
     """If it is launched in slices, all of them together."""
+    plain_body: tuple[Step, ...] = ()
+    """One with the same traps, to take a precheck from if the real body cannot be sliced."""
 
     @property
     def dynamic_shared_bytes(self) -> int:

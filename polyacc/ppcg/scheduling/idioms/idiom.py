@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ....scop.dependences import Dependence
+from ....scop.expr import Expr
 from ....scop.model import Scop, Statement
 from ..reorder_policy import ReorderPolicy
 from ..schedule import Ordered, Placed
@@ -44,7 +45,7 @@ class Idiom(Ordered):
     """A loop as a use of a primitive. The points are its iterations."""
 
     @property
-    def host_cost(self) -> tuple[float, float]:
+    def host_cost(self) -> tuple[Expr | float, Expr | float]:
         """The CPU's time as parts of numba's: what the threads share, and what one thread does alone."""
         return 0, 1
 

@@ -17,10 +17,11 @@ import islpy as isl
 
 from ....scop.affine import Affine
 from ....scop.effects import Effect, Load, Simple, Store, Trap, While, accesses, map_simple, prune, uses, walk, written
-from ....scop.expr import FALSE, TRUE, Expr, conjuncts
+from ....scop.expr import FALSE, TRUE, Expr, conjuncts, const, select
 from ....scop.model import Statement, accesses_to
 from ....scop.names import SourceIndex
 from .idiom import Candidate, Idiom
+from .keys import Key, find_key
 from .verdicts import Body, Verdict, companions, parts_ways, seen_by_losers, spoils, verdicts_on
 
 
@@ -54,6 +55,14 @@ class Scatter(Idiom):
     whether it overtakes to `Contest.array`."""
     views: Mapping[Expr, Expr]
     """What the tests of a cell give in the iterations that do not own it."""
+    key: Key | None
+
+    @property
+    def host_cost(self) -> tuple[Expr | float, Expr | float]:
+        """Each task computes all the keys. A single one also checks bounds, and notes what to take back."""
+        pays = self.key.pays if self.key else FALSE
+        shared, alone = (select(pays, const(a, "double"), const(b, "double")) for a, b in ((1, 0), (0.2, 1.5)))
+        return shared, alone
 
 
 def recognise_scatter(loop: Candidate) -> Scatter | None:
@@ -87,7 +96,7 @@ def recognise_scatter(loop: Candidate) -> Scatter | None:
     if (bidding := _bidding(loop, body, contests, repeated, settled)) is None:
         return None
     kept = tuple(d for d in loop.dependences if d.first.array in arrays and d.level < loop.depth + rank)
-    return Scatter(loop.members(rank), loop.depth, kept, tuple(contests), bidding, views)
+    return Scatter(loop.members(rank), loop.depth, kept, tuple(contests), bidding, views, find_key(loop, arrays, rank))
 
 
 def _is_worthwhile(loop: Candidate, arrays: Sequence[str], read: Collection[str]) -> bool:

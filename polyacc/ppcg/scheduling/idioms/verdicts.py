@@ -73,13 +73,13 @@ class Body:
 
     def place(self, access: Load | Store) -> list[Expr]:
         """Its subscripts, before negative ones are counted from the end."""
-        return [_unwrapped(self.resolved(each)) for each in access.subscripts]
+        return [unwrapped(self.resolved(each)) for each in access.subscripts]
 
     def is_private(self, array: str) -> bool:
         return self.scop.arrays[array].scope > self.depth
 
 
-def _unwrapped(subscript: Expr) -> Expr:
+def unwrapped(subscript: Expr) -> Expr:
     return (
         subscript.args[1] if subscript.op == "select" and subscript.args[0] is (subscript.args[1] >= 0) else subscript
     )
@@ -243,14 +243,14 @@ def _is_beside(load: Load, statement: Statement, verdict: Verdict) -> bool:
     return any(isinstance(e, While) and load in e.body and verdict.store in e.body for e in walk(statement.body))
 
 
-def _outer_part(statement: Statement, depth: int) -> isl.Set:
+def outer_part(statement: Statement, depth: int) -> isl.Set:
     return statement.domain.project_out(isl.dim_type.set, depth, statement.depth - depth).reset_tuple_id()
 
 
 def _runs_within(statement: Statement, other: Statement) -> bool:
     """Whether it is in all the loops of `other`, and runs only in iterations in which that runs."""
     is_inside = statement.shared_loops(other) >= other.depth
-    return is_inside and bool(_outer_part(statement, other.depth).is_subset(other.domain.reset_tuple_id()))
+    return is_inside and bool(outer_part(statement, other.depth).is_subset(other.domain.reset_tuple_id()))
 
 
 def spoils(verdicts: Sequence[Verdict], views: Mapping[Expr, Expr], body: Body) -> set[str]:
@@ -317,8 +317,8 @@ def parts_ways(verdict: Verdict, followers: Collection[str], body: Body) -> Expr
     parting = FALSE
     for ours in verdict.store.subscripts:
         whole = body.resolved(ours)
-        raw, last = _unwrapped(whole), Substitution({_unwrapped(whole): const(-1)})
-        differs = any_of(~last(whole).equals(last(each)) for each in subscripts if _unwrapped(each) is raw)
+        raw, last = unwrapped(whole), Substitution({unwrapped(whole): const(-1)})
+        differs = any_of(~last(whole).equals(last(each)) for each in subscripts if unwrapped(each) is raw)
         parting |= differs & (raw < 0) if whole is ours else differs
     return parting
 
