@@ -67,7 +67,11 @@ def _own_iterations(launch: Launch, key: Key, tasks: Expr, place: Place, loops: 
     first, item = space.index(), space.index()
     piece = make("lshr", "i64", moved(key.value), maximum(log2(volume([key.extent]), 62) - _PIECES, 0))
     finding = [*rewrite(key.loads, moved), store(owner, 0, piece & (tasks - 1))]
-    listing: list[Step] = [store(owner, 0, ZERO), *when(inside.guard([member.points])[0], finding), load(owner, 0, task)]
+    listing: list[Step] = [
+        store(owner, 0, ZERO),
+        *when(inside.guard([member.points])[0], finding),
+        load(owner, 0, task),
+    ]
     listing += [
         load(count, 0, length),
         store(listed, length, bounds.index),
