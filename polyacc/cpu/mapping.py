@@ -11,6 +11,7 @@ from ..ppcg.mapping.host_program import Mapper
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.stretches import Stretches
 from ..ppcg.plan.nodes import Let, Loop, OpenLoop, Step, map_steps, when
+from ..ppcg.scheduling.idioms.ranks import Ranking
 from ..ppcg.scheduling.idioms.scans import Scan
 from ..ppcg.scheduling.idioms.scatters import Scatter
 from ..scop.effects import Load
@@ -18,6 +19,7 @@ from ..scop.expr import Expr
 from .contractions import map_contraction
 from .points import map_points
 from .processor import Processor, host
+from .ranks import map_ranking
 from .scans import map_scan
 from .scatters import map_scatter
 from .time_tiles import map_time_tiles
@@ -38,6 +40,8 @@ class CpuMapper(Mapper):
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         if isinstance(launch.body.kernel, Wavefront):
             return WavefrontTiler(launch, launch.body.kernel, self.processor).launches(), []
+        if isinstance(launch.body.kernel, Ranking):
+            return map_ranking(launch, launch.body.kernel), []
         if isinstance(launch.body.kernel, Scan):
             return map_scan(launch, launch.body.kernel, self.processor), []
         if isinstance(launch.body.kernel, Scatter):

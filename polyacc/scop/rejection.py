@@ -7,6 +7,9 @@ from dataclasses import dataclass, field, replace
 LARGE_MATRIX = "a matrix is large enough for LAPACK to be faster"
 """The reason of the assumption that marks the line of a `solve`, `inv`, `det` or `cholesky`."""
 
+OWN_ORDER = "it has ties, NaNs or zeros of both signs that only numba's own algorithm puts in numba's order"
+"""The reason of the traps of a sort. It is added to what the user is told of a trap in such a region."""
+
 
 @dataclass(frozen=True)
 class Rejection:

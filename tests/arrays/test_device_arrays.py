@@ -165,7 +165,7 @@ def test_host_code_finds_its_arrays_through_views_tuples_and_lists():
 def test_small_regions_in_a_host_loop_stop_moving_the_array():
     def rows(a):
         for i in range(1, a.shape[0]):
-            a[i - 1, :2].sort()
+            a[i - 1, 0] = np.delete(a[i - 1], 0)[0]
             for j in range(a.shape[1]):
                 a[i, j] += a[i - 1, j]
 

@@ -185,7 +185,7 @@ int InitializeInjectionNvtx2(void **(*export_table)(unsigned)) {
 def ranges():
     @polyacc.jit(target="cpu")
     def inner(a):
-        a.sort()  # so that it is called, and not made a part of a region
+        a[0] = np.delete(a, 0)[0]  # so that it is called, and not made a part of a region
 
     @polyacc.jit(target="cpu")
     def größe(a):

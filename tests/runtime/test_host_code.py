@@ -217,6 +217,6 @@ def test_memory_without_an_owner_has_its_results_before_it_is_freed(device):
             np.random.random()
             size = len(scratch)
             reused = np.zeros(size)  # it is likely to get the memory of `scratch`
-            out[t] = np.sort(reused)[-1]
+            out[t] = np.delete(reused, 0)[-1]
 
     assert Pair(borrows, device).agrees(np.ones(3)).calls == {device: 1}

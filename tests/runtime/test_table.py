@@ -185,7 +185,7 @@ def meddles(a, b, weights, divisors, steps):
         for i in range(len(a)):
             a[i], b[i] = c[i] - b[i], 0.5 * a[i]
         if t % 3 == 2:
-            seen.append(np.sort(b)[1])
+            seen.append(np.delete(b, 0)[1])
     return seen
 
 

@@ -350,7 +350,7 @@ def test_a_function_with_several_regions_or_none():
     def apart(x):
         for i in range(x.size):
             x[i] += 1
-        x.sort()
+        x[0] = np.delete(x, 0)[0]
         for j in range(x.size):
             x[j] *= j
 

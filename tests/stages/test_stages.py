@@ -295,7 +295,7 @@ def test_a_dump_replays_without_the_source():
 def allocating(a):
     for i in range(len(a)):
         a[i] += 1.0
-    a.sort()
+    a[0] = np.delete(a, 0)[0]
     out = np.empty(len(a))
     for i in range(len(a)):
         out[i] = 2.0 * a[i]
@@ -308,7 +308,7 @@ def test_a_dump_has_the_inputs_of_each_region(monkeypatch):
     agrees(decorated, allocating, a)
     assert decorated.stats.calls == {"emulate": 1}
     command("run allocating.region1.bin --inputs allocating.region1.npz --outputs out.npz --target emulate")
-    assert_same(np.load("out.npz")["out"], 2 * np.sort(a + 1))
+    assert_same(np.load("out.npz")["out"], 2 * (np.r_[a[1], a[1:]] + 1))
 
 
 def test_a_dump_that_fails_leaves_the_call_alone(monkeypatch):

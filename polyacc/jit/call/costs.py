@@ -20,7 +20,7 @@ from ...cpu.vector_math import is_approximate
 from ...ppcg.passes.trap_precheck import trap_checks
 from ...ppcg.scheduling.cutoffs import exiting_statements
 from ...ppcg.scheduling.idioms.idiom import Idiom
-from ...ppcg.scheduling.idioms.recognition import cycles, recognise
+from ...ppcg.scheduling.idioms.recognition import idioms_in
 from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...scop.affine import loop_index
 from ...scop.counting import count
@@ -265,7 +265,8 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
             break
         heaviest = max(nest, key=lambda statement: statement.depth)
         if heaviest in idioms:
-            waiting.append(_number(_GPU_LAUNCH * _IDIOM_LAUNCHES))
+            uses = instances(_projected(heaviest.domain, range(idioms[heaviest].depth)))
+            waiting.append(_times(uses, _GPU_LAUNCH * _IDIOM_LAUNCHES))
             continue
         outer, inner = _ordered_loops(scop, nest, heaviest, policy)
         launches, steps = (instances(_projected(heaviest.domain, loops)) for loops in (outer, [*outer, *inner]))
@@ -296,18 +297,23 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
 
 
 def _idioms(scop: Scop) -> dict[Statement, Idiom]:
-    """Those of the outermost loops, by their statements."""
+    """By their statements."""
     policy = HostReorderPolicy(exact=False)
     suspects = (nest for nest in nests(scop.statements) if any(s.depth and _may_carry(s) for s in nest))
-    found = (recognise(each) for nest in suspects for each in cycles(scop, policy, nest, dependences(scop, nest)))
-    return {statement: idiom for idiom in filter(None, found) for statement in idiom.statements}
+    found = (idiom for nest in suspects for idiom in idioms_in(scop, policy, nest, dependences(scop, nest)))
+    return {statement: idiom for idiom in found for statement in idiom.statements}
 
 
 def _may_carry(statement: Statement) -> bool:
     """A quick test that spares the dependence analysis of most nests that are no idioms."""
     ends = {loop_index(0).value, loop_index(statement.depth - 1).value}
     affine = ([each for each in a.effect.subscripts if each.varies_only_with(SourceIndex)] for a in statement.stores)
-    return statement.depth == 1 or any(all(ends.isdisjoint(each.free) for each in subscripts) for subscripts in affine)
+    is_own = not statement.loops[0].name and any(not access.exact for access in statement.stores)
+    return (
+        statement.depth == 1
+        or is_own
+        or any(all(ends.isdisjoint(each.free) for each in subscripts) for subscripts in affine)
+    )
 
 
 def _traffic(scop: Scop, runs: Mapping[Statement, Expr]) -> Expr:

@@ -31,7 +31,7 @@ from ...runtime.table import EVERYTHING, BufferTable
 from ...runtime.threads import Pool
 from ...scop.expr import FLOATS, TRUE, Expr, const
 from ...scop.interface import Assumption
-from ...scop.rejection import Rejection, too_small
+from ...scop.rejection import OWN_ORDER, Rejection, too_small
 from . import glue, turns
 from .cores import find_numbas_counter, thread_count
 from .handover import THREAD
@@ -69,6 +69,11 @@ class _Owner:
     @property
     def abandoned(self) -> bool:
         return bool(self.size and self._meminfo.refcount == 1)
+
+
+def _reason(region: Region, status: int) -> str:
+    sorts = status == TRAPPED and OWN_ORDER in region.variants.source.notes
+    return f"{_REASONS[status]}, or {OWN_ORDER}" if sorts else _REASONS[status]
 
 
 def _table(call: glue.Call) -> BufferTable | None:
@@ -197,7 +202,7 @@ class Executor:
             region.witness = None
             witness(frame)
         if place == glue.CPU and status in _REASONS:
-            return self._decline(call, Rejection(region.line, _REASONS[status]))
+            return self._decline(call, Rejection(region.line, _reason(region, status)))
         if place == glue.CPU or (self._is_automatic and not lacks and not self._compiled.state.gpu()):
             return self._run_on_cpu(region, call, frame)
         try:
@@ -207,7 +212,7 @@ class Executor:
                 table.recover(self._redo, has_device=True)
             has_watchdog = self._compiled.target(self._device_kind).chip.watchdog_seconds
             late = ", or a loop ran long enough to near the display's watchdog" if has_watchdog else ""
-            return self._decline(call, Rejection(region.line, _REASONS[TRAPPED] + late))
+            return self._decline(call, Rejection(region.line, _reason(region, TRAPPED) + late))
         except _FAULTS as fault:
             if isinstance(fault, NoRoom) and (table := _table(call)) and table.has_arguments:
                 why = f"the GPU's memory is full: {fault}"
@@ -248,7 +253,7 @@ class Executor:
         status = _run_in_threads(chosen[0], frame)
         self._compiled.choices.fill_slot(region, chosen[0])
         if status != DONE:
-            return self._decline(call, Rejection(region.line, _REASONS[status]))
+            return self._decline(call, Rejection(region.line, _reason(region, status)))
         call.where |= glue.CPU
         return True
 

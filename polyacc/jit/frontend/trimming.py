@@ -27,7 +27,7 @@ from .lowering.scalars import Code
 from .lowering.values import TEMPORARY
 from .lowering.variables import user_name
 
-_SIZED_BY_DATA = {np.argwhere, np.extract, np.flatnonzero, np.nonzero, "array.nonzero"}
+_SIZED_BY_DATA = {np.argwhere, np.extract, np.flatnonzero, np.nonzero, np.unique, "array.nonzero"}
 _MOST_ROOM = 2
 """A result keeps an allocation of up to so many times its size, as a list does. With a copy, numba would be faster."""
 _MEMINFO_SIZE = 4

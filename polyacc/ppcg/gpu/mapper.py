@@ -14,6 +14,7 @@ from ..mapping.host_program import HostLoop, Mapper, Site
 from ..mapping.launch import Launch
 from ..mapping.stretches import Stretches
 from ..plan.nodes import If, Loop, Step, map_launches
+from ..scheduling.idioms.ranks import Ranking
 from ..scheduling.idioms.scans import Scan
 from ..scheduling.idioms.scatters import Scatter
 from ..scheduling.pivots import Rounds
@@ -24,6 +25,7 @@ from .contraction.tiles import map_to_tiles
 from .one_block import in_one_block, join_short_kernels
 from .pivots import RoundTiler
 from .planes import map_to_planes
+from .ranks import map_ranking
 from .recurrences import map_to_recurrences
 from .row_fusion import map_sequence
 from .scans import map_scan
@@ -62,6 +64,8 @@ class GpuMapper(Mapper):
                 return Election(launch, kernel, self.chip).launches(), []
             case Rounds():
                 return RoundTiler(launch, kernel).launches(), []
+            case Ranking():
+                return map_ranking(launch, kernel, self.chip), []
             case Scan():
                 return map_scan(launch, kernel, self.chip), []
         if not launch.body.shared:

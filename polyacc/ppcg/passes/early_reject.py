@@ -13,7 +13,7 @@ from ...scop.interface import Assumption
 from ...scop.model import Access, Scop, Statement
 from ...scop.names import SourceIndex
 from ...scop.rejection import LARGE_MATRIX, Unsupported
-from ..scheduling.idioms.recognition import cycles, near_miss, recognise
+from ..scheduling.idioms.recognition import cycles, idioms_in, near_miss
 from ..scheduling.reasons import why_sequential
 from ..scheduling.reorder_policy import ReorderPolicy, is_fixed
 
@@ -28,7 +28,7 @@ def reject_sequential(scop: Scop, policy: ReorderPolicy) -> Scop:
         for statement in suspects:
             if not any(policy.is_parallel(statement, nest, found, depth) for depth in range(statement.depth)):
                 cycle = next(each for each in cycles(scop, policy, nest, found) if statement in each.statements)
-                if recognise(cycle):
+                if any(statement in each.statements for each in idioms_in(scop, policy, cycle.statements, found)):
                     continue
                 carried = [d for d in found if d.level == 0 and not policy.relaxes(d, 0)]
                 reason = near_miss(cycle) or why_sequential(scop, carried, policy)

@@ -22,19 +22,23 @@ def take_promises(scop: Scop, policy: ReorderPolicy) -> Scop:
     return replace(scop, statements=tuple(_taken(scop, scop.statements, 0, policy)))
 
 
-def _taken(scop: Scop, statements: Sequence[Statement], depth: int, policy: ReorderPolicy) -> list[Statement]:
+def _taken(
+    scop: Scop, statements: Sequence[Statement], depth: int, policy: ReorderPolicy, is_inner: bool = False
+) -> list[Statement]:
+    """A loop without a name is one of polyacc's own, whose promise holds anywhere."""
     taken: list[Statement] = []
     for nest in nests(statements, depth):
         if nest[0].depth == depth:
             taken += nest
-        elif not (loop := nest[0].loops[depth]).is_promised:
-            taken += _taken(scop, nest, depth + 1, policy)
+        elif not (loop := nest[0].loops[depth]).is_promised or (is_inner and loop.name):
+            taken += _taken(scop, nest, depth + 1, policy, is_inner)
         else:
             names = {access.array for statement in nest for access in statement.stores}
             loop = replace(
                 loop, owns=loop.owns | {name for name in names if _is_covered(scop, nest, name, depth, policy)}
             )
-            taken += (replace(each, loops=(*each.loops[:depth], loop, *each.loops[depth + 1 :])) for each in nest)
+            owned = [replace(each, loops=(*each.loops[:depth], loop, *each.loops[depth + 1 :])) for each in nest]
+            taken += _taken(scop, owned, depth + 1, policy, is_inner=True)
     return taken
 
 

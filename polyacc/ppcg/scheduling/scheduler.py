@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from ...abi.settings import Config, Settings
 from ...scop.dependences import Dependence, among, components, dependences, nests
 from ...scop.model import Scop, Statement
+from ...scop.names import SourceIndex
 from .affine_scheduler import schedule_with_isl
 from .cutoffs import early_exit
-from .idioms.recognition import candidate, cycles, recognise
+from .idioms.recognition import candidate, cycles, idioms_in, recognise
 from .reorder_policy import ReorderPolicy
 from .schedule import Node, Parallel, Placed, Schedule, Sequential, kernels, loops_of, together, violated
 from .splitting import split_at_pivots
@@ -57,7 +58,7 @@ class _Scheduler:
         if parallel:
             if not any(d.is_carried for d in binding) and len({s.position[:-1] for s in nest}) == 1:
                 return [self._kernel(nest, binding, depth, depth)]
-            if self._must_stay_whole(nest, depth) or self._gathers_a_window(nest, depth):
+            if self._must_stay_whole(nest, depth) or self._gathers_a_window(nest, depth) or _ranks_a_row(nest):
                 return [self._kernel(nest, binding, depth, depth)]
             if not depth and early_exit(self.scop, nest):  # the search of a row is then apart from that for the row
                 return self._distribute(nest, binding, depth, depth)
@@ -65,8 +66,10 @@ class _Scheduler:
             return [Parallel(tuple(Placed.as_written(s, depth) for s in nest), depth)]
         elif any(map(recognise, cycles(self.scop, self.policy, nest, found, depth))):
             return self._distribute(nest, binding, depth, depth)
-        elif self._is_time_loop(nest, found, binding, depth) or (
-            FRUGAL in self.scop.dropped and self._must_stay_whole(nest, depth)
+        elif (
+            self._is_time_loop(nest, found, binding, depth)
+            or any(idioms_in(self.scop, self.policy, nest, found, depth))
+            or (FRUGAL in self.scop.dropped and self._must_stay_whole(nest, depth))
         ):
             parts = (self.nest(part, among(found, part, depth + 1), depth + 1) for part in nests(nest, depth + 1))
             return [Sequential(tuple(node for part in parts for node in part))]
@@ -155,6 +158,23 @@ class _Scheduler:
         shared = min(nest[0].shared_loops(statement) for statement in nest)
         parallel = [k for k in range(depth, shared) if _is_uncrossed(k, binding)]
         return Parallel(tuple(Placed.as_written(statement, depth, parallel) for statement in nest), start)
+
+
+def _ranks_a_row(nest: Sequence[Statement]) -> bool:
+    """Whether its heaviest part compares all the pairs of a row, as NumPy's functions do only for a short one.
+
+    That is work enough for a team, and each of the light loops around it would cost a launch of its own.
+    """
+    deepest = max(statement.depth for statement in nest)
+    updates = [(statement, each.updates[0]) for statement in nest for each in statement.reductions if each.op == "add"]
+    if not all(each.varies_only_with(SourceIndex) for _, update in updates for each in update.subscripts):
+        return False  # a team cannot share a histogram
+    return any(
+        statement.depth == deepest > 2
+        and not any(loop.name for loop in statement.loops[-2:])
+        and (update.value.op, update.value.type) == ("zext", "i32")
+        for statement, update in updates
+    )
 
 
 def _keeps(nodes: Sequence[Node], binding: Sequence[Dependence], found: Sequence[Dependence]) -> bool:

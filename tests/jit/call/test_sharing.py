@@ -26,7 +26,7 @@ def counted(total, x, count):
     for i in range(len(total)):
         for k in range(len(x)):
             total[i] += x[k, i]
-    count[0] = before + np.sort(np.ones(2))[0]  # which ends the region
+    count[0] = before + np.delete(np.ones(2), 0)[0]  # which ends the region
 
 
 def test_calls_from_threads_take_turns_from_the_first(target):
@@ -61,7 +61,7 @@ def test_python_threads_do_not_see_a_warm_call_half_done():
     def both(a, b):
         for i in range(len(a)):
             a[i] += math.floor(math.cos(a[i]) * 0) + 1
-        a[0] = np.sort(a[:2])[0]  # which ends the region
+        a[0] = np.delete(a[:2], 1)[0]  # which ends the region
         for i in range(len(b)):
             b[i] += math.floor(math.cos(b[i]) * 0) + 1
 

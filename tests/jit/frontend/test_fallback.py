@@ -33,9 +33,9 @@ def draws(a, found):
         a[i] = np.random.normal()
 
 
-def sorts(a, found):
+def deletes(a, found):
     for i in range(len(a) - 3):
-        found[i] = np.sort(a[i : i + 3])[1] > 0
+        found[i] = np.delete(a[i : i + 3], 0)[1] > 0
 
 
 def returns_early(a, found):
@@ -112,7 +112,7 @@ REASONS = {
     counts_in_a_dictionary: "`seen` is a dictionary",
     prints: "`print` has to run on the host",
     draws: "random numbers have to be drawn in order",
-    sorts: "`sort` is not offloaded",
+    deletes: "`delete` is not offloaded",
     returns_early: "that depends on what it writes",
     picks_an_array: "this chooses between two arrays",
     may_be_none: "`best` is a value that may be None",

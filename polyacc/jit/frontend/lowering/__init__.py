@@ -4,4 +4,4 @@ Scalar arithmetic, casts and checks are numba's own lowering, which is how its s
 Arrays, slices and iterators exist only while lowering, as the Python objects of `values`.
 """
 
-from . import formulas, joining, linalg, masks, numerics, running, views  # noqa: F401 - importing a module puts its functions on the allow-list
+from . import formulas, joining, linalg, masks, numerics, running, sorting, views  # noqa: F401 - importing a module puts its functions on the allow-list

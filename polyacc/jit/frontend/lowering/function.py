@@ -186,7 +186,7 @@ class FunctionLowering(Subscripting):
                 fetching.append(statement)
             elif op != "pair_second":
                 self._lower_statement(statement)
-        names = _loop_variables([*fetching, *self.code.blocks[branch.truebr].body])
+        names = [""] if self.code.is_routine else _loop_variables([*fetching, *self.code.blocks[branch.truebr].body])
         done = targets[branch.falsebr]
         item, header = self._advance(iterator, names, done) if copy is None else self._step(iterator, copy, done)
         for statement in fetching[:1]:

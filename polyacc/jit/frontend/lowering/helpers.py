@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ..recompiling import Compiling, compiled_again, snapshot_of
 from ..routines.routine import Routine
 from .markers import Markers
 from .scalars import Code, ScalarLowering
-from .values import Typed, together
+from .values import Elements, Typed, together
 
 _LIBRARIES = ("builtins", "cmath", "math", "numba", "numpy", "operator", "random")
 
@@ -80,8 +81,13 @@ def code_of(markers: Markers, dispatcher: Any, signature: Any) -> Code:
 def run(scalars: ScalarLowering, routine: Routine, *args: Typed) -> Typed:
     """Lower a call of one of polyacc's own functions."""
     typed, name = routine.typed(tuple(types.unliteral(type) for _, type in args)), routine.py_func.__name__
-    code = Code(name, typed.func_ir.blocks, typed.typemap, typed.calltypes, typed.targetctx)
+    code = Code(name, typed.func_ir.blocks, typed.typemap, typed.calltypes, typed.targetctx, is_routine=True)
     return scalars.inline_code(name, code, typed.return_type(*typed.args), args), typed.return_type
+
+
+def for_routine(array: Elements) -> Typed:
+    """As an argument of one. Its subscripts are never negative."""
+    return replace(array.view(), wraps=False), types.Array(array.dtype, len(array.shape), "A")
 
 
 def by_position(signature: Any, args: Sequence[Typed], keywords: dict[str, Typed]) -> Sequence[Typed]:

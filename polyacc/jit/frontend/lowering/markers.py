@@ -217,7 +217,7 @@ class Markers:
         return position, self.call("loop", I1, position.value, stop.value, self.note(name), I64(int(is_promised)))
 
     @contextmanager
-    def nest(self, shape: Sequence[Int], order: str = "C") -> Iterator[list[Int]]:
+    def nest(self, shape: Sequence[Int], order: str = "C", is_promised: bool = False) -> Iterator[list[Int]]:
         """Loops over all the positions in an array, the last axis fastest unless `order` is F."""
         builder, indices, ends = self.builder, [], []
         for extent in shape if order != "F" else shape[::-1]:
@@ -225,7 +225,7 @@ class Markers:
             header, body, after = (builder.append_basic_block() for _ in range(3))
             builder.branch(header)
             builder.position_at_end(header)
-            position, running = self.advance(counter, extent, "")
+            position, running = self.advance(counter, extent, "", is_promised)
             builder.cbranch(running, body, after)
             builder.position_at_end(body)
             indices.append(position)

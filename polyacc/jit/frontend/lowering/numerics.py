@@ -13,7 +13,7 @@ from numba.core import types
 from ..routines import arithmetic, searching
 from .arrays import LOWERINGS, ArrayCall, elementwise, lowers
 from .formulas import evenly_spaced
-from .helpers import run
+from .helpers import for_routine, run
 from .joining import joined, with_new_axis
 from .markers import I64, Int
 from .reductions import fold
@@ -23,10 +23,6 @@ _STRIDE = 32
 """`interp` first places every so many values, so that those between need only a short search if they are sorted."""
 _KNOTS_PER_VALUE, _FREE_KNOTS = 4, 4096
 """With more knots than this, checking their order would take longer than numba's whole `interp`."""
-
-
-def _typed(array: Elements) -> Typed:
-    return replace(array.view(), wraps=False), types.Array(array.dtype, len(array.shape), "A")
 
 
 def _whole(number: Int) -> Typed:
@@ -56,7 +52,7 @@ def _for_each(call: ArrayCall, array: Elements, element: Any) -> Any:
 def _interp(call: ArrayCall) -> Any:
     scalars, markers = call.scalars, call.markers
     xs = elementwise(scalars, types.float64, [_real(call, call.elements(0))], lambda item: item)
-    knots, values = (_typed(_real(call, call.vector(k))) for k in (1, 2))
+    knots, values = (for_routine(_real(call, call.vector(k))) for k in (1, 2))
     count = knots[0].shape[0]
     markers.trap_if((count <= 0) | ~count.equals(values[0].shape[0]))
 
@@ -86,7 +82,7 @@ def _interp(call: ArrayCall) -> Any:
 
 @lowers("digitize", required=2, optional=["right"])
 def _digitize(call: ArrayCall) -> Any:
-    scalars, xs, edges = call.scalars, _real(call, call.elements(0)), _typed(_real(call, call.vector(1)))
+    scalars, xs, edges = call.scalars, _real(call, call.elements(0)), for_routine(_real(call, call.vector(1)))
     right = scalars.cast(call.optional(2, "right") or _truth(call, False), types.boolean), types.boolean
     rising = run(scalars, searching.is_rising, edges)
     run(scalars, searching.require_sorted, edges, rising)
@@ -103,7 +99,7 @@ def _histogram(call: ArrayCall) -> tuple[Elements, Elements]:
         edges: Elements = _real(call, bins[0].view())
         if len(edges.shape) != 1:
             raise call.refusal()
-        count, routine, given = edges.shape[0] - 1, searching.count_between_edges, [_typed(edges)]
+        count, routine, given = edges.shape[0] - 1, searching.count_between_edges, [for_routine(edges)]
         markers.trap_if(count < 0)
         run(scalars, searching.require_sorted, given[0], _truth(call, True))
     else:
@@ -117,7 +113,7 @@ def _histogram(call: ArrayCall) -> tuple[Elements, Elements]:
     with markers.nest(counts.shape) as position:
         counts.write(position, I64(0))
     with markers.nest(xs.shape, getattr(call.args[0][1], "layout", "C")) as position:
-        run(scalars, routine, (xs.read(position), xs.dtype), *given, _typed(counts))
+        run(scalars, routine, (xs.read(position), xs.dtype), *given, for_routine(counts))
     return counts, edges
 
 
@@ -148,7 +144,7 @@ def _convolve(call: ArrayCall) -> Elements:
     by_blas = all(isinstance(each.dtype, types.Float | types.Complex) for each in (signal, kernel))
     zero = (scalars.convert(I64(0), types.int64, dtype), dtype) if by_blas else (I64(0), types.int64)
     out = View.allocate(markers, call.target, dtype, [length])
-    run(scalars, arithmetic.convolve, _typed(signal), _typed(kernel), _whole(first), zero, _typed(out))
+    run(scalars, arithmetic.convolve, for_routine(signal), for_routine(kernel), _whole(first), zero, for_routine(out))
     return out
 
 
@@ -196,6 +192,6 @@ def _cov(call: ArrayCall) -> Elements:
     else:
         zero = markers.int(0)
         lines = [centred.row(zero), mirrored.view().transposed().row(zero)]
-        total = LOWERINGS[np.dot](replace(call, args=list(map(_typed, lines)), keywords={}, result=dtype))
+        total = LOWERINGS[np.dot](replace(call, args=list(map(for_routine, lines)), keywords={}, result=dtype))
         product = Lazy(markers, dtype, [], lambda _: total)
     return elementwise(scalars, dtype, [product], lambda item: scalars.apply(operator.mul, [item, scale]))

@@ -37,6 +37,8 @@ class Code:
     calltypes: Any
     context: Any
     exact: bool = False
+    is_routine: bool = False
+    """Whether it is one of polyacc's own functions, whose loops have no name that the user would know."""
 
     @staticmethod
     def kept_by(compiled: Any) -> Code | None:

@@ -14,7 +14,7 @@ from .markers import Int, Markers, is_element
 from .masks import assign_masked, read_masked
 from .samples import Samples
 from .scalars import Code, ScalarLowering, is_phantom, is_plain
-from .values import TEMPORARY, Elements, Flat, Lazy, Listed, Slice, Typed, View, broadcast_to
+from .values import TEMPORARY, Awaited, Elements, Flat, Lazy, Listed, Slice, Typed, View, broadcast_to
 from .variables import ConstantArray, Variables, user_name
 
 
@@ -63,6 +63,10 @@ class Subscripting(Variables):
             return value.item(self._integer(index))
         if isinstance(value, Flat):
             return value.array.read(value.position(self._integer(index)))
+        if isinstance(value, Awaited):
+            if len(index) == 1 and (found := value.part(index[0])) is not None:
+                return found if isinstance(type, types.Array) else self.convert(found, value.dtype, type)
+            value = value.view()
         if any(map(_is_mask, index)):
             if len(index) == len(value.shape) == 1:  # an expression need not be stored
                 return read_masked(value, 0, index[0][0])

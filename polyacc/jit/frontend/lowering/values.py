@@ -291,11 +291,14 @@ class Lazy(Elements):
     def read(self, position: Sequence[Int]) -> Any:
         if self._stored:
             return self._stored.read(position)
+        self._require_unchanged()
+        return self._element(position)
+
+    def _require_unchanged(self) -> None:
         for changed in self.markers.writes - self._all_writes:
             if changed in self._writes:
                 raise self.markers.unsupported(f"`{changed}` changes before an expression over it is used")
             self.markers.distinct.update(frozenset([changed, name]) for name in self._writes)
-        return self._element(position)
 
     @property
     def stored(self) -> View | None:
@@ -309,6 +312,27 @@ class Lazy(Elements):
     def view(self, name: str = TEMPORARY) -> View:
         """Always the same one, since `a = b = np.zeros(n)` makes one array."""
         self._stored = self._stored or self.copy(name, self.layout)
+        return self._stored
+
+
+class Awaited(Lazy):
+    """An array that is dear to make, and that only a subscript uses, as in `np.argsort(x)[:k]`.
+
+    `part` gives the value of that subscript, or None if it needs the `whole`.
+    """
+
+    def __init__(self, source: Elements, dtype: Any, whole: Callable[[], View], part: Callable[[Typed], Any]) -> None:
+        super().__init__(source.markers, dtype, source.shape, source.read, [source])
+        self._whole, self._part = whole, part
+
+    def part(self, index: Typed) -> Any:
+        self._require_unchanged()
+        return None if self._stored else self._part(index)
+
+    def view(self, name: str = TEMPORARY) -> View:
+        if not self._stored:
+            self._require_unchanged()
+            self._stored = self._whole()
         return self._stored
 
 

@@ -13,11 +13,11 @@ from ....scop.model import Scop, Statement
 from ..reorder_policy import ReorderPolicy
 from ..schedule import Node, Ordered, Parallel, Schedule, Sequential, loops_of
 from .idiom import Candidate, Idiom, Miss
+from .ranks import recognise_ranking
 from .scans import recognise_scan
 from .scatters import recognise_scatter
 
-RECOGNISERS: tuple[Callable[[Candidate], Idiom | None], ...] = (recognise_scan, recognise_scatter)
-
+RECOGNISERS: tuple[Callable[[Candidate], Idiom | None], ...] = (recognise_scan, recognise_scatter, recognise_ranking)
 """Each gives None for a loop that is not of its kind, and may raise `Miss`."""
 
 
@@ -52,6 +52,21 @@ def cycles(
     binding = (d for d in among(found, nest, depth) if not policy.relaxes(d, depth))
     parts = components(nest, ((d.source, d.sink) for d in binding))
     return [candidate(scop, policy, part, found, depth) for part in parts]
+
+
+def idioms_in(
+    scop: Scop, policy: ReorderPolicy, nest: Sequence[Statement], found: Sequence[Dependence], depth: int = 0
+) -> Iterator[Idiom]:
+    """Those of the loop at `depth`, and those within it if it is one of polyacc's own, as over the digits of a sort.
+
+    Within a loop of the user's, an idiom is a region by itself, which each call can place.
+    """
+    for cycle in cycles(scop, policy, nest, found, depth):
+        if idiom := recognise(cycle):
+            yield idiom
+        elif not nest[0].loops[depth].name and any(d.level == depth for d in cycle.binding):
+            inner = (each for each in nests(cycle.statements, depth + 1) if each[0].depth > depth + 1)
+            yield from (idiom for each in inner for idiom in idioms_in(scop, policy, each, found, depth + 1))
 
 
 def take_idioms(schedule: Schedule) -> Schedule:
