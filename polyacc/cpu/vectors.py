@@ -33,13 +33,15 @@ class VectorWriter:
         """Those that depend on the lane, which are written out so that it shows how an address does."""
         self._read: set[tuple[str, Expr]] = set()
         """The elements that every lane has loaded."""
+        self._written: set[tuple[str, Expr]] = set()
+        """And those that every lane has stored."""
 
     def emit(self, steps: Iterable[Step], mask: tuple[Expr, ...] = ()) -> None:
-        outer = dict(self._indices), set(self._read)
+        outer = dict(self._indices), set(self._read), set(self._written)
         with self._lanes.scope():
             for step in steps:
                 self._emit(step, mask, Narrowing(self._indices))
-        self._indices, self._read = outer
+        self._indices, self._read, self._written = outer
 
     def _emit(self, step: Step, mask: tuple[Expr, ...], explicit: Substitution) -> None:
         lanes, scalars = self._lanes, self._scalars
@@ -51,9 +53,12 @@ class VectorWriter:
             case If() if lanes.varies(condition := explicit(step.condition)):
                 frozen = var(self._function.name("mask"), "i1")
                 lanes.define(frozen, lanes.value(condition))
-                with self._skipped_if_idle(step.body, all_of((*mask, frozen))):
-                    self.emit(step.body, (*mask, frozen))
-                self.emit(step.otherwise, (*mask, ~frozen))
+                if mask or not _is_boundary(step, condition):
+                    self._in_some_lanes(step, mask, frozen)
+                    return
+                is_full = lanes.count(lanes.value(~frozen), "eq", 0)
+                with self._function.when(is_full, lambda: self._in_some_lanes(step, mask, frozen)):
+                    self.emit(step.body)
             case If():
                 otherwise = (lambda: self.emit(step.otherwise, mask)) if step.otherwise else None
                 with self._function.when(scalars.value(explicit(step.condition)), otherwise):
@@ -82,6 +87,11 @@ class VectorWriter:
                     self._store(step.array, offset, all_of(guard), explicit(step.value))
             case _:
                 raise AssertionError(f"a vector loop cannot contain {step}")
+
+    def _in_some_lanes(self, step: If, mask: tuple[Expr, ...], condition: Expr) -> None:
+        with self._skipped_if_idle(step.body, all_of((*mask, condition))):
+            self.emit(step.body, (*mask, condition))
+        self.emit(step.otherwise, (*mask, ~condition))
 
     def _while(self, loop: While, explicit: Substitution) -> None:
         """Go round until no lane is active. The others keep their last values. What no lane affects stays scalar."""
@@ -131,6 +141,7 @@ class VectorWriter:
     def _bind(self, name: Expr, value: str) -> None:
         self._indices.pop(name, None)
         self._read.clear()
+        self._written.clear()
         self._lanes.define(name, None)
         self._scalars.bind(name, value)
 
@@ -220,8 +231,9 @@ class VectorWriter:
         return array in self._private and Substitution({LANE: ZERO})(offset).op == "const"
 
     def _may_write_back(self, array: str, offset: Expr) -> bool:
-        """No other task writes what every lane has loaded, but the user's other threads may."""
-        return (array, offset) in self._read and not self._scalars.memories[array].buffer
+        """No other task writes what every lane has loaded, but the user's other threads may, unless it is written."""
+        is_own = (array, offset) in self._read and not self._scalars.memories[array].buffer
+        return is_own or (array, offset) in self._written
 
     def _store(self, array: str, offset: Expr, guard: Expr, value: Expr) -> None:
         lanes, function, direction = self._lanes, self._function, self._direction(offset)
@@ -229,6 +241,8 @@ class VectorWriter:
             old = var(function.name("old"), value.type)
             self._load(Load((), 0, array, (), old), offset, TRUE)
             guard, value = TRUE, make("select", value.type, guard, value, old)
+        if guard is TRUE and self._direction(offset) and not offset.varies_with(DataName):
+            self._written.add((array, offset))
         element, align = in_memory(value.type), self._scalars.memories[array].unit
         type, vector = lanes.type(element), self._ordered(element, lanes.value(make("zext", element, value)), direction)
 
@@ -264,6 +278,17 @@ class VectorWriter:
             mask = lanes.value(guard)
             with function.when(lanes.count(mask, "eq", -1), unless_empty), lanes.scope():
                 plain()
+
+
+def _is_boundary(step: If, condition: Expr) -> bool:
+    """Whether a test of the indices, such as `i >= 1`, guards a few loads, and so is likely to pass in all the lanes.
+
+    Those then do without masks. On an EPYC with AVX2, masked loads stream three times as slowly.
+    """
+    is_straight = all(isinstance(each, Let | Load | Store) for each in step.body)
+    has_loads = any(isinstance(each, Load) for each in step.body)
+    are_bounds = all(term.op in ("sge", "sgt", "sle", "slt") for term in conjuncts(condition))
+    return is_straight and has_loads and are_bounds and not condition.varies_with(DataName)
 
 
 def _if_packed(element: str, align: int) -> str:

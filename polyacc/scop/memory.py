@@ -10,7 +10,9 @@ from .interface import Assumption, Buffer
 
 def element_strides(buffer: Buffer) -> list[Expr]:
     """The strides, in the buffer's units. A complex array has one more, from one part to the other."""
-    if buffer.layout == "A":
+    if buffer.rows:
+        strides = [ZERO, const(buffer.itemsize // buffer.unit)]
+    elif buffer.layout == "A":
         strides = [stride // buffer.unit for stride in buffer.strides]
     else:
         faster = (buffer.shape[k + 1 :] if buffer.layout == "C" else buffer.shape[:k] for k in range(buffer.rank))

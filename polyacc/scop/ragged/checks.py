@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from ..counted import as_counted, defined_in, offset_from
-from ..effects import Effect, For, Load, Store, Trap, While, rewrite
-from ..expr import FALSE, TRUE, Expr, Substitution, all_of, conjuncts
+from ..effects import Effect, For, Load, Store, Trap, While, operands, rewrite, walk
+from ..expr import FALSE, TRUE, Expr, Substitution, all_of, conjuncts, postorder
 
 
 def hoist_checks(effects: Iterable[Effect], trapping: Collection[Expr]) -> list[Effect]:
@@ -33,13 +33,14 @@ def unwrapped(subscript: Expr) -> Expr:
 
 def _hoisted(loop: While, trapping: Collection[Expr]) -> Iterator[Effect]:
     checks: list[Expr] = []
-    for find in (_signs, _bounds):
+    for find in (_evident, _evident, _signs, _bounds):
         if not (counted := as_counted(loop)):
             break
         found = list(find(counted))
         known = Substitution({term: outcome for each in found for term, outcome in ((each, TRUE), (~each, FALSE))})
         carried = tuple(replace(each, next=known(each.next)) for each in loop.carried)
-        loop, checks = replace(loop, carried=carried, body=rewrite(loop.body, known)), checks + found
+        loop = replace(loop, carried=carried, body=rewrite(loop.body, known))
+        checks += found if find is not _evident else ()
     if not checks or not counted:
         yield loop
         return
@@ -52,6 +53,18 @@ def _hoisted(loop: While, trapping: Collection[Expr]) -> Iterator[Effect]:
 
 def _sure_accesses(loop: For) -> list[Load | Store]:
     return [effect for effect in loop.body if isinstance(effect, Load | Store) and not effect.guard]
+
+
+def _evident(loop: For) -> Iterator[Expr]:
+    """What the ends of the loop say of its index plus a constant. Once the sign is known, the other end shows."""
+    if loop.start.op != "const" or loop.start.value < 0:
+        return
+    for node in postorder(operands(walk(loop.body))):
+        if node is loop.index or (node.op == "add" and node.args[0] is loop.index and node.args[1].op == "const"):
+            offset = 0 if node is loop.index else node.args[1].value
+            if -loop.start.value <= offset <= 0:
+                yield node >= 0
+                yield from [node < loop.stop] if offset else ()
 
 
 def _signs(loop: For) -> Iterator[Expr]:
