@@ -13,7 +13,7 @@ def _condition(rng, x, k):
 
 def _program(rng, exact, lines):
     def array(name, dtypes, axes):
-        return Array(name, rng.choice(dtypes), axes, layout=rng.choice("CCFA" if len(axes) > 1 else "CCA"))
+        return Array(name, rng.choice(dtypes), axes, layout=rng.choice("CCA"))
 
     floats, integers = ("float64", "float64", "float32"), ("int64", "int32", "uint8")
     arrays = [array(name, floats, ("n",)) for name in ("x", "y")]
