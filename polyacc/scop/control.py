@@ -15,6 +15,7 @@ from .intervals import Intervals
 from .model import Array
 from .names import SourceIndex
 from .ragged.lengths import cancelled, with_fixed_length
+from .ragged.normal_forms import unrolled
 from .rejection import SizedByData, Unsupported
 
 _MOST_REACH = 16
@@ -176,9 +177,11 @@ class Control:
                 yield self._affine_loop(loop, context, resolve)
                 return
             if not opaque and (fixed := self._with_fixed_length(loop, context)):
-                yield from self.settle(
-                    [replace(each, guard=each.guard[len(loop.guard) :]) for each in fixed], context, loop.guard
-                )
+                yield self._affine_loop(fixed, context, resolve)
+                return
+            if opaque and self._assumer.may_assume(KEPT_OPAQUE) and (copies := unrolled(loop)):
+                yield from self.settle(copies[0], context, loop.guard, opaque)
+                self._names |= {final: resolve(value) for final, value in copies[1].items()}
                 return
             counter = self._names[loop.index] = var(f"{loop.index.value}.counter", "i64")
             loop = as_while(loop, counter)
@@ -189,12 +192,12 @@ class Control:
         inside = self.resolver(inner, loop.line)
         yield replace(loop, again=inside(loop.again), carried=rewrite_carried(loop.carried, resolve, inside), body=body)
 
-    def _with_fixed_length(self, loop: For, context: Context) -> list[Effect] | None:
+    def _with_fixed_length(self, loop: For, context: Context) -> For | None:
         def is_natural(start: Expr) -> bool:
             return self._assumer.assume(start >= 0, context, "a loop starts below zero", loop.line)
 
         fixed = with_fixed_length(loop, is_natural) if self._assumer.may_assume(KEPT_OPAQUE) else None
-        return fixed if fixed and isinstance(last := fixed[-1], For) and self._affine.value(last.stop) else None
+        return fixed if fixed and self._affine.value(fixed.stop) else None
 
     def _affine_loop(self, loop: For, context: Context, resolve: Substitution) -> For:
         if context.depth == limits.NEST_DEPTH:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from .effects import Carried, Effect, For, Load, Store, While, results, rewrite, rewrite_carried, walk
+from .effects import Carried, Effect, For, Load, Store, While, results, rewrite, rewrite_carried, uses, walk
 from .expr import FALSE, TRUE, ZERO, Expr, Substitution, select, var
 
 KEPT_OPAQUE = "looking into opaque loops"
@@ -35,6 +35,17 @@ def as_counted(loop: Effect) -> For | None:
         return None
     carried = rewrite_carried(others, Substitution(), busy)
     return For(loop.guard, loop.line, "", position, counter.initial, stop, carried, rewrite(loop.body, busy))
+
+
+def with_plain_finals(loop: While, needed: set[str]) -> While:
+    """A value that leaves a `while` is a scalar of its own. Where it is that of another scalar, merge the two."""
+    carried, inside = list(loop.carried), uses([loop])
+    for leaving in (each for each in loop.carried if each.var.value not in inside):
+        unused = (c for c in carried if c.final.value not in needed and c.var.value in inside)
+        if twin := next((c for c in unused if leaving.next in (c.var, c.next)), None):
+            merged = replace(twin, next=select(loop.again, twin.next, leaving.next), final=leaving.final)
+            carried = [merged if each is twin else each for each in carried if each is not leaving]
+    return replace(loop, carried=tuple(carried))
 
 
 def defined_in(loop: For | While) -> set[str]:

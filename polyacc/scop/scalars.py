@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from .affine import loop_index
-from .counted import as_counted
+from .counted import as_counted, with_plain_finals
 from .effects import (
     Carried,
     Effect,
@@ -82,7 +82,7 @@ def demote_carried(
             continue
         own: dict[str, Carried] = {}
         if isinstance(loop, While):
-            loop = _with_plain_finals(loop, uses(later).union(*(around.next.free for around in outer.values())))
+            loop = with_plain_finals(loop, uses(later).union(*(around.next.free for around in outer.values())))
         for carried in loop.carried:
             continued = (
                 cell
@@ -133,17 +133,6 @@ def _reducing(
             return opened, own
         own = {cell: carried for cell, carried in own.items() if cell in reduced}
     return None
-
-
-def _with_plain_finals(loop: While, needed: set[str]) -> While:
-    """A value that leaves a `while` is a scalar of its own. Where it is that of another scalar, merge the two."""
-    carried, inside = list(loop.carried), uses([loop])
-    for leaving in (each for each in loop.carried if each.var.value not in inside):
-        unused = (c for c in carried if c.final.value not in needed and c.var.value in inside)
-        if twin := next((c for c in unused if leaving.next in (c.var, c.next)), None):
-            merged = replace(twin, next=select(loop.again, twin.next, leaving.next), final=leaving.final)
-            carried = [merged if each is twin else each for each in carried if each is not leaving]
-    return replace(loop, carried=tuple(carried))
 
 
 def _feeding(value: Expr, loops: Sequence[Effect]) -> set[str]:

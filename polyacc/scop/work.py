@@ -15,6 +15,7 @@ from .effects import Effect, For, Load, While, accesses, operands, walk
 from .expr import BYTES, FLOATS, ONE, Expr, Substitution, const, maximum, minimum, postorder, product
 from .floats import float_product, float_total, volume
 from .model import Array, Scop, Statement
+from .ragged.lengths import usual_length
 
 _ARITHMETIC = ("fadd", "fsub", "fmul", "fdiv", "frem", "call")
 _SIGNS = ("fabs", "copysign")
@@ -40,6 +41,8 @@ def mean_length(loop: For, body: Sequence[Effect], arrays: Mapping[str, Array]) 
     ends = loop.start.free | loop.stop.free
     if not ends:
         return maximum(loop.stop - loop.start, 0)
+    if usual := usual_length(loop):
+        return maximum(usual, 0)
     lists = [buffer for each in accesses(loop.body) if (buffer := arrays[each.array].buffer) and buffer.rows]
     if lists:
         return lists[0].shape[1] // maximum(lists[0].shape[0], 1)

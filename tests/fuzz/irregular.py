@@ -1,8 +1,9 @@
 """Programs whose loops depend on their data."""
 
 from .masks import lists, masks
+from .ragged import ragged
 from .scans import scans
 from .scatters import exits, scatters
 
-KINDS = (scans, masks, lists, scatters, exits)
+KINDS = (scans, masks, lists, scatters, exits, ragged)
 """Each takes a `random.Random` and `exact`, and gives a `Program`."""

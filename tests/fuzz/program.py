@@ -30,6 +30,8 @@ class Array:
     """numba's `C`, `F` or `A`, or `flat` for one axis that holds all of them."""
     indexes: str | None = None
     """The size that its elements are subscripts for."""
+    cuts: str | None = None
+    """The size that its elements cut into ragged rows."""
 
     def shape(self, sizes):
         extents = [sizes[axis] + self.pad for axis in self.axes]
@@ -97,6 +99,8 @@ class Program:
                 count = math.prod(shape) * (2 ** len(shape) if array.layout == "A" else 1) + 8
                 memories[array.name] = _data(array, count, call, self.may_round, rng)
                 arrays.append(_view(memories[array.name][4:], shape, array, call))
+            if array.cuts:
+                arrays[-1][:] = _cuts(len(arrays[-1]) - 1, call.sizes[array.cuts], call.seed, self.parallel, rng)
         return [*(scalars[name] for name in self.scalars), *arrays], memories
 
 
@@ -120,6 +124,16 @@ def _data(array, count, call, rounds, rng):
     if call.special:
         values = np.where(rng.random(count) < rng.choice([0.01, 0.2]), rng.choice(_SPECIAL, count), values)
     return values.astype(array.dtype)
+
+
+def _cuts(rows, elements, seed, are_promised, rng):
+    """Some rows are empty, and a few are about as long as a team or a warp takes. Now and then they overlap."""
+    lengths = rng.integers(0, 7, rows) * (rng.random(rows) < 0.8)
+    lengths[rng.integers(0, rows, min(rows, 3))] = rng.choice((32, 33, 65, 256, 257, 2048, 2049, 2600), min(rows, 3))
+    starts = np.minimum(np.concatenate(([0], np.cumsum(lengths))) + seed % 2, elements)
+    if seed % 5 == 0 and rows > 2 and not are_promised:
+        starts[rows // 2] = starts[0]
+    return starts
 
 
 def _view(memory, shape, array, call):

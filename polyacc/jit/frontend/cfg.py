@@ -10,11 +10,11 @@ from typing import Any
 
 from numba.core import ir, ir_utils, types
 
-from .lowering.blocks import FITS, STORES, control_flow, is_in_try, liveness, op_of, raising_blocks
+from .lowering.blocks import FITS, STORES, SUBSCRIPTS, control_flow, is_in_try, liveness, op_of, raising_blocks
 from .lowering.lists import is_growable
 from .lowering.scalars import Code
 from .lowering.variables import user_name
-from .workload import Workload
+from .workload import Work, Workload
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ def split_statements(code: Code) -> Code:
         _name_logged(block, typemap, work)
         _name_arm(block, label, typemap)
         _name_lists(block, typemap)
+        _name_sizes(block, typemap, work)
     live, loops = liveness(split), control_flow(split).loops
     for label in list(split):
         block = split[label]
@@ -170,6 +171,41 @@ def _name_lists(block: Any, typemap: Any) -> None:
     arguments = (k for k, each in enumerate(block.body) if isinstance(getattr(each, "value", None), ir.Arg))
     first = max(arguments, default=-1) + 1
     block.body[first:first] = made
+
+
+def _name_sizes(block: Any, typemap: Any, work: Workload) -> None:
+    """Make a statement of a size that comes from an array, so that a region can begin with the allocation.
+
+    out = np.empty(start[-1])   ->   size = start[-1]; out = np.empty(size)
+    """
+
+    def behind(statement: Any) -> list[Any]:
+        """The statement, after those that compute its operands."""
+        found, needed = [statement], {variable.name for variable in statement.list_vars()}
+        for each in reversed(block.body[: block.body.index(statement)]):
+            if isinstance(each, ir.Assign) and _is_temporary(each.target.name) and each.target.name in needed:
+                found.insert(0, each)
+                needed |= {variable.name for variable in each.list_vars()}
+        return found
+
+    def is_size(each: Any) -> bool:
+        is_element = op_of(each) in SUBSCRIPTS and isinstance(typemap[each.value.value.name], types.Array)
+        return isinstance(typemap[each.target.name], types.Integer) and (is_element or work.of(each) is Work.HEAVY)
+
+    for making in [each for each in block.body if work.of(each) is Work.MAKING and not is_in_try(block)]:
+        tree = behind(making)
+        first = block.body.index(tree[0])
+        if block.body[first : first + len(tree)] != tree:
+            continue
+        sizes = [each for each in tree[:-1] if is_size(each)]
+        moved: list[Any] = []
+        for size in (each for each in sizes if not any(each in behind(other)[:-1] for other in sizes)):
+            named = ir.Var(block.scope, f"size.polyacc.{len(typemap)}", size.loc)
+            typemap[named.name] = typemap[size.target.name]
+            *operands, _ = behind(size)
+            moved += (*operands, ir.Assign(size.value, named, size.loc))
+            tree = [ir.Assign(named, size.target, size.loc) if e is size else e for e in tree if e not in operands]
+        block.body[first : block.body.index(making) + 1] = [*moved, *tree]
 
 
 def pending_temporaries(live: set[str], typemap: Any) -> list[str]:

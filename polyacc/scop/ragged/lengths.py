@@ -8,10 +8,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
 
-from ..effects import Effect, For, Trap, rewrite
-from ..expr import ZERO, Expr, Substitution, all_of, conjuncts, index, maximum, minimum, postorder, select
+from ..effects import For, rewrite
+from ..expr import ZERO, Expr, Substitution, all_of, conjuncts, index, minimum, postorder, select
 from ..names import DataName
 from ..polynomials import Polynomial
 
@@ -28,29 +27,34 @@ def cancelled(difference: Expr) -> Expr:
     return difference if (plain := Polynomial.of(difference)).varying.terms else plain.value
 
 
-def with_fixed_length(loop: For, is_natural: Callable[[Expr], bool]) -> list[Effect] | None:
-    """What can stand for the loop, if its length is the same wherever it is not cut off at a fixed limit."""
+def usual_length(loop: For) -> Expr | None:
+    """The length that the loop has wherever it is not cut off at a fixed limit."""
     cases = _cases(loop.stop - loop.start)
     length = next((case for case, moves in cases if moves and not case.varying.terms), None)
     moving = [case.varying for case, _ in cases if case.varying.terms]
-    if length is None or any(each not in (moving[0], -moving[0]) for each in moving):
+    return None if length is None or any(each not in (moving[0], -moving[0]) for each in moving) else length.value
+
+
+def with_fixed_length(loop: For, is_natural: Callable[[Expr], bool]) -> For | None:
+    """The loop from zero to its usual length, if it is never longer, nor that far longer than the loop."""
+    if not (length := usual_length(loop)):
         return None
     starts, stops = _operands(loop.start, least=False), _operands(loop.stop, least=True)
-    implied = [stop for stop in stops for start in starts if Polynomial.of(stop - start) == length]
-    most, is_proved = length.value, bool(implied)
-    if moving and not (most.op == "const" and most.value <= _SHORT):
-        most = minimum(most, reduce(maximum, (case.fixed.value for case, _ in cases if case != length)))
-        is_clamped = any(start.op == "const" and start.value >= 0 for start in starts)
-        is_proved &= any(not stop.free for stop in stops) and (is_clamped or is_natural(loop.start))
+    implied = [stop for stop in stops for start in starts if not Polynomial.of(stop - start - length).terms]
+    if not implied:
+        return None
+    if len(starts) + len(stops) > 2 and not (length.op == "const" and length.value <= _SHORT):
+        limits = [stop for stop in stops if not stop.free]
+        if not limits or not (any(s.op == "const" and s.value >= 0 for s in starts) or is_natural(loop.start)):
+            return None
+        length = minimum(length, limits[0])
     offset = index(f"{loop.index.value}.offset")
     position = loop.start + offset
     inside = conjuncts(*(position < stop for stop in stops if len(starts) > 1 or stop not in implied))
     rename = Substitution({loop.index: position})
     carried = tuple(replace(each, next=select(all_of(inside), rename(each.next), each.var)) for each in loop.carried)
     body = tuple(replace(effect, guard=(*inside, *effect.guard)) for effect in rewrite(loop.body, rename))
-    longer = (*loop.guard, loop.stop - loop.start > maximum(most, 0))
-    fixed = replace(loop, index=offset, start=ZERO, stop=most, carried=carried, body=body)
-    return [fixed] if is_proved else [Trap(longer, loop.line), fixed]
+    return replace(loop, index=offset, start=ZERO, stop=length, carried=carried, body=body)
 
 
 def _cases(value: Expr) -> list[tuple[Polynomial, bool]]:

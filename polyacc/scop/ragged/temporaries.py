@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ..affine import is_extent
 from ..counted import defined_in, offset_from
 from ..effects import (
     Allocate,
@@ -17,7 +18,6 @@ from ..effects import (
     For,
     Load,
     Store,
-    While,
     accesses,
     map_accesses,
     prune,
@@ -25,41 +25,18 @@ from ..effects import (
     rewrite,
     rewrite_one,
     uses,
-    walk,
     written,
 )
 from ..expr import TRUE, ZERO, Expr, Substitution, all_of, conjuncts, index, maximum, minimum, postorder, select
 from ..functions import LIBM
+from ..intervals import Intervals
 from ..names import DataName
 from ..reader import Unassuming
 from ..scalars import Cells
 
+_MOST_BOUND = 4096
 _MOST_OPERATIONS = 24
 """Of a value that is computed more than once, rather than stored."""
-
-
-def share_bounds(effects: Sequence[Effect]) -> Sequence[Effect]:
-    """Load the ends of a row only once, so that the lengths of its slices are seen to be equal."""
-    loops = [effect for effect in walk(effects) if isinstance(effect, For)]
-    bounds = {name for loop in loops for name in loop.start.free | loop.stop.free}
-    same: dict[Expr, Expr] = {}
-
-    def visit(level: Sequence[Effect], earlier: list[Load], changing: set[str]) -> None:
-        for effect in level:
-            if isinstance(effect, For | While):
-                own = written([effect])
-                visit(effect.body, [each for each in earlier if each.array not in own], own)
-            elif isinstance(effect, Load) and effect.array not in changing and effect.result.value in bounds:
-                load = rewrite_one(effect, Substitution(same))
-                twins = (e for e in earlier if (e.array, e.subscripts) == (load.array, load.subscripts))
-                if twin := next((each for each in twins if set(each.guard) <= set(load.guard)), None):
-                    same[load.result] = twin.result
-                else:
-                    earlier.append(load)
-
-    for loop in (effect for effect in effects if isinstance(effect, For)):
-        visit(loop.body, [], written([loop]))
-    return rewrite(effects, Substitution(same)) if same else effects
 
 
 class RaggedTemporaries:
@@ -159,7 +136,11 @@ class RaggedTemporaries:
 
 
 def _is_ragged(allocation: Allocate) -> bool:
-    return bool(allocation.extents) and allocation.extents[0].varies_with(DataName)
+    """Not if the length has a small bound, as `min(count[i], 10)` has. Each iteration then gets that much."""
+    if not allocation.extents or not (length := allocation.extents[0]).varies_with(DataName):
+        return False
+    most = Intervals(lambda value: None if value.free else (value, value)).of(Unassuming()(length), ()).high
+    return not most or any(map(is_extent, postorder([most]))) or (most.op == "const" and most.value > _MOST_BOUND)
 
 
 def _allocation(loop: For, name: str) -> Allocate:
