@@ -89,7 +89,7 @@ class TaskReductions:
     def kernels(self, summary: Sequence[str], tasks: Expr, steps: list[Step], choices: Choices) -> list[Step]:
         space, finishing = self._launch.space, list[Step]()
         if self._histograms:
-            steps, finishing = self._histograms.task(steps), list(self._histograms.merge(tasks))
+            steps, finishing = self._histograms.task(steps, tasks), list(self._histograms.merge(tasks))
             summary = [*summary, *["a copy of the histogram for each task"] * space.settings.shared_histograms]
         for accumulator in self._accumulators:
             memories = accumulator.global_memories(const(MOST_TASKS))

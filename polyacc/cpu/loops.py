@@ -17,6 +17,7 @@ from ..ppcg.plan.nodes import If, Let, Loop, Step, for_range, rolled, walk_steps
 from ..scop.expr import Expr, index, minimum
 from ..scop.model import arrays_of
 from .accumulators import LaneAccumulator, folded
+from .cut_offs import cut_off
 from .patterns import Patterns
 from .processor import Processor
 from .tasks import Limits
@@ -74,14 +75,21 @@ class Loops:
             return serial([nest], place)
         if nest.kind == "parallel" or (nest.kind == "reduction" and not inner):
             self.shared_out.append(nest)
-            accumulators, inside = place.accumulating(nest.parts, nest.reductions - place.apart.keys(), LaneAccumulator)
-            steps = self.free(Free(nest.name, nest.parts, self.private_to(nest), limits), inside)
+            loop = self._cut_off(Free(nest.name, nest.parts, self.private_to(nest), limits), place)
+            accumulators, inside = place.accumulating(loop.parts, nest.reductions - place.apart.keys(), LaneAccumulator)
+            steps = self.free(loop, inside)
             steps = [*cleared(accumulators), *steps, *(step for each in accumulators for step in each.commit())]
             return self._unless_short(nest, place, steps, max(map(_least_length, accumulators), default=0))
         if not inner:
             return serial([nest], place)
         bounds, scanner = nest.range(place.scanner)
         return bounds.loop(self.parts(nest.parts, place.at(scanner)), "rolled")
+
+    def _cut_off(self, loop: Free, place: Place) -> Free:
+        if self.patterns.innermost(loop.parts) or not (cut := cut_off(loop.parts, loop.name, place.scanner.names)):
+            return loop
+        limits = loop.within(place.scanner.range(loop.name, points_of(loop.parts))[0])
+        return replace(loop, parts=cut[1], limits=Limits(limits.start, minimum(limits.stop, cut[0])))
 
     @staticmethod
     def _unless_short(nest: Nest, place: Place, steps: list[Step], least: int) -> list[Step]:
@@ -108,7 +116,7 @@ class Loops:
     def rows(self, row: Free, outer: Sequence[tuple[Range, Limits]], place: Place) -> list[Step]:
         """The loops over the `outer` axes, the last of them outermost."""
         if not outer:
-            return self.free(row, place)
+            return self.free(self._cut_off(row, place), place)
         axis, wanted = outer[-1]
         bounds, inside = place.scanner.range(axis.index.value, points_of(row.parts))
         limits, body = wanted.within(bounds), self.rows(row, outer[:-1], place.at(inside))

@@ -99,6 +99,18 @@ def test_a_plan_says_whether_its_temporaries_are_inlined(plan, kernels):
     np.testing.assert_array_equal(out, np.diff(x * x))
 
 
+def test_version_3_keeps_a_prange():
+    """The samples come from `u[order[i]] = abs(u[order[i]]) + 1.0` in a `prange` with `parallel=True`."""
+    command("opt relax-3.scop --device device-1.json -o new.plan")
+    assert parse_plan(Path("new.plan").read_text()).schedule == parse_plan(Path("relax-4.plan").read_text()).schedule
+    command("translate relax-4.plan -o new.bin")
+    u = floats(300)
+    wanted = abs(u) + 1
+    with offloading():
+        polyacc.load("new.bin", target="emulate")(np.arange(300)[::-1].copy(), u)
+    np.testing.assert_array_equal(u, wanted)
+
+
 def test_only_the_emulators_code_depends_on_the_processor(monkeypatch):
     text = "define double @f(double %a) { %b = fadd double %a, %a\n ret double %b }"
     portable = native.host_object(text, 1, portable=True)

@@ -83,6 +83,13 @@ class _Writer:
         forms = f"{out}[k] = {x}", f"{out}[k] += {x}", f"{out}[k] = {out}[start[i]] + {x}"
         return self.along_row(self.perhaps(self.one_of(*forms)))
 
+    def columns(self):
+        y, x = (self.array(float, "n", "p") for _ in range(2))
+        key, v = self.array(int, "m", indexes="n"), self.value(float)
+        row = self.one_of("i", "i", *[f"{key}[k]"] * (not self.is_promised))
+        forms = [f"{y}[{row}] += {v} * {x}[{key}[k]]"], ["for e in range(p):", f"    {y}[{row}, e] -= {x}[i, e] + {v}"]
+        return self.along_row(*self.one_of(*forms))
+
     def filled_row(self):
         out, slot, x = self.array(float, "m"), self.name("s"), self.value(float)
         if self.rng.random() < 0.3:
@@ -117,7 +124,7 @@ class _Writer:
 
     def source(self):
         kinds = [self.row_result, self.place_of_best, self.total, self.written_row, self.filled_row, self.slices]
-        kinds += [self.row_result, self.block, *[self.histogram] * (not self.is_promised)]
+        kinds += [self.row_result, self.block, self.columns, *[self.histogram] * (not self.is_promised)]
         body = [line for _ in range(self.one_of(1, 1, 2)) for line in self.one_of(*kinds)()]
         outer = "numba.prange(n)" if self.is_promised else f"range({self.one_of('n', 'n', 'n', 'n - 1, -1, -1')})"
         if not self.is_promised and self.rng.random() < 0.15:
@@ -125,7 +132,7 @@ class _Writer:
         lines = [*self.before, f"for i in {outer}:", *(f"    {line}" for line in body)]
         lines.append(f"return {', '.join([*self.results, 'n'])}")
         names = ", ".join(array.name for array in self.arrays)
-        return f"def f(n, m, d, step, q, alpha, {names}):\n" + "".join(f"    {line}\n" for line in lines)
+        return f"def f(n, m, p, d, step, q, alpha, {names}):\n" + "".join(f"    {line}\n" for line in lines)
 
 
 def ragged(rng, exact):
@@ -133,8 +140,8 @@ def ragged(rng, exact):
     source = writer.source()
 
     def call(n, m, **options):
-        return Call({"n": n, "m": m, "p": 1}, rng.randrange(10**6), **options)
+        return Call({"n": n, "m": m, "p": 37 if n < 1000 else 2}, rng.randrange(10**6), **options)
 
     calls = call(0, 0), call(1, 3000), call(9, 40), call(rng.choice((63, 65, 513)), 6000), call(40, 3000, special=True)
     calls += (call(100_001, 300_000, threaded=True),)
-    return Program(source, ("n", "m", "d", "step", "q", "alpha"), tuple(writer.arrays), calls, exact)
+    return Program(source, ("n", "m", "p", "d", "step", "q", "alpha"), tuple(writer.arrays), calls, exact)

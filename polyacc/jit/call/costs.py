@@ -15,7 +15,7 @@ import islpy as isl
 from ...abi.chip import Chip
 from ...codegen.host import FrameValues
 from ...codegen.text import Function, Module
-from ...cpu.histograms import HostReorderPolicy
+from ...cpu.histograms import HostReorderPolicy, room_for_copies
 from ...cpu.vector_math import is_approximate
 from ...ppcg.passes.trap_precheck import trap_checks
 from ...ppcg.scheduling.cutoffs import exiting_statements
@@ -31,7 +31,7 @@ from ...scop.floats import volume
 from ...scop.functions import LIBM
 from ...scop.interface import Buffer, Interface
 from ...scop.model import Scop, Statement, users_of
-from ...scop.names import SourceIndex
+from ...scop.names import DataName, SourceIndex
 from ...scop.work import float_operations, has_opaque_loop, opaque_rounds
 
 KINDS = ("numba", "cpu", "cuda")
@@ -282,7 +282,10 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
             shared, alone = idioms[statement].host_cost
             streaming = _times(runs[statement], 8 * len(statement.accesses) * _HOST_BYTE)
             return _sum([_times(seconds, shared), _times(_most(seconds, streaming), _times(THREADS, alone))])
-        tuned = _times(seconds, 1 / (_SCALAR_GAIN if statement in scalar else _CPU_GAIN))
+        tuned = _times(seconds, 1 / (_SCALAR_GAIN if statement in scalar or has_opaque_loop(statement) else _CPU_GAIN))
+        if bins := _histograms(statement):  # a task needs a copy of them
+            tasks = _least(THREADS, volume([room_for_copies(scop, bins) + 1]))
+            return _times(_times(seconds, 1 / _SCALAR_GAIN), make("fdiv", "double", THREADS, tasks))
         if not _scatters_rows(statement):
             return tuned
         rows = instances(_projected(statement.domain, range(statement.depth - 1)))
@@ -340,6 +343,13 @@ def _is_scalar(statement: Statement) -> bool:
         return True
     picked = [subscript for access in accesses(statement.body) if access.in_bounds for subscript in access.subscripts]
     return bool(picked) and loop_index(statement.depth - 1) not in postorder(picked)
+
+
+def _histograms(statement: Statement) -> set[str]:
+    """The arrays into which an opaque loop adds at places that the data picks, and that no loop owns."""
+    policy, owned = HostReorderPolicy(exact=False), {name for loop in statement.loops for name in loop.owns}
+    updates = (each.updates[0] for each in statement.reductions if each.is_repeated and policy.may_be_atomic(each))
+    return {update.array for update in updates if any(s.varies_with(DataName) for s in update.subscripts)} - owned
 
 
 def _scatters_rows(statement: Statement) -> bool:

@@ -10,7 +10,7 @@ import islpy as isl
 
 from ...scop.affine import as_parameters, loop_index, outputs
 from ...scop.dependences import Dependence, among, components
-from ...scop.effects import Effect
+from ...scop.effects import Effect, Rewrite
 from ...scop.expr import Expr, Substitution, index
 from ...scop.model import Scop, Statement
 from ...scop.names import HostIndex, PointIndex, SourceIndex
@@ -36,6 +36,11 @@ class Instance:
 
     def is_free(self, depth: int) -> bool:
         return depth < len(self.indices) and self.indices[depth] is loop_index(depth)
+
+    def rewritten(self, change: Rewrite) -> Instance:
+        own = replace(self.statement, body=self.body, accesses=(), reductions=tuple(self.reductions.values()))
+        moved = own.rewritten(change)
+        return replace(self, body=moved.body, reductions=dict(zip(self.reductions, moved.reductions, strict=True)))
 
     @property
     def free_loops(self) -> int:

@@ -8,20 +8,20 @@ Every lane works out for itself what the rows need, in temporaries of its own. T
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
 from ...scop.counted import as_counted, defined_in, offset_from
 from ...scop.effects import Effect, For, Load, While, accesses, prune, results, uses, written
-from ...scop.expr import Expr, all_of, conjuncts, power_of_two
+from ...scop.expr import ZERO, Expr, all_of, conjuncts, power_of_two
 from ...scop.partials import for_strided
 from ...scop.reductions import Reduction, find, without
 from ...scop.scalars import forward_loads
 from ..analysis.nesting import Instance, Nest, Part, instances
 from ..mapping.accumulators import Accumulator, cleared
 from ..mapping.open_loops import Scalars, moved_to, opened, strided
-from ..mapping.serial import Place, at_marks, contribution, effects_of, serial
+from ..mapping.serial import Place, at_marks, contribution, effects_of, serial, sinks_of
 from ..plan.nodes import THREAD, Barrier, Step, when
 from ..scheduling.reorder_policy import ReorderPolicy
 
@@ -30,12 +30,16 @@ class Unshared(Exception):
     """The point has something that one lane has to do and that all of them need."""
 
 
-def is_shareable(loop: Effect, policy: ReorderPolicy, place: Place, marks: Mapping[Effect, Sequence[Step]]) -> bool:
-    return _Row.of(loop, policy, place, marks) is not None
-
-
-def marks_of(instance: Instance, place: Place) -> dict[Effect, list[Step]]:
-    return at_marks({moved: place.apart[r] for r, moved in instance.reductions.items() if r in place.apart})
+def shareable_rows(instance: Instance, policy: ReorderPolicy, place: Place) -> Iterator[tuple[For, Sequence[Effect]]]:
+    """Each loop that lanes can share, and the loads that the ends of its row need."""
+    apart = (moved for original, moved in instance.reductions.items() if original in place.apart)
+    effects = effects_of(instance, place)
+    marks: dict[Effect, list[Step]] = {update: [] for each in apart for update in each.updates}
+    for position, effect in enumerate(effects):
+        if row := _Row.of(effect, policy, place, marks) or _Columns.of(effect, policy, place, marks):
+            loads = [each for each in effects[:position] if isinstance(each, Load)]
+            shared = row.loop if isinstance(row, _Row) else next(iter(row.inner.values())).loop
+            yield shared, prune(loads, {*row.loop.start.free, *row.loop.stop.free})
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,43 @@ class _Row:
             if is_touched and (name in reduced or name in place.space.private or not is_apart):
                 return None
         return _Row(loop, scalars, own, rest, marks)
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """A loop along a row that all the lanes run, since each keeps to its own columns of what it writes.
+
+    for k in row: for c in range(m): y[i, c] += v[k] * x[column[k], c]
+    """
+
+    loop: For
+    inner: Mapping[Effect, _Row]
+
+    @staticmethod
+    def of(
+        effect: Effect, policy: ReorderPolicy, place: Place, marks: Mapping[Effect, Sequence[Step]]
+    ) -> _Columns | None:
+        if not isinstance(effect, While) or not (loop := as_counted(effect)) or loop.carried:
+            return None
+        marks, changing = moved_to(loop, effect, marks), written(loop.body)
+        inner = {each: row for each in loop.body if written([each]) and (row := _Row.of(each, policy, place, marks))}
+        if not inner or any(a.array in changing for a in accesses(each for each in loop.body if each not in inner)):
+            return None
+        if any(
+            row.reductions or row.loop.carried or row.loop.start is not ZERO or row.loop.stop.free
+            for row in inner.values()
+        ):
+            return None
+        for name in changing:
+            axes = [
+                {axis for axis, subscript in enumerate(access.subscripts) if subscript is row.loop.index}
+                for row in inner.values()
+                for access in accesses(row.rest)
+                if access.array == name and access not in row.marks
+            ]
+            if axes and not set.intersection(*axes):
+                return None
+        return _Columns(loop, inner)
 
 
 @dataclass
@@ -149,28 +190,42 @@ class RowTeam:
         return bounds.loop([*body, Barrier()] if is_shared else body, "rolled")
 
     def _instance(self, instance: Instance, place: Place, active: Expr) -> list[Step]:
-        effects, marks, private = effects_of(instance, place), marks_of(instance, place), place.space.private
+        (apart, sums), private = sinks_of(instance, place), place.space.private
+        effects, marks = effects_of(instance, place), at_marks(apart)
         rows = {effect: row for effect in effects if (row := _Row.of(effect, self._policy, place, marks))}
+        others = (effect for effect in effects if effect not in rows)
+        columns = {effect: found for effect in others if (found := _Columns.of(effect, self._policy, place, marks))}
         needed, by_all = set[str](), set[Effect]()
         for effect in reversed(effects):
             is_source = any(each.value in needed for each in results(effect))
-            if effect in rows or is_source or not written([effect]).isdisjoint(private):
-                if effect not in rows and not written([effect]) <= private.keys():
+            is_shared = effect in rows or effect in columns
+            if is_shared or is_source or not written([effect]).isdisjoint(private):
+                if not is_shared and not written([effect]) <= private.keys():
                     raise Unshared
                 by_all.add(effect)
                 needed |= uses([effect])
-        steps: list[Step] = []
+        steps = cleared(sums)
         for effect in effects:
             if row := rows.get(effect):
                 steps += self._row(row, place, active)
                 continue
+            if effect in columns:
+                steps += [*self._waiting([effect], place, True), *when(active, self._columns(columns[effect], place))]
+                continue
             guard = conjuncts(active if effect in by_all else active & self.leads, *effect.guard)
             steps += self._waiting([effect], place, effect in by_all)
             steps += opened([replace(effect, guard=guard)], marks, place.space)
-        for original, moved in instance.reductions.items():
-            if original in place.apart and not moved.is_repeated:
-                steps += when(active & self.leads, contribution(moved, place.apart[original]))
-        return steps
+        steps += (step for each in sums for step in each.gather_neighbours(THREAD[0], self._levels, self._most_threads))
+        ending = [step for each, sink in apart.items() if not each.is_repeated for step in contribution(each, sink)]
+        return [*steps, *when(active & self.leads, [*(step for each in sums for step in each.commit()), *ending])]
+
+    def _columns(self, columns: _Columns, place: Place) -> list[Step]:
+        space, lanes = place.space, power_of_two(self._levels)
+        shared = {
+            effect: strided(row.loop, opened(row.rest, row.marks, space), space, self._lane, lanes)
+            for effect, row in columns.inner.items()
+        }
+        return strided(columns.loop, (step for each in columns.loop.body for step in shared.get(each, [each])), space)
 
     def _row(self, row: _Row, place: Place, active: Expr) -> list[Step]:
         space, loop = place.space, replace(row.loop, guard=conjuncts(active, *row.loop.guard))
@@ -181,13 +236,24 @@ class RowTeam:
         steps = self._waiting([each for each in accesses(row.rest) if each not in marks], place, True)
         steps += [*cleared(sums.values()), *strided(loop, body, space, self._lane, power_of_two(self._levels))]
         has_run = all_of(loop.guard) & (loop.start < loop.stop)
-        for reduction, sink in sums.items():
-            own = [update.array in space.private or update.array in space.memories for update in reduction.updates]
-            if any(own) != all(own):
-                raise Unshared
-            steps += sink.gather_neighbours(THREAD[0], self._levels, self._most_threads, everywhere=all(own))
-            if all(own):
-                steps += when(has_run, sink.commit_as_statement())
-            else:
-                steps += [*self._waiting(reduction.replaces, place, False), *when(has_run & self.leads, sink.commit())]
+        for sink in sums.values():
+            steps += self._committed(sink, place, has_run)
         return row.scalars.around(steps)
+
+    def _committed(self, sink: Accumulator, place: Place, has_run: Expr) -> list[Step]:
+        """Each lane gets the results that go to its own temporaries."""
+        space, reduction = place.space, sink.reduction
+        own = {*space.private, *space.memories}
+        is_needed = not own.isdisjoint(update.array for update in reduction.updates)
+        steps = sink.gather_neighbours(THREAD[0], self._levels, self._most_threads, everywhere=is_needed)
+        if not is_needed:
+            return [
+                *steps,
+                *self._waiting(reduction.replaces, place, False),
+                *when(has_run & self.leads, sink.commit()),
+            ]
+        for effect in sink.commit_as_statement():
+            by_all = written([effect]) <= own
+            guard = conjuncts(has_run if by_all else has_run & self.leads, *effect.guard)
+            steps += [*self._waiting([effect], place, by_all), replace(effect, guard=guard)]
+        return steps

@@ -6,13 +6,12 @@ those, and then does them with its warps or as a whole. How a row is summed so d
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import reduce
 
 from ...abi.chip import Chip
 from ...scop.counted import as_counted
-from ...scop.effects import Effect, For, Load, accesses, prune, uses, written
+from ...scop.effects import Load, accesses, uses, written
 from ...scop.expr import (
     ONE,
     ZERO,
@@ -28,14 +27,13 @@ from ...scop.expr import (
     select,
 )
 from ...scop.work import mean_length
-from ..analysis.nesting import Instance
 from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, unflatten
 from ..mapping.launch import Launch
-from ..mapping.serial import Place, effects_of
+from ..mapping.serial import Place
 from ..plan.nodes import BLOCK, THREAD, Atomic, Barrier, Kernel, Let, Step, for_range, load, rolled, store, when
 from ..scheduling.reorder_policy import ReorderPolicy
 from .grid_reductions import GridReductions
-from .row_teams import RowTeam, Unshared, is_shareable, marks_of
+from .row_teams import RowTeam, Unshared, shareable_rows
 
 _LEVELS, _WARP_LEVELS = 9, 5
 """A block has 2 ** 9 threads, unless the user says otherwise."""
@@ -51,9 +49,11 @@ def map_to_segments(launch: Launch, chip: Chip, policy: ReorderPolicy) -> Kernel
     has_rows = any(as_counted(effect) for member in launch.members for effect in member.body)
     if not has_rows or not launch.axes or not all(map(space.fits_stack, space.private)):
         return None
-    kernel = _SegmentKernel(launch, chip, policy)
+    before, kernel = set(space.memories), _SegmentKernel(launch, chip, policy)
     with suppress(Unshared):
-        return kernel.build() if kernel.is_worthwhile else None
+        if kernel.is_worthwhile:
+            return kernel.build()
+    space.memories = {name: memory for name, memory in space.memories.items() if name in before}
     return None
 
 
@@ -64,15 +64,7 @@ class _SegmentKernel:
         self._block_levels = max(forced.bit_length() - 1, _WARP_LEVELS) if forced else _LEVELS
         self._threads, self._points = 1 << self._block_levels, count_of(self._axes)
         plain = Place(self._space, launch.scanner, dict.fromkeys(launch.body.shared))
-        self._rows = [(member, *row) for member in launch.members for row in self._rows_of(member, plain)]
-
-    def _rows_of(self, member: Instance, place: Place) -> Iterator[tuple[For, tuple[Effect, ...]]]:
-        """Each loop that lanes can share, and the effects that its ends need."""
-        effects = effects_of(member, place)
-        for position, effect in enumerate(effects):
-            if is_shareable(effect, self._policy, place, marks_of(member, place)) and (loop := as_counted(effect)):
-                loads = [each for each in effects[:position] if isinstance(each, Load)]
-                yield loop, prune(loads, {*loop.start.free, *loop.stop.free})
+        self._rows = [(member, *row) for member in launch.members for row in shareable_rows(member, policy, plain)]
 
     @property
     def is_worthwhile(self) -> bool:

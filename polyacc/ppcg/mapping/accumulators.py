@@ -158,6 +158,15 @@ def cleared(accumulators: Iterable[Accumulator]) -> list[Step]:
     return [step for accumulator in accumulators for step in accumulator.clear()]
 
 
+class RowSum(Accumulator):
+    """Collects what an opaque loop would add to one cell by an atomic update in each round."""
+
+    def commit(self) -> list[Step]:
+        (loads, (value,)), (update,) = self.read(), self.reduction.updates
+        atomic = Atomic(self.reduction.op, update.array, update.subscripts, value)
+        return [*loads, *when(differs(value, self.partial.identity[0]), [atomic])]
+
+
 def atomically(reduction: Reduction, divert: Callable[[Atomic], Step] = lambda atomic: atomic) -> list[Step]:
     """One contribution, made straight to memory. That to a float32 is a float64, for copies that have guard digits."""
     (update,) = reduction.updates

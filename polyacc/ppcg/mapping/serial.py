@@ -9,12 +9,13 @@ from typing import Protocol
 from ...scop.affine import both
 from ...scop.effects import Effect, Load, Store, Trap, accesses, map_accesses, prune, rewrite
 from ...scop.expr import FALSE, ZERO, Expr, Substitution, conjuncts, const, differs
-from ...scop.partials import for_strided
+from ...scop.names import DataName, PointIndex
+from ...scop.partials import for_bins, for_strided
 from ...scop.reductions import Reduction, without
 from ..analysis.loop_bounds import Scanner
 from ..analysis.nesting import Instance, Part, instances, points_of
 from ..plan.nodes import Step, for_range, load, store, when
-from .accumulators import Accumulator, atomically
+from .accumulators import Accumulator, RowSum, atomically, cleared
 from .open_loops import opened
 from .workspace import Workspace
 
@@ -85,9 +86,26 @@ def effects_of(instance: Instance, place: Place) -> tuple[Effect, ...]:
 
 def run(instance: Instance, place: Place) -> list[Step]:
     """One instance of a statement, whatever its domain."""
-    apart = {moved: place.apart[original] for original, moved in instance.reductions.items() if original in place.apart}
-    steps = opened(in_registers(effects_of(instance, place), place), at_marks(apart), place.space)
+    apart, sums = sinks_of(instance, place)
+    steps = [*cleared(sums), *opened(in_registers(effects_of(instance, place), place), at_marks(apart), place.space)]
+    steps += (step for each in sums for step in each.commit())
     return steps + [step for each, sink in apart.items() if not each.is_repeated for step in contribution(each, sink)]
+
+
+def sinks_of(instance: Instance, place: Place) -> tuple[dict[Reduction, Sink | None], list[RowSum]]:
+    """Those of the reductions that are done apart, and among them the sums that last only for this instance.
+
+    for k in row: atomic h[i] += f(k)   ->   for k in row: s += f(k);  atomic h[i] += s
+    """
+    apart = {moved: place.apart[original] for original, moved in instance.reductions.items() if original in place.apart}
+    sums = {
+        each: RowSum.new(place.space, for_bins(each))
+        for each, sink in apart.items()
+        if each.is_repeated and each.op != "select" and not isinstance(sink, Accumulator) and not each.narrows
+        if not each.updates[0].in_bounds and not any(s.varies_with(DataName) for s in each.updates[0].subscripts)
+        if any(subscript.varies_with(PointIndex) for subscript in each.updates[0].subscripts)
+    }
+    return {**apart, **sums}, list(sums.values())
 
 
 def contribution(reduction: Reduction, sink: Sink | None) -> list[Step]:

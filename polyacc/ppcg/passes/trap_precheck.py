@@ -132,7 +132,7 @@ class _Slicer:
                 raise _NoPrecheck
             case Primitive() if not isinstance(step, Atomic | Barrier | Fence | Pause | Shuffle):
                 raise _NoPrecheck
-            case OpenLoop() if step.until is not FALSE:
+            case OpenLoop() if self.steps(step.body):
                 raise _NoPrecheck
             case Loop() if body := self.steps(step.body):
                 return replace(step, body=body)

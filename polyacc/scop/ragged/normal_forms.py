@@ -47,22 +47,26 @@ def share_bounds(effects: Sequence[Effect]) -> Sequence[Effect]:
                 else:
                     earlier.append(load)
 
-    for loop in (effect for effect in effects if isinstance(effect, For)):
-        visit(loop.body, [], written([loop]))
+    for nest in (effect for effect in effects if isinstance(effect, For)):
+        visit(nest.body, [], written([nest]))
     return rewrite(effects, Substitution(same)) if same else effects
 
 
-def count_whiles(effects: Sequence[Effect], needed: set[str] | None = None) -> list[Effect]:
-    """Inside another loop:  k = a; while k < b: f(k); k += 1   ->   for k in range(a, b): f(k)
+def count_whiles(effects: Sequence[Effect]) -> Sequence[Effect]:
+    """Inside another loop:  k = a; while k < b: f(k); k += 1   ->   for k in range(a, b): f(k)"""
+    needed, finals = uses(effects), dict[Expr, Expr]()
 
-    `needed` has all that the outermost loop uses.
-    """
-    counted: list[Effect] = []
-    for effect in effects:
+    def counted(effect: Effect, is_inner: bool) -> Effect:
         if isinstance(effect, For | While):
-            effect = replace(effect, body=tuple(count_whiles(effect.body, needed or uses([effect]))))
-        counted.append((needed and isinstance(effect, While) and _as_for(effect, needed)) or effect)
-    return counted
+            effect = replace(effect, body=tuple(counted(each, True) for each in effect.body))
+        if not is_inner or not isinstance(effect, While) or not (loop := _as_for(effect, needed)):
+            return effect
+        last, varying = Substitution({**finals, loop.index: loop.stop - 1}), defined_in(loop) - {loop.index.value}
+        finals.update((c.final, last(c.next)) for c in loop.carried if varying.isdisjoint(c.next.free))
+        return loop
+
+    effects = [counted(effect, False) for effect in effects]
+    return rewrite(effects, Substitution(finals)) if finals else effects
 
 
 def _as_for(loop: While, needed: set[str]) -> For | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ..affine import is_extent
 from ..counted import defined_in, offset_from
@@ -77,7 +78,7 @@ class RaggedTemporaries:
             return None
         values: dict[Expr, Expr] = {}
 
-        def computed(access: Load | Store, position: Expr) -> Iterator[Effect]:
+        def computed(position: Expr, access: Load | Store) -> Iterator[Effect]:
             if not isinstance(access, Load) or access.array != name:
                 yield access
                 return
@@ -90,7 +91,7 @@ class RaggedTemporaries:
         body: list[Effect] = []
         for effect in (each for each in loop.body if each not in (allocation, producer)):
             if effect in consumers and isinstance(effect, For):
-                effect = replace(effect, body=map_accesses(effect.body, lambda each: computed(each, effect.index)))  # noqa: B023
+                effect = replace(effect, body=map_accesses(effect.body, partial(computed, effect.index)))
                 if not _reads_first(effect, sources):
                     return None
             body.append(effect)

@@ -15,7 +15,6 @@ from functools import partial
 
 import islpy as isl
 
-from ....scop.effects import Rewrite
 from ....scop.expr import TRUE, ZERO, Expr, Substitution
 from ...analysis.loop_bounds import Range, project
 from ...analysis.nesting import Instance, Nest, Part, instances, map_instances, nests_in
@@ -101,15 +100,9 @@ def _collapsing(
 
     def collapse(member: Instance) -> Instance:
         points = without_ranges(project(member.points, _coordinates(launch, member)))
-        return replace(_rewritten(member, digits), points=points.intersect(affine.satisfying(*line)))
+        return replace(member.rewritten(digits), points=points.intersect(affine.satisfying(*line)))
 
     return collapse
-
-
-def _rewritten(member: Instance, change: Rewrite) -> Instance:
-    own = replace(member.statement, body=member.body, accesses=(), reductions=tuple(member.reductions.values()))
-    moved = own.rewritten(change)
-    return replace(member, body=moved.body, reductions=dict(zip(member.reductions, moved.reductions, strict=True)))
 
 
 def _unguarded(launch: Launch, member: Instance) -> Instance:
@@ -117,7 +110,7 @@ def _unguarded(launch: Launch, member: Instance) -> Instance:
     affine, terms = launch.scanner.affine, [term for effect in member.body for term in effect.guard if term.free]
     affine_terms = ((term, text) for term in terms if (text := affine.condition(term)))
     certain = {term: TRUE for term, text in affine_terms if member.points.is_subset(affine.where(text))}
-    return _rewritten(member, Substitution(certain)) if certain else member
+    return member.rewritten(Substitution(certain)) if certain else member
 
 
 def _coordinates(launch: Launch, member: Instance) -> set[str]:
