@@ -12,7 +12,7 @@ from ..ppcg.analysis.loop_bounds import Range, Scanner
 from ..ppcg.analysis.nesting import Nest, Part, instances, points_of
 from ..ppcg.mapping.accumulators import Accumulator, cleared
 from ..ppcg.mapping.launch import Launch
-from ..ppcg.mapping.serial import Place, promote, serial
+from ..ppcg.mapping.serial import Place, promote, serial, unless_idle
 from ..ppcg.plan.nodes import If, Let, Loop, Step, for_range, rolled, walk_steps, when
 from ..scop.expr import Expr, index, minimum
 from ..scop.model import arrays_of
@@ -61,7 +61,10 @@ class Loops:
         """How many iterations of a loop run at a time, by its index."""
 
     def parts(self, parts: Sequence[Part], place: Place) -> list[Step]:
-        each = (self.nest(part, place) if isinstance(part, Nest) else serial([part], place) for part in parts)
+        each = (
+            unless_idle(part, place, self.nest(part, place)) if isinstance(part, Nest) else serial([part], place)
+            for part in parts
+        )
         return [step for steps in each for step in steps]
 
     def nest(self, nest: Nest, place: Place, limits: Limits | None = None) -> list[Step]:

@@ -16,7 +16,7 @@ from ..analysis.strides import contiguity
 from ..mapping.accumulators import Accumulator, cleared
 from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, unflatten
 from ..mapping.launch import Launch
-from ..mapping.serial import Cell, Place, Register, effects_of, serial
+from ..mapping.serial import Cell, Place, Register, effects_of, serial, unless_idle
 from ..plan.nodes import BLOCK, THREAD, Barrier, Kernel, Let, Loop, Step, for_range, rolled, store, when
 from .split_reduction import SplitReduction, is_divisible
 
@@ -217,7 +217,9 @@ class Team:
         loads, inner = _hoisted(nest, inner)
         lane, lanes, slices = self.lane, power_of_two(self.levels), self.slices
         first, step = slices.share(lane, lanes) if slices else (lane, lanes)
-        work = when(bounds.guard, [*loads, _strided(nest, inner.at(inside), bounds, first, step)])
+        work = when(
+            bounds.guard, unless_idle(nest, place, [*loads, _strided(nest, inner.at(inside), bounds, first, step)])
+        )
         steps = cleared(accumulators)
         steps += when(active, slices.instead_of(work, accumulators, lane, lanes) if slices else work)
         for accumulator in accumulators:

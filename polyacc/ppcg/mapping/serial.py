@@ -13,10 +13,11 @@ from ...scop.names import DataName, PointIndex
 from ...scop.partials import for_bins, for_strided
 from ...scop.reductions import Reduction, without
 from ..analysis.loop_bounds import Scanner
-from ..analysis.nesting import Instance, Part, instances, points_of
+from ..analysis.nesting import Instance, Nest, Part, instances, points_of
 from ..plan.nodes import Step, for_range, load, store, when
 from .accumulators import Accumulator, RowSum, atomically, cleared
 from .open_loops import opened
+from .unswitching import common_condition
 from .workspace import Workspace
 
 Cell = tuple[str, tuple[Expr, ...]]
@@ -74,8 +75,15 @@ def serial(parts: Iterable[Part], place: Place) -> list[Step]:
         before, after, inner = promote([part], place.at(place.scanner.guard(points_of([part]))[1]))
         body = tuple(serial(part.parts, inner.at(inside)))
         loop = for_range(bounds.index, bounds.start, bounds.stop, body)
-        steps += when(bounds.guard, [*before, loop, *after])
+        steps += when(bounds.guard, unless_idle(part, place, [*before, loop, *after]))
     return steps
+
+
+def unless_idle(nest: Nest, place: Place, steps: list[Step]) -> list[Step]:
+    """The steps of a loop, left out where the data gives it nothing to do."""
+    if not (found := common_condition(nest, place.space, place.scanner)):
+        return steps
+    return [*in_registers(found[0], place), *when(found[1], steps)]
 
 
 def effects_of(instance: Instance, place: Place) -> tuple[Effect, ...]:

@@ -10,6 +10,9 @@ from numba.core import cgutils, types
 
 from ..routines import radix, selecting, sorting
 from ..routines.keys import greatest_key, key_type, to_key, to_tying_key
+from ..routines.radix import DIGIT_BITS, DIGITS
+from ..routines.routine import Routine
+from ..routines.selecting import GROUP
 from ..routines.sorting import PIECE, RUN
 from .helpers import for_routine, run
 from .markers import I1, I64, Int
@@ -36,22 +39,57 @@ class Ranked(ABC):
         """The keys at this rank and at the next. The second means nothing if there is no next."""
 
 
-class Searched(Ranked):
-    """Nothing is moved: each `pair` goes through the array again."""
-
-    def __init__(self, scalars: ScalarLowering, array: View, is_short: bool) -> None:
-        super().__init__(scalars, array)
-        self._is_short = is_short
+class Compared(Ranked):
+    """Nothing is moved: each `pair` compares all the elements with one another."""
 
     def pair(self, rank: Int) -> tuple[Any, Any]:
+        return self._found(selecting.by_counting, rank)
+
+    def _found(self, routine: Routine, rank: Int, *more: Typed) -> tuple[Any, Any]:
         scalars, type = self.scalars, key_type(self.array.dtype)
-        given = for_routine(self.array), _whole(rank), _least(scalars, type)
-        if self._is_short:
-            found = run(scalars, selecting.by_counting, *given)
-        else:
-            found = run(scalars, selecting.by_digits, *given, _places(type))
+        found = run(scalars, routine, for_routine(self.array), _whole(rank), _least(scalars, type), *more)
         lower, upper = (scalars.cast(each, type) for each in scalars.unpack(found))
         return lower, upper
+
+
+class Narrowed(Compared):
+    """Radix selection. Each histogram narrows down a range of `2 ** bits` keys, until only one is in it."""
+
+    def pair(self, rank: Int) -> tuple[Any, Any]:
+        scalars, markers, builder, type = self.scalars, self.markers, self.scalars.builder, key_type(self.array.dtype)
+        array = for_routine(self.array)
+        low, span = (
+            markers.int(v) for v, _ in scalars.unpack(run(scalars, selecting.key_range, array, _least(scalars, type)))
+        )
+        counts, totals = (
+            View.allocate(markers, TEMPORARY, types.int64, [markers.int(n)]) for n in (DIGITS, DIGITS // GROUP)
+        )
+        state = [markers.counter(each) for each in (low, _bit_length(span), rank, self.size)]
+        with markers.nest([markers.int(_places(type)[0])]):
+            low, bits, left, inside = (markers.int(builder.load(each)) for each in state)
+            with builder.if_then(((bits > 0) & (inside > 1)).value):
+                shift = (bits > DIGIT_BITS).choose(bits - DIGIT_BITS, 0)
+                bins = _whole(low), _whole(shift), (builder.shl(I64(1), (bits - shift).value), types.int64)
+                run(scalars, selecting.count_digits, array, *bins, for_routine(counts), for_routine(totals))
+                group, left, _ = _bin_of_rank(totals, markers.int(0), left)
+                digit, left, inside = _bin_of_rank(counts, group * GROUP, left)
+                low += markers.int(builder.shl(digit.value, shift.value))
+                for cell, value in zip(state, (low, shift, left, inside), strict=True):
+                    builder.store(value.value, cell)
+        return self._found(selecting.from_key_on, rank, (builder.load(state[0]), types.int64))
+
+
+def _bin_of_rank(counts: View, first: Int, rank: Int) -> tuple[Int, Int, Int]:
+    """Which of a group of bins has the rank, the rank within that, and its count. The loads need not wait in turn."""
+    markers = counts.markers
+    found, left, running, inside = first, rank, markers.int(0), markers.int(0)
+    for k in range(GROUP):
+        count, is_reached = markers.int(counts.read([(first + k) & (DIGITS - 1)])), running <= rank
+        found, left, inside = (
+            is_reached.choose(*each) for each in ((first + k, found), (rank - running, left), (count, inside))
+        )
+        running += count
+    return found, left, inside
 
 
 class Sorted(Ranked):
@@ -146,7 +184,7 @@ class Merged(_InMemory):
                 unsorted = [(*item, _position(scalars, place)) for item, place in zip(unsorted, places, strict=True)]
             for place, item in zip(places, sort_items(scalars.builder, unsorted), strict=True):
                 items.write([zero, place], item[-1])
-        levels = markers.int(64) - markers.int(markers.builder.ctlz((runs > 0).choose(runs - 1, 0).value, I1(0)))
+        levels = _bit_length((runs > 0).choose(runs - 1, 0))
         merge = sorting.merge_positions if with_positions else sorting.merge_keys
         run(scalars, merge, for_routine(items), _whole(pieces), _whole(levels), for_routine(keys))
         self._items, self._with_positions = items.row(levels % 2), with_positions
@@ -240,4 +278,10 @@ def _least(scalars: ScalarLowering, type: Any) -> Typed:
 
 def _places(type: Any) -> Typed:
     """The digits of a key."""
-    return I64(type.bitwidth // radix.DIGIT_BITS), types.int64
+    return I64(type.bitwidth // DIGIT_BITS), types.int64
+
+
+def _bit_length(number: Int) -> Int:
+    """Without a sign."""
+    markers = number.markers
+    return markers.int(64) - markers.int(markers.builder.ctlz(number.value, I1(0)))

@@ -9,16 +9,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from numba.core import types
+
+from ..routines.keys import key_type
 from ..routines.sorting import PIECE
 from .markers import Int
 from .networks import fixed_shape
-from .ranking import POSITION, ByDigits, Counted, Extracted, InRegisters, Merged, Ranked, Searched, Sorted
+from .ranking import POSITION, ByDigits, Compared, Counted, Extracted, InRegisters, Merged, Narrowed, Ranked, Sorted
 from .scalars import ScalarLowering
-from .values import TEMPORARY, Elements
+from .selections import cut
+from .values import TEMPORARY, Elements, View, flat_position
 
 _MOST_SORTED_IN_REGISTERS, _MOST_SELECTED_IN_REGISTERS = 16, 49
 """LLVM takes seconds over larger networks. A median needs only a part of one, so a window of 7 by 7 still fits."""
-_MOST_SORTED_BY_COUNTING, _MOST_SELECTED_BY_COUNTING = 256, 128
+_MOST_COUNTED, _MOST_COMPARED = 200, {types.int64: 112, types.int32: 225}
 """Around here, comparing all pairs in AVX2's vectors takes as long as the algorithm for long rows."""
 _MOST_EXTRACTED = 24
 """The same for two passes for each rank."""
@@ -52,7 +56,7 @@ def sorted_ways(scalars: ScalarLowering, array: Elements, wanted: Wanted) -> Ite
             elif wanted.is_alone:
                 yield ByDigits(scalars, array, with_positions, wanted.must_differ)
             else:
-                for is_short in _if_short(array, _MOST_SORTED_BY_COUNTING):
+                for is_short in _if_short(array, _MOST_COUNTED):
                     yield (Counted if is_short else Merged)(scalars, array, with_positions)
 
 
@@ -61,9 +65,21 @@ def selected_ways(scalars: ScalarLowering, array: Elements) -> Iterator[Ranked]:
         if shape:
             yield InRegisters(scalars, array, shape, with_positions=False)
             continue
-        view = array.stored or array.copy(TEMPORARY)
-        for is_short in _if_short(view, _MOST_SELECTED_BY_COUNTING) if view.markers.in_loop else [False]:
-            yield Searched(scalars, view, is_short)
+        most = _MOST_COMPARED[key_type(array.dtype)]
+        for is_short in _if_short(array, most) if array.markers.in_loop else [False]:
+            if is_short and len(array.shape) > 1:
+                yield Compared(scalars, _gathered(array, most))
+            else:
+                yield (Compared if is_short else Narrowed)(scalars, array.stored or array.copy(TEMPORARY))
+
+
+def _gathered(window: Elements, most: int) -> View:
+    """As one row, which fills vectors where the window's own would not."""
+    markers = window.markers
+    row = View.allocate(markers, TEMPORARY, window.dtype, [markers.int(most)])
+    with markers.nest(window.shape) as position:
+        row.write([flat_position(position, window.shape)], window.read(position))
+    return cut(row, 0, window.size)
 
 
 def _if_fixed(array: Elements, most: int) -> Iterator[list[int] | None]:
@@ -76,7 +92,9 @@ def _if_short(array: Elements, most: int) -> Iterator[bool]:
     """Each axis has its own limit, since the model can assume only what is affine."""
     is_short = array.markers.int(1) > 0
     for extent in array.shape:
-        is_short &= (extent <= round(most ** (1 / len(array.shape)))).usually("a row is too long to compare all pairs")
+        is_short &= (extent <= int((most + 0.5) ** (1 / len(array.shape)))).usually(
+            "a row is too long to compare all pairs"
+        )
     return _branches(is_short)
 
 

@@ -74,11 +74,6 @@ def key_of(_: Any, dtype: Any) -> Any:
 
 
 @intrinsic
-def tying_key_of(_: Any, dtype: Any) -> Any:
-    return key_type(dtype)(dtype), lambda _, builder, __, args: to_tying_key(builder, args[0], dtype)
-
-
-@intrinsic
 def counted(_: Any, count: Any, holds: Any) -> Any:
     """`count + holds`, which stays in the type of `count`."""
     return count(count, holds), lambda _, builder, __, args: builder.add(args[0], builder.zext(args[1], args[0].type))

@@ -1,6 +1,6 @@
 """Order statistics, found without moving the elements. `least` is the least key of their type.
 
-The first two find the keys at a `rank` and at the next. NaNs rank last, and are never asked for.
+A function that is given a `rank` finds the keys at that and at the next. NaNs rank last, and are never asked for.
 """
 
 from __future__ import annotations
@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from .keys import counted, key_of
-from .radix import DIGIT_BITS, DIGITS
+from .radix import DIGITS
 from .routine import Routine
 
 Array = Any
 Key = Any
 
-_GROUP = 16
+GROUP = 16
 """Digits. A search goes through the totals of the groups and then through one group."""
 
 
@@ -35,29 +35,38 @@ def by_counting(array: Array, rank: int, least: Key) -> tuple[Key, Key]:
 
 
 @Routine
-def by_digits(array: Array, rank: int, least: Key, places: int) -> tuple[Key, Key]:
-    """Radix selection: a histogram of the keys that begin with the digits found so far gives the next digit."""
-    counts, totals = np.zeros((places, DIGITS), np.int64), np.zeros((places, DIGITS // _GROUP), np.int64)
-    found, passed = 0, 0
-    for place in range(places):
-        shift = (places - 1 - place) * DIGIT_BITS
-        for item in np.nditer(array):
-            leading = np.int64(np.uint64(key_of(item.item()) - least) >> np.uint64(shift))  # type: ignore[attr-defined]
-            if leading & -DIGITS == found << DIGIT_BITS:
-                counts[place, leading & (DIGITS - 1)] += 1
-        for group in range(DIGITS // _GROUP):
-            for k in range(_GROUP):
-                totals[place, group] += counts[place, group * _GROUP + k]
-        digit, running = 0, passed
-        for group in range(DIGITS // _GROUP):
-            running += totals[place, group]
-            digit, passed = (digit + _GROUP, running) if running <= rank else (digit, passed)
-        first, running = digit, passed
-        for k in range(_GROUP):
-            running += counts[place, (first + k) & (DIGITS - 1)]
-            digit, passed = (digit + 1, running) if running <= rank else (digit, passed)
-        found = found << DIGIT_BITS | digit
-    lower, following, reached = found + least, ~least, 0
+def key_range(array: Array, least: Key) -> tuple[int, int]:
+    """The least key in the array, and how far the greatest is from it, without a sign."""
+    low, high = ~least, least
+    for item in np.nditer(array):
+        key = key_of(item.item())  # type: ignore[attr-defined]
+        low, high = min(low, key), max(high, key)
+    return np.int64(low), np.int64(high) - low  # type: ignore[return-value]
+
+
+@Routine
+def count_digits(array: Array, low: int, shift: int, digits: int, counts: Array, totals: Array) -> None:
+    """A histogram of the keys from `low` on, in so many bins of `2 ** shift`, and the totals of its groups."""
+    for digit in range(DIGITS):
+        counts[digit] = 0
+    for item in np.nditer(array):
+        bin = np.uint64(key_of(item.item()) - low) >> np.uint64(shift)  # type: ignore[attr-defined]
+        if bin < np.uint64(digits):
+            counts[np.int64(bin) & (DIGITS - 1)] += 1
+    for group in range(DIGITS // GROUP):
+        totals[group] = 0
+        for k in range(GROUP):
+            totals[group] += counts[group * GROUP + k]
+
+
+@Routine
+def from_key_on(array: Array, rank: int, least: Key, low: int) -> tuple[Key, Key]:
+    """Given that the key at the rank is the first from `low` on."""
+    lower = following = ~least
+    reached = 0
+    for item in np.nditer(array):
+        key = key_of(item.item())  # type: ignore[attr-defined]
+        lower = min(lower, key if key >= low else ~least)
     for item in np.nditer(array):
         key = key_of(item.item())  # type: ignore[attr-defined]
         reached += key <= lower

@@ -8,7 +8,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from .keys import counted, tying_key_of
+from .keys import counted
 from .routine import Routine
 
 Array = Any
@@ -24,7 +24,7 @@ MOST_INSERTED = 15
 
 @Routine
 def count_ranks(row: Array, ranks: Array) -> None:
-    """The place of each element in a stable sort. Only a row with ties or NaNs needs the dearer comparison."""
+    """The place of each element in a stable sort. The counts fall short only in a row with ties or NaNs."""
     total = 0
     for i in range(len(row)):
         below = np.int32(0)
@@ -34,10 +34,12 @@ def count_ranks(row: Array, ranks: Array) -> None:
         total += int(below)
     if 2 * total < len(row) * (len(row) - 1):
         for i in range(len(row)):
-            key, below = tying_key_of(row[i]), np.int32(0)
-            for j in range(len(row)):
-                other = tying_key_of(row[j])
-                below = counted(below, (other < key) | ((other == key) & (j < i)))
+            below = ranks[i]
+            for j in range(i):
+                below = counted(below, row[j] == row[i])
+            if row[i] != row[i]:
+                for j in range(len(row)):
+                    below = counted(below, (row[j] == row[j]) | (j < i))
             ranks[i] = below
 
 
