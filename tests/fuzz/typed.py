@@ -163,6 +163,7 @@ def _whole_records(rng):
             ["for r, s in zip(p, q):", "    r.a = s.a - r.b", "    r.k = s.m"],
             ["p.a[:] = p.b * 2 + q['a']", "total = (p.k + q.m).sum()"],
             [f"p[{rng.choice(['1:', ':-1'])}] = {rng.choice('pq')}[1:]"],
+            [f"made = p[{rng.choice(['p.on', 'q.a > 0', 'q.k % n'])}]", "made.m[:] += 1"],
             ["made = p.copy()", "for i in range(n):", "    made[i].a += q[i].b"],
             ["made = np.zeros(n, RECORD)", "for i in range(n):", "    made[i].k = p[i].k", "    made[i].w[1] = i"],
         )

@@ -58,7 +58,9 @@ def assert_same(actual, expected, tolerance=0):
     elif isinstance(expected, np.ndarray | np.number | np.datetime64 | float | complex):
         actual, expected = np.asarray(actual), np.asarray(expected)
         assert (actual.dtype, actual.shape, actual.strides) == (expected.dtype, expected.shape, expected.strides)
-        if tolerance and expected.dtype.kind in "fc":
+        if expected.dtype.names:
+            assert actual.view(actual.dtype.str).tobytes() == expected.view(expected.dtype.str).tobytes()
+        elif tolerance and expected.dtype.kind in "fc":
             slack = tolerance * np.finfo(expected.dtype).eps
             np.testing.assert_allclose(actual, expected, rtol=slack, atol=slack)
         else:

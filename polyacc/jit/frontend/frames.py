@@ -186,7 +186,8 @@ class Frame:
         start, *layout = (builder.load(self._input(name)) for name in buffer.placement)
         if escape.layout is not None:
             first = self._interface.trap_word + 1 + escape.layout
-            offset, *layout = (builder.load(self._word(first + k)) for k in range(1 + 2 * type.ndim))
+            rank = type.ndim + isinstance(type.dtype, types.Record)  # the words of a record are one more axis
+            offset, *layout = (builder.load(self._word(first + k)) for k in range(1 + 2 * rank))
             start = builder.add(start, offset)
         base = None if buffer.is_new else context.make_helper(builder, *self.arrays[escape.buffer][::-1])
         array = context.make_array(type)(context, builder)
@@ -194,7 +195,7 @@ class Frame:
             array,
             data=builder.inttoptr(start, array.data.type),
             shape=layout[: type.ndim],
-            strides=layout[len(layout) // 2 :][: type.ndim],  # the words of a record are one more axis
+            strides=layout[len(layout) // 2 :][: type.ndim],
             itemsize=context.get_abi_sizeof(context.get_data_type(type.dtype)),
             meminfo=self._meminfo(buffer) if base is None else base.meminfo,
             parent=None if base is None else base.parent,

@@ -10,7 +10,7 @@ from polyacc.formats.common import StageError
 from polyacc.jit.redecorating import compiled_with_ir
 from polyacc.runtime.emulator import Emulator
 from polyacc.stages.extraction import Extraction
-from tests.support.compare import Pair, described, floats, offloads
+from tests.support.compare import Pair, described, floats, integers, offloads
 from tests.support.records import PACKED, PARTICLE, records
 
 NESTED = np.dtype([("inner", [("u", "f8"), ("k", "i4")]), ("count", "i4"), ("matrix", "f4", (2, 2))])
@@ -89,6 +89,16 @@ def test_new_arrays_of_records(device):
         return q, blank, p, p.hits.sum()
 
     offloads(advance, device, records(PARTICLE, 40), exact=True)
+
+
+def test_masks_and_indices_pick_whole_records(device):
+    def pick(p, order):
+        moving = p[p.vx > 0]
+        for q in moving:
+            q.x += q.vx
+        return moving, p[order], p[p.hits > 2]
+
+    offloads(pick, device, records(PARTICLE, 70), integers(-70, 70, 50), exact=True)
 
 
 def test_a_subscript_out_of_bounds_leaves_the_records_to_numba(target):

@@ -337,6 +337,8 @@ def trimmed(scalars: ScalarLowering, roomy: Any, type: Any) -> Any:
     """A copy of an array, or of each in a tuple."""
     if isinstance(roomy, tuple):
         return tuple(trimmed(scalars, each, type.dtype) for each in roomy)
+    if isinstance(roomy, Compound):
+        raise roomy.refusal("the size of")
     copy = elementwise(scalars, roomy.dtype, [roomy], lambda item: item)
     copy.layout = trimmed_type(type).layout
     return copy

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from ....scop.rejection import Unsupported
 from ...call.members import Member
 from .markers import Int, Markers
 from .scalars import ScalarLowering
-from .values import Typed
+from .values import Elements, Typed, View
 
 Subscript = Sequence[Typed] | str
 """A string is the name of a field."""
@@ -21,6 +21,9 @@ class Inputs(Protocol):
 
     def fetch(self, member: Member, name: str, type: Any, rows: str = "") -> Any:
         """The value of a member, always the same one. The first use adds it to the frame. `rows` is as in `Buffer`."""
+
+    def note_sharing(self, first: str, second: str) -> None:
+        """Two buffers have bytes in common, so that the region can only read them."""
 
     def update(self, member: Member, name: str, value: Any) -> None:
         """Have host code store a plain value in a member, once the region has run."""
@@ -55,6 +58,10 @@ class Compound(ABC):
 
     def item(self, scalars: ScalarLowering, index: Subscript, type: Any) -> Any:
         raise self.refusal("a subscript of")
+
+    def selected(self, select: Callable[[View], Elements]) -> Compound:
+        """`self[mask]` or `self[indices]`, given what that subscript does to an array of numbers."""
+        raise self.refusal("an array as a subscript of")
 
     def set_item(self, scalars: ScalarLowering, index: Subscript, value: Typed) -> None:
         raise self.refusal("assigning an item of")

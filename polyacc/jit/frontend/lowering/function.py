@@ -304,7 +304,8 @@ class FunctionLowering(Subscripting):
         if expr.op in (FITS, KEEP):
             raise self.markers.unsupported(f"the size of `{user_name(expr.value.name)}` depends on data")
         if expr.op == TRIM:
-            return arrays.trimmed(self, self.loadvar(expr.value.name), type)
+            roomy = self.loadvar(expr.value.name)
+            return roomy.copy(TEMPORARY) if isinstance(roomy, records.Records) else arrays.trimmed(self, roomy, type)
         if expr.op == "getiter":
             over = iterable(self, self.typed(expr.value))
             start = over.start if isinstance(over, Counted) else self.markers.int(0)

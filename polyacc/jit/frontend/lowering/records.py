@@ -65,6 +65,11 @@ def _words(start: int, stop: int, size: int) -> Field:
     return Field(start, f"<u{word}", () if stop - start == word else ((stop - start) // word,))
 
 
+def _whole(size: int) -> Field:
+    word = math.gcd(8, size)
+    return Field(0, f"<u{word}", (size // word,))
+
+
 def _all_bytes(record: Any, start: int, name: str, size: int) -> Iterator[tuple[Field, str]]:
     """Its fields of numbers, and what lies between them: numba copies padding and strings with a record."""
     done = start
@@ -110,13 +115,13 @@ class Records(Compound):
             inputs.fetch(member.then("shape"), f"{name}.shape", types.UniTuple(types.intp, rank)) if rank else None
         )
         shape = [markers.int(markers.builder.extract_value(extents, k)) for k in range(rank)]
-        taken: list[Field] = []
+        taken: dict[Field, str] = {}
 
         def storage_of(step: Field, label: str) -> Storage:
-            if any(_share_bytes(step, other) for other in taken if other != step):
-                raise BeginsAnew(f"`{label}` shares its bytes with another part of `{name}`", markers.line)
-            taken.append(step)
             view: View = inputs.fetch(member.then(step), label, field_type(step, rank))
+            for other in (other for other in taken if step not in taken and _share_bytes(step, other)):
+                inputs.note_sharing(taken[other], view.name)
+            taken[step] = view.name
             return view.storage
 
         records = Records.whole(markers, name, type.dtype if isinstance(type, types.Array) else type, shape, storage_of)
@@ -144,6 +149,18 @@ class Records(Compound):
 
     def bytes(self) -> list[View]:
         return [self.view_of(*each) for each in _all_bytes(self.dtype, self.offset, self.name, self.size)]
+
+    def words(self) -> View:
+        """Whole records, with one more axis."""
+        if self.size != self.dtype.size:
+            raise self.refusal("a copy of")
+        return self.view_of(_whole(self.size), f"{self.name}.(bytes)")
+
+    def copy(self, name: str) -> NewRecords:
+        return NewRecords(self.markers, self.words().copy(name))
+
+    def selected(self, select: Callable[[View], Elements]) -> NewRecords:
+        return NewRecords(self.markers, select(self.words()).view())
 
     def _field(self, name: str) -> View | Records:
         type, offset, label = self.dtype.typeof(name), self.offset + self.dtype.offset(name), f"{self.name}.{name}"
@@ -277,16 +294,11 @@ def _clear(view: View) -> None:
 
 
 def _new(call: ArrayCall, shape: Sequence[Int]) -> NewRecords:
-    markers, size = call.markers, call.result.dtype.size
-    step = _words(0, size, size)
-    step = step._replace(shape=step.shape or (1,))
+    markers, step, model = call.markers, _whole(call.result.dtype.size), call.args[0][0]
+    if call.name == "copy" and isinstance(model, Records):
+        return model.copy(call.target)
     words = View.allocate(markers, call.target, field_type(step, 0).dtype, [*shape, markers.int(step.shape[0])])
-    if call.name == "copy":
-        source: Records = call.args[0][0]
-        if source.size != size:
-            raise call.refusal()
-        words.assign(source.view_of(step, f"{source.name}.(bytes)"))
-    elif call.name.startswith("zeros"):
+    if call.name.startswith("zeros"):
         _clear(words)
     return NewRecords(markers, words)
 

@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba.core import types
 
 from ....scop.interface import Buffer, Interface, Scalar, Source
+from ....scop.rejection import BeginsAnew
 from ...call.members import Member, Update
 from .array_lists import ArrayList, is_array_list
 from .blocks import ROOMY
@@ -23,7 +24,7 @@ from .instances import Instance
 from .lists import Growing
 from .markers import I64, VOID, Markers, is_element
 from .powers import define_complex_powers
-from .records import Records, has_records
+from .records import NewRecords, Records, has_records
 from .scalars import Code, is_plain
 from .selections import drop_unread
 from .settings import Settings
@@ -141,6 +142,7 @@ def lower_region(
             raise markers.unsupported("a list grows, and only host code can make room for it")
         needs = frame.report_needs()
         drop_unread(markers)
+        frame.refuse_shared_writes()
         if not frame.protect_settings():
             return lower_region(code, line, entry, labels, inputs, outputs, constants, new_lowering, lists, False)
         Instance.hand_back(frame.instances)
@@ -163,6 +165,7 @@ def _refuse_roomy(lowering: FunctionLowering, outputs: Sequence[str]) -> None:
     """A view of a larger buffer is not yet what numba would make."""
     for name in outputs:
         for value, _ in leaves((lowering.loadvar(name), lowering.typeof(name)), lowering.unpack):
+            value = value.words if isinstance(value, NewRecords) else value
             if isinstance(value, Elements) and value.stored and value.stored.name in lowering.markers.roomy:
                 raise lowering.markers.unsupported(f"the size of `{user_name(name) or 'a value'}` depends on data")
 
@@ -172,6 +175,7 @@ class _Frame:
 
     def __init__(self, markers: Markers, variables: int, parameters: Set[Member]) -> None:
         self.markers, self._variables, self._parameters = markers, variables, parameters
+        self._sharing: list[tuple[str, str, int]] = []
         self._settings: dict[int, Settings] = {}
         self.scalars: list[Scalar] = []
         self.buffers: list[Buffer] = []
@@ -204,14 +208,23 @@ class _Frame:
         return value
 
     def _compound(self, member: Member, name: str, type: Any) -> Compound:
+        if is_array_list(type):
+            return ArrayList(self, member, name, type)
+        name = self.markers.unique(name)  # no buffer may have it too, or `name.shape[0]` would be two inputs
         if isinstance(type, types.ClassInstanceType):
             self.instances.append(Instance(self, member, name, type))
             return self.instances[-1]
-        if not has_records(type):
-            return ArrayList(self, member, name, type)
         if member in self._parameters and isinstance(type, types.Record):
             self._settings[member.argument] = Settings(self, member, name, type.size)
         return Records.given(self, member, name, type, self._settings.get(member.argument))
+
+    def note_sharing(self, first: str, second: str) -> None:
+        self._sharing.append((first, second, self.markers.line))
+
+    def refuse_shared_writes(self) -> None:
+        for first, second, line in self._sharing:
+            if self.markers.writes[first] or self.markers.writes[second]:
+                raise BeginsAnew(f"`{second}` shares its bytes with `{first}`", line)
 
     def protect_settings(self) -> bool:
         """False if the region writes to one of them, or to a list, whose memory only the call finds out."""

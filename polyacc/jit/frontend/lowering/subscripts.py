@@ -53,7 +53,10 @@ class Subscripting(Variables):
         if isinstance(value, Growing):
             return value.numbers(self).subscript([self._integer(self._index(expr))], check_bounds=True).read([])
         if isinstance(value, Compound):
-            if isinstance(item := value.item(self, self._key(expr), type), View):
+            key = self._key(expr)
+            if not isinstance(key, str) and len(key) == 1 and isinstance(key[0][0], Elements):
+                return value.selected(lambda array: self._selected(array, key))
+            if isinstance(item := value.item(self, key, type), View):
                 self._taken[item] = (value, str(expr.index))
             return item
         if not isinstance(value, Elements | Flat | Listed):
@@ -67,15 +70,19 @@ class Subscripting(Variables):
             if len(index) == 1 and (found := value.part(index[0])) is not None:
                 return found if isinstance(type, types.Array) else self.convert(found, value.dtype, type)
             value = value.view()
-        if any(map(_is_mask, index)):
-            if len(index) == len(value.shape) == 1:  # an expression need not be stored
-                return read_masked(value, 0, index[0][0])
-            return read_masked(*self._masked(value.view(), index))
         if any(isinstance(item, Elements) for item, _ in index):
-            return self._gather(value.view(), index)
+            return self._selected(value, index)
         part = self._part(value.view(), index)
         self._taken[part] = (value, str(expr.index))
         return part if isinstance(type, types.Array) else self.convert(part.read([]), part.dtype, type)
+
+    def _selected(self, array: Elements, index: Sequence[Typed]) -> Elements:
+        """One of the subscripts is an array."""
+        if not any(map(_is_mask, index)):
+            return self._gather(array.view(), index)
+        if len(index) == len(array.shape) == 1:  # an expression need not be stored
+            return read_masked(array, 0, index[0][0])
+        return read_masked(*self._masked(array.view(), index))
 
     def set_item(self, statement: Any) -> None:
         (array, kind), (value, type) = self.typed(statement.target), self.typed(statement.value)
