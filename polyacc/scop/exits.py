@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from .effects import (
     Allocate,
@@ -34,6 +35,7 @@ from .effects import (
 )
 from .expr import (
     FALSE,
+    FLOATS,
     TRUE,
     Expr,
     Substitution,
@@ -174,18 +176,19 @@ class _Exiting:
 
     def split(self) -> tuple[list[Effect], dict[Expr, Expr]]:
         """The search and the rest, and the values that the loop leaves. A trap is one more exit."""
-        loop = self.loop
-        inside, scalars = _defined_in(loop.body), {carried.var.value for carried in loop.carried}
+        loop, counts = self.loop, self._counts
+        inside = _defined_in(loop.body) | {carried.var.value for carried in counts}
+        scalars = {carried.var.value for carried in loop.carried} - inside
         traps = [e for e in loop.body if isinstance(e, Trap) and uses([e]) & inside and self._is_known(e)]
         raises, rest = any_of(all_of(trap.guard) for trap in traps), [e for e in loop.body if e not in traps]
-        has_rest = bool(loop.carried or written(rest) - _local_arrays(rest))
+        has_rest = bool(scalars or written(rest) - _local_arrays(rest))
         leaving = {each: self._after_exit(each.next) for each in self.ends}
         wanted = maximal([*leaving.values(), raises], lambda node: bool(node.free & inside and not node.free & scalars))
         search = self._search(~self.goes_on | raises, wanted, [] if has_rest else rest)
-        end, *kept = (carried.final for carried in search.carried)
-        finals = {carried.var: carried.final for carried in loop.carried}
+        end, *kept = (carried.final for carried in search.carried[len(counts) :])
+        finals = {carried.var: carried.final for carried in loop.carried} | {c.var: c.final for c in counts}
         at_exit, at_bound = (
-            Substitution({**dict(zip(wanted, kept, strict=True)), loop.index: end, **finals}),
+            Substitution({**finals, **dict(zip(wanted, kept, strict=True)), loop.index: end}),
             Substitution(finals),
         )
         loops: list[Effect] = [search]
@@ -194,6 +197,20 @@ class _Exiting:
         if _local_arrays(loops[:1]) & _local_arrays(loops[1:]):
             raise Unsupported("both the test that ends this loop and its results need one temporary array", loop.line)
         return loops, {c.final: select(end < loop.stop, at_exit(leaving[c]), at_bound(c.initial)) for c in self.ends}
+
+    @cached_property
+    def _counts(self) -> list[Carried]:
+        """The integers that the exit depends on, as in `n += 1; if n == wanted: break`. The search is then a scan."""
+        found: list[Carried] = []
+        while True:
+            needed = set(self.goes_on.free).union(*(each.next.free for each in found))
+            search = self._slice(needed)
+            more = [each for each in self.loop.carried if each.var.value in needed | uses(search)]
+            if any(each.var.type in FLOATS for each in more) or any(isinstance(e, For | While) for e in search):
+                return []
+            if more == found:
+                return [replace(each, final=var(f"{each.final.value}.searched", each.var.type)) for each in found]
+            found = more
 
     def _search(self, hit: Expr, wanted: Sequence[Expr], traps_of: Sequence[Effect]) -> For:
         """A loop that leaves the index of the first `hit`, and the values `wanted` of that iteration.
@@ -208,6 +225,7 @@ class _Exiting:
         for k, value in enumerate(wanted):
             kept, final = (var(f"{name}.{stage}{k}", value.type) for stage in ("keeps", "kept"))
             found.append(Carried(kept, const(0, value.type), select(is_first, value, kept), final))
+        found[:0] = self._counts
         body = self._slice(set().union(*(c.next.free for c in found)), traps_of)
         if refusal := self._obstacle(body, [c.next for c in found]):
             raise Unsupported(refusal, loop.line)
@@ -224,7 +242,13 @@ class _Exiting:
             else replace(effect, guard=(loop.index <= end, *effect.guard))
             for effect in effects
         ]
-        carried = tuple(replace(c, next=select(loop.index < end, going_on(c.next), c.var)) for c in loop.carried)
+        counts = {each.var for each in self._counts}
+        carried = tuple(
+            replace(c, next=select(loop.index <= end, c.next, c.var))
+            if c.var in counts
+            else replace(c, next=select(loop.index < end, going_on(c.next), c.var))
+            for c in loop.carried
+        )
         passed = set().union(*(c.next.free for c in carried))
         return replace(loop, carried=carried, body=_without_unused_locals(prune(body, set(passed)), passed))
 
@@ -252,6 +276,8 @@ class _Exiting:
     def _obstacle(self, search: Sequence[Effect], roots: Iterable[Expr]) -> str | None:
         """Why the iterations cannot all do `search` and compute the `roots` at once, before anything else."""
         needed = uses(search).union(*(root.free for root in roots))
+        if not any(isinstance(effect, For | While) for effect in search):
+            needed -= {each.var.value for each in self._counts}
         for carried in (each for each in self.loop.carried if each.var.value in needed):
             name = f"`{carried.name}`" if carried.name else "a scalar"
             return f"how often this loop runs is not known before it starts: that depends on {name}, which it updates"

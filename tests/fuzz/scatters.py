@@ -142,6 +142,10 @@ def exits(rng, exact):
     x, place = writer.element(), "i * m + j" if writer.is_nest else "i"
     body, after = [*writer.work(x), None, *writer.work(x)], []
     body += [None] * (rng.random() < 0.2)
+    if rng.random() < 0.25:
+        count = writer.scalar(0)
+        body.insert(rng.randrange(len(body)), f"if {writer.condition()}: {count} += 1")
+        body.insert(rng.randrange(len(body)), f"if {count} {writer.one_of('== 3', '> n // 3', '> q')}: break")
     found, value = writer.scalar(-1), writer.scalar("alpha")
     results = ", ".join(writer.results)
     if has_flag := writer.is_nest and rng.random() < 0.3:

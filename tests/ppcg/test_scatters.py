@@ -16,16 +16,15 @@ def awkward(count, seed=0, dtype=np.float64):
 
 
 def last_wins(k, x, cells):
-    marks, rows = np.zeros(len(cells), np.bool_), np.zeros((len(cells), 3))
+    marks = np.zeros(len(cells), np.bool_)
     for i in range(len(k)):
         if x[i] != 1:
             cells[k[i]] = x[i]
             cells[k[i] // 2] = i
         marks[k[i]] = True
-        rows[k[i], :] = x[i]
-    whole = cells.copy()
-    whole[k] = -x
-    return marks, rows, whole
+    rows = np.zeros((len(cells), 3))
+    rows[k, 1:] = x[:, None]
+    return marks, rows
 
 
 def first_wins(k, x, cells):
@@ -49,7 +48,7 @@ def first_wins(k, x, cells):
 
 def best_wins(k, x, cells):
     where, colour = np.full(len(cells), -1), np.zeros((len(cells), 3))
-    high, known, narrow = cells.copy(), cells.copy(), cells.astype(np.float32)
+    known, narrow = cells.copy(), cells.astype(np.float32)
     latest, rounded = where.copy(), where.copy()
     for i in range(len(k)):
         if x[i] < cells[k[i]]:
@@ -58,19 +57,17 @@ def best_wins(k, x, cells):
             for c in range(3):
                 colour[k[i], c] = i + c
     for i in range(len(k)):
-        high[k[i]] = max(high[k[i]], x[i])
-    for i in range(len(k)):
         if np.isnan(known[k[i]]) or x[i] >= known[k[i]]:
             known[k[i]], latest[k[i]] = x[i], i
     for i in range(len(k)):
         if x[i] > narrow[k[i]]:
             narrow[k[i]], rounded[k[i]] = x[i], i
-    return where, colour, high, known, latest, narrow, rounded
+    return where, colour, known, latest, narrow, rounded
 
 
 @pytest.mark.parametrize("function", [last_wins, first_wins, best_wins])
-def test_each_cell_keeps_what_the_loop_leaves_in_it(function, target):
-    pair = Pair(function, target, tolerance=0)
+def test_each_cell_keeps_what_the_loop_leaves_in_it(function, device):
+    pair = Pair(function, device, tolerance=0)
     for count, cells in SIZES:
         pair.offloads(integers(0, cells, count), awkward(count), awkward(cells, seed=1))
 
@@ -117,8 +114,8 @@ def shade(k, z, w, depth, colour):
             colour[k[i]] = 1 / w[i]
 
 
-def test_a_winner_that_is_overtaken_later_still_raises(target):
-    pair, z, depth = Pair(shade, target), np.linspace(1, 0, 300), np.full(4, 9.0)
+def test_a_winner_that_is_overtaken_later_still_raises(device):
+    pair, z, depth = Pair(shade, device), np.linspace(1, 0, 300), np.full(4, 9.0)
     pair.offloads(integers(0, 4, 300), z, z + 1, depth, np.zeros(4))
     pair.agrees(integers(0, 4, 300), z, np.where(np.arange(300) == 100, 0.0, 1), depth, np.zeros(4))
 

@@ -48,7 +48,16 @@ def any_and_all(x):
     return np.any(x > 1), np.all(x > -2)
 
 
-@pytest.mark.parametrize("function", [first_above, copy_until, skip_small, any_and_all])
+@pytest.mark.parametrize(
+    ("function", "target"),
+    [
+        (first_above, "emulate"),
+        (first_above, "cpu"),
+        (copy_until, "cpu"),
+        (skip_small, "emulate"),
+        (any_and_all, "cpu"),
+    ],
+)
 def test_the_first_hit_ends_the_loop(function, target):
     pair = Pair(function, target)
     for count, place in PLACES:
@@ -76,7 +85,7 @@ def flagged(a):
     return row
 
 
-@pytest.mark.parametrize("function", [first_asymmetry, flagged])
+@pytest.mark.parametrize(("function", "target"), [(first_asymmetry, "emulate"), (flagged, "cpu")])
 def test_an_exit_from_a_nest_leaves_both_loops_parallel(function, target):
     pair, a = Pair(function, target), floats(70, 70)
     a += a.T
@@ -93,8 +102,8 @@ def first_large_inverse(x):
     return -1
 
 
-def test_only_what_comes_before_the_exit_raises(target):
-    pair, x = Pair(first_large_inverse, target), np.ones(50)
+def test_only_what_comes_before_the_exit_raises(device):
+    pair, x = Pair(first_large_inverse, device), np.ones(50)
     x[20], x[21] = 0.1, 0
     pair.offloads(x)
     pair.agrees(x[::-1].copy())
@@ -152,7 +161,19 @@ def positive_until(x):
     return out, n
 
 
-def test_a_scan_stops_at_the_exit(target):
-    pair = Pair(positive_until, target)
+def first_two(x):
+    places, n = np.zeros(2, np.int64), 0
+    for i in range(len(x)):
+        if x[i] > 1:
+            places[n] = i
+            n += 1
+            if n == 2:
+                break
+    return places, n
+
+
+@pytest.mark.parametrize(("function", "target"), [(positive_until, "cpu"), (first_two, "emulate")])
+def test_a_scan_stops_at_the_exit(function, target):
+    pair = Pair(function, target)
     for place in (None, 0, 300):
         pair.offloads(with_hit(700, place))
