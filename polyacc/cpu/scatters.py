@@ -78,7 +78,7 @@ def _own_iterations(launch: Launch, key: Key, tasks: Expr, place: Place, loops: 
         store(count, 0, length + as_number(task.equals(TASK))),
     ]
     body = over_points(launch, lambda at: serial(launch.body.parts, at), place.at(inside))
-    strip = [
+    strip: list[Step] = [
         store(count, 0, ZERO),
         rolled(bounds.index, first, minimum(first + _STRIP, bounds.stop), listing),
         load(count, 0, total),

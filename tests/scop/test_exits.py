@@ -120,6 +120,18 @@ def test_the_iterations_far_past_the_exit_do_not_run():
     Pair(first_multiple, "cpu").offloads(7, 10**6)
 
 
+def smooth_until(u, v, last):
+    for t in range(10**11):
+        v[1:] = u[:-1] + u[1:]
+        u[:] = v / 2
+        if t == last:
+            break
+
+
+def test_a_loop_of_steps_stays_in_the_host_code():
+    assert Pair(smooth_until, "cpu").agrees(floats(9), floats(9), 3).calls["cpu"]
+
+
 def first_long_orbit(starts):
     for i in range(len(starts)):
         n, steps = starts[i], 0

@@ -66,6 +66,6 @@ def _zero(type: Any) -> Any:
     if type.__class__ in (types.Tuple, types.UniTuple):
         items = tuple(map(_zero, type))
         return None if None in items else items
-    if isinstance(type, types.Literal):
+    if isinstance(type, types.IntegerLiteral | types.BooleanLiteral):
         return type.literal_value
     return type.cast_python_value(0) if isinstance(type, types.Number | types.Boolean) else None

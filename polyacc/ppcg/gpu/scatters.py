@@ -37,7 +37,7 @@ from ...scop.fastmath import CONTRACT
 from ...scop.floats import exceeds, volume
 from ...scop.reductions import EXTREMES, identity
 from ..analysis.nesting import Instance, Nest, Part, instances, map_instances
-from ..mapping.geometry import MOST_BLOCKS, count_of
+from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of
 from ..mapping.launch import Launch
 from ..mapping.open_loops import opened
 from ..mapping.storage import own_extents, row_major
@@ -167,7 +167,7 @@ class Election:
         used = {access.array for member in instances(parts) for access in accesses(member.body)}
         space.leave_out(space.scop.arrays.keys() - used)
         body = replace(launch.body, parts=parts, shared=frozenset())
-        kernel = map_to_threads(replace(launch, body=body), self._chip, backwards)
+        kernel = map_to_threads(replace(launch, body=body), self._chip, backwards, by_contiguity(self._launch))
         return replace(kernel, summary=summary)
 
     def _atomic(self, summary: str, instead: _Instead) -> Kernel:

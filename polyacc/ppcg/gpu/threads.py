@@ -1,7 +1,10 @@
 """One thread for each point."""
 
+from collections.abc import Sequence
+
 from ...abi.chip import Chip
 from ...scop.expr import BYTES, ONE, ZERO, Expr, ceil_div, const, maximum, minimum, power_of_two, product, total
+from ..analysis.loop_bounds import Range
 from ..analysis.nesting import nests_in
 from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, flattened, log2_ceil, unflatten
 from ..mapping.launch import Launch
@@ -16,9 +19,12 @@ _RESIDENT_THREADS, _RESIDENT_BLOCKS = 2048, 16
 _SLAB_BYTES = 1 << 30
 
 
-def map_to_threads(launch: Launch, chip: Chip, backwards: bool = False) -> Kernel:
-    """The block's shape follows the extents at each launch, and threads stride over what the grid cannot cover."""
-    space, body, axes = launch.space, launch.body, by_contiguity(launch)
+def map_to_threads(launch: Launch, chip: Chip, backwards: bool = False, axes: Sequence[Range] = ()) -> Kernel:
+    """The block's shape follows the extents at each launch, and threads stride over what the grid cannot cover.
+
+    `axes` has the fastest first, if the accesses of the launch are not to decide that.
+    """
+    space, body, axes = launch.space, launch.body, axes or by_contiguity(launch)
     forced = space.settings.threads
     most_levels = forced.bit_length() - 1 if forced else _LEVELS
     most_threads = 1 << most_levels

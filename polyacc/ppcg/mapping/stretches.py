@@ -35,7 +35,7 @@ class Stretches:
     """A target's way of cutting."""
 
     least: int
-    """The instances in the first stretch."""
+    """The unit of length, in instances. A stretch ends after `(equal + k) * 2 ** (doublings * m) - equal` of them."""
     equal: int
     """So many stretches have one length."""
     doublings: int

@@ -13,7 +13,8 @@ from ...scop.interface import Assumption
 from ...scop.model import Access, Scop, Statement
 from ...scop.names import SourceIndex
 from ...scop.rejection import LARGE_MATRIX, Unsupported
-from ..scheduling.idioms.recognition import cycles, idioms_in, near_miss
+from ..scheduling.cutoffs import early_exit
+from ..scheduling.idioms.recognition import cycles, idioms_in, near_miss, recognise
 from ..scheduling.reasons import why_sequential
 from ..scheduling.reorder_policy import ReorderPolicy, is_fixed
 
@@ -22,6 +23,7 @@ def reject_sequential(scop: Scop, policy: ReorderPolicy) -> Scop:
     """Raise `Unsupported` for such a nest, unless an assumption about a run-time distance frees it."""
     for nest in nests(scop.statements):
         _reject_lone_factorisations(scop, nest, policy)
+        _reject_steps_with_exit(scop, nest, policy)
         heaviest = max(map(_weight, nest))
         suspects = [s for s in nest if s.loops and _weight(s) == heaviest and _is_beyond_skewing(s, policy)]
         found = dependences(scop, nest) if suspects else []
@@ -44,6 +46,13 @@ def _reject_lone_factorisations(scop: Scop, nest: Sequence[Statement], policy: R
             found, named = dependences(scop, nest), [k for k, loop in enumerate(own.loops) if loop.name]
             if not any(policy.is_parallel(own, nest, found, depth) for depth in named):
                 raise Unsupported("no loop around this matrix is parallel, so it is left to LAPACK", line)
+
+
+def _reject_steps_with_exit(scop: Scop, nest: Sequence[Statement], policy: ReorderPolicy) -> None:
+    """A host loop would go on launching past the exit, so a loop of steps is better left to the host code."""
+    for cycle in cycles(scop, policy, nest, dependences(scop, nest)) if early_exit(scop, nest) else ():
+        if (carried := [d for d in cycle.binding if d.level == 0]) and not recognise(cycle):
+            raise Unsupported(near_miss(cycle) or why_sequential(scop, carried, policy), nest[0].loops[0].line)
 
 
 def _weight(statement: Statement) -> int:

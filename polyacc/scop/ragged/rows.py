@@ -225,12 +225,24 @@ class _Origins:
             return True
         levels = [self._loop, *(each for each in walk(self._loop.body) if isinstance(each, For | While))]
         updates = (update for level in levels for update in updates_in(level.body))
-        if {effect for update in updates for effect in update.replaces}.issuperset(own):
+        if {effect for update in updates for effect in update.replaces}.issuperset(own) or self._competes(own):
             return False
         subscripts = [access.subscripts[rows.axis] for access in own]
         if any(name.op == "var" and name.value in subscript.free for name in self._steps for subscript in subscripts):
             return True
         return any(isinstance(each, Load) for each in own) and all(each.varies_with(DataName) for each in subscripts)
+
+    def _competes(self, own: Sequence[Load | Store]) -> bool:
+        """As in `if z < depth[k]: depth[k] = z; colour[k] = c`, which expects other iterations to come to `k` too."""
+        changing = written(self._loop.body)
+        loads = [each for each in accesses(self._loop.body) if isinstance(each, Load) and each.array in changing]
+
+        def is_tested(store: Store) -> bool:
+            place = {*map(unwrapped, store.subscripts)}
+            olds = {load.result.value for load in loads if place.issuperset(map(unwrapped, load.subscripts))}
+            return olds.isdisjoint(store.value.free) and any(olds & term.free for term in store.guard)
+
+        return all(is_tested(each) for each in own if isinstance(each, Store))
 
 
 def _same_elements(length: Expr, width: Expr) -> bool:
