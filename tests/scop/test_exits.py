@@ -1,8 +1,10 @@
 """Loops that `return` or `break` can end."""
 
+import dask
 import numpy as np
 import pytest
 
+import polyacc
 from tests.support.compare import Pair, described, floats
 
 PLACES = [(0, None), (1, 0), (700, None), (700, 0), (700, 63), (700, 64), (700, 256), (700, 699)]
@@ -93,6 +95,11 @@ def test_an_exit_from_a_nest_leaves_both_loops_parallel(function, target):
     for cell in [(69, 3), (40, 39), (40, 7), (1, 0)]:
         a[cell] = 5
         pair.offloads(a)
+
+
+def test_the_rows_of_a_distributed_search_have_their_own_exits():
+    results = polyacc.distribute(polyacc.jit(first_asymmetry), floats(9, 9))
+    assert dask.compute(*results["return"], scheduler="sync") == (1, 0)
 
 
 def first_large_inverse(x):

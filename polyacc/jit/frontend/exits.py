@@ -15,7 +15,7 @@ from numba.core import ir, types
 
 from ...scop.flow import Flow
 from .cfg import add_block, retarget
-from .lowering.blocks import control_flow, is_in_try, liveness, raising_blocks
+from .lowering.blocks import control_flow, is_in_try, liveness, op_of, raising_blocks
 
 
 def join_exits(blocks: dict[int, Any], typemap: Any) -> None:
@@ -27,8 +27,14 @@ def join_exits(blocks: dict[int, Any], typemap: Any) -> None:
         targets = sorted(leaving, key=flow.rank.__getitem__)
         is_plain = len(targets) > 1 and not any(is_in_try(blocks[label]) for label in loop | leaving)
         if is_plain and not _meet(blocks, flow, loop, targets):
-            _join(blocks, typemap, header, loop, targets)
+            if all(_only_returns(blocks, flow, typemap, target) for target in targets):
+                for label in loop:
+                    retarget(blocks[label], dict.fromkeys(targets, targets[0]))
+            else:
+                _join(blocks, typemap, header, loop, targets)
             flow = control_flow(blocks)
+    for label in blocks.keys() - flow.rank.keys():
+        del blocks[label]
 
 
 def _meet(blocks: dict[int, Any], flow: Flow[int], loop: set[int], targets: list[int]) -> bool:
@@ -36,6 +42,15 @@ def _meet(blocks: dict[int, Any], flow: Flow[int], loop: set[int], targets: list
     ends = [label for label in flow.order if isinstance(blocks[label].terminator, ir.Return)]
     common = set.intersection(*map(flow.reachable, targets)) - loop
     return any(flow.reaching(ends, stop=label) & set(targets) <= {label} for label in common)
+
+
+def _only_returns(blocks: dict[int, Any], flow: Flow[int], typemap: Any, start: int) -> bool:
+    """Whether nothing follows but `return None`, of which Python makes a copy for each `break`."""
+    statements = [statement for label in flow.reachable(start) for statement in blocks[label].body]
+    only_passes = all(
+        isinstance(each, ir.Jump | ir.Return | ir.Assign) and op_of(each) in (None, "cast") for each in statements
+    )
+    return only_passes and all(typemap[name.name] == types.none for each in statements for name in each.list_vars())
 
 
 def _join(blocks: dict[int, Any], typemap: Any, header: int, loop: set[int], targets: list[int]) -> None:

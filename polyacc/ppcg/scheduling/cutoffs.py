@@ -48,9 +48,8 @@ def exiting_statements(scop: Scop) -> set[Statement]:
 def early_exit(scop: Scop, nest: Sequence[Statement]) -> Cutoff | None:
     """For the search that `scop/exits.py` makes of a loop with an exit, and for the rest of that loop."""
     accesses = [access for statement in nest if statement.depth for access in statement.accesses]
-    for cell in dict.fromkeys(
-        a.array for a in accesses if (array := scop.arrays[a.array]).name == END and not array.scope
-    ):
+    read = {access.array: scop.arrays[access.array] for access in accesses if not access.writes}
+    for cell in (name for name, array in read.items() if array.name == END and not array.scope and not array.extents):
         if any(a.writes and a.array == cell for a in accesses) or all(_stops_at(cell, s, scop) for s in nest):
             return Cutoff(nest[0].position[0], cell, "end")
     return None
