@@ -77,7 +77,7 @@ from .scop.inlining import inline_producers
 from .scop.interface import Assumption, Source, Variant
 from .scop.model import Scop
 from .scop.ragged.checks import hoist_checks
-from .scop.ragged.normal_forms import count_whiles, share_bounds
+from .scop.ragged.normal_forms import count_whiles, merge_exits, share_bounds
 from .scop.rejection import Unsupported
 from .scop.scalars import demote_carried, forward_loads, spill
 from .scop.unflatten import unflatten
@@ -107,6 +107,7 @@ def extract(source: Source, variant: Variant, read: Reader, inlines: bool) -> Sc
     effects = _run(unflatten, effects)
     if opens:
         effects = _run(share_bounds, effects)
+        effects = _run(merge_exits, effects)
         effects = _run(count_whiles, effects)
         effects = _run(region.temporaries.place_temporaries, effects)
     effects = _run(region.settle_control, effects)

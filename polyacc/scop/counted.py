@@ -39,13 +39,21 @@ def as_counted(loop: Effect) -> For | None:
 
 def with_plain_finals(loop: While, needed: set[str]) -> While:
     """A value that leaves a `while` is a scalar of its own. Where it is that of another scalar, merge the two."""
-    carried, inside = list(loop.carried), uses([loop])
-    for leaving in (each for each in loop.carried if each.var.value not in inside):
+    inside = uses([loop])
+    carried = [each for each in loop.carried if each.var.value in inside or each.final.value in needed]
+    for leaving in [each for each in carried if each.var.value not in inside]:
         unused = (c for c in carried if c.final.value not in needed and c.var.value in inside)
-        if twin := next((c for c in unused if leaving.next in (c.var, c.next)), None):
+        if twin := next((c for c in unused if _continues(leaving.next, c)), None):
             merged = replace(twin, next=select(loop.again, twin.next, leaving.next), final=leaving.final)
             carried = [merged if each is twin else each for each in carried if each is not leaving]
     return replace(loop, carried=tuple(carried))
+
+
+def _continues(value: Expr, carried: Carried) -> bool:
+    """Whether it is the scalar as it is at some exit."""
+    if value in (carried.var, carried.next):
+        return True
+    return value.op == "select" and all(_continues(arm, carried) for arm in value.args[1:])
 
 
 def defined_in(loop: For | While) -> set[str]:

@@ -110,6 +110,17 @@ def test_a_block_that_would_take_too_long_is_not_launched(watchdog):
     pair.offloads(floats(300), 10)
 
 
+def test_ragged_rows_count_their_time(watchdog):
+    def sums(start, x, out):
+        for i in range(len(out)):
+            for k in range(start[i], start[i + 1]):
+                out[i] += x[k]
+
+    watchdog(0.1)
+    pair = Pair(sums, "emulate").offloads(np.array([0, 3, 3, 5000]), integers(0, 9, 5000), np.zeros(3, np.int64))
+    assert "watchdog.spent" in pair.jitted.inspect_schedule(np.array([0, 3]), integers(0, 9, 3), np.zeros(1, np.int64))
+
+
 def test_a_loop_that_the_data_ends_stops_in_time(watchdog):
     watchdog(1e-1)
     a, counts = floats(5000) + 1, np.zeros(5000, np.int64)

@@ -10,8 +10,8 @@ from contextlib import suppress
 from functools import reduce
 
 from ...abi.chip import Chip
-from ...scop.counted import as_counted
-from ...scop.effects import Load, accesses, uses, written
+from ...scop.counted import as_counted, swept
+from ...scop.effects import Load, Store, accesses, uses, written
 from ...scop.expr import (
     ONE,
     ZERO,
@@ -40,6 +40,8 @@ _LEVELS, _WARP_LEVELS = 9, 5
 _RESIDENT_THREADS = 2048
 _PER_LANE, _MOST_PER_LANE = 4, 32
 """The elements that a lane gets of a row of the mean length, and of the longest that its team takes."""
+_SECTOR_LEVELS = 2
+"""So many lanes store a whole sector of float64 at once."""
 _SPARE_LEVELS = 3
 """Where the points are too few to fill the GPU, each may get so many lanes whatever its length."""
 
@@ -76,6 +78,8 @@ class _SegmentKernel:
         arrays = self._space.scop.arrays
         mean = reduce(maximum, (mean_length(loop, loads, arrays) or ZERO for _, loop, loads in self._rows))
         spare = log2_ceil(const(_RESIDENT_THREADS // 2 * self._chip.multiprocessors) // self._points, _SPARE_LEVELS)
+        if any(isinstance(access, Store) for _, loop, _ in self._rows for access in swept(loop)):
+            spare = maximum(spare, log2_ceil(mean, _SECTOR_LEVELS))
         return maximum(log2_ceil(mean // _PER_LANE, self._block_levels), spare)
 
     def _length(self, active: Expr) -> tuple[list[Step], Expr] | None:

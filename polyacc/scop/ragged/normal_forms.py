@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ..counted import defined_in, with_plain_finals
 from ..effects import (
+    Carried,
     Effect,
     For,
     Load,
     Store,
     Trap,
     While,
+    operands,
     results,
     rewrite,
     rewrite_carried,
@@ -21,7 +23,7 @@ from ..effects import (
     walk,
     written,
 )
-from ..expr import Expr, Substitution, const, index, var
+from ..expr import Expr, Substitution, const, index, postorder, var
 
 _MOST_COPIES, _MOST_EFFECTS = 4, 64
 
@@ -50,6 +52,37 @@ def share_bounds(effects: Sequence[Effect]) -> Sequence[Effect]:
     for nest in (effect for effect in effects if isinstance(effect, For)):
         visit(nest.body, [], written([nest]))
     return rewrite(effects, Substitution(same)) if same else effects
+
+
+def merge_exits(effects: Sequence[Effect]) -> Sequence[Effect]:
+    """Let an inner loop with several exits choose among their values itself, so that a sum stays one scalar.
+
+    while: ...; s = a if left_early else b   ->   while: (...; s = a if leaves_early else b)
+    """
+    choices = [node for node in postorder(operands(effects)) if node.op == "select" and node.type != "i1" and node.free]
+    merged: dict[Expr, Expr] = {}
+
+    def visit(effect: Effect, is_inner: bool) -> Effect:
+        if not isinstance(effect, For | While):
+            return effect
+        effect = replace(effect, body=tuple(visit(each, True) for each in effect.body))
+        last = {each.final: each.next for each in effect.carried if is_inner and isinstance(effect, While)}
+        own = (node for node in choices if node.free <= {each.value for each in last} and _picks_among(node, last))
+        for choice in own:
+            name = f"{min(choice.free)}.merged{len(merged)}"
+            merged[choice] = final = var(name, choice.type)
+            leaving = Carried(
+                var(f"{name}.inside", choice.type), const(0, choice.type), Substitution(last)(choice), final
+            )
+            effect = replace(effect, carried=(*effect.carried, leaving))
+        return effect
+
+    effects = [visit(effect, False) for effect in effects]
+    return rewrite(effects, Substitution(merged)) if merged else effects
+
+
+def _picks_among(value: Expr, values: Collection[Expr]) -> bool:
+    return all(_picks_among(arm, values) for arm in value.args[1:]) if value.op == "select" else value in values
 
 
 def count_whiles(effects: Sequence[Effect]) -> Sequence[Effect]:
