@@ -77,8 +77,9 @@ def lists(rng, exact):
     condition, other = _condition(rng, x, k), _condition(rng, x, k)
     if rng.random() < 0.2:
         return _program(rng, exact, [f"found = [{item} {' '.join(loops)} if {condition}]", f"return {result}, n"])
+    is_sure = "(i," not in item and rng.random() < 0.3  # with tuples, numba may fail to compile that
     body = [
-        rng.choice((f"if {condition}: found.append({item})",) * 4 + (f"found.append({item})",)),
+        f"found.append({item})" if is_sure else f"if {condition}: found.append({item})",
         *[f"if {other}: found.append({item})"] * (rng.random() < 0.3),
         *[rng.choice(("y[i] = len(found)", f"y[i] = {x}", f"y[i] = 1 // ({k} - q * 2)"))] * (rng.random() < 0.4),
     ]
