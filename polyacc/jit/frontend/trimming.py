@@ -67,8 +67,8 @@ def with_trims(code: Code, variables: set[str]) -> tuple[Code, dict[str, str]]:
     live = liveness(blocks)
     for block in list(blocks.values()):
         after = set[str]().union(*(live[target] for target in block.terminator.get_targets()))
-        for position, pending in list(_trims(block, after, code.typemap)):
-            _branch(blocks, block, position, pending, code.typemap)
+        for statement, pending in list(_trims(block, after, code.typemap)):
+            _branch(blocks, block, statement, pending, code.typemap)
     return replace(code, blocks=blocks), roomy
 
 
@@ -94,21 +94,21 @@ def _mentioned(statement: Any) -> list[str]:
     return [variable.name for variable in statement.list_vars()]
 
 
-def _trims(block: Any, live: set[str], typemap: Any) -> Iterator[tuple[int, list[str]]]:
-    """The positions of the new ones, from the last, each with the other parts of the expression around it."""
-    for position, statement in reversed(list(enumerate(block.body))):
+def _trims(block: Any, live: set[str], typemap: Any) -> Iterator[tuple[Any, list[str]]]:
+    """The new ones, from the last, each with the other parts of the expression around it."""
+    for statement in reversed(block.body):
         used = _mentioned(statement)
         if isinstance(statement, ir.Assign):
             used.remove(statement.target.name)
             live.discard(statement.target.name)
         live.update(used)
         if op_of(statement) == FITS and typemap[statement.target.name] != types.boolean:
-            yield position, pending_temporaries(live, typemap)
+            yield statement, pending_temporaries(live, typemap)
 
 
-def _branch(blocks: dict[int, Any], block: Any, position: int, pending: Sequence[str], typemap: Any) -> None:
+def _branch(blocks: dict[int, Any], block: Any, statement: Any, pending: Sequence[str], typemap: Any) -> None:
     """No region begins or ends within an expression, so what is `pending` is kept in variables meanwhile."""
-    statement = block.body[position]
+    position = next(k for k, each in enumerate(block.body) if each is statement)
     loc, roomy = statement.loc, statement.value.value
 
     def variable(name: str, type: Any) -> Any:
@@ -124,11 +124,19 @@ def _branch(blocks: dict[int, Any], block: Any, position: int, pending: Sequence
         for op in (KEEP, TRIM)
     ]
     fits = variable("$fits", types.boolean)
-    block.body[position:] = [
-        *(ir.Assign(old, new, loc) for old, new in kept),
-        ir.Assign(statement.value, fits, loc),
-        ir.Branch(fits, *arms, loc),
-    ]
+    del block.body[position:]
+    for old, new in kept:
+        _keep(block.body, old, new)
+    block.body += ir.Assign(statement.value, fits, loc), ir.Branch(fits, *arms, loc)
+
+
+def _keep(body: list[Any], old: Any, new: Any) -> None:
+    """If it can, `new` gets the expression itself. numba's parallel passes need that to be its only assignment."""
+    for position, each in reversed(list(enumerate(body))):
+        if op_of(each) not in (None, FITS) and each.target.name == old.name:
+            body[position : position + 1] = ir.Assign(each.value, new, each.loc), ir.Assign(new, old, each.loc)
+            return
+    body.append(ir.Assign(old, new, old.loc))
 
 
 def lower_on_host(context: Any, builder: Any, op: str, value: Any, given: Any, wanted: Any) -> Any:

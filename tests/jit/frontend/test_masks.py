@@ -95,3 +95,11 @@ def test_two_lists_that_could_be_one_are_left_to_numba():
 
     (rejection,) = polyacc.jit(target="cpu")(split).explain(floats(9), [0.0], [0.0]).rejections
     assert "could be the same list" in rejection.reason
+
+
+@pytest.mark.filterwarnings("error::numba.NumbaWarning")
+def test_numbas_parallel_passes_take_an_expression_that_is_cut():
+    def both(x):
+        return x + 1, x[x > 0.9]
+
+    Pair(both, "cpu", parallel=True).offloads(floats(99))
