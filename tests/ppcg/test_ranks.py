@@ -26,7 +26,7 @@ def test_a_counting_sort_keeps_the_order_within_each_key(target):
     key = integers(0, 9, 90_000 if target == "cpu" else 500)
     pair.offloads(key, starts(8 - key, 9)[::-1].copy(), np.full(len(key), -1))
     overlapping = key, starts(key, 9) // 2, np.full(len(key), -1)
-    pair.offloads(*overlapping) if target == "cpu" else pair.falls_back(*overlapping, because="outside its row")
+    pair.offloads(*overlapping) if target == "cpu" else pair.falls_back(*overlapping, because="one slot")
 
 
 def test_few_keys_need_one_pass(device):
@@ -44,7 +44,7 @@ def test_few_keys_need_one_pass(device):
     ends, out = np.cumsum(np.bincount((x[x > 0] * 4).astype(int))), np.zeros(9000)
     pair.offloads(x, ends, out).offloads(x, np.array([9000, 2000, 7000, 4000]), out).offloads(-abs(x), ends, out)
     assert "radix" not in described(pair, x, ends, out)
-    pair.falls_back(x, np.array([9000, 2000, 7000, 2001]), out, because="outside its row")
+    pair.falls_back(x, np.array([9000, 2000, 7000, 2001]), out, because="one slot")
 
 
 def test_both_ends_of_an_edge_go_into_lists_that_fill_up(device):

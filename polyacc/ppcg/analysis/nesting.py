@@ -13,7 +13,7 @@ from ...scop.dependences import Dependence, among, components
 from ...scop.effects import Effect, Rewrite
 from ...scop.expr import Expr, Substitution, index
 from ...scop.model import Scop, Statement
-from ...scop.names import HostIndex, PointIndex, SourceIndex
+from ...scop.names import DataName, HostIndex, PointIndex, SourceIndex
 from ...scop.reductions import Reduction
 from ..scheduling.reorder_policy import is_fixed
 from ..scheduling.schedule import Parallel, Placed, Schedule, loops_of, together
@@ -54,6 +54,8 @@ class Nest:
     parts: tuple[Part, ...]
     reductions: frozenset[Reduction] = frozenset()
     """Those whose order the loop carries, if its kind is `reduction`."""
+    histograms: frozenset[Reduction] = frozenset()
+    """The counts in cells that the data picks, if they are all that makes the loop `sequential`."""
 
     @property
     def name(self) -> str:
@@ -237,4 +239,13 @@ class _Nester:
         if not self._has_loop(group, depth) and len(inner) == len(found):
             return parts
         kind, reductions = self._kind(found, depth)
-        return [Nest(depth, kind, tuple(parts), reductions)]
+        histograms = self._histograms(found, depth) if kind == "sequential" else frozenset()
+        return [Nest(depth, kind, tuple(parts), reductions, histograms)]
+
+    def _histograms(self, found: list[Dependence], depth: int) -> frozenset[Reduction]:
+        """Only of integers, so that the results still repeat."""
+        policy, carried = self._schedule.policy, [d for d in found if d.level == depth and d.is_carried]
+        reductions = frozenset(filter(None, (access.reduction for d in carried for access in (d.first, d.second))))
+        are_picked = (any(s.varies_with(DataName) for s in each.updates[0].subscripts) for each in reductions)
+        are_atomic = (policy.may_be_atomic(each) and not each.reorders_rounding for each in reductions)
+        return reductions if all(map(policy.commutes, carried)) and all(are_picked) and all(are_atomic) else frozenset()

@@ -39,7 +39,7 @@ def loops_to_share(launch: Launch) -> list[Nest]:
             count = nest.range(scanner)[0].count
             depth = len(list(nests_in([nest])))
             narrow = all(len(reduction.updates) + depth < _MOST_STATE - 1 for reduction in nest.reductions)
-            if nest.kind != "sequential" and narrow and (count is None or count > SHORT):
+            if (nest.kind != "sequential" or nest.histograms) and narrow and (count is None or count > SHORT):
                 yield nest
             else:
                 yield from outermost(nest.parts)
@@ -214,7 +214,7 @@ class Team:
     def _shared(self, nest: Nest, place: Place, active: Expr) -> list[Step]:
         bounds, inside = nest.range(place.scanner)
         accumulators, inner = place.accumulating([nest], nest.reductions)
-        loads, inner = _hoisted(nest, inner)
+        loads, inner = _hoisted(nest, replace(inner, apart={**inner.apart, **dict.fromkeys(nest.histograms)}))
         lane, lanes, slices = self.lane, power_of_two(self.levels), self.slices
         first, step = slices.share(lane, lanes) if slices else (lane, lanes)
         work = when(

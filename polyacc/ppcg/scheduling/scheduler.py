@@ -168,7 +168,7 @@ def _ranks_a_row(nest: Sequence[Statement]) -> bool:
     deepest = max(statement.depth for statement in nest)
     updates = [(statement, each.updates[0]) for statement in nest for each in statement.reductions if each.op == "add"]
     if not all(each.varies_only_with(SourceIndex) for _, update in updates for each in update.subscripts):
-        return False  # a team cannot share a histogram
+        return False  # the histograms of long rows want the whole grid
     return any(
         statement.depth == deepest > 2
         and not any(loop.name for loop in statement.loops[-2:])

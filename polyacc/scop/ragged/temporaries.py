@@ -42,8 +42,8 @@ _MOST_OPERATIONS = 24
 
 class RaggedTemporaries:
     def __init__(self, cells: Cells, capacity: Expr) -> None:
-        """A pool has room for `capacity` rows of its temporary."""
-        self._cells, self._capacity = cells, capacity
+        """A pool has room for `capacity` rows of its temporary, and an eighth more for lengths that are rounded up."""
+        self._cells, self._capacity = cells, capacity + capacity // 8
 
     def place_temporaries(self, effects: Sequence[Effect]) -> list[Effect]:
         placed: list[Effect] = []
@@ -100,14 +100,15 @@ class RaggedTemporaries:
     def _pooled(self, loop: For, name: str, firsts: dict[Expr, Expr]) -> tuple[list[Effect], For] | None:
         """`firsts` has the place of the iteration's row for each length that has been summed."""
         allocation, cells = _allocation(loop, name), self._cells
-        length, *others = allocation.extents
+        extents, axis = allocation.extents, _ragged_axis(allocation)
+        length, others = extents[axis], extents[:axis] + extents[axis + 1 :]
         wanted = select(all_of(allocation.guard), minimum(maximum(length, 0), self._capacity + 1), ZERO)
         loads = prune([each for each in loop.body if isinstance(each, Load)], set(wanted.free))
         defined = {each.value for effect in loop.body for each in results(effect)} | {c.var.value for c in loop.carried}
         missing = (uses(loads) | wanted.free) & defined - {each.value for load in loads for each in results(load)}
         if missing or any(each.free for each in others) or written([loop]) & {a.array for a in accesses(loads)}:
             return None
-        before: list[Effect] = [Allocate(loop.guard, allocation.line, name, (self._capacity, *others))]
+        before: list[Effect] = [Allocate(loop.guard, allocation.line, name, _with(extents, axis, self._capacity))]
         body = [each for each in loop.body if each is not allocation]
         if wanted not in firsts:
             table, firsts[wanted] = cells.new("i64", 0), cells.fresh("i64")
@@ -117,8 +118,9 @@ class RaggedTemporaries:
         def moved(access: Load | Store) -> list[Effect]:
             if access.array != name:
                 return [access]
-            own, *rest = access.subscripts
-            return [replace(access, subscripts=(firsts[wanted] + own, *rest), in_bounds=(own >= 0, own < length))]
+            own = access.subscripts[axis]
+            subscripts = _with(access.subscripts, axis, firsts[wanted] + own)
+            return [replace(access, subscripts=subscripts, in_bounds=(own >= 0, own < length))]
 
         return before, replace(loop, body=map_accesses(body, moved), owns=loop.owns | {name})
 
@@ -136,9 +138,17 @@ class RaggedTemporaries:
         ]
 
 
+def _ragged_axis(allocation: Allocate) -> int:
+    return next((k for k, extent in enumerate(allocation.extents) if extent.varies_with(DataName)), 0)
+
+
+def _with(items: tuple[Expr, ...], axis: int, item: Expr) -> tuple[Expr, ...]:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
 def _is_ragged(allocation: Allocate) -> bool:
     """Not if the length has a small bound, as `min(count[i], 10)` has. Each iteration then gets that much."""
-    if not allocation.extents or not (length := allocation.extents[0]).varies_with(DataName):
+    if not allocation.extents or not (length := allocation.extents[_ragged_axis(allocation)]).varies_with(DataName):
         return False
     most = Intervals(lambda value: None if value.free else (value, value)).of(Unassuming()(length), ()).high
     return not most or any(map(is_extent, postorder([most]))) or (most.op == "const" and most.value > _MOST_BOUND)

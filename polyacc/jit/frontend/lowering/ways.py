@@ -50,11 +50,12 @@ def sorted_ways(scalars: ScalarLowering, array: Elements, wanted: Wanted) -> Ite
         if shape:
             yield InRegisters(scalars, array, shape, with_positions)
             continue
+        if wanted.is_alone:
+            yield ByDigits(scalars, array, with_positions, wanted.must_differ)
+            continue
         for is_few in _branches((count <= _MOST_EXTRACTED).usually("many ranks are used")) if count else [False]:
             if count and is_few:
                 yield Extracted(scalars, array, with_positions, count, from_end=not wanted.first)
-            elif wanted.is_alone:
-                yield ByDigits(scalars, array, with_positions, wanted.must_differ)
             else:
                 for is_short in _if_short(array, _MOST_COUNTED):
                     yield (Counted if is_short else Merged)(scalars, array, with_positions)
