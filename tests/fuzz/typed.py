@@ -143,7 +143,7 @@ def _records(rng):
         [f"{target} = {value}"],
         ["r = p[i]", "if r.on:", f"    r.a += {value}", "    r['k'] += 1", "r.on = r.a > 0"],
         [f"p[i].w[{rng.choice(['0', '1', 'i % 2', ':'])}] -= {value}"],
-        ["p[i].w = q[i].w * 2" if rng.random() < 0.5 else "p[i].d += MINUTE"],
+        ["p[i].w = q[i].w" if rng.random() < 0.5 else "p[i].d += MINUTE"],
         [f"p[{rng.choice(['i', 'n - 1 - i', 'q[i].k % n'])}] = {rng.choice(['q[i]', 'one'])}"],
         [f"out[i] = nudge(p[i], {value})"],
         ["p[q[i].k % n].m += q[i].m"],

@@ -298,7 +298,8 @@ class Finder:
         if is_plain(type):
             return None
         if made := next((each for each in behind if not copied_variable(each)), None):
-            if not can_leave(type, with_records=self._work.of(made) is not Work.NONE):
+            is_view = op_of(made) in (*SUBSCRIPTS, "getattr") and self._work.of(made) is Work.NONE
+            if not can_leave(type, with_records=not is_view):
                 raise Unsupported(f"`{label}` is {describe(type)}, which a kernel cannot return", made.loc.line)
             if self.by_hand:
                 raise Unsupported(f"`{label or 'a value'}` is made here and used afterwards", made.loc.line)

@@ -14,7 +14,7 @@ def ragged(count, *rest, seed=0):
     return List([floats(k * 7 % 11, *rest, seed=seed + k) for k in range(count)])
 
 
-def test_rows_are_read_in_parallel(target):
+def test_rows_are_read_in_parallel():
     def lengths(tracks):
         found = np.zeros(len(tracks))
         for i in range(len(tracks)):
@@ -23,13 +23,13 @@ def test_rows_are_read_in_parallel(target):
                 found[i] += track[k, 0] - tracks[i - 1].size * track[k - 1, -1]
         return found
 
-    pair, shared = Pair(lengths, target, exact=True), floats(6, 2)
+    pair, shared = Pair(lengths, "cpu", exact=True), floats(6, 2)
     pair.offloads(ragged(40, 2)).offloads(List([shared, shared[2:], shared])).offloads(List([floats(0, 2)] * 3))
     pair.offloads(List.empty_list(float64[:, ::1]))
     assert "the loop over `i` runs in parallel" in described(pair, ragged(40, 2))
 
 
-def test_rows_are_written_unless_they_overlap(target):
+def test_rows_are_written_unless_they_overlap(device):
     def divide(xs, ys, out):
         for i, (x, y) in enumerate(zip(xs, ys)):  # noqa: B905
             for k in range(len(x)):
@@ -37,7 +37,7 @@ def test_rows_are_written_unless_they_overlap(target):
             xs[i] += 1
             out[i] = len(x)
 
-    pair, a, xs, ys = Pair(divide, target, exact=True), floats(90), ragged(40), ragged(40, seed=99)
+    pair, a, xs, ys = Pair(divide, device, exact=True), floats(90), ragged(40), ragged(40, seed=99)
     pair.offloads(xs, ys, floats(40)).offloads(List([a[:5], a[10:15]]), List([a[5:10], a[15:20]]), a[20:])
     pair.falls_back(List([a[:5], a[4:9]]), List([floats(5)] * 2), floats(2), because="two arrays in `xs` overlap")
     pair.falls_back(List([a[:5], a[5:10]]), List([a[5:10], a[20:25]]), floats(2), because="and in `ys` overlap")

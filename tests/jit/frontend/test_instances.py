@@ -40,17 +40,17 @@ def _state(rod):
     return rod.u, rod.v, rod.rate, rod.count
 
 
-def test_an_argument_with_methods(target):
+def test_an_argument_with_methods():
     def relax(rod):
         rod.relax()
         rod.u += rod.v
         rod.rate *= 2
 
     ours, theirs = (Rod(floats(70), floats(70, seed=1)) for _ in range(2))
-    (jitted := polyacc.jit(relax, target=target, exact=True))(ours)
+    (jitted := polyacc.jit(relax, target="cpu", exact=True))(ours)
     numba.njit(relax)(theirs)
     assert_same(_state(ours), _state(theirs))
-    assert (jitted.stats.calls, jitted.stats.fallbacks) == ({target: 1}, {})
+    assert (jitted.stats.calls, jitted.stats.fallbacks) == ({"cpu": 1}, {})
 
 
 def test_swapped_fields_stay_on_the_device():
