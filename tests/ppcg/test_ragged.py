@@ -81,6 +81,15 @@ def test_a_row_is_filled_from_a_cursor_that_has_to_stay_in_it():
     offloads(fill, "emulate", first, wanted, out).falls_back(first // 2, wanted, out, because="outside its row")
 
 
+def test_painted_spans_may_overlap():
+    def paint(first, last, owner):
+        for i in range(len(first)):
+            owner[first[i] : last[i]] = i
+
+    first = integers(0, 90, 300)
+    offloads(paint, "emulate", first, first + integers(0, 9, 300), np.zeros(95, np.int64))
+
+
 def test_temporaries_as_long_as_a_row():
     def normalise(start, values):
         for i in range(len(start) - 1):

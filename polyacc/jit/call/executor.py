@@ -43,7 +43,8 @@ from .variants import Inputs
 
 _FAULTS = (Fault, MemoryError)
 _REASONS = {
-    TRAPPED: "the data makes numba raise an exception, or a subscript is out of bounds or outside its row, or two iterations get one slot",
+    TRAPPED: "the data makes numba raise an exception, or a subscript is out of bounds or outside its row, "
+    "or two iterations get one slot",
     NO_MEMORY: "there is no memory for temporaries",
 }
 _FREE_TRIPS = 2

@@ -57,7 +57,8 @@ class RowFinder:
                 name for name in written(loop.body) - apart - loop.owns if self._cells.arrays[name].scope <= depth
             )
             separate = {name for name in names if _has_own_axis(loop, name)}
-            origins = _Origins(loop)
+            buffers = (name for name in names if (buffer := self._cells.arrays[name].buffer) and buffer.is_new)
+            origins = _Origins(loop, blank=set() if depth else set(buffers) - written(claimed))
             found = {name: rows for name in names if name not in separate and (rows := origins.rows_of(name))}
             if loop.is_promised:
                 separate |= found.keys()
@@ -152,8 +153,9 @@ class _EitherStart(Substitution):
 class _Origins:
     """The subscripts in a loop's body, as they are before its inner loops have moved them."""
 
-    def __init__(self, loop: For) -> None:
-        self._loop, self._inner = loop, defined_in(loop) - {loop.index.value}
+    def __init__(self, loop: For, blank: set[str]) -> None:
+        """The arrays `blank` are new, and have no values yet."""
+        self._loop, self._inner, self._blank = loop, defined_in(loop) - {loop.index.value}, blank
         self._values: dict[Expr, Expr] = {}
         self._steps: dict[Expr, set[int]] = {}
         """The inner indices, and the integers that only count, with what an iteration may add to them."""
@@ -227,10 +229,24 @@ class _Origins:
         updates = (update for level in levels for update in updates_in(level.body))
         if {effect for update in updates for effect in update.replaces}.issuperset(own) or self._competes(own):
             return False
+        if own[0].array not in self._blank and self._paints(own):
+            return False
         subscripts = [access.subscripts[rows.axis] for access in own]
         if any(name.op == "var" and name.value in subscript.free for name in self._steps for subscript in subscripts):
             return True
         return any(isinstance(each, Load) for each in own) and all(each.varies_with(DataName) for each in subscripts)
+
+    def _paints(self, own: Sequence[Load | Store]) -> bool:
+        """As in `covered[first[i] : last[i]] = True`, whose spans are likely to overlap."""
+        loops = [each for each in walk(self._loop.body) if isinstance(each, For | While)]
+        counters = {loop.index.value for each in loops if (loop := as_counted(each))}
+        moving = set[str]().union(*map(defined_in, loops))
+        return all(
+            isinstance(each, Store)
+            and moving.isdisjoint(each.value.free)
+            and all(subscript.free & moving <= counters for subscript in each.subscripts)
+            for each in own
+        )
 
     def _competes(self, own: Sequence[Load | Store]) -> bool:
         """As in `if z < depth[k]: depth[k] = z; colour[k] = c`, which expects other iterations to come to `k` too."""
