@@ -102,7 +102,7 @@ class Subscripting(Variables):
             array.array.write(place, self.convert(value, type, array.array.dtype))
         elif any(map(_is_mask, index)):
             assign_masked(self, *self._masked(array.view(), index), as_elements(self, (value, type)))
-        elif isinstance(index[0][0], Elements):
+        elif index and isinstance(index[0][0], Elements):
             self._scatter(array.view(), index, as_elements(self, (value, type)))
         elif isinstance(type, types.BaseTuple | types.List):
             row, items = self._part(array.view(), index), listed(self, (value, type))
