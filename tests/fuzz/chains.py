@@ -78,6 +78,8 @@ class Chain:
         for _ in range(3):
             try:
                 theirs.compile((*map(numba.typeof, wanted), numba.int64))
+            except NotImplementedError:  # numba cannot allocate an expression's result whose layout has been widened
+                return
             except numba.NumbaError as error:
                 raise Invalid(str(error)) from None
             expected, rounded = noting_rounding(_outcome, theirs, wanted, k)
