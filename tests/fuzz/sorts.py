@@ -53,7 +53,7 @@ def sorts(rng, exact):
             lines, [Array("a", dtype, ("n",), 4, layout)], [*calls, _call(rng, 150_001, threaded=True)], exact
         )
     x, window = (
-        rng.choice(("a[i]", "a[i]", "abs(a[i] - 1)")),
+        rng.choice(("a[i]", "a[i]", "np.abs(a[i] - 1)")),
         rng.choice(("a[i : i + 3, j : j + 3]", "a[i : i + d + 1, j : j + 5]")),
     )
     part = rng.choice(("a[i, :4]", "a[i, : 4 + i % 3]", "a[i, : 4 + (a[i, 0] > 0) * m]"))

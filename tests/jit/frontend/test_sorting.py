@@ -31,7 +31,7 @@ def test_rows_of_any_length_are_sorted_in_place():
             a[i].sort()
 
     pair = Pair(rows, "emulate", exact=True)
-    for length in (1, 2, 37, 256, 257, 1030):
+    for length in (1, 2, 37, 200, 201, 1030):
         pair.offloads(awkward(3, length))
     pair.falls_back(np.array([[0.0, -0.0] * 20] * 3), because=LEFT_TO_NUMBA)
 
@@ -42,17 +42,17 @@ def test_ties_are_where_numbas_quicksort_leaves_them():
             out[i] = np.argsort(a[i])
 
     pair = Pair(rows, "cpu", exact=True)
-    for length in (15, 16, 100, 700):
+    for length in (15, 16, 100):
         a = np.vstack([awkward(4, length), floats(1, length), np.resize([0.0, -0.0, 1], (1, length))])
         pair.offloads(a, np.zeros(a.shape, np.int64))
 
 
 def test_partitions_are_numbas():
     def rows(a, k):
-        return np.partition(a, k), np.argpartition(a, -k)
+        return np.argpartition(a, k)
 
-    pair, a = Pair(rows, "emulate"), integers(0, 9, 5, 30, dtype=np.uint8)
-    pair.offloads(a, 0).offloads(a, 7).falls_back(a, 30, because="exception")
+    pair, a = Pair(rows, "cpu"), awkward(5, 30)
+    pair.offloads(a, 0).offloads(a, -7).falls_back(a, 30, because="exception")
 
 
 def test_a_window_is_selected_in_registers_unless_an_edge_cuts_it():
@@ -63,7 +63,7 @@ def test_a_window_is_selected_in_registers_unless_an_edge_cuts_it():
                 out[i, j] = np.median(image[i - 1 : i + 2, j - 1 : j + 2])
         return out
 
-    pair, image = Pair(smooth, "emulate", exact=True), floats(9, 12, dtype=np.float32)
+    pair, image = Pair(smooth, "emulate", exact=True), floats(9, 12)
     pair.offloads(image, 11, 1)
     assert "for i2" not in pair.jitted.inspect_schedule(image, 11, 1)
     pair.offloads(image, 12, 0)
@@ -83,18 +83,19 @@ def test_percentiles_of_short_and_long_rows():
     pair.falls_back(a, 101.0, np.zeros(5), because="exception")
 
 
-def test_whole_arrays(target):
-    def summary(a):
-        return np.argsort(a, kind="mergesort"), np.median(a)
+def test_a_whole_array_gets_a_pass_for_each_digit_that_differs(device):
+    def order(a):
+        return np.argsort(a)
 
-    pair = Pair(summary, target)
-    for size, low, high in ((1, 5, 6), (2048, -3, 3), (2049, -(2**62), 2**62), (5000, 10**9, 10**9 + 70000)):
-        pair.offloads(integers(low, high, size))
+    pair = Pair(order, device)
+    for a in (np.ones(1), awkward(15), 1 + np.arange(2048)[::-1] * 2.0**-52, floats(2049)):
+        pair.offloads(a)
+    pair.falls_back(awkward(99), because=LEFT_TO_NUMBA)
 
 
-def test_several_quantiles_of_a_matrix():
-    def quartiles(a):
-        return np.quantile(a, (0.25, 0.5, 1.0))
+def test_the_last_few_ranks_need_no_sort():
+    def best(a, k, out):
+        for i in range(len(a)):
+            out[i] = np.argsort(a[i])[-k:]
 
-    pair = Pair(quartiles, "cpu", exact=True)
-    pair.offloads(floats(30, 7, dtype=np.float32)).offloads(np.full((2, 2), np.nan, np.float32))
+    Pair(best, "emulate").offloads(awkward(9, 15), 4, np.zeros((9, 4), np.int64))

@@ -203,7 +203,8 @@ class ByDigits(Sorted):
                 positions.write([zero, place], _position(scalars, place))
         carried = for_routine(positions) if positions else (None, types.none)
         options = _places(keys.dtype), (I1(must_differ), types.boolean)
-        last = scalars.as_int(*run(scalars, radix.radix_sort, for_routine(keys), carried, *options))
+        span = scalars.as_int(*run(scalars, radix.radix_sort, for_routine(keys), carried, *options))
+        last = (_bit_length(span) + (DIGIT_BITS - 1)) // DIGIT_BITS & 1
         self._keys, self._positions = keys.row(last), (positions or keys).row(last)
 
     def key(self, rank: Int) -> Any:

@@ -23,10 +23,10 @@ def _from_place(distance: int, place: int) -> Any:
 
 @Routine
 def radix_sort(keys: Array, positions: Array | None, places: int, must_differ: bool) -> int:
-    """Sort `keys[0]` stably, and `positions[0]` with it. Returns the row of both in which they end.
+    """Sort `keys[0]` stably, and `positions[0]` with it. Returns the span of the keys, without a sign.
 
-    Only the digits in which the keys differ from the least get a pass. If they `must_differ`, and are too close
-    together for that, none does.
+    Each digit of the span gets a pass, from one row of the arrays to the other. If the keys `must_differ`, and are
+    too close together for that, none does.
     """
     count = keys.shape[1]
     least, greatest = 2**63 - 1, -(2**63)
@@ -35,11 +35,8 @@ def radix_sort(keys: Array, positions: Array | None, places: int, must_differ: b
     if must_differ & (0 <= greatest - least < count - 1):
         raise ValueError
     counts, cursors = np.zeros((places, DIGITS), np.int32), np.empty((places, DIGITS), np.int32)
-    passes = 0
     for place in range(places):
-        passes += _from_place(greatest - least, place) != 0
-    for place in range(places):
-        if place < passes:
+        if _from_place(greatest - least, place):
             for i in range(count):
                 counts[place, _from_place(keys[0, i] - least, place) & (DIGITS - 1)] += 1
     for place in range(places):
@@ -48,7 +45,7 @@ def radix_sort(keys: Array, positions: Array | None, places: int, must_differ: b
             cursors[place, digit] = running
             running += counts[place, digit]
     for place in range(places):
-        if place < passes:
+        if _from_place(greatest - least, place):
             for i in range(count):
                 key = keys[place % 2, i]
                 digit = _from_place(key - least, place) & (DIGITS - 1)
@@ -57,4 +54,4 @@ def radix_sort(keys: Array, positions: Array | None, places: int, must_differ: b
                 keys[(place + 1) % 2, slot] = key
                 if positions is not None:
                     positions[(place + 1) % 2, slot] = positions[place % 2, i]
-    return passes & 1
+    return greatest - least
