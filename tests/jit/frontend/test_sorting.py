@@ -96,6 +96,6 @@ def test_a_whole_array_gets_a_pass_for_each_digit_that_differs(device):
 def test_the_last_few_ranks_need_no_sort():
     def best(a, k, out):
         for i in range(len(a)):
-            out[i] = np.argsort(a[i])[-k:]
+            out[i] = np.sort(a[i])[-k:]
 
-    Pair(best, "emulate").offloads(awkward(9, 15), 4, np.zeros((9, 4), np.int64))
+    Pair(best, "cpu").offloads(awkward(9, 40), 4, np.zeros((9, 4)))
