@@ -118,7 +118,7 @@ def test_a_list_from_before_the_loop(device):
 
     stats = Pair(hop, device).agrees(floats(50), 3.0)
     assert stats.calls == {device: 1}
-    assert ["`others` is a list" in reason for reason in stats.fallbacks] == [True]
+    assert ["the items of a list are read" in reason for reason in stats.fallbacks] == [True]
 
 
 def test_while_and_data_dependent_bounds(target):
