@@ -42,6 +42,13 @@ def divide(a, b):
         a[i] /= b[i]
 
 
+@polyacc.jit
+def divide_by_written(a, b):
+    """Its divisors cannot be checked beforehand, so it needs a copy."""
+    for i in range(len(a)):
+        a[i] = a[i] * a[i] / (a[i] * b[i])
+
+
 def blend(a, b):
     for i in range(a.shape[0]):
         for j in range(a.shape[1]):
@@ -435,8 +442,8 @@ def chain_calls():
         assert not log.events("alloc") and not log.copies("h2d") and not log.copies("d2d")
         assert log.copies("d2h") == [16]  # the trap flag and the sum
     log = Log()
-    divide(y, x)
-    assert (log.launches(), log.copies("d2d")) == (["divide_kernel_0"], [8 * size])
+    divide_by_written(y, x)
+    assert (log.launches(), log.copies("d2d")) == (["divide_by_written_kernel_0"], [8 * size])
     log = Log()
     polyacc.jit(error_model="numpy")(divide.py_func)(y, x)
     assert not log.launches() and y.copy_to_host()[0] == 20 and not log.copies("d2d")

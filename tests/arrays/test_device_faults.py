@@ -12,7 +12,7 @@ from polyacc.abi.target import TargetPolicy
 from polyacc.jit.call.state import FunctionState
 from polyacc.jit.report.dry_run import dry_run
 from polyacc.runtime import cuda
-from tests.arrays.test_device_arrays import divide
+from tests.arrays.test_device_arrays import divide_by_written as divide
 from tests.support.isolation import in_fork, recorded_warnings, simulate
 
 

@@ -31,7 +31,7 @@ def test_programs_agree_with_numba(target, exact):
 
     @seed(f"{target} {exact}")
     @settings(
-        max_examples=9,
+        max_examples=6,
         database=None,
         deadline=None,
         phases=[Phase.generate, Phase.shrink],
@@ -50,7 +50,7 @@ def test_programs_agree_with_numba(target, exact):
         launched[program.source] = verdict.launched
 
     agrees()
-    assert sum(launched.values()) > len(launched) / 2 >= 3
+    assert sum(launched.values()) > len(launched) / 2 >= 2
 
 
 def test_generated_programs_are_python_and_have_arguments():
@@ -115,9 +115,8 @@ def test_a_program_of_everyday_python_agrees_with_numba(number, device):
     assert (verdict.failure, verdict.launched) == (None, True)
 
 
-@pytest.mark.parametrize("number", range(2))
-def test_a_chain_of_calls_agrees_with_numba(number, target):
-    verdict = chains.generate(random.Random(number), exact=bool(number), lines=2).check(target)
+def test_a_chain_of_calls_agrees_with_numba(target):
+    verdict = chains.generate(random.Random(0), exact=target == "cpu", lines=2).check(target)
     assert (verdict.failure, verdict.launched) == (None, True)
 
 

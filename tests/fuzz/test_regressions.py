@@ -113,7 +113,7 @@ def test_a_carried_scalar_is_called_by_its_name():
     def smooth(a, b):
         level = 0.0
         for i in range(len(a)):
-            level = level * 0.5 + a[i]
+            level = level * level + a[i]
             b[i] = level
 
     Pair(smooth, "cpu").falls_back(floats(9), floats(9), because="the value of `level`")

@@ -11,8 +11,9 @@ from numba.cpython.listobj import ListInstance
 from numba.np.arrayobj import load_item
 
 from ...scop.counting import count
-from ...scop.expr import Expr, const, make, select
+from ...scop.expr import Expr, Substitution, const, make, select
 from ...scop.floats import exceeds, float_product, float_total, volume
+from ...scop.limits import PARAMETER_MAGNITUDE
 from ...scop.model import Scop
 from ...scop.work import has_opaque_loop
 from .lowering.lists import numbers_in
@@ -40,7 +41,8 @@ def first_room(scop: Scop, name: str) -> Expr:
         )
         most = float_total(appends, 1)
         room = select(exceeds(room, most), most, room)
-    return make("fptosi", "i64", room)
+    # The domain of an unconditional append ends with the room, which is yet to be chosen.
+    return Substitution({scop.arrays[key].extents[0]: const(PARAMETER_MAGNITUDE)})(make("fptosi", "i64", room))
 
 
 def _double(number: float) -> Expr:
