@@ -54,7 +54,16 @@ class Scan(Idiom):
 
     @property
     def host_cost(self) -> tuple[float, float]:
-        return 1 + sum(0.1 if is_overwritten(level) else 0.3 if commutes(level) else 0.5 for level in self.levels), 0
+        return 1 + sum(map(_summarising_cost, self.levels)), 0
+
+
+def _summarising_cost(level: Sequence[Running]) -> float:
+    """As a part of numba's loop, measured on an EPYC. A running extreme there is a branch that is seldom taken."""
+    if is_overwritten(level):
+        return 0.1
+    if commutes(level):
+        return 0.3
+    return 2.5 if any(each.composition.op == "select" for each in level) else 0.5
 
 
 def commutes(level: Sequence[Running]) -> bool:
