@@ -120,6 +120,12 @@ def test_a_winner_that_is_overtaken_later_still_raises(device):
     pair.agrees(integers(0, 4, 300), z, np.where(np.arange(300) == 100, 0.0, 1), depth, np.zeros(4))
 
 
+def test_owners_of_two_cells_never_share_a_place_in_another_array(device):
+    pair, z = Pair(shade, device), np.array([0.5, 0.25])
+    (reason,) = pair.agrees(np.array([-1, 0]), z, z, np.ones(2), np.zeros(1)).fallbacks
+    assert reason.startswith("the data makes")
+
+
 def count_records(k, x, best):
     records = 0
     for i in range(len(k)):

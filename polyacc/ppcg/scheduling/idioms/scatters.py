@@ -162,10 +162,11 @@ def _bidding(
             contest, verdict = verdicts[effect]
             if (parting := parts_ways(verdict, followers, body)) is not FALSE:
                 yield Trap((*verdict.others, parting), effect.line)
+            bid = replace(effect, guard=conjuncts(*verdict.others, ~parting))  # or two owners could share a place
             if contest.is_ranked and verdict.ranking:
-                effect = replace(effect, guard=conjuncts(*verdict.others, verdict.ranking[0]))
-                yield replace(effect, array=contest.ranks, value=verdict.ranking[1])
-            yield replace(effect, guard=effect.guard if contest.is_ranked else verdict.others, value=verdict.overtakes)
+                bid = replace(bid, guard=conjuncts(*bid.guard, verdict.ranking[0]))
+                yield replace(bid, array=contest.ranks, value=verdict.ranking[1])
+            yield replace(bid, value=verdict.overtakes)
         elif isinstance(effect, Store) and effect.array in last | scratch:
             yield replace(effect, value=TRUE) if effect.array in last else effect
         elif isinstance(effect, Trap) and has_opaque_loops and passing == effect.guard:
