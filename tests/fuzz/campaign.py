@@ -7,8 +7,10 @@ import time
 from collections import Counter
 from dataclasses import replace
 
+from polyacc.runtime.cuda import opened_devices
+
 from . import chains, typed
-from .compare import Invalid, Verdict, check
+from .compare import GPU_FAILED, Invalid, Verdict, check
 from .generator import generate
 
 ON_HOST = ("cpu", "emulate")
@@ -51,6 +53,15 @@ _TYPED_REPLAY = _CHAIN_REPLAY.replace("chains import Chain", "typed import Typed
 )
 
 
+def judged(verdict):
+    """The kind of failure, or None, and the verdict."""
+    if lost := next((device.lost for device in opened_devices() if device.lost), None):
+        return "faults", replace(verdict, failure=verdict.failure or GPU_FAILED + lost)
+    if not verdict.failure:
+        return None, verdict
+    return "faults" if GPU_FAILED in verdict.failure else "mismatches", verdict
+
+
 def _serve(connection):
     gc.set_threshold(200_000)  # numba's compiler otherwise spends much of its time in the collector
     while True:
@@ -59,7 +70,7 @@ def _serve(connection):
             verdict = (
                 program.check(target) if isinstance(program, chains.Chain | typed.Typed) else check(program, target)
             )
-            connection.send(("mismatches" if verdict.failure else None, verdict))
+            connection.send(judged(verdict))
         except Invalid as error:
             connection.send(("invalid", Verdict(str(error))))
 
@@ -78,7 +89,10 @@ class Checker:
         try:
             self._connection.send((program, target))
             if self._connection.poll(self._patience):
-                return self._connection.recv()
+                kind, verdict = self._connection.recv()
+                if kind == "faults":  # a lost GPU stays lost, and the later programs would all run on the host
+                    self.stop()
+                return kind, verdict
         except (EOFError, OSError):
             return "crashes", Verdict(f"the process ended with status {self.stop()}")
         self.stop()
@@ -141,7 +155,7 @@ def campaign(numbers, seed, lines, targets, directory, patience, reduce, only=No
     return counts
 
 
-FAILURES = ("mismatches", "crashes", "hangs", "invalid")
+FAILURES = ("mismatches", "faults", "crashes", "hangs", "invalid")
 
 
 def summary(counts):

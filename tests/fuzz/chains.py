@@ -13,7 +13,7 @@ import numpy as np
 
 import polyacc
 
-from .compare import Invalid, Verdict, noting_rounding
+from .compare import Invalid, Verdict, device_fault, noting_rounding
 from .helpers import NAMES
 
 _KINDS = ("nm", "nm", "nm", "mn", "m", "n")
@@ -70,7 +70,7 @@ class Chain:
                     compared += 1
                     if failure:
                         return Verdict(f"{failure}\nat n={n}, m={m}, k={k}, with {place.__name__}")
-        return Verdict(None, bool(set(ours.stats.calls) - {"numba"}), compared)
+        return Verdict(device_fault(ours), bool(set(ours.stats.calls) - {"numba"}), compared)
 
     def _steps(self, theirs, ours, wanted, got, k):
         """The chain ends where numba rounds, as sums may be reordered, and at new types, which take long to compile."""

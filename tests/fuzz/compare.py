@@ -5,7 +5,7 @@ import ctypes.util
 import itertools
 import platform
 import warnings
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from unittest import mock
 
@@ -19,6 +19,9 @@ from polyacc.runtime.emulator import Emulator
 
 _LIBM = ctypes.CDLL(ctypes.util.find_library("m"))
 _FE_INEXACT = 0x20 if platform.machine() == "x86_64" else 0x10
+_INJECTED = "injected"
+GPU_FAILED = "the GPU failed: "
+"""How the reason for such a fallback begins."""
 
 
 class Invalid(Exception):
@@ -52,13 +55,30 @@ def _failing(doomed):
     def counted(operation):
         def method(*args):
             if next(numbers) == doomed:
-                raise Fault("injected")
+                raise Fault(_INJECTED)
             return operation(*args)
 
         return method
 
     names = "allocate", "upload", "download", "wait"
     return mock.patch.multiple(Emulator, **{name: counted(getattr(Emulator, name)) for name in names})
+
+
+def device_fault(function):
+    """One that was not injected. polyacc does the work again on the host, so the results do not show it."""
+    faults = (reason for reason in function.stats.fallbacks if reason.startswith(GPU_FAILED))
+    return next((reason for reason in faults if not reason.endswith(_INJECTED)), None)
+
+
+@contextmanager
+def _one_thread():
+    """Then a `prange` adds in the order of the source, and rounds where the inexact flag shows it."""
+    threads = numba.get_num_threads()
+    numba.set_num_threads(1)
+    try:
+        yield
+    finally:
+        numba.set_num_threads(threads)
 
 
 def noting_rounding(function, *arguments):
@@ -91,7 +111,9 @@ def expectations(program, threaded=False):
     except (numba.NumbaError, SyntaxError) as error:
         raise Invalid(str(error)) from None
     calls = [call for call in program.calls if threaded or not call.threaded]
-    outcomes = [(call, run(reference, program, call)) for call in calls if call.overlap is None or not program.parallel]
+    calls = [call for call in calls if call.overlap is None or not program.parallel]
+    with _one_thread() if program.parallel else nullcontext():
+        outcomes = [(call, run(reference, program, call)) for call in calls]
     return [(call, o) for call, o in outcomes if _is_settled(program, call, o)]
 
 
@@ -131,7 +153,8 @@ def check(program, target, expected=None):
             function = polyacc.jit(program.signature(), **options)(program.function())
             for call, outcome in expected:
                 pool.tasks, before = 0, function.stats.calls[target]
-                if failure := difference(outcome, run(function, program, call)):
+                actual = run(function, program, call)
+                if failure := device_fault(function) or difference(outcome, actual):
                     return Verdict(f"{failure}\nin {call}")
                 rounded += outcome.rounded and not program.exact and function.stats.calls[target] > before
                 threaded += pool.tasks > 1

@@ -3,12 +3,15 @@
 import random
 import runpy
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, given, note, seed, settings
 from hypothesis import strategies as st
 
+from polyacc.runtime.device import Fault
+from polyacc.runtime.emulator import Emulator
 from tests.fuzz import campaign, chains, typed
 from tests.fuzz.compare import Outcome, check, difference, expectations
 from tests.fuzz.generator import generate
@@ -72,6 +75,13 @@ def test_values_are_compared_by_their_bits(expected, actual, differs):
 def test_a_wrong_answer_is_noticed():
     wrong = replace(SCALE, source=SCALE.source.replace("range(n)", "range(n - 1)"))
     assert "a differs in 1 of" in check(wrong, "emulate", expectations(SCALE)).failure
+
+
+def test_a_fault_of_the_device_is_noticed():
+    with mock.patch.object(Emulator, "upload", side_effect=Fault("no answer")):
+        kind, verdict = campaign.judged(check(SCALE, "emulate"))
+    assert kind == "faults"
+    assert "no answer" in verdict.failure
 
 
 def test_calls_with_no_single_right_answer_are_left_out():

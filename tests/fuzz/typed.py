@@ -16,7 +16,7 @@ from numba.typed import List
 import polyacc
 from tests.support.records import records
 
-from .compare import Invalid, Verdict
+from .compare import Invalid, Verdict, device_fault
 
 _FIELDS = [("a", "f8"), ("b", "f4"), ("k", "i4"), ("m", "i8"), ("on", "?"), ("w", "f8", (2,)), ("d", "m8[s]")]
 _EXTRA_FIELDS = [("z", "c16"), ("name", "S3"), ("h", "i2")]
@@ -123,7 +123,7 @@ class Typed:
                 if actual != expected:
                     wrong = [k for k, pair in enumerate(zip(actual, expected, strict=False)) if pair[0] != pair[1]]
                     return Verdict(f"the values {wrong} differ\nat n={n}, shares={shares}, on_device={on_device}")
-        return Verdict(None, bool(set(ours.stats.calls) - {"numba"}), len(self.calls))
+        return Verdict(device_fault(ours), bool(set(ours.stats.calls) - {"numba"}), len(self.calls))
 
 
 def _field(rng, array, name, index="i"):
