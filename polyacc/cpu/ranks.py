@@ -9,9 +9,9 @@ from ..ppcg.mapping.scans import in_order, over_points
 from ..ppcg.mapping.serial import Place
 from ..ppcg.plan.nodes import If, Kernel, Step, for_range, load, store, when
 from ..ppcg.scheduling.idioms.ranks import Ranking
-from ..scop.expr import FALSE, ONE, TRUE, ZERO, Expr, const, make, minimum, select
+from ..scop.expr import FALSE, ONE, TRUE, ZERO, Expr, const, make, minimum, product, select
 from ..scop.floats import volume
-from .tasks import MOST_DOUBLINGS, TASK, Cuts, cost, doublings, log2, make_kernel, place_private
+from .tasks import MOST_DOUBLINGS, MOST_TASKS, TASK, Cuts, cost, doublings, log2, make_kernel, place_private
 
 _MOVES_FOR_A_COUNT = 6
 """At least. One thread goes through all the counts."""
@@ -34,12 +34,14 @@ def _in_one_task(launch: Launch) -> Kernel:
 class _Chunks:
     def __init__(self, launch: Launch, ranking: Ranking) -> None:
         self._launch, self._ranking, self._axis = launch, ranking, next(iter(launch.axes.values()))
-        rows = count_of(launch.axes.values()) // ((ranking.keys + 1) * _MOVES_FOR_A_COUNT)
+        moves_for_a_row = (ranking.keys + 1) * _MOVES_FOR_A_COUNT
+        rows = count_of(launch.axes.values()) // moves_for_a_row
+        most_tasks = minimum(product(launch.largest_extents) // moves_for_a_row, MOST_TASKS)
         cuts = Cuts(minimum(doublings(cost(launch)), log2(volume([rows]), MOST_DOUBLINGS)))
         self._chunk, self.tasks, self._row = cuts.cut(self._axis), cuts.tasks, ranking.keys + _PADDING
-        self._counts = launch.space.lasting("i64", select(self.tasks > 1, self.tasks * self._row, 0))
+        self._counts = launch.space.lasting("i64", select(most_tasks > 1, most_tasks * self._row, 0))
         """For each task and key, first the number of moves and then the cursor."""
-        self._used = launch.space.lasting("i1", select(self.tasks > 1, ranking.keys, 0))
+        self._used = launch.space.lasting("i1", select(most_tasks > 1, ranking.keys, 0))
         self._is_tangled = launch.space.lasting("i1", ONE)
         """Whether the ranges of the cursors do not follow one another, so that one task has to do all."""
 

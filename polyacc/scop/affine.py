@@ -148,8 +148,8 @@ class Affine:
 
     def _translate(self, root: Expr) -> None:
         def expands(node: Expr) -> bool:
-            fixed_choice = node.op == "select" and not node.free
-            return node not in self._forms and node.type in ("i1", "i64", "i32") and not fixed_choice
+            is_whole = node.op in ("select", "call") and not node.free
+            return node not in self._forms and node.type in ("i1", "i64", "i32") and not is_whole
 
         for node in postorder([root], expands):
             if node not in self._forms:

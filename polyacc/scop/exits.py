@@ -10,7 +10,7 @@ code after the loop goes with that minimum, as the place does in an argmin.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -58,6 +58,7 @@ from .rejection import Unsupported
 
 END = "the iteration that ends the loop"
 """What the result of a search is called. Whatever the iterations after it do, even raising, need not happen."""
+_LINEAR = ("add", "sub", "mul", "sext", "zext", "trunc", "narrow")
 
 
 def split_exits(effects: Sequence[Effect], outputs: Sequence[Expr]) -> tuple[list[Effect], tuple[Expr, ...]]:
@@ -183,6 +184,9 @@ class _Exiting:
         raises, rest = any_of(all_of(trap.guard) for trap in traps), [e for e in loop.body if e not in traps]
         has_rest = bool(scalars or written(rest) - _local_arrays(rest))
         leaving = {each: self._after_exit(each.next) for each in self.ends}
+        early = self._early_counters(scalars, rest, leaving.values())
+        taken_back = Substitution({each.var: each.var - term for each, term in early.items()})
+        leaving = {each: taken_back(value) for each, value in leaving.items()}
         wanted = maximal([*leaving.values(), raises], lambda node: bool(node.free & inside and not node.free & scalars))
         search = self._search(~self.goes_on | raises, wanted, [] if has_rest else rest)
         end, *kept = (carried.final for carried in search.carried[len(counts) :])
@@ -193,10 +197,26 @@ class _Exiting:
         )
         loops: list[Effect] = [search]
         loops += [Trap(conjuncts(*loop.guard, at_exit(raises)), traps[0].line)] if traps else []
-        loops += [self._up_to(end, rest)] if has_rest else []
+        loops += [self._up_to(end, rest, early)] if has_rest else []
         if _local_arrays(loops[:1]) & _local_arrays(loops[1:]):
             raise Unsupported("both the test that ends this loop and its results need one temporary array", loop.line)
         return loops, {c.final: select(end < loop.stop, at_exit(leaving[c]), at_bound(c.initial)) for c in self.ends}
+
+    def _early_counters(
+        self, scalars: set[str], rest: Sequence[Effect], leaving: Collection[Expr]
+    ) -> dict[Carried, Expr]:
+        """The counters of the `rest` that advance before the exit, each with what an iteration adds to it.
+
+        These take the exit's step in the loop too, as that of a filter has to if the exit's iteration appends.
+        """
+        going_on, used = assuming(conjuncts(self.goes_on)), uses(rest) & scalars
+        steps = {each: going_on(each.next) for each in self.loop.carried if each.var.value in used}
+        terms = {
+            each: Substitution({each.var: const(0, step.type)})(step)
+            for each, step in steps.items()
+            if step.type == "i64" and step in leaving and _adds_to(step, each.var)
+        }
+        return {each: term for each, term in terms.items() if scalars.isdisjoint(term.free)}
 
     @cached_property
     def _counts(self) -> list[Carried]:
@@ -233,8 +253,11 @@ class _Exiting:
         body = tuple(replace(effect, guard=(*entered, *effect.guard)) for effect in body)
         return replace(loop, guard=guard, carried=tuple(found), body=body)
 
-    def _up_to(self, end: Expr, effects: Sequence[Effect]) -> For:
-        """What comes after the exit in an iteration needs no test but that of the index."""
+    def _up_to(self, end: Expr, effects: Sequence[Effect], early: Collection[Carried]) -> For:
+        """What comes after the exit in an iteration needs no test but that of the index.
+
+        The `early` counters also take the step of the exit's iteration.
+        """
         loop, going_on = self.loop, assuming(conjuncts(self.goes_on))
         body = [
             replace(effect, guard=conjuncts(loop.index < end, *map(going_on, effect.guard)))
@@ -246,7 +269,7 @@ class _Exiting:
         carried = tuple(
             replace(c, next=select(loop.index <= end, c.next, c.var))
             if c.var in counts
-            else replace(c, next=select(loop.index < end, going_on(c.next), c.var))
+            else replace(c, next=select(loop.index <= end if c in early else loop.index < end, going_on(c.next), c.var))
             for c in loop.carried
         )
         passed = set().union(*(c.next.free for c in carried))
@@ -306,11 +329,32 @@ class _Exiting:
         counted = loop if isinstance(loop, For) else (exiting := _Exiting.of(loop)) and exiting.loop
         if not counted:
             return False
-        along = (each for each in accesses(counted.body) if any(counted.index.value in s.free for s in each.subscripts))
-        return _defined_in(self.loop.body).isdisjoint((counted.stop - counted.start).free) or any(along)
+        return _defined_in(self.loop.body).isdisjoint((counted.stop - counted.start).free) or _runs_along_array(counted)
 
 
 _Wanted = Callable[[_Exiting], bool]
+
+
+def _adds_to(value: Expr, counter: Expr) -> bool:
+    """Whether it is the integer `counter` plus terms that do not depend on that."""
+    parts = [arg for arg in value.args if counter.value in arg.free]
+    if value.op == "select":
+        return parts == [*value.args[1:]] and all(_adds_to(arm, counter) for arm in parts)
+    return value is counter or (value.op == "add" and len(parts) == 1 and _adds_to(parts[0], counter))
+
+
+def _runs_along_array(loop: For) -> bool:
+    """Whether each iteration goes on to another element, which that of `x[k % n]` or `if k < n: x[k]` does not."""
+    varying = _defined_in(loop.body) | {loop.index.value, *(carried.var.value for carried in loop.carried)}
+
+    def moves(subscript: Expr) -> bool:
+        if subscript.op == "select":
+            return all(map(moves, subscript.args[1:]))
+        parts = [arg for arg in subscript.args if not varying.isdisjoint(arg.free)]
+        return subscript is loop.index or (subscript.op in _LINEAR and len(parts) == 1 and moves(parts[0]))
+
+    own = (each for each in loop.body if isinstance(each, Load | Store))
+    return any(varying.isdisjoint(all_of(each.guard).free) and any(map(moves, each.subscripts)) for each in own)
 
 
 def _hints(access: Load | Store) -> Iterator[Expr]:

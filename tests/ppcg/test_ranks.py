@@ -62,6 +62,15 @@ def test_both_ends_of_an_edge_go_into_lists_that_fill_up(device):
     Pair(neighbours, device).offloads(integers(-300, 300, 1200, 2), count, np.full((300, 9), -1))
 
 
+def test_a_few_cells_may_use_the_same_slots():
+    def fill(cell, count, members):
+        for i in range(len(cell)):
+            members[cell[i], count[cell[i]]] = i
+            count[cell[i]] += 1
+
+    Pair(fill, "emulate").offloads(integers(0, 9, 200), np.zeros(9, int), np.full((9, 60), -1))
+
+
 def test_a_cursor_that_is_read_without_moving_is_left_to_numba():
     def seen_before(key, flag, count, out):
         for i in range(len(key)):

@@ -257,3 +257,14 @@ def test_a_near_miss_says_why(function, exact, reason):
     pair = Pair(function, "emulate", exact=exact)
     arguments = (floats(50), np.zeros(51, np.int64))[: function.__code__.co_argcount]
     pair.falls_back(*arguments, because=reason)
+
+
+def into_ring(x, ring, head):
+    for i in range(len(x)):
+        if x[i] > 0:
+            ring[head[0]] = x[i]
+            head[0] += 1
+
+
+def test_a_counter_that_may_wrap_round_places_no_filter():
+    Pair(into_ring, "emulate").falls_back(np.ones(1800), np.zeros(256), np.zeros(1, np.uint8), because="only 8 bits")

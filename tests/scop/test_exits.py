@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import polyacc
-from tests.support.compare import Pair, described, floats
+from tests.support.compare import Pair, described, floats, integers
 
 PLACES = [(0, None), (1, 0), (700, None), (700, 0), (700, 63), (700, 64), (700, 256), (700, 699)]
 """Lengths, and where the first hit is. The CPU's first stretch has 64 iterations."""
@@ -196,3 +196,48 @@ def test_a_scan_stops_at_the_exit(function, target):
     pair = Pair(function, target)
     for place in (None, 0, 300):
         pair.offloads(with_hit(700, place))
+
+
+def positive_up_to(x):
+    out, n = np.zeros(len(x)), 0
+    for i in range(len(x)):
+        if x[i] > 0:
+            out[n] = x[i]
+            n += 1
+        if x[i] > 1:
+            break
+    return out, n
+
+
+def test_the_iteration_that_exits_may_append():
+    pair = Pair(positive_up_to, "cpu")
+    for place in (None, 0, 300):
+        pair.offloads(with_hit(700, place))
+
+
+def place_until(key, cursor, order):
+    for i in range(len(key)):
+        if key[i] < 0:
+            break
+        order[cursor[key[i]]] = i
+        cursor[key[i]] += 1
+
+
+def test_a_counting_sort_stops_at_the_exit():
+    key = integers(0, 7, 700)
+    key[300] = -1
+    Pair(place_until, "cpu").offloads(key, 100 * np.arange(7), np.full(700, -1))
+
+
+def first_heavy(counts, x):
+    for i in range(len(counts)):
+        total = 0.0
+        for k in range(counts[i]):
+            total += x[k % len(x)]
+        if total > 4:
+            return i
+    return -1
+
+
+def test_a_subscript_that_goes_round_does_not_end_a_loop():
+    Pair(first_heavy, "cpu").falls_back(np.array([3, 5, 9]), np.ones(3), because="might never end")

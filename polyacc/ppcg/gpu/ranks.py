@@ -69,11 +69,12 @@ def map_ranking(launch: Launch, ranking: Ranking, chip: Chip) -> list[Step]:
 class _Ranker:
     def __init__(self, launch: Launch, ranking: Ranking, chip: Chip) -> None:
         self._launch, self._ranking, self._axes = launch, ranking, list(launch.axes.values())
-        sizes = [*(axis.extent for axis in self._axes), const(len(ranking.moves))]
+        sizes = [*launch.largest_extents, const(len(ranking.moves))]
         self._fits = (Double(volume(sizes)) < _MOST) & (ranking.keys < _MOST)
         self._points = select(self._fits, count_of(self._axes), 0)
         self._count = self._points * len(ranking.moves)
         """The moves that could happen, in the order of the source. Each is an item."""
+        self._most_items = select(self._fits, product(sizes), 0)
         self._partition = Partition(launch.space, self._count, chip)
         self._most_blocks = _RESIDENT_BLOCKS * chip.multiprocessors
 
@@ -164,14 +165,14 @@ class _ManyKeys(_Ranker):
         space, ranking, scop = self._launch.space, self._ranking, self._launch.space.scop
         self._pass = host_index(self._launch.body.kernel.depth)
         passes = ONE + total(as_number(ranking.keys >= 1 << bit) for bit in range(DIGIT_BITS, 32, DIGIT_BITS))
-        self._sorted_keys, self._items = (space.lasting("i32", self._count * 2) for _ in range(2))
+        self._sorted_keys, self._items = (space.lasting("i32", self._most_items * 2) for _ in range(2))
         """Each pass reads one half and writes the other."""
         self._last = passes % 2 * self._count
         type, keys = space.type_of(ranking.cursors), select(self._fits, ranking.keys, 0)
         self._firsts, self._origins, self._slots = (
             space.lasting("i32", keys),
             space.lasting(type, keys),
-            space.lasting(type, self._count),
+            space.lasting(type, self._most_items),
         )
         self._words = {name: product(own_extents(scop.arrays[name])) // 32 + 1 for name in sorted(ranking.targets)}
         self._marks = {name: space.lasting("i32", words) for name, words in self._words.items()}

@@ -8,7 +8,7 @@ from functools import reduce
 
 import islpy as isl
 
-from ...scop.expr import index
+from ...scop.expr import Expr, index, select
 from ..analysis.loop_bounds import Range, Scanner
 from ..analysis.nesting import Body, Instance, Nest, instances, points_of
 from .workspace import Workspace
@@ -35,6 +35,13 @@ class Launch:
     @property
     def points(self) -> list[isl.Set]:
         return points_of(self.body.parts)
+
+    @property
+    def largest_extents(self) -> list[Expr]:
+        """Those of the box around all the launches in the host's loops. Memory is sized before these begin."""
+        host = Scanner.outermost(self.scanner.affine)
+        boxes = (host.range(name, self.points)[0] for name in self.axes)
+        return [select(box.guard, box.extent, 0) for box in boxes]
 
     def inside(self, names: Sequence[str]) -> Scanner:
         """The place where the axes `names` have values within the box."""

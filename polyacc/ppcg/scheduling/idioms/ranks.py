@@ -174,7 +174,9 @@ class _Recogniser:
             raise Miss(f"the cursors in {self._name} stop at different limits")
         moves = tuple(self._move(statement, store) for statement, store in self._stores)
         readings = dict(self._readings(moves))
-        slots = [self._slot(a.effect) for s in loop.statements for a in s.stores if a.array in self._targets]
+        placing = [a.effect for s in loop.statements for a in s.stores if a.array in self._targets]
+        slots = list(map(self._slot, placing))
+        go_by_ranges = len(moves) == 1 and not any(self._has_key(store, axes) for store in placing)
         kept = tuple(d for d in loop.dependences if d.first.array in {self._cursors, *self._targets})
         return Ranking(
             loop.members(loop.shared_depth - loop.depth),
@@ -188,7 +190,7 @@ class _Recogniser:
             tuple(axes),
             tuple(maximum(self._array.extents[k - self._array.scope], 0) for k in axes),
             self._targets,
-            self._slot_axes(slots) if len(moves) == 1 else None,
+            self._slot_axes(slots) if go_by_ranges else None,
             all(self._goes_with(s, e, moves[0]) for s in loop.statements for e in s.body if not isinstance(e, Load)),
         )
 
@@ -283,6 +285,11 @@ class _Recogniser:
         following = [arg for arg in subscript.args if self._values & {*postorder([arg])}]
         is_linear = subscript.op in ("add", "sub", "mul", "sext", "zext", "trunc") and len(following) == 1
         return subscript in self._values or (is_linear and self._follows(following[0]))
+
+    def _has_key(self, store: Load | Store, key_axes: Sequence[int]) -> bool:
+        """As in `cells[k, count[k]]`, where the cursors of different rows are meant to have the same range."""
+        cursor = self._cell(self._stores[0][1])
+        return not {unwrapped(cursor[k]) for k in key_axes}.isdisjoint(map(unwrapped, self._cell(store)))
 
     def _slot_axes(self, slots: Sequence[tuple[str, int, Expr]]) -> dict[str, int] | None:
         """Each target has to have one subscript, a fixed distance from a cursor that is too wide to wrap round."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from ....scop.effects import Effect, Load, Store, Trap, While, accesses, walk, written
-from ....scop.expr import FALSE, FLOATS, TRUE, Expr, Substitution, any_of, const, postorder, product
+from ....scop.expr import FALSE, FLOATS, TRUE, Expr, Substitution, any_of, bits, const, postorder, product
 from ....scop.model import Statement, accesses_to, users_of
 from ....scop.names import SourceIndex
 from .idiom import Candidate, Idiom, Miss
@@ -21,6 +21,8 @@ from .running_values import Running, loaded, name_of, running_value, sliced
 _MOST_RUNNING, _MOST_LEVELS = 8, 3
 _MOST_SCRATCH = 256
 """Elements of an iteration's own array."""
+_LEAST_COUNTER_BITS = 32
+"""A narrower counter can go all the way round within a chunk, which its values at the two ends do not show."""
 
 
 @dataclass(frozen=True)
@@ -225,6 +227,11 @@ def _output(loop: Candidate, array: str, running: Mapping[str, Running], flow: _
         for counter in (each for name, each in running.items() if all(name in found for found in sources)):
             composition = counter.composition
             if composition.op == "add" and not (composition.resets or composition.scales or counter.moves):
+                if (width := bits(composition.type)) < _LEAST_COUNTER_BITS:
+                    raise Miss(
+                        f"{name_of(loop, counter.array)} has only {width} bits (line {counter.line}), so it may wrap "
+                        f"round, and two iterations would then meet in {name_of(loop, array)}"
+                    )
                 places = [_place(loop, counter, s, store, axis) for s, store in stores]
                 return Output(counter, axis, *min(places))
     return None
