@@ -24,7 +24,9 @@ _LEAST_ROOM, _ROOM_PER_ELEMENT, _LAST_CHANCE = 1 << 16, 4, 16
 
 def first_room(scop: Scop, name: str) -> Expr:
     """As many rows as there can be appends, unless that is far more than the region has elements or iterations."""
-    key = next(key for key, array in scop.arrays.items() if array.buffer and array.buffer.name == name)
+    key = next((key for key, array in scop.arrays.items() if array.buffer and array.buffer.name == name), None)
+    if key is None:  # no append can happen, as in `[0 for i in range(0)]`
+        return const(1)
     writers = [each for each in scop.statements if any(store.array == key for store in each.stores)]
     given = {key: array.buffer for key, array in scop.arrays.items() if array.buffer and not array.buffer.is_new}
     outermost = (each.domain.project_out(isl.dim_type.set, 1, each.depth - 1) for each in writers if each.depth)

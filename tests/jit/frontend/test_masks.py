@@ -85,6 +85,15 @@ def test_a_list_of_the_caller_keeps_what_came_before_an_exception(kind):
     assert ours.stats.calls["emulate"] >= 1
 
 
+def test_a_list_to_which_nothing_can_be_appended():
+    def doubled(x, y):
+        for i in range(len(x)):
+            y[i] = x[i] * 2
+        return [0 for _ in range(0)]
+
+    assert Pair(doubled, "cpu").agrees(floats(9), np.zeros(9)).calls["cpu"]
+
+
 def test_two_lists_that_could_be_one_are_left_to_numba():
     def split(x, low, high):
         for value in x:
