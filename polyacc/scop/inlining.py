@@ -47,24 +47,26 @@ class _Producer:
 
 
 def inline_producers(effects: Sequence[Effect], arrays: Mapping[str, Array]) -> list[Effect]:
-    return _Inliner(arrays).level(effects, 0)
+    return _Inliner(arrays).level(effects, 0, ())
 
 
 class _Inliner:
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self._arrays, self._numbers = arrays, itertools.count()
 
-    def level(self, effects: Sequence[Effect], depth: int) -> list[Effect]:
-        """The body of `depth` loops."""
+    def level(self, effects: Sequence[Effect], depth: int, results: Sequence[Expr]) -> list[Effect]:
+        """The body of `depth` loops. The loads that its `results` use have to stay."""
+        needed = {name for result in results for name in result.free}
         done: list[Effect] = []
         todo = list(effects)
         while todo:
             effect = todo.pop(0)
             producer = self._producer(effect, depth)
-            if producer and self._may_inline(producer, done, todo):
+            if producer and self._may_inline(producer, done, todo, needed):
                 todo = self._inlined(producer, todo)
             elif isinstance(effect, For):
-                done.append(replace(effect, body=tuple(self.level(effect.body, depth + 1))))
+                body = self.level(effect.body, depth + 1, [carried.next for carried in effect.carried])
+                done.append(replace(effect, body=tuple(body)))
             else:
                 done.append(effect)
         return done
@@ -83,14 +85,16 @@ class _Inliner:
             return None
         return _Producer(store.array, indices, loads, store.value)
 
-    def _may_inline(self, producer: _Producer, before: Sequence[Effect], after: Sequence[Effect]) -> bool:
+    def _may_inline(
+        self, producer: _Producer, before: Sequence[Effect], after: Sequence[Effect], needed: set[str]
+    ) -> bool:
         """Neither the array nor what it is computed from may change before its last use."""
         uses = {(load, around) for effect in after for load, around in _loads(effect, producer.array)}
         last = max((k + 1 for k, effect in enumerate(after) if any(_loads(effect, producer.array))), default=0)
         sources = {load.array for load in producer.loads}
         if producer.array in {*sources, *written(after), *(each.array for each in accesses(before))}:
             return False
-        if sources & written(after[:last]) or any(load.in_bounds for load, _ in uses):
+        if sources & written(after[:last]) or any(load.in_bounds or load.result.value in needed for load, _ in uses):
             return False
         places = {(around, load.subscripts) for load, around in uses}
         rank = len(self._arrays[producer.array].extents)

@@ -35,6 +35,19 @@ def test_a_temporary_keeps_the_values_from_before_a_write(target):
     offloads(shifted, target, floats(70), exact=True)
 
 
+def test_an_element_of_a_temporary_is_carried_to_the_next_iteration():
+    def picked(x):
+        total = 0.0
+        for k in range(len(x) - 3):
+            t = np.empty(3)
+            for i in range(3):
+                t[i] = x[k + i] * 2
+            total += t[k % 3]
+        return total
+
+    offloads(picked, "cpu", floats(70))
+
+
 def test_an_interior_is_fused_with_its_border_and_its_use(target):
     def step(u):
         change = np.zeros_like(u)
