@@ -1,7 +1,7 @@
 """Finance: price call options at many strikes, by simulating paths of the share price.
 
-A recurrence along each path, and a sum over the paths. Random numbers are drawn first, as a loop that draws them is
-left to numba. The check is the formula of Black and Scholes.
+A recurrence along each path, and a sum over the paths. The random numbers are those that numba would draw.
+The check is the formula of Black and Scholes.
 """
 
 import math
@@ -15,14 +15,14 @@ SPOT, RATE, VOLATILITY, YEARS = 100.0, 0.03, 0.2, 1.0
 
 
 @polyacc.jit
-def simulate(shocks, strikes):
-    paths, steps = shocks.shape
+def simulate(paths, steps, strikes):
+    np.random.seed(0)
     dt = YEARS / steps
     payoffs = np.zeros(len(strikes))
-    for path in range(paths):
+    for _ in range(paths):
         share = SPOT
-        for step in range(steps):
-            share *= math.exp((RATE - VOLATILITY**2 / 2) * dt + VOLATILITY * math.sqrt(dt) * shocks[path, step])
+        for _ in range(steps):
+            share *= math.exp((RATE - VOLATILITY**2 / 2) * dt + VOLATILITY * math.sqrt(dt) * np.random.normal())
         for k, strike in enumerate(strikes):
             payoffs[k] += max(share - strike, 0.0)
     return math.exp(-RATE * YEARS) * payoffs / paths
@@ -35,10 +35,9 @@ def black_scholes(strike):
 
 
 def main(paths=200_000, steps=52):
-    shocks = np.random.default_rng(0).standard_normal((paths, steps))
     strikes = np.linspace(80, 120, 9)
 
-    prices = simulate(shocks, strikes)
+    prices = simulate(paths, steps, strikes)
 
     expected = [black_scholes(strike) for strike in strikes]
     standard_error = SPOT * VOLATILITY * math.sqrt(YEARS / paths)

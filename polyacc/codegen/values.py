@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..scop.expr import FLOATS, INVERSE, Expr, bits, const, make, postorder, var
-from ..scop.functions import LIBM
+from ..scop.functions import JUMP_WORD, LIBM
+from . import jumps
 from .conversions import CONVERSIONS, convert
 from .text import Function
 
@@ -116,6 +117,8 @@ class Values:
 
     def _call(self, node: Expr, args: list[str]) -> str:
         typed = [f"{arg.type} {value}" for arg, value in zip(node.args, args, strict=True)]
+        if node.value == JUMP_WORD:
+            return jumps.load_word(self.function, *args)
         if node.value in LIBM:
             name = self.library_prefix + node.value + ("f" if node.type == "float" else "")
             return self.function.call(node.type, name, *typed, attributes="nounwind willreturn memory(none)")

@@ -13,6 +13,9 @@ EXACT = frozenset(
 
 BITWISE = frozenset({"ctpop", "bswap", "bitreverse", "fshl", "fshr"})
 
+JUMP_WORD = "jump_word"
+"""A look-up in the constant table of `codegen/jumps.py`."""
+
 LIBM = frozenset(
     [
         "sin",

@@ -31,9 +31,12 @@ def solve_inductions(loop: For) -> tuple[For, dict[Expr, Expr]]:
 
 
 def _step(following: Expr, current: Expr) -> Expr | None:
-    """`following - current`, if `following` is `current` plus and minus other terms."""
+    """`following - current`, if `following` is `current` plus and minus other terms, perhaps under conditions."""
     step = ZERO
     while following is not current:
+        if following.op == "select" and not following.args[0].free:
+            yes, no = (_step(arm, current) for arm in following.args[1:])
+            return step + select(following.args[0], yes, no) if yes and no else None
         if following.op not in ("add", "sub"):
             return None
         rest, term = following.args

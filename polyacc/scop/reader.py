@@ -10,6 +10,8 @@ The markers, all named `polyacc.*`, with each name or note given as its number i
     load(array, subscripts...), store(array, value, subscripts...), allocate(array, extents...)
     room(array)                   how many rows of a local array can be stored before its next allocation
     loop(index, stop, name, p)    `index < stop`, as the test of a counted loop. With `p` it is a `prange` on threads
+    reveal(name, v)               nothing, but `revealed` gives the formula of the value
+    jump_word(k)                  a word of the table with which the Mersenne Twister jumps ahead
     usually(condition, note)      the condition, which the model may assume and check instead
     floordiv(a, b), floormod(a, b), narrow(a)     Python's `//` and `%`, and a `trunc` that loses nothing
 """
@@ -50,10 +52,18 @@ def read(source: Source, arrays: Mapping[str, str]) -> tuple[tuple[Effect, ...],
 
 def new_shapes(source: Source) -> dict[str, tuple[Expr, ...]]:
     """Of the buffers that the region yields, with no assumption made. Raises `Unsupported`."""
-    names = (buffer.name for buffer in (*source.interface.buffers, *source.locals))
-    reader, plain = _Reader(source, {name: name for name in names}), Unassuming()
-    reader.level(reader.flow.order[0], set(reader.flow.order))
-    return {name: tuple(map(plain, shape)) for name, shape in reader.new_shapes.items()}
+    plain = Unassuming()
+    return {name: tuple(map(plain, shape)) for name, shape in _read_plainly(source)[0].new_shapes.items()}
+
+
+def revealed(source: Source) -> tuple[Effect, ...]:
+    """The same for the effects. Among them, each value that is revealed is a store to an array of its name."""
+    return rewrite(_read_plainly(source, reveals=True)[1], Unassuming())
+
+
+def _read_plainly(source: Source, reveals: bool = False) -> tuple[_Reader, list[Effect]]:
+    reader = _Reader(source, {each.name: each.name for each in (*source.interface.buffers, *source.locals)}, reveals)
+    return reader, reader.level(reader.flow.order[0], set(reader.flow.order))[0]
 
 
 class Unassuming(Substitution):
@@ -94,8 +104,8 @@ def _common_path(edges: list[_Edge]) -> Guard:
 
 
 class _Reader:
-    def __init__(self, source: Source, arrays: Mapping[str, str]) -> None:
-        self.source = source
+    def __init__(self, source: Source, arrays: Mapping[str, str], reveals: bool = False) -> None:
+        self.source, self._reveals = source, reveals
         self.arrays = arrays
         self.blocks = parse_function(source.llvm)
         self.flow = Flow(next(iter(self.blocks)), {name: code[-1].labels for name, code in self.blocks.items()})
@@ -232,6 +242,10 @@ class _Reader:
                 return input_(self._note(args[0]), type)
             case "output":
                 self.outputs[args[0].value] = args[1]
+            case "reveal":
+                effects += [Store(guard, self.line, self._note(args[0]), (), args[1])] if self._reveals else []
+            case functions.JUMP_WORD:
+                return make("call", type, *args, value=marker)
             case "load":
                 result = self._fresh(const(0, type))
                 effects.append(Load(guard, self.line, self.arrays[self._note(args[0])], tuple(args[1:]), result))

@@ -28,6 +28,10 @@ class StatementBuilder:
         self._written = written_arrays
         self._definitions: dict[str, Effect] = {}
         self._order: dict[Effect, int] = {}
+        self._written_here = written_arrays
+        """By the current nest."""
+        self._stored_with: dict[str, set[object]] = {}
+        """The run-time strides of the stores so far."""
 
     def add_body(
         self, effects: Sequence[Effect], context: Context, loops: tuple[Loop, ...] = (), position: tuple[int, ...] = ()
@@ -43,6 +47,7 @@ class StatementBuilder:
                 self._add_statement(group, context, loops, (*position, len(self.statements)))
             run = []
             if isinstance(effect, For):
+                self._written_here = self._written_here if loops else written([effect])
                 inner = replace(context, depth=context.depth + 1)
                 inner = inner.within((effect.index >= effect.start, effect.index < effect.stop), self._affine)
                 loop = Loop(effect.name, effect.line, effect.is_promised, effect.owns)
@@ -147,12 +152,20 @@ class StatementBuilder:
         return Access(effect, relation, exact, digits=digits)
 
     def _digits(self, statement: str, effect: Load | Store, context: Context) -> isl.Map | None:
-        """Read `A[i * n + j]` as `A[i, j]`, assuming that `0 <= j < n`."""
+        """Read `A[i * n + j]` as `A[i, j]`, assuming that `0 <= j < n`.
+
+        That tells nothing about a nest that only reads what has been stored with other strides.
+        """
+        forms = [strided.split(subscript) for subscript in effect.subscripts]
+        strides = tuple(form and form.strides for form in forms)
+        if isinstance(effect, Store):
+            self._stored_with.setdefault(effect.array, set()).add(strides)
+        elif effect.array not in self._written_here and strides not in self._stored_with.get(effect.array, {strides}):
+            return None
         reason = f"the rows of the flattened `{self._arrays[effect.array].name}` overlap"
         layout: list[object] = [effect.array]
         values: list[Expr] = []
-        for subscript in effect.subscripts:
-            form = strided.split(subscript)
+        for subscript, form in zip(effect.subscripts, forms, strict=True):
             if form and (radices := form.radices()) and all(map(self._affine.value, form.digits)):
                 for digit, radix in zip(form.digits, radices, strict=False):
                     in_range = (digit >= 0) & (digit < maximum(radix, ZERO - radix))

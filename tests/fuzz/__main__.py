@@ -24,6 +24,7 @@ def main():
     only("--chains", const="chains", help="only functions that return arrays, called on their own results")
     only("--types", const="types", help="only records, a jitclass, times and lists of arrays")
     only("--host-code", const="host code", help="only loops with host code between their regions")
+    only("--draws", const="draws", help="only loops that draw random numbers")
     only("--irregular", const="irregular", help="only loops that depend on their data")
     for kind in KINDS:
         only(f"--{kind.__name__}", const=kind.__name__, help="only this kind of those")

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
+from .draws import draws
 from .everyday import everyday
 from .families import FAMILIES, parallel_steps, settings
 from .functions import with_functions
@@ -24,10 +25,12 @@ def generate(rng, exact, lines, only=None, library=False):
     """From `lines` lines on, the program only finishes what it has begun. With `library`, it may call `exp` and so on.
 
     A program whose sums may be reordered only adds and multiplies its floats, so that most calls round nothing.
-    `only` may be "everyday", "families", "functions", "host code", "irregular" or the name of one of its `KINDS`.
+    `only` may be "draws", "everyday", "families", "functions", "host code", "irregular" or one of its `KINDS`.
     """
     if kinds := [kind for kind in KINDS if only in ("irregular", kind.__name__)]:
         return rng.choice(kinds)(rng, exact)
+    if only == "draws":
+        return draws(rng, library)
     if only == "everyday":
         return _Writer(rng, True, lines).with_everyday_python()
     if only == "functions":

@@ -1,5 +1,7 @@
 """Compiled functions that programs call."""
 
+import random
+
 import numba
 import numpy as np
 
@@ -82,4 +84,4 @@ def slanted(v, w, weights):
 
 
 _HELPERS = blend, put, fill_row, fill_row_on_host, on_host, last_on_host, added, weight, shrunk, quotient, scaled_row
-NAMES = {each.__name__: each for each in (numba, *_HELPERS)} | {"LIMIT": 50, "cross": cross, "slanted": slanted}
+NAMES = {each.__name__: each for each in (numba, random, *_HELPERS)} | {"LIMIT": 50, "cross": cross, "slanted": slanted}

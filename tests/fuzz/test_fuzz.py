@@ -136,6 +136,11 @@ def test_a_program_that_depends_on_its_data_agrees_with_numba(kind, target):
     assert next(each for each in verdicts if each.launched or each.failure).failure is None
 
 
+def test_a_program_that_draws_agrees_with_numba(device):
+    verdict = check(generate(random.Random(1), True, lines=3, only="draws"), device)
+    assert (verdict.failure, verdict.launched) == (None, True)
+
+
 def test_a_program_with_other_types_agrees_with_numba(device):
     verdict = typed.generate(random.Random(2)).check(device)
     assert (verdict.failure, verdict.launched) == (None, True)

@@ -10,11 +10,13 @@ from tests.support.paths import ROOT
 
 EXAMPLES = ROOT / "examples"
 SIZES = {
+    "barrier_option": {"paths": 20_000, "steps": 30},
     "drum": {"n": 40, "steps": 10},
     "gene_search": {"gene_length": 150, "genome_length": 700},
     "gray_scott": {"n": 70, "steps": 20},
     "k_means": {"size": 700, "clusters": 5, "features": 9},
     "option_prices": {"paths": 20_000, "steps": 5},
+    "photon_transport": {"photons": 20_000},
     "smoke_plume": {"n": 120, "chunk": 50, "steps": 6},
     "star_cluster": {"stars": 70, "steps": 20},
     "tomography": {"n": 96, "views": 120},
@@ -37,5 +39,5 @@ def test_an_example_launches_kernels_and_says_where(name, device, monkeypatch, c
         names["main"](**SIZES[name])
     assert {row.target for row in profile.rows if row.kind == "kernel"} == {device}
     assert re.search(f"ran on .'{device}'", capsys.readouterr().out)
-    causes = {cause for each in names.values() if hasattr(each, "py_func") for cause in each.stats.fallbacks}
+    causes = {cause for each in names.values() if hasattr(each, "explain") for cause in each.stats.fallbacks}
     assert len(causes) == (name == "k_means"), causes  # Its `while` loop stays on the host.

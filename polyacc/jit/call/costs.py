@@ -25,7 +25,7 @@ from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...scop.affine import loop_index
 from ...scop.counting import count
 from ...scop.dependences import dependences, nests
-from ...scop.effects import Store, accesses, may_trap
+from ...scop.effects import Store, accesses, may_trap, operands
 from ...scop.expr import BYTES, FALSE, Expr, Substitution, const, float_value, input_, make, postorder, select
 from ...scop.floats import volume
 from ...scop.functions import LIBM
@@ -33,6 +33,7 @@ from ...scop.interface import Buffer, Interface
 from ...scop.model import Scop, Statement, users_of
 from ...scop.names import DataName, SourceIndex
 from ...scop.work import float_operations, has_opaque_loop, opaque_rounds
+from .generators import MIXED, Drawing
 
 KINDS = ("numba", "cpu", "cuda")
 """In the order of the places in `glue.py`."""
@@ -40,6 +41,8 @@ THREADS = input_("polyacc.threads", "double")
 
 # Seconds in numba's loops.
 _ACCESS, _OPERATION, _DIVISION, _FUNCTION = 0.2e-9, 0.2e-9, 2e-9, 10e-9
+_MIXING = 0.2e-9
+"""For an `xor` and the arithmetic around it. Integers count only so, as the work of a hash or a generator."""
 _HOST_BYTE = 1 / 20e9
 
 _BLAS_BYTE, _LEAST_BLAS, _BLAS_LEAD = 0.009e-9, 1 << 18, 1.5
@@ -66,6 +69,10 @@ _GPU_GAIN = 4
 _BUS_BYTE = 1 / 12e9
 _LIST_ROW, _LIST_START, _PACKED_ROWS, _LIST_BYTE = 60e-9, 2000, 8, 1 / 1e9
 """Python's time for each array of a list, and for how many more it begins. To pack them takes some times as long."""
+_DRAWS = {"unit": (3.5e-9, 2.5e-9), "normal": (12e-9, 10e-9), "integer": (5e-9, 4e-9), MIXED: (8e-9, 12e-9)}
+"""Seconds for a random number of each kind: in numba's loops, and on one thread of the CPU target."""
+_LENDING, _GPU_STREAMS = 150e-6, 200e-6
+"""Python's time for a generator, and what a GPU takes to split one and to run a stream."""
 _REPEATS = 20
 """How often a region in one of numba's loops is taken to run."""
 _WAVEFRONT_TILE, _IDIOM_LAUNCHES = 16, 4
@@ -116,9 +123,9 @@ class Demand:
     blas_bytes: Expr = _NOTHING
     """Those of `bytes` that only these products touch."""
     may_end_early: bool = False
-    handing_over: Expr = _NOTHING
-    """The seconds in which one thread then copies into a list what has been appended."""
     """Whether the figures are only bounds, since a search may end at its first element."""
+    handing_over: Expr = _NOTHING
+    """The seconds in which one thread then copies into a list what has been appended, or moves a generator on."""
 
     @staticmethod
     def roughly(scop: Scop, repeats: bool) -> Demand:
@@ -132,6 +139,18 @@ class Demand:
         """With these buffers for lists of the host. For all that is known, they are filled."""
         seconds = _sum(_times(volume(each.shape), each.itemsize * _UNDO_BYTE) for each in columns)
         return replace(self, handing_over=seconds)
+
+    def drawing(self, drawings: Iterable[Drawing]) -> Demand:
+        """With the making of its random numbers, which its model leaves out."""
+        loops, tuned, waiting, serial = [self.loops], [self.tuned], [self.waiting], [self.handing_over]
+        for each in drawings:
+            serial.append(_number(_LENDING))
+            if each.is_stream:
+                numbas, ours = (_times(volume([each.input("draws")]), seconds) for seconds in _DRAWS[each.kind])
+                loops.append(numbas)
+                (serial if each.kind == MIXED else tuned).append(ours)
+                waiting.append(_number(_GPU_STREAMS))
+        return replace(self, loops=_sum(loops), tuned=_sum(tuned), waiting=_sum(waiting), handing_over=_sum(serial))
 
     @property
     def _streaming(self) -> Expr:
@@ -374,7 +393,8 @@ def _seconds(statement: Statement) -> float:
             return _FUNCTION
         return _DIVISION if operation.op == "fdiv" or operation.value == "sqrt" else _OPERATION
 
-    return _ACCESS * len(statement.accesses) + sum(map(one, float_operations(statement)))
+    mixing = sum(node.op == "xor" and bool(node.free) for node in postorder(operands(statement.body)))
+    return _ACCESS * len(statement.accesses) + sum(map(one, float_operations(statement))) + mixing * _MIXING
 
 
 def _ordered_loops(

@@ -34,7 +34,9 @@ from ...scop.interface import Assumption
 from ...scop.rejection import OWN_ORDER, Rejection, too_small
 from . import glue, turns
 from .cores import find_numbas_counter, thread_count
+from .generators import Lent, lend
 from .handover import THREAD
+from .outline import RegionOutline
 from .ragged import Unfit, ragged_buffers
 from .regions import Region
 from .specialization import Specialization
@@ -75,6 +77,15 @@ class _Owner:
 def _reason(region: Region, status: int) -> str:
     sorts = status == TRAPPED and OWN_ORDER in region.variants.source.notes
     return f"{_REASONS[status]}, or {OWN_ORDER}" if sorts else _REASONS[status]
+
+
+def _had_room(outline: RegionOutline, frame: Words) -> bool:
+    """If not, host code runs the region again."""
+    interface = outline.source.interface
+    guesses = (each for each in interface.buffers if each.name in outline.needs)
+    return all(
+        frame[interface.trap_word + 1 + outline.needs[e.name]] <= frame[interface.word[e.shape[0]]] for e in guesses
+    )
 
 
 def _table(call: glue.Call) -> BufferTable | None:
@@ -182,10 +193,13 @@ class Executor:
     def _on_region(self, region: Region, address: int, frame_address: int, place: int, status: int, lacks: int) -> int:
         """`status` is what native code got from the program that it tried in `place`, if there was one."""
         call, frame = glue.Call.from_address(address), words_at(frame_address, region.variants.source.interface.words)
-        if not region.outline.has_lists:
+        if not (outline := region.outline).needs_python:
             return self._run(region, call, frame, place, status, lacks)
         try:
-            lists = ragged_buffers(region.variants.source.interface, frame, region.outline.written)
+            lists = ragged_buffers(outline.source.interface, frame, outline.written)
+            generators = lend(outline.drawings, outline.source.interface, frame, region.symbol)
+            for generator in self._on_host(region, call, generators):
+                generator.load(thread_count() if place == glue.CPU else None)
         except Unfit as why:
             return self._decline(call, Rejection(region.line, str(why)))
         for each in lists:
@@ -195,7 +209,14 @@ class Executor:
         if has_run := self._run(region, call, frame, place, status, lacks):
             for each in lists:
                 each.write_back()
+            for generator in self._on_host(region, call, generators) if _had_room(outline, frame) else ():
+                generator.advance()
         return has_run
+
+    def _on_host(self, region: Region, call: glue.Call, generators: Sequence[Lent]) -> Sequence[Lent]:
+        for span in (each.span for each in generators if each.span):
+            self._to_host(call, *span, WRITE, Rejection(region.line, ""))
+        return generators
 
     def _run(self, region: Region, call: glue.Call, frame: Words, place: int, status: int, lacks: int) -> int:
         if witness := region.witness:

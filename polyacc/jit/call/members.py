@@ -18,13 +18,20 @@ class Field(NamedTuple):
 
 
 class Part(Enum):
-    IDENTITY = "the address of a record, or of an instance of a `jitclass`"
+    IDENTITY = "the address of a record, of an instance of a `jitclass`, or of the Python object of a generator"
     VALUE = "the number in a field of a single record"
     ROWS = "a list's own memory, with a row of words for each of its arrays"
     ELEMENTS = "the elements of all the arrays of a list"
 
 
-Step: TypeAlias = "int | str | Field | Part"
+class Blank(NamedTuple):
+    """An input that comes from no argument. It is zero until the frame's sizer or Python fills it in."""
+
+    name: str
+    type: Any
+
+
+Step: TypeAlias = "int | str | Field | Part | Blank"
 """An integer picks an item of a tuple, and a string an attribute."""
 
 
@@ -33,6 +40,14 @@ class Member(NamedTuple):
 
     argument: int
     path: tuple[Step, ...] = ()
+
+    @staticmethod
+    def of(blank: Blank) -> Member:
+        return Member(-1, (blank,))
+
+    @property
+    def blank(self) -> Blank | None:
+        return next((step for step in self.path if isinstance(step, Blank)), None)
 
     def then(self, step: Step) -> Member:
         return Member(self.argument, (*self.path, step))

@@ -14,6 +14,7 @@ from ...scop.interface import Assumption, Source
 from ...scop.rejection import Rejection
 from . import glue
 from .costs import Costs
+from .generators import Drawing
 from .members import Member, Update
 from .shape_eval import ShapeEvaluator, Sources
 
@@ -46,11 +47,16 @@ class RegionOutline:
     members: tuple[Member, ...] = ()
     """What its frame holds, in order."""
     updates: tuple[Update, ...] = ()
+    drawings: tuple[Drawing, ...] = ()
 
     @property
     def has_lists(self) -> bool:
-        """If so, each run comes through Python, which puts their buffers together."""
         return any(buffer.rows for buffer in self.source.interface.buffers)
+
+    @property
+    def needs_python(self) -> bool:
+        """For each run: to put together the buffers of lists, or to lend it generators."""
+        return self.has_lists or bool(self.drawings)
 
 
 @dataclass(frozen=True)

@@ -116,6 +116,7 @@ class Sources:
     """The shapes of the new buffers, which are the last."""
     results: Mapping[str, str]
     """The buffer that each of some variables is afterwards."""
+    derived: Mapping[Expr, Expr]
 
     def known_results(self, interface: Interface, known: Mapping[Expr, Expr]) -> dict[str, Any]:
         shapes = {each.name: [known.get(extent) for extent in each.shape] for each in interface.buffers}
@@ -124,7 +125,8 @@ class Sources:
 
     def known_inputs(self, interface: Interface, values: Mapping[str, Any]) -> dict[Expr, Expr]:
         arguments = [*map(values.get, self.variables), *map(_Fresh, self.constants)]
-        given = ((name, member.in_value(arguments[member.argument])) for name, member in reversed(self.members))
+        members = ((name, member) for name, member in reversed(self.members) if not member.blank)
+        given = ((name, member.in_value(arguments[member.argument])) for name, member in members)
         named = dict(leaf for name, value in given for leaf in named_leaves(name, value))
         known: dict[Expr, Any] = {}
         for scalar in interface.inputs[: len(interface.scalars)]:
@@ -137,6 +139,8 @@ class Sources:
             elif isinstance(array, _Fresh):
                 known |= zip(buffer.shape, array.shape, strict=True)
         known = {name: const(int(value), name.type) for name, value in known.items()}
+        derived = zip(self.derived, map(Substitution(known), self.derived.values()), strict=True)
+        known |= {name: value for name, value in derived if value.op == "const"}
         for buffer in interface.buffers[len(buffers) :]:
             shape = zip(buffer.shape, map(Substitution(known), self.yields[buffer.name]), strict=True)
             known |= {name: extent for name, extent in shape if extent.op == "const"}

@@ -112,7 +112,7 @@ class TunedConfigs:
 
     def fill_slot(self, region: Region, program: Program) -> None:
         """Let later calls like this one run the program without coming through Python."""
-        if region.outline.has_lists:
+        if region.outline.needs_python:
             return
         target = program.binary.target
         key, field = (region, target.kind.has_device), "enter" if target.kind.has_device else "run"

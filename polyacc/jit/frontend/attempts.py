@@ -25,7 +25,7 @@ class Attempts:
         *self._contexts, self._flags, self._locals = arguments
 
     def compile_extra(self, function: Any) -> Any:
-        attempt = Attempt(self._state)
+        attempt = Attempt(self._state, has_pranges=self._flags.auto_parallel.prange)
         try:
             return self._with_regions(function, attempt)
         except (Warning, ScheduleError, DeviceError):  # a warning is raised if a filter has made it an error

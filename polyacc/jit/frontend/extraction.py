@@ -30,6 +30,7 @@ from .captures import frozen
 from .cfg import merge_blocks
 from .finder import Candidate
 from .lowering.scalars import Code
+from .parfors import keep_in_order
 from .read_only import respects_read_only
 from .recompiling import error_model_of
 from .residency import Residency
@@ -56,7 +57,9 @@ def extract_regions(state: FunctionState, pipeline: Any) -> Specialization:
     on_device = state.has_device()
     with holding(COMPILING.held):
         inlined, finder = Search(state.options, on_device, state.options.script is not None).run(typed)
-    code, shapes = finder.code, slice_shapes(inlined)
+        finder.add_generators()
+    code = finder.code
+    shapes = slice_shapes(code if any(found.is_stretch for found in finder.regions) else inlined)
     with timing.stage("residency"):
         residency = Residency(code, finder.structure, finder.regions)
         regions = residency.regions
@@ -90,11 +93,14 @@ def _outline(found: Candidate, residency: Residency, on_device: bool) -> RegionO
         found.lowered.source, scop.assumptions, found.has_loops, found.sources, written, group, repeats, None
     )
     is_worthwhile = _is_worthwhile(found, residency) if on_device else TRUE
+    if found.lowered.drawings and len(residency.loops_around(found)) > found.is_stretch:
+        with holding(COMPILING.held):
+            is_worthwhile &= _demand(found, None, repeats=True).outweighs_a_wait
     if any(other.piece.blocks < found.piece.blocks and other.has_loops for other in residency.regions):
         is_worthwhile &= ~any_of(map(_has_few_long_arrays, found.lists))
     lowered, members = found.lowered, tuple(member for _, member in found.lowered.members)
     outline = replace(outline, yields=found.yields, escapes=lowered.escapes, is_worthwhile=is_worthwhile)
-    return replace(outline, needs=lowered.needs, members=members, updates=lowered.updates)
+    return replace(outline, needs=lowered.needs, members=members, updates=lowered.updates, drawings=lowered.drawings)
 
 
 def _has_few_long_arrays(elements: Buffer) -> Expr:
@@ -157,10 +163,12 @@ def _with_costs(
 
 
 def _demand(found: Candidate, policy: ReorderPolicy | None, repeats: bool) -> Demand:
-    scop = found.scop
+    scop, lowered = found.own_scop or found.scop, found.lowered
     try:
         with operation_limit(limits.COUNTING_OPERATIONS):
-            return demand(scop, policy, repeats, found.lowered.blas_lines).appending(found.lowered.columns)
+            return (
+                demand(scop, policy, repeats, lowered.blas_lines).appending(lowered.columns).drawing(lowered.drawings)
+            )
     except TooIntricate:
         pass
     except Exception:
@@ -171,6 +179,8 @@ def _demand(found: Candidate, policy: ReorderPolicy | None, repeats: bool) -> De
 
 @timing.stage("rewriting")
 def _rewrite(function: Any, code: Code, regions: Sequence[Candidate]) -> None:
+    for found in regions if code.context.auto_parallel.enabled else ():
+        keep_in_order(code, found)
     insert_guards(code, regions)
     function.blocks = merge_blocks(code.blocks, _LONGEST_BLOCK)
     function._reset_analysis_variables()

@@ -6,7 +6,7 @@ import operator
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import combinations, dropwhile, groupby
 from typing import Any
 
@@ -14,6 +14,8 @@ from numba.core import ir, ir_utils, types
 
 from ... import timing
 from ...pipeline import model
+from ...ppcg.passes.early_reject import reject_ordered_reads
+from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...scop.expr import Expr
 from ...scop.interface import Buffer, Variant
 from ...scop.model import Scop
@@ -21,6 +23,7 @@ from ...scop.reader import new_shapes
 from ...scop.rejection import BeginsAnew, Rejection, Unsupported
 from ..call.shape_eval import Sources
 from .cfg import Piece, Structure, pending_temporaries
+from .draw_patterns import Revelations
 from .lowering.blocks import FITS, STORES, SUBSCRIPTS, assignments_behind, copied_variable, loops_without, op_of
 from .lowering.escapes import can_leave
 from .lowering.lists import is_growable
@@ -29,6 +32,7 @@ from .lowering.region import Lowered, lower_region
 from .lowering.scalars import Code, is_phantom, is_plain
 from .lowering.variables import describe, user_name
 from .room import first_room
+from .stretching import in_stretches
 from .workload import Work, Workload
 
 
@@ -45,6 +49,10 @@ class Candidate:
     """The shapes of its new buffers."""
     only_makes: bool
     """Whether it does no more than `np.zeros` does, which counts as no loop, and is done only to save a copy."""
+    own_scop: Scop | None = None
+    """If it makes random numbers, the model of the rest."""
+    is_stretch: bool = False
+    """Whether it is a part of a loop, with a loop of the host around it."""
 
     @property
     def has_loops(self) -> bool:
@@ -58,7 +66,8 @@ class Candidate:
     @property
     def sources(self) -> Sources:
         constants = tuple(value.shape for value, _ in self.lowered.constants)
-        return Sources(self.lowered.inputs, constants, self.lowered.members, self.yields, self.lowered.wholes)
+        lowered = self.lowered
+        return Sources(lowered.inputs, constants, lowered.members, self.yields, lowered.wholes, lowered.derived)
 
 
 @dataclass
@@ -86,6 +95,17 @@ class Finder:
         if self.code.context.auto_parallel.prange:
             self._keep_pranges()
         self.regions.sort(key=lambda found: found.lowered.source.line)
+
+    def add_generators(self) -> None:
+        """Model the regions that draw from a stream again, with the code that makes their numbers."""
+        for k, found in enumerate(self.regions):
+            if any(each.is_stream for each in found.lowered.drawings):
+                if piece := in_stretches(self.code, self.structure, found.piece):
+                    self.structure = Structure(self.code.blocks, self.code.typemap)
+                    self._definitions = ir_utils.build_definitions(self.code.blocks)
+                    found = self._model([piece])
+                complete = self._model([found.piece], generates=True)
+                self.regions[k] = replace(complete, own_scop=found.scop, is_stretch=bool(piece))
 
     def host_statements(self) -> Iterator[Any]:
         offloaded = {label for found in self.regions for label in found.piece.blocks}
@@ -226,7 +246,7 @@ class Finder:
             return weight is Work.HEAVY
         return weight is Work.MAKING or any(chain[0].entry in loop for loop in loops)
 
-    def _model(self, chain: list[Piece]) -> Candidate:
+    def _model(self, chain: list[Piece], generates: bool = False) -> Candidate:
         whole = reduce(operator.add, chain)
         statements = list(self.structure.statements(whole.blocks))
         defined = {s.target.name for s in statements if isinstance(s, ir.Assign)}
@@ -241,12 +261,20 @@ class Finder:
         lists = None if self.by_hand else self._lists([name for name in inputs if name not in constants], line)
         with timing.stage(f"region at line {line}"):
             with timing.stage("lowering"):
-                lowered = lower_region(
-                    self.code, line, whole.entry, whole.blocks, inputs, outputs, constants, lists=lists
-                )
+                lower = partial(lower_region, self.code, line, whole.entry, whole.blocks, inputs, outputs, constants)
+                draws = Revelations(lower(lists=lists, generates=generates))
+                if draws.mixed:
+                    draws = Revelations(lower(lists=lists, generates=generates, mixed=draws.mixed))
+                lowered = draws.completed()
             if len(chain) > 1 and any(buffer.rows for buffer in lowered.source.interface.buffers):
                 raise Unsupported("a statement that uses a list of arrays is a region by itself", line)
+            if len(chain) > 1 and lowered.drawings:
+                raise Unsupported(
+                    "a statement that draws random numbers is a region by itself", lowered.drawings[0].line
+                )
             scop = model(lowered.source, Variant(), self.code.exact, by_hand=self.by_hand)
+            for drawing in (each for each in lowered.drawings if each.is_stream and not generates):
+                reject_ordered_reads(scop, ReorderPolicy(self.code.exact), drawing.array, drawing.line)
             yields = new_shapes(lowered.source) if any(each.is_new for each in scop.interface.buffers) else {}
             yields |= {name: (first_room(scop, name), *yields[name][1:]) for name in lowered.needs}
         if lists and not any(statement.loops for statement in scop.statements):

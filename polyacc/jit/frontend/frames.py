@@ -36,13 +36,13 @@ _LEAST_HUGE_BYTES, _HUGE_PAGES = 4 << 20, getattr(mmap, "MADV_HUGEPAGE", None)
 
 
 def sizer(name: str, outline: RegionOutline) -> str:
-    """The LLVM function `name(frame)`. It fills in the shapes and strides of the new buffers, and leaves the bytes of
-    each in place of its address. A length that is a guess is at least what the frame has.
+    """The LLVM function `name(frame)`. It fills in the derived inputs, and the shapes and strides of the new buffers,
+    with the bytes of each in place of its address. A length that is a guess is at least what the frame has.
 
     It returns 0 if numba's code is to run instead, and raise if a shape is wrong.
     """
     interface, yields, is_worthwhile = outline.source.interface, outline.yields, outline.is_worthwhile
-    function, words, possible = Function(module := Module()), dict[Expr, Expr](), []
+    function, words, possible = Function(module := Module()), dict(outline.sources.derived), []
     for buffer in (each for each in interface.buffers if each.is_new):
         shape = yields[buffer.name]
         if buffer.name in outline.needs:

@@ -31,6 +31,8 @@ class Members:
 
     def get(self, member: Member) -> Typed:
         """A single record has no owner. If it is a parameter it outlasts the call, as a read-only array is taken to."""
+        if blank := member.blank:
+            return self._context.get_constant_null(blank.type), blank.type
         value, type = self._arguments[member.argument]
         is_kept = member.argument in self._parameters and isinstance(type, types.Record)
         for step in member.path:
@@ -48,6 +50,8 @@ class Members:
             return self._field(value, type, step)
         if isinstance(step, int):
             return builder.extract_value(value, step), type[step]
+        if isinstance(type, types.NumPyRandomGeneratorType):
+            return builder.ptrtoint(self._context.make_helper(builder, type, value).parent, I64), types.intp
         if step is Part.IDENTITY:
             address = value if isinstance(type, types.Record) else self._context.make_helper(builder, type, value).data
             return builder.ptrtoint(address, I64), types.intp

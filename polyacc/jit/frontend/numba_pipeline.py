@@ -31,6 +31,7 @@ from .asks import Ask, element_span, insert_asks, spans
 from .expansion import expand_calls
 from .extraction import extract_regions
 from .frames import Frame, sizer
+from .keying import key_pranges
 from .lowering.blocks import FITS, KEEP, TRIM
 from .lowering.lists import is_growable
 from .lowering.markers import I64
@@ -50,6 +51,8 @@ class Attempt:
     state: FunctionState
     bug: str | None = None
     """The traceback of an earlier attempt. No region is looked for then."""
+    has_pranges: bool = False
+    """Whether the user has asked for them, even if numba's threads turn out not to be had."""
     is_typed: bool = False
     """Whether numba's front end has accepted the function."""
     has_regions: bool = False
@@ -104,6 +107,8 @@ class _ExtractRegions(compiler_machinery.FunctionPass):
             compiled = Specialization.after_bug(attempt.state, attempt.bug)
         else:
             expand_calls(state)
+            if attempt.has_pranges:
+                key_pranges(state, attempt.state.options.exact)
             compiled = extract_regions(attempt.state, state)
         state.metadata["polyacc"], attempt.has_regions = compiled, bool(compiled.regions)
         timing.switch("numba's back end")
@@ -310,7 +315,7 @@ class _HostLowering(lowering.Lower):
             def provided(value: Any) -> None:
                 conditions.enter_context(builder.if_then(cgutils.is_not_null(builder, value)))
 
-            if outline.yields or outline.is_worthwhile is not TRUE:
+            if outline.yields or outline.sources.derived or outline.is_worthwhile is not TRUE:
                 provided(builder.call(self._sizer(region), [frame.address]))
             lacks = self._lacks(region, frame)
             provided(builder.or_(choice := self._choice(region, slot, frame), lacks))

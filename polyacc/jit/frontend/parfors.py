@@ -11,15 +11,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from numba import prange
 from numba.core import compiler_machinery, errors, ir, ir_utils, typed_passes, types
 from numba.parfors.parfor import Parfor
 
 from ... import timing
+from ...scop.affine import loop_index
+from ...scop.model import Scop, Statement
 from .cfg import merge_blocks
+from .finder import Candidate
 from .lowering.blocks import assignments, liveness, op_of
-from .lowering.scalars import is_phantom
+from .lowering.sampling import generator_of
+from .lowering.scalars import Code, is_phantom
 from .rewrite import TEMPORARY, is_region_call
-from .search import detached
+from .typed_ir import detached
 
 NUMBAS_PASSES = (
     typed_passes.PreParforPass,
@@ -68,6 +73,39 @@ class MakeParfors(compiler_machinery.FunctionPass):
                 raise NoParfors
         function._definitions = ir_utils.build_definitions(function.blocks)
         return True
+
+
+def keep_in_order(code: Code, found: Candidate) -> None:
+    """Hide from numba's passes what its threads would get wrong in the code that a region falls back on.
+
+    They would race for the cells of a histogram, and fill an array of random numbers from generators of their own.
+    The passes know a function by the statement that names it. The call itself goes by its type.
+    """
+    would_race = any(_shares_cells(found.scop, statement) for statement in found.scop.statements)
+
+    def is_hidden(type: Any) -> bool:
+        is_prange = getattr(type, "typing_key", None) is prange
+        return would_race if is_prange else bool(found.lowered.drawings and generator_of(type))
+
+    for block in (code.blocks[label] for label in found.piece.blocks):
+        block.body = [
+            ir.Assign(ir.Global("range", range, each.loc), each.target, each.loc)
+            if isinstance(each, ir.Assign) and is_hidden(code.typemap[each.target.name])
+            else each
+            for each in block.body
+        ]
+
+
+def _shares_cells(scop: Scop, statement: Statement) -> bool:
+    """Whether the iterations of a `prange` update the same elements, other than of a whole array at once."""
+    depth = next((k for k, loop in enumerate(statement.loops) if loop.is_promised and loop.name), None)
+    unnamed = {loop_index(k).value for k, loop in enumerate(statement.loops) if not loop.name}
+    for update in (each.updates[0] for each in statement.reductions):
+        array, varying = scop.arrays[update.array], [each.free for each in update.subscripts]
+        is_shared = depth is not None and array.scope <= depth and loop_index(depth).free not in varying
+        if is_shared and array.extents and not all(each and each <= unnamed for each in varying):
+            return True
+    return False
 
 
 @timing.stage("parfors")

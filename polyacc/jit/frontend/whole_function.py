@@ -101,6 +101,8 @@ class SoleRegion:
         for rejection in finder.rejections:
             raise NotWhole(f"the loop in line {rejection.line} stays with numba, as {rejection.reason}")
         self.found: Candidate = regions[0]
+        if self.found.lowered.drawings:
+            raise NotWhole("it draws random numbers")
         if self.found.lowered.escapes or self.found.lowered.needs:
             raise NotWhole("it uses an array afterwards that its region makes")
         self._code, self._structure = finder.code, finder.structure

@@ -96,6 +96,8 @@ class TeamKernel:
         wanted = maximum(log2_ceil(self._enough // self.points, most), 5 if neighbours else 0)
         if neighbours and len(shared) > 1:  # with few rows under way at once, they stay in the cache from loop to loop
             wanted = maximum(wanted, useful - 2)
+        if neighbours and not any(nest.reductions or nest.histograms for nest in shared):  # no lanes to combine
+            useful = log2_ceil(self.longest, most)
         spare = 0 if neighbours else 3
         levels = minimum(minimum(wanted, useful), most - spare if threads or neighbours else 6)
         if not self._axes or _loops_differ(launch.body.parts, shared, self._scanner, set(launch.body.axes)):

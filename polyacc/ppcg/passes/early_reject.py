@@ -6,12 +6,13 @@ Doing so early lets the search for regions go on inside and beside them.
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...scop.affine import loop_index
 from ...scop.assumptions import keeps_size
 from ...scop.dependences import Dependence, among, dependences, nests, union
 from ...scop.effects import While, walk
 from ...scop.interface import Assumption
 from ...scop.model import Access, Scop, Statement
-from ...scop.names import SourceIndex
+from ...scop.names import DataName, SourceIndex
 from ...scop.rejection import LARGE_MATRIX, Unsupported
 from ..scheduling.cutoffs import early_exit
 from ..scheduling.idioms.recognition import cycles, idioms_in, near_miss, recognise
@@ -37,6 +38,28 @@ def reject_sequential(scop: Scop, policy: ReorderPolicy) -> Scop:
                 scop = _assume_independent(scop, statement, carried, reason)
                 found = among(found, nest, 1)
     return scop
+
+
+def reject_ordered_reads(scop: Scop, policy: ReorderPolicy, name: str, line: int) -> None:
+    """Raise `Unsupported` unless a parallel loop goes through this array of random numbers.
+
+    A loop of steps that draws one for each is better left to the host code.
+    """
+    for nest in (each for each in nests(scop.statements) if each[0].depth):
+        found = dependences(scop, nest)
+        for statement in nest:
+            loads = (each.effect for each in statement.accesses if scop.arrays[each.array].name == name)
+            subscripts = [subscript for load in loads for subscript in load.subscripts]
+            depths = [
+                k
+                for k in range(statement.depth)
+                if any(loop_index(k).value in each.free or each.varies_with(DataName) for each in subscripts)
+            ]
+            if any(policy.is_parallel(statement, nest, found, k) for k in depths):
+                return
+            if depths and any(statement in each.statements for each in idioms_in(scop, policy, nest, found)):
+                return
+    raise Unsupported("it draws random numbers in a loop that is not parallel", line)
 
 
 def _reject_lone_factorisations(scop: Scop, nest: Sequence[Statement], policy: ReorderPolicy) -> None:

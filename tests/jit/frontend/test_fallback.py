@@ -30,7 +30,7 @@ def prints(a, found):
 def draws(a, found):
     np.random.seed(1)
     for i in range(len(a)):
-        a[i] = np.random.normal()
+        a[i] = np.random.gamma(2.0)
 
 
 def deletes(a, found):
@@ -111,7 +111,7 @@ REASONS = {
     appends: "`insert` of a list is not offloaded",
     counts_in_a_dictionary: "`seen` is a dictionary",
     prints: "`print` has to run on the host",
-    draws: "random numbers have to be drawn in order",
+    draws: "decides how many random numbers it draws",
     deletes: "`delete` is not offloaded",
     returns_early: "that depends on what it writes",
     picks_an_array: "this chooses between two arrays",

@@ -25,6 +25,9 @@ class Inputs(Protocol):
     def note_sharing(self, first: str, second: str) -> None:
         """Two buffers have bytes in common, so that the region can only read them."""
 
+    def write(self, name: str, value: Any) -> int:
+        """Make a plain value an output. Returns its position."""
+
     def update(self, member: Member, name: str, value: Any) -> None:
         """Have host code store a plain value in a member, once the region has run."""
 

@@ -14,7 +14,7 @@ from numba.core import ir, types
 
 from ....scop.flow import Flow
 from ....scop.rejection import Unsupported
-from . import arrays, decorators, helpers, products, records, times
+from . import arrays, decorators, draws, helpers, products, records, times
 from .blocks import FITS, KEEP, STORES, TRIM, dominates, is_in_try, liveness, op_of, raising_blocks
 from .compounds import Compound
 from .instances import Instance
@@ -393,7 +393,11 @@ class FunctionLowering(Subscripting):
         spelling, lower = getattr(function, "__name__", None), arrays.LOWERINGS.get(function)
         if isinstance(function, decorators.Decorated):
             call = arrays.ArrayCall(self, spelling or "stencil", args, keywords, type, user_name(name) or TEMPORARY)
-            return decorators.lower(call, function, signature)
+            with self.markers.any_order():
+                return decorators.lower(call, function, signature)
+        if draws.is_draw(callee, signature):
+            call = arrays.ArrayCall(self, str(spelling), args, keywords, type, user_name(name) or TEMPORARY)
+            return draws.lower(call, callee, signature, self.loadvar(expr.func.name))
         if not lower and (dispatcher := helpers.dispatcher_of(callee, signature, self._in_library)):
             folded = helpers.by_position(signature, args, keywords)
             return self.inline(spelling or dispatcher.py_func.__name__, dispatcher, signature, folded, type)
@@ -406,8 +410,6 @@ class FunctionLowering(Subscripting):
             if not isinstance(method.receiver[0], Elements | Compound):
                 raise self.markers.unsupported(f"`{method.name}` of {describe(method.receiver[1])} is not offloaded")
             spelling, lower, args = method.name, arrays.LOWERINGS.get(method.name), [method.receiver, *args]
-        if "random" in f"{function!r} {getattr(function, '__module__', '')}".lower():
-            raise self.markers.unsupported("random numbers have to be drawn in order; draw an array of them first")
         if _are_simple([*args, *keywords.values()]):
             if isinstance(function, np.ufunc) and (function.nin, function.nout) == (len(args), 1):
                 return self.cast(self.apply(function, args), type)

@@ -14,6 +14,7 @@ from ...call.specialization import Specialization
 from ..recompiling import Compiling, compiled_again, snapshot_of
 from ..routines.routine import Routine
 from .markers import Markers
+from .sampling import is_sampler
 from .scalars import Code, ScalarLowering
 from .values import Elements, Typed, together
 
@@ -30,14 +31,14 @@ def is_library(function: Any) -> bool:
 def dispatcher_of(callee: Any, signature: Any, within_library: bool) -> Any:
     """What compiles a function that is to be lowered as a helper, or None for any other.
 
-    Helpers are `njit` functions, the user's `register_jitable` functions and overloads, and those
-    functions of arrays in numba's own library that are listed above or that these call.
+    Helpers are `njit` functions, the user's `register_jitable` functions and overloads, numba's samplers,
+    and those functions of arrays in its library that are listed above or that these call.
     """
     if isinstance(callee, types.Dispatcher):
         return callee.dispatcher
     if not isinstance(callee, types.Function):
         return None
-    if is_library(callee.typing_key):
+    if is_library(callee.typing_key) and not is_sampler(callee):
         takes_arrays = any(isinstance(type, types.Array) for type in signature.args)
         if not takes_arrays or not (within_library or callee.typing_key in _WRITTEN_AS_LOOPS):
             return None

@@ -62,6 +62,8 @@ def iterable(scalars: ScalarLowering, operand: Typed) -> Iterable:
         kind = type.iterator_type.yield_type
         return Counted(scalars.markers.int(0), value.length, lambda counter: (value.at(counter), kind))
     if isinstance(value, Flat):
+        if value.is_named:
+            raise scalars.markers.unsupported("an iterator over `flat` is kept in a variable")
         array = _iterated(value.array)
         return Nest(array.shape, lambda position: (array.read(position), array.dtype))
     if isinstance(value, Listed) or (isinstance(type, types.BaseTuple) and is_plain(type)):

@@ -123,6 +123,10 @@ class Markers:
         """For those whose length the host chooses, the counter of the rows that they should have."""
         self.meanings: dict[Any, Any] = {}
         """For the slot of each variable that is assigned only once, the value in it."""
+        self.in_any_order = 0
+        """Not 0 within a function of elements, which may be evaluated in another order than numba's, or twice."""
+        self.generators: Any = None
+        """The region's `Generators`."""
         self._names: Counter[str] = Counter()
 
     def int(self, value: Any) -> Int:
@@ -166,6 +170,16 @@ class Markers:
         """Leave the call to numba, for another reason than an exception."""
         if condition.constant != 0:
             self.call("decline", VOID, condition.value, self.note(reason))
+
+    @contextmanager
+    def any_order(self) -> Iterator[None]:
+        self.in_any_order += 1
+        yield
+        self.in_any_order -= 1
+
+    def reveal(self, name: str, value: Int) -> None:
+        """Let the caller have the value as a formula, from `reader.revealed`."""
+        self.call("reveal", VOID, self.note(name), value.value)
 
     def describe(self, name: str, type: Any) -> Storage:
         """Storage for an array of the numba type `type`."""

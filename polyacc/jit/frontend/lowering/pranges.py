@@ -13,9 +13,11 @@ from .scalars import Code
 
 
 def threaded_loops(code: Code) -> set[int]:
-    """The headers of the `prange` loops, with `parallel=True`. numba runs one with a `break` or a `raise` in order."""
-    if not getattr(code.context.auto_parallel, "prange", False):
-        return set()
+    return pranges(code) if getattr(code.context.auto_parallel, "prange", False) else set()
+
+
+def pranges(code: Code) -> set[int]:
+    """The headers of those that `parallel=True` gives threads. numba runs one with a `break` or a `raise` in order."""
     flow, definitions = control_flow(code.blocks), ir_utils.build_definitions(code.blocks)
 
     def is_prange(header: int) -> bool:

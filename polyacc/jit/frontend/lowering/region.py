@@ -11,8 +11,10 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 from numba.core import types
 
+from ....scop.expr import Expr
 from ....scop.interface import Buffer, Interface, Scalar, Source
 from ....scop.rejection import BeginsAnew
+from ...call.generators import Drawing
 from ...call.members import Member, Update
 from .array_lists import ArrayList, is_array_list
 from .blocks import ROOMY
@@ -20,6 +22,7 @@ from .builder import Builder
 from .compounds import Compound
 from .escapes import Escape, escape, hand_over, leaves
 from .function import FunctionLowering
+from .generators import Generator, Generators
 from .instances import Instance
 from .lists import Growing
 from .markers import I64, VOID, Markers, is_element
@@ -57,6 +60,9 @@ class Lowered:
     members: tuple[tuple[str, Member], ...]
     """What the frame holds, by name and in order. The arguments are the `inputs` and then the `constants`."""
     updates: tuple[Update, ...]
+    drawings: tuple[Drawing, ...]
+    derived: Mapping[Expr, Expr]
+    """The inputs that host code computes from the others."""
 
 
 def is_passable(type: Any) -> bool:
@@ -74,7 +80,8 @@ def _is_buffer(type: Any) -> bool:
 
 def is_compound(type: Any) -> bool:
     """Whether a frame holds only those members of a value that the region uses."""
-    return has_records(type) or isinstance(type, types.ClassInstanceType) or is_array_list(type)
+    is_object = isinstance(type, types.ClassInstanceType | types.NumPyRandomGeneratorType)
+    return is_object or has_records(type) or is_array_list(type)
 
 
 def is_scalars(type: Any) -> bool:
@@ -101,11 +108,15 @@ def lower_region(
     constants: dict[str, Any],
     new_lowering: Callable[[Markers, Code, ConstantArray], FunctionLowering] = FunctionLowering,
     lists: Sequence[str] | None = None,
+    generates: bool = False,
+    mixed: Set[str] = frozenset(),
     with_settings: bool = True,
 ) -> Lowered:
     """`inputs` are read from the frame, except those with a value in `constants`. Raises `Unsupported`.
 
-    It may append to the inputs that are named in `lists`. With None, host code can provide room for no list at all.
+    It may append to the inputs that are named in `lists`. With None, host code can provide room for no list at all,
+    and no generator. Unless it `generates` them, its random numbers have no values, and it serves only as a model.
+    The generators in `mixed` give it numbers of several kinds.
     """
     context = code.context
     library = context.codegen().create_library(_NAME)
@@ -118,6 +129,7 @@ def lower_region(
     )
     parameters = {Member(k) for k, name in enumerate(passed) if with_settings and f"arg.{name}" in code.typemap}
     frame = _Frame(markers, len(passed), parameters)
+    markers.generators = Generators(frame, lists is not None, mixed)
     lowering = new_lowering(markers, code, frame.constant_array)
     for k, name in enumerate(passed):
         lowering.storevar(frame.fetch(Member(k), user_name(name) or "value", code.typemap[name]), name)
@@ -140,11 +152,13 @@ def lower_region(
         escapes = tuple(escape(markers, *each, frame.buffers, frame.write) for each in results if not is_plain(each[2]))
         if markers.needs and lists is None:
             raise markers.unsupported("a list grows, and only host code can make room for it")
-        needs = frame.report_needs()
+        needs, drawings = frame.report_needs(), markers.generators.finish(lowering, generates)
         drop_unread(markers)
         frame.refuse_shared_writes()
         if not frame.protect_settings():
-            return lower_region(code, line, entry, labels, inputs, outputs, constants, new_lowering, lists, False)
+            return lower_region(
+                code, line, entry, labels, inputs, outputs, constants, new_lowering, lists, generates, mixed, False
+            )
         Instance.hand_back(frame.instances)
         define_complex_powers(module, code, frame.constant_array)
     _turn_returns_into_traps(definition, markers)
@@ -158,7 +172,9 @@ def lower_region(
     dtypes = {name: dtype for name, (dtype, _) in markers.allocations.items()}
     blas_lines, members, updates = frozenset(markers.blas_lines), tuple(frame.members), tuple(frame.updates)
     globals_, listed = tuple(frame.constants), tuple(each.storage.buffer for each in columns)
-    return Lowered(source, passed, globals_, escapes, needs, listed, wholes, blas_lines, dtypes, members, updates)
+    return Lowered(
+        source, passed, globals_, escapes, needs, listed, wholes, blas_lines, dtypes, members, updates, drawings, {}
+    )
 
 
 def _refuse_roomy(lowering: FunctionLowering, outputs: Sequence[str]) -> None:
@@ -211,6 +227,8 @@ class _Frame:
         if is_array_list(type):
             return ArrayList(self, member, name, type)
         name = self.markers.unique(name)  # no buffer may have it too, or `name.shape[0]` would be two inputs
+        if isinstance(type, types.NumPyRandomGeneratorType):
+            return Generator(self, member, name)
         if isinstance(type, types.ClassInstanceType):
             self.instances.append(Instance(self, member, name, type))
             return self.instances[-1]

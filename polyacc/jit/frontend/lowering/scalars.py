@@ -207,6 +207,9 @@ class ScalarLowering(lowering.Lower):
                 return self.ufunc(function, signature, args), signature.return_type
             return self.context.get_function(callee, signature)(self.builder, args), signature.return_type
 
+    def constant(self, value: Any, name: str) -> Typed:
+        raise NotImplementedError
+
     def inline(self, name: str, dispatcher: Any, signature: Any, args: Sequence[Typed], type: Any) -> Any:
         """Lower the body of a compiled function here, and give its result as a `type`."""
         raise NotImplementedError
@@ -220,7 +223,8 @@ class ScalarLowering(lowering.Lower):
         if isinstance(function, DUFunc):
             loop, _ = function.find_ewise_function(signature.args)
             operands = list(zip(args, signature.args, strict=True))
-            result = self.inline(function.__name__, function._dispatcher, loop, operands, loop.return_type)
+            with self.markers.any_order():
+                result = self.inline(function.__name__, function._dispatcher, loop, operands, loop.return_type)
             kernel = npyimpl._Kernel(self.context, self.builder, signature)
             return kernel.cast(result, loop.return_type, signature.return_type)
         return npyimpl._ufunc_db_function(function)(self.context, self.builder, signature).generate(*args)

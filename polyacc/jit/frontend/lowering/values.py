@@ -292,7 +292,8 @@ class Lazy(Elements):
         if self._stored:
             return self._stored.read(position)
         self._require_unchanged()
-        return self._element(position)
+        with self.markers.any_order():
+            return self._element(position)
 
     def _require_unchanged(self) -> None:
         for changed in self.markers.writes - self._all_writes:
@@ -341,6 +342,8 @@ class Flat:
     """`array.flat`."""
 
     array: View
+    is_named: bool = False
+    """If so it can only be subscripted, since a loop would leave it part of the way through."""
 
     def position(self, index: Int) -> list[Int]:
         """numba does not wrap a negative index here."""

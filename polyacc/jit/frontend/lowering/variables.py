@@ -217,6 +217,8 @@ class Variables(ScalarLowering):
 
     def _keep(self, value: Any, label: str, type: Any) -> Any:
         """A value that may be used any number of times, at any later time."""
+        if isinstance(value, Flat):
+            return value if value.is_named else Flat(value.array, is_named=True)
         if isinstance(type, types.IteratorType):
             raise self.markers.unsupported(f"the iterator `{label}` is kept in a variable")
         if isinstance(value, Maybe) and (kept := self._keep(value.value, label, type.type)) is not value.value:
