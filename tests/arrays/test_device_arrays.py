@@ -79,7 +79,7 @@ def test_strided_views_are_used_in_place(kind):
 def test_a_fallback_writes_back_only_the_elements_of_a_view():
     pair, base = in_place(blend), floats(12, 18)
     pair.falls_back(base[1:, ::2], base[:-1, ::2], because="overlap")
-    pair.falls_back(base[::-3, 1::4][:, :4], base[::3, ::5], because="overlap")
+    pair.falls_back(base[::-3, 1::4][:, :4], base[2::3, ::5], because="overlap")
     pair.offloads(base[:, ::2], base[:, ::2])
 
 

@@ -168,12 +168,12 @@ def chain_without_the_bus():
 
 def return_from_a_capture():
     x = to_device(np.ones(5000), stream=(stream := new_stream()))
-    noise = polyacc.jit(lambda x: np.random.random(len(x)))
-    decay(doubled(x), 2), noise(x)
+    grid = polyacc.jit(lambda x: np.logspace(0, 1, len(x)))
+    decay(doubled(x), 2), grid(x)
     with Graph().capturing(stream) as graph:
         y = decay(doubled(x), 4)
         with pytest.raises(polyacc.DeviceError, match="host code makes one of its results"):
-            noise(x)
+            grid(x)
     others = [to_device(np.zeros(5000), stream=stream) for _ in range(6)]
     graph.replay(stream)
     assert_same(y.copy_to_host(), np.full(5000, 2 * 1.5**4))

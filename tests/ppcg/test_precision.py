@@ -121,7 +121,11 @@ def test_conversions_out_of_range(dtype, target):
             out[0, i], out[1, i] = x[i], y[i]
 
     x = np.resize([math.nan, math.inf, -math.inf, 1e30, -1e30, 2.0**63, -(2.0**63), 1.5e19, 3e9, -3e9, 7e4, -1.5], 13)
-    offloads(convert, target, x, x.astype(np.float32), np.zeros((2, 13), dtype))
+    y, out = x.astype(np.float32), np.zeros((2, 13), dtype)
+    scalar, jitted = numba.njit(lambda value: dtype(value)), polyacc.jit(convert, target=target)
+    jitted(x, y, out)
+    assert out.tolist() == [[scalar(value) for value in row] for row in (x, y)]  # numba's vectors may differ
+    assert jitted.stats.calls == {target: 1}
 
 
 def binned(bins, weights, out):

@@ -165,7 +165,7 @@ def test_work_that_no_type_shows_is_reported():
     def draws(n):
         total = 0.0
         for _ in range(n):
-            total += np.random.random()
+            total += np.random.vonmises(0.0, 1.0)
         return total > -1
 
     def mixed(n):
