@@ -54,7 +54,7 @@ class Drawing:
     outputs: tuple[int, ...]
     line: int
     array: str
-    """The one that a stream's draws read."""
+    """The one that its draws read."""
     pattern: Pattern = ()
 
     @property

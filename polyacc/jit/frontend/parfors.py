@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from numba import prange
+from numba import pndindex, prange
 from numba.core import compiler_machinery, errors, ir, ir_utils, typed_passes, types
 from numba.parfors.parfor import Parfor
 
@@ -78,13 +78,13 @@ class MakeParfors(compiler_machinery.FunctionPass):
 def keep_in_order(code: Code, found: Candidate) -> None:
     """Hide from numba's passes what its threads would get wrong in the code that a region falls back on.
 
-    They would race for the cells of a histogram, and fill an array of random numbers from generators of their own.
+    They would race for the cells of a histogram or for a `Generator`, and draw from Mersenne Twisters of their own.
     The passes know a function by the statement that names it. The call itself goes by its type.
     """
-    would_race = any(_shares_cells(found.scop, statement) for statement in found.scop.statements)
+    would_race = _draws_on_threads(found) or any(_shares_cells(found.scop, each) for each in found.scop.statements)
 
     def is_hidden(type: Any) -> bool:
-        is_prange = getattr(type, "typing_key", None) is prange
+        is_prange = getattr(type, "typing_key", None) in (prange, pndindex)
         return would_race if is_prange else bool(found.lowered.drawings and generator_of(type))
 
     for block in (code.blocks[label] for label in found.piece.blocks):
@@ -94,6 +94,13 @@ def keep_in_order(code: Code, found: Candidate) -> None:
             else each
             for each in block.body
         ]
+
+
+def _draws_on_threads(found: Candidate) -> bool:
+    """Whether a `prange` uses a generator with a state. One that has a key does not."""
+    scop, arrays = found.scop, {each.array for each in found.lowered.drawings}
+    threaded = (each for each in scop.statements if any(loop.is_promised and loop.name for loop in each.loops))
+    return any(scop.arrays[access.array].name in arrays for each in threaded for access in each.accesses)
 
 
 def _shares_cells(scop: Scop, statement: Statement) -> bool:

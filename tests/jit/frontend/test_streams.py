@@ -2,6 +2,7 @@
 
 import math
 import random
+from unittest import mock
 
 import numba
 import numpy as np
@@ -12,6 +13,8 @@ from hypothesis import strategies as st
 import polyacc
 from polyacc.abi.twister import JUMP, JUMPS, STATE
 from polyacc.codegen import jumps
+from polyacc.jit.call import executor
+from polyacc.jit.call.ragged import Unfit
 from tests.support.compare import Pair, assert_same, described
 
 
@@ -227,3 +230,33 @@ def chained(x):
 )
 def test_what_is_left_to_numba_says_why(function, reason):
     assert reason in described(Pair(function, "cpu"), np.zeros(9))
+
+
+def from_a_generator(out, rng):
+    for i in numba.prange(len(out)):
+        out[i] = rng.random()
+
+
+def seeded_on_threads(out, rng):
+    for i in numba.prange(len(out)):
+        np.random.seed(i)
+        out[i] = np.random.random()
+
+
+def by_indices(out, rng):
+    for index in numba.pndindex(out.shape):
+        out[index] = np.random.random()
+
+
+@pytest.mark.parametrize("function", [from_a_generator, seeded_on_threads, by_indices])
+def test_a_prange_without_a_key_keeps_its_order_when_it_falls_back(function, monkeypatch):
+    def outcome(compiled):
+        sow(4)
+        compiled(out := np.zeros(200_000), rng := np.random.default_rng(4))
+        return out, rng.random(), sequential(3, 1)
+
+    jitted, expected = polyacc.jit(target="cpu", parallel=True)(function), outcome(numba.njit(function))
+    assert_same(outcome(jitted), expected)
+    monkeypatch.setattr(executor, "lend", mock.Mock(side_effect=Unfit("there is no room")))
+    assert_same(outcome(jitted), expected)
+    assert jitted.stats.calls == {"cpu": 1, "numba": 1}

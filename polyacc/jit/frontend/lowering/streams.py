@@ -41,7 +41,7 @@ class Source(ABC):
     @abstractmethod
     def draw(self, scalars: ScalarLowering, kind: str, bound: Int | None = None) -> Any: ...
 
-    def _described(self, outputs: Sequence[Any], array: str = "") -> Drawing:
+    def _described(self, outputs: Sequence[Any], array: str) -> Drawing:
         positions = [self._inputs.write(f"{self.name}.result", value) for value in outputs]
         return Drawing(self.name, self.generator, self.kind, tuple(positions), self.line, array)
 
@@ -180,9 +180,8 @@ class Seeded(Source):
     def __init__(self, inputs: Inputs, generator: str) -> None:
         super().__init__(inputs, generator, generator)
         markers, builder = self.markers, self.markers.builder
-        self._ring = helpers.for_routine(
-            View.allocate(markers, "random state", types.uint32, [markers.int(twister.RING)])
-        )
+        ring = View.allocate(markers, "random state", types.uint32, [markers.int(twister.RING)])
+        self._ring, self._ring_name = helpers.for_routine(ring), ring.name
         self._cursor = cgutils.alloca_once(builder, markers.context.get_value_type(_CURSOR))
         self._seed = cgutils.alloca_once(builder, I64)
         """One more than the last, or 0 if there was none."""
@@ -210,6 +209,5 @@ class Seeded(Source):
     def end(self) -> Drawing:
         """The host seeds its own generator as the last iteration did, and skips as many words."""
         builder = self.markers.builder
-        return self._described(
-            [builder.load(self._seed), *cgutils.unpack_tuple(builder, builder.load(self._cursor))[1:]]
-        )
+        _, used, spare = cgutils.unpack_tuple(builder, builder.load(self._cursor))
+        return self._described([builder.load(self._seed), used, spare], self._ring_name)
