@@ -70,13 +70,20 @@ class Trials:
             why = next((f"line {each.line}: {each.reason}" for each in causes), "it has no loop over arrays")
             raise OffloadError(f"`{bench.original.name}` has no kernel to tune: {why}.")
         self._refusals = bench.refusals()
-        njit = numba.njit(bench.function._declared, **keywords_of(bench.function))
-        self._expected = self._outcome_of(njit(bench.original.function))
+        self._expected = self._numbas_outcome()
         with bench.observing() as self.sizes:
             self._first = self._run()
         self._tolerance = self._own_tolerance() if tolerance is None else tolerance
         self.default = self.measure({})
         self._deadline = time.monotonic() + budget
+
+    def _numbas_outcome(self) -> object:
+        """Under `parallel=True`, plain numba would draw other random numbers than the function's own fallback."""
+        bench, keywords = self.bench, keywords_of(self.bench.function)
+        if keywords.get("parallel"):
+            with bench.without_kernels():
+                return self._outcome_of(bench.function)
+        return self._outcome_of(numba.njit(bench.function._declared, **keywords)(bench.original.function))
 
     def _outcome_of(self, function: Callable[..., object]) -> object:
         """Each call draws the same random numbers, and leaves them to be drawn again."""

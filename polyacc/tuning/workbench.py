@@ -125,6 +125,18 @@ class Workbench:
         return list({variant.name: variant for variant in found}.values())
 
     @contextmanager
+    def without_kernels(self) -> Iterator[None]:
+        """The calls within run the loops that the regions fall back on."""
+        slots = [(region.slot, region.slot.skip) for compiled in self.function.compiled for region in compiled.regions]
+        for slot, _ in slots:
+            slot.skip = True
+        try:
+            yield
+        finally:
+            for slot, skip in slots:
+                slot.skip = skip
+
+    @contextmanager
     def observing(self) -> Iterator[list[Sizes | None]]:
         """Afterwards the list has the sizes of each region in the calls within."""
         sizes: list[Sizes | None] = []

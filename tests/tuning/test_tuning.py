@@ -166,6 +166,16 @@ def test_a_function_that_draws_random_numbers_is_tuned_and_draws_the_same_afterw
     assert a[0] == np.random.RandomState(1).random()
 
 
+def test_a_prange_that_draws_random_numbers_is_tuned():
+    @polyacc.jit(target="cpu", parallel=True)
+    def noisy(a):
+        for i in numba.prange(len(a)):
+            a[i] += np.random.normal()
+
+    default = noisy.tune(np.zeros(50), budget=0).default
+    assert default.status == "passed" and default.seconds > 0
+
+
 def test_a_call_that_is_too_small_for_kernels_says_so():
     tuning = jitted(gemm, "auto").tune(*matrices(2, 2, 2))
     assert (str(tuning), tuning.file) == (
