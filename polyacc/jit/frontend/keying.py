@@ -29,6 +29,7 @@ from .lowering.markers import Markers
 from .lowering.pranges import pranges
 from .lowering.sampling import distribution, generator_of, is_sampler
 from .lowering.scalars import Code
+from .recompiling import error_model_of
 from .routines import samplers
 from .typed_ir import Statements, detached, is_movable, meaning, named_arguments, splice, with_defaults_settled
 
@@ -105,23 +106,28 @@ def _body(code: Code, call: Any) -> Code | None:
     """That of a helper that can be inlined."""
     if not (body := _typed_body(code, call)) or not is_movable(body):
         return None
-    return body if is_sampler(code.typemap[call.value.func.name]) or meaning(body) == meaning(code) else None
+    callee = code.typemap[call.value.func.name]
+    is_key = getattr(callee, "dispatcher", None) in _KEYS.values()  # that of a helper's own `prange`
+    return body if is_key or is_sampler(callee) or meaning(body) == meaning(code) else None
 
 
 def _inline_samplers(code: Code, header: int) -> None:
+    """With a check before each of their divisions, since numba's threads have none."""
     todo, raising = _calls(code, control_flow(code.blocks).loops[header]), list[Any]()
     while todo:
         call = todo.pop()
-        is_users = not is_sampler(code.typemap[call.value.func.name])
-        if (name := _distribution(code, call)) in samplers.CHECKS:
-            (check := Statements(code, call.loc)).call(samplers.CHECKS[name], *_parameters(code, call))
-            _insert_before(code, call, check.body)
-            body = _typed_body(code, call := check.body[-1])
+        is_users = not _is_division(call) and not is_sampler(code.typemap[call.value.func.name])
+        if _is_division(call):
+            body = _typed_body(code, call := _check_before(code, call, samplers.check_divisor, call.value.rhs))
+        elif (name := _distribution(code, call)) in samplers.CHECKS:
+            body = _typed_body(code, call := _check_before(code, call, samplers.CHECKS[name], *_parameters(code, call)))
         else:
             body = _body(code, call) if not name and any(_distributions(code, [call])) else None
         if body:
             body = with_defaults_settled(detached(body), code.calltypes[call.value])
             todo += _calls(body, body.blocks)
+            if not is_users and error_model_of(body.context) == "python":
+                todo += filter(_is_division, assignments(body.blocks))
             for statement in (each for block in body.blocks.values() for each in block.body if not is_users):
                 statement.loc = call.loc
             splice(code, call, body)
@@ -130,9 +136,16 @@ def _inline_samplers(code: Code, header: int) -> None:
         _raise_afterwards(code, block, header)
 
 
-def _insert_before(code: Code, statement: Any, new: list[Any]) -> None:
+def _is_division(statement: Any) -> bool:
+    return op_of(statement) == "binop" and statement.value.fn is operator.truediv
+
+
+def _check_before(code: Code, statement: Any, check: Any, *args: Any) -> Any:
+    """Returns the call of the check."""
+    (new := Statements(code, statement.loc)).call(check, *args)
     for block in code.blocks.values():
-        block.body = [each for old in block.body for each in ([*new, old] if old is statement else [old])]
+        block.body = [each for old in block.body for each in ([*new.body, old] if old is statement else [old])]
+    return new.body[-1]
 
 
 def _raise_afterwards(code: Code, block: Any, header: int) -> None:

@@ -164,3 +164,56 @@ def test_numbas_other_samplers_are_built_on_ours():
     betas, sums = built(50_000, np.array([0.0, 1.0])).T
     assert (built.stats.calls, built.stats.fallbacks) == ({"cpu": 1}, {})
     assert fits(betas, stats.beta(0.5, 2)) and fits(sums, stats.binom(3, 0.5))
+
+
+def everywhere(function, *args):
+    """Its result in kernels, which has to be that on numba's threads too. Also returns both functions."""
+    functions, results = [polyacc.jit(target=each, parallel=True)(function) for each in ("cpu", "auto")], []
+    for each in functions:
+        sow(6)
+        results.append(each(*args))
+    assert [each.stats.calls for each in functions] == [{"cpu": 1}, {"numba": 1}]
+    np.testing.assert_array_equal(*results)
+    return results[0], functions
+
+
+@polyacc.jit(parallel=True)
+def scatter_over(row):
+    for j in prange(len(row)):
+        row[j] = np.random.random()
+
+
+def test_a_helpers_prange_takes_its_key_from_the_iteration_that_calls_it():
+    def rows(n):
+        out = np.empty((n, 3))
+        for i in prange(n):
+            scatter_over(out[i])
+        return out
+
+    assert len(np.unique(everywhere(rows, 20)[0])) == 60
+
+
+def test_getrandbits_has_the_key_too():
+    def words(n, count):
+        out = np.empty(n, np.uint64)
+        for i in prange(n):
+            out[i] = random.getrandbits(count)
+        return out
+
+    values, (function, _) = everywhere(words, 100, 2)
+    assert set(values) == {0, 1, 2, 3} and int(function(100, 64).max()).bit_length() == 64
+    for count in (0, 65):
+        with pytest.raises(OverflowError, match="limited to 64 bits"):
+            function(9, count)
+
+
+def test_a_sampler_that_divides_by_zero_raises():
+    def waits(n, rate):
+        out = np.empty(n)
+        for i in prange(n):
+            out[i] = random.expovariate(rate)
+        return out
+
+    for function in everywhere(waits, 20, 2.0)[1]:
+        with pytest.raises(ZeroDivisionError, match="division by zero"):
+            function(20, 0.0)

@@ -28,6 +28,7 @@ _DISTRIBUTIONS: dict[tuple[str, int], list[Any]] = _PRIMITIVES | {
     ("exponential", 0): [np.random.exponential, np.random.standard_exponential],
     ("exponential", 1): [np.random.exponential],
     ("lognormal", 2): [np.random.lognormal, random.lognormvariate],
+    ("bits", 1): [random.getrandbits],
     ("gamma", 2): [np.random.gamma, random.gammavariate],
     ("poisson", 1): [np.random.poisson],
     ("binomial", 2): [np.random.binomial],

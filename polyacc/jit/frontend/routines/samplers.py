@@ -115,7 +115,25 @@ def _check_binomial(trials: int, p: float) -> None:
         raise ValueError("binomial(): p outside of [0, 1]")
 
 
-CHECKS = {"integer": _check_integer, "gamma": _check_gamma, "poisson": _check_poisson, "binomial": _check_binomial}
+@_pure
+def _check_bits(count: int) -> None:
+    if not 0 < count <= 64:
+        raise OverflowError("getrandbits() limited to 64 bits")
+
+
+@_pure
+def check_divisor(divisor: float) -> None:
+    if divisor == 0:
+        raise ZeroDivisionError("division by zero")
+
+
+CHECKS = {
+    "integer": _check_integer,
+    "bits": _check_bits,
+    "gamma": _check_gamma,
+    "poisson": _check_poisson,
+    "binomial": _check_binomial,
+}
 """What has to run before a sampler, with its parameters. The errors are numba's."""
 
 
@@ -167,6 +185,11 @@ def integer(key: int, iteration: int, draw: int, start: int, stop: int, step: in
     (whole, fraction), (addend, _) = wide_product(high, count), wide_product(low << np.uint64(32), count)
     position = np.int64(whole) + np.int64(fraction + addend < addend)
     return np.int64(start) + max(min(position, count - 1), 0) * np.int64(step)  # so that the model sees its bounds
+
+
+@_pure
+def bits(key: int, iteration: int, draw: int, count: int) -> Any:
+    return philox_4x32(key, iteration, draw)[0] >> np.uint64(64 - np.int64(count) & 63)
 
 
 @_pure
