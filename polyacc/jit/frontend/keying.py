@@ -122,7 +122,7 @@ def _inline_samplers(code: Code, header: int) -> None:
         elif (name := _distribution(code, call)) in samplers.CHECKS:
             body = _typed_body(code, call := _check_before(code, call, samplers.CHECKS[name], *_parameters(code, call)))
         else:
-            body = _body(code, call) if not name and any(_distributions(code, [call])) else None
+            body = _body(code, call) if not name and (not is_users or any(_distributions(code, [call]))) else None
         if body:
             body = with_defaults_settled(detached(body), code.calltypes[call.value])
             todo += _calls(body, body.blocks)

@@ -207,6 +207,19 @@ def test_getrandbits_has_the_key_too():
             function(9, count)
 
 
+def test_a_sampler_that_checks_in_a_function_of_its_own_raises():
+    @polyacc.jit(target="cpu", parallel=True)
+    def squares(n, freedom):
+        out = np.empty(n)
+        for i in prange(n):
+            out[i] = np.random.noncentral_chisquare(freedom, 1.0)
+        return out
+
+    assert (squares(20, 2.0) > 0).all() and squares.stats.calls == {"cpu": 1}
+    with pytest.raises(ValueError, match="df <= 0"):
+        squares(20, 0.0)
+
+
 def test_a_sampler_that_divides_by_zero_raises():
     def waits(n, rate):
         out = np.empty(n)
