@@ -24,6 +24,7 @@ from ..formats.function import Function
 from ..formats.plan import parse_plan, plan_text
 from ..formats.scop import parse_scop, scop_text
 from ..jit.call.arguments import bind
+from ..jit.call.regions import Region
 from ..jit.call.specialization import Specialization
 from ..jit.dispatcher import Function as Decorated
 from ..jit.redecorating import compiled_with_ir
@@ -56,11 +57,14 @@ def dump(decorated: Decorated, args: Any, kwargs: Any) -> None:
         npz.write_values(folder / f"{stem}.npz", {key: arguments[key] for key in arguments if key not in omitted})
         extraction = Extraction(compiled_with_ir(decorated, args, kwargs), list(arguments.values()))
         for number, region in enumerate(each for each in compiled.regions if each.outline.has_loops):
-            function = extraction.function(number)
-            path = folder / (stem if function.call else f"{stem}.region{number}")
-            if not function.call:
-                region.witness = partial(_attempt, compiled, partial(_write_inputs, function, path))
-            _attempt(compiled, partial(_write_stages, function, path))
+            _attempt(compiled, write_one, extraction, number, region)
+
+    def write_one(extraction: Extraction, number: int, region: Region) -> None:
+        function = extraction.function(number)
+        path = folder / (stem if function.call else f"{stem}.region{number}")
+        if not function.call:
+            region.witness = partial(_attempt, compiled, partial(_write_inputs, function, path))
+        _write_stages(function, path)
 
     _attempt(compiled, write_all)
 

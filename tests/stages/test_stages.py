@@ -311,6 +311,21 @@ def test_a_dump_has_the_inputs_of_each_region(monkeypatch):
     assert_same(np.load("out.npz")["out"], 2 * (np.r_[a[1], a[1:]] + 1))
 
 
+def test_a_region_that_draws_is_refused_and_the_others_are_dumped(monkeypatch):
+    @polyacc.jit(target="cpu")
+    def noisy(a, b):
+        for i in range(len(a)):
+            a[i] = np.random.random()
+        for i in range(len(b)):
+            b[i] += 1.0
+
+    monkeypatch.setenv("POLYACC_DUMP", ".")
+    with pytest.warns(RuntimeWarning, match="`noisy` draws random numbers, and a file holds no generator"):
+        noisy(np.zeros(3), b := np.zeros(3))
+    assert list(b) == [1, 1, 1] and noisy.stats.calls == {"cpu": 1}
+    assert [each.name for each in Path().glob("*.bin")] == ["noisy.region1.bin"]
+
+
 def test_a_dump_that_fails_leaves_the_call_alone(monkeypatch):
     Path("file").touch()
     decorated = polyacc.jit(reverse, target="cpu")
