@@ -12,6 +12,7 @@ from polyacc.arrays import dlpack
 from polyacc.runtime import cuda
 from polyacc.runtime.memory import ANYWHERE, MOST_SPARE_BLOCKS, MemoryPool
 from tests.arrays.test_results import doubled
+from tests.support.compare import offloads
 from tests.support.isolation import Log, recorded_warnings, simulate
 from tests.support.producers import Block, Described, context, driver, new_stream
 
@@ -94,6 +95,17 @@ def run_out():
     assert doubled(x).__dlpack_device__() == (dlpack.CUDA, 0) and doubled(y)[5] == 4
 
 
+def keep_scratch_for_few_points():
+    def walks(seeds):
+        out = np.empty(len(seeds))
+        for i in range(len(seeds)):
+            np.random.seed(seeds[i])
+            out[i] = np.random.random()
+        return out
+
+    offloads(walks, "cuda", np.arange(150))
+
+
 def use_memory():
     log = Log()
     for scenario in (
@@ -102,6 +114,7 @@ def use_memory():
         loop_steadily,
         drop_in_threads,
         run_out,
+        keep_scratch_for_few_points,
     ):
         scenario()
         gc.collect()

@@ -36,16 +36,16 @@ def map_to_threads(launch: Launch, chip: Chip, backwards: bool = False, axes: Se
         levels = maximum(log2_ceil(product(extents) // (2 * chip.multiprocessors), _LEVELS), 5)
     block = _block_shape(extents, levels)
     slabs = [name for name in space.private if not space.fits_stack(name)]
-    most = const(resident) if body.shared else None
+    most, owners = const(resident) if body.shared else None, ZERO
     if slabs:
-        per_block = total(product(space.private[name]) * (BYTES[space.type_of(name)] * most_threads) for name in slabs)
-        most = maximum(minimum(const(_SLAB_BYTES) // maximum(per_block, 1), resident), 1)
+        owners = _most_owners(launch, slabs, most_threads, resident)
+        most = minimum(owners // product(block), resident)
     grid = _grid_shape(extents, block, most)
     thread, number = flattened(THREAD, block), flattened(BLOCK, grid)
     for name in space.private:
-        if most and name in slabs:
+        if name in slabs:
             threads = product(block)
-            space.put_in_slabs(name, number * threads + thread, most * most_threads, product(grid) * threads)
+            space.put_in_slabs(name, number * threads + thread, owners, product(grid) * threads)
         else:
             space.put_on_stack(name)
 
@@ -61,6 +61,14 @@ def map_to_threads(launch: Launch, chip: Chip, backwards: bool = False, axes: Se
     summary = ", ".join(["one thread for each point" if axes else "a single thread", *totals.remarks])
     choices = {"threads": power_of_two(levels)} if axes else {}
     return space.kernel(launch.line, summary, steps, grid, most_threads, choices, block)
+
+
+def _most_owners(launch: Launch, slabs: list[str], threads: int, blocks: int) -> Expr:
+    """How many threads get a copy of the `slabs`: a block at least, and no more than the points can keep busy."""
+    space = launch.space
+    per_block = total(product(space.private[name]) * (BYTES[space.type_of(name)] * threads) for name in slabs)
+    affordable = maximum(minimum(const(_SLAB_BYTES) // maximum(per_block, 1), blocks), 1)
+    return minimum(affordable * threads, product(launch.largest_extents) * 2 + threads)
 
 
 def _block_shape(extents: list[Expr], levels: Expr) -> tuple[Expr, Expr, Expr]:
