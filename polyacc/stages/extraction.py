@@ -69,8 +69,8 @@ class Extraction:
         if number is None:
             advice = "Choose one with --region N"
             raise StageError(f"`{name}` is not one region: {self.whole}. {advice}:\n{self._listing()}")
-        for drawing in self._found[number].lowered.drawings:
-            raise StageError(f"line {drawing.line} of `{name}` draws random numbers, and a file holds no generator")
+        if drawings := self._found[number].lowered.drawings:
+            raise StageError(f"line {drawings[0].line} of `{name}` draws random numbers, and a file holds no generator")
         return self._function(number, self._alone(self._found[number]), None)
 
     def _listing(self) -> str:

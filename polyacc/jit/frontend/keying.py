@@ -116,13 +116,13 @@ def _inline_samplers(code: Code, header: int) -> None:
     todo, raising = _calls(code, control_flow(code.blocks).loops[header]), list[Any]()
     while todo:
         call = todo.pop()
-        is_users = not _is_division(call) and not is_sampler(code.typemap[call.value.func.name])
-        if _is_division(call):
-            body = _typed_body(code, call := _check_before(code, call, samplers.check_divisor, call.value.rhs))
-        elif (name := _distribution(code, call)) in samplers.CHECKS:
-            body = _typed_body(code, call := _check_before(code, call, samplers.CHECKS[name], *_parameters(code, call)))
+        is_users = op_of(call) == "call" and not is_sampler(code.typemap[call.value.func.name])
+        if check := _put_check_before(code, call):
+            call, body = check, _typed_body(code, check)
+        elif _distribution(code, call) or (is_users and not any(_distributions(code, [call]))):
+            continue
         else:
-            body = _body(code, call) if not name and (not is_users or any(_distributions(code, [call]))) else None
+            body = _body(code, call)
         if body:
             body = with_defaults_settled(detached(body), code.calltypes[call.value])
             todo += _calls(body, body.blocks)
@@ -140,9 +140,15 @@ def _is_division(statement: Any) -> bool:
     return op_of(statement) == "binop" and statement.value.fn is operator.truediv
 
 
-def _check_before(code: Code, statement: Any, check: Any, *args: Any) -> Any:
-    """Returns the call of the check."""
-    (new := Statements(code, statement.loc)).call(check, *args)
+def _put_check_before(code: Code, statement: Any) -> Any | None:
+    """Returns the call of the check, if the division or the draw needs one."""
+    new = Statements(code, statement.loc)
+    if _is_division(statement):
+        new.call(samplers.check_divisor, statement.value.rhs)
+    elif (name := _distribution(code, statement)) in samplers.CHECKS:
+        new.call(samplers.CHECKS[name], *_parameters(code, statement))
+    else:
+        return None
     for block in code.blocks.values():
         block.body = [each for old in block.body for each in ([*new.body, old] if old is statement else [old])]
     return new.body[-1]

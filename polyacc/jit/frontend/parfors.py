@@ -96,16 +96,20 @@ def keep_in_order(code: Code, found: Candidate) -> None:
         ]
 
 
+def _prange_depth(statement: Statement) -> int | None:
+    return next((k for k, loop in enumerate(statement.loops) if loop.is_promised and loop.name), None)
+
+
 def _draws_on_threads(found: Candidate) -> bool:
     """Whether a `prange` uses a generator with a state. One that has a key does not."""
     scop, arrays = found.scop, {each.array for each in found.lowered.drawings}
-    threaded = (each for each in scop.statements if any(loop.is_promised and loop.name for loop in each.loops))
+    threaded = (each for each in scop.statements if _prange_depth(each) is not None)
     return any(scop.arrays[access.array].name in arrays for each in threaded for access in each.accesses)
 
 
 def _shares_cells(scop: Scop, statement: Statement) -> bool:
     """Whether the iterations of a `prange` update the same elements, other than of a whole array at once."""
-    depth = next((k for k, loop in enumerate(statement.loops) if loop.is_promised and loop.name), None)
+    depth = _prange_depth(statement)
     unnamed = {loop_index(k).value for k, loop in enumerate(statement.loops) if not loop.name}
     for update in (each.updates[0] for each in statement.reductions):
         array, varying = scop.arrays[update.array], [each.free for each in update.subscripts]

@@ -36,16 +36,16 @@ def map_to_threads(launch: Launch, chip: Chip, backwards: bool = False, axes: Se
         levels = maximum(log2_ceil(product(extents) // (2 * chip.multiprocessors), _LEVELS), 5)
     block = _block_shape(extents, levels)
     slabs = [name for name in space.private if not space.fits_stack(name)]
-    most, owners = const(resident) if body.shared else None, ZERO
+    most = const(resident) if body.shared else None
     if slabs:
-        owners = _most_owners(launch, slabs, most_threads, resident)
-        most = minimum(owners // product(block), resident)
+        most_owners = _most_owners(launch, slabs, most_threads, resident)
+        most = minimum(most_owners // product(block), resident)
     grid = _grid_shape(extents, block, most)
     thread, number = flattened(THREAD, block), flattened(BLOCK, grid)
     for name in space.private:
         if name in slabs:
             threads = product(block)
-            space.put_in_slabs(name, number * threads + thread, owners, product(grid) * threads)
+            space.put_in_slabs(name, number * threads + thread, most_owners, product(grid) * threads)
         else:
             space.put_on_stack(name)
 
