@@ -11,13 +11,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import islpy as isl
 from numba import pndindex, prange
 from numba.core import compiler_machinery, errors, ir, ir_utils, typed_passes, types
 from numba.parfors.parfor import Parfor
 
 from ... import timing
-from ...scop.affine import loop_index
-from ...scop.model import Scop, Statement
+from ...scop.affine import loop_index, outputs
+from ...scop.model import Access, Scop, Statement
 from .cfg import merge_blocks
 from .finder import Candidate
 from .lowering.blocks import assignments, liveness, op_of
@@ -109,14 +110,21 @@ def _draws_on_threads(found: Candidate) -> bool:
 
 def _shares_cells(scop: Scop, statement: Statement) -> bool:
     """Whether the iterations of a `prange` update the same elements, other than of a whole array at once."""
-    depth = _prange_depth(statement)
+    if (depth := _prange_depth(statement)) is None:
+        return False
     unnamed = {loop_index(k).value for k, loop in enumerate(statement.loops) if not loop.name}
-    for update in (each.updates[0] for each in statement.reductions):
-        array, varying = scop.arrays[update.array], [each.free for each in update.subscripts]
-        is_shared = depth is not None and array.scope <= depth and loop_index(depth).free not in varying
-        if is_shared and array.extents and not all(each and each <= unnamed for each in varying):
+    for update in (each for each in statement.stores if each.reduction):
+        array = scop.arrays[update.array]
+        is_whole = all(each.free and each.free <= unnamed for each in update.effect.subscripts)
+        if array.scope <= depth and not is_whole and not _has_one_owner(update, depth):
             return True
     return False
+
+
+def _has_one_owner(access: Access, depth: int) -> bool:
+    """Whether each element belongs to one iteration of the loop at `depth`, while those around it stand still."""
+    within = access.relation.move_dims(isl.dim_type.param, 0, isl.dim_type.in_, 0, depth)
+    return bool(outputs(within.reverse(), 0, 1).is_single_valued())
 
 
 @timing.stage("parfors")

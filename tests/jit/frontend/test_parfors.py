@@ -145,3 +145,35 @@ def test_a_region_that_numba_drops_is_noticed():
         with pytest.warns(polyacc.BugWarning, match="have dropped"):
             assert set(jitted(a)) == {2}
     assert set(a) == {1} and "numba_parallel_for" in jitted.inspect_llvm(jitted.signatures[0])
+
+
+def by_square(a, x):
+    for i in prange(len(x)):
+        a[i * i % 3, 0] += x[i]
+
+
+def by_chance(a, x):
+    for i in prange(len(x)):
+        a[int(np.random.random() < 0.5), 0] += x[i]
+
+
+def by_row(a, x):
+    for i in prange(len(a)):
+        for j in range(len(x)):
+            a[i, int(x[j] > 0)] += x[j]
+
+
+def by_moving_row(a, x):
+    for t in range(3):
+        for i in prange(len(a) - 3):
+            for j in range(len(x)):
+                a[i + t, 0] += x[j]
+
+
+@pytest.mark.parametrize("function", [by_square, by_chance, by_row, by_moving_row])
+def test_only_iterations_with_cells_of_their_own_fall_back_on_threads(function):
+    """A race shows only while the threads overlap, so this also looks at the code."""
+    jitted, a = polyacc.jit(parallel=True)(function), np.zeros((9, 2))
+    jitted(a, np.ones(50))
+    assert jitted.stats.calls == {"numba": 1} and a.sum() == {by_row: 450, by_moving_row: 900}.get(function, 50)
+    assert ("numba_parallel_for" in jitted.inspect_llvm(jitted.signatures[0])) == (function in (by_row, by_moving_row))
