@@ -1,5 +1,6 @@
 """From the kernels' LLVM IR to PTX."""
 
+import re
 from functools import cache
 from importlib.util import find_spec
 from os import environ
@@ -14,6 +15,8 @@ from ..scop.rejection import Unavailable
 TRIPLE = "nvptx64-nvidia-cuda"
 ARCHITECTURES = (70, 72, 75, 80, 86, 87, 89, 90)
 """Those that we ask LLVM for. The driver compiles the newest one's PTX for any later chip."""
+_STORE = re.compile(r"\bst(?:\.\w+)*\.[bsu](?P<bits>8|16|32)\s+\[[^]]*\],(?P<values>[^;]*);")
+_REGISTER_BITS = {"%r": 32, "%rd": 64}
 
 
 def emit_ptx(text: str, kernels: list[str], architecture: int) -> str:
@@ -31,7 +34,26 @@ def emit_ptx(text: str, kernels: list[str], architecture: int) -> str:
         native.run_passes(module, machine, "global_dead_code_eliminate")
     native.optimise(module, machine, 3)
     with timing.stage("LLVM: PTX"):
-        return str(machine.emit_assembly(module))
+        return _STORE.sub(_with_explicit_truncation, str(machine.emit_assembly(module)))
+
+
+def _with_explicit_truncation(store: re.Match[str]) -> str:
+    """Cut a register to size before it is stored in fewer bits than it has.
+
+    PTX stores the low bits. But if a floating-point instruction has written the register, ptxas 13.0 and the driver
+    convert the number to an integer instead. That spoils the first byte of a misaligned float, for example.
+    """
+    bits, cuts = max(int(store["bits"]), 16), list[str]()
+
+    def cut(register: re.Match[str]) -> str:
+        if (width := _REGISTER_BITS[register[1]]) <= int(store["bits"]):
+            return register[0]
+        name = f"%cut{len(cuts)}"
+        cuts.append(f".reg .b{bits} {name}; cvt.u{bits}.u{width} {name}, {register[0]}; ")
+        return name
+
+    values = re.sub(r"(%rd?)\d+", cut, store["values"])
+    return f"{{ {''.join(cuts)}{store.string[store.start() : store.start('values')]}{values}; }}" if cuts else store[0]
 
 
 @cache
