@@ -25,6 +25,8 @@ _Reduce = Callable[[Elements, Any], Any]
 """Takes an array and the type of its result."""
 _EMPTY_MEAN_IS_NAN = numba.version_info.short >= (0, 68)
 """With an earlier release, numba's own code decides."""
+_SUMS_BY_ROWS = (0, 67, 0) <= numba.version_info.full < (0, 68, 1)
+"""These releases sum a Fortran-ordered array in C order."""
 
 
 def fold(scalars: ScalarLowering, name: str, type: Any, array: Elements, order: str = "C") -> Any:
@@ -99,6 +101,8 @@ def _sum(call: ArrayCall) -> Any:
     whole = isinstance(getattr(call.result, "dtype", call.result), types.Integer | types.Boolean)
     if call.markers.exact and not known and not whole:
         raise call.markers.unsupported("the order of this `sum` depends on strides, and `exact` is set")
+    if call.markers.exact and _SUMS_BY_ROWS:
+        order = "C"
     return _over_axis(call, lambda part, type: fold(call.scalars, "sum", type, part, order))
 
 
