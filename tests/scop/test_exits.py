@@ -1,6 +1,5 @@
 """Loops that `return` or `break` can end."""
 
-import dask
 import numpy as np
 import pytest
 
@@ -98,6 +97,7 @@ def test_an_exit_from_a_nest_leaves_both_loops_parallel(function, target):
 
 
 def test_the_rows_of_a_distributed_search_have_their_own_exits():
+    dask = pytest.importorskip("dask")
     results = polyacc.distribute(polyacc.jit(first_asymmetry), floats(9, 9))
     assert dask.compute(*results["return"], scheduler="sync") == (1, 0)
 

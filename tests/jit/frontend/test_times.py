@@ -9,7 +9,7 @@ MINUTE, NOTHING = np.timedelta64(1, "m"), np.timedelta64(0, "s")
 
 def stamps(count, *missing):
     times = integers(0, 4000, count).astype("M8[s]")
-    times[list(missing)] = np.datetime64("NaT")
+    times[list(missing)] = np.datetime64("NaT", "s")
     return times
 
 
