@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..abi.table import NEW_ELEMENT, Element, Table
-from .delivery import Delivery
+from .assignments import Assignment
 from .host_buffers import array_at
 from .program import Program, Words
 
@@ -57,7 +57,7 @@ class Journal:
         self._native, self._words = native, np.empty(_WORDS, np.int64)
         self._start = self._words.ctypes.data
         end = array_at(ctypes.addressof(native) + Table.journal.offset, 8, (1,), None)
-        self._reset = Delivery(end, np.array([self._start], end.dtype))
+        self._reset = Assignment(end, np.array([self._start], end.dtype))
         self._arrays: list[_Undo | _Handover] = []
         self.snapshot_bytes = 0
 
@@ -65,7 +65,7 @@ class Journal:
         self._native.journal, self._native.journal_end = self._start, self._start + self._words.nbytes
         self._arrays, self.snapshot_bytes = [], 0
 
-    def emptying(self) -> list[Delivery]:
+    def emptying(self) -> list[Assignment]:
         """To go with the results, since Ctrl-C may strike before `begin`, and a rewind would then spoil them."""
         return [self._reset] if len(self) else []
 

@@ -1,7 +1,7 @@
 """Copies between the host's arrays and a device. Large ones pass through a ring of pinned buffers.
 
-The driver stages a pageable copy too, but with one thread, which is several times slower than the bus. Here a
-few threads fill or empty buffers while the bus is busy with others.
+The driver stages a pageable copy too, but with one thread, which is several times slower than the bus. Here several
+threads fill or empty one buffer while the bus is busy with others.
 """
 
 from __future__ import annotations
@@ -9,17 +9,14 @@ from __future__ import annotations
 import mmap
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .assignments import Assignment, assign
 from .boxes import Box, Window, overlap, slices, volume
-from .copiers import LANES, Copiers, in_threads
-from .delivery import Delivery, deliver
 from .device import PINNED_BYTES, Device, Pinned
 from .events import IN, OUT, Stopwatch
 from .host_buffers import HostBuffer, array_at
@@ -28,11 +25,12 @@ Piece = tuple[NDArray[Any], int, Window]
 """Some of the host's elements, and the address and the window of their place on the device."""
 Arrival = tuple[HostBuffer, Box, NDArray[Any]]
 
-_LEAST_STAGED_BYTES = 1 << 21
-_LEAST_PIECE_BYTES = 1 << 19
+_LEAST_STAGED_BYTES = 1 << 19
+"""On an H100's host, staging breaks even at half of this, and halves the time at twice this."""
 _MOST_IN_FLIGHT = 64 << 20
 """The bytes of pageable copies that may gather before they are waited for. Each counts as a page at least."""
-_UPLOAD_RING = 2 * LANES
+_STREAMING_RING = 8
+"""The most buffers for a copy whose pieces need not wait for one another."""
 
 
 class Staging:
@@ -67,10 +65,10 @@ class Staging:
         """What is to be compared later is sent from the copy, since another thread may change the array meanwhile."""
         size, source = sum(map(volume, boxes)) * buffer.packing.itemsize, buffer.elements
         if buffer.baseline is not None:
-            _copy_boxes(buffer.baseline, source, [box for box, _ in _cut(buffer, boxes, _piece_bytes(size))], size)
+            assign(Assignment(buffer.baseline[slices(box)], source[slices(box)]) for box in boxes)
             source = buffer.baseline
-        if self._has_ring(size, min(len(self._ring) + LANES, _UPLOAD_RING)):
-            cut = _cut(buffer, boxes, _piece_bytes(size))
+        if self._has_ring(size, min(len(self._ring) + _buffers_for(size), _STREAMING_RING)):
+            cut = _cut(buffer, boxes, PINNED_BYTES)
             return self._upload_staged([(source[slices(box)], buffer.address, window) for box, window in cut])
         if self._in_flight_bytes > _MOST_IN_FLIGHT:
             self.wait()
@@ -81,39 +79,27 @@ class Staging:
 
     def send(self, address: int, source: NDArray[np.uint8]) -> None:
         """Bytes that stay as they are until `wait`."""
-        if self._has_ring(len(source), _UPLOAD_RING):
+        if self._has_ring(len(source), min(_buffers_for(len(source)), _STREAMING_RING)):
             self._upload_staged(_stretches(source, address))
         else:
             self._send(address, Window(0, len(source)), source.ctypes.data)
 
     def receive(self, target: NDArray[np.uint8], address: int) -> None:
         """Bytes that go to their place as they arrive, and are all there after `wait`."""
-        if not self._has_ring(len(target), _UPLOAD_RING):
+        if not self._has_ring(len(target), min(_buffers_for(len(target)), _STREAMING_RING)):
             self._receive(target.ctypes.data, address, Window(0, len(target)))
             return
         arrivals = self._download_staged(pieces := _stretches(target, address), in_place=True)
-        self.wait()
-        last = zip(pieces[-len(self._ring) :], arrivals[-len(self._ring) :], strict=True)
-        in_threads(partial(np.copyto, elements, values) for (elements, _, _), values in last)
+        for k in range(max(len(pieces) - len(self._ring), 0), len(pieces)):
+            self._ring[k % len(self._ring)].wait()
+            assign([Assignment(pieces[k][0], arrivals[k])])
 
     def _upload_staged(self, pieces: Sequence[Piece]) -> None:
-        lanes = min(LANES, len(self._ring) // 2)
-        filling: deque[tuple[Future[None], Pinned, int, Window]] = deque()
-
-        def send_oldest() -> None:
-            filled, buffer, address, window = filling.popleft()
-            filled.result()
+        for elements, address, window in pieces:
+            (buffer := self._next_buffer()).wait()
+            assign([Assignment(_like(elements, buffer), elements)])
             self._send(address, window, buffer.address)
             buffer.mark(self.stream)
-
-        with Copiers() as copiers:
-            for elements, address, window in pieces:
-                if len(filling) == lanes:
-                    send_oldest()
-                (buffer := self._next_buffer()).wait()
-                filling.append((copiers.start(_like(elements, buffer), elements), buffer, address, window))
-            while filling:
-                send_oldest()
 
     def keep_baseline(self, buffer: HostBuffer) -> None:
         """Keep what the device begins with. If it holds some of the array already, that has to be fetched."""
@@ -122,7 +108,7 @@ class Staging:
             if buffer.valid:
                 _update_baselines(self._fetch([(buffer, buffer.valid)]))
 
-    def download(self, buffers: Sequence[HostBuffer], keeps: bool, along: Sequence[Delivery]) -> None:
+    def download(self, buffers: Sequence[HostBuffer], keeps: bool, along: Sequence[Assignment]) -> None:
         """Store what is dirty in the host's arrays, once it has all arrived, and at the same instant `along`.
 
         With `keeps`, the buffers stay in use.
@@ -130,7 +116,7 @@ class Staging:
         arrivals = self._fetch([(each, each.packing.rounded(each.dirty)) for each in buffers if each.dirty])
         masks = {buffer: buffer.written_otherwise() for buffer in buffers}
         results = (each for buffer, box, got in arrivals for each in _deliveries(buffer, box, got, masks[buffer]))
-        deliver([*results, *along])
+        assign([*results, *along])
         _update_baselines(arrivals if keeps else ())
         for buffer in buffers:
             buffer.note_delivered()
@@ -138,9 +124,8 @@ class Staging:
     def _fetch(self, boxes: Sequence[tuple[HostBuffer, Box]]) -> list[Arrival]:
         """The values of these boxes, in pieces. They last until the next copy."""
         size = sum(volume(box) * buffer.packing.itemsize for buffer, box in boxes)
-        most = _piece_bytes(size)
-        staged = self._has_ring(size, size // most + 2 * len(boxes))
-        cut = [(r, *piece) for r, box in boxes for piece in r.packing.pieces(box, most if staged else size)]
+        staged = self._has_ring(size, _buffers_for(size) + 2 * len(boxes) - 1)
+        cut = [(r, *piece) for r, box in boxes for piece in r.packing.pieces(box, PINNED_BYTES if staged else size)]
         pieces = [(buffer.elements[slices(box)], buffer.address, window) for buffer, box, window in cut]
         arrivals = self._download_staged(pieces) if staged else [self._download_pageable(*piece) for piece in pieces]
         self.wait()
@@ -152,24 +137,18 @@ class Staging:
         return values
 
     def _download_staged(self, pieces: Sequence[Piece], in_place: bool = False) -> list[NDArray[Any]]:
-        """The last pieces stay in the ring. Earlier ones are moved out, a few steps before their buffer's next turn."""
-        ring = list(self._ring)
-        lanes = min(LANES, len(ring) // 2)
+        """The last pieces stay in the ring. Earlier ones are moved out when their buffer is needed again."""
         arrivals: list[NDArray[Any]] = []
-        emptying: deque[Future[None]] = deque()
-        with Copiers() as copiers:
-            for k, (elements, address, window) in enumerate(pieces):
-                if 0 <= (early := k + lanes - len(ring)) < len(pieces) - len(ring):
-                    ring[early % len(ring)].wait()
-                    pinned = arrivals[early]
-                    arrivals[early] = pieces[early][0] if in_place else np.empty_like(pinned)
-                    emptying.append(copiers.start(arrivals[early], pinned))
-                if k >= len(ring):
-                    emptying.popleft().result()
-                buffer = ring[k % len(ring)]
-                self._receive(buffer.address, address, window)
-                buffer.mark(self.stream)
-                arrivals.append(_like(elements, buffer))
+        for k, (elements, address, window) in enumerate(pieces):
+            buffer = self._ring[k % len(self._ring)]
+            if (early := k - len(self._ring)) >= 0:
+                buffer.wait()
+                pinned = arrivals[early]
+                arrivals[early] = pieces[early][0] if in_place else np.empty_like(pinned)
+                assign([Assignment(arrivals[early], pinned)])
+            self._receive(buffer.address, address, window)
+            buffer.mark(self.stream)
+            arrivals.append(_like(elements, buffer))
         return arrivals
 
     def _has_ring(self, size: int, wanted: int) -> bool:
@@ -178,7 +157,7 @@ class Staging:
             return False
         while len(self._ring) < wanted and (buffer := self._take_pinned()):
             self._ring.appendleft(buffer)
-        return len(self._ring) >= 2
+        return bool(self._ring)
 
     def _take_pinned(self) -> Pinned | None:
         with suppress(IndexError):
@@ -207,47 +186,35 @@ def staging_on(device: Device, stream: int) -> Iterator[Staging]:
 
 
 def _stretches(host: NDArray[np.uint8], address: int) -> list[Piece]:
-    step = _piece_bytes(len(host))
-    parts = ((start, host[start : start + step]) for start in range(0, len(host), step))
+    parts = ((start, host[start : start + PINNED_BYTES]) for start in range(0, len(host), PINNED_BYTES))
     return [(part, address, Window(start, len(part))) for start, part in parts]
 
 
-def _piece_bytes(size: int) -> int:
-    """Small enough to occupy all the threads."""
-    return min(max(size // LANES, _LEAST_PIECE_BYTES), PINNED_BYTES)
+def _buffers_for(size: int) -> int:
+    return -(-size // PINNED_BYTES)
 
 
 def _cut(buffer: HostBuffer, boxes: Sequence[Box], most: int) -> list[tuple[Box, Window]]:
     return [piece for box in boxes for piece in buffer.packing.pieces(box, most)]
 
 
-def _copy_boxes(target: NDArray[Any], source: NDArray[Any], boxes: Sequence[Box], size: int) -> None:
-    if size < _LEAST_STAGED_BYTES:
-        for box in boxes:
-            target[slices(box)] = source[slices(box)]
-    else:
-        in_threads(partial(np.copyto, target[slices(box)], source[slices(box)]) for box in boxes)
-
-
 def _update_baselines(arrivals: Sequence[Arrival]) -> None:
-    for buffer, box, values in arrivals:
-        if buffer.baseline is not None:
-            buffer.baseline[slices(box)] = values
+    assign(Assignment(each.baseline[slices(box)], got) for each, box, got in arrivals if each.baseline is not None)
 
 
-def _deliveries(buffer: HostBuffer, box: Box, values: NDArray[Any], mask: NDArray[Any] | None) -> Iterator[Delivery]:
+def _deliveries(buffer: HostBuffer, box: Box, values: NDArray[Any], mask: NDArray[Any] | None) -> Iterator[Assignment]:
     """Those of the `values` of a box that the user's array is to get."""
     elements, baseline = buffer.elements, buffer.baseline
     if mask is not None:
-        yield Delivery(elements[slices(box)], values, where=mask[slices(box)])
+        yield Assignment.masked(elements[slices(box)], values, mask[slices(box)])
     for written in buffer.written:
         if part := overlap(written, box):
-            yield Delivery(elements[slices(part)], values[_within(part, box)])
+            yield Assignment(elements[slices(part)], values[_within(part, box)])
     if baseline is not None and buffer.dirty and (dirty := overlap(buffer.dirty, box)):
         largest = max(buffer.written, key=volume, default=None)
         for unsure in buffer.packing.around(largest) if largest else [dirty]:
             if part := overlap(unsure, dirty):
-                yield Delivery(elements[slices(part)], values[_within(part, box)], baseline[slices(part)])
+                yield Assignment(elements[slices(part)], values[_within(part, box)], baseline[slices(part)])
 
 
 def _like(elements: NDArray[Any], buffer: Pinned) -> NDArray[Any]:

@@ -21,9 +21,9 @@ from operator import attrgetter
 from typing import Any, Self
 
 from ..abi.table import ELEMENTS_PER_LAUNCH, OPAQUE, READ, UNOWNED, WRITE, Row
+from .assignments import Assignment
 from .boxes import Box, Packing, hull, slices
 from .claims import Claim, Claims
-from .delivery import Delivery
 from .device import Device, Fault, NoRoom
 from .device_buffers import NO_ARGUMENTS, DeviceArguments, StandIns
 from .host_buffers import Extent, HostBuffer, new_row
@@ -380,7 +380,7 @@ class BufferTable:
                 self._journal.hand_over(buffer.elements)
             self._drop(buffers)
 
-    def _fetch(self, buffers: Sequence[HostBuffer], keeps: bool = True, along: Sequence[Delivery] = ()) -> None:
+    def _fetch(self, buffers: Sequence[HostBuffer], keeps: bool = True, along: Sequence[Assignment] = ()) -> None:
         if buffers or along:
             self._copies.download(buffers, keeps, along)
             self.has_delivered |= bool(buffers)

@@ -1,4 +1,4 @@
-"""The CPU target's thread pool, whose code is `cpu/pool.ll`.
+"""A pool of native threads, whose code is `cpu/pool.ll`. The CPU target has one, and copies have another.
 
 numba's own pool is not used: its OpenMP layer kills a forked child, and its workqueue layer aborts
 on concurrent callers.
@@ -31,13 +31,13 @@ class Pool:
 
     def _reset(self) -> None:
         ctypes.memset(self.address, 0, ctypes.sizeof(PoolState))
-        self._state.start_workers, self._state.find_counter = self._start, self._find_counter
+        self._state.start_workers, self._state.find_counter = self.start, self._find_counter
         self._workers = 0
         self._lock = threading.Lock()
         _libc.pthread_mutex_init(self._state.mutex, None)
         _libc.pthread_cond_init(self._state.condition, None)
 
-    def _start(self) -> int:
+    def start(self) -> int:
         """Have enough workers running, and return how many threads a launch may use."""
         wanted = min(self._wanted(), MOST_THREADS)
         with self._lock:

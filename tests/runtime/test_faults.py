@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import polyacc
-from polyacc.runtime import cuda, memory
+from polyacc.runtime import cuda, memory, staging
 from polyacc.runtime.device import Fault
 from polyacc.runtime.emulator import Emulator
 from tests.support.compare import Pair, assert_same, clone, floats, integers
@@ -165,6 +165,7 @@ def ride_out(subject, name, when, code, first):
 
 def fail_graphs_and_staging():
     """What only saves time is done without. A copy or a launch that fails is a fault like any other."""
+    staging.PINNED_BYTES = 1 << 19  # so that each copy has five pieces
     looping = Subject(step_the_middle, floats(3, 8), 600, config={"one_block": False})
     copying = Subject(copy_half, floats(600, 1000), floats(600, 1000, seed=1))
     cases = [

@@ -303,7 +303,9 @@ def samples(a, steps):
         np.random.seed(int(a[3]))
 
 
-@pytest.mark.parametrize(("owner", "name", "calls", "steps"), [(Emulator, "release", 3, 0), (staging, "deliver", 1, 5)])
+@pytest.mark.parametrize(
+    ("owner", "name", "calls", "steps"), [(Emulator, "release", 3, 0), (staging.HostBuffer, "note_delivered", 1, 5)]
+)
 def test_ctrl_c_leaves_no_element_apart_from_its_array(owner, name, calls, steps):
     original = getattr(owner, name)
 

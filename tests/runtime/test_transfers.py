@@ -153,7 +153,7 @@ def scale(a, b):
 
 def stage_large_copies():
     a, b = floats(1100, 1000), floats(1100, 1000, seed=1)
-    cuda._MOST_PINNED_BUFFERS = 3  # fewer than the pieces, so that the ring goes round
+    cuda._MOST_PINNED_BUFFERS = 2  # fewer than the pieces, so that the ring goes round
     staged, unstaged = Pair(scale, "cuda"), Pair(scale, "cuda", config={"pinned_staging": False})
     for pair, args in ((staged, (a, b)), (staged, (a[::-1, ::2], b[:, 1::2])), (unstaged, (a, b))):
         log = Log()

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import polyacc
-from polyacc.runtime.delivery import Delivery, deliver
+from polyacc.runtime.assignments import Assignment, assign
 from polyacc.runtime.table import BufferTable
 from tests.support.compare import Pair, assert_same, floats, integers
 from tests.support.isolation import run_alone
@@ -148,7 +148,7 @@ def test_no_handler_sees_half_of_the_results(length):
     arrays, seen = np.zeros((16, length), np.uint64), set()
     with alarms(lambda *_: seen.add(len(set(arrays[:, -1].tolist()))), 3e-4):
         for step in range(1, 40):
-            deliver([Delivery(row, np.full_like(row, step)) for row in arrays])
+            assign([Assignment(row, np.full_like(row, step)) for row in arrays])
     assert seen <= {1}
     assert (arrays == 39).all()
 
