@@ -112,7 +112,7 @@ def extract(source: Source, variant: Variant, read: Reader, inlines: bool) -> Sc
         effects = _run(region.temporaries.place_temporaries, effects)
     effects = _run(region.settle_control, effects)
     if inlines:
-        effects = _run(inline_producers, effects, region.cells.arrays)
+        effects = _run(inline_producers, effects, region.cells.arrays, region.outputs)
     if opens:
         effects = _run(region.rows.claim_rows, effects)
     effects = _run(demote_carried, effects, region.cells, opens)

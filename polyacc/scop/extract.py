@@ -39,26 +39,26 @@ class Extraction:
         self._arrays = {names[b.name]: Array(b.name, b.type, b.shape + _parts(b), buffer=b) for b in buffers}
         self._arrays |= {names[b.name]: Array(b.name, b.type, _parts(b)) for b in source.locals}
         self._aliases = {second: first for first, second in variant.aliases}
-        self._outputs: tuple[Expr, ...] = ()
+        self.outputs: tuple[Expr, ...] = ()
         self.cells = Cells(self._arrays)
         self.rows = RowFinder(self.cells)
         self.temporaries = RaggedTemporaries(self.cells, total(product(buffer.shape) for buffer in buffers))
 
     def read_effects(self) -> Sequence[Effect]:
         names = {name: self._names[self._aliases.get(name, name)] for name in self._names}
-        effects, self._outputs = self._read(self._source, names)
-        effects = prune(effects, {name for output in self._outputs for name in output.free})
+        effects, self.outputs = self._read(self._source, names)
+        effects = prune(effects, {name for output in self.outputs for name in output.free})
         _check_size(effects)
         return effects
 
     def split_exits(self, effects: Sequence[Effect]) -> Sequence[Effect]:
-        effects, self._outputs = split_exits(effects, self._outputs)
+        effects, self.outputs = split_exits(effects, self.outputs)
         return effects
 
     def settle_control(self, effects: Sequence[Effect]) -> Sequence[Effect]:
         control = Control(self._assumer, self._arrays)
         settled = list(control.settle(effects, Context()))
-        self._outputs = tuple(map(control.resolver(Context(), self._source.line), self._outputs))
+        self.outputs = tuple(map(control.resolver(Context(), self._source.line), self.outputs))
         return settled
 
     def store_outputs(self, effects: Sequence[Effect]) -> Sequence[Effect]:
@@ -66,7 +66,7 @@ class Extraction:
         loaded = {e.result: e.array for e in effects if isinstance(e, Load) and not e.guard}
         last_line = max((effect.line for effect in walk(effects)), default=self._source.line)
         stored = list(effects)
-        for number, value in enumerate(self._outputs):
+        for number, value in enumerate(self.outputs):
             if not value.free:
                 continue
             cell = loaded.get(value, "")
@@ -87,7 +87,7 @@ class Extraction:
             arrays = _with_aliases(arrays, self._aliases, self._read(source, {name: name for name in self._names})[0])
         parameters = dict(self._assumer.affine.parameters)
         assumptions = self._assumptions(arrays, parameters, written(effects))
-        outputs = tuple(None if output.free else output for output in self._outputs)
+        outputs = tuple(None if output.free else output for output in self.outputs)
         dropped = self._variant.dropped
         return Scop(source.function, source.interface, parameters, arrays, statements, assumptions, outputs, dropped)
 

@@ -46,8 +46,8 @@ class _Producer:
         return load.subscripts[-1] is self.indices[-1] and (not array.buffer or array.buffer.layout == "C")
 
 
-def inline_producers(effects: Sequence[Effect], arrays: Mapping[str, Array]) -> list[Effect]:
-    return _Inliner(arrays).level(effects, 0, ())
+def inline_producers(effects: Sequence[Effect], arrays: Mapping[str, Array], outputs: Sequence[Expr]) -> list[Effect]:
+    return _Inliner(arrays).level(effects, 0, outputs)
 
 
 class _Inliner:

@@ -125,3 +125,10 @@ def test_gcd_counts_trailing_zeros(target):
             out[i] = math.gcd(a[i], b[i])
 
     Pair(divisors, target).offloads(integers(-50, 50, 300), integers(-50, 50, 300, seed=1), np.zeros(300, np.int64))
+
+
+def test_an_element_of_a_temporary_is_the_result(target):
+    def last_double(a):
+        return (2 * a)[-1]
+
+    agrees_with_kernels(last_double, target, floats(30))
