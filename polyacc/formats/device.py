@@ -8,25 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..abi.chip import Chip
+from ..abi.chip import TYPICAL, Chip
 from ..files import Malformed, shortened
 from .common import VERSIONS, check_version, wrong_kind
 
 _FORMAT = "polyacc device"
 _RANGES = {"multiprocessors": (1, 1 << 12), "shared_bytes": (48 << 10, 1 << 20)}
-_TYPICAL = {
-    70: ("V100", 80, 96),
-    72: ("Jetson AGX Xavier", 8, 96),
-    75: ("T4", 40, 64),
-    80: ("A100", 108, 163),
-    86: ("A10", 72, 99),
-    87: ("Jetson AGX Orin", 16, 163),
-    89: ("L40", 142, 99),
-    90: ("H100", 132, 227),
-    100: ("B200", 148, 227),
-    120: ("RTX 5090", 170, 99),
-}
-"""A card of each architecture, its multiprocessors, and the KiB of shared memory that a block can have."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +25,11 @@ class Device:
     def typical(architecture: str) -> Device:
         """Raises `Malformed`."""
         number = _architecture(architecture)
-        if number not in _TYPICAL:
-            known = ", ".join(f"sm_{each}" for each in _TYPICAL)
+        if number not in TYPICAL:
+            known = ", ".join(f"sm_{each}" for each in TYPICAL)
             raise Malformed(f"no card of sm_{number} is on record. Take one of {known}, and edit its description")
-        name, multiprocessors, kibibytes = _TYPICAL[number]
-        return Device(f"like the {name}", Chip(number, multiprocessors, kibibytes << 10))
+        card = TYPICAL[number]
+        return Device(f"like the {card.name}", Chip(number, card.multiprocessors, card.shared_kibibytes << 10))
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -73,8 +60,8 @@ def _architecture(given: object) -> int:
     found = re.fullmatch(r"(?:sm_?|compute_)?([0-9]{1,2})\.?([0-9])a?", str(given).strip().lower())
     if not found:
         raise Malformed(f"the architecture is {shortened(repr(given))}, and has to be of the form sm_80")
-    if (number := int(found[1] + found[2])) < min(_TYPICAL):
-        raise Malformed(f"sm_{number} is too old: polyacc needs sm_{min(_TYPICAL)}")
+    if (number := int(found[1] + found[2])) < min(TYPICAL):
+        raise Malformed(f"sm_{number} is too old: polyacc needs sm_{min(TYPICAL)}")
     return number
 
 

@@ -1,9 +1,12 @@
 """Plane streaming, time tiles and tiled wavefronts, at sizes that are no multiple of a tile."""
 
+import sys
+
 import numpy as np
 import pytest
 
 import polyacc
+from polyacc.abi.chip import Chip
 from tests.support.compare import Pair, described, floats, integers
 
 
@@ -169,3 +172,24 @@ def test_a_wavefront_inside_a_time_loop_is_tiled_by_itself():
 )
 def test_a_switch_turns_its_transformation_off(function, args, switch, words):
     assert words not in described(Pair(function, "emulate", config={switch: False}).offloads(*args), *args)
+
+
+def harmonic(steps, a, b):
+    for _ in range(steps):
+        for i in range(1, len(a) - 1):
+            for j in range(1, len(a) - 1):
+                b[i, j] = 4 / (1 / a[i - 1, j] + 1 / a[i + 1, j] + 1 / a[i, j - 1] + 1 / a[i, j + 1])
+        for i in range(1, len(a) - 1):
+            for j in range(1, len(a) - 1):
+                a[i, j] = b[i, j]
+
+
+@pytest.mark.parametrize(("architecture", "is_tiled"), [(90, True), (89, False)])
+def test_slow_float64_gets_no_tiles_that_redo_it(architecture, is_tiled, monkeypatch):
+    chip = Chip(architecture, 4, 99 << 10)
+    monkeypatch.setattr(sys.modules["polyacc.jit.call.specialization"], "Chip", lambda: chip)
+    jitted = polyacc.jit(harmonic, target="emulate", error_model="numpy", config={"one_block": False})
+    with polyacc.profile() as profile:
+        jitted(20, floats(70, 70) + 2, floats(70, 70))
+    launches = sum(row.calls for row in profile.rows if row.kind == "kernel")
+    assert 0 < launches < 20 if is_tiled else launches == 40

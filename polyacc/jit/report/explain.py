@@ -20,6 +20,7 @@ from ...scop.expr import FALSE, TRUE, Expr, Substitution
 from ...scop.rejection import Rejection, too_small
 from ..call.specialization import Specialization
 from .dry_run import Choice, DryRun, Totals
+from .promotion import promotions
 
 _WIDTH = 100
 _PLACES = {"cuda": "on the GPU", "emulate": "on the emulated GPU", "cpu": "on the CPU", "numba": "in numba's loops"}
@@ -146,6 +147,8 @@ def _notes(run: DryRun, binary: Binary, in_place: bool) -> Iterator[tuple[int, s
             size = f"grid {grid}, block {block}" if binary.target.kind.has_device else tasks
         yield kernel.line, f"{kernel.name}: {kernel.summary}; {size}."
     yield from ((note.line, _role(note)) for note in binary.loops)
+    if binary.target.kind.has_device:
+        yield from promotions(region.variants.scop, binary.target.chip)
 
 
 def _choice(choice: Choice) -> str:

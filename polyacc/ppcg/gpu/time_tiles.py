@@ -7,6 +7,7 @@ and launches go from the one to the other and back.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, uses
 from ...scop.expr import BYTES, Expr, all_of, ceil_div, conjuncts, dot, maximum, minimum, product, select
 from ...scop.model import Scop
+from ..analysis.arithmetic import arithmetic_seconds
 from ..analysis.loop_bounds import Range
 from ..analysis.stencil import Stencil, by_cells
 from ..mapping.geometry import at_either_end, count_of, unflatten
@@ -51,6 +53,8 @@ _FEWEST_CELLS, _MOST_CELLS = {1: 1 << 10, 2: 1 << 12}, 1 << 28
 """Below these, the tiles would be mostly margin. Above them, the twins would take too much memory."""
 _SPARSEST = 8
 """Each step runs over all the cells that any step touches, so it needs to have this part of them."""
+_LAUNCH_SECONDS = 1.5e-6
+"""Of a short kernel in a graph, on an H100."""
 _LAUNCH, _TIME = host_index(1), host_index(0)
 
 
@@ -82,11 +86,12 @@ class TimeTiles:
     """The cells that the loop touches, for each array that lives from one time step to the next."""
     swept: Expr
     """The cells of the first step or the last, whichever has more."""
+    most_cells: int
 
     @property
     def pays(self) -> Expr:
         time, cells = self.loop.bounds, _around(self.boxes.values()).cells
-        large = (cells >= _FEWEST_CELLS[self.stencil.rank]) & (cells <= _MOST_CELLS)
+        large = (cells >= _FEWEST_CELLS[self.stencil.rank]) & (cells <= self.most_cells)
         return time.guard & (time.extent > _FEWEST_STEPS) & large & (cells // _SPARSEST <= self.swept)
 
     def launches(self) -> list[Step]:
@@ -111,7 +116,20 @@ def as_time_tiles(loop: HostLoop, chip: Chip) -> TimeTiles | None:
     boxes = {name: _touched(scop, stencil, name) for name in stencil.arrays if not scop.arrays[name].scope}
     at_step, points = loop.site.scanner.knowing(_TIME), [sweep.instance.points for sweep in stencil.sweeps]
     swept = count_of(at_step.range(name.value, points)[0] for name in POINT[: stencil.rank])
-    return TimeTiles(loop, stencil, tile, steps, boxes, at_either_end(swept, [loop.bounds]))
+    most_cells = _most_cells(
+        scop, stencil, math.prod(tile.shape) / math.prod(tile.middle(stencil.margins(steps))), chip
+    )
+    return TimeTiles(loop, stencil, tile, steps, boxes, at_either_end(swept, [loop.bounds]), most_cells)
+
+
+def _most_cells(scop: Scop, stencil: Stencil, redundancy: float, chip: Chip) -> int:
+    """Where arithmetic bounds the sweeps, the margins have to cost less than the launches that tiles save."""
+    statements = [sweep.instance.statement for sweep in stencil.sweeps]
+    arithmetic = [arithmetic_seconds(each, chip) for each in statements]
+    streams = ({(access.array, access.writes) for access in each.accesses} for each in statements)
+    memory = (sum(BYTES[scop.arrays[name].type] for name, _ in each) / chip.bandwidth for each in streams)
+    loss = redundancy * sum(arithmetic) - sum(map(max, arithmetic, memory))
+    return min(int(len(statements) * _LAUNCH_SECONDS / loss), _MOST_CELLS) if loss > 0 else _MOST_CELLS
 
 
 def _touched(scop: Scop, stencil: Stencil, name: str) -> _Box:
