@@ -52,6 +52,7 @@ from .ppcg.passes.lifetimes import share_temporaries
 from .ppcg.passes.precision import assign_flags
 from .ppcg.passes.privatize import privatize
 from .ppcg.passes.promises import take_promises
+from .ppcg.passes.scalar_steps import fuse_scalar_steps
 from .ppcg.passes.transfers import bound_writes, minimise_transfers
 from .ppcg.passes.trap_precheck import add_prechecks
 from .ppcg.passes.watchdog import slice_long_launches
@@ -288,6 +289,7 @@ class _Device(Backend):
         return scheduled
 
     def lower(self, plan: Plan, scop: Scop) -> Plan:
+        plan = _run(fuse_scalar_steps, plan) if self.settings.fusion else plan
         plan = _run(narrow_indices, plan, scop, self.target.config)
         plan = _run(minimise_transfers, plan, scop, self.settings.partial_copies)
         plan = _run(batch_launches, plan, self.target.config)

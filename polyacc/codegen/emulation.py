@@ -128,13 +128,17 @@ def _each(function: Function, shape: Sequence[str]) -> Iterator[tuple[list[str],
 
 
 def _run_block(function: Function, handles: str, shape: Sequence[str]) -> None:
-    again, ended = function.name("b"), function.name("b")
+    """Warps that only wait for their own threads may end at different times."""
+    again, ended, resumed = function.name("b"), function.name("b"), function.at_entry("alloca i1")
     function.jump(again)
     function.begin(again)
-    function.leave_if(function.call("i1", "llvm.coro.done", f"ptr {function.load_word('ptr', handles, 0)}"), ended)
+    function.do(f"store i1 false, ptr {resumed}")
     with _each(function, shape) as (_, number):
-        function.call("void", "llvm.coro.resume", f"ptr {function.load_word('ptr', handles, number)}")
-    function.jump(again)
+        handle = f"ptr {function.load_word('ptr', handles, number)}"
+        with function.when(function.let(f"xor i1 {function.call('i1', 'llvm.coro.done', handle)}, true")):
+            function.call("void", "llvm.coro.resume", handle)
+            function.do(f"store i1 true, ptr {resumed}")
+    function.branch(function.let(f"load i1, ptr {resumed}"), again, ended)
     function.begin(ended)
     with _each(function, shape) as (_, number):
         function.call("void", "llvm.coro.destroy", f"ptr {function.load_word('ptr', handles, number)}")

@@ -3,7 +3,7 @@
 from ..codegen.kernel import KernelWriter
 from ..codegen.steps import in_memory
 from ..ppcg.plan.async_copy import VECTOR_BYTES, AwaitCopies, Copy, GroupCopies
-from ..ppcg.plan.nodes import Atomic, Barrier, Fence, Memory, Shuffle, Step
+from ..ppcg.plan.nodes import Atomic, Barrier, Fence, Memory, Shuffle, Step, WarpBarrier
 from ..ppcg.plan.tensor_cores import MatrixProduct
 from ..scop.expr import BYTES, FALSE, FLOATS, ONE, ZERO, Expr, bits, const, make, power_of_two, select
 from ..scop.functions import LIBM
@@ -75,6 +75,8 @@ class PtxKernelWriter(KernelWriter):
 
     def special(self, step: Step) -> None:
         match step:
+            case WarpBarrier():
+                self.function.call("void", "llvm.nvvm.bar.warp.sync", "i32 -1")
             case Barrier():
                 self.function.call("void", "llvm.nvvm.barrier0")
             case Fence():

@@ -116,6 +116,37 @@ def row_recurrence(writer, scope):
                 writer.emit(*[f"r = {at(writer.one_of(*arrays))}"] * writer.chance(0.5))
 
 
+def shared_operands(writer, scope):
+    """A filter, or a search over all pairs, with the usual ways of keeping within the array."""
+    n, m, p = (writer.one_of(*SIZES) for _ in range(3))
+    rows = [writer.one_of(*SIZES)] if writer.chance(0.3) else []
+    row, kind = ["y"] * len(rows), writer.kind()
+    signal, own, target = (writer.new_array(kind, (*rows, size), flat=False) for size in (p, n, n))
+    taps, shift = writer.new_array(kind, (m,), flat=False).name, writer.one_of("0", "2", f"{m} // 2")
+    with _loops(writer, [*row, "i"], [*rows, n]):
+        cell = writer.one_of("total", "total", writer.at(target, [*row, "i"]))
+        writer.emit(f"total = {writer.at(own, [*row, 'i'])}", "at = -1")
+        place, tap = f"i {writer.one_of('+', '-')} k + {shift} - 2", f"{taps}[k]"
+        bounds, place, tap, guard = writer.one_of(
+            (m, place, tap, f"0 <= {place} < {p}"),
+            (m, f"min(max({place}, 0), {p} - 1)", tap, f"{p} > 0"),
+            (m, f"({place}) % max({p}, 1)", tap, f"{p} > 0"),
+            (f"max(i - {shift}, 0), min(i - {shift} + {m}, {p})", "k", f"{taps}[k - i + {shift}]", "True"),
+            (writer.one_of(p, f"i + 1, {p}"), "k", writer.at(own, [*row, "i"]), writer.one_of("True", "k != i")),
+        )
+        with writer.block("for u in range(d)") if writer.chance(0.3) else ExitStack():
+            with writer.block(f"for k in range({bounds})"), writer.block(f"if {guard}"):
+                writer.emit(f"term = {writer.at(signal, [*row, place])} {writer.one_of('+', '-')} {tap}")
+                forms = (
+                    f"{cell} += term",
+                    f"{cell} = max({cell}, term)",
+                    f"if term < {cell}: {cell} = term; at = k",
+                    f"{cell} = min(max(term - {cell}, -99), 99)",
+                )
+                writer.emit(writer.one_of(*forms))
+        writer.emit(f"{writer.at(target, [*row, 'i'])} {writer.one_of('=', '+=')} total + at")
+
+
 def parallel_steps(writer, scope):
     """Slice statements and loops that are regions, between `prange` loops that may be left to numba. Nothing races."""
     n, m = axes = writer.one_of(*SIZES), writer.one_of(*SIZES)
@@ -148,4 +179,4 @@ def parallel_steps(writer, scope):
             writer.emit(*writer.one_of(*forms))
 
 
-FAMILIES = (matrix_sweeps, wavefront, dynamic_program, neighbourhood, row_recurrence)
+FAMILIES = (matrix_sweeps, wavefront, dynamic_program, neighbourhood, row_recurrence, shared_operands)

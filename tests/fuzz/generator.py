@@ -491,4 +491,6 @@ class _Writer(ValueWriter):
         header = f"def f({', '.join([*scalars, *(array.name for array in arrays)])}):"
         source = "\n".join([header, *self.lines, ""])
         calls, config = choose_calls(self.rng, self.volumes), settings(self.rng) if self.chance(0.5) else None
+        if "term" in words and config:  # strips would not pay at these sizes
+            config |= {"cta_n": self.one_of(32, 64, 128, 256)}
         return Program(source, tuple(scalars), arrays, calls, self.exact, config)

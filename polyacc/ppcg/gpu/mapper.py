@@ -21,6 +21,7 @@ from ..scheduling.pivots import Rounds
 from ..scheduling.reorder_policy import ReorderPolicy
 from ..scheduling.schedule import Ordered, Parallel
 from .bulk import BulkTiler
+from .coarsening.kernel import map_to_strips
 from .contraction.tiles import map_to_tiles
 from .one_block import in_one_block, join_short_kernels
 from .pivots import RoundTiler
@@ -68,9 +69,17 @@ class GpuMapper(Mapper):
                 return map_ranking(launch, kernel, self.chip), []
             case Scan():
                 return map_scan(launch, kernel, self.chip), []
+        if launch.body.shared:
+            return self._point_by_point(launch)
+        if steps := map_to_tiles(launch, self.chip, self.math):
+            return steps, []
+        steps, shared = self._point_by_point(launch)
+        for pays, strips in reversed(list(map_to_strips(launch, self.chip))):
+            steps = [If(pays, (strips,), tuple(steps))]
+        return steps, shared
+
+    def _point_by_point(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         if not launch.body.shared:
-            if steps := map_to_tiles(launch, self.chip, self.math):
-                return steps, []
             if launch.space.settings.teams and (shared := loops_to_share(launch)):
                 return TeamKernel(launch, shared, self.chip).steps(), shared
             if steps := map_to_planes(launch, self.chip) or map_to_recurrences(launch, self.chip):

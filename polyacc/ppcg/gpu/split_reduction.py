@@ -55,13 +55,17 @@ class SplitReduction:
         return replace(self, count=select(condition, count, self.count), room=maximum(self.room, room), given=condition)
 
     @property
+    def starts(self) -> Expr:
+        return _PHASE.equals(0)
+
+    @property
     def finishes(self) -> Expr:
         return _PHASE.equals(1) | self.count.equals(1)
 
     @property
     def blocks(self) -> Expr:
         """For each group of points."""
-        return select(_PHASE.equals(0), self.count, 1)
+        return select(self.starts, self.count, 1)
 
     def launches(self, kernel: Kernel) -> Step:
         return for_range(_PHASE, as_number(self.given), as_number(self.count > 1) + 1, [kernel])
@@ -77,7 +81,7 @@ class SplitReduction:
         number, absorbing = accumulators[0].space.index(), []
         for accumulator in accumulators:
             absorbing += accumulator.absorb(self._partials(accumulator), number * self.points + self.point)
-        return [If(_PHASE.equals(0), tuple(work), (for_range(number, lane, self.count, absorbing, lanes),))]
+        return [If(self.starts, tuple(work), (for_range(number, lane, self.count, absorbing, lanes),))]
 
     def commit(self, accumulator: Accumulator) -> list[Step]:
         saving = accumulator.save(self._partials(accumulator), BLOCK[1] * self.points + self.point)

@@ -10,9 +10,10 @@ from itertools import groupby
 from ...abi.chip import Chip
 from ...scop.effects import Effect, Load, accesses, written
 from ...scop.expr import ONE, TRUE, ZERO, Expr, ceil_div, conjuncts, const, make, maximum, minimum, power_of_two, select
+from ...scop.names import DataName
 from ..analysis.loop_bounds import Range, Scanner
 from ..analysis.nesting import Nest, Part, instances, nests_in
-from ..analysis.strides import contiguity
+from ..analysis.strides import contiguity, stride
 from ..mapping.accumulators import Accumulator, cleared
 from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, unflatten
 from ..mapping.launch import Launch
@@ -56,6 +57,19 @@ def _lanes_are_neighbours(launch: Launch, shared: Sequence[Nest]) -> bool:
     return all(lanes > contiguity(launch.members, axis, arrays) for axis in launch.axes)
 
 
+def _points_coalesce(launch: Launch, shared: Sequence[Nest]) -> bool:
+    """Whether neighbouring points read the same or neighbouring cells all through the loops, as a filter's do."""
+    arrays, fastest = launch.space.scop.arrays, by_contiguity(launch)[:1]
+    used = [access for instance in instances(shared) for access in accesses(instance.body) if access.array in arrays]
+    if not fastest or any(launch.space.private.values()):
+        return False
+    return all(
+        not any(subscript.varies_with(DataName) for subscript in access.subscripts)
+        and (access.array in launch.space.private or stride(access, fastest[0].index.value, arrays) <= 1)
+        for access in used
+    )
+
+
 def _reduces_an_axis(launch: Launch, shared: Sequence[Nest]) -> bool:
     """Whether a loop runs along an axis of an array whose other axes are the points. Any may be the long one."""
     return is_divisible(launch.body, shared) and any(
@@ -91,7 +105,7 @@ class TeamKernel:
     def _team(self, shared: Sequence[Nest]) -> Team:
         launch, threads = self._launch, self._launch.space.settings.threads
         most = threads.bit_length() - 1 if threads else 9 if self._axes else 10
-        neighbours = _lanes_are_neighbours(launch, shared)
+        neighbours = _lanes_are_neighbours(launch, shared) and not _points_coalesce(launch, shared)
         useful = log2_ceil(ceil_div(self.longest, 4 if self._axes else 2), most)
         wanted = maximum(log2_ceil(self._enough // self.points, most), 5 if neighbours else 0)
         if neighbours and len(shared) > 1:  # with few rows under way at once, they stay in the cache from loop to loop

@@ -91,6 +91,10 @@ class If:
     otherwise: tuple[Step, ...] = ()
 
 
+class Once(If):
+    """Exactly one thread of a launch runs its body. A kernel has at most one."""
+
+
 class Primitive:
     """A step that targets spell in their own ways. Its `str` is its line in a listing."""
 
@@ -129,6 +133,13 @@ class Barrier(Primitive):
 
     def __str__(self) -> str:
         return "barrier"
+
+
+class WarpBarrier(Barrier):
+    """Only those of the warp do. A kernel that has one has no other step that synchronises."""
+
+    def __str__(self) -> str:
+        return "warp barrier"
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,7 +261,7 @@ def map_steps(steps: Iterable[Step], change: Callable[[Step], Iterable[Step] | N
         if (new := change(step)) is not None:
             mapped += new
         elif isinstance(step, If):
-            mapped.append(If(step.condition, map_steps(step.body, change), map_steps(step.otherwise, change)))
+            mapped.append(type(step)(step.condition, map_steps(step.body, change), map_steps(step.otherwise, change)))
         else:
             mapped.append(replace(step, body=map_steps(step.body, change)) if isinstance(step, Loop) else step)
     return tuple(mapped)

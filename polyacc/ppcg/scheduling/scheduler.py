@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import islpy as isl
+
 from ...abi.settings import Config, Settings
 from ...scop.dependences import Dependence, among, components, dependences, nests
 from ...scop.model import Scop, Statement
@@ -24,6 +26,7 @@ FRUGAL = "temporaries"
 """A variant that drops this assumption keeps nests whole, so that a thread needs only one copy of each temporary."""
 _MOST_FOR_ISL = 24
 """Statements in a nest. A larger one is only distributed."""
+_MOST_COORDINATES = 4
 
 
 def schedule(scop: Scop, policy: ReorderPolicy, config: Config, keep_scratch_local: bool, use_isl: bool) -> Schedule:
@@ -59,6 +62,8 @@ class _Scheduler:
             if not any(d.is_carried for d in binding) and len({s.position[:-1] for s in nest}) == 1:
                 return [self._kernel(nest, binding, depth, depth)]
             if self._must_stay_whole(nest, depth) or self._gathers_a_window(nest, depth) or _ranks_a_row(nest):
+                return [self._kernel(nest, binding, depth, depth)]
+            if _searches_pairs(nest, binding, depth):
                 return [self._kernel(nest, binding, depth, depth)]
             if not depth and early_exit(self.scop, nest):  # the search of a row is then apart from that for the row
                 return self._distribute(nest, binding, depth, depth)
@@ -158,6 +163,17 @@ class _Scheduler:
         shared = min(nest[0].shared_loops(statement) for statement in nest)
         parallel = [k for k in range(depth, shared) if _is_uncrossed(k, binding)]
         return Parallel(tuple(Placed.as_written(statement, depth, parallel) for statement in nest), start)
+
+
+def _searches_pairs(nest: Sequence[Statement], binding: Sequence[Dependence], depth: int) -> bool:
+    """Whether the next loop reduces what only a few iterations further in compute, such as a distance in space.
+
+    Apart, these would take a cell of memory for each pair.
+    """
+    inner = [s.domain.project_out(isl.dim_type.set, 0, depth + 2) for s in nest if s.depth > depth + 2]
+    spans = (each.project_out_all_params() for each in inner)
+    are_few = (each.is_bounded() and each.count_val().to_python() <= _MOST_COORDINATES for each in spans)
+    return bool(inner) and any(d.level == depth + 1 and d.is_carried for d in binding) and all(are_few)
 
 
 def _ranks_a_row(nest: Sequence[Statement]) -> bool:

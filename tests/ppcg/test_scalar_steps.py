@@ -1,0 +1,43 @@
+"""Statements outside the loops run within the launches next to them."""
+
+import numpy as np
+
+from tests.support.compare import Pair, described, integers
+from tests.support.isolation import Log, simulate
+
+
+def descend(x, residual, scales, steps):
+    for t in range(steps):
+        size = 0
+        for i in range(len(x)):
+            size += residual[i] * residual[i]
+        scales[t] = 1000 // size
+        before = scales[0]
+        for i in range(len(x)):
+            x[i] += scales[t] * residual[i]
+            residual[i] = (residual[i] + before) % 5
+        scales[-1] += t
+
+
+def arguments(n):
+    return integers(0, 9, n), integers(1, 5, n), np.zeros(4, np.int64), 3
+
+
+def test_scalar_steps_keep_their_order_and_their_exceptions(device):
+    pair = Pair(descend, device, config={"one_block": False})
+    pair.offloads(*arguments(7)).offloads(*(args := arguments(700)))
+    assert "unless that has no points" in described(pair, *args)
+    assert pair.agrees(*arguments(0)).fallbacks  # a division by zero, in a launch of its own
+    assert pair.agrees(args[0], args[1] * 0, *args[2:]).fallbacks  # and in the last block of the sum
+
+
+def count_launches():
+    for fusion, launches in [(True, 9), (False, 15)]:
+        pair, log = Pair(descend, "cuda", config={"fusion": fusion}), Log()
+        pair.offloads(*arguments(9000))
+        print(log.launches())
+        assert len(log.launches()) == launches
+
+
+def test_the_steps_around_a_sum_take_no_launches():
+    simulate(count_launches, "--races", "--order", "shuffle")
