@@ -26,6 +26,7 @@ from .call.specialization import Specialization
 from .call.state import FunctionState
 from .call.timeline import Timeline, holding, printed_afterwards, would_print
 from .frontend.attempts import Attempts
+from .frontend.entries import lower_calls_of
 from .numba_options import for_dispatcher
 from .options import Options
 
@@ -62,6 +63,11 @@ class Dispatcher(registry.CPUDispatcher, CallFallback):
                 timeline.title = f"{self.__name__}({', '.join(map(str, kinds))})"
                 timeline.add(episode)
         return entry_point
+
+    def add_overload(self, result: Any) -> None:
+        super().add_overload(result)
+        if self._state.asks and not isinstance(result.signature.return_type, types.Generator):
+            lower_calls_of(result, self.targetctx)
 
     def _declare(self, signatures: list[Any]) -> None:
         """Compile these now, and no others later."""

@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import cache
+from functools import cache, cached_property, lru_cache
 
 import islpy as isl
 
 from .affine import loop_index
-from .expr import TRUE, Expr, Substitution, const, index, select
+from .expr import FALSE, TRUE, Expr, Substitution, all_of, const, index, product, select, total
 from .floats import float_product, float_total, volume
 from .from_isl import FromIsl
 
@@ -66,7 +66,7 @@ def _power_sum(power: int) -> tuple[Fraction, ...]:
     return tuple(coefficient / (power + 1) for coefficient in coefficients)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Count:
     cases: tuple[tuple[Expr, _Polynomial], ...]
     """The count is the sum of the polynomials whose conditions hold."""
@@ -83,7 +83,16 @@ class Count:
                 total += coefficient * math.prod(value(factor).value for factor in term)
         return round(total)
 
-    @property
+    def is_at_most(self, most: int) -> Expr:
+        """Roughly, and in few integer operations: each case is held to it alone, and a huge count may wrap around."""
+        tests = []
+        for condition, polynomial in self.cases:
+            scale = math.lcm(*(each.denominator for each in polynomial.terms.values()))
+            points = total(product(term) * int(each * scale) for term, each in polynomial.terms.items())
+            tests.append((points <= most * scale) | (~condition if len(self.cases) > 1 else FALSE))
+        return all_of(tests)
+
+    @cached_property
     def estimate(self) -> Expr:
         """As a double."""
         cases = []
@@ -93,12 +102,23 @@ class Count:
         return float_total(cases)
 
 
+@dataclass(frozen=True)
+class _Unhashed:
+    points: isl.Set = field(compare=False)
+
+
 def count(points: isl.Set, parameters: Mapping[str, Expr]) -> Count:
     """Exact, unless a bound rounds an outer index, as `i // 2` does, or there are too many cases.
 
     The rounding is then left out, or a box around the points is counted.
     """
-    from_isl = FromIsl(parameters)
+    return _count(str(points.reset_tuple_id()), _Unhashed(points), tuple(parameters.items()))
+
+
+@lru_cache(maxsize=256)
+def _count(text: str, given: _Unhashed, parameters: tuple[tuple[str, Expr], ...]) -> Count:
+    """The statements of a loop share their count."""
+    points, from_isl = given.points, FromIsl(dict(parameters))
     cases = list(itertools.islice(_sums(points.coalesce(), _Polynomial.of(1), from_isl), _MOST_CASES + 1))
     if len(cases) > _MOST_CASES:
         bounds = (from_isl.bounds(points, k) for k in range(points.dim(isl.dim_type.set)))

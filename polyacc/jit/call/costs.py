@@ -13,8 +13,6 @@ from itertools import takewhile
 import islpy as isl
 
 from ...abi.chip import Chip
-from ...codegen.host import FrameValues
-from ...codegen.text import Function, Module
 from ...cpu.histograms import HostReorderPolicy, room_for_copies
 from ...cpu.vector_math import is_approximate
 from ...ppcg.passes.trap_precheck import trap_checks
@@ -169,12 +167,6 @@ class Demand:
         """Whether numba's loops take longer than a launch whose results the host waits for."""
         return _less(_number(_GPU_START), _sum([_most(self.loops, self._streaming), self.blas]))
 
-    def covers(self, interface: Interface) -> Expr:
-        """Whether it touches a good part of its arrays."""
-        return _less(
-            _sum(_times(volume(each.stored_shape), each.itemsize / 4) for each in interface.buffers), self.bytes
-        )
-
     @property
     def on_cpu(self) -> Expr:
         computing = make("fdiv", "double", self.tuned, THREADS)
@@ -239,14 +231,9 @@ def costs(
     return Costs(seconds, select(on_gpu, const(KINDS.index("cuda")), choice))
 
 
-def chooser(name: str, interface: Interface, choice: Expr) -> str:
-    """A `Costs.choice` as the LLVM function `name(frame, threads)`, which becomes part of the host code."""
-    function = Function(module := Module())
-    values = FrameValues(function, interface)
-    values.bind(THREADS, "%threads")
-    function.do(f"ret {values.typed(choice)}")
-    function.define(f'i64 @"{name}"(ptr %frame, double %threads)')
-    return str(module)
+def covers(touched: Expr, interface: Interface) -> Expr:
+    """Whether so many bytes are a good part of a region's arrays."""
+    return _less(_sum(_times(volume(each.stored_shape), each.itemsize / 4) for each in interface.buffers), touched)
 
 
 def _seen_from(own: Demand, other: Demand, known: set[Expr]) -> Demand:
@@ -258,12 +245,9 @@ def _seen_from(own: Demand, other: Demand, known: set[Expr]) -> Demand:
 
 def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: Set[int]) -> Demand:
     """`policy` is the GPU's, if there is one."""
-    counts: dict[str, Expr] = {}
 
     def instances(points: isl.Set) -> Expr:
-        if (key := str(points.reset_tuple_id())) not in counts:
-            counts[key] = count(points, scop.parameters).estimate
-        return counts[key]
+        return count(points, scop.parameters).estimate
 
     runs = {
         s: _times(instances(s.domain), opaque_rounds(s.body, scop.arrays) if has_opaque_loop(s) else 1)
@@ -276,8 +260,8 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
         rate = _BLAS_BYTE if _product_loops(statement) > 2 else _HOST_BYTE
         blas.append(_times(in_blas[statement], rate * BYTES[scop.arrays[statement.stores[0].array].type]))
     in_loops = {s: _sum([n, _times(in_blas[s], -1)]) if s in in_blas else n for s, n in runs.items()}
-    touched = _traffic(scop, runs)
-    runs, blas_bytes = in_loops, _sum([touched, _times(_traffic(scop, in_loops), -1)] if in_blas else [0])
+    touched = traffic(scop, runs)
+    runs, blas_bytes = in_loops, _sum([touched, _times(traffic(scop, in_loops), -1)] if in_blas else [0])
     waiting, idioms = [], _idioms(scop)
     for nest in nests(scop.statements):
         if not policy:
@@ -292,11 +276,11 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
         is_wavefront = len(inner) + len(outer) == heaviest.depth > 1
         each = _GPU_LAUNCH / _WAVEFRONT_TILE if is_wavefront else _GPU_LAUNCH * len(nests(nest, len(outer)))
         waiting += [_times(launches, each), _times(steps, 0 if is_wavefront else _GPU_STEP)]
-    loops = _sum(_times(n, _seconds(s)) for s, n in runs.items())
+    loops = _sum(_times(n, seconds_of(s)) for s, n in runs.items())
     scalar = {s for s in runs if _is_scalar(s)}
 
     def on_one_thread(statement: Statement) -> Expr:
-        seconds = _times(runs[statement], _seconds(statement))
+        seconds = _times(runs[statement], seconds_of(statement))
         if statement in idioms:
             shared, alone = idioms[statement].host_cost
             streaming = _times(runs[statement], 8 * len(statement.accesses) * _HOST_BYTE)
@@ -338,15 +322,16 @@ def _may_carry(statement: Statement) -> bool:
     )
 
 
-def _traffic(scop: Scop, runs: Mapping[Statement, Expr]) -> Expr:
-    traffic = []
+def traffic(scop: Scop, runs: Mapping[Statement, Expr]) -> Expr:
+    """The bytes that are touched, and once more those that are written, if the statements run so often."""
+    moved = []
     for name, array in scop.arrays.items():
         if array.buffer:
             touched = _least(
                 volume(array.buffer.stored_shape), _sum(runs[user] for user in users_of(scop.statements, name))
             )
-            traffic.append(_times(touched, array.buffer.itemsize * (1 + (name in scop.written))))
-    return _sum(traffic)
+            moved.append(_times(touched, array.buffer.itemsize * (1 + (name in scop.written))))
+    return _sum(moved)
 
 
 def _product_loops(statement: Statement) -> int:
@@ -387,7 +372,9 @@ def _precaution(scop: Scop, scalar: set[Statement]) -> Expr:
     return _sum(_times(volume(each.stored_shape), each.itemsize * rate) for each in buffers if each and not each.is_new)
 
 
-def _seconds(statement: Statement) -> float:
+def seconds_of(statement: Statement) -> float:
+    """For one instance in numba's loops, or one round of its opaque loops."""
+
     def one(operation: Expr) -> float:
         if operation.op == "call" and operation.value in LIBM:
             return _FUNCTION

@@ -125,9 +125,11 @@ define i32 @polyacc_run_unlocked(ptr %run, ptr %frame, ptr %pool) #0 {
   ret i32 %status
 }
 
+; The `call` has been zeroed. It has to leave, also if this raises.
 define i64 @polyacc_enter(ptr %record, ptr %call) {
 entry:
-  store %Call zeroinitializer, ptr %call
+  %call->is_entered = 1
+  %call->patience = %record->patience
   %unheard = icmp eq ptr %record->push_range, null
   br i1 %unheard, label %turn, label %range
 range:
@@ -156,6 +158,7 @@ compare:
 take:
   %offer->function = 0
   %call->table = %offer->table
+  %call->patience = $PATIENCE
   %blind = icmp eq i64 %record->asks, 0
   br i1 %blind, label %tell, label %check
 check:
@@ -268,25 +271,42 @@ exit:
 }
 
 ; Where a region is to run: on the device if the host `lacks` one of its arrays, and else where it has been `chosen` to.
-define i64 @polyacc_place(ptr %slot, i64 %chosen, i64 %lacks) {
+; The call pays the `toll` for it. A `toll` of 0 renews its patience, if the region gets the place that the slot names.
+define i64 @polyacc_place(ptr %slot, ptr %call, i64 %chosen, i64 %lacks, i64 %toll) {
 entry:
   %free = icmp eq i64 %lacks, 0
-  br i1 %free, label %consider, label %device
-device:
-  ret i64 $DEVICE
+  br i1 %free, label %consider, label %pay
 consider:
   %wanted = icmp eq i64 %slot->skip, 0
-  br i1 %wanted, label %as.chosen, label %skipped
+  %stays = icmp eq i64 %chosen, $NUMBA
+  %as.chosen = or i1 %wanted, %stays
+  br i1 %as.chosen, label %pay, label %skipped
 skipped:
   atomicrmw add ptr &%slot->skipped, i64 1 monotonic
-  ret i64 $NUMBA
-as.chosen:
-  ret i64 %chosen
+  br label %pay
+pay:
+  %place = phi i64 [ $DEVICE, %entry ], [ %chosen, %consider ], [ $NUMBA, %skipped ]
+  %exempt = icmp eq i64 %toll, 0
+  %usual = icmp eq i64 %place, %slot->place
+  %renews = and i1 %exempt, %usual
+  %due = select i1 %exempt, i64 $USUAL_TOLL, i64 %toll
+  %left = sub i64 %call->patience, %due
+  %call->patience = select i1 %renews, i64 $PATIENCE, i64 %left
+  ret i64 %place
 }
 
 ; Gives 1 if the region has run, and 0 if numba's loops are to run it. Python is told what was returned in that place.
-define i64 @polyacc_region(ptr %slot, ptr %call, ptr %frame, i64 %choice, i64 %lacks) {
+define i64 @polyacc_region(ptr %record, ptr %slot, ptr %call, ptr %frame, i64 %choice, i64 %lacks) {
 entry:
+  %outside = icmp eq i64 %call->is_entered, 0
+  br i1 %outside, label %come.in, label %choose
+come.in:
+  %patience = %call->patience
+  %entered = call i64 @polyacc_enter(ptr %record, ptr %call)
+  %call->patience = %patience
+  %refused = icmp slt i64 %entered, 0
+  br i1 %refused, label %raised, label %choose
+choose:
   %is.cpu = icmp eq i64 %choice, $CPU
   br i1 %is.cpu, label %cpu, label %device
 cpu:

@@ -17,6 +17,8 @@ from . import handover, turns
 NUMBA, CPU, DEVICE = range(3)
 """Where a region runs. The last two are also bits of `Call.where`."""
 ENTER, LEAVE, ABANDON, IDLE, FAULT = range(5)
+PATIENCE, USUAL_TOLL = 1 << 30, 1 << 24
+"""64 tiny launches in a row are a pattern, and have wasted only a few milliseconds."""
 STATE = "numba.dynamic.globals.polyacc."
 """How the symbols of records and slots begin. It keeps numba's own cache from storing a caller without them."""
 
@@ -32,6 +34,8 @@ class Call(ctypes.Structure):
         ("table", c_void_p),  # null until the call uses a device
         ("where", c_int64),  # the places in which its regions have run
         ("cause", c_int64),  # why it last fell back
+        ("is_entered", c_int64),  # compiled callers leave that to the first region that needs it
+        ("patience", c_int64),  # with tiny runs; see `tiny.py`
     )
 
 
@@ -43,6 +47,7 @@ class Record(ctypes.Structure):
         ("on_ask", py_object),
         ("function", c_int64),  # the same for all the signatures of a function
         ("asks", c_int64),  # whether it can work with arguments that stay on a GPU
+        ("patience", c_int64),  # that of a call without arguments on a GPU, when it enters
         ("wants_entry", c_int64),
         ("wants_idle", c_int64),  # whether Python is to hear of a call that offloads nothing
         ("calls", c_int64 * 4),  # by `Call.where`
@@ -89,6 +94,7 @@ def _text() -> str:
     events = {"ENTER": ENTER, "LEAVE": LEAVE, "ABANDON": ABANDON, "IDLE": IDLE, "FAULT": FAULT}
     statuses = {"DONE": binary.DONE, "BROKEN": binary.BROKEN, "INTERRUPTED": binary.INTERRUPTED}
     others = {"NUMBA": NUMBA, "CPU": CPU, "DEVICE": DEVICE, "READ": READ}
+    others |= {"PATIENCE": PATIENCE, "USUAL_TOLL": USUAL_TOLL}
     elements = {"OLD_ELEMENT": OLD_ELEMENT, "NEW_ELEMENT": NEW_ELEMENT, "ELEMENT_BYTES": ctypes.sizeof(Element)}
     numbers = events | statuses | elements | others | {name: position for position, name in enumerate(DRIVER)}
     return layouts.read(__package__, "glue.ll", "asks.ll", call=Call, record=Record, slot=Slot, **shared, **numbers)

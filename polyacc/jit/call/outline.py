@@ -17,6 +17,7 @@ from .costs import Costs
 from .generators import Drawing
 from .members import Member, Update
 from .shape_eval import ShapeEvaluator, Sources
+from .tiny import Smallness
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class RegionOutline:
     """The buffers whose length is a guess, with the output that tells how long each should have been."""
     is_worthwhile: Expr = TRUE
     """The condition on its inputs under which it runs at all."""
+    smallness: Smallness = field(default_factory=Smallness)
     members: tuple[Member, ...] = ()
     """What its frame holds, in order."""
     updates: tuple[Update, ...] = ()

@@ -44,6 +44,7 @@ class Specialization:
         """The function as numba typed it, before any region was cut out, if that was in this process."""
         self.record = glue.Record(name=self.name.encode(errors="replace"), function=id(state))
         self.record.asks = outline.asks and state.runs_in_place
+        self.record.patience = 0 if self.options.policy.is_automatic else glue.PATIENCE
         self.record.push_range, self.record.pop_range = nvtx.range_functions()
         self.timeline = Timeline(self.name)
         self.regions: list[Region] = []

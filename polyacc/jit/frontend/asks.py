@@ -58,7 +58,7 @@ def _with_ask(statement: Any, analysis: HostUses) -> Iterator[Any]:
 
 def _hoisted(body: list[Any], live: set[str], loc: Any, analysis: HostUses) -> list[Any]:
     """What goes before a loop. Its other variables get their arrays from the `live` ones or globals, or new ones."""
-    statements = list(_flattened(body))
+    statements = list(flattened(body))
     if not (uses := analysis.of(statements)):
         return []
     inner = uses.variables.keys() - live
@@ -68,11 +68,12 @@ def _hoisted(body: list[Any], live: set[str], loc: Any, analysis: HostUses) -> l
     return [*loads, Ask(replace(uses, variables=variables), loc)] if variables or uses.beyond else []
 
 
-def _flattened(statements: list[Any]) -> Iterator[Any]:
+def flattened(statements: list[Any]) -> Iterator[Any]:
+    """With the statements of each parfor in its place."""
     for statement in statements:
         if isinstance(statement, Parfor):
             for block in (statement.init_block, *statement.loop_body.values()):
-                yield from _flattened(block.body)
+                yield from flattened(block.body)
         elif not isinstance(statement, ir.Del):
             yield statement
 

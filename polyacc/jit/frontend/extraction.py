@@ -5,6 +5,7 @@ from __future__ import annotations
 import traceback
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,11 +21,12 @@ from ...scop.budget import TooIntricate, operation_limit
 from ...scop.expr import FALSE, TRUE, Expr, any_of, const, maximum
 from ...scop.interface import Buffer
 from ...scop.rejection import Rejection
-from ..call.costs import KINDS, Costs, Demand, costs, demand
+from ..call.costs import KINDS, Costs, Demand, costs, covers, demand
 from ..call.outline import Outline, RegionOutline
 from ..call.specialization import Specialization
 from ..call.state import FunctionState
 from ..call.timeline import holding
+from ..call.tiny import Smallness, smallness
 from ..call.variants import COMPILING
 from .captures import frozen
 from .cfg import merge_blocks
@@ -69,6 +71,10 @@ def extract_regions(state: FunctionState, pipeline: Any) -> Specialization:
     is_alone = len(regions) == 1 and not finder.rejections
     if state.options.script:
         outlines = _with_script(outlines, regions, rejections, state)
+    elif not state.options.strict:
+        outlines = [
+            replace(each, smallness=_smallness(found, residency)) for each, found in zip(outlines, regions, strict=True)
+        ]
     outline = Outline(
         tuple(_with_costs(outlines, regions, state) if state.options.policy.is_automatic else outlines),
         tuple(rejections),
@@ -117,8 +123,17 @@ def _is_worthwhile(found: Candidate, residency: Residency) -> Expr:
         return TRUE
     with holding(COMPILING.held):
         own = _demand(found, None, repeats=True)
-    is_step = FALSE if residency.feeds_host(found, whole=True) else own.covers(found.scop.interface)
+    is_step = FALSE if residency.feeds_host(found, whole=True) else covers(own.bytes, found.scop.interface)
     return own.outweighs_a_wait | is_step
+
+
+@timing.stage("cost model")
+def _smallness(found: Candidate, residency: Residency) -> Smallness:
+    """A step of a time loop lies right in that loop, and works on arrays that it has taken no parts of."""
+    depth = len(residency.loops_around(found)) - found.is_stretch
+    with holding(COMPILING.held), suppress(TooIntricate), operation_limit(limits.COUNTING_OPERATIONS):
+        return smallness(found.own_scop or found.scop, depth > 0, depth == 1 and not residency.gets_views(found))
+    return Smallness()
 
 
 @timing.stage("schedule's steps")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Iterator, Mapping, Sequence, Set
-from itertools import accumulate, count
+from itertools import accumulate, count, zip_longest
 from typing import Any
 
 from llvmlite import ir as llvm
@@ -16,9 +16,11 @@ from ...codegen.host import FrameValues
 from ...codegen.text import Function, Module
 from ...scop.expr import Expr, Substitution, all_of, const, input_, maximum, select
 from ...scop.floats import exceeds, volume
-from ...scop.interface import Buffer
+from ...scop.interface import Buffer, Interface
+from ..call.costs import THREADS
 from ..call.members import Member
 from ..call.outline import RegionOutline
+from .entries import stack_words
 from .lowering.escapes import Escape
 from .lowering.lists import is_growable
 from .lowering.markers import I1, I64
@@ -27,6 +29,7 @@ from .lowering.scalars import is_phantom, is_plain
 from .lowering.values import Typed
 from .members import Members
 from .room import length
+from .splicing import spliced
 
 _BYTE = llvm.IntType(8)
 _MOST_BYTES = 2**56
@@ -35,27 +38,48 @@ _LEAST_HUGE_BYTES, _HUGE_PAGES = 4 << 20, getattr(mmap, "MADV_HUGEPAGE", None)
 """As in NumPy. With small pages, the first write to an array takes several times as long as the later ones."""
 
 
-def sizer(name: str, outline: RegionOutline) -> str:
-    """The LLVM function `name(frame)`. It fills in the derived inputs, and the shapes and strides of the new buffers,
-    with the bytes of each in place of its address. A length that is a guess is at least what the frame has.
+def _worked_out(outline: RegionOutline) -> dict[Expr, Expr]:
+    """The derived inputs, and the shapes and strides of the new buffers, with the bytes of each for its address.
 
-    It returns 0 if numba's code is to run instead, and raise if a shape is wrong.
+    A length that is a guess is at least what the frame has.
     """
-    interface, yields, is_worthwhile = outline.source.interface, outline.yields, outline.is_worthwhile
-    function, words, possible = Function(module := Module()), dict(outline.sources.derived), []
-    for buffer in (each for each in interface.buffers if each.is_new):
-        shape = yields[buffer.name]
+    words = dict(outline.sources.derived)
+    for buffer in (each for each in outline.source.interface.buffers if each.is_new):
+        shape = outline.yields[buffer.name]
         if buffer.name in outline.needs:
             shape = maximum(shape[0], buffer.shape[0]), *shape[1:]
         size, *strides = [*accumulate(reversed(shape), lambda a, b: a * b, initial=const(buffer.itemsize))][::-1]
         words |= zip(buffer.placement, (size, *shape, *strides), strict=True)
+    return words
+
+
+def sizer(name: str, outline: RegionOutline) -> str:
+    """The LLVM function `name(frame)`, which fills in the words that follow from the others.
+
+    It returns 0 if numba's code is to run instead, and raise if a shape is wrong.
+    """
+    interface, function = outline.source.interface, Function(module := Module())
+    words = _worked_out(outline)
+    possible = [Substitution(words)(outline.is_worthwhile)]
+    for buffer in (each for each in interface.buffers if each.is_new):
+        shape = [words[extent] for extent in buffer.shape]
         spanned = volume([*(maximum(extent, 1) for extent in shape), const(buffer.itemsize)])  # also if it is empty
         possible += [*(extent >= 0 for extent in shape), exceeds(_MOST_BYTES, spanned)]
     values = FrameValues(function, interface)
     for word, value in words.items():
         function.store_word(values.typed(value), "%frame", interface.word[word])
-    function.do(f"ret {values.typed(select(all_of([*possible, Substitution(words)(is_worthwhile)]), 1, 0))}")
-    function.define(f'i64 @"{name}"(ptr %frame)')
+    function.do(f"ret {values.typed(select(all_of(possible), 1, 0))}")
+    function.define(f'i64 @"{name}"(ptr %frame) noinline')
+    return str(module)
+
+
+def chooser(name: str, interface: Interface, choice: Expr) -> str:
+    """A `Costs.choice` as the LLVM function `name(frame, threads)`."""
+    function = Function(module := Module())
+    values = FrameValues(function, interface)
+    values.bind(THREADS, "%threads")
+    function.do(f"ret {values.typed(choice)}")
+    function.define(f'i64 @"{name}"(ptr %frame, double %threads) noinline')
     return str(module)
 
 
@@ -65,19 +89,28 @@ class Frame:
     ) -> None:
         """The region is called with `arguments`, of which some are the `parameters` of the function."""
         self._context, self._builder, self._interface = context, builder, (interface := outline.source.interface)
-        self._members, self._updates = Members(context, builder, arguments, parameters), outline.updates
-        self._words = cgutils.alloca_once(builder, I64, interface.words)
+        self._members, self._outline = Members(context, builder, arguments, parameters), outline
+        self._words = stack_words(builder, interface.words)
         self.address = builder.bitcast(self._words, cgutils.voidptr_t)
         self.arrays: list[Typed] = []
         """One for each buffer that is not new."""
         self._new = [buffer for buffer in interface.buffers if buffer.is_new]
         parts = [part for member in outline.members for part in self._parts(*self._members.get(member))]
-        for position, (_, value) in enumerate(sorted(parts, key=lambda part: part[0])):
+        self._given = [value for _, value in sorted(parts, key=lambda part: part[0])]
+
+    def fill(self) -> None:
+        builder = self._builder
+        for position, value in enumerate(self._given):
             builder.store(builder.zext(value, _BYTE) if value.type == I1 else value, self._word(position, value.type))
         for buffer in self._new:
             builder.store(I64(0), self._owner(buffer))
             for extent in buffer.shape[:1]:
                 builder.store(I64(0), self._input(extent))
+
+    def evaluate(self, value: Expr) -> Any:
+        """An expression of the inputs. It needs no filled frame, so LLVM can move it out of loops."""
+        given = dict(zip_longest(self._interface.inputs, self._given, fillvalue=I64(0)))
+        return spliced(self._builder, Substitution(_worked_out(self._outline))(value), given)
 
     def _word(self, position: int, type: Any = I64) -> Any:
         word = self._builder.gep(self._words, [I64(position)])
@@ -160,7 +193,7 @@ class Frame:
 
     def store_updates(self) -> None:
         """The fields of instances that the region has assigned."""
-        for member, output in self._updates:
+        for member, output in self._outline.updates:
             words = count(self._interface.trap_word + 1 + output)
             self._members.set(member, self._result(self._members.get(member)[1], words, iter(())))
 

@@ -6,19 +6,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from numba.core import ir
+from numba.core import ir, types
 
 from .cfg import Structure
 from .finder import Candidate
 from .host_uses import HostUses, Uses
-from .lowering.blocks import loops_without
+from .lowering.blocks import loops_without, views_among
 from .lowering.scalars import Code
 from .lowering.variables import user_name
 
 
 class Residency:
     def __init__(self, code: Code, structure: Structure, candidates: Sequence[Candidate]) -> None:
-        self._blocks, self._flow = code.blocks, structure.flow
+        self._blocks, self._typemap, self._flow = code.blocks, code.typemap, structure.flow
         self._analysis = HostUses(code.typemap, code.calltypes, code.blocks)
         launching = [found.piece.entry for found in candidates if found.has_loops]
         self.regions = [
@@ -43,6 +43,12 @@ class Residency:
         if not whole and (some := self._analysis.of(list(self._statements(around)))):
             uses.append(some)
         return any(_names(found.outputs) & _names(each.variables) or each.beyond for each in uses)
+
+    def gets_views(self, found: Candidate) -> bool:
+        """Whether the loops around it take parts of arrays for it, such as rows."""
+        around = set[int]().union(*self.loops_around(found)) - found.piece.blocks
+        views = views_among([each for each in self._statements(around) if isinstance(each, ir.Assign)])
+        return any(isinstance(self._typemap[name], types.Array) for name in views.intersection(found.lowered.inputs))
 
     def loops_around(self, found: Candidate) -> list[set[int]]:
         return [loop for loop in self._flow.loops.values() if found.piece.entry in loop and found.piece.exit in loop]

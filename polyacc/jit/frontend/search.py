@@ -22,7 +22,7 @@ from .cfg import split_statements
 from .exits import join_exits
 from .finder import Finder
 from .lowering import helpers
-from .lowering.blocks import SUBSCRIPTS, assignments, is_in_try, op_of
+from .lowering.blocks import assignments, is_in_try, op_of, views_among
 from .lowering.markers import Markers
 from .lowering.scalars import Code
 from .trimming import sized_by_data, with_trims
@@ -110,11 +110,8 @@ class Search:
 def _goes_by_parts(call: Any, loop: set[int], code: Code) -> bool:
     """Whether an argument is a view that the loop takes, or else an integer of the loop's, with no array returned."""
     inner = assignments({label: code.blocks[label] for label in loop})
-    views = {each.target.name for each in inner if op_of(each) in (*SUBSCRIPTS, "pair_first")}
+    views = views_among(inner)
     varying = {each.target.name for each in inner if not isinstance(each.value, ir.Const | ir.Global | ir.FreeVar)}
-    for each in inner:
-        if isinstance(each.value, ir.Var) and each.value.name in views:
-            views.add(each.target.name)
     given = {each.name: code.typemap[each.name] for each in call.value.list_vars()}
     counts = any(name in varying and isinstance(type, types.Integer) for name, type in given.items())
     has_view = any(name in views and isinstance(type, types.Array) for name, type in given.items())

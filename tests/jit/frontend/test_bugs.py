@@ -51,8 +51,8 @@ def assert_right(jitted):
         ("frontend.extraction:costs", {"target": "auto"}),
         ("frontend.rewrite:_guard", {}),
         ("frontend.parfors:_end_copies_at_cuts", {"parallel": True}),
-        ("frontend.numba_pipeline:_HostLowering._lower_region", {}),
-        ("frontend.numba_pipeline:chooser", {"target": "auto"}),
+        ("frontend.region_calls:RegionCall.lower", {}),
+        ("frontend.region_calls:chooser", {"target": "auto"}),
         ("call.variants:Program.__init__", {}),
     ],
 )
@@ -65,9 +65,7 @@ def test_a_bug_leaves_the_function_to_numba(place, options):
     assert ("numba_parallel_for" in jitted.inspect_llvm(jitted.signatures[0])) == ("parallel" in options)
 
 
-@pytest.mark.parametrize(
-    "place", ["frontend.numba_pipeline:_HostLowering._lower_leaving", "call.glue:load", "frontend.attempts:Executor"]
-)
+@pytest.mark.parametrize("place", ["frontend.entries:Entries.leave", "call.glue:load", "frontend.attempts:Executor"])
 def test_a_bug_in_what_every_function_needs(place):
     with broken(place):
         assert_right(jitted := polyacc.jit(smooth, target="cpu"))

@@ -129,6 +129,9 @@ def test_the_loops_of_numba_still_count_no_references():
     def counting_in_loops(jitted):
         jitted(np.ones(9), np.ones((9, 2)), np.ones(9))
         (result,) = jitted.overloads.values()
-        return str(result.library.get_function(result.fndesc.mangled_name)).count("@NRT_incref")
+        own = (
+            each for each in result.library.get_defined_functions() if each.name.startswith(result.fndesc.mangled_name)
+        )
+        return "".join(map(str, own)).count("@NRT_incref")
 
     assert counting_in_loops(polyacc.jit(with_rows, target="cpu")) == counting_in_loops(numba.njit(with_rows)) == 0

@@ -43,6 +43,15 @@ def assignments_behind(name: str, statements: Sequence[Any]) -> Iterator[Any]:
             yield from own
 
 
+def views_among(assignments: Sequence[Any]) -> set[str]:
+    """The variables that get an item of something, or a copy of one."""
+    views = {each.target.name for each in assignments if op_of(each) in (*SUBSCRIPTS, "pair_first")}
+    for each in assignments:
+        if isinstance(each.value, ir.Var) and each.value.name in views:
+            views.add(each.target.name)
+    return views
+
+
 def liveness(blocks: dict[int, Any]) -> dict[int, set[str]]:
     """The variables that are live at the start of each block."""
     uses = analysis.compute_use_defs(blocks)

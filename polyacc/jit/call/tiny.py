@@ -1,0 +1,58 @@
+"""Tiny runs of a region, which host code passes by after a comparison or two, whatever the target.
+
+Asking the cost model would take a good part of such a run, and a launch for each pixel or pair many times as long.
+But a target that the user names is to be used, and so is a GPU that has the arrays. So such a call has *patience*.
+It launches tiny runs too, and each pays a *toll*, until the patience is used up. Any other launch renews it, and so
+does a tiny one that is a step over whole arrays, as in a time loop. This depends on no clock and on no earlier call.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from ...scop.counting import Count, count
+from ...scop.expr import FALSE, ZERO, Expr, all_of, const, float_value, make, maximum, select
+from ...scop.floats import Double, exceeds, float_product, float_total, volume
+from ...scop.model import Scop
+from ...scop.work import opaque_rounds
+from .costs import covers, seconds_of, traffic
+from .glue import PATIENCE, USUAL_TOLL
+
+_TINY = 2e-6
+"""Seconds in numba's loops. It is less than queueing a launch takes, and a hundred times the cost model's own time."""
+_BYTES_A_LAUNCH = 1 << 18
+"""The bus moves these in the 20 µs of a launch that the host waits for. Large arrays are given up that much later."""
+
+
+@dataclass(frozen=True)
+class Smallness:
+    """Both are expressions of a region's inputs."""
+
+    is_tiny: Expr = FALSE
+    toll: Expr = ZERO
+    """0 renews the patience."""
+
+
+def smallness(scop: Scop, repeats: bool, may_be_step: bool) -> Smallness:
+    counts = {statement: count(statement.domain, scop.parameters) for statement in scop.statements}
+    rounds = {statement: opaque_rounds(statement.body, scop.arrays) for statement in scop.statements}
+    seconds = defaultdict[tuple[Count, Expr], float](float)
+    for statement in scop.statements:
+        seconds[counts[statement], rounds[statement]] += seconds_of(statement)
+    is_tiny = all_of(_is_within(*key, _TINY / len(seconds) / each) for key, each in seconds.items() if each)
+    if not repeats:
+        return Smallness(is_tiny)
+    runs = {each: float_product([counts[each].estimate, rounds[each]]) for each in scop.statements}
+    is_step = covers(traffic(scop, runs), scop.interface) if may_be_step else FALSE
+    size = Double(float_total(volume([*each.stored_shape, const(each.itemsize)]) for each in scop.interface.buffers))
+    launches = (size / _BYTES_A_LAUNCH).provided(size > _BYTES_A_LAUNCH * PATIENCE / USUAL_TOLL, PATIENCE / USUAL_TOLL)
+    toll = maximum(make("fptosi", "i64", (Double.of(PATIENCE) / launches).node), 1)
+    return Smallness(is_tiny, select(is_tiny & ~is_step, toll, 0))
+
+
+def _is_within(instances: Count, rounds: Expr, most: float) -> Expr:
+    """In integers if it can be, which are quicker, and which LLVM can reason about."""
+    if rounds.op == "const":
+        return instances.is_at_most(int(most / max(float_value(rounds), 1)))
+    return exceeds(most, float_product([instances.estimate, rounds]))

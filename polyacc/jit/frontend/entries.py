@@ -1,0 +1,189 @@
+"""The two ways into a compiled function. Both call one body, whose last parameter says whether to enter at once.
+
+    from Python:          enter(call); ...; leave(call)
+    from compiled code:   ...; if call.is_entered: leave(call)
+
+On the second way, the first region that leaves numba's loops enters. So a helper that offloads nothing costs its
+caller nothing, and LLVM can inline it.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from types import SimpleNamespace
+from typing import Any
+
+from llvmlite import ir as llvm
+from numba.core import callconv, cgutils, imputils, types
+
+from ..call import glue
+from ..call.specialization import Specialization
+from .borrowing import can_borrow
+from .lowering.markers import I1, I64
+
+POINTER = llvm.IntType(8).as_pointer()
+_BODY, _FROM_PYTHON = ".body", ".python"
+_EAGER_CALLS = 8
+"""On a GPU, so many calls with arrays on the host waste about 3 ms."""
+
+
+def symbol(module: Any, name: str) -> Any:
+    """The address of a record or a slot."""
+    return module.globals.get(name) or cgutils.add_global_variable(module, llvm.IntType(8), name)
+
+
+def call_glue(builder: Any, name: str, *args: Any) -> Any:
+    signature = llvm.FunctionType(I64, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"polyacc_{name}"), args)
+
+
+def if_raised(builder: Any, result: Any) -> Any:
+    return cgutils.if_unlikely(builder, builder.icmp_signed("<", result, I64(0)))
+
+
+def load_field(builder: Any, address: Any, field: Any, type: Any = I64) -> Any:
+    """`field` is an attribute of a ctypes structure's class."""
+    return builder.load(builder.bitcast(builder.gep(address, [I64(field.offset)]), type.as_pointer()))
+
+
+def stack_words(builder: Any, count: int) -> Any:
+    """Without the zero that numba's `alloca_once` stores, in each iteration of a caller that inlines the function."""
+    with builder.goto_entry_block():
+        return builder.alloca(I64, count)
+
+
+class FromPython:
+    """Stands for a function's descriptor while numba makes its wrapper, which then calls the entry for Python."""
+
+    def __init__(self, fndesc: Any) -> None:
+        self._fndesc, self.llvm_func_name = fndesc, fndesc.llvm_func_name + _FROM_PYTHON
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._fndesc, name)
+
+
+class _WithLastArgument:
+    """Stands for a builder while numba's calling convention emits a call, and adds an argument to that."""
+
+    def __init__(self, builder: Any, argument: Any) -> None:
+        self._builder, self._argument = builder, argument
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._builder, name)
+
+    def call(self, callee: Any, args: list[Any], **options: Any) -> Any:
+        return self._builder.call(callee, [*args, self._argument] if callee.name.endswith(_BODY) else args, **options)
+
+
+class Entries:
+    """`builder` is that of the body. `call` points at its `Call`, which has no values until it is *prepared*."""
+
+    def __init__(self, context: Any, module: Any, fndesc: Any, compiled: Specialization) -> None:
+        self._context, self._fndesc, self._is_strict = context, fndesc, compiled.options.strict
+        self._usual = context.declare_function(module, fndesc)
+        self.record, self.body = symbol(module, compiled.symbol), self._declare(_BODY, I1)
+        self.builder = builder = llvm.IRBuilder(self.body.append_basic_block("entry"))
+        self._words = builder.alloca(llvm.ArrayType(I64, ctypes.sizeof(glue.Call) // 8))
+        self.call = builder.bitcast(self._words, POINTER)
+        self._is_prepared = cgutils.alloca_once(builder, I1)
+        """Apart from the `Call`, so that it is kept in a register, and known where nothing has been offloaded."""
+
+    def _declare(self, suffix: str, *further: Any) -> Any:
+        usual, fndesc = self._usual, self._fndesc
+        signature = llvm.FunctionType(callconv.errcode_t, [*usual.ftype.args, *further])
+        function = llvm.Function(usual.module, signature, usual.name + suffix)
+        self._context.call_conv.decorate_function(self.as_usual(function), fndesc.args, fndesc.argtypes, fndesc.noalias)
+        return function
+
+    def as_usual(self, function: Any) -> Any:
+        """What numba's calling convention is to see of a function: only the parameters that it knows."""
+        return SimpleNamespace(args=function.args[: len(self._usual.args)])
+
+    def enter(self) -> None:
+        """At the start of the body."""
+        with self.builder.if_then(self.body.args[-1]):
+            self.prepare()
+            with if_raised(self.builder, call_glue(self.builder, "enter", self.record, self.call)):
+                self._context.call_conv.return_exc(self.builder)
+
+    def prepare(self) -> None:
+        builder = self.builder
+        with builder.if_then(builder.not_(builder.load(self._is_prepared))):
+            builder.store(self._words.allocated_type(None), self._words)
+            builder.store(cgutils.true_bit, self._is_prepared)
+
+    def field(self, field: Any) -> Any:
+        """A word of the `Call`, or 0 if that is not prepared."""
+        builder, value = self.builder, cgutils.alloca_once_value(self.builder, I64(0))
+        with builder.if_then(builder.load(self._is_prepared)):
+            builder.store(load_field(builder, self.call, field), value)
+        return builder.load(value)
+
+    def leave(self, status: Any) -> None:
+        """Return `status`, unless leaving raises."""
+        builder = self.builder
+        with (
+            cgutils.if_unlikely(builder, cgutils.is_not_null(builder, self.field(glue.Call.is_entered))),
+            if_raised(builder, call_glue(builder, "leave", self.record, self.call, builder.sext(status, I64))),
+        ):
+            with builder.if_then(builder.icmp_signed("==", status, callconv.RETCODE_OK)):
+                self._drop_result(builder)
+            self._context.call_conv.return_exc(builder)
+        builder.ret(status)
+
+    def define(self, inlines: bool) -> None:
+        """If it `inlines`, compiled callers get a copy of the body whatever LLVM thinks of its size."""
+        if inlines or self._fndesc.inline:
+            self.body.attributes -= {"noinline", "optnone"}
+            self.body.attributes.add("alwaysinline")
+        for function, enters in ((self._declare(_FROM_PYTHON), True), (self._usual, self._is_strict)):
+            builder = llvm.IRBuilder(function.append_basic_block("entry"))
+            builder.ret(builder.call(self.body, [*function.args, I1(enters)], attrs=["noinline"]))
+
+    def _drop_result(self, builder: Any) -> None:
+        context, type = self._context, self._fndesc.restype
+        type = type.type if isinstance(type, types.Optional) else type  # None is returned as a status of its own
+        if context.enable_nrt:
+            returned = context.data_model_manager[type].from_return(builder, builder.load(builder.function.args[0]))
+            context.nrt.decref(builder, type, returned)
+
+
+def lower_calls_of(compiled: Any, context: Any) -> None:
+    """Replace numba's lowering of the calls of a compile result. They go straight to the body, for LLVM to inline.
+
+    A failure counts as a `raise`, since the caller's references can be pruned only if every other path drops them.
+    """
+    fndesc, specialization = compiled.fndesc, compiled.metadata["polyacc"]
+
+    def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        convention = context.call_conv
+        usual = convention.get_function_type(fndesc.restype, fndesc.argtypes)
+        kind = llvm.FunctionType(usual.return_type, [*usual.args, I1])
+        body = cgutils.get_or_insert_function(builder.module, kind, fndesc.mangled_name + _BODY)
+        with_flag = _WithLastArgument(builder, _enters_at_once(builder, specialization))
+        status, result = convention.call_function(with_flag, body, fndesc.restype, fndesc.argtypes, args)
+        with cgutils.if_unlikely(builder, status.is_error):
+            if can_borrow(fndesc.argtypes):
+                with builder.if_then(builder.not_(convention.check_try_status(builder).in_try)):
+                    raising = builder.store(status.excinfoptr, convention._get_excinfo_argument(builder.function))
+                    raising.set_metadata("numba_exception_output", builder.module.add_metadata([cgutils.true_bit]))
+                    builder.ret(status.code)
+            convention.return_status_propagate(builder, status)
+        return imputils.fix_returning_optional(context, builder, signature, status, result)
+
+    vars(call).update(libs=(compiled.library,))
+    context.remove_user_function(compiled.entry_point)
+    context._defns[compiled.entry_point].append(call, fndesc.argtypes)
+
+
+def _enters_at_once(builder: Any, callee: Specialization) -> Any:
+    """A target that the user names is used at any size, but not for each pixel or pair.
+
+    So the first few calls from one place count as calls from Python, unless the caller's own call does not.
+    """
+    if callee.options.strict or callee.options.policy.is_automatic or not callee.regions:
+        return I1(callee.options.strict)
+    calls, caller = cgutils.alloca_once(builder, I64), builder.function
+    builder.store(builder.add(earlier := builder.load(calls), I64(1)), calls)
+    is_early = builder.icmp_unsigned("<", earlier, I64(_EAGER_CALLS))
+    return builder.and_(is_early, caller.args[-1]) if caller.name.endswith(_BODY) else is_early
