@@ -23,6 +23,7 @@ class PoolState(Structure):
         ("wanted", c_int64),
         ("counter", c_void_p),  # null, or a C function whose result replaces `wanted`
         ("find_counter", py_object),  # a built-in callable that is true once there is such a function
+        ("doubtful", c_int64),  # how many jobs there have been that might have been short
     )
 
 

@@ -11,13 +11,17 @@ from ..ppcg.mapping.accumulators import Accumulator
 from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place, Sink
 from ..ppcg.plan.nodes import Kernel, Step, load, rolled, when
-from ..scop.expr import FALSE, ONE, ZERO, Expr, const, make, minimum
+from ..scop.expr import FALSE, ONE, ZERO, Expr, const, make, maximum, minimum
 from ..scop.partials import Selection, in_cell_type
 from ..scop.reductions import Reduction
+from ..scop.work import has_opaque_loop
 from .histograms import Histograms
 from .processor import Processor
-from .tasks import MOST_TASKS, TASK, doublings, make_kernel
+from .tasks import MOST_DOUBLINGS, MOST_TASKS, TASK, doublings, make_kernel
 from .vectorize import LANE, in_lanes
+
+_TASKS_A_CORE = 4
+"""Enough to even out loops of unequal length. To claim them takes a lone thread about 50 ns for each core."""
 
 
 class LaneAccumulator(Accumulator):
@@ -77,14 +81,18 @@ class TaskReductions:
 
     def __init__(self, launch: Launch, processor: Processor) -> None:
         self._launch, space, body = launch, launch.space, launch.body
+        self._cores = processor.cores
         scattered = [moved for r, moved in body.reductions.items() if r not in body.gathered]
         self._histograms = Histograms(space, scattered, processor.cores) if scattered else None
         outermost = Place(space, launch.scanner, dict.fromkeys(body.shared))
         self._accumulators, self.place = outermost.accumulating(body.parts, body.gathered, LaneAccumulator)
 
     def doublings(self, work: Expr) -> Expr:
-        """The binary logarithm of the most tasks."""
-        return minimum(doublings(work), self._histograms.doublings(work)) if self._histograms else doublings(work)
+        """The binary logarithm of the most tasks. Loops that the data ends may be far longer than `work` has it."""
+        most = doublings(work)
+        if any(has_opaque_loop(member.statement) for member in self._launch.members):
+            most = maximum(most, min((_TASKS_A_CORE * self._cores - 1).bit_length(), MOST_DOUBLINGS))
+        return minimum(most, self._histograms.doublings(work)) if self._histograms else most
 
     def kernels(self, summary: Sequence[str], tasks: Expr, steps: list[Step], choices: Choices) -> list[Step]:
         space, finishing = self._launch.space, list[Step]()

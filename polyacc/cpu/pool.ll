@@ -95,15 +95,27 @@ exit:
 }
 
 ; A worker's main loop. It spins for about a millisecond, so that a host loop finds it awake, and then sleeps.
+; It joins a doubtful job only if that is still under way a hundredth of this time later.
 define ptr @pool.work(ptr %pool) {
 entry:
   %last = atomicrmw add ptr &%pool->last_worker, i64 1 monotonic
   %number = add i64 %last, 1
   br label %look
 look:
-  %idle = phi i32 [ 0, %entry ], [ 0, %run ], [ %longer, %pause ], [ 0, %wake ]
+  %idle = phi i32 [ 0, %entry ], [ 0, %run ], [ %longer, %pause ], [ 0, %wake ], [ 0, %hesitate ]
+  %seen = phi i64 [ 0, %entry ], [ %seen, %run ], [ %seen, %pause ], [ %seen, %wake ], [ %doubtful, %hesitate ]
   %wanted = call i1 @pool.wanted(ptr %pool, i64 %number)
-  br i1 %wanted, label %run, label %pause
+  br i1 %wanted, label %consider, label %pause
+consider:
+  %doubtful = load atomic i64, ptr &%pool->doubtful monotonic, align 8
+  %proven = icmp eq i64 %doubtful, %seen
+  br i1 %proven, label %run, label %hesitate
+hesitate:
+  %waited = phi i32 [ 0, %consider ], [ %further, %hesitate ]
+  call i32 @sched_yield()
+  %further = add i32 %waited, 1
+  %early = icmp slt i32 %further, 20
+  br i1 %early, label %hesitate, label %look
 run:
   call void @pool.drain(ptr %pool, i64 %number)
   br label %look
@@ -173,6 +185,13 @@ release:
   store atomic i64 0, ptr &%pool->busy release, align 8
   br label %exit
 exit:
+  ret void
+}
+
+; The same for tasks whose length the data decides. The caller begins alone, and gets help if they prove long.
+define internal void @pool.try(ptr %pool, ptr %function, ptr %arguments, i64 %tasks, i64 %threads) {
+  atomicrmw add ptr &%pool->doubtful, i64 1 monotonic
+  call void @pool.run(ptr %pool, ptr %function, ptr %arguments, i64 %tasks, i64 %threads)
   ret void
 }
 

@@ -16,7 +16,8 @@ from ..codegen.host import HeapHostWriter, byte_size, temporaries
 from ..codegen.kernel import Signature
 from ..codegen.text import Module
 from ..ppcg.passes.lifetimes import Release
-from ..ppcg.plan.nodes import STATUS, Kernel, Loop, Pause, Plan, Step, kernels_in
+from ..ppcg.plan.nodes import STATUS, Kernel, Loop, Pause, Plan, Step, kernels_in, walk_steps
+from ..scop.effects import While
 from ..scop.expr import BYTES, ONE, Expr, any_of
 from ..scop.floats import exceeds
 from .kernel import TaskWriter, arena_bytes, call_task
@@ -93,7 +94,8 @@ class CpuHostWriter(HeapHostWriter):
         self._count_threads("true")
         threads = function.let(f"load i64, ptr {self._threads}")
         tasks = self.typed(kernel.grid[0])
-        function.do(f'call void @pool.run(ptr %pool, ptr @"{kernel.name}", ptr {arguments}, {tasks}, i64 {threads})')
+        run = "try" if any(isinstance(step, While) for step in walk_steps(kernel.body)) else "run"
+        function.do(f'call void @pool.{run}(ptr %pool, ptr @"{kernel.name}", ptr {arguments}, {tasks}, i64 {threads})')
 
     def _count_threads(self, wanted: str) -> None:
         """Start the pool, once in a run and only if a launch is large."""

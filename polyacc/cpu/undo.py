@@ -16,19 +16,22 @@ from ..abi.binary import Transfer
 from ..ppcg.mapping.storage import row_major
 from ..ppcg.passes.trap_precheck import gains_by_precheck, trap_checks, written_by
 from ..ppcg.plan.nodes import (
+    Atomic,
     Kernel,
     Memory,
     Plan,
     Step,
     Surroundings,
+    kernels_in,
     load,
     map_launches,
     map_steps,
     over_box,
     store,
+    walk_steps,
     when,
 )
-from ..scop.effects import Effect, Load, Store, map_accesses
+from ..scop.effects import Effect, Load, Store, Trap, While, map_accesses, walk
 from ..scop.expr import (
     BYTES,
     FALSE,
@@ -45,6 +48,7 @@ from ..scop.expr import (
     total,
     var,
 )
+from ..scop.interface import Interface
 from ..scop.memory import element_strides, stretch
 from .processor import host
 
@@ -128,6 +132,18 @@ class Saved:
         yield from (store(self.values, kept, old, *first), store(self.marks, kept, const(1, mark.type), *first))
 
 
+def overwritten_again(steps: Sequence[Step], interface: Interface) -> set[str]:
+    """The arrays that are only stored to, if only subscripts can trap, as in `out[i] = table[place[i]]`.
+
+    numba's loops do not stop at those, so after a trap they overwrite all that is surely written.
+    """
+    steps = [*steps, *walk(step for step in steps if isinstance(step, While))]
+    if any(isinstance(step, Trap) for step in steps) or any(buffer.rows for buffer in interface.buffers):
+        return set()
+    read = {step.array for step in steps if isinstance(step, Load | Atomic)}
+    return {step.array for step in steps if isinstance(step, Store)} - read
+
+
 class Undo:
     """What a plan needs in order to take back its stores."""
 
@@ -135,6 +151,9 @@ class Undo:
         names = {memory.buffer: name for name, memory in plan.memories.items()}
         written = (each for each in plan.transfers if each.written and plan.may_trap and each.buffer in names)
         self.arrays = [Saved(names[each.buffer], each) for each in written if not each.buffer.is_new]
+        steps = [*walk_steps(plan.host), *(step for each in kernels_in(plan.host) for step in walk_steps(each.body))]
+        spared = overwritten_again(steps, plan.interface)
+        self.arrays = [each for each in self.arrays if not (each.transfer.solid and each.array in spared)]
         self.precheck = trap_checks(plan.host, written_by(plan.host)) if self.arrays else None
         copied = total(each.count for each in self.arrays)
         self.prechecks = gains_by_precheck(plan.work, copied, _LEAST_PRECHECKED) if self.precheck else FALSE

@@ -12,7 +12,21 @@ from .counted import as_counted, swept
 from .counting import count
 from .dependences import union, unwritten_reads
 from .effects import Effect, For, Load, While, accesses, operands, walk
-from .expr import BYTES, FLOATS, ONE, Expr, Substitution, const, maximum, minimum, postorder, product
+from .expr import (
+    BYTES,
+    FALSE,
+    FLOATS,
+    ONE,
+    Expr,
+    Substitution,
+    conjuncts,
+    const,
+    maximum,
+    minimum,
+    postorder,
+    product,
+    select,
+)
 from .floats import float_product, float_total, volume
 from .model import Array, Scop, Statement
 from .ragged.lengths import usual_length
@@ -21,6 +35,8 @@ _ARITHMETIC = ("fadd", "fsub", "fmul", "fdiv", "frem", "call")
 _SIGNS = ("fabs", "copysign")
 _ROUNDS, _INNER_ROUNDS = 100, 4
 """What a loop of which nothing is known is taken to run, and one inside another."""
+_MANY_ROUNDS = 10_000
+"""So many make a dozen such loops worth threads."""
 
 
 def float_operations(statement: Statement) -> list[Expr]:
@@ -53,19 +69,36 @@ def mean_length(loop: For, body: Sequence[Effect], arrays: Mapping[str, Array]) 
     return reduce(minimum, elements) // reduce(maximum, rows, ONE) if rows and elements else None
 
 
-def opaque_rounds(body: Sequence[Effect], arrays: Mapping[str, Array]) -> Expr:
-    """A guess, as a double, at how often one instance repeats its innermost effects."""
+def most_rounds(loop: While) -> Expr | None:
+    """The limit of its counter, as in `while n < limit and ...`."""
+    carried = {each.var.value for each in loop.carried}
+    for test in (each for each in conjuncts(loop.again) if each.op in ("slt", "sle", "sgt", "sge")):
+        counter, limit = test.args if test.op.startswith("sl") else test.args[::-1]
+        if limit.type == "i64" and not limit.free and not carried.isdisjoint(counter.free):
+            return maximum(limit, 1)
+    return None
 
-    def rounds(effects: Sequence[Effect], unknown: int) -> Expr:
-        each = []
-        for loop in (effect for effect in effects if isinstance(effect, While)):
-            mean = mean_length(counted, body, arrays) if (counted := as_counted(loop)) else None
-            each.append(
-                float_product([volume([mean + 1 if mean else const(unknown)]), rounds(loop.body, _INNER_ROUNDS)])
-            )
+
+def opaque_rounds(body: Sequence[Effect], arrays: Mapping[str, Array], is_long: Expr = FALSE) -> Expr:
+    """A guess, as a double, at how often one instance repeats its innermost effects.
+
+    If it `is_long`, an outermost loop that the data ends is taken to run to its limit, or else for a long time.
+    """
+
+    def length(loop: While, is_outermost: bool) -> Expr:
+        if (counted := as_counted(loop)) and (mean := mean_length(counted, body, arrays)):
+            return mean + 1
+        if not is_outermost:
+            return const(_INNER_ROUNDS)
+        most = most_rounds(loop)
+        return select(is_long, most or _MANY_ROUNDS, minimum(most, _ROUNDS) if most else _ROUNDS)
+
+    def rounds(effects: Sequence[Effect]) -> Expr:
+        loops = (effect for effect in effects if isinstance(effect, While))
+        each = [float_product([volume([length(loop, effects is body)]), rounds(loop.body)]) for loop in loops]
         return float_total(each) if each else const(1, "double")
 
-    return rounds(body, _ROUNDS)
+    return rounds(body)
 
 
 def flops(scop: Scop, known: Mapping[Expr, Expr]) -> int | None:

@@ -10,7 +10,7 @@ from tests.support.compare import Pair, floats, integers
 
 def gather(out, table, places):
     for i in range(len(out)):
-        out[i] = table[places[i]]
+        out[i] += table[places[i]]
 
 
 def test_two_threads_do_not_repay_checking_a_gather_first(monkeypatch):

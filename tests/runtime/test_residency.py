@@ -62,7 +62,7 @@ def count_the_bytes_of_heat():
         log = Log()
         assert pair.agrees(u, 0.0, sweeps).calls == {"cuda": 1}
         arrays_out, scalars_out = ([n for n in log.copies("d2h") if (n > 64) == large] for large in (True, False))
-        assert (log.copies("h2d"), arrays_out) == ([u.nbytes], [u.nbytes] * 2)
+        assert (log.copies("h2d"), arrays_out) == ([u.nbytes], [u.nbytes])
         assert len(scalars_out) == sweeps <= len(log.launches())
 
 

@@ -14,6 +14,7 @@ import islpy as isl
 
 from ...abi.chip import Chip
 from ...cpu.histograms import HostReorderPolicy, room_for_copies
+from ...cpu.undo import overwritten_again
 from ...cpu.vector_math import is_approximate
 from ...ppcg.passes.trap_precheck import trap_checks
 from ...ppcg.scheduling.cutoffs import exiting_statements
@@ -21,21 +22,27 @@ from ...ppcg.scheduling.idioms.idiom import Idiom
 from ...ppcg.scheduling.idioms.recognition import idioms_in
 from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...scop.affine import loop_index
+from ...scop.counted import as_counted
 from ...scop.counting import count
 from ...scop.dependences import dependences, nests
-from ...scop.effects import Store, accesses, may_trap, operands
-from ...scop.expr import BYTES, FALSE, Expr, Substitution, const, float_value, input_, make, postorder, select
+from ...scop.effects import Store, While, accesses, may_trap, operands
+from ...scop.expr import BYTES, FALSE, TRUE, Expr, Substitution, const, float_value, input_, make, postorder, select
 from ...scop.floats import volume
 from ...scop.functions import LIBM
 from ...scop.interface import Buffer, Interface
 from ...scop.model import Scop, Statement, users_of
 from ...scop.names import DataName, SourceIndex
-from ...scop.work import float_operations, has_opaque_loop, opaque_rounds
+from ...scop.work import float_operations, has_opaque_loop, mean_length, opaque_rounds
 from .generators import MIXED, Drawing
 
 KINDS = ("numba", "cpu", "cuda")
 """In the order of the places in `glue.py`."""
 THREADS = input_("polyacc.threads", "double")
+MAY_BE_LONG = input_("polyacc.may_be_long", "i1")
+"""Whether a run is one of few, so that little is lost by taking the loops that the data ends for long ones.
+
+The CPU target begins those on one thread. The GPU has to win without this benefit of the doubt.
+"""
 
 # Seconds in numba's loops.
 _ACCESS, _OPERATION, _DIVISION, _FUNCTION = 0.2e-9, 0.2e-9, 2e-9, 10e-9
@@ -57,11 +64,17 @@ _WIDE_ROW, _NARROW_GAIN = 8, 0.6
 """Narrower rows that the data scatters are done column by column, without vectors or any gain from threads."""
 _UNDO_BYTE = 1 / 5e9
 """A copy into new memory."""
+_FORK = 3e-6
+"""For numba's threads to begin and end a loop, with OpenMP or TBB."""
 _STREAMING_THREADS = 4
 """They take all the bandwidth of memory."""
 
 _GPU_START, _GPU_LAUNCH, _GPU_STEP = 150e-6, 3e-6, 20e-9
 """For a call, for a launch, and for each iteration of a loop that a thread has to run in order."""
+_GPU_THREAD = 10
+"""How many times as long as in numba's loops such an iteration takes, if that is longer."""
+_TEAM = 32
+"""The threads that share a ragged row, at least."""
 _GPU_GAIN = 4
 """Of one multiprocessor over numba's loops."""
 _BUS_BYTE = 1 / 12e9
@@ -110,7 +123,7 @@ class Demand:
     bytes: Expr
     """Those that are touched, and once more those that are written."""
     waiting: Expr
-    """Seconds that a GPU spends on launches and on steps that have to follow one another."""
+    """Seconds that a GPU spends on launches."""
     tuned: Expr
     """The seconds of `loops` on one thread of the CPU target."""
     precaution: Expr
@@ -124,6 +137,12 @@ class Demand:
     """Whether the figures are only bounds, since a search may end at its first element."""
     handing_over: Expr = _NOTHING
     """The seconds in which one thread then copies into a list what has been appended, or moves a generator on."""
+    in_order: Expr = _NOTHING
+    """Seconds that one thread of a GPU spends on steps that have to follow one another."""
+    threaded: Expr = _NOTHING
+    """The seconds of `loops` that numba shares among its own threads."""
+    forks: Expr = _NOTHING
+    """How often it starts those."""
 
     @staticmethod
     def roughly(scop: Scop, repeats: bool) -> Demand:
@@ -160,7 +179,17 @@ class Demand:
 
     @property
     def on_numba(self) -> Expr:
-        return _sum([_most(self.loops, self._streaming), self._in_blas])
+        if self.threaded is _NOTHING:
+            return _sum([_most(self.loops, self._streaming), self._in_blas])
+        computing = _sum([self.loops, _times(self.threaded, -1), make("fdiv", "double", self.threaded, THREADS)])
+        streams = _least(make("fdiv", "double", self.loops, computing), _number(_STREAMING_THREADS))
+        streaming = make("fdiv", "double", self._streaming, streams)
+        return _sum([_most(computing, streaming), self._in_blas, _times(self.forks, _FORK)])
+
+    @property
+    def is_serial(self) -> Expr:
+        """Whether one thread of a GPU would take longer than to fetch the arrays, and to run numba's loops."""
+        return _less(_sum([_GPU_START, _times(self.copies, 2), self.on_numba]), self.in_order)
 
     @property
     def outweighs_a_wait(self) -> Expr:
@@ -182,7 +211,8 @@ class Demand:
 
     def kernels(self, chip: Chip) -> Expr:
         work = _sum([self.loops, self.blas])
-        return _sum([_GPU_START, self.waiting, self.handing_over, _times(work, 1 / (_GPU_GAIN * chip.multiprocessors))])
+        working = _times(work, 1 / (_GPU_GAIN * chip.multiprocessors))
+        return _sum([_GPU_START, self.waiting, self.in_order, self.handing_over, working])
 
 
 @dataclass(frozen=True)
@@ -191,10 +221,12 @@ class Costs:
     """For those of `KINDS` that could run the region."""
     choice: Expr
     """A position in `KINDS`."""
+    is_serial: Expr = FALSE
+    """When the host runs it even if its arrays are on the GPU."""
 
     def at(self, known: Mapping[Expr, Expr], threads: int) -> tuple[str | None, dict[str, float]]:
         """The choice and the estimates, as far as the `known` inputs decide them."""
-        value = Substitution({**known, THREADS: _number(threads)})
+        value = Substitution({**known, THREADS: _number(threads), MAY_BE_LONG: TRUE})
         seconds = {kind: value(estimate) for kind, estimate in self.seconds.items()}
         choice = value(self.choice)
         found = {kind: float_value(estimate) for kind, estimate in seconds.items() if estimate.op == "const"}
@@ -221,14 +253,15 @@ def costs(
     on_gpu = FALSE if own.may_end_early else _less(alone, reduce(_least, seconds.values()))
     seconds["cuda"] = alone
     if group:
-        parts = [_seen_from(own, other, {*interface.inputs, THREADS}) for other in group]
+        parts = [_seen_from(own, other, {*interface.inputs, THREADS, MAY_BE_LONG}) for other in group]
         runs = [_REPEATS if part.repeats else 1 for part in parts]
         here = _sum(_times(_least(part.on_numba, part.on_cpu), n) for part, n in zip(parts, runs, strict=True))
         there = _sum(_times(part.kernels(chip), n) for part, n in zip(parts, runs, strict=True))
         copies = reduce(_most, (part.copies for part in parts))
         on_gpu = FALSE if all(part.may_end_early for part in parts) else _less(_sum([copies, there]), here)
         seconds["cuda"] = _sum([_times(own.copies, 1 / sum(runs)), own.kernels(chip)])
-    return Costs(seconds, select(on_gpu, const(KINDS.index("cuda")), choice))
+    on_gpu = Substitution({MAY_BE_LONG: FALSE})(on_gpu) & ~own.is_serial
+    return Costs(seconds, select(on_gpu, const(KINDS.index("cuda")), choice), own.is_serial)
 
 
 def covers(touched: Expr, interface: Interface) -> Expr:
@@ -238,21 +271,21 @@ def covers(touched: Expr, interface: Interface) -> Expr:
 
 def _seen_from(own: Demand, other: Demand, known: set[Expr]) -> Demand:
     """A region with inputs that we do not have is taken to be like our own."""
-    parts = [other.loops, other.bytes, other.waiting, other.tuned, other.precaution, other.blas, other.blas_bytes]
+    parts = [part for part in vars(other).values() if isinstance(part, Expr)]
     inputs = {node for node in postorder(parts) if node.op == "input"}
     return other if inputs <= known else replace(own, repeats=other.repeats)
 
 
-def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: Set[int]) -> Demand:
-    """`policy` is the GPU's, if there is one."""
+def demand(
+    scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: Set[int], threaded: Mapping[Statement, int]
+) -> Demand:
+    """`policy` is the GPU's, if there is one. numba's threads share the `threaded` statements, at these depths."""
 
     def instances(points: isl.Set) -> Expr:
         return count(points, scop.parameters).estimate
 
-    runs = {
-        s: _times(instances(s.domain), opaque_rounds(s.body, scop.arrays) if has_opaque_loop(s) else 1)
-        for s in scop.statements
-    }
+    rounds = {s: opaque_rounds(s.body, scop.arrays, FALSE if repeats else MAY_BE_LONG) for s in scop.statements}
+    runs = {s: _times(instances(s.domain), rounds[s]) for s in scop.statements}
     in_blas, blas = dict[Statement, Expr](), []
     for statement in (each for each in runs if each.line in blas_lines and _product_loops(each)):
         calls = instances(_projected(statement.domain, range(statement.depth - _product_loops(statement))))
@@ -262,11 +295,11 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
     in_loops = {s: _sum([n, _times(in_blas[s], -1)]) if s in in_blas else n for s, n in runs.items()}
     touched = traffic(scop, runs)
     runs, blas_bytes = in_loops, _sum([touched, _times(traffic(scop, in_loops), -1)] if in_blas else [0])
-    waiting, idioms = [], _idioms(scop)
+    waiting, in_order, idioms = [], [], _idioms(scop)
     for nest in nests(scop.statements):
         if not policy:
             break
-        heaviest = max(nest, key=lambda statement: statement.depth)
+        heaviest = max(nest, key=lambda statement: (statement.depth + has_opaque_loop(statement), statement.depth))
         if heaviest in idioms:
             uses = instances(_projected(heaviest.domain, range(idioms[heaviest].depth)))
             waiting.append(_times(uses, _GPU_LAUNCH * _IDIOM_LAUNCHES))
@@ -275,7 +308,9 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
         launches, steps = (instances(_projected(heaviest.domain, loops)) for loops in (outer, [*outer, *inner]))
         is_wavefront = len(inner) + len(outer) == heaviest.depth > 1
         each = _GPU_LAUNCH / _WAVEFRONT_TILE if is_wavefront else _GPU_LAUNCH * len(nests(nest, len(outer)))
-        waiting += [_times(launches, each), _times(steps, 0 if is_wavefront else _GPU_STEP)]
+        waiting.append(_times(launches, each))
+        step = max(_GPU_STEP, _GPU_THREAD * seconds_of(heaviest)) / (_TEAM if _has_rows(heaviest, scop) else 1)
+        in_order += [] if is_wavefront else [_times(_times(steps, rounds[heaviest]), step)]
     loops = _sum(_times(n, seconds_of(s)) for s, n in runs.items())
     scalar = {s for s in runs if _is_scalar(s)}
 
@@ -299,7 +334,18 @@ def demand(scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: 
     whole = Demand(
         loops, touched, _sum(waiting), tuned, _precaution(scop, scalar - idioms.keys()), repeats, _sum(blas), blas_bytes
     )
-    return replace(whole, may_end_early=bool(exiting_statements(scop)))
+    if threaded := {s: depth for s, depth in threaded.items() if s not in idioms}:
+        forks = {s.loops[depth]: instances(_projected(s.domain, range(depth))) for s, depth in threaded.items()}
+        whole = replace(
+            whole, threaded=_sum(_times(runs[s], seconds_of(s)) for s in threaded), forks=_sum(forks.values())
+        )
+    return replace(whole, may_end_early=bool(exiting_statements(scop)), in_order=_sum(in_order))
+
+
+def _has_rows(statement: Statement, scop: Scop) -> bool:
+    """Whether its opaque loops all go along ragged rows."""
+    loops = [as_counted(each) for each in statement.body if isinstance(each, While)]
+    return bool(loops) and all(loop and mean_length(loop, statement.body, scop.arrays) for loop in loops)
 
 
 def _idioms(scop: Scop) -> dict[Statement, Idiom]:
@@ -366,7 +412,9 @@ def _scatters_rows(statement: Statement) -> bool:
 def _precaution(scop: Scop, scalar: set[Statement]) -> Expr:
     """A precheck is cheap where the loop runs in vectors. That of a gather takes about as long as the gather."""
     traps = {statement for statement in scop.statements if may_trap(statement.body)}
-    buffers = (array.buffer for name, array in scop.arrays.items() if traps and name in scop.written)
+    spared = overwritten_again([effect for each in scop.statements for effect in each.body], scop.interface)
+    spared -= {access.array for each in scop.statements for access in each.stores if not access.exact}
+    buffers = (array.buffer for name, array in scop.arrays.items() if traps and name in scop.written - spared)
     prechecked = all(trap_checks(statement.body, scop.written) is not None for statement in traps)
     rate = _HOST_BYTE if prechecked and traps.isdisjoint(scalar) else _UNDO_BYTE
     return _sum(_times(volume(each.stored_shape), each.itemsize * rate) for each in buffers if each and not each.is_new)

@@ -16,7 +16,7 @@ from ...scop.expr import FALSE, ZERO, Expr, all_of, const, float_value, make, ma
 from ...scop.floats import Double, exceeds, float_product, float_total, volume
 from ...scop.model import Scop
 from ...scop.work import opaque_rounds
-from .costs import covers, seconds_of, traffic
+from .costs import MAY_BE_LONG, covers, seconds_of, traffic
 from .glue import PATIENCE, USUAL_TOLL
 
 _TINY = 2e-6
@@ -36,7 +36,9 @@ class Smallness:
 
 def smallness(scop: Scop, repeats: bool, may_be_step: bool) -> Smallness:
     counts = {statement: count(statement.domain, scop.parameters) for statement in scop.statements}
-    rounds = {statement: opaque_rounds(statement.body, scop.arrays) for statement in scop.statements}
+    rounds = {
+        each: opaque_rounds(each.body, scop.arrays, FALSE if repeats else MAY_BE_LONG) for each in scop.statements
+    }
     seconds = defaultdict[tuple[Count, Expr], float](float)
     for statement in scop.statements:
         seconds[counts[statement], rounds[statement]] += seconds_of(statement)

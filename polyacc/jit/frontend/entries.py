@@ -82,6 +82,7 @@ class Entries:
         self._context, self._fndesc, self._is_strict = context, fndesc, compiled.options.strict
         self._usual = context.declare_function(module, fndesc)
         self.record, self.body = symbol(module, compiled.symbol), self._declare(_BODY, I1)
+        self.enters_at_once = self.body.args[-1]
         self.builder = builder = llvm.IRBuilder(self.body.append_basic_block("entry"))
         self._words = builder.alloca(llvm.ArrayType(I64, ctypes.sizeof(glue.Call) // 8))
         self.call = builder.bitcast(self._words, POINTER)
@@ -101,7 +102,7 @@ class Entries:
 
     def enter(self) -> None:
         """At the start of the body."""
-        with self.builder.if_then(self.body.args[-1]):
+        with self.builder.if_then(self.enters_at_once):
             self.prepare()
             with if_raised(self.builder, call_glue(self.builder, "enter", self.record, self.call)):
                 self._context.call_conv.return_exc(self.builder)

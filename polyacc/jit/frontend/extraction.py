@@ -32,7 +32,7 @@ from .captures import frozen
 from .cfg import merge_blocks
 from .finder import Candidate
 from .lowering.scalars import Code
-from .parfors import keep_in_order
+from .parfors import keep_in_order, threaded_statements
 from .read_only import respects_read_only
 from .recompiling import error_model_of
 from .residency import Residency
@@ -76,7 +76,7 @@ def extract_regions(state: FunctionState, pipeline: Any) -> Specialization:
             replace(each, smallness=_smallness(found, residency)) for each, found in zip(outlines, regions, strict=True)
         ]
     outline = Outline(
-        tuple(_with_costs(outlines, regions, state) if state.options.policy.is_automatic else outlines),
+        tuple(_with_costs(outlines, regions, code, state) if state.options.policy.is_automatic else outlines),
         tuple(rejections),
         shapes,
         decides_early=not regions or (is_alone and residency.comes_first(regions[0])),
@@ -157,19 +157,21 @@ def _with_script(
 
 @timing.stage("cost model")
 def _with_costs(
-    outlines: Sequence[RegionOutline], regions: Sequence[Candidate], state: FunctionState
+    outlines: Sequence[RegionOutline], regions: Sequence[Candidate], code: Code, state: FunctionState
 ) -> list[RegionOutline]:
     """Under `strict`, or with a schedule, the user has asked for kernels at any size."""
     device, options = state.gpu(), state.options
     policy = ReorderPolicy(options.exact) if device else None
     with holding(COMPILING.held):
-        demands = [_demand(found, policy, each.repeats) for found, each in zip(regions, outlines, strict=True)]
+        demands = [_demand(found, policy, each.repeats, code) for found, each in zip(regions, outlines, strict=True)]
     priced = []
     for outline, own in zip(outlines, demands, strict=True):
         with_loops = ["cpu"] if options.strict or outline.script else ["numba", "cpu"]
         on_host = with_loops if outline.has_loops else ["numba"]
         group = [demands[k] for k in outline.group]
         prices = costs(own, group, outline.source.interface, device.chip if device else None, on_host)
+        if options.strict:
+            prices = replace(prices, is_serial=FALSE)
         if outline.script and (kind := intended_kind(outline.script)):
             kind = kind if device else TargetKind.CPU
             prices = Costs({kind: prices.seconds[kind]}, const(KINDS.index(kind)))
@@ -177,13 +179,13 @@ def _with_costs(
     return priced
 
 
-def _demand(found: Candidate, policy: ReorderPolicy | None, repeats: bool) -> Demand:
+def _demand(found: Candidate, policy: ReorderPolicy | None, repeats: bool, code: Code | None = None) -> Demand:
+    """With the `code`, it provides for numba's threads."""
     scop, lowered = found.own_scop or found.scop, found.lowered
     try:
         with operation_limit(limits.COUNTING_OPERATIONS):
-            return (
-                demand(scop, policy, repeats, lowered.blas_lines).appending(lowered.columns).drawing(lowered.drawings)
-            )
+            own = demand(scop, policy, repeats, lowered.blas_lines, threaded_statements(code, found) if code else {})
+            return own.appending(lowered.columns).drawing(lowered.drawings)
     except TooIntricate:
         pass
     except Exception:

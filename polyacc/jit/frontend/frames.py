@@ -17,7 +17,7 @@ from ...codegen.text import Function, Module
 from ...scop.expr import Expr, Substitution, all_of, const, input_, maximum, select
 from ...scop.floats import exceeds, volume
 from ...scop.interface import Buffer, Interface
-from ..call.costs import THREADS
+from ..call.costs import MAY_BE_LONG, THREADS
 from ..call.members import Member
 from ..call.outline import RegionOutline
 from .entries import stack_words
@@ -74,12 +74,13 @@ def sizer(name: str, outline: RegionOutline) -> str:
 
 
 def chooser(name: str, interface: Interface, choice: Expr) -> str:
-    """A `Costs.choice` as the LLVM function `name(frame, threads)`."""
+    """A `Costs.choice` as the LLVM function `name(frame, threads, may_be_long)`."""
     function = Function(module := Module())
     values = FrameValues(function, interface)
     values.bind(THREADS, "%threads")
+    values.bind(MAY_BE_LONG, "%may_be_long")
     function.do(f"ret {values.typed(choice)}")
-    function.define(f'i64 @"{name}"(ptr %frame, double %threads) noinline')
+    function.define(f'i64 @"{name}"(ptr %frame, double %threads, i1 %may_be_long) noinline')
     return str(module)
 
 
@@ -107,10 +108,10 @@ class Frame:
             for extent in buffer.shape[:1]:
                 builder.store(I64(0), self._input(extent))
 
-    def evaluate(self, value: Expr) -> Any:
-        """An expression of the inputs. It needs no filled frame, so LLVM can move it out of loops."""
+    def evaluate(self, value: Expr, others: Mapping[Expr, Any]) -> Any:
+        """An expression of the inputs, and of `others`. It needs no filled frame, so LLVM can move it out of loops."""
         given = dict(zip_longest(self._interface.inputs, self._given, fillvalue=I64(0)))
-        return spliced(self._builder, Substitution(_worked_out(self._outline))(value), given)
+        return spliced(self._builder, Substitution(_worked_out(self._outline))(value), {**given, **others})
 
     def _word(self, position: int, type: Any = I64) -> Any:
         word = self._builder.gep(self._words, [I64(position)])

@@ -82,7 +82,7 @@ def keep_in_order(code: Code, found: Candidate) -> None:
     They would race for the cells of a histogram or for a `Generator`, and draw from Mersenne Twisters of their own.
     The passes know a function by the statement that names it. The call itself goes by its type.
     """
-    would_race = _draws_on_threads(found) or any(_shares_cells(found.scop, each) for each in found.scop.statements)
+    would_race = _would_race(found)
 
     def is_hidden(type: Any) -> bool:
         is_prange = getattr(type, "typing_key", None) in (prange, pndindex)
@@ -95,6 +95,19 @@ def keep_in_order(code: Code, found: Candidate) -> None:
             else each
             for each in block.body
         ]
+
+
+def threaded_statements(code: Code, found: Candidate) -> dict[Statement, int]:
+    """Those that numba's threads share in that code, each with the depth of its `prange` or array expression."""
+    statements = (found.own_scop or found.scop).statements if code.context.auto_parallel.enabled else ()
+    depths = {each: 0 for each in statements if each.loops and not each.loops[0].name and not found.own_scop}
+    if statements and not _would_race(found):
+        depths |= {each: depth for each in statements if (depth := _prange_depth(each)) is not None}
+    return depths
+
+
+def _would_race(found: Candidate) -> bool:
+    return _draws_on_threads(found) or any(_shares_cells(found.scop, each) for each in found.scop.statements)
 
 
 def _prange_depth(statement: Statement) -> int | None:

@@ -18,8 +18,9 @@ from llvmlite import ir as llvm
 from numba.core import cgutils
 
 from ...abi.table import READ, WRITE
-from ...scop.expr import TRUE
+from ...scop.expr import FALSE, TRUE, Expr
 from ..call import glue
+from ..call.costs import MAY_BE_LONG, THREADS
 from ..call.members import Part
 from ..call.regions import Region
 from .asks import spans
@@ -57,7 +58,7 @@ class RegionCall:
         return builder.load(result)
 
     def _is_considered(self) -> Any:
-        builder, is_considered = self._builder, self._frame.evaluate(~self._outline.smallness.is_tiny)
+        builder, is_considered = self._builder, self._evaluate(~self._outline.smallness.is_tiny)
         if not self._has_patience:
             return is_considered
         patience = self._entries.field(glue.Call.patience)
@@ -78,10 +79,12 @@ class RegionCall:
             if outline.yields or outline.sources.derived or outline.is_worthwhile is not TRUE:
                 provided(self._call_generated("size", partial(sizer, outline=outline), frame.address))
             lacks, choice, toll = self._lacks(), self._choice(), I64(0)
+            if outline.costs and outline.costs.is_serial is not FALSE:
+                provided(builder.or_(cgutils.is_null(builder, lacks), self._evaluate(~outline.costs.is_serial)))
             if not self._has_patience:
                 provided(choice)
             elif outline.repeats:
-                toll = frame.evaluate(outline.smallness.toll)
+                toll = self._evaluate(outline.smallness.toll)
             provided(place := call_glue(builder, "place", self._slot, call, choice, lacks, toll))
             if outline.yields:
                 provided(frame.allocate())
@@ -118,9 +121,16 @@ class RegionCall:
         """The place that the cost model or the target gives."""
         if not (costs := self._outline.costs):
             return load_field(self._builder, self._slot, glue.Slot.place)
-        threads = load_field(self._builder, self._slot, glue.Slot.threads, llvm.DoubleType())
         write = partial(chooser, interface=self._outline.source.interface, choice=costs.choice)
-        return self._call_generated("choose", write, self._frame.address, threads)
+        return self._call_generated("choose", write, self._frame.address, *self._circumstances().values())
+
+    def _evaluate(self, value: Expr) -> Any:
+        return self._frame.evaluate(value, self._circumstances())
+
+    def _circumstances(self) -> dict[Expr, Any]:
+        """The inputs of the cost model that are not the region's."""
+        threads = load_field(self._builder, self._slot, glue.Slot.threads, llvm.DoubleType())
+        return {THREADS: threads, MAY_BE_LONG: self._entries.enters_at_once}
 
     def _extend(self, items: Any, type: Any, columns: Any) -> None:
         """Append to a list what the region has collected for it."""

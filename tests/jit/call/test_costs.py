@@ -5,6 +5,7 @@ import pickle
 import islpy as isl
 import numpy as np
 import pytest
+from numba import prange
 
 import polyacc
 from polyacc.jit.call import executor
@@ -171,3 +172,56 @@ def test_work_is_counted_beside_a_sequential_loop_and_a_returned_reduction():
         return a.sum()
 
     assert polyacc.jit(target="cpu")(accumulate).explain(floats(9)).flops == 2 * 8 + 9
+
+
+def settle(out, starts, limit):
+    for i in prange(len(starts)):
+        x, n = starts[i], 0
+        while n < limit and x > 1e-300:
+            x, n = 3.9 * x * (1.0 - x), n + 1
+        out[i] = x
+
+
+def look_up(out, table, places):
+    for i in prange(len(out)):
+        out[i] = table[places[i]]
+
+
+def test_a_few_loops_that_the_data_ends_get_threads_if_they_may_be_long(monkeypatch):
+    monkeypatch.setattr(executor, "thread_count", lambda: 4)
+    pair, starts = Pair(settle, "auto", exact=True), np.linspace(0.1, 0.4, 32)
+    assert [pair.agrees(np.zeros(32), starts, limit).calls for limit in (9, 20_000)] == [{"numba": 1}, {"cpu": 1}]
+    assert "; 1 task." not in described(pair, np.zeros(32), starts, 20_000)
+
+
+def test_numbas_threads_count_in_its_favour(monkeypatch):
+    def waves(out, a):
+        for i in prange(len(a)):
+            out[i] = np.sin(a[i])
+
+    monkeypatch.setattr(executor, "thread_count", lambda: 2)
+    a = floats(20_000)
+    places = [Pair(waves, "auto", parallel=parallel).agrees(a.copy(), a).calls for parallel in (False, True)]
+    assert places == [{"cpu": 1}, {"numba": 1}]
+
+
+@pytest.mark.cuda
+def test_a_serial_loop_never_gets_one_thread_of_the_gpu():
+    jitted, starts = polyacc.jit(settle), np.array([0.1, 0.2])
+    assert "on the GPU (est" not in " ".join(str(jitted.explain(np.zeros(2), starts, 10**9)).replace("|", "").split())
+    with pytest.warns(polyacc.OffloadWarning):
+        jitted(polyacc.to_device(np.zeros(2)), polyacc.to_device(starts), 10**5)
+    assert "cuda" not in jitted.stats.calls
+
+
+def test_a_gather_saves_nothing_unless_numba_would_raise():
+    table, places = floats(100)[:50], integers(0, 50, 100_000)
+    places[70_000] = 60
+    unchecked, checked = (Pair(look_up, "cpu", boundscheck=checks) for checks in (False, True))
+    assert ".undo" not in unchecked.jitted.inspect_llvm(np.zeros(100_000), table, places)
+    assert sum(unchecked.jitted.stats.fallbacks.values()) == 0
+    unchecked.jitted(out := np.zeros(100_000), table, places)
+    assert np.array_equal(out, table.base[places]) and sum(unchecked.jitted.stats.fallbacks.values()) == 1
+    with pytest.raises(IndexError):
+        checked.jitted(out := np.zeros(100_000), table, places)
+    assert np.array_equal(out[:70_000], table[places[:70_000]]) and not out[70_000:].any()
