@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import platform
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from ..codegen.kernel import KernelWriter
 from ..codegen.text import Function
 from ..ppcg.plan.nodes import STATUS, Kernel, Loop, Memory
 from ..scop.effects import Carried, Guard, Load, Store, While, results, rewrite
-from ..scop.expr import FALSE, TRUE, Expr, Substitution, all_of, conjuncts, maximum, select
+from ..scop.expr import FALSE, TRUE, Expr, Substitution, all_of, conjuncts, maximum, postorder, select
 from .vector_math import is_approximate, written_out
 from .vectorize import Jammed, Vector, jam
 from .vectors import VectorWriter
 
 _LINE = 64
 _SCALAR = ('!"llvm.loop.unroll.disable"', '!"llvm.loop.isvectorized", i32 1')
+_X86_TRUNCATIONS = {
+    ("double", "i64"): ("llvm.x86.sse2.cvttsd2si64", "<2 x double>"),
+    ("float", "i64"): ("llvm.x86.sse.cvttss2si64", "<4 x float>"),
+}
+_TRUNCATIONS = _X86_TRUNCATIONS if platform.machine() in ("x86_64", "AMD64") else {}
 
 
 def _padded(memory: Memory) -> int:
@@ -32,14 +38,9 @@ def call_task(function: Function, kernel: Kernel, task: str, thread: str, argume
     function.do(f'call void @"{kernel.name}.body"({", ".join([f"i64 {task}", f"i64 {thread}", *arguments])})')
 
 
-def _wrapped(checks: Guard) -> Iterator[tuple[Expr, Expr, Expr]]:
-    """Each subscript that is checked at both ends, with its value before it wraps around and the extent of its axis."""
-    for check in checks:
-        if check.op == "slt" and check.args[0].op == "select":
-            subscript, extent = check.args
-            given = subscript.args[1]
-            if subscript is select(given >= 0, given, given + extent) and (subscript >= 0) in checks:
-                yield subscript, given, extent
+def _bounded(checks: Guard) -> list[tuple[Expr, ...]]:
+    """Each subscript that is checked at both ends, with the extent of its axis."""
+    return [check.args for check in checks if check.op == "slt" and (check.args[0] >= 0) in checks]
 
 
 class TaskWriter(KernelWriter):
@@ -72,8 +73,15 @@ class TaskWriter(KernelWriter):
         return access.guard
 
     def _access(self, access: Load | Store) -> tuple[str, str, str]:
-        for subscript, given, extent in _wrapped(self._unproven(access)):
-            self._wrap(subscript, self.value(given), self.value(maximum(extent, 0)))
+        for node in postorder(self._unproven(access), lambda node: node not in self._known):
+            if node.op == "fptosi" and node not in self._known and (node.args[0].type, node.type) in _TRUNCATIONS:
+                self._truncate(node)
+        for subscript, extent in _bounded(self._unproven(access)):
+            given, limit = subscript.args[1] if subscript.op == "select" else subscript, self.value(maximum(extent, 0))
+            if subscript is select(given >= 0, given, given + extent):
+                self._wrap(subscript, self.value(given), limit)
+            else:
+                self._end_if(self.function.let(f"icmp uge {self.typed(subscript)}, {limit}"))
             self.bind(subscript >= 0, "true")
             self.bind(subscript < extent, "true")
         if checks := self._unproven(access):
@@ -82,6 +90,12 @@ class TaskWriter(KernelWriter):
 
     def _unproven(self, access: Load | Store) -> Guard:
         return tuple(check for check in access.in_bounds if self._known.get(check) != "true")
+
+    def _truncate(self, node: Expr) -> None:
+        """The instruction itself needs no test of the range. It has no vector form, but nor has a checked access."""
+        name, vector = _TRUNCATIONS[node.args[0].type, node.type]
+        lanes = self.function.let(f"insertelement {vector} poison, {self.typed(node.args[0])}, i32 0")
+        self.bind(node, self.function.call(node.type, name, f"{vector} {lanes}"))
 
     def _wrap(self, subscript: Expr, given: str, extent: str) -> None:
         """One comparison does for a subscript that is in bounds and not negative, and that is less than numba spends.

@@ -22,7 +22,7 @@ from ...ppcg.scheduling.idioms.idiom import Idiom
 from ...ppcg.scheduling.idioms.recognition import idioms_in
 from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...scop.affine import loop_index
-from ...scop.counted import as_counted
+from ...scop.counted import as_counted, opaque_loops, swept
 from ...scop.counting import count
 from ...scop.dependences import dependences, nests
 from ...scop.effects import Store, While, accesses, may_trap, operands
@@ -60,6 +60,8 @@ _CPU_START, _CPU_GAIN = 50e-6, 2
 """Short loops gain nothing. In long ones, each thread is this much faster than numba, through tiles and vectors."""
 _SCALAR_GAIN = 0.8
 """The same where there are no vectors, and there may be bounds to check."""
+_SPAN_GAIN = 0.3
+"""The same where numba's loops have vectors and ours have none. Measured for overlap-add, at 0.35 with AVX2."""
 _WIDE_ROW, _NARROW_GAIN = 8, 0.6
 """Narrower rows that the data scatters are done column by column, without vectors or any gain from threads."""
 _UNDO_BYTE = 1 / 5e9
@@ -276,18 +278,36 @@ def _seen_from(own: Demand, other: Demand, known: set[Expr]) -> Demand:
     return other if inputs <= known else replace(own, repeats=other.repeats)
 
 
-def demand(
-    scop: Scop, policy: ReorderPolicy | None, repeats: bool, blas_lines: Set[int], threaded: Mapping[Statement, int]
-) -> Demand:
-    """`policy` is the GPU's, if there is one. numba's threads share the `threaded` statements, at these depths."""
+@dataclass(frozen=True)
+class Origin:
+    """What the front end knows of a region beyond its model."""
+
+    repeats: bool
+    blas_lines: Set[int]
+    routine_lines: Set[int]
+    threaded: Mapping[Statement, int]
+    """The statements that numba's threads would share, each with the depth of that loop."""
+
+    def rounds(self, scop: Scop) -> dict[Statement, Expr]:
+        """Of each statement's opaque loops."""
+
+        def is_long(statement: Statement) -> Expr:
+            lines = {each.line for each in opaque_loops(statement.body)}
+            return FALSE if self.repeats or lines <= self.routine_lines else MAY_BE_LONG
+
+        return {each: opaque_rounds(each.body, scop.arrays, is_long(each)) for each in scop.statements}
+
+
+def demand(scop: Scop, policy: ReorderPolicy | None, origin: Origin) -> Demand:
+    """`policy` is the GPU's, if there is one."""
 
     def instances(points: isl.Set) -> Expr:
         return count(points, scop.parameters).estimate
 
-    rounds = {s: opaque_rounds(s.body, scop.arrays, FALSE if repeats else MAY_BE_LONG) for s in scop.statements}
+    rounds = origin.rounds(scop)
     runs = {s: _times(instances(s.domain), rounds[s]) for s in scop.statements}
     in_blas, blas = dict[Statement, Expr](), []
-    for statement in (each for each in runs if each.line in blas_lines and _product_loops(each)):
+    for statement in (each for each in runs if each.line in origin.blas_lines and _product_loops(each)):
         calls = instances(_projected(statement.domain, range(statement.depth - _product_loops(statement))))
         in_blas[statement] = select(_less(_times(calls, _LEAST_BLAS), runs[statement]), runs[statement], _number(0))
         rate = _BLAS_BYTE if _product_loops(statement) > 2 else _HOST_BYTE
@@ -316,14 +336,15 @@ def demand(
 
     def on_one_thread(statement: Statement) -> Expr:
         seconds = _times(runs[statement], seconds_of(statement))
+        if bins := _histograms(statement):  # a task needs a copy of them
+            tasks = _least(THREADS, volume([room_for_copies(scop, bins) + 1]))
+            gain = _SPAN_GAIN if _adds_spans(statement) else _SCALAR_GAIN
+            return _times(_times(seconds, 1 / gain), make("fdiv", "double", THREADS, tasks))
         if statement in idioms:
             shared, alone = idioms[statement].host_cost
             streaming = _times(runs[statement], 8 * len(statement.accesses) * _HOST_BYTE)
             return _sum([_times(seconds, shared), _times(_most(seconds, streaming), _times(THREADS, alone))])
         tuned = _times(seconds, 1 / (_SCALAR_GAIN if statement in scalar or has_opaque_loop(statement) else _CPU_GAIN))
-        if bins := _histograms(statement):  # a task needs a copy of them
-            tasks = _least(THREADS, volume([room_for_copies(scop, bins) + 1]))
-            return _times(_times(seconds, 1 / _SCALAR_GAIN), make("fdiv", "double", THREADS, tasks))
         if not _scatters_rows(statement):
             return tuned
         rows = instances(_projected(statement.domain, range(statement.depth - 1)))
@@ -332,9 +353,16 @@ def demand(
 
     tuned = _sum(map(on_one_thread, runs))
     whole = Demand(
-        loops, touched, _sum(waiting), tuned, _precaution(scop, scalar - idioms.keys()), repeats, _sum(blas), blas_bytes
+        loops,
+        touched,
+        _sum(waiting),
+        tuned,
+        _precaution(scop, scalar - idioms.keys()),
+        origin.repeats,
+        _sum(blas),
+        blas_bytes,
     )
-    if threaded := {s: depth for s, depth in threaded.items() if s not in idioms}:
+    if threaded := {s: depth for s, depth in origin.threaded.items() if s not in idioms}:
         forks = {s.loops[depth]: instances(_projected(s.domain, range(depth))) for s, depth in threaded.items()}
         whole = replace(
             whole, threaded=_sum(_times(runs[s], seconds_of(s)) for s in threaded), forks=_sum(forks.values())
@@ -400,6 +428,12 @@ def _histograms(statement: Statement) -> set[str]:
     policy, owned = HostReorderPolicy(exact=False), {name for loop in statement.loops for name in loop.owns}
     updates = (each.updates[0] for each in statement.reductions if each.is_repeated and policy.may_be_atomic(each))
     return {update.array for update in updates if any(s.varies_with(DataName) for s in update.subscripts)} - owned
+
+
+def _adds_spans(statement: Statement) -> bool:
+    """As in `y[start:stop] += frame`."""
+    loops = filter(None, map(as_counted, opaque_loops(statement.body)))
+    return any(isinstance(each, Store) for loop in loops for each in swept(loop))
 
 
 def _scatters_rows(statement: Statement) -> bool:

@@ -15,8 +15,7 @@ from ...scop.counting import Count, count
 from ...scop.expr import FALSE, ZERO, Expr, all_of, const, float_value, make, maximum, select
 from ...scop.floats import Double, exceeds, float_product, float_total, volume
 from ...scop.model import Scop
-from ...scop.work import opaque_rounds
-from .costs import MAY_BE_LONG, covers, seconds_of, traffic
+from .costs import Origin, covers, seconds_of, traffic
 from .glue import PATIENCE, USUAL_TOLL
 
 _TINY = 2e-6
@@ -34,16 +33,14 @@ class Smallness:
     """0 renews the patience."""
 
 
-def smallness(scop: Scop, repeats: bool, may_be_step: bool) -> Smallness:
+def smallness(scop: Scop, origin: Origin, may_be_step: bool) -> Smallness:
     counts = {statement: count(statement.domain, scop.parameters) for statement in scop.statements}
-    rounds = {
-        each: opaque_rounds(each.body, scop.arrays, FALSE if repeats else MAY_BE_LONG) for each in scop.statements
-    }
+    rounds = origin.rounds(scop)
     seconds = defaultdict[tuple[Count, Expr], float](float)
     for statement in scop.statements:
         seconds[counts[statement], rounds[statement]] += seconds_of(statement)
     is_tiny = all_of(_is_within(*key, _TINY / len(seconds) / each) for key, each in seconds.items() if each)
-    if not repeats:
+    if not origin.repeats:
         return Smallness(is_tiny)
     runs = {each: float_product([counts[each].estimate, rounds[each]]) for each in scop.statements}
     is_step = covers(traffic(scop, runs), scop.interface) if may_be_step else FALSE

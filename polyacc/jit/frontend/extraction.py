@@ -21,7 +21,7 @@ from ...scop.budget import TooIntricate, operation_limit
 from ...scop.expr import FALSE, TRUE, Expr, any_of, const, maximum
 from ...scop.interface import Buffer
 from ...scop.rejection import Rejection
-from ..call.costs import KINDS, Costs, Demand, costs, covers, demand
+from ..call.costs import KINDS, Costs, Demand, Origin, costs, covers, demand
 from ..call.outline import Outline, RegionOutline
 from ..call.specialization import Specialization
 from ..call.state import FunctionState
@@ -132,7 +132,9 @@ def _smallness(found: Candidate, residency: Residency) -> Smallness:
     """A step of a time loop lies right in that loop, and works on arrays that it has taken no parts of."""
     depth = len(residency.loops_around(found)) - found.is_stretch
     with holding(COMPILING.held), suppress(TooIntricate), operation_limit(limits.COUNTING_OPERATIONS):
-        return smallness(found.own_scop or found.scop, depth > 0, depth == 1 and not residency.gets_views(found))
+        return smallness(
+            found.own_scop or found.scop, _origin(found, depth > 0), depth == 1 and not residency.gets_views(found)
+        )
     return Smallness()
 
 
@@ -179,12 +181,17 @@ def _with_costs(
     return priced
 
 
-def _demand(found: Candidate, policy: ReorderPolicy | None, repeats: bool, code: Code | None = None) -> Demand:
+def _origin(found: Candidate, repeats: bool, code: Code | None = None) -> Origin:
     """With the `code`, it provides for numba's threads."""
+    lowered = found.lowered
+    return Origin(repeats, lowered.blas_lines, lowered.routine_lines, threaded_statements(code, found) if code else {})
+
+
+def _demand(found: Candidate, policy: ReorderPolicy | None, repeats: bool, code: Code | None = None) -> Demand:
     scop, lowered = found.own_scop or found.scop, found.lowered
     try:
         with operation_limit(limits.COUNTING_OPERATIONS):
-            own = demand(scop, policy, repeats, lowered.blas_lines, threaded_statements(code, found) if code else {})
+            own = demand(scop, policy, _origin(found, repeats, code))
             return own.appending(lowered.columns).drawing(lowered.drawings)
     except TooIntricate:
         pass

@@ -82,6 +82,7 @@ def code_of(markers: Markers, dispatcher: Any, signature: Any) -> Code:
 def run(scalars: ScalarLowering, routine: Routine, *args: Typed) -> Typed:
     """Lower a call of one of polyacc's own functions."""
     typed, name = routine.typed(tuple(types.unliteral(type) for _, type in args)), routine.py_func.__name__
+    scalars.markers.routine_lines.add(scalars.markers.line)
     code = Code(name, typed.func_ir.blocks, typed.typemap, typed.calltypes, typed.targetctx, is_routine=True)
     return scalars.inline_code(name, code, typed.return_type(*typed.args), args), typed.return_type
 

@@ -113,6 +113,8 @@ class Markers:
         """How many stores to each array have been lowered so far."""
         self.blas_lines: set[int] = set()
         """Those with a product that numba would hand to BLAS."""
+        self.routine_lines: set[int] = set()
+        """Those that call one of polyacc's own functions, whose loops are never long."""
         self.in_loop = False
         """Whether one of the user's loops is around the code being lowered."""
         self.scratch: set[str] = set()

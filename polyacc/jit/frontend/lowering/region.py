@@ -55,6 +55,7 @@ class Lowered:
     wholes: Mapping[str, str]
     """The outputs that are all of an array, with its name."""
     blas_lines: frozenset[int]
+    routine_lines: frozenset[int]
     dtypes: Mapping[str, Any]
     """Of the arrays that it allocates."""
     members: tuple[tuple[str, Member], ...]
@@ -170,10 +171,11 @@ def lower_region(
     )
     wholes = {name: view.name for name in outputs if isinstance(view := lowering.loadvar(name), View) and view.is_whole}
     dtypes = {name: dtype for name, (dtype, _) in markers.allocations.items()}
-    blas_lines, members, updates = frozenset(markers.blas_lines), tuple(frame.members), tuple(frame.updates)
+    lines = frozenset(markers.blas_lines), frozenset(markers.routine_lines)
+    members, updates = tuple(frame.members), tuple(frame.updates)
     globals_, listed = tuple(frame.constants), tuple(each.storage.buffer for each in columns)
     return Lowered(
-        source, passed, globals_, escapes, needs, listed, wholes, blas_lines, dtypes, members, updates, drawings, {}
+        source, passed, globals_, escapes, needs, listed, wholes, *lines, dtypes, members, updates, drawings, {}
     )
 
 

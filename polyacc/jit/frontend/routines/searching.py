@@ -114,10 +114,12 @@ def count_between_edges(x: Number, edges: Array, counts: Array) -> None:
 
 @Routine
 def count_in_even_bins(x: Number, start: Number, stop: Number, counts: Array) -> None:
-    place = (x - start) * (len(counts) / (stop - start))
-    inside = (place >= 0) & (place < len(counts))
-    if (start < stop) & (inside | (x == stop)):
-        counts[int(place) if inside else len(counts) - 1] += 1
+    """The last bin includes its end. A NaN is put past that, so one branch does for all."""
+    bins = np.float64(len(counts))
+    place, most = (x - start) * (bins / (stop - start)), bins - 1 if x == stop else bins
+    place = place if place < most else most
+    if (start < stop) & (place >= 0) & (place < bins):
+        counts[int(place)] += 1
 
 
 @Routine
