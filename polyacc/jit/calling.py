@@ -26,7 +26,7 @@ from .call.specialization import Specialization
 from .call.state import FunctionState
 from .call.timeline import Timeline, holding, printed_afterwards, would_print
 from .frontend.attempts import Attempts
-from .frontend.entries import lower_calls_of
+from .frontend.callers import lower_calls_of
 from .numba_options import for_dispatcher
 from .options import Options
 

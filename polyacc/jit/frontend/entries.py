@@ -1,4 +1,4 @@
-"""The two ways into a compiled function. Both call one body, whose last parameter says whether to enter at once.
+"""The two ways into a compiled function. Both call one body, with a flag that says whether to enter at once.
 
     from Python:          enter(call); ...; leave(call)
     from compiled code:   ...; if call.is_entered: leave(call)
@@ -11,20 +11,29 @@ from __future__ import annotations
 
 import ctypes
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir as llvm
-from numba.core import callconv, cgutils, imputils, types
+from numba.core import callconv, cgutils, types
 
 from ..call import glue
 from ..call.specialization import Specialization
-from .borrowing import can_borrow
 from .lowering.markers import I1, I64
 
 POINTER = llvm.IntType(8).as_pointer()
-_BODY, _FROM_PYTHON = ".body", ".python"
-_EAGER_CALLS = 8
-"""On a GPU, so many calls with arrays on the host waste about 3 ms."""
+BODY, _FROM_PYTHON = ".body", ".python"
+
+
+class Manner(NamedTuple):
+    """The last parameters of a body, each an `i1`."""
+
+    enters_at_once: Any
+    is_among_threads: Any
+    """Whether it is called from a loop on numba's threads, so that no other core is free."""
+
+    @staticmethod
+    def of(body: Any) -> Manner:
+        return Manner(*body.args[-len(Manner._fields) :])
 
 
 def symbol(module: Any, name: str) -> Any:
@@ -62,27 +71,14 @@ class FromPython:
         return getattr(self._fndesc, name)
 
 
-class _WithLastArgument:
-    """Stands for a builder while numba's calling convention emits a call, and adds an argument to that."""
-
-    def __init__(self, builder: Any, argument: Any) -> None:
-        self._builder, self._argument = builder, argument
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._builder, name)
-
-    def call(self, callee: Any, args: list[Any], **options: Any) -> Any:
-        return self._builder.call(callee, [*args, self._argument] if callee.name.endswith(_BODY) else args, **options)
-
-
 class Entries:
     """`builder` is that of the body. `call` points at its `Call`, which has no values until it is *prepared*."""
 
     def __init__(self, context: Any, module: Any, fndesc: Any, compiled: Specialization) -> None:
         self._context, self._fndesc, self._is_strict = context, fndesc, compiled.options.strict
         self._usual = context.declare_function(module, fndesc)
-        self.record, self.body = symbol(module, compiled.symbol), self._declare(_BODY, I1)
-        self.enters_at_once = self.body.args[-1]
+        self.record, self.body = symbol(module, compiled.symbol), self._declare(BODY, *[I1] * len(Manner._fields))
+        self.manner = Manner.of(self.body)
         self.builder = builder = llvm.IRBuilder(self.body.append_basic_block("entry"))
         self._words = builder.alloca(llvm.ArrayType(I64, ctypes.sizeof(glue.Call) // 8))
         self.call = builder.bitcast(self._words, POINTER)
@@ -102,7 +98,7 @@ class Entries:
 
     def enter(self) -> None:
         """At the start of the body."""
-        with self.builder.if_then(self.enters_at_once):
+        with self.builder.if_then(self.manner.enters_at_once):
             self.prepare()
             with if_raised(self.builder, call_glue(self.builder, "enter", self.record, self.call)):
                 self._context.call_conv.return_exc(self.builder)
@@ -139,7 +135,7 @@ class Entries:
             self.body.attributes.add("alwaysinline")
         for function, enters in ((self._declare(_FROM_PYTHON), True), (self._usual, self._is_strict)):
             builder = llvm.IRBuilder(function.append_basic_block("entry"))
-            builder.ret(builder.call(self.body, [*function.args, I1(enters)], attrs=["noinline"]))
+            builder.ret(builder.call(self.body, [*function.args, *Manner(I1(enters), I1(0))], attrs=["noinline"]))
 
     def _drop_result(self, builder: Any) -> None:
         context, type = self._context, self._fndesc.restype
@@ -147,44 +143,3 @@ class Entries:
         if context.enable_nrt:
             returned = context.data_model_manager[type].from_return(builder, builder.load(builder.function.args[0]))
             context.nrt.decref(builder, type, returned)
-
-
-def lower_calls_of(compiled: Any, context: Any) -> None:
-    """Replace numba's lowering of the calls of a compile result. They go straight to the body, for LLVM to inline.
-
-    A failure counts as a `raise`, since the caller's references can be pruned only if every other path drops them.
-    """
-    fndesc, specialization = compiled.fndesc, compiled.metadata["polyacc"]
-
-    def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        convention = context.call_conv
-        usual = convention.get_function_type(fndesc.restype, fndesc.argtypes)
-        kind = llvm.FunctionType(usual.return_type, [*usual.args, I1])
-        body = cgutils.get_or_insert_function(builder.module, kind, fndesc.mangled_name + _BODY)
-        with_flag = _WithLastArgument(builder, _enters_at_once(builder, specialization))
-        status, result = convention.call_function(with_flag, body, fndesc.restype, fndesc.argtypes, args)
-        with cgutils.if_unlikely(builder, status.is_error):
-            if can_borrow(fndesc.argtypes):
-                with builder.if_then(builder.not_(convention.check_try_status(builder).in_try)):
-                    raising = builder.store(status.excinfoptr, convention._get_excinfo_argument(builder.function))
-                    raising.set_metadata("numba_exception_output", builder.module.add_metadata([cgutils.true_bit]))
-                    builder.ret(status.code)
-            convention.return_status_propagate(builder, status)
-        return imputils.fix_returning_optional(context, builder, signature, status, result)
-
-    vars(call).update(libs=(compiled.library,))
-    context.remove_user_function(compiled.entry_point)
-    context._defns[compiled.entry_point].append(call, fndesc.argtypes)
-
-
-def _enters_at_once(builder: Any, callee: Specialization) -> Any:
-    """A target that the user names is used at any size, but not for each pixel or pair.
-
-    So the first few calls from one place count as calls from Python, unless the caller's own call does not.
-    """
-    if callee.options.strict or callee.options.policy.is_automatic or not callee.regions:
-        return I1(callee.options.strict)
-    calls, caller = cgutils.alloca_once(builder, I64), builder.function
-    builder.store(builder.add(earlier := builder.load(calls), I64(1)), calls)
-    is_early = builder.icmp_unsigned("<", earlier, I64(_EAGER_CALLS))
-    return builder.and_(is_early, caller.args[-1]) if caller.name.endswith(_BODY) else is_early

@@ -129,8 +129,11 @@ class RegionCall:
 
     def _circumstances(self) -> dict[Expr, Any]:
         """The inputs of the cost model that are not the region's."""
-        threads = load_field(self._builder, self._slot, glue.Slot.threads, llvm.DoubleType())
-        return {THREADS: threads, MAY_BE_LONG: self._entries.enters_at_once}
+        builder, manner, double = self._builder, self._entries.manner, llvm.DoubleType()
+        threads = builder.select(
+            manner.is_among_threads, double(1), load_field(builder, self._slot, glue.Slot.threads, double)
+        )
+        return {THREADS: threads, MAY_BE_LONG: manner.enters_at_once}
 
     def _extend(self, items: Any, type: Any, columns: Any) -> None:
         """Append to a list what the region has collected for it."""

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import polyacc
+from polyacc.jit.call import executor
 from tests.support.compare import Pair, floats
 
 
@@ -66,10 +67,10 @@ def host_code(jitted):
 
 
 def runs(jitted, *args):
-    """How often its first kernel is launched."""
+    """How often its region is launched."""
     with polyacc.profile() as profile:
         jitted(*args)
-    return sum(row.calls for row in profile.rows if row.name.endswith("_kernel_0"))
+    return max(row.calls for row in profile.rows if "_kernel_" in row.name)
 
 
 def test_a_helper_without_regions_leaves_no_trace_in_its_caller():
@@ -151,3 +152,19 @@ def test_a_helper_may_drop_the_last_other_reference_to_an_argument():
         return replace_first(first, items) + first[60]
 
     assert caller() == 2.0
+
+
+def test_a_helper_on_numbas_threads_has_no_cores_to_gain(monkeypatch):
+    @polyacc.jit
+    def waves(row):
+        for i in range(len(row)):
+            row[i] = np.sin(row[i])
+
+    def each_row(a):
+        for i in numba.prange(len(a)):
+            waves(a[i])
+
+    monkeypatch.setattr(executor, "thread_count", lambda: 4)
+    for parallel, calls in ((True, {}), (False, {"cpu": 2})):
+        numba.njit(each_row, parallel=parallel)(a := np.ones((2, 15_000)))
+        assert np.allclose(a, np.sin(1)) and waves.stats.calls == calls
