@@ -69,7 +69,7 @@ class Space:
         tile = [name for name in _TILE if name in has]
         changes = [dict(zip(tile, each, strict=True)) for each in itertools.product(*(values[name] for name in tile))]
         changes += ({name: value} for name in values if name in has and name not in tile for value in values[name])
-        changes += ({name: False} for name in _KERNEL_SWITCHES if has.get(name))
+        changes += ({name: False} for name in _GPU_KERNEL_SWITCHES if has.get(name))
         return (change for change in changes if change and self.fits(kernel, change))
 
     def moves(self, kernel: BuiltKernel) -> Iterator[tuple[str, Change]]:

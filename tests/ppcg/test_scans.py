@@ -268,3 +268,18 @@ def into_ring(x, ring, head):
 
 def test_a_counter_that_may_wrap_round_places_no_filter():
     Pair(into_ring, "emulate").falls_back(np.ones(1800), np.zeros(256), np.zeros(1, np.uint8), because="only 8 bits")
+
+
+def test_a_filter_skips_the_tiles_in_which_it_finds_nothing(device):
+    def equal_pairs(found, x):
+        count = 0
+        for i in range(len(x)):
+            for j in range(i + 1, len(x)):
+                if x[i] == x[j]:
+                    found[count] = i * len(x) + j
+                    count += 1
+        return count
+
+    x = np.arange(150)
+    x[[40, 90]] = x[[0, 89]]
+    Pair(equal_pairs, device).offloads(np.zeros(9, np.int64), x).offloads(np.zeros(9, np.int64), np.arange(150))

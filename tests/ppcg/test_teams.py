@@ -132,3 +132,21 @@ def test_histograms_on_both_sides_of_shared_memory(device, shared):
         args = integers(0, 9, 2, bins), weights, integers(-bins, bins, n), integers(-9, 9, n).astype(float)
         pair.offloads(*args)
     assert ("in shared memory" in described(pair, *args)) == shared
+
+
+def test_a_row_stays_in_registers_as_far_as_they_reach(device):
+    def scale_gaps(out, a):
+        for i in range(a.shape[0]):
+            least, total = 99, 0
+            for j in range(a.shape[1]):
+                least = min(least, a[i, j])
+            for j in range(a.shape[1]):
+                out[i, j] = a[i, j] - least
+                total += out[i, j]
+            for j in range(a.shape[1]):
+                out[i, j] *= total
+
+    pair = Pair(scale_gaps, device, config={"threads": 64, "one_pass": True})
+    for shape in [(5, 30), (3, 129), (3, 1024), (2, 1100)]:  # less than a warp, a part, all the registers, and more
+        pair.offloads(*(args := (integers(0, 9, *shape), integers(-99, 99, *shape))))
+    assert "stack.1[(z3 * 4) + z4]" in pair.jitted.inspect_schedule(*args)

@@ -20,6 +20,8 @@ _ENOUGH_THREADS = 1024
 """For one multiprocessor. Runs are only as long as leaves that many."""
 _LONGEST_RUN = 32
 _QUEUE_BYTES = 288
+_WIDE_QUEUE = 7
+"""From a radius of 3 on, a block of 8 rows would load nearly as many again for their neighbours."""
 _RUN, _COLUMN, _ROW, _START = map(index, ("t0", "t1", "t2", "t3"))
 
 
@@ -65,7 +67,8 @@ def _launches(
     wanted = count_of([*across, along]) // (_ENOUGH_THREADS * chip.multiprocessors)
     runs = ceil_div(along.extent, maximum(minimum(wanted, _LONGEST_RUN), 1))
     length = ceil_div(along.extent, runs)
-    threads = space.settings.threads or _THREADS
+    is_wide = others and max(stream.length for stream in streams) >= _WIDE_QUEUE
+    threads = space.settings.threads or (2 * _THREADS if is_wide else _THREADS)
     # A block that is several rows deep finds the neighbours within a plane in its cache.
     width = power_of_two(log2_ceil(x.extent, 5 if others else min(threads.bit_length() - 1, 7)))
     height, rows = const(threads) // width, [*others, Range.up_to(_RUN, ceil_div(along.extent, length))]

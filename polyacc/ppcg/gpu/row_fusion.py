@@ -20,7 +20,7 @@ from ..plan.nodes import BLOCK, THREAD, Barrier, If, Step, for_range, when
 from ..scheduling.rows import Columns, RowPass, row_passes
 from ..scheduling.schedule import Parallel
 from .split_reduction import is_divisible
-from .teams import SHORT, TeamKernel
+from .teams import SHORT, Team, TeamKernel
 
 _SUMMARY = "one pass over the rows, in place of {} kernels where the shape suits it"
 _LONG_ROW = 4096
@@ -102,9 +102,7 @@ def _with_columns(found: RowPass, body: Body, columns: Columns, site: Site, chip
 
     crowded = log2_ceil(ceil_div(axis.extent * (1 << _LEVELS), capacity), _LEVELS)
     levels = maximum(log2_ceil(ceil_div(rows.longest, 16), _LEVELS), crowded)
-    rows.team = replace(
-        rows.team, levels=levels, block_levels=const(_LEVELS), neighbours=True, most_threads=1 << _LEVELS, slices=None
-    )
+    rows.team = Team(rows.team.shared, levels, const(_LEVELS), neighbours=True, most_threads=1 << _LEVELS)
     (partials,) = slices.partials.values()
     steps = _summing_columns(rows, launch, columns, axis, capacity, partials, blocks)
     return [If(suits, (rows.kernel(_SUMMARY.format(found.length), blocks, steps),), apart), *last]

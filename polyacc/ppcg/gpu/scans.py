@@ -6,12 +6,12 @@ pass the running values then go through shared memory, so that neighbouring thre
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from ...abi.chip import Chip
 from ...scop.effects import While, walk
-from ...scop.expr import FALSE, ONE, Expr, any_of, ceil_div, const, maximum, minimum
+from ...scop.expr import FALSE, FLOATS, ONE, TRUE, Expr, any_of, ceil_div, const, maximum, minimum
 from ...scop.partials import either
 from ...scop.recurrences import Composition
 from ..analysis.nesting import nests_in
@@ -44,17 +44,26 @@ _THREADS = 1 << _LEVELS
 _RESIDENT_BLOCKS = 8
 _ITEMS = 7
 """The iterations of a thread in a tile. An odd number spreads them over the banks of shared memory."""
+_FLAGS = 64
+"""A chunk with more tiles uses each flag for several of them."""
 
 
 def map_scan(launch: Launch, scan: Scan, chip: Chip) -> list[Step]:
     if not launch.axes:
         return [_in_one_thread(launch)]
     summaries: dict[Running, Summaries] = {}
+    is_filter = scan.only_appends and len(scan.levels) == 1 and _is_order_free(scan.levels[0])
+    busy = launch.space.lasting("i1", const(_RESIDENT_BLOCKS * chip.multiprocessors * _FLAGS)) if is_filter else None
     launches = [launch, *(launch.alternative() for _ in scan.levels)]
-    passes = [_Tiler(Pass(each, scan, level), summaries, chip).kernel() for level, each in enumerate(launches)]
+    passes = [_Tiler(Pass(each, scan, level), summaries, busy, chip).kernel() for level, each in enumerate(launches)]
     if scan.amplifies is FALSE:
         return list(passes)
     return [If(scan.amplifies, (_in_one_thread(launch.alternative()),), tuple(passes))]
+
+
+def _is_order_free(level: Sequence[Running]) -> bool:
+    """Whether its steps give the same bits in any order."""
+    return all(each.composition.commutes and each.composition.type not in FLOATS for each in level)
 
 
 def _in_one_thread(launch: Launch) -> Kernel:
@@ -62,7 +71,9 @@ def _in_one_thread(launch: Launch) -> Kernel:
 
 
 class _Tiler:
-    def __init__(self, own: Pass, summaries: dict[Running, Summaries], chip: Chip) -> None:
+    def __init__(self, own: Pass, summaries: dict[Running, Summaries], busy: str | None, chip: Chip) -> None:
+        """In `busy`, the first pass of a filter tells the second which tiles append anything."""
+        self._busy = busy
         self._pass, self._summaries, self._space, launch = own, summaries, own.space, own.launch
         has_loops = any(nests_in(launch.body.parts)) or any(
             isinstance(e, While) for m in launch.members for e in walk(m.body)
@@ -70,7 +81,7 @@ class _Tiler:
         self._items = 1 if has_loops else _ITEMS if len(own.scan.running) <= 2 else 3
         self._tile, self._most_blocks = self._items * _THREADS, _RESIDENT_BLOCKS * chip.multiprocessors
         self._count = count_of(own.axes)
-        self._length = maximum(ceil_div(self._count, self._tile * self._most_blocks), 1) * self._tile
+        self._length = maximum(ceil_div(self._count, self._tile * self._most_blocks) * self._tile, self._tile)
         self._blocks = ceil_div(self._count, self._length)
         self._first, self._item = self._space.index(), self._space.index()
         self._totals = GridReductions(launch) if own.is_last else None
@@ -90,12 +101,14 @@ class _Tiler:
             steps += self._earlier_chunks(running)
         tile = [step for level in own.scan.levels if level[0] in own.known for step in self._scanning(level)]
         if own.is_last:
-            tile = self._with_running(tile)
+            steps.append(rolled(self._first, start, stop, self._unless_idle(self._with_running(tile)), self._tile))
+        elif not own.known and _is_order_free(own.wanted):
+            steps += self._in_any_order(start, stop)
         else:
             tile += self._summarising(own.wanted)[0]
             if own.skips_to_the_end:
                 start += (stop - 1 - start) // self._tile * self._tile
-        steps.append(rolled(self._first, start, stop, tile, self._tile))
+            steps.append(rolled(self._first, start, stop, tile, self._tile))
         steps += (step for running in own.wanted for step in self._publishing(running))
         summary = ["a scan, a chunk for each block" if own.is_last else "the chunks of a scan, summarised"]
         if self._totals:
@@ -103,6 +116,36 @@ class _Tiler:
             steps = self._totals.around(steps, *shape, _THREADS, self._most_blocks)
             summary += self._totals.remarks
         return space.kernel(own.launch.line, ", ".join(summary), steps, [self._blocks], _THREADS)
+
+    def _in_any_order(self, start: Expr, stop: Expr) -> list[Step]:
+        """Neighbouring threads take neighbouring iterations, and the block combines its threads only once."""
+        own, space, item = self._pass, self._space, self._item
+        threads = {running: own.accumulator(running) for running in own.wanted}
+        tile: list[Step] = [
+            unrolled(item, self._items, self._at(item * _THREADS + THREAD[0], own.summarising(threads, self._place)))
+        ]
+        before: list[Step] = []
+        after = [step for each, total in threads.items() for step in self._block_scan(total, self._carried[each])[0]]
+        if self._busy:
+            flags, is_keeper = space.shared("i1", _FLAGS), THREAD[0] < _FLAGS
+            tile = _watching(threads.values(), tile, lambda grows: [store(flags, self._flag, TRUE, grows)])
+            before = [store(flags, THREAD[0], FALSE, is_keeper), Barrier()]
+            after += when(is_keeper, space.move(flags, THREAD[0], self._busy, BLOCK[0] * _FLAGS + THREAD[0]))
+        return [*cleared(threads.values()), *before, rolled(self._first, start, stop, tile, self._tile), *after]
+
+    @property
+    def _flag(self) -> Expr:
+        return self._first // self._tile % _FLAGS
+
+    @property
+    def _is_last_tile(self) -> Expr:
+        return self._first + self._tile >= self._count
+
+    def _unless_idle(self, tile: list[Step]) -> list[Step]:
+        if not self._busy:
+            return tile
+        is_busy = self._space.var("i1")
+        return [load(self._busy, BLOCK[0] * _FLAGS + self._flag, is_busy), *when(is_busy | self._is_last_tile, tile)]
 
     def _publishing(self, running: Running) -> list[Step]:
         carried, (fetch, initial) = self._carried[running], self._pass.initial(running)
@@ -182,10 +225,8 @@ class _Tiler:
         """A filter is done with a tile in which it appends nothing, unless that is the last."""
         if not self._pass.scan.only_appends:
             return [*scanning, *self._running()]
-        before, after = ([each.read() for each in self._carried.values()] for _ in range(2))
-        grows = any_of(~old[0].equals(new[0]) for (_, old), (_, new) in zip(before, after, strict=True))
-        first, then = ([step for loads, _ in reads for step in loads] for reads in (before, after))
-        return [*first, *scanning, *then, *when(grows | (self._first + self._tile >= self._count), self._running())]
+        running = self._running()
+        return _watching(self._carried.values(), scanning, lambda grows: when(grows | self._is_last_tile, running))
 
     def _running(self) -> list[Step]:
         """A value after an iteration is the one that the next starts from, where the tile has a next."""
@@ -208,3 +249,11 @@ class _Tiler:
         iteration = own.unless_idle(ends, own.running(self._place, ends))
         body = [*starting, *iteration, *own.range_checks(ends), *finishing]
         return [*steps, Barrier(), unrolled(item, items, self._at(position, body))]
+
+
+def _watching(counters: Collection[Accumulator], steps: list[Step], then: Callable[[Expr], list[Step]]) -> list[Step]:
+    """The `steps`, and `then` those that are told whether a counter has changed."""
+    before, after = ([each.read() for each in counters] for _ in range(2))
+    grows = any_of(~old[0].equals(new[0]) for (_, old), (_, new) in zip(before, after, strict=True))
+    first, second = ([step for loads, _ in reads for step in loads] for reads in (before, after))
+    return [*first, *steps, *second, *then(grows)]

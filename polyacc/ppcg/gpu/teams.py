@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import groupby
 
 from ...abi.chip import Chip
@@ -15,10 +15,11 @@ from ..analysis.loop_bounds import Range, Scanner
 from ..analysis.nesting import Nest, Part, instances, nests_in
 from ..analysis.strides import contiguity, stride
 from ..mapping.accumulators import Accumulator, cleared
-from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, log2_ceil, unflatten
+from ..mapping.geometry import FIRST_BLOCK, MOST_BLOCKS, by_contiguity, count_of, in_grids, log2_ceil, unflatten
 from ..mapping.launch import Launch
 from ..mapping.serial import Cell, Place, Register, effects_of, serial, unless_idle
 from ..plan.nodes import BLOCK, THREAD, Barrier, Kernel, Let, Loop, Step, for_range, rolled, store, when
+from .row_registers import RowRegisters
 from .split_reduction import SplitReduction, is_divisible
 
 SHORT = 16
@@ -108,7 +109,10 @@ class TeamKernel:
         neighbours = _lanes_are_neighbours(launch, shared) and not _points_coalesce(launch, shared)
         useful = log2_ceil(ceil_div(self.longest, 4 if self._axes else 2), most)
         wanted = maximum(log2_ceil(self._enough // self.points, most), 5 if neighbours else 0)
-        if neighbours and len(shared) > 1:  # with few rows under way at once, they stay in the cache from loop to loop
+        rows = RowRegisters.of(launch, shared) if neighbours and not is_divisible(launch.body, shared) else None
+        if rows:
+            wanted = maximum(log2_ceil(ceil_div(self.longest, rows.slots), most), 5)
+        elif neighbours and len(shared) > 1:  # with few rows under way at once, they stay in the cache between loops
             wanted = maximum(wanted, useful - 2)
         if neighbours and not any(nest.reductions or nest.histograms for nest in shared):  # no lanes to combine
             useful = log2_ceil(self.longest, most)
@@ -116,8 +120,9 @@ class TeamKernel:
         levels = minimum(minimum(wanted, useful), most - spare if threads or neighbours else 6)
         if not self._axes or _loops_differ(launch.body.parts, shared, self._scanner, set(launch.body.axes)):
             levels = const(most) if threads else maximum(levels, 5)
-            return Team(shared, levels, levels, True, 1 << most)
-        return Team(shared, levels, const(most) if threads else maximum(levels + spare, 7), neighbours, 1 << most)
+            return Team(shared, levels, levels, True, 1 << most, rows)
+        block_levels = const(most) if threads else maximum(levels + spare, 7)
+        return Team(shared, levels, block_levels, neighbours, 1 << most, rows)
 
     def _slice_count(self) -> Expr:
         if forced := self._launch.space.settings.split_k_slices:
@@ -132,6 +137,8 @@ class TeamKernel:
         if not self._axes:
             return steps
         body = (*unflatten(self._point, self._axes), *steps)
+        if team.rows:  # LLVM would hoist each element's index out of a loop, into twice as many registers
+            return [Let(self._group, FIRST_BLOCK + BLOCK[0]), *body]
         return [rolled(self._group, BLOCK[0], self._groups, body, blocks)]
 
     def kernel(self, summary: str, blocks: Expr, body: Sequence[Step]) -> Kernel:
@@ -142,10 +149,14 @@ class TeamKernel:
         return space.kernel(self._launch.line, summary, body, grid, team.most_threads, choices, [threads])
 
     def steps(self, summary: str = "") -> list[Step]:
-        blocks = minimum(self._groups, MOST_BLOCKS[0])
+        blocks = minimum(self._groups - FIRST_BLOCK if self.team.rows else self._groups, MOST_BLOCKS[0])
         body = self.each_point(Place(self._launch.space, self._scanner), blocks)
+        is_optional = bool(self._axes) and not summary
         summary = summary or ("a team of threads for each point" if self._axes else "a single block")
         kernel = self.kernel(summary, blocks, body)
+        kernel = replace(kernel, choices={**kernel.choices, "teams": True}) if is_optional else kernel
+        if self.team.rows:
+            return [in_grids(self._groups, kernel)]
         return [self.team.slices.launches(kernel) if self.team.slices else kernel]
 
 
@@ -191,6 +202,7 @@ class Team:
     neighbours: bool
     """Whether its lanes are consecutive threads. If not, the teams of a block are."""
     most_threads: int
+    rows: RowRegisters | None = None
     slices: SplitReduction | None = None
 
     @property
@@ -233,9 +245,13 @@ class Team:
         loads, inner = _hoisted(nest, replace(inner, apart={**inner.apart, **dict.fromkeys(nest.histograms)}))
         lane, lanes, slices = self.lane, power_of_two(self.levels), self.slices
         first, step = slices.share(lane, lanes) if slices else (lane, lanes)
-        work = when(
-            bounds.guard, unless_idle(nest, place, [*loads, _strided(nest, inner.at(inside), bounds, first, step)])
-        )
+        fetches: list[Step] = []
+        if self.rows and self.rows.keeps(nest):
+            fetches = self.rows.fetching(nest, bounds, lane, lanes)
+            loads += self.rows.running(nest, inner.at(inside), bounds, lane, lanes, partial(serial, nest.parts))
+            first += self.rows.held(lanes)
+        loop = _strided(nest, inner.at(inside), bounds, first, step)
+        work = when(bounds.guard, [*fetches, *unless_idle(nest, place, [*loads, loop])])
         steps = cleared(accumulators)
         steps += when(active, slices.instead_of(work, accumulators, lane, lanes) if slices else work)
         for accumulator in accumulators:

@@ -42,11 +42,11 @@ _NUMBER = index("t2")
 
 def map_to_strips(launch: Launch, chip: Chip) -> Iterator[tuple[Expr, Step]]:
     """Each kernel that suits the loops, and the sizes at which it pays. They are named after the launch's own."""
-    if not launch.axes or not launch.space.settings.tiles or any(launch.space.private.values()):
+    if not launch.axes or any(launch.space.private.values()):
         return
     for match in matches(launch, by_contiguity(launch)[0]):
-        if match.cost <= max(_SLOTS):
-            own = replace(match.launch, space=launch.alternative().space)
+        if match.cost <= max(_SLOTS) and (space := launch.alternative().space).settings.tiles:
+            own = replace(match.launch, space=space)
             with suppress(Unsuited):
                 kernel = _StripKernel(replace(match, launch=own), launch.space.name, chip)
                 yield kernel.pays, kernel.launches()
