@@ -73,11 +73,13 @@ def measure(name: str, is_parallel: bool | None) -> float:
 
 
 def measure_alone(name: str, is_parallel: bool | None) -> float:
-    """In a process of its own, where no other pool of threads spins."""
+    """In a process of its own, where no other pool of threads spins. A parallel run that fails takes for ever."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         result = pool.apply_async(measure, (name, is_parallel))
-        result.wait(_MOST_SECONDS if is_parallel else None)
-        return result.get() if result.ready() else math.inf
+        if not is_parallel:
+            return result.get()
+        result.wait(_MOST_SECONDS)
+        return result.get() if result.ready() and result.successful() else math.inf
 
 
 def main() -> None:
