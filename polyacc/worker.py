@@ -37,6 +37,9 @@ serve()
 _TIMERS = {"schedule": (signal.ITIMER_VIRTUAL, signal.SIGVTALRM), "translate": (signal.ITIMER_PROF, signal.SIGPROF)}
 """Each counts processor time, so a busy machine does not trip it. Its signal ends the worker and names the stage."""
 _T = TypeVar("_T")
+_Job = Callable[[bool, Callable[[str], None]], _T]
+_WRONG_GUESS_SECONDS = 0.3
+"""A build that nobody wants is waited for only as long as a new worker takes to start."""
 _PATIENCE = 4
 """A worker that takes this many times its limits in wall time is stuck."""
 
@@ -84,6 +87,8 @@ class Worker:
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
+        self._ahead: tuple[Scop, Target] | None = None
+        """What the worker is building, or has built, before anyone waits for it."""
         atexit.register(self.stop)
         os.register_at_fork(after_in_child=self._disown)
 
@@ -106,7 +111,7 @@ class Worker:
         return self._process
 
     def stop(self) -> int | None:
-        process, self._process = self._process, None
+        process, self._process, self._ahead = self._process, None, None
         if not process:
             return None
         with suppress(BrokenPipeError), process:
@@ -115,58 +120,89 @@ class Worker:
 
     def _disown(self) -> None:
         """In a forked child, the pipes belong to the parent's worker."""
-        process, self._process = self._process, None
+        process, self._process, self._ahead = self._process, None, None
         if process and process.stdin and process.stdout:
             with open(os.devnull, "r+b") as nowhere:
                 for pipe in (process.stdin, process.stdout):
                     os.dup2(nowhere.fileno(), pipe.fileno())
             process.returncode = 0
 
-    def build(self, scop: Scop, target: Target, first_kernel: int, script: Script | None) -> Binary | Rejection:
-        return self.run(partial(build, scop, target, first_kernel, script=script))
+    def build_ahead(self, scop: Scop, target: Target) -> None:
+        """Start on what the next `build` is expected to be, for a function's first region, and do not wait."""
+        self._drop_guess()
+        if self._send(partial(build, scop, target, 0, script=None), True) is None:
+            self._ahead = scop, target
 
-    def run(self, job: Callable[[bool, Callable[[str], None]], _T]) -> _T | Rejection:
+    def build(self, scop: Scop, target: Target, first_kernel: int, script: Script | None) -> Binary | Rejection:
+        is_sent = bool(
+            self._ahead and self._ahead[0] is scop and (self._ahead[1], 0, None) == (target, first_kernel, script)
+        )
+        return self.run(partial(build, scop, target, first_kernel, script=script), is_sent)
+
+    def run(self, job: _Job[_T], is_sent: bool = False) -> _T | Rejection:
         """Call `job(use_isl, begin)` in the worker. Its result must be neither a number nor a text.
 
         If isl's scheduler takes too long, the loops are tried once more as they are written.
         """
-        seconds = {"schedule": limits.SCHEDULING_SECONDS, "translate": limits.TRANSLATION_SECONDS}
+        if not is_sent:
+            self._drop_guess()
         for use_isl in (True, False):
             asked = timing.clock()[0]
-            reply: _T | Rejection | int | str = self._ask((job, use_isl, seconds), _PATIENCE * sum(seconds.values()))
+            problem = None if self._ahead else self._send(job, use_isl)
+            reply: _T | Rejection | int | str = self._receive() if problem is None else problem
             if not isinstance(reply, int | str):
                 return replace(reply, transient=True) if isinstance(reply, Rejection) and not use_isl else reply
             timing.adopt(timing.Span("an attempt that was given up", asked, timing.clock()[0], 0))
-            failure = _failure(reply, seconds)
+            failure = _failure(reply, _limits())
             if reply != -_TIMERS["schedule"][1]:
                 break
         return replace(failure, transient=True)
 
-    def _ask(self, request: object, patience: float) -> Any:
-        """The reply, or the worker's exit status, or what else went wrong."""
+    def _drop_guess(self) -> None:
+        if self._ahead and self._has_reply(_WRONG_GUESS_SECONDS):
+            self._receive()
+        elif self._ahead:
+            self.stop()
+
+    def _send(self, job: _Job[object], use_isl: bool) -> int | str | None:
+        """None, or else the worker's exit status, or what else went wrong."""
         try:
             with timing.stage("messages"):
-                message = pickle.dumps(request)
+                message = pickle.dumps((job, use_isl, _limits()))
         except RecursionError:
             return "could not be sent an expression that is nested so deeply"
         try:
-            process = self._start()
+            requests = self._start().stdin
         except (OSError, TypeError) as error:
             return f"could not be started ({error})"
-        assert process.stdin and process.stdout
+        assert requests
         try:
-            process.stdin.write(message)
-            process.stdin.flush()
-            waiting = select.poll()
-            waiting.register(process.stdout, select.POLLIN)
-            if not waiting.poll(1000 * patience):
+            requests.write(message)
+            requests.flush()
+        except OSError:
+            return self._exit_status()
+        except BaseException:  # Ctrl-C
+            self.stop()
+            raise
+        return None
+
+    def _has_reply(self, seconds: float) -> bool:
+        assert self._process and self._process.stdout
+        waiting = select.poll()
+        waiting.register(self._process.stdout, select.POLLIN)
+        return bool(waiting.poll(1000 * seconds))
+
+    def _receive(self) -> Any:
+        """The reply, or the worker's exit status, or what else went wrong."""
+        assert self._process and self._process.stdout
+        try:
+            self._ahead = None
+            if not self._has_reply(patience := _PATIENCE * sum(_limits().values())):
                 self.stop()
                 return f"gave no answer in {patience:g} s"
-            answer: tuple[object, list[timing.Span]] = pickle.load(process.stdout)
+            answer: tuple[object, list[timing.Span]] = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(1)
-            return self.stop() or 0
+            return self._exit_status()
         except BaseException:  # Ctrl-C
             self.stop()
             raise
@@ -174,6 +210,16 @@ class Worker:
         for span in spans:
             timing.adopt(span)
         return reply
+
+    def _exit_status(self) -> int:
+        assert self._process
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        return self.stop() or 0
+
+
+def _limits() -> dict[str, float]:
+    return {"schedule": limits.SCHEDULING_SECONDS, "translate": limits.TRANSLATION_SECONDS}
 
 
 def _failure(status: int | str, seconds: dict[str, float]) -> Rejection:

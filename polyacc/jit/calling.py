@@ -20,7 +20,7 @@ from .cache.host_code import HostCodeCache
 from .call.arguments import bind, check_types, mismatch
 from .call.call_fallback import EXPECTED, CallFallback
 from .call.foreign import check_defaults, foreign_among
-from .call.handover import is_offered
+from .call.handover import THREAD, is_offered
 from .call.placement import Placed
 from .call.specialization import Specialization
 from .call.state import FunctionState
@@ -29,6 +29,7 @@ from .frontend.attempts import Attempts
 from .frontend.callers import lower_calls_of
 from .numba_options import for_dispatcher
 from .options import Options
+from .report.dry_run import build_ahead
 
 _NO_KEYWORDS: Mapping[str, Any] = {}
 
@@ -144,7 +145,14 @@ class Dispatcher(registry.CPUDispatcher, CallFallback):
         values = zip(inspect.signature(self.py_func).parameters, args, strict=False)
         checking = self._check(given := {name: value for name, value in values if not isinstance(value, OmittedArg)})
         with printed_afterwards():
-            entry_point = super()._compile_for_args(*args)
+            try:
+                THREAD.first_call = (
+                    self._state,
+                    partial(build_ahead, [a.value if isinstance(a, OmittedArg) else a for a in args]),
+                )
+                entry_point = super()._compile_for_args(*args)
+            finally:
+                THREAD.first_call = None
             self._timeline_of(entry_point).add(checking)
         self._dump((), given)
         return entry_point

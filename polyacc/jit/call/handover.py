@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import threading
+from collections.abc import Callable
 from ctypes import PYFUNCTYPE, c_int, c_int64, c_size_t, c_void_p, pythonapi
+from typing import Any
 
 from ...arrays.places import UserStream
 
@@ -27,6 +29,8 @@ class _Thread(threading.local):
     """The function and the GPU of the innermost call that names one, or has arguments on one."""
     stream: UserStream | None = None
     """What the innermost call on arrays of the host was given as `stream=`."""
+    first_call: tuple[object, Callable[[Any], None]] | None = None
+    """The function that is being compiled for a call, and what to do with its `Specialization` before the host code."""
 
 
 HANDOVER, THREAD = Handover(), _Thread()

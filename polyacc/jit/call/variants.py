@@ -203,6 +203,12 @@ class Variants:
                 return Rejection.of_bug(self.source.line, traceback.format_exc())
         return self._models[variant]
 
+    def build_ahead(self, target: Target, inputs: Inputs) -> None:
+        """Let the worker build the first model, if a call is going to need it, while numba compiles the host code."""
+        if not self._earlier and not self.script and not self._broken_in_model(inputs, Variant()):
+            with holding(COMPILING.held):
+                WORKER.build_ahead(self.scop, self._targets(target, inputs)[0])
+
     def kernel_count(self, target: Target) -> int:
         """Of the variant that was compiled first."""
         if _numbering(target) not in self._kernel_counts:

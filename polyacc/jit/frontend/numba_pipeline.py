@@ -16,6 +16,7 @@ from ... import timing
 from ...abi.table import WRITE
 from ...runtime.table import EVERYTHING
 from ..call import glue, turns
+from ..call.handover import THREAD
 from ..call.specialization import Specialization
 from ..call.state import FunctionState
 from ..call.timeline import holding
@@ -108,6 +109,9 @@ class _ExtractRegions(compiler_machinery.FunctionPass):
                 key_pranges(state, attempt.state.options.exact)
             compiled = extract_regions(attempt.state, state)
         state.metadata["polyacc"], attempt.has_regions = compiled, bool(compiled.regions)
+        if THREAD.first_call and THREAD.first_call[0] is attempt.state:
+            (_, build_ahead), THREAD.first_call = THREAD.first_call, None
+            build_ahead(compiled)
         timing.switch("numba's back end")
         with timing.stage("glue"):
             glue.load(Folder.configured() if compiled.options.cache else None)

@@ -15,6 +15,7 @@ from ...scop.expr import FALSE, Expr, Substitution
 from ...scop.model import Scop
 from ...scop.rejection import Rejection
 from ..call.cores import thread_count
+from ..call.handover import is_offered
 from ..call.regions import Region
 from ..call.shape_eval import sizes_in
 from ..call.specialization import Specialization
@@ -76,6 +77,20 @@ def dry_run(compiled: Specialization, arguments: Sequence[Any], policy: TargetPo
             on_device.add(outline.group)
         chosen = "cpu" if chosen == "cuda" and not on_gpu else chosen
         yield DryRun(compiled, region, known, TargetKind.CUDA if on_gpu else TargetKind.CPU, Choice(chosen, seconds))
+
+
+def build_ahead(arguments: Sequence[Any], compiled: Specialization) -> None:
+    """Start on the kernels that a call will need first. A later region needs the first one's too, for their numbers."""
+    in_place = compiled.record.asks and is_offered(compiled.state)
+    runs = list(dry_run(compiled, arguments, TargetPolicy.CUDA if in_place else compiled.options.policy))
+    for run in runs:
+        if (
+            (not run.choice or run.choice.kind in ("cpu", "cuda"))
+            and run.region.outline.has_loops
+            and not run.is_too_small
+        ):
+            runs[0].region.variants.build_ahead(compiled.target(run.kind), Inputs(runs[0].known.copy))
+            break
 
 
 class Totals:

@@ -164,3 +164,32 @@ def test_ctrl_c_ends_a_host_loop_and_its_session(function, target):
             pair.jitted(floats(50), floats(50), 10**8)
     assert close.called == (target != "cpu")
     assert pair.agrees(floats(50), floats(50), 2).calls == {target: 1}
+
+
+def test_the_first_kernels_are_built_while_numba_compiles_the_host_code():
+    def halve(a):
+        for i in range(len(a)):
+            a[i] /= 2
+
+    with mock.patch.object(WORKER, "_send", wraps=WORKER._send) as send:
+        polyacc.jit(halve)(floats(9))
+        assert send.call_count == 0
+        with mock.patch.object(WORKER, "run", wraps=WORKER.run) as run:
+            Pair(halve, "cpu").offloads(floats(9))
+        assert send.call_count == 1 and run.call_args.args[1] is True
+
+
+def test_a_build_that_nobody_wants_is_not_taken_for_another():
+    def double(a, names):
+        if "a" in names:
+            for i in range(len(a)):
+                a[i] *= 2
+
+    def halve(a):
+        for i in range(len(a)):
+            a[i] /= 2
+
+    (pair := Pair(double, "cpu")).agrees(floats(9), "b")
+    assert WORKER._ahead
+    Pair(halve, "cpu").offloads(floats(9))
+    pair.offloads(floats(9), "a")
