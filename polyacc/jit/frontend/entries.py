@@ -82,8 +82,8 @@ class Entries:
         self.builder = builder = llvm.IRBuilder(self.body.append_basic_block("entry"))
         self._words = builder.alloca(llvm.ArrayType(I64, ctypes.sizeof(glue.Call) // 8))
         self.call = builder.bitcast(self._words, POINTER)
-        self._is_prepared = cgutils.alloca_once(builder, I1)
-        """Apart from the `Call`, so that it is kept in a register, and known where nothing has been offloaded."""
+        self._is_prepared, self._is_alert = (cgutils.alloca_once(builder, I1) for _ in range(2))
+        """Both are apart from the `Call`, so that they stay in registers, and are known if nothing is offloaded."""
 
     def _declare(self, suffix: str, *further: Any) -> Any:
         usual, fndesc = self._usual, self._fndesc
@@ -102,6 +102,22 @@ class Entries:
             self.prepare()
             with if_raised(self.builder, call_glue(self.builder, "enter", self.record, self.call)):
                 self._context.call_conv.return_exc(self.builder)
+            self.take_note()
+
+    def take_note(self) -> None:
+        """After anything that may have given the call a table of buffers, or patience."""
+        builder = self.builder
+        table, patience = (load_field(builder, self.call, each) for each in (glue.Call.table, glue.Call.patience))
+        is_alert = builder.or_(cgutils.is_not_null(builder, table), builder.icmp_signed(">", patience, I64(0)))
+        builder.store(is_alert, self._is_alert)
+
+    def is_alert(self) -> Any:
+        """Whether the call may have either."""
+        return self.builder.load(self._is_alert)
+
+    def is_positive(self, field: Any) -> Any:
+        """Of the call's `table` or `patience`."""
+        return self._is_positive(field, self._is_alert)
 
     def prepare(self) -> None:
         builder = self.builder
@@ -109,18 +125,17 @@ class Entries:
             builder.store(self._words.allocated_type(None), self._words)
             builder.store(cgutils.true_bit, self._is_prepared)
 
-    def field(self, field: Any) -> Any:
-        """A word of the `Call`, or 0 if that is not prepared."""
-        builder, value = self.builder, cgutils.alloca_once_value(self.builder, I64(0))
-        with builder.if_then(builder.load(self._is_prepared)):
-            builder.store(load_field(builder, self.call, field), value)
-        return builder.load(value)
+    def _is_positive(self, field: Any, provided: Any) -> Any:
+        builder, result = self.builder, cgutils.alloca_once_value(self.builder, cgutils.false_bit)
+        with cgutils.if_unlikely(builder, builder.load(provided)):
+            builder.store(builder.icmp_signed(">", load_field(builder, self.call, field), I64(0)), result)
+        return builder.load(result)
 
     def leave(self, status: Any) -> None:
         """Return `status`, unless leaving raises."""
         builder = self.builder
         with (
-            cgutils.if_unlikely(builder, cgutils.is_not_null(builder, self.field(glue.Call.is_entered))),
+            cgutils.if_unlikely(builder, self._is_positive(glue.Call.is_entered, self._is_prepared)),
             if_raised(builder, call_glue(builder, "leave", self.record, self.call, builder.sext(status, I64))),
         ):
             with builder.if_then(builder.icmp_signed("==", status, callconv.RETCODE_OK)):

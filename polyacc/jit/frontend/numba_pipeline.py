@@ -271,7 +271,7 @@ class _HostLowering(lowering.Lower):
                 self._checked("put", start, stop, row)
 
     def if_table(self) -> Any:
-        return cgutils.if_unlikely(self.builder, cgutils.is_not_null(self.builder, self.entries.field(glue.Call.table)))
+        return cgutils.if_unlikely(self.builder, self.entries.is_positive(glue.Call.table))
 
     def _lower_ask(self, ask: Ask) -> None:
         uses, lines = ask.uses, I64(ask.uses.lines[0] << 32 | ask.uses.lines[-1])

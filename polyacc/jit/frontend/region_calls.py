@@ -8,8 +8,8 @@ If a list had too little room, the second line is done again.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -48,7 +48,7 @@ class RegionCall:
         """Gives a tuple of this type."""
         builder = self._builder
         result = cgutils.alloca_once_value(builder, self._context.get_value_type(type)(None))
-        with cgutils.if_unlikely(builder, self._is_considered()):
+        with self._if_considered():
             self._entries.prepare()
             self._frame.fill()
             status = self._run(type, result)
@@ -57,12 +57,16 @@ class RegionCall:
                 self._context.call_conv.return_exc(builder)
         return builder.load(result)
 
-    def _is_considered(self) -> Any:
-        builder, is_considered = self._builder, self._evaluate(~self._outline.smallness.is_tiny)
-        if not self._has_patience:
-            return is_considered
-        patience = self._entries.field(glue.Call.patience)
-        return builder.or_(is_considered, builder.icmp_signed(">", patience, I64(0)))
+    @contextmanager
+    def _if_considered(self) -> Iterator[None]:
+        """A tiny run in a call that is not alert takes one branch, which also leads past the asks that follow."""
+        builder, entries, is_large = self._builder, self._entries, self._evaluate(~self._outline.smallness.is_tiny)
+        with cgutils.if_unlikely(
+            builder, builder.or_(is_large, entries.is_alert()) if self._has_patience else is_large
+        ):
+            is_patient = entries.is_positive(glue.Call.patience) if self._has_patience else cgutils.false_bit
+            with builder.if_then(builder.or_(is_large, is_patient)):
+                yield
 
     def _run(self, type: Any, result: Any) -> Any:
         """Gives what `polyacc_region` does, and stores the `result` if that is positive."""
@@ -85,11 +89,14 @@ class RegionCall:
                 provided(choice)
             elif outline.repeats:
                 toll = self._evaluate(outline.smallness.toll)
-            provided(place := call_glue(builder, "place", self._slot, call, choice, lacks, toll))
+            place = call_glue(builder, "place", self._slot, call, choice, lacks, toll)
+            self._entries.take_note()
+            provided(place)
             if outline.yields:
                 provided(frame.allocate())
             status = call_glue(builder, "region", self._entries.record, self._slot, call, frame.address, place, lacks)
             builder.store(status, outcome)
+            self._entries.take_note()
             provided(builder.icmp_signed(">", status, I64(0)))
             if outline.needs:
                 with cgutils.if_unlikely(builder, frame.lacked_room(outline.needs)):
