@@ -42,6 +42,7 @@ from .nvptx.ptx import TRIPLE, emit_ptx
 from .ppcg.analysis.wavefronts import tile_wavefronts
 from .ppcg.gpu.mapper import GpuMapper
 from .ppcg.mapping.host_program import Mapper, make_plan
+from .ppcg.mapping.notes import with_misses
 from .ppcg.mapping.printing import format_code, format_plan
 from .ppcg.passes.copy_in import copy_in
 from .ppcg.passes.early_reject import reject_sequential
@@ -58,9 +59,11 @@ from .ppcg.passes.trap_precheck import add_prechecks
 from .ppcg.passes.watchdog import slice_long_launches
 from .ppcg.plan.nodes import Kernel, Plan
 from .ppcg.scheduling.blocking import block_factorisations
+from .ppcg.scheduling.declining import near_misses
 from .ppcg.scheduling.fusion import fuse
 from .ppcg.scheduling.idioms.recognition import take_idioms
 from .ppcg.scheduling.pivots import gather_rounds
+from .ppcg.scheduling.products import assume_long_products, split_products
 from .ppcg.scheduling.reorder_policy import ReorderPolicy
 from .ppcg.scheduling.schedule import Schedule
 from .ppcg.scheduling.scheduler import schedule
@@ -77,6 +80,10 @@ from .scop.extract import Extraction, Reader
 from .scop.inlining import inline_producers
 from .scop.interface import Assumption, Source, Variant
 from .scop.model import Scop
+from .scop.normal import AS_SPELLED
+from .scop.normal.blocks import BLOCKS, OrderMatters, check_order
+from .scop.normal.forwarding import forward_temporaries
+from .scop.normal.loops import assume_ends_apart, follow_substitutions, fuse_rows, plain_subscripts, unroll_turns
 from .scop.ragged.checks import hoist_checks
 from .scop.ragged.normal_forms import count_whiles, merge_exits, share_bounds
 from .scop.rejection import Unsupported
@@ -111,6 +118,8 @@ def extract(source: Source, variant: Variant, read: Reader, inlines: bool) -> Sc
         effects = _run(merge_exits, effects)
         effects = _run(count_whiles, effects)
         effects = _run(region.temporaries.place_temporaries, effects)
+    if opens and variant.dropped.isdisjoint({AS_SPELLED, BLOCKS}):
+        effects = _run(region.merge_blocks, effects)
     effects = _run(region.settle_control, effects)
     if inlines:
         effects = _run(inline_producers, effects, region.cells.arrays, region.outputs)
@@ -141,15 +150,20 @@ def model(
     try:
         with operation_limit(limits.MODELLING_OPERATIONS):
             scop = _run(extract, source, variant, read, inlines)
+            _run(check_order, scop, exact)
             kept = {array.name for array in scop.arrays.values()}
             has_inlined = inlines and any(each.name not in kept for each in source.locals)
             if KEPT_OPAQUE not in variant.dropped:
                 scop = _run(take_promises, scop, policy)
             scop = _run(privatize, scop, policy)
             scop = _run(assign_flags, scop, exact)
+            if variant.dropped.isdisjoint({KEPT_OPAQUE, AS_SPELLED}):
+                scop = _run(assume_long_products, scop, policy)
             with suppress(*[Unsupported] if has_inlined else []):
                 return scop if by_hand else _run(reject_sequential, scop, policy)
         return model(source, variant, exact, read, inlines=False)  # a temporary may be the part that is parallel
+    except OrderMatters:
+        return model(source, replace(variant, dropped=variant.dropped | {BLOCKS}), exact, read, by_hand, inlines)
     except TooIntricate:
         raise Unsupported("its bounds and subscripts are too intricate to analyse", source.line) from None
 
@@ -183,13 +197,23 @@ class Backend(ABC):
     policy: ReorderPolicy
     mapper: Mapper
     keeps_scratch_local: bool
+    work_per_trip: int
+    """The loads and operations that take as long as storing a double and fetching it back from memory."""
 
     def __init__(self, target: Target) -> None:
         self.target, self.settings = target, target.config.everywhere
 
-    @abstractmethod
     def prepare(self, scop: Scop) -> Scop:
         """The statements that a schedule for this target places."""
+        if AS_SPELLED in scop.dropped:
+            return scop
+        scop = _run(plain_subscripts, scop)
+        scop = _run(forward_temporaries, scop, self.work_per_trip)
+        if self.settings.time_tiles:
+            scop = _run(unroll_turns, scop)
+        if self.settings.wavefronts:
+            scop = _run(fuse_rows, scop)
+        return _run(assume_ends_apart, scop)
 
     def schedule(self, scop: Scop, use_isl: bool) -> Schedule:
         """What a `.plan` file holds."""
@@ -203,9 +227,10 @@ class Backend(ABC):
 
     def map(self, scheduled: Schedule, first_kernel: int) -> tuple[Plan, str]:
         """The plan and its listing."""
-        scheduled = self.reschedule(scheduled)
-        plan = _run(make_plan, scheduled, self.mapper, first_kernel)
-        plan = self.lower(plan, scheduled.scop)
+        with near_misses() as misses:
+            scheduled = self.reschedule(scheduled)
+            plan = _run(make_plan, scheduled, self.mapper, first_kernel)
+        plan = self.lower(replace(plan, loops=with_misses(plan.loops, misses)), scheduled.scop)
         return plan, _run(format_plan, scheduled, plan)
 
     def follow_script(self, scop: Scop, script: Script, first_kernel: int, use_isl: bool) -> tuple[Plan, str]:
@@ -270,6 +295,7 @@ class _Device(Backend):
     """The GPU and its emulator have the same plan."""
 
     keeps_scratch_local = False
+    work_per_trip = 64  # an H100 does 88 operations on doubles while it moves 16 bytes
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -277,10 +303,15 @@ class _Device(Backend):
         self.mapper = GpuMapper(target.chip, target.math, self.policy)
 
     def prepare(self, scop: Scop) -> Scop:
+        scop = super().prepare(scop)
+        if self.settings.blocking and AS_SPELLED not in scop.dropped:
+            scop = _run(follow_substitutions, scop, self.policy.exact)
         return _run(copy_in, scop) if self.settings.tiles else scop
 
     def reschedule(self, scheduled: Schedule) -> Schedule:
         scheduled = _reorder(take_idioms, scheduled)
+        if self.settings.tiles:
+            scheduled = _reorder(split_products, scheduled)
         if self.settings.blocking:
             scheduled = _reorder(block_factorisations, scheduled)
             scheduled = _reorder(gather_rounds, scheduled)
@@ -327,16 +358,19 @@ class _Emulator(_Device):
 
 class _Cpu(Backend):
     keeps_scratch_local = True
+    work_per_trip = 32  # a core with AVX2 does about 20 while it moves 16 bytes, and a new array also faults its pages
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.policy, self.mapper = HostReorderPolicy(target.exact), CpuMapper()
 
     def prepare(self, scop: Scop) -> Scop:
-        return _run(accumulate_in_place, scop)
+        return _run(accumulate_in_place, super().prepare(scop))
 
     def reschedule(self, scheduled: Schedule) -> Schedule:
         scheduled = _reorder(take_idioms, scheduled)
+        if self.settings.tiles:
+            scheduled = _reorder(split_products, scheduled)
         scheduled = _reorder(solve_by_rows, scheduled)
         if self.settings.blocking:
             scheduled = _reorder(block_factorisations, scheduled)

@@ -11,12 +11,15 @@ from ..abi.settings import Config
 from ..abi.target import Target, TargetKind
 from ..files import Malformed
 from ..scop.counted import KEPT_OPAQUE
+from ..scop.normal import AS_SPELLED
 from .device import Device
 from .function import Function
 from .schedule import Entry, HostLoop, KernelEntry, Place
 from .scop import Sections, format_code, format_options, read_function
 from .syntax import arguments, callee, count, document, fault, literal, parse_document, version_of
 
+_SINCE = {4: KEPT_OPAQUE, 5: AS_SPELLED}
+"""The schedule of an earlier version is for a model that drops this key."""
 _MOST_CHARACTERS = 1 << 17
 _MOST_DEPTH = 200
 _MOST_ITEMS = 1000
@@ -68,10 +71,8 @@ def parse_plan(text: str) -> Planned:
     if inlining := sections.take("inline_temporaries"):
         arguments(inlining)
     function = read_function(sections)
-    if version_of(text) < 4 and schedule:  # its schedule is for a model that left opaque loops as they were
-        function = replace(
-            function, variant=replace(function.variant, dropped=function.variant.dropped | {KEPT_OPAQUE})
-        )
+    lacking = {key for version, key in _SINCE.items() if version_of(text) < version and schedule}
+    function = replace(function, variant=replace(function.variant, dropped=function.variant.dropped | lacking))
     if bool(schedule) == bool(function.options.script):
         raise Malformed("a plan has either `def schedule` or `steps(...)`")
     return Planned(function, device, _read_entries(schedule.body if schedule else []), bool(inlining))

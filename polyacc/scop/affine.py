@@ -87,9 +87,12 @@ def too_large(parameter: Expr) -> str:
 class Affine:
     """The translation for one region. It gives None for what is not affine."""
 
-    def __init__(self, dropped: frozenset[str] = frozenset(), parameters: Mapping[str, Expr] | None = None) -> None:
+    def __init__(
+        self, dropped: frozenset[str] = frozenset(), parameters: Mapping[str, Expr] | None = None, closed: bool = False
+    ) -> None:
+        """If `closed`, it adds no parameter, as the model is finished and has an assumption about each."""
         self.parameters = dict(parameters or {})
-        self._dropped = dropped
+        self._dropped, self._closed = dropped, closed
         self._identifiers: dict[object, str] = {value: name for name, value in self.parameters.items()}
         self._forms: dict[Expr, Form | None] = {}
         self._conditions: dict[Expr, str | None] = {}
@@ -160,6 +163,8 @@ class Affine:
 
     def _parameter(self, node: Expr) -> Form | None:
         if node.free or node.type != "i64" or node.op == "const" or too_large(node) in self._dropped:
+            return None
+        if self._closed and node not in self._identifiers:
             return None
         leaf = node.args[0] if node.op == "sext" else node
         name = self.identifier(node, leaf.value if leaf.op == "input" else f"value{len(self.parameters)}")

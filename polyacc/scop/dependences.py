@@ -35,6 +35,12 @@ class Dependence:
         a, b = self.first.reduction, self.second.reduction
         return bool(a and b and (a is b or a.op == b.op != "select"))
 
+    def may_be_reversed(self, exact: bool) -> bool:
+        """Whether its ends may change places in the model, which would then forget the order of the source."""
+        if not self.commutes or not (reduction := self.first.reduction):
+            return False
+        return not (self.breaks_ties or reduction.narrows or (exact and reduction.reorders_rounding))
+
     @property
     def breaks_ties(self) -> bool:
         """Whether it belongs to a selection, whose ties a kernel can settle only within one launch."""
@@ -65,6 +71,12 @@ def precedes(source: Statement, sink: Statement) -> Iterator[tuple[int, isl.Map]
     for level in range(shared + (source.position < sink.position)):
         order = _order(source.depth, sink.depth, level, level < shared)
         yield level, order.set_tuple_name(isl.dim_type.in_, source.name).set_tuple_name(isl.dim_type.out, sink.name)
+
+
+def same_iteration(first: Statement, second: Statement, loops: int) -> isl.Map:
+    """The pairs of instances whose outer indices are equal."""
+    pairs = _order(first.depth, second.depth, loops, False)
+    return pairs.set_tuple_name(isl.dim_type.in_, first.name).set_tuple_name(isl.dim_type.out, second.name)
 
 
 @cache

@@ -87,6 +87,8 @@ class For:
     """Whether it is a `prange` that numba would run on several threads."""
     owns: frozenset[str] = frozenset()
     """The arrays of which no two iterations touch the same element, for a reason that subscripts do not show."""
+    joins: int = 0
+    """If it was blocked by hand: the loops from where its tiles were counted down to itself."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from .expr import Expr, const, product, total
 from .interface import Assumption, Buffer, Source, Variant
 from .memory import as_aligned, layout_assumptions
 from .model import Array, Scop, Statement, arrays_of
+from .normal.blocks import OrderMatters, interchanges, merge_blocks
 from .ragged.rows import RowFinder
 from .ragged.temporaries import RaggedTemporaries
 from .rejection import Unsupported
@@ -55,9 +56,14 @@ class Extraction:
         effects, self.outputs = split_exits(effects, self.outputs)
         return effects
 
+    def merge_blocks(self, effects: Sequence[Effect]) -> Sequence[Effect]:
+        return merge_blocks(effects, self._assumer.require)
+
     def settle_control(self, effects: Sequence[Effect]) -> Sequence[Effect]:
         control = Control(self._assumer, self._arrays)
         settled = list(control.settle(effects, Context()))
+        if interchanges(settled) < interchanges(effects):
+            raise OrderMatters  # the loop is opaque, so its dependences will not show
         self.outputs = tuple(map(control.resolver(Context(), self._source.line), self.outputs))
         return settled
 

@@ -22,7 +22,7 @@ from .names import DataName
 _CHEAP = 6
 """Operations that vary from element to element. A load from memory takes as long as several more."""
 _Loops = tuple[For | While, ...]
-_SLOW = ("call", "fdiv", "floordiv", "floormod")
+SLOW = ("call", "fdiv", "floordiv", "floormod")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class _Producer:
     def is_cheap(self, arrays: Mapping[str, Array]) -> bool:
         """One that gathers or transposes is there to make later reads quick."""
         operations = [node for node in postorder([self.value], lambda node: bool(node.free)) if node.free and node.args]
-        is_light = len(operations) <= _CHEAP and not any(node.op in _SLOW for node in operations)
+        is_light = len(operations) <= _CHEAP and not any(node.op in SLOW for node in operations)
         varying = [load for load in self.loads if any(subscript.free for subscript in load.subscripts)]
         return is_light and len(varying) <= 1 and all(self._streams(load, arrays[load.array]) for load in varying)
 

@@ -62,7 +62,8 @@ class Loop:
     line: int
     is_promised: bool = False
     owns: frozenset[str] = frozenset()
-    """Both as in `For`."""
+    joins: int = 0
+    """These three as in `For`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,10 +205,24 @@ class Scop:
         return frozenset(access.array for s in self.statements for access in s.accesses if access.writes)
 
     def elements(self, name: str) -> isl.Set:
-        """All those of an array that is private to no loop."""
-        affine, extents = Affine(parameters=self.parameters), self.arrays[name].extents
-        box = (affine.constraints([loop_index(k) >= 0, loop_index(k) < extent]) for k, extent in enumerate(extents))
-        return affine.set(len(extents), both(*box), name)
+        """All those of an array, in any iteration of the loops to which it is private."""
+        affine, array = Affine(parameters=self.parameters), self.arrays[name]
+        axes = enumerate(array.extents, array.scope)
+        box = (affine.constraints([loop_index(k) >= 0, loop_index(k) < extent]) for k, extent in axes)
+        return affine.set(array.scope + len(array.extents), both(*box), name)
+
+    def assuming(self, excluded: isl.Set, reason: str, line: int, key: str) -> Scop:
+        """Without the dependences that only some sizes have. A call with those needs a variant that drops the key."""
+        context = excluded.complement().intersect(self.context) if self.context else excluded.complement()
+        assumption = Assumption(self.from_isl.condition(excluded), reason, line, key)
+        return replace(self, assumptions=(*self.assumptions, assumption), context=context.coalesce())
+
+    def with_statements(self, statements: Iterable[Statement]) -> Scop:
+        """Without the temporaries that these no longer use."""
+        kept = tuple(sorted(statements, key=lambda statement: statement.position))
+        used = arrays_of(kept)
+        arrays = {name: array for name, array in self.arrays.items() if name in used or not array.temporary}
+        return replace(self, arrays=arrays, statements=kept)
 
     @property
     def from_isl(self) -> FromIsl:

@@ -3,20 +3,51 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import islpy as isl
 
 from . import reductions, strided
+from .affine import Affine
 from .assumptions import Assumer, Context
 from .counted import KEPT_OPAQUE
 from .effects import Effect, For, Load, Store, Trap, While, results, uses, written
 from .expr import ZERO, Expr, maximum
-from .model import Access, Array, Loop, Statement
+from .model import Access, Array, Loop, Scop, Statement
 
 _MOST_PER_RUN = 12
 """Straight-line code is cut into at most this many statements, as isl's time grows with their square."""
+
+
+def with_body(scop: Scop, statement: Statement, body: Iterable[Effect]) -> Statement:
+    """The statement with another body, from which its accesses and its reductions follow. No access has digits."""
+    affine, body = Affine(parameters=scop.parameters, closed=True), tuple(body)
+    found = (_access(statement.name, *each, affine) for each in _placed(body, Context(statement.depth), affine))
+    accesses = tuple(replace(each, relation=each.relation.intersect_domain(statement.domain)) for each in found)
+    changed = replace(statement, body=body, accesses=accesses)
+    return _with_reductions(changed, scop.arrays, KEPT_OPAQUE not in scop.dropped)
+
+
+def _with_reductions(statement: Statement, arrays: Mapping[str, Array], in_loops: bool) -> Statement:
+    found = tuple(r for r in reductions.find(statement.body, in_loops) if arrays[r.updates[0].array].is_aligned)
+    roles = {effect: reduction for reduction in found for effect in reduction.replaces}
+    accesses = tuple(replace(access, reduction=roles.get(access.effect)) for access in statement.accesses)
+    return replace(statement, accesses=accesses, reductions=found)
+
+
+def _placed(effects: Sequence[Effect], context: Context, affine: Affine) -> Iterator[tuple[Load | Store, Context]]:
+    for effect in effects:
+        where = context.within(effect.guard, affine)
+        if isinstance(effect, Load | Store):
+            yield effect, where
+        elif isinstance(effect, While):
+            yield from _placed(effect.body, replace(where, certain=False), affine)
+
+
+def _access(statement: str, effect: Load | Store, context: Context, affine: Affine) -> Access:
+    relation = affine.map(statement, context.depth, effect.array, effect.subscripts, context.constraints)
+    return Access(effect, relation, context.certain and all(map(affine.value, effect.subscripts)))
 
 
 class StatementBuilder:
@@ -50,7 +81,7 @@ class StatementBuilder:
                 self._written_here = self._written_here if loops else written([effect])
                 inner = replace(context, depth=context.depth + 1)
                 inner = inner.within((effect.index >= effect.start, effect.index < effect.stop), self._affine)
-                loop = Loop(effect.name, effect.line, effect.is_promised, effect.owns)
+                loop = Loop(effect.name, effect.line, effect.is_promised, effect.owns, effect.joins)
                 self.add_body(effect.body, inner, (*loops, loop), (*position, len(self.statements)))
 
     def add_whole(
@@ -121,35 +152,21 @@ class StatementBuilder:
         if domain.is_empty():
             return
         body = tuple(replace(e, guard=tuple(term for term in e.guard if term not in common)) for e in effects)
-        found = reductions.find(body, self._assumer.may_assume(KEPT_OPAQUE))
-        found = tuple(each for each in found if self._arrays[each.updates[0].array].is_aligned)
-        roles = {effect: reduction for reduction in found for effect in reduction.replaces}
-        accesses = tuple(
-            replace(self._access(name, effect, where), reduction=roles.get(effect))
-            for effect, where in self._placed(body, context)
-        )
+        accesses = tuple(self._access(name, effect, where) for effect, where in _placed(body, context, self._affine))
         line = next((anchor.line for anchor in anchors if isinstance(anchor, Store)), anchors[0].line)
-        self.statements.append(Statement(name, line, loops, position, domain, body, accesses, found))
+        statement = Statement(name, line, loops, position, domain, body, accesses)
+        self.statements.append(_with_reductions(statement, self._arrays, self._assumer.may_assume(KEPT_OPAQUE)))
 
     def _is_convex(self, term: Expr) -> bool:
         """Other affine conditions stay in the body, where they cost a test instead of a copy of the loops."""
         text = self._affine.condition(term)
         return bool(text) and not any(word in str(text) for word in (" or ", "!=", " mod ", "floor("))
 
-    def _placed(self, effects: Sequence[Effect], context: Context) -> Iterator[tuple[Load | Store, Context]]:
-        for effect in effects:
-            where = context.within(effect.guard, self._affine)
-            if isinstance(effect, Load | Store):
-                yield effect, where
-            elif isinstance(effect, While):
-                yield from self._placed(effect.body, replace(where, certain=False))
-
     def _access(self, statement: str, effect: Load | Store, context: Context) -> Access:
-        relation = self._affine.map(statement, context.depth, effect.array, effect.subscripts, context.constraints)
-        affine = all(self._affine.value(subscript) for subscript in effect.subscripts)
-        digits = self._digits(statement, effect, context) if not affine and effect.array in self._written else None
-        exact = context.certain and affine
-        return Access(effect, relation, exact, digits=digits)
+        access = _access(statement, effect, context, self._affine)
+        if effect.array not in self._written or all(map(self._affine.value, effect.subscripts)):
+            return access
+        return replace(access, digits=self._digits(statement, effect, context))
 
     def _digits(self, statement: str, effect: Load | Store, context: Context) -> isl.Map | None:
         """Read `A[i * n + j]` as `A[i, j]`, assuming that `0 <= j < n`.

@@ -99,6 +99,17 @@ def test_a_plan_says_whether_its_temporaries_are_inlined(plan, kernels):
     np.testing.assert_array_equal(out, np.diff(x * x))
 
 
+@pytest.mark.parametrize(("plan", "kernels"), [("blur-4.plan", 2), ("blur-5.plan", 1)])
+def test_a_plan_before_version_5_is_for_the_statements_as_spelled(plan, kernels):
+    """The samples come from `pairs = a[:-1] + a[1:]; out[:] = pairs[:-1] + pairs[1:]`."""
+    assert len(parse_plan(Path(plan).read_text()).schedule) == kernels
+    command(f"translate {plan} -o new.bin")
+    a, out = floats(300), np.zeros(298)
+    with offloading():
+        polyacc.load("new.bin", target="emulate")(a, out)
+    np.testing.assert_array_equal(out, (a[:-2] + a[1:-1]) + (a[1:-1] + a[2:]))
+
+
 def test_version_3_keeps_a_prange():
     """The samples come from `u[order[i]] = abs(u[order[i]]) + 1.0` in a `prange` with `parallel=True`."""
     command("opt relax-3.scop --device device-1.json -o new.plan")

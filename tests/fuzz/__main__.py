@@ -20,6 +20,7 @@ def main():
     only = partial(parser.add_mutually_exclusive_group().add_argument, dest="only", action="store_const")
     only("--everyday", const="everyday", help="only tuples of arrays, None, look-ups, other decorators and the like")
     only("--families", const="families", help="only the kinds that have a mapping of their own")
+    only("--spellings", const="spellings", help="only those jobs in other spellings, and their near misses")
     only("--functions", const="functions", help="only chains of views and NumPy's functions")
     only("--chains", const="chains", help="only functions that return arrays, called on their own results")
     only("--types", const="types", help="only records, a jitclass, times and lists of arrays")

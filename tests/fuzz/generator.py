@@ -16,6 +16,7 @@ from .functions import with_functions
 from .host_code import host_steps
 from .irregular import KINDS
 from .program import SCALARS, SIZES, Array, Program, choose_calls
+from .spellings import spellings
 from .values import Loop, Scope, ValueWriter
 
 _MOST_DEPTH = 3
@@ -25,10 +26,13 @@ def generate(rng, exact, lines, only=None, library=False):
     """From `lines` lines on, the program only finishes what it has begun. With `library`, it may call `exp` and so on.
 
     A program whose sums may be reordered only adds and multiplies its floats, so that most calls round nothing.
-    `only` may be "draws", "everyday", "families", "functions", "host code", "irregular" or one of its `KINDS`.
+    `only` may be "draws", "everyday", "families", "functions", "host code", "spellings", "irregular" or one of its
+    `KINDS`.
     """
     if kinds := [kind for kind in KINDS if only in ("irregular", kind.__name__)]:
         return rng.choice(kinds)(rng, exact)
+    if only == "spellings":
+        return spellings(rng, exact)
     if only == "draws":
         return draws(rng, library)
     if only == "everyday":

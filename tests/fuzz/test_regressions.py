@@ -132,3 +132,13 @@ def test_an_element_of_a_temporary_is_the_result(target):
         return (2 * a)[-1]
 
     agrees_with_kernels(last_double, target, floats(30))
+
+
+def test_a_scan_keeps_the_order_of_tiles(target):
+    def digest(a, out):
+        for left in range(0, a.shape[1], 8):
+            for i in range(len(a)):
+                for j in range(left, min(left + 8, a.shape[1])):
+                    out[0] = out[0] * 3 + a[i, j]
+
+    agrees_with_kernels(digest, target, integers(0, 9, 5, 20), np.zeros(1, np.int64))

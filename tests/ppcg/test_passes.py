@@ -115,7 +115,7 @@ def test_a_wavefront_is_skewed_until_no_dependence_points_backwards():
 
 def test_both_kinds_of_time_tile_see_the_reach_of_a_stencil():
     schedule = scheduled("jacobi")
-    assert by_cells(schedule, schedule.nodes[0]).margins(steps=3) == ((3, 6),)
+    assert by_cells(schedule, schedule.nodes[0])[0].margins(steps=3) == ((3, 6),)
     (whole,) = backend("cpu").reschedule(schedule).nodes
     assert by_rows(schedule.scop, body_of(schedule, whole)).lags == [2, 4]
 

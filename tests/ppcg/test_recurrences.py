@@ -248,7 +248,10 @@ def test_only_tiles_with_pivots_have_rounds():
 
 
 def test_no_schedule_is_taken_that_has_a_launch_for_each_instance():
-    Pair(launch_for_each_cell, "emulate").falls_back(integers(0, 99, 9, 9), 0, 9, because="an earlier iteration wrote")
+    args = integers(0, 99, 9, 9), 0, 9
+    pair = Pair(launch_for_each_cell, "emulate", config={"blocking": False})
+    pair.falls_back(*args, because="an earlier iteration wrote")
+    assert "32 rounds at once" in described(Pair(launch_for_each_cell, "emulate").offloads(*args), *args)
 
 
 def test_the_short_kernels_of_a_step_share_a_block(device):

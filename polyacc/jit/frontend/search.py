@@ -25,6 +25,7 @@ from .lowering import helpers
 from .lowering.blocks import assignments, is_in_try, op_of, views_among
 from .lowering.markers import Markers
 from .lowering.scalars import Code
+from .swaps import count_swaps
 from .trimming import sized_by_data, with_trims
 from .typed_ir import detached, is_movable, meaning, splice
 from .workload import Work, Workload
@@ -40,7 +41,7 @@ class Search:
 
     def run(self, code: Code, depth: int = 0) -> tuple[Code, Finder]:
         """The code with its helpers inlined, and what was found there. The type maps of `code` grow."""
-        code, finder = self._trimmed(code)
+        code, finder = self._trimmed(code if self.by_hand else count_swaps(code))
         candidates = list(self._calls(finder)) if depth < _MOST_DEPTH and not self.by_hand else []
         inlined = [(call, body) for call in candidates if (body := self._body(call.value, code, depth))]
         if not inlined:

@@ -16,7 +16,7 @@ from ...scop.model import Scop, Statement
 from ...scop.names import DataName, HostIndex, PointIndex, SourceIndex
 from ...scop.reductions import Reduction
 from ..scheduling.reorder_policy import is_fixed
-from ..scheduling.schedule import Parallel, Placed, Schedule, loops_of, together
+from ..scheduling.schedule import Ordered, Parallel, Placed, Schedule, loops_of, together
 from .loop_bounds import Range, Scanner, along, project, values_of
 
 Kind = Literal["parallel", "reduction", "sequential"]
@@ -123,7 +123,9 @@ def body_of(schedule: Schedule, kernel: Parallel) -> Body:
     names = time + axes
     sets = {member: _coordinates(member, names) for member in kernel.members}
     for axis in axes[::-1]:
-        if values_of(sets.values(), axis, time + axes).is_singleton():
+        # The points of an ordered kernel run in the order of its axes, so a later one cannot stand for an earlier.
+        others = axes[: axes.index(axis)] if isinstance(kernel, Ordered) else axes
+        if values_of(sets.values(), axis, time + others).is_singleton():
             axes.remove(axis)
     members = {
         member.statement: _instance(schedule.scop, member, points, names, time + axes)

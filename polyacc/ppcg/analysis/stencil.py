@@ -13,18 +13,33 @@ from itertools import accumulate
 
 import islpy as isl
 
-from ...scop.affine import outputs
+from ...scop.affine import loop_index, outputs
+from ...scop.dependences import dependences
 from ...scop.effects import Load, Store, accesses
 from ...scop.model import Access, Array, Scop, Statement
-from ..scheduling.schedule import Placed, Schedule, Sequential, loops_of, members_in, statements_in
+from ...scop.normal.forwarding import producers
+from ..scheduling.declining import check, named
+from ..scheduling.schedule import (
+    Parallel,
+    Placed,
+    Schedule,
+    Sequential,
+    loops_of,
+    members_in,
+    statements_in,
+    varies_in_shape,
+    violated,
+)
+from .grids import Grids, Offset, anchor_of
 from .nesting import Body, Instance, Nest, Part, instance_of, instances
 
-Offset = tuple[int, ...]
 Margins = tuple[tuple[int, int], ...]
 """For each axis, a number of cells at its start and at its end."""
 
 _FARTHEST = 8
 """Rows between the ends of a dependence."""
+_PROBES = ""
+"""Stands for the arrays in which sweeps only record values."""
 _OUT = isl.dim_type.out
 
 
@@ -91,14 +106,14 @@ class Stencil:
 
     def margins(self, steps: int) -> Margins:
         """For overlapped tiles: the width of the halo that `steps` time steps use up."""
-        halos = {array: [(0, 0)] * self.rank for array in self.arrays}
+        halos = {array: [(0, 0)] * self.rank for array in (*self.arrays, _PROBES)}
         for sweep in self.sweeps * steps:
             reads = [
                 [(a - low, b + high) for (a, b), low, high in zip(halos[r.access.array], r.low, r.high, strict=True)]
                 for r in sweep.reaches
             ]
-            for array in sweep.written:
-                halos[array] = list(_widest(reads))
+            for array in sweep.written or [_PROBES]:
+                halos[array] = list(_widest([halos[array], *reads]))
         return _widest(list(halos.values()))
 
 
@@ -111,15 +126,46 @@ def is_time_loop(loop: Sequential) -> bool:
     return all(m.time.dim(_OUT) == 1 and m.time.is_subset(loops_of(m.statement, [0])) for m in members_in([loop]))
 
 
-def by_cells(schedule: Schedule, loop: Sequential) -> Stencil | None:
-    """None unless each statement is plain arithmetic on neighbouring cells, which can be repeated harmlessly."""
-    scop, members = schedule.scop, schedule.as_sweeps(loop) or []
-    grids = _written(member.statement for member in members)
-    ranks = {len(scop.arrays[name].extents) for name in grids}
-    if len(ranks) != 1 or 0 in ranks or any(scop.arrays[name].scope > 1 for name in grids) or not is_time_loop(loop):
-        return None
-    sweeps = [_Grids(scop, grids, _cell_axes).cell_sweep(member) for member in members]
-    return Stencil(ranks.pop(), tuple(filter(None, sweeps)), grids) if all(sweeps) else None
+def by_cells(schedule: Schedule, loop: Sequential) -> tuple[Stencil, Grids]:
+    """Raises `Declined` unless each statement is plain arithmetic on neighbouring cells, which can be repeated."""
+    members = check(
+        (is_time_loop(loop) and schedule.as_sweeps(loop)) or None,
+        "a step sums over cells, or has an inner loop that is not parallel. Do that between calls, every so many steps",
+    )
+    grids = Grids(schedule.scop, _without_scalars(schedule.scop, members))
+    names = tuple(dict.fromkeys([*(name for name in _written(grids.statements) if name in grids.grids), *grids.grids]))
+    sweeps = map(_Grids(grids.scop, names, _cell_axes).cell_sweep, grids.statements)
+    return Stencil(grids.rank, tuple(sweeps), names), grids
+
+
+def _without_scalars(scop: Scop, sweeps: Sequence[Placed]) -> list[Statement]:
+    """What a step computes once, such as the strength of a source, each cell that needs it computes again."""
+    statements = sorted((sweep.statement for sweep in sweeps), key=lambda statement: statement.position)
+    for found in producers(scop, statements):
+        if not scop.arrays[found.store.array].extents and not found.overwritten(statements):
+            new = {each.name: each for each in found.forwarded(scop, statements)}
+            kept = [replace(each, statement=new[each.statement.name]) for each in sweeps if each.statement.name in new]
+            apart = Sequential(tuple(Parallel((each,), 0) for each in kept))
+            if not any(violated([apart], dependences(scop, list(new.values())))):
+                return _without_scalars(scop, kept)
+    return [sweep.statement for sweep in sweeps]
+
+
+def is_stencil(scop: Scop, loop: Sequential) -> bool:
+    """Whether each step computes the cells of a line or a plane from several cells of an array that changes."""
+    statements = statements_in([loop])
+    deepest, changing = max(statement.depth for statement in statements), _written(statements)
+    for statement in (each for each in statements if each.depth == deepest <= 3):
+        cells = {(a.array, a.effect.subscripts) for a in statement.accesses if a.array in changing and not a.writes}
+        stays = all(
+            loop_index(0).value not in each.free
+            for access in statement.accesses
+            if access.array in changing
+            for each in access.effect.subscripts[scop.arrays[access.array].scope :]
+        )
+        if stays and len(cells) > len({name for name, _ in cells}) and not varies_in_shape(statement, 0):
+            return is_time_loop(loop)
+    return False
 
 
 def by_rows(scop: Scop, body: Body) -> Stencil | None:
@@ -183,21 +229,24 @@ class _Grids:
         ]
         return Sweep(part, tuple(filter(None, reaches)), lead) if all(reaches) else None
 
-    def cell_sweep(self, member: Placed) -> Sweep | None:
-        statement = member.statement
-        if not all(isinstance(effect, Load | Store) and not effect.in_bounds for effect in statement.body):
-            return None
-        stores = statement.stores
-        anchored = replace(member, point=self._subscripts(stores[0]))
-        if not anchored.point.is_single_valued() or not anchored.place.is_injective():
-            return None
-        if any(not access.relation.domain().is_subset(anchored.point.domain()) for access in stores):
-            return None
-        if not (sweep := self._sweep(instance_of(self.scop, anchored), lambda _: anchored.point)):
-            return None
-        is_fixed = all(reach.low == reach.high for reach in sweep.reaches)
-        is_in_place = any(any(reach.low) and reach.access.array in sweep.written for reach in sweep.reaches)
-        return sweep if is_fixed and not is_in_place else None
+    def cell_sweep(self, statement: Statement) -> Sweep:
+        anchor, line = anchor_of(statement, self.names), f"line {statement.line}"
+        assert anchor
+        anchored = Placed(statement, loops_of(statement, [0]), self._subscripts(anchor))
+        check(
+            anchored.point.is_single_valued()
+            and anchored.place.is_injective()
+            and all(each.relation.domain().is_subset(anchored.point.domain()) for each in statement.stores),
+            f"{line} does not go over the cells of {named(self.scop, [anchor.array])} once each",
+        )
+        sweep = self._sweep(instance_of(self.scop, anchored), lambda _: anchored.point)
+        is_fixed = sweep and all(reach.low == reach.high for reach in sweep.reaches)
+        sweep = check(sweep if is_fixed else None, f"{line} uses cells that are at no fixed distance from each other")
+        check(
+            not any(any(reach.low) for reach in sweep.reaches if reach.access.writes),
+            f"{line} writes to several cells at once",
+        )
+        return sweep
 
     def row_sweeps(self, part: Part) -> list[Sweep | None]:
         """A loop that sets both the first row and the last is two sweeps."""

@@ -22,6 +22,7 @@ from ..scheduling.reorder_policy import ReorderPolicy
 from ..scheduling.schedule import Ordered, Parallel
 from .bulk import BulkTiler
 from .coarsening.kernel import map_to_strips
+from .contraction.matching import report_untiled
 from .contraction.tiles import map_to_tiles
 from .one_block import in_one_block, join_short_kernels
 from .pivots import RoundTiler
@@ -70,11 +71,14 @@ class GpuMapper(Mapper):
             case Scan():
                 return map_scan(launch, kernel, self.chip), []
         if launch.body.shared:
+            report_untiled(launch)
             return self._point_by_point(launch)
         if steps := map_to_tiles(launch, self.chip, self.math):
             return steps, []
         steps, shared = self._point_by_point(launch)
-        for pays, strips in reversed(list(map_to_strips(launch, self.chip))):
+        if not (choices := list(map_to_strips(launch, self.chip))):
+            report_untiled(launch)
+        for pays, strips in reversed(choices):
             steps = [If(pays, (strips,), tuple(steps))]
         return steps, shared
 

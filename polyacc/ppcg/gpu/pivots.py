@@ -14,7 +14,20 @@ from dataclasses import replace
 
 from ...scop.affine import as_parameters, host_index, loop_index, point_index
 from ...scop.effects import Effect, Load, Store, accesses, map_accesses
-from ...scop.expr import TRUE, Expr, Substitution, all_of, as_number, ceil_div, conjuncts, index, make, minimum, select
+from ...scop.expr import (
+    TRUE,
+    ZERO,
+    Expr,
+    Substitution,
+    all_of,
+    as_number,
+    ceil_div,
+    conjuncts,
+    index,
+    make,
+    minimum,
+    select,
+)
 from ...scop.model import Scop
 from ..analysis.nesting import Instance, instance_of
 from ..mapping.geometry import by_contiguity
@@ -57,6 +70,7 @@ class RoundTiler:
         self._cells = {access.array: access.subscripts for access in stores}
         self._registers = {name: space.stack(space.type_of(name), _WIDE * _WIDE // _THREADS) for name in self._cells}
         sides = dict.fromkeys(filter(None, map(self._side, accesses(self._effects))))
+        self._early = kernel.early
         self._tiles = ceil_div(self._stop - self._first, _PIVOTS)
         self._pitch = ceil_div(self._stop - self._first, _WIDE) * _WIDE
         size = select(launch.scanner.from_isl.condition(kernel.values), self._pitch * (2 * _PIVOTS), 0)
@@ -64,6 +78,15 @@ class RoundTiler:
         """By version, round and the other axis."""
         self._shared = {side: space.shared(space.type_of(side[0]), _PIVOTS * _WIDE) for side in sides}
         """For each round, both versions along a small tile, or one along a wide tile."""
+        self._wide: dict[tuple[Side, bool], str] = {}
+        """For a wide tile, by side and by whether it is read early. A side that is read both ways needs more memory."""
+        for access in accesses(effects):
+            if isinstance(access, Load) and (side := self._side(access)):
+                key, is_taken = (side, access.result in self._early), self._shared[side] in self._wide.values()
+                if key not in self._wide:
+                    self._wide[key] = (
+                        space.shared(access.result.type, _PIVOTS * _WIDE) if is_taken else self._shared[side]
+                    )
         self._count = minimum(self._stop - self._first - _ROUNDS * _PIVOTS, _PIVOTS)
 
     def _side(self, access: Load | Store) -> Side | None:
@@ -115,12 +138,14 @@ class RoundTiler:
         def redirect(access: Load | Store) -> Iterator[Effect]:
             if isinstance(access, Load) and (side := self._side(access)):
                 own, later = self._point[side[1]].equals(_K), as_number(self._point[side[1]] > _K)
-                position = _ROUND * _WIDE + _WITHIN[1 - side[1]] + (later * _PIVOTS if near else 0)
-                if near:  # an earlier statement of the same round may have changed it
+                is_early = access.result in self._early
+                is_current, memory = near and not is_early, self._shared[side] if near else self._wide[side, is_early]
+                position = _ROUND * _WIDE + _WITHIN[1 - side[1]] + (later * _PIVOTS if is_current else 0)
+                if is_current:  # an earlier statement of the same round may have changed it
                     kept, value = self._space.stack(access.result.type), self._space.var(access.result.type)
-                    yield from (load(self._shared[side], position, value, ~own), store(kept, 0, value))
+                    yield from (load(memory, position, value, ~own), store(kept, 0, value))
                     yield from (load(self._registers[side[0]], _SLOT, value), store(kept, 0, value, own))
-                yield load(kept, 0, access.result) if near else load(self._shared[side], position, access.result)
+                yield load(kept, 0, access.result) if is_current else load(memory, position, access.result)
             elif access.array in self._cells:
                 yield replace(access, array=self._registers[access.array], subscripts=(_SLOT,))
             else:
@@ -128,13 +153,13 @@ class RoundTiler:
 
         return map_accesses(self._effects, redirect)
 
-    def _copy(self, side: Side, version: Expr | None, inwards: bool) -> Loop:
+    def _copy(self, side: Side, memory: str, version: Expr | None, inwards: bool) -> Loop:
         """Between the records and shared memory: one version for a wide tile, or else both."""
         turn, value, column = self._space.index(), self._space.var(self._space.type_of(side[0])), THREAD[0] % _WIDE
         row = THREAD[0] // _WIDE + turn * (_THREADS // _WIDE)
         version, along = (version, column) if version else (column // _PIVOTS, column % _PIVOTS)
         recorded = self._records[side], (version * _PIVOTS + row) * self._pitch + _CORNER[1 - side[1]] + along
-        source, target = [recorded, (self._shared[side], row * _WIDE + column)][:: 1 if inwards else -1]
+        source, target = [recorded, (memory, row * _WIDE + column)][:: 1 if inwards else -1]
         steps = load(*source, value, row < self._count), store(*target, value)
         return unrolled(turn, _PIVOTS * _WIDE // _THREADS, steps)
 
@@ -158,10 +183,10 @@ class RoundTiler:
             rolled(stage, _PHASE, 3, [Barrier(), staged]),
         ]
         steps = [
-            *(step for side in has for step in when(~has[side], [self._copy(side, None, inwards=True)])),
+            *(step for side in has for step in when(~has[side], [self._copy(side, self._shared[side], None, True)])),
             *self._with_cells(_PIVOTS, self._in_range, [self._each_round(one_round)]),
             Barrier(),
-            *(step for side in has for step in when(has[side], [self._copy(side, None, inwards=False)])),
+            *(step for side in has for step in when(has[side], [self._copy(side, self._shared[side], None, False)])),
         ]
         return [*map(Let, _CORNER, corners), *when(_PHASE.equals(0) | ~other.equals(pivots), steps)]
 
@@ -174,5 +199,8 @@ class RoundTiler:
         speculable = all(isinstance(effect, Load | Store) and effect.array in own for effect in update)
         later = [as_number(corner // _PIVOTS + 1 > _ROUNDS) for corner in _CORNER]
         rounds = self._each_round([self._each_cell(_WIDE, when(TRUE if speculable else active, update))])
-        copies = [self._copy(side, later[side[1]], inwards=True) for side in self._shared]
+        copies = [
+            self._copy(side, memory, ZERO if is_early else later[side[1]], inwards=True)
+            for (side, is_early), memory in self._wide.items()
+        ]
         return [*map(Let, _CORNER, corners), *self._with_cells(_WIDE, active, [*copies, Barrier(), rounds])]

@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...scop.affine import point_index
 from ...scop.effects import Store, accesses
-from ...scop.expr import FALSE, TRUE, Expr, any_of, conjuncts, const, index, select
+from ...scop.expr import FALSE, TRUE, Expr, all_of, any_of, conjuncts, const, index, select
+from ..analysis.grids import Offset
 from ..analysis.loop_bounds import Scanner
-from ..analysis.stencil import Margins, Offset, Stencil, Sweep
+from ..analysis.stencil import Margins, Stencil, Sweep
 from ..mapping.workspace import Workspace
 from ..plan.nodes import THREAD, Barrier, Let, Step, for_range, load, store, unrolled
 
@@ -70,21 +71,42 @@ def _flat(offset: Offset, width: int) -> int:
 
 
 class Strips:
-    def __init__(self, space: Workspace, stencil: Stencil, tile: Tile) -> None:
-        self._space, self._stencil, self._tile = space, stencil, tile
-        types = {name: space.type_of(name) for name in stencil.arrays}
+    def __init__(
+        self,
+        space: Workspace,
+        stencil: Stencil,
+        tile: Tile,
+        types: Mapping[str, str],
+        margins: Margins,
+        periods: Sequence[Expr | None],
+    ) -> None:
+        """An axis with a period is a ring of so many cells, which is at least as long as the tile."""
+        self._space, self._stencil, self._tile, self._margins, self._periods = space, stencil, tile, margins, periods
         self.shared = {name: space.shared(type, tile.size) for name, type in types.items()}
         self._own = {name: space.stack(type, tile.strip) for name, type in types.items()}
         self.corner = [space.index() for _ in range(stencil.rank)]
 
     def each_cell(self, down: Expr, steps: Sequence[Step]) -> Step:
         """`down` is the row in the tile, as a function of `ROW`."""
-        place = (down, THREAD[0] % self._tile.width)
-        bind = (Let(name, corner + at) for name, corner, at in zip(POINT, self.corner, place, strict=False))
-        return unrolled(ROW, self._tile.strip, [*bind, *steps])
+        cell = (corner + at for corner, at in zip(self.corner, self._place(down), strict=True))
+        return unrolled(ROW, self._tile.strip, [*map(Let, POINT, map(_wrapped, cell, self._periods)), *steps])
+
+    def _place(self, down: Expr) -> Sequence[Expr]:
+        return (down, THREAD[0] % self._tile.width)[: self._stencil.rank]
+
+    def is_own(self, down: Expr) -> Expr:
+        """Whether the cell is in the middle, and not a second time around a ring. One tile has each cell so."""
+        sides = zip(self._place(down), self._margins, self._tile.shape, strict=True)
+        rings = zip(self.corner, self._place(down), self._periods, strict=True)
+        in_middle = all_of((at >= low) & (at < size - high) for at, (low, high), size in sides)
+        return in_middle & all_of(corner + at < period for corner, at, period in rings if period)
+
+    @property
+    def _row_in_strip(self) -> Expr:
+        return THREAD[0] // self._tile.width * self._tile.strip + ROW
 
     def _along_strip(self, steps: Sequence[Step]) -> Step:
-        return self.each_cell(THREAD[0] // self._tile.width * self._tile.strip + ROW, steps)
+        return self.each_cell(self._row_in_strip, steps)
 
     def _cell(self, offset: Offset = (0,)) -> Expr:
         """A neighbour of the thread's current cell, as the top of its strip plus what will be a constant."""
@@ -135,7 +157,8 @@ class Strips:
         for access in accesses(sweep.instance.body):
             step, offset = replace(access, guard=conjuncts(inside, *access.guard)), sweep.offsets.get(access)
             if offset is None:
-                rest.append(step)
+                once = conjuncts(self.is_own(self._row_in_strip)) if isinstance(step, Store) else ()
+                rest.append(replace(step, guard=(*step.guard, *once)))
             elif isinstance(step, Store):
                 own, shared = self._own[step.array], self.shared[step.array]
                 rest.append(store(own, ROW, step.value, *step.guard))
@@ -149,7 +172,16 @@ class Strips:
                 early.append(load(self._own[step.array], ROW + offset[0], ours, ~foreign))
                 early.append(store(kept, ROW, select(foreign, theirs, ours)))
                 rest.append(load(kept, ROW, step.result))
-        yield from map(self._along_strip, (early, rest))
+        yield self._along_strip(early)
+        if _meet(sweep, sweep):  # it reads only cells that it leaves as they are, but their threads show them again
+            yield Barrier()
+        yield self._along_strip(rest)
+
+
+def _wrapped(position: Expr, period: Expr | None) -> Expr:
+    if not period:
+        return position
+    return select(position < 0, position + period, select(position < period, position, position - period))
 
 
 def _meet(writer: Sweep, reader: Sweep) -> bool:

@@ -11,17 +11,18 @@ import math
 import operator
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 from ...abi.chip import Chip
 from ...scop.affine import host_index
 from ...scop.dependences import union
 from ...scop.effects import Effect, Load, Store, uses
-from ...scop.expr import BYTES, Expr, all_of, ceil_div, conjuncts, dot, maximum, minimum, product, select
+from ...scop.expr import BYTES, ZERO, Expr, all_of, ceil_div, conjuncts, dot, maximum, minimum, product, select
 from ...scop.model import Scop
 from ..analysis.arithmetic import arithmetic_seconds
+from ..analysis.grids import SHORTEST_RING, Grids
 from ..analysis.loop_bounds import Range
-from ..analysis.stencil import Stencil, by_cells
+from ..analysis.stencil import Stencil, by_cells, is_stencil
 from ..mapping.geometry import at_either_end, count_of, unflatten
 from ..mapping.host_program import HostLoop
 from ..mapping.storage import row_major
@@ -42,6 +43,8 @@ from ..plan.nodes import (
     walk_steps,
     when,
 )
+from ..scheduling.declining import attempt, check, named
+from ..scheduling.schedule import statements_in
 from .strips import POINT, ROW, THREADS, Strips, Tile, largest_tile
 
 _SHARED_BYTES = 60 << 10
@@ -80,6 +83,7 @@ class _Box:
 class TimeTiles:
     loop: HostLoop
     stencil: Stencil
+    grids: Grids
     tile: Tile
     steps: int
     boxes: dict[str, _Box]
@@ -89,10 +93,35 @@ class TimeTiles:
     most_cells: int
 
     @property
+    def periods(self) -> list[Expr | None]:
+        return [next(iter(lengths), None) for lengths in self.grids.periods]
+
+    @property
+    def whole(self) -> _Box:
+        """The cells that the middles of the tiles cover."""
+        box = _around(self.boxes.values())
+        return _Box(
+            tuple(ZERO if period else first for first, period in zip(box.first, self.periods, strict=True)),
+            tuple(period - 1 if period else last for last, period in zip(box.last, self.periods, strict=True)),
+        )
+
+    @property
+    def _rings_hold(self) -> Expr:
+        """Whether each axis wraps around at one length, beyond which the loop uses no cell."""
+        if not any(self.periods):
+            return self.grids.holds
+        box, terms = _around([_touched(self.grids, name) for name in self.stencil.arrays]), [self.grids.holds]
+        for axis, period in ((axis, period) for axis, period in enumerate(self.periods) if period):
+            terms += (box.last[axis] < period, period >= max(self.tile.shape[axis], SHORTEST_RING))
+            terms += (other.equals(period) for other in self.grids.periods[axis])
+        return all_of(terms)
+
+    @property
     def pays(self) -> Expr:
-        time, cells = self.loop.bounds, _around(self.boxes.values()).cells
+        time, cells = self.loop.bounds, self.whole.cells
         large = (cells >= _FEWEST_CELLS[self.stencil.rank]) & (cells <= self.most_cells)
-        return time.guard & (time.extent > _FEWEST_STEPS) & large & (cells // _SPARSEST <= self.swept)
+        is_dense = cells // _SPARSEST <= self.swept
+        return time.guard & (time.extent > _FEWEST_STEPS) & large & is_dense & self._rings_hold
 
     def launches(self) -> list[Step]:
         """The loop's first step as scheduled, and the others spread over pairs of launches."""
@@ -101,25 +130,33 @@ class TimeTiles:
 
 
 def as_time_tiles(loop: HostLoop, chip: Chip) -> TimeTiles | None:
-    scop = loop.site.schedule.scop
-    stencil = by_cells(loop.site.schedule, loop.node)
-    if not stencil or stencil.rank not in _MOST_STEPS or sum(len(s.offsets) for s in stencil.sweeps) > _MOST_ACCESSES:
-        return None
-    arrays = [scop.arrays[name] for name in stencil.arrays]
-    if any(a.contiguous_axis != a.scope + stencil.rank - 1 for a in arrays) or all(a.scope for a in arrays):
-        return None
+    scop, statement = loop.site.schedule.scop, statements_in([loop.node])[0]
+    with attempt(statement.loops[0], "tiled in time", partial(is_stencil, scop, loop.node)):
+        return _time_tiles(loop, *by_cells(loop.site.schedule, loop.node), chip)
+    return None
+
+
+def _time_tiles(loop: HostLoop, stencil: Stencil, grids: Grids, chip: Chip) -> TimeTiles:
+    arrays = {name: grids.scop.arrays[name] for name in stencil.arrays}
+    lasting, names = [name for name, array in arrays.items() if not array.scope], named(grids.scop, arrays)
+    check(lasting, "no step reads what the step before has written")
+    check(stencil.rank in _MOST_STEPS, f"a tile of {stencil.rank} axes would be mostly margin")
+    check(
+        sum(len(sweep.offsets) for sweep in stencil.sweeps) <= _MOST_ACCESSES,
+        f"a step has more than {_MOST_ACCESSES} accesses to {names}",
+    )
     room = min(_SHARED_BYTES, chip.shared_bytes - 1024)
-    tile = largest_tile(stencil, room // sum(BYTES[array.type] for array in arrays))
+    tile = largest_tile(stencil, room // sum(BYTES[array.type] for array in arrays.values()))
     steps = tile.most_steps(stencil, _MOST_STEPS[stencil.rank], 0.75 if stencil.rank == 1 else 0.5) if tile.strip else 0
-    if steps < 2:
-        return None
-    boxes = {name: _touched(scop, stencil, name) for name in stencil.arrays if not scop.arrays[name].scope}
+    remedy = ". Tiles of `float32` are larger" if any(BYTES[each.type] > 4 for each in arrays.values()) else ""
+    check(steps > 1, f"two steps would use up half of a tile of {names} in shared memory{remedy}")
+    boxes = {name: _touched(grids, name) for name in lasting}
     at_step, points = loop.site.scanner.knowing(_TIME), [sweep.instance.points for sweep in stencil.sweeps]
     swept = count_of(at_step.range(name.value, points)[0] for name in POINT[: stencil.rank])
     most_cells = _most_cells(
-        scop, stencil, math.prod(tile.shape) / math.prod(tile.middle(stencil.margins(steps))), chip
+        grids.scop, stencil, math.prod(tile.shape) / math.prod(tile.middle(stencil.margins(steps))), chip
     )
-    return TimeTiles(loop, stencil, tile, steps, boxes, at_either_end(swept, [loop.bounds]), most_cells)
+    return TimeTiles(loop, stencil, grids, tile, steps, boxes, at_either_end(swept, [loop.bounds]), most_cells)
 
 
 def _most_cells(scop: Scop, stencil: Stencil, redundancy: float, chip: Chip) -> int:
@@ -132,11 +169,9 @@ def _most_cells(scop: Scop, stencil: Stencil, redundancy: float, chip: Chip) -> 
     return min(int(len(statements) * _LAUNCH_SECONDS / loss), _MOST_CELLS) if loss > 0 else _MOST_CELLS
 
 
-def _touched(scop: Scop, stencil: Stencil, name: str) -> _Box:
-    statements = (sweep.instance.statement for sweep in stencil.sweeps)
-    touched = union(a.relation.range() for statement in statements for a in statement.accesses_to(name))
-    present = scop.from_isl.condition(touched)
-    bounds = [scop.from_isl.bounds(touched, axis) for axis in range(stencil.rank)]
+def _touched(grids: Grids, name: str) -> _Box:
+    touched, from_isl = union(grids.touched[name]), grids.scop.from_isl
+    present, bounds = from_isl.condition(touched), [from_isl.bounds(touched, axis) for axis in range(grids.rank)]
     return _Box(*(tuple(select(present, ends[k], -k) for ends in bounds) for k in range(2)))
 
 
@@ -154,7 +189,9 @@ class _TimeTiler:
         wanted = space.settings.time_steps
         self._steps = self._tile.most_steps(self._stencil, wanted, 0.1) if wanted else tiles.steps
         self._margins = self._stencil.margins(self._steps)
-        self._strips = Strips(space, self._stencil, self._tile)
+        self._grids, self._whole = tiles.grids.grids, tiles.whole
+        self._types = {name: space.type_of(self._grids[name].array) for name in self._stencil.arrays}
+        self._strips = Strips(space, self._stencil, self._tile, self._types, self._margins, tiles.periods)
         self._point = POINT[: self._stencil.rank]
         self._down = THREAD[0] // self._tile.width + ROW * (THREADS // self._tile.width)
         """In the copies, neighbouring threads have neighbouring cells."""
@@ -165,10 +202,9 @@ class _TimeTiler:
 
     def launches(self, tiled: Expr) -> Loop:
         """For the loop's last `tiled` steps."""
-        space, whole, count = self._space, _around(self._boxes.values()), ceil_div(tiled, 2 * self._steps) * 2
+        space, whole, count = self._space, self._whole, ceil_div(tiled, 2 * self._steps) * 2
         twins = {
-            name: space.lasting(space.type_of(name), select(tiled > 0, box.cells, 0))
-            for name, box in self._boxes.items()
+            name: space.lasting(self._types[name], select(tiled > 0, box.cells, 0)) for name, box in self._boxes.items()
         }
         each, step, outward = ceil_div(tiled, count), space.index(), (_LAUNCH % 2).equals(0)
         sweeps = list(self._strips.one_step(self._loop.site.scanner.knowing(_TIME, *self._point)))
@@ -198,13 +234,13 @@ class _TimeTiler:
 
     def _element(self, name: str, twins: dict[str, str]) -> tuple[str, tuple[Expr, ...]]:
         if not twins:
-            return name, self._point
+            return self._grids[name].element(self._point)
         box = self._boxes[name]
         return twins[name], (dot(map(operator.sub, self._point, box.first), row_major(box.extents)),)
 
     def _load(self, twins: dict[str, str]) -> Iterator[Step]:
         for name, box in self._boxes.items():
-            value = self._space.var(self._space.type_of(name))
+            value = self._space.var(self._types[name])
             kept = self._space.stack(value.type, self._tile.strip)
             fetch = Load(conjuncts(box.holds_cell), 0, *self._element(name, twins), value)
             yield self._strips.each_cell(self._down, [fetch, store(kept, ROW, value)])
@@ -212,10 +248,8 @@ class _TimeTiler:
             yield unrolled(ROW, self._tile.strip, [load(kept, ROW, value), deposit])
 
     def _store(self, twins: dict[str, str]) -> Iterator[Step]:
-        sides = zip((self._down, THREAD[0] % self._tile.width), self._margins, self._tile.shape, strict=False)
-        in_middle = all_of((place >= low) & (place < size - high) for place, (low, high), size in sides)
         for name, box in self._boxes.items():
-            value = self._space.var(self._space.type_of(name))
+            value = self._space.var(self._types[name])
             fetch = load(self._strips.shared[name], self._copied_cell, value)
             copy = fetch, Store((), 0, *self._element(name, twins), value)
-            yield self._strips.each_cell(self._down, when(in_middle & box.holds_cell, copy))
+            yield self._strips.each_cell(self._down, when(self._strips.is_own(self._down) & box.holds_cell, copy))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ...abi.binary import LoopNote
 from ...scop.model import Loop
@@ -10,9 +11,21 @@ from ...scop.names import PointIndex
 from ...scop.rejection import Unsupported
 from ..analysis.nesting import Instance, Nest, instances, nests_in
 from ..analysis.wavefronts import Wavefront
+from ..scheduling.declining import Miss
 from ..scheduling.reasons import why_sequential
 from ..scheduling.schedule import Schedule
 from .launch import Launch
+
+
+def with_misses(notes: Sequence[LoopNote], misses: Sequence[Miss]) -> tuple[LoopNote, ...]:
+    """Add to the note of each loop why the first mapping that nearly suited it has declined, unless another took it."""
+
+    def completed(note: LoopNote) -> LoopNote:
+        own = (m for m in misses if (m.loop.line, m.loop.name) == (note.line, note.name) and note.role in m.roles)
+        miss = next(own, None)
+        return replace(note, reason=f"{note.reason or 'it has no mapping of its own'}. {miss.text}") if miss else note
+
+    return tuple(map(completed, notes))
 
 
 class Notes:

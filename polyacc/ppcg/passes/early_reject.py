@@ -4,13 +4,11 @@ Doing so early lets the search for regions go on inside and beside them.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ...scop.affine import loop_index
 from ...scop.assumptions import keeps_size
 from ...scop.dependences import Dependence, among, dependences, nests, union
 from ...scop.effects import While, walk
-from ...scop.interface import Assumption
 from ...scop.model import Access, Scop, Statement
 from ...scop.names import DataName, SourceIndex
 from ...scop.rejection import LARGE_MATRIX, Unsupported
@@ -114,7 +112,4 @@ def _assume_independent(scop: Scop, statement: Statement, carried: Sequence[Depe
     key = f"{line}: {reason}"
     if key in scop.dropped or not keeps_size(statement.domain, dependent):
         raise Unsupported(reason, line)
-    context = dependent.complement()
-    assumption = Assumption(scop.from_isl.condition(dependent), reason, line, key)
-    context = context.intersect(scop.context) if scop.context else context
-    return replace(scop, assumptions=(*scop.assumptions, assumption), context=context.coalesce())
+    return scop.assuming(dependent, reason, line, key)

@@ -126,6 +126,13 @@ def loops_of(statement: Statement, depths: Sequence[int]) -> isl.Map:
     return mapped(statement, map(SourceIndex.numbered, depths))
 
 
+def varies_in_shape(statement: Statement, depth: int) -> bool:
+    """Whether the bounds of its other loops depend on the index at `depth`."""
+    order = sorted(range(statement.depth), key=lambda each: each != depth)
+    first, rest, whole = (statement.domain.apply(loops_of(statement, each)) for each in ([depth], order[1:], order))
+    return not first.flat_product(rest).is_subset(whole)
+
+
 def strip_mined(statement: Statement, steps: int) -> isl.Map:
     """To the number of the strip of `steps` iterations of the outermost loop."""
     return mapped(statement, [f"floor(i0/{steps})"])

@@ -39,7 +39,7 @@ def with_fixed_length(loop: For, is_natural: Callable[[Expr], bool]) -> For | No
     """The loop from zero to its usual length, if it is never longer, nor that far longer than the loop."""
     if not (length := usual_length(loop)):
         return None
-    starts, stops = _operands(loop.start, least=False), _operands(loop.stop, least=True)
+    starts, stops = extreme_operands(loop.start, least=False), extreme_operands(loop.stop, least=True)
     implied = [stop for stop in stops for start in starts if not Polynomial.of(stop - start - length).terms]
     if not implied:
         return None
@@ -70,10 +70,10 @@ def _cases(value: Expr) -> list[tuple[Polynomial, bool]]:
     return distinct if 0 < len(distinct) <= _MOST_CASES else [(Polynomial.of(value), bool(value.free))]
 
 
-def _operands(value: Expr, least: bool) -> list[Expr]:
+def extreme_operands(value: Expr, least: bool) -> list[Expr]:
     """Those of nested minima, or else of nested maxima."""
     if value.free and value.op == "select" and (test := value.args[0]).op in ("slt", "sle", "sgt", "sge"):
         arms, picks_first = value.args[1:], test.op.startswith("sl") == least
         if arms == (test.args if picks_first else test.args[::-1]):
-            return [operand for arm in arms for operand in _operands(arm, least)]
+            return [operand for arm in arms for operand in extreme_operands(arm, least)]
     return [value]

@@ -20,14 +20,15 @@ from .compounds import Compound
 from .instances import Instance
 from .iteration import Counted, Iterable, as_range, iterable
 from .lists import Growing, is_growable
-from .markers import Markers
+from .markers import Int, Markers
 from .pranges import threaded_loops
+from .rotations import Rotation, counted_rotations
 from .samples import Samples
 from .scalars import Code, is_phantom, is_plain
 from .subscripts import Subscripting
 from .unrolling import MOST_COPIES, Picks
 from .values import TEMPORARY, Elements, Listed, Maybe, Method, Slice, Typed
-from .variables import ConstantArray, describe, loop_name, user_name
+from .variables import ConstantArray, describe, loop_variables, user_name
 
 _MOST_NESTED_CALLS = 32
 _RESULT = "$result"
@@ -72,6 +73,10 @@ class FunctionLowering(Subscripting):
         return Picks(self.code)
 
     @cached_property
+    def _rotations(self) -> dict[int, Rotation]:
+        return counted_rotations(self.code)
+
+    @cached_property
     def _threaded(self) -> set[int]:
         return threaded_loops(self.code)
 
@@ -105,6 +110,9 @@ class FunctionLowering(Subscripting):
             if copies := self._copies(label):
                 unrolled |= flow.loops.get(label, set())
                 self._unroll(label, copies, walk, targets)
+            elif label in self._rotations and isinstance(self._iterator(label).over, Counted):
+                unrolled |= flow.loops[label]
+                self._rotate(label, self._rotations[label], walk, targets)
             else:
                 self._lower_block(label, walk, targets)
 
@@ -119,25 +127,40 @@ class FunctionLowering(Subscripting):
             return int(count)
         return copies if copies and copies <= MOST_COPIES else None
 
+    def _iterator(self, header: int) -> Any:
+        return self.loadvar(next(self.code.blocks[header].find_exprs("iternext")).value.name)
+
     def _unroll(self, header: int, copies: int, walk: _Walk, targets: dict[int, Any]) -> None:
+        over = self._iterator(header).over
+        self._lower_copies(header, range(copies), walk, targets)
+        self.markers.trap_if(over.start + copies < over.stop)
+        self.builder.branch(targets[self.code.blocks[header].terminator.falsebr])
+
+    def _rotate(self, header: int, rotation: Rotation, walk: _Walk, targets: dict[int, Any]) -> None:
+        block, over = self.code.blocks[header], self._iterator(header).over
+        self._locate(block.terminator, always=True)
+        name, *_ = loop_variables([*block.body, *self.code.blocks[block.terminator.truebr].body]) or ["_"]
+        with self.rotating(rotation.sources), rotation.unrolled(self.markers, over, name) as (copies, latch):
+            self._lower_copies(header, copies, walk, targets | {block.terminator.falsebr: latch})
+        self.storevar((over.stop > over.start).choose(over.stop - over.start, 0).value, str(rotation.counter))
+        self.builder.branch(targets[block.terminator.falsebr])
+
+    def _lower_copies(self, header: int, copies: Sequence[int | Int], walk: _Walk, targets: dict[int, Any]) -> None:
         """Each copy tests whether the loop has ended, and binds the arrays of the body anew."""
-        block, loop = self.code.blocks[header], walk.flow.loops.get(header, {header})
-        iterator = self.loadvar(next(block.find_exprs("iternext")).value.name)
+        loop = walk.flow.loops.get(header, {header})
         body = [label for label in walk.flow.order if label in loop and label != header]
         exits = {target for label in loop for target in self.code.blocks[label].terminator.get_targets()} - loop
-        for k in range(copies):
+        for copy in copies:
             following = self.builder.append_basic_block()
             own = targets | {label: self.builder.append_basic_block() for label in body}
             with self.scope(set().union(*(self._live[label] for label in (header, *exits)))):
-                self._lower_block(header, walk, own, copy=k)
+                self._lower_block(header, walk, own, copy)
                 self._lower_each(body, walk, own | {header: following})
             self.builder.position_at_end(following)
-        self.markers.trap_if(iterator.over.start + copies < iterator.over.stop)
-        self.builder.branch(targets[block.terminator.falsebr])
         for label in body:
             self.builder.function.blocks.remove(targets[label])
 
-    def _lower_block(self, label: int, walk: _Walk, targets: dict[int, Any], copy: int | None = None) -> None:
+    def _lower_block(self, label: int, walk: _Walk, targets: dict[int, Any], copy: int | Int | None = None) -> None:
         """`copy` is the iteration of an unrolled loop whose header this is."""
         block, self.label, flow = self.code.blocks[label], label, walk.flow
         repeats = any(label in loop for loop in flow.loops.values())
@@ -172,7 +195,9 @@ class FunctionLowering(Subscripting):
         else:
             raise self.markers.unsupported("this kind of statement is not offloaded")
 
-    def _lower_loop_header(self, statements: list[Any], branch: Any, targets: dict[int, Any], copy: int | None) -> Any:
+    def _lower_loop_header(
+        self, statements: list[Any], branch: Any, targets: dict[int, Any], copy: int | Int | None
+    ) -> Any:
         """Returns the block where the next iteration starts.
 
         The item is fetched only once the test has passed, because fetching may read memory.
@@ -186,7 +211,7 @@ class FunctionLowering(Subscripting):
                 fetching.append(statement)
             elif op != "pair_second":
                 self._lower_statement(statement)
-        names = [""] if self.code.is_routine else _loop_variables([*fetching, *self.code.blocks[branch.truebr].body])
+        names = [""] if self.code.is_routine else loop_variables([*fetching, *self.code.blocks[branch.truebr].body])
         done = targets[branch.falsebr]
         item, header = self._advance(iterator, names, done) if copy is None else self._step(iterator, copy, done)
         for statement in fetching[:1]:
@@ -216,7 +241,7 @@ class FunctionLowering(Subscripting):
             done = header
         return over.item(position[0]) if isinstance(over, Counted) else over.item(position), header
 
-    def _step(self, iterator: _Iterator, copy: int, done: Any) -> tuple[Typed, Any]:
+    def _step(self, iterator: _Iterator, copy: int | Int, done: Any) -> tuple[Typed, Any]:
         """The same for one iteration of an unrolled loop."""
         over, header, body = iterator.over, self.builder.block, self.builder.append_basic_block()
         assert isinstance(over, Counted)
@@ -465,21 +490,6 @@ def _is_copy(statement: Any) -> bool:
 def _operands(statement: Any) -> list[str]:
     used = statement.value if isinstance(statement, ir.Assign) else statement
     return [variable.name for variable in used.list_vars()] if isinstance(used, ir.Inst) else []
-
-
-def _loop_variables(statements: Sequence[Any]) -> list[str]:
-    """The user's names for the item that the first statement fetches, or for its parts."""
-    parts: set[str] = set()
-    names = []
-    for statement in (s for s in statements if isinstance(s, ir.Assign)):
-        value, op = statement.value, op_of(statement)
-        source = value.value if op in ("exhaust_iter", "static_getitem") else value
-        if op == "pair_first" or (isinstance(source, ir.Var) and source.name in parts):
-            if name := user_name(statement.target.name):
-                names.append(loop_name(name))
-            else:
-                parts.add(statement.target.name)
-    return names
 
 
 def _are_simple(operands: Sequence[Typed]) -> bool:

@@ -6,15 +6,15 @@ import dis
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from numba.core import cgutils, types
+from numba.core import cgutils, ir, types
 
 from ....scop.rejection import Unsupported
-from .blocks import assignments
+from .blocks import assignments, op_of
 from .markers import Markers
 from .scalars import Code, ScalarLowering, is_phantom, is_plain
 from .values import TEMPORARY, Elements, Flat, Lazy, Maybe, Method, Slice, Typed, View
@@ -51,6 +51,21 @@ def user_name(variable: str) -> str | None:
 def loop_name(name: str) -> str:
     """Without the number that an inlined function has in this process, since schedules go by the names of loops."""
     return _INLINED_PREFIX.sub("", name)
+
+
+def loop_variables(statements: Sequence[Any]) -> list[str]:
+    """The user's names for the item that a loop fetches, or for its parts."""
+    parts: set[str] = set()
+    names = []
+    for statement in (s for s in statements if isinstance(s, ir.Assign)):
+        value, op = statement.value, op_of(statement)
+        source = value.value if op in ("exhaust_iter", "static_getitem") else value
+        if op == "pair_first" or (isinstance(source, ir.Var) and source.name in parts):
+            if name := user_name(statement.target.name):
+                names.append(loop_name(name))
+            else:
+                parts.add(statement.target.name)
+    return names
 
 
 def describe(type: Any) -> str:
@@ -97,6 +112,16 @@ class Variables(ScalarLowering):
         self._foreign = set(markers.scratch)
         """The caller's scratch arrays, whose other names are out of sight."""
         self._narrowed: dict[str, Any] = {}
+        self._rotating: Collection[str] = ()
+
+    @contextmanager
+    def rotating(self, names: Collection[str]) -> Iterator[None]:
+        """Meanwhile, these variables may get one another's arrays. In the end, each has to have its own again."""
+        before, self._rotating = {name: self.loadvar(name) for name in names}, names
+        yield
+        self._rotating = ()
+        for name in (name for name in names if self._bound[name] is not before[name]):
+            raise self._not_the_same(name)
 
     @contextmanager
     def narrowed(self, names: Iterable[str]) -> Iterator[None]:
@@ -174,7 +199,9 @@ class Variables(ScalarLowering):
                 value.value.layout = value.value.layout or type.type.layout
             if label := user_name(name):
                 value = self._keep(value, label, type)
-            if self.runs_once and name not in self.moves:
+            if name in self._rotating:
+                self._bound[name] = value
+            elif self.runs_once and name not in self.moves:
                 self._bound[name], self._bound_in[name] = value, self.label
             self._bound_in.setdefault(name, self.label)
             if (first := self._bound.setdefault(name, value)) is value:

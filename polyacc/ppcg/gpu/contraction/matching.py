@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ....scop.effects import Load, Store, accesses
 from ....scop.expr import maximal
 from ....scop.names import HostIndex, PointIndex
 from ....scop.reductions import Reduction, without
 from ...analysis.loop_bounds import Range
-from ...analysis.nesting import Instance, Nest, Part, instances
+from ...analysis.nesting import Instance, Nest, Part, instances, nests_in
 from ...analysis.operands import Operand, OperandFinder, steady_loads
 from ...analysis.strides import FAR, stride
 from ...mapping.launch import Launch
 from ...plan.tensor_cores import Instruction
+from ...scheduling.declining import Declined, attempt, check, named
+from ...scheduling.products import LONG_PRODUCTS, shares_both_ways
 from .masks import is_mask
 from .products import Product, ProductFinder
 
@@ -44,6 +47,42 @@ def contractions(launch: Launch, x: Range, y: Range) -> list[Staged]:
         if both_ways and all(each.count is None or each.count >= _SHORT for each in (launch.span(nest), x, y)):
             found.append(Staged(nest, tuple(operands), _accumulated(launch, nest)))
     return found
+
+
+def report_untiled(launch: Launch) -> None:
+    """Say what keeps a product from tiles, in a kernel that has got none."""
+    for member in launch.members if launch.space.settings.tiles and len(launch.axes) > 1 else ():
+        statement = member.statement
+        nest = next((n for n in nests_in(launch.body.parts) if member in n.parts), None)
+        if nest and nest.depth == statement.depth - 1 and shares_both_ways(statement):
+            is_long = partial(_is_long, launch, nest)
+            with attempt(statement.loops[-1], "a product in tiles", is_long, ("sequential", "reduction")):
+                _check_product(launch, nest, member)
+
+
+def _is_long(launch: Launch, nest: Nest) -> bool:
+    count = launch.span(nest).count
+    return (count is None or count >= _SHORT) and LONG_PRODUCTS not in launch.space.scop.dropped
+
+
+def _check_product(launch: Launch, nest: Nest, product: Instance) -> None:
+    scop, early = launch.space.scop, OperandFinder(launch.body.kernel, product).early
+    for update in (reduction.updates[0] for reduction in launch.body.reductions.values()):
+        raise Declined(
+            f"line {update.line} accumulates into {named(scop, [update.array])} across its points. "
+            "Store the product in an array, and reduce that in a nest of its own"
+        )
+    for name in (name for name, extents in launch.space.private.items() if extents):
+        raise Declined(f"each point needs a copy of {named(scop, [name])}. Store the product in an array first")
+    check(
+        nest in launch.body.parts and all(isinstance(part, Instance) for part in nest.parts),
+        "it shares each point with a loop around it or inside it. Store the product in an array first",
+    )
+    cells = {effect for reduction in product.reductions.values() for effect in reduction.replaces}
+    for load in (each for each in product.body if isinstance(each, Load) and each not in cells):
+        name = named(scop, [load.array])
+        check(not load.in_bounds, f"the subscripts of {name} in line {load.line} come from data. Gather it first")
+        check(load.result.value in early, f"the same nest changes {name}. Read from a copy")
 
 
 def _operands(launch: Launch, nest: Nest, instance: Instance, x: Range, y: Range) -> list[Operand]:
