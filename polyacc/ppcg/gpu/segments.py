@@ -82,9 +82,13 @@ class _SegmentKernel:
             spare = maximum(spare, log2_ceil(mean, _SECTOR_LEVELS))
         return maximum(log2_ceil(mean // _PER_LANE, self._block_levels), spare)
 
-    def _length(self, active: Expr) -> tuple[list[Step], Expr] | None:
-        """That of a point's longest row, among those whose ends can be loaded before the point has done anything."""
-        launch, steps, lengths = self._launch, list[Step](), []
+    def _length(self, point: Expr) -> tuple[list[Step], Expr] | None:
+        """That of a point's longest row, among those whose ends can be loaded before the point has done anything.
+
+        The steps also bind the point's axes.
+        """
+        launch, active, lengths = self._launch, point < self._points, []
+        steps: list[Step] = [*unflatten(point, self._axes)]
         changing = written(effect for member in launch.members for effect in member.body)
         for member, loop, loads in self._rows:
             known = {each.result.value for each in loads if isinstance(each, Load)} | launch.inside(
@@ -113,25 +117,26 @@ class _SegmentKernel:
         totals, levels, group = GridReductions(launch), self._team_levels(), space.index()
         place = totals.place.at(launch.inside(launch.body.axes))
         groups = ceil_div(self._points, power_of_two(const(self._block_levels) - levels))
-        # Long rows tend to be neighbours, so the warps of a block take their points from far apart.
+        # Long rows tend to be neighbours, so the warps of a block look for them far apart.
         unit = maximum(levels, _WARP_LEVELS)
         number = _shifted(THREAD[0], unit) * groups + group
-        point = number * power_of_two(unit - levels) + _shifted(THREAD[0] & (power_of_two(unit) - 1), levels)
-        team, active = RowTeam(self._policy, levels, threads, launch.body.axes), point < self._points
-        body: list[Step] = [*unflatten(point, self._axes)]
-        if measured := self._length(active):
-            (loads, length), waiting = measured, _Waiting(launch, threads)
-            is_short = length <= power_of_two(levels) * _MOST_PER_LANE
+        far = number * power_of_two(unit - levels) + _shifted(THREAD[0] & (power_of_two(unit) - 1), levels)
+        team = RowTeam(self._policy, levels, threads, launch.body.axes)
+        if measured := self._length(far):
+            # The short rows of a block are neighbours, which tend to gather from the same part of an array.
+            near = group * power_of_two(const(self._block_levels) - levels) + _shifted(THREAD[0], levels)
+            (looking, length), waiting, most = (
+                measured,
+                _Waiting(launch, threads),
+                power_of_two(levels) * _MOST_PER_LANE,
+            )
+            loads, own_length = self._length(near) or measured
             tier = as_number(length > 2 * _MOST_PER_LANE << _WARP_LEVELS)
-            body += [*loads, *waiting.clear(), *when(~is_short & team.leads, waiting.add(tier, point))]
-            body += [
-                *team.steps(launch.body.parts, place, active & is_short),
-                Barrier(),
-                self._long_rows(waiting, place),
-            ]
-            body.append(Barrier())
+            body = [*looking, *loads, *waiting.clear(), *when((length > most) & team.leads, waiting.add(tier, far))]
+            body += team.steps(launch.body.parts, place, (near < self._points) & (own_length <= most))
+            body += [Barrier(), self._long_rows(waiting, place), Barrier()]
         else:
-            body += team.steps(launch.body.parts, place, active)
+            body = [*unflatten(far, self._axes), *team.steps(launch.body.parts, place, far < self._points)]
         space.put_small_on_stack()
         resident = max(_RESIDENT_THREADS // threads, 1) * self._chip.multiprocessors
         blocks = minimum(groups, resident if launch.body.shared else MOST_BLOCKS[0])
