@@ -10,7 +10,7 @@ from ..codegen.kernel import KernelWriter
 from ..codegen.text import Function
 from ..ppcg.plan.nodes import STATUS, Kernel, Loop, Memory
 from ..scop.effects import Carried, Guard, Load, Store, While, results, rewrite
-from ..scop.expr import FALSE, TRUE, Expr, Substitution, all_of, conjuncts, maximum, postorder, select
+from ..scop.expr import FALSE, FLOATS, TRUE, Expr, Substitution, all_of, conjuncts, maximum, postorder, select
 from .vector_math import is_approximate, written_out
 from .vectorize import Jammed, Vector, jam
 from .vectors import VectorWriter
@@ -48,6 +48,7 @@ class TaskWriter(KernelWriter):
 
     hints: ClassVar[Mapping[str, Sequence[str]]] = {**KernelWriter.hints, "rolled": _SCALAR}
     has_hosts_library = True
+    _unpredictable: frozenset[Expr] = frozenset()
 
     def coordinate(self, kind: str, axis: int) -> str:
         return {("block", 0): "%task", ("thread", 0): "%thread"}.get((kind, axis), "0")
@@ -67,6 +68,13 @@ class TaskWriter(KernelWriter):
     def _call(self, node: Expr, args: list[str]) -> str:
         """As in a vector, so that equal arguments give equal results all along a loop."""
         return self.value(written_out(node)) if is_approximate(node) else super()._call(node, args)
+
+    def _compute(self, node: Expr, args: list[str]) -> str:
+        """LLVM would turn the choices of a binary search into branches, of which every other is mispredicted."""
+        if node not in self._unpredictable:
+            return super()._compute(node, args)
+        choice = f"select i1 {args[0]}, {node.type} {args[1]}, {node.type} {args[2]}"
+        return self.function.let(f"{choice}, !unpredictable !{{}}")
 
     def _check(self, access: Load | Store) -> Guard:
         """The bounds are left to `_access`, which is inside the guard."""
@@ -123,6 +131,7 @@ class TaskWriter(KernelWriter):
     def _round(self, loop: While, slots: Mapping[Carried, str], after: str) -> str:
         """The last iteration often only finds that it is the last. Kept apart from it, the others need no tests."""
         found = {result.value for effect in loop.body for result in results(effect)}
+        self._note_choices(loop, Substitution())
         if not found.isdisjoint(loop.again.free) or any(isinstance(effect, While) for effect in loop.body):
             return super()._round(loop, slots, after)
         with self.function.when(self.value(~loop.again)), self.scope():
@@ -131,8 +140,15 @@ class TaskWriter(KernelWriter):
         self._round_given(loop, slots, dict.fromkeys((loop.again, *conjuncts(loop.again)), TRUE))
         return "true"
 
+    def _note_choices(self, loop: While, simplified: Substitution) -> None:
+        """Those between integers that the loop carries, and that turn on what it has just loaded."""
+        loaded = {effect.result.value for effect in loop.body if isinstance(effect, Load)}
+        nodes = postorder(simplified(each.next) for each in loop.carried if each.var.type not in FLOATS)
+        self._unpredictable |= {each for each in nodes if each.op == "select" and each.args[0].free & loaded}
+
     def _round_given(self, loop: While, slots: Mapping[Carried, str], known: Mapping[Expr, Expr]) -> None:
         simplified = Substitution(known)
+        self._note_choices(loop, simplified)
         self.emit(rewrite(loop.body, simplified))
         for carried, slot in slots.items():
             self.function.do(f"store {self._carried(carried.var, simplified(carried.next))}, ptr {slot}")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import islpy as isl
@@ -17,8 +17,15 @@ from numba.core import compiler_machinery, errors, ir, ir_utils, typed_passes, t
 from numba.parfors.parfor import Parfor
 
 from ... import timing
+from ...ppcg.passes.promises import take_promises
+from ...ppcg.scheduling.reorder_policy import ReorderPolicy
+from ...scop import limits
 from ...scop.affine import loop_index, outputs
+from ...scop.budget import TooIntricate, operation_limit
+from ...scop.effects import Load
 from ...scop.model import Access, Scop, Statement
+from ..call.timeline import holding
+from ..call.variants import COMPILING
 from .cfg import merge_blocks
 from .finder import Candidate
 from .lowering.blocks import assignments, liveness, op_of
@@ -107,7 +114,16 @@ def threaded_statements(code: Code, found: Candidate) -> dict[Statement, int]:
 
 
 def _would_race(found: Candidate) -> bool:
-    return _draws_on_threads(found) or any(_shares_cells(found.scop, each) for each in found.scop.statements)
+    """Where the kernels would take a `prange` at its word, numba's threads may too."""
+
+    def shares_cells(scop: Scop) -> bool:
+        return any(_shares_cells(scop, each) for each in scop.statements)
+
+    if _draws_on_threads(found) or not shares_cells(found.scop):
+        return _draws_on_threads(found)
+    with holding(COMPILING.held), suppress(TooIntricate), operation_limit(limits.MODELLING_OPERATIONS):
+        return shares_cells(take_promises(found.scop, ReorderPolicy(exact=False)))
+    return True
 
 
 def _prange_depth(statement: Statement) -> int | None:
@@ -126,7 +142,11 @@ def _shares_cells(scop: Scop, statement: Statement) -> bool:
     if (depth := _prange_depth(statement)) is None:
         return False
     unnamed = {loop_index(k).value for k, loop in enumerate(statement.loops) if not loop.name}
-    for update in (each for each in statement.stores if each.reduction):
+    for update in statement.stores:
+        if not (reduction := update.reduction):
+            continue
+        if update.array in statement.loops[depth].owns and not isinstance(reduction.replaces[0], Load):
+            continue  # it is promised that no write is the last of several
         array = scop.arrays[update.array]
         is_whole = all(each.free and each.free <= unnamed for each in update.effect.subscripts)
         if array.scope <= depth and not is_whole and not _has_one_owner(update, depth):

@@ -177,3 +177,13 @@ def test_only_iterations_with_cells_of_their_own_fall_back_on_threads(function):
     jitted(a, np.ones(50))
     assert jitted.stats.calls == {"numba": 1} and a.sum() == {by_row: 450, by_moving_row: 900}.get(function, 50)
     assert ("numba_parallel_for" in jitted.inspect_llvm(jitted.signatures[0])) == (function in (by_row, by_moving_row))
+
+
+def test_a_scatter_that_is_promised_keeps_numbas_threads():
+    def to_slots(out, slots, x):
+        for i in prange(len(x)):
+            out[slots[i]] = x[i]
+
+    pair = Pair(to_slots, "auto", parallel=True)
+    assert pair.agrees(np.zeros(50), np.arange(50)[::-1].copy(), floats(50)).calls == {"numba": 1}
+    assert "numba_parallel_for" in pair.jitted.inspect_llvm(pair.jitted.signatures[0])
