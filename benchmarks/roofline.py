@@ -36,7 +36,7 @@ def _modelled_us(simulator: str, name: str) -> float:
     return float(report["kernel_us"])
 
 
-def _roofline_us(problem: Problem) -> float:
+def roofline_us(problem: Problem) -> float:
     return max(problem.bytes / _BYTES_PER_US, problem.flops / _FLOPS_PER_US[problem.unit])
 
 
@@ -51,7 +51,7 @@ def main() -> None:
     shares = {}
     for name in options.names:
         problem, time = PROBLEMS[name], _modelled_us(options.simulator, name)
-        shares[name] = _roofline_us(problem) / time
+        shares[name] = roofline_us(problem) / time
         rates = f"{problem.flops / time / 1e6:9.1f}{problem.bytes / time / 1e6:7.2f}"
         print(f"{name:20}{time:12.1f}{rates}{shares[name]:13.0%}", flush=True)
     if counted := [share for name, share in shares.items() if name in PROGRAMS]:

@@ -1,0 +1,103 @@
+"""Times on a GPU, with the arrays already there.
+
+python -m benchmarks.on_gpu roofline    kernels beside the card's bandwidth and peak rates
+python -m benchmarks.on_gpu polybench   the kernels of PolyBench at LARGE
+python -m benchmarks.on_gpu cupy        whole calls of array code, beside the same source on CuPy
+"""
+
+import argparse
+import importlib
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import polyacc
+import polybench
+from polybench.verify import revealing_arguments
+
+from . import array_programs
+from .programs import PROBLEMS, PROGRAMS
+from .roofline import roofline_us
+
+_RUNS = 5
+
+
+def on_device(arguments: Sequence[Any]) -> list[Any]:
+    return [polyacc.to_device(each) if isinstance(each, np.ndarray) else each for each in arguments]
+
+
+def kernel_us(function: Any, arguments: Callable[[], Sequence[Any]]) -> float:
+    """Between events around its regions. From the third call on, launches may be replayed as graphs."""
+    times = []
+    for _ in range(_RUNS):
+        given = arguments()
+        with polyacc.profile(per_kernel=False) as profile:
+            function(*given)
+        times.append(1e6 * profile.kernel_seconds)
+        del given
+    return min(times)
+
+
+def roofline() -> None:
+    """Floats are random, since a card draws less power on constants and may then run faster."""
+    random, shares = np.random.default_rng(0), {}
+    print(f"{'program':20}{'us':>10}{'TFLOP/s':>9}{'TB/s':>7}{'of roofline':>13}")
+    for name, problem in PROBLEMS.items():
+        arguments = problem.arguments()
+        for array in (each for each in arguments if each.dtype.kind == "f"):
+            random.random(out=array, dtype=array.dtype)
+        function = polyacc.jit(problem.function, target="cuda", strict=True, math=problem.math)
+        us = kernel_us(function, on_device(arguments).copy)
+        shares[name] = roofline_us(problem) / us
+        print(f"{name:20}{us:10.1f}{problem.flops / us / 1e6:9.1f}{problem.bytes / us / 1e6:7.2f}{shares[name]:13.0%}")
+    mean = statistics.geometric_mean(shares[name] for name in PROGRAMS)
+    print(f"geometric mean of the last {len(PROGRAMS)}: {mean:.0%}")
+
+
+def polybench_kernels() -> None:
+    for name, benchmark in polybench.KERNELS.items():
+        function = polyacc.jit(benchmark.function, target="cuda", strict=True)
+        arguments = revealing_arguments(benchmark, "LARGE")
+        print(f"{name:20}{kernel_us(function, lambda: on_device(arguments)):10.1f} us")  # noqa: B023
+
+
+def call_us(function: Callable[..., Any], arguments: Sequence[Any], wait: Callable[[], object]) -> float:
+    times = []
+    for _ in range(4 * _RUNS):
+        start = time.perf_counter()
+        function(*arguments)
+        wait()
+        times.append(1e6 * (time.perf_counter() - start))
+    return min(times)
+
+
+def beside_cupy() -> None:
+    cupy = importlib.import_module("cupy")
+    wait, ratios = cupy.cuda.Device().synchronize, []
+    print(f"{'program':15}{'CuPy, us':>10}{'polyacc':>10}{'speed-up':>10}")
+    for name in ("expression", "standardised", "smoothed", "heun", "distances", "product", "counted"):
+        function = getattr(array_programs, name)
+        arguments = array_programs.arguments(function)
+        ours = call_us(polyacc.jit(function, target="cuda"), on_device(arguments), wait)
+        with mock.patch.object(array_programs, "slope", array_programs.slope.py_func):
+            theirs = call_us(function, [cupy.asarray(e) if isinstance(e, np.ndarray) else e for e in arguments], wait)
+        ratios.append(theirs / ours)
+        print(f"{name:15}{theirs:10.0f}{ours:10.0f}{ratios[-1]:10.2f}")
+    print(f"geometric mean: {statistics.geometric_mean(ratios):.2f}")
+
+
+def main() -> None:
+    tables = {"roofline": roofline, "polybench": polybench_kernels, "cupy": beside_cupy}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("table", choices=tables)
+    table = tables[parser.parse_args().table]
+    print(polyacc.device_name() or parser.error("there is no usable GPU"))
+    table()
+
+
+if __name__ == "__main__":
+    main()
