@@ -50,6 +50,7 @@ from .ppcg.passes.footprint import bound_temporaries
 from .ppcg.passes.index32 import narrow_indices
 from .ppcg.passes.launch_batching import batch_launches
 from .ppcg.passes.lifetimes import share_temporaries
+from .ppcg.passes.load_batching import batch_loads
 from .ppcg.passes.precision import assign_flags
 from .ppcg.passes.privatize import privatize
 from .ppcg.passes.promises import take_promises
@@ -321,6 +322,7 @@ class _Device(Backend):
 
     def lower(self, plan: Plan, scop: Scop) -> Plan:
         plan = _run(fuse_scalar_steps, plan) if self.settings.fusion else plan
+        plan = _run(batch_loads, plan)
         plan = _run(narrow_indices, plan, scop, self.target.config)
         plan = _run(minimise_transfers, plan, scop, self.settings.partial_copies)
         plan = _run(batch_launches, plan, self.target.config)

@@ -1,0 +1,30 @@
+"""Loops whose loads are made several iterations ahead."""
+
+import pytest
+
+from tests.support.compare import Pair, integers
+
+
+def weighted_rows(a, weights, out):
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            if a[i, j] > 0:
+                out[i] += a[i, j] * weights[j]
+
+
+def count(labels, counts):
+    for i in range(len(labels)):
+        counts[labels[i]] += 1
+
+
+@pytest.mark.parametrize("length", [0, 1, 127, 700, 2049])
+def test_a_team_ends_anywhere_in_a_batch(length, device):
+    args = integers(-9, 9, 3, length), integers(-9, 9, length), integers(0, 9, 3)
+    assert ".batch in range" in Pair(weighted_rows, device).offloads(*args).jitted.inspect_schedule(*args)
+
+
+def test_a_grid_ends_anywhere_in_a_batch(device):
+    pair, counts = Pair(count, device), integers(0, 9, 7)
+    for length in (5, 1056 * 256 * 2 + 3):
+        pair.offloads(labels := integers(0, 7, length), counts)
+    assert ".batch in range" in pair.jitted.inspect_schedule(labels, counts)
