@@ -143,7 +143,8 @@ def shared_operands(writer, scope):
                     f"if term < {cell}: {cell} = term; at = k",
                     f"{cell} = min(max(term - {cell}, -99), 99)",
                 )
-                writer.emit(writer.one_of(*forms))
+                with writer.block("for c in range(2)") if writer.chance(0.25) else ExitStack():
+                    writer.emit(writer.one_of(*forms))
         writer.emit(f"{writer.at(target, [*row, 'i'])} {writer.one_of('=', '+=')} total + at")
 
 

@@ -66,6 +66,17 @@ def nearest(where, gaps, queries, points):
         where[i], gaps[i] = at, best
 
 
+def pull(forces, places):
+    for i in range(len(places)):
+        for j in range(len(places)):
+            if j != i:
+                gap = 0
+                for c in range(2):
+                    gap += abs(places[j, c] - places[i, c])
+                for c in range(2):
+                    forces[i, c] += gap * (places[j, c] - places[i, c])
+
+
 def repulsion(out, x):
     for i in range(len(x)):
         force = 0.0
@@ -94,6 +105,12 @@ def test_the_first_of_equally_near_points_wins_across_slices(device):
     for n, m in SIZES:
         pair.offloads(*(args := (*integers(0, 1, 2, n), integers(0, 9, n, 2), integers(0, 5, m, 2))))
     assert SHARED in described(pair, *args)
+
+
+def test_sums_for_each_coordinate_are_sliced(device):
+    pair = Pair(pull, device).offloads(*(args := (integers(0, 9, 200, 2), integers(-9, 9, 200, 2))))
+    assert SHARED in described(pair, *args)
+    assert pair.jitted.explain(*args).kernels[0].config["split_k_slices"] == 3
 
 
 def test_only_a_point_that_exists_can_raise(device):

@@ -135,6 +135,17 @@ def test_the_bound_lets_polybench_through(watchdog, name):
     Pair(KERNELS[name].function, "emulate", tolerance=1e6).offloads(*KERNELS[name].arguments("SMALL"))
 
 
+def test_the_bound_lets_a_long_filter_through(watchdog):
+    def smooth(out, x, taps):
+        for i in range(len(out)):
+            for k in range(len(taps)):
+                if i - k >= 0:
+                    out[i] += x[i - k] * taps[k]
+
+    watchdog(0.05)
+    Pair(smooth, "emulate").offloads(floats(1 << 17), floats(1 << 17), floats(9))
+
+
 def meet_a_watchdog():
     attribute = cuda.Cuda.attribute
     answers = {"KERNEL_EXEC_TIMEOUT": 1, "MULTIPROCESSOR_COUNT": 1}

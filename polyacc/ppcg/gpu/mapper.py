@@ -76,7 +76,7 @@ class GpuMapper(Mapper):
         if steps := map_to_tiles(launch, self.chip, self.math):
             return steps, []
         steps, shared = self._point_by_point(launch)
-        if not (choices := list(map_to_strips(launch, self.chip))):
+        if not (choices := list(map_to_strips(launch, self.chip, self.policy, bool(shared)))):
             report_untiled(launch)
         for pays, strips in reversed(choices):
             steps = [If(pays, (strips,), tuple(steps))]

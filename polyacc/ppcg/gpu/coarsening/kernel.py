@@ -21,8 +21,10 @@ from ...mapping.geometry import by_contiguity, count_of, unflatten
 from ...mapping.launch import Launch
 from ...mapping.serial import Place, promote, serial
 from ...plan.nodes import BLOCK, Let, Step, store, walk_steps, when
+from ...scheduling.reorder_policy import ReorderPolicy
 from ..split_reduction import SplitReduction
-from .matching import Match, matches, sweeps_in
+from .matching import Match, matches
+from .reshaping import innermost_loops
 from .strip import FIRST, SLOT, WARP_NUMBER, WARPS, Strip
 from .sweeps import Sweep, Unsuited
 
@@ -40,16 +42,16 @@ _SHORTEST_SLICE, _FEWEST_SLICES, _MOST_SLICES = 64, 3, 64
 _NUMBER = index("t2")
 
 
-def map_to_strips(launch: Launch, chip: Chip) -> Iterator[tuple[Expr, Step]]:
+def map_to_strips(launch: Launch, chip: Chip, policy: ReorderPolicy, has_teams: bool) -> Iterator[tuple[Expr, Step]]:
     """Each kernel that suits the loops, and the sizes at which it pays. They are named after the launch's own."""
     if not launch.axes or any(launch.space.private.values()):
         return
-    for match in matches(launch, by_contiguity(launch)[0]):
+    for match in matches(launch, by_contiguity(launch)[0], policy):
         if match.cost <= max(_SLOTS) and (space := launch.alternative().space).settings.tiles:
             own = replace(match.launch, space=space)
             with suppress(Unsuited):
                 kernel = _StripKernel(replace(match, launch=own), launch.space.name, chip)
-                yield kernel.pays, kernel.launches()
+                yield kernel.pays(has_teams), kernel.launches()
 
 
 def _slots(match: Match) -> int:
@@ -81,17 +83,19 @@ class _StripKernel:
         count = minimum(minimum(room, self._launch.span(self._match.nests[0]).extent // _SHORTEST_SLICE), _MOST_SLICES)
         return select(count < _FEWEST_SLICES, 1, count)
 
-    @property
-    def pays(self) -> Expr:
-        """There are warps enough, their strips are mostly full, and their points have mostly the same iterations."""
+    def pays(self, has_teams: bool) -> Expr:
+        """There are warps enough, their strips are mostly full, and their points have mostly the same iterations.
+
+        If the other kernel has no teams, any slices are better than its one thread for each point.
+        """
         launch, strip, axis = self._launch, self._strip, self._match.axis
         if self._space.settings.cta_n:
             return TRUE
         middles = {each.index: each.start + each.extent // 2 for each in launch.axes.values()}
         at_middle = Substitution({**middles, FIRST: middles[axis.index] - strip.width // 2})
-        terms = [self._strips * self._slices.count >= _FEWEST_WARPS * self._chip.multiprocessors]
-        terms.append(axis.extent >= strip.width // 2)
-        for sweep in sweeps_in(launch, self._match.nests):
+        are_many = self._strips * self._slices.count >= _FEWEST_WARPS * self._chip.multiprocessors
+        terms = [are_many if has_teams else are_many | (self._slices.count > 1), axis.extent >= strip.width // 2]
+        for sweep in innermost_loops(self._match.nests):
             own, together = sweep.range(launch.inside(launch.body.axes))[0], strip.range(sweep, strip.scanner)[0]
             terms.append(at_middle(own.extent) >= (_FEWEST_TAPS if self._match.slides else _FEWEST_ITERATIONS))
             terms.append(at_middle(together.extent * 4 <= own.extent * 5))
@@ -169,14 +173,17 @@ class _StripKernel:
 
     def _jammed(self, part: Part, place: Place, slices: Expr = ONE) -> list[Step]:
         strip = self._in_loops
-        if not isinstance(part, Nest) or not (sweeps := list(sweeps_in(self._launch, [part]))):
+        if not isinstance(part, Nest):
             return self._each_point(strip, part, place)
         bounds, inside = strip.range(part, place.scanner)
+        start, length = bounds.start, bounds.extent
         if slices is not ONE:
-            length = ceil_div(maximum(bounds.extent, 0), slices)
-            start = bounds.start + BLOCK[1] * length
-            bounds = replace(bounds, start=start, stop=minimum(start + length, bounds.stop))
-        if part in sweeps:
+            share = ceil_div(maximum(length, 0), slices)
+            start += BLOCK[1] * share
+            length = minimum(share, bounds.stop - start)
+        most = ceil_div(self._launch.span(part).extent, slices)  # a bound that the watchdog's estimate can see
+        bounds = replace(bounds, start=start, stop=start + minimum(length, most))
+        if part in innermost_loops([part]):
             return when(bounds.guard, Sweep(strip, part, place.at(inside)).steps(bounds))
         return bounds.loop([step for inner in part.parts for step in self._jammed(inner, place.at(inside))], "rolled")
 

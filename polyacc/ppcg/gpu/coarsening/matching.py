@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import islpy as isl
-
-from ....scop.affine import as_parameters
 from ....scop.effects import Load, Store, While, accesses, operands, walk, written
-from ....scop.expr import Expr, Substitution, index, postorder
+from ....scop.expr import Expr, index, postorder
 from ....scop.functions import LIBM
 from ....scop.names import SCHEDULED, DataName
 from ...analysis.linear import Linear
-from ...analysis.loop_bounds import Range, along, project
-from ...analysis.nesting import Instance, Nest, Part, instances, map_instances, nests_in
+from ...analysis.loop_bounds import Range
+from ...analysis.nesting import Nest, instances, nests_in
 from ...mapping.launch import Launch
 from ...mapping.unswitching import common_condition
+from ...scheduling.reorder_policy import ReorderPolicy
 from ..teams import SHORT
+from .reshaping import innermost_loops, skew_bands, unroll_inner_loops
 
-_UNROLLED = 4
-"""A loop with no more iterations, such as one over coordinates, counts as part of the body around it."""
 _COSTS = {"fdiv": 10, "sqrt": 10, "floordiv": 10, "floormod": 10}
 _LIBRARY_COST = 30
 """Both in plain operations, roughly."""
@@ -62,15 +59,9 @@ def _slopes(root: Expr, point: Expr, loop: Expr) -> Iterator[tuple[int, int]]:
         yield from (pair for arg in term.args for pair in _slopes(arg, point, loop))
 
 
-def sweeps_in(launch: Launch, parts: Sequence[Part]) -> Iterator[Nest]:
-    """The innermost loops, but for those that are unrolled."""
-    for nest in (part for part in parts if isinstance(part, Nest) and not _is_short(launch, part, _UNROLLED)):
-        yield from list(sweeps_in(launch, nest.parts)) or [nest]
-
-
-def _is_short(launch: Launch, nest: Nest, most: int) -> bool:
+def _is_short(launch: Launch, nest: Nest) -> bool:
     counts = (each.range(launch.inside(launch.body.axes))[0].count for each in nests_in([nest]))
-    return all(count is not None and count <= most for count in counts)
+    return all(count is not None and count <= SHORT for count in counts)
 
 
 @dataclass(frozen=True)
@@ -86,23 +77,22 @@ class Match:
     """Of the heaviest loop body, in operations."""
 
 
-def matches(launch: Launch, axis: Range) -> list[Match]:
+def matches(launch: Launch, axis: Range, policy: ReorderPolicy) -> list[Match]:
     """One, or two if only the sizes tell whether a loop's range moves with the point."""
-    plain = _match(launch, axis)
-    parts = tuple(_skewed(launch, part, axis.index) for part in launch.body.parts)
-    if parts == launch.body.parts:
-        return [plain] if plain else []
-    skewed = _match(replace(launch, body=replace(launch.body, parts=parts)), axis)
-    return [each for each in (plain, skewed) if each and each.slides]
+    unrolled = tuple(unroll_inner_loops(launch, part, policy) for part in launch.body.parts)
+    skewed = tuple(skew_bands(launch, part, axis.index) for part in unrolled)
+    bodies = (replace(launch.body, parts=parts) for parts in dict.fromkeys((unrolled, skewed)))
+    found = filter(None, (_match(replace(launch, body=body), axis) for body in bodies))
+    return [each for each in found if each.slides or skewed == unrolled]
 
 
 def _match(launch: Launch, axis: Range) -> Match | None:
     space, scanner = launch.space, launch.inside(launch.body.axes)
-    nests = tuple(part for part in launch.body.parts if isinstance(part, Nest) and not _is_short(launch, part, SHORT))
+    nests = tuple(part for part in launch.body.parts if isinstance(part, Nest) and not _is_short(launch, part))
     if not nests or any(common_condition(nest, space, scanner) for nest in nests):
         return None
     slides, cost = False, 0
-    for sweep in sweeps_in(launch, nests):
+    for sweep in innermost_loops(nests):
         effects = [effect for member in instances([sweep]) for effect in member.body]
         motions = _motions(launch, sweep, axis.index)
         if not motions or any(isinstance(effect, While) for effect in walk(effects)):
@@ -128,35 +118,3 @@ def _motions(launch: Launch, sweep: Nest, point: Expr) -> list[Motion]:
 def _cost(node: Expr) -> int:
     name = node.value if node.op == "call" else node.op
     return _COSTS.get(name, _LIBRARY_COST if name in LIBM else 1)
-
-
-def _skewed(launch: Launch, part: Part, point: Expr) -> Part:
-    """Count from the point the loops both of whose bounds move with it.
-
-    for k in range(p - r, p + r): f(x[k])   ->   for k in range(-r, r): f(x[p + k])
-    """
-    if not isinstance(part, Nest):
-        return part
-    if part not in sweeps_in(launch, [part]):
-        parts = tuple(_skewed(launch, inner, point) for inner in part.parts)
-        return part if parts == part.parts else replace(part, parts=parts)
-    loop, members = index(part.name), list(instances([part]))
-    known = {*launch.inside(launch.body.axes).names, part.name}
-    if not all(_is_band(along(project(member.points, known), point.value, part.name)) for member in members):
-        return part
-
-    def moved(member: Instance) -> Instance:
-        plane = along(member.points, point.value, part.name).apply(isl.Map("{ [p, k] -> [p, k - p] }"))
-        points = as_parameters(plane, [point.value, part.name])
-        return replace(member.rewritten(Substitution({loop: loop + point})), points=points)
-
-    return map_instances(part, moved)
-
-
-def _is_band(plane: isl.Set) -> bool:
-    """Whether the second coordinate less the first has a bound on either side."""
-    normals = {
-        tuple(constraint.get_coefficient_val(isl.dim_type.set, axis).to_python() for axis in (0, 1))
-        for constraint in plane.remove_divs().simple_hull().get_constraints()
-    }
-    return {(1, -1), (-1, 1)} <= normals

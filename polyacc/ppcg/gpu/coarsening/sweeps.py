@@ -35,7 +35,7 @@ _INEQUALITIES = ("slt", "sle", "sgt", "sge")
 
 
 class Unsuited(Exception):
-    """The body of a loop does not come down to straight code on few operands."""
+    """A loop has more operands than a thread can hold."""
 
 
 @dataclass(frozen=True, eq=False)
