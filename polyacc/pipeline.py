@@ -48,6 +48,7 @@ from .ppcg.passes.copy_in import copy_in
 from .ppcg.passes.early_reject import reject_sequential
 from .ppcg.passes.footprint import bound_temporaries
 from .ppcg.passes.index32 import narrow_indices
+from .ppcg.passes.late_writes import guard_late_writes
 from .ppcg.passes.launch_batching import batch_launches
 from .ppcg.passes.lifetimes import share_temporaries
 from .ppcg.passes.load_batching import batch_loads
@@ -327,6 +328,7 @@ class _Device(Backend):
         plan = _run(minimise_transfers, plan, scop, self.settings.partial_copies)
         plan = _run(batch_launches, plan, self.target.config)
         plan = _run(slice_long_launches, plan, self.target.chip)
+        plan = _run(guard_late_writes, plan)
         return _run(bound_temporaries, plan, scop, on_host=False)
 
     def _write_host(

@@ -138,8 +138,7 @@ class _Queueing(_Writer):
     def write(self) -> None:
         function, plan = self.function, self.plan
         status_bytes = 8 * (len(plan.outputs) + 2) * plan.needs_status
-        old = (each for each in plan.transfers if each.written and not each.buffer.is_new)
-        spoilable = [_bytes_around(each.buffer, each.changed) for each in old if plan.may_trap]
+        spoilable = [_bytes_around(each.buffer, each.changed) for each in plan.spoilable]
         prechecks = _SAVES & plan.prechecks
         changes = [(start, select(_SAVES & ~prechecks, size, ZERO)) for start, size in spoilable]
         sizes = [const(status_bytes), *map(byte_size, temporaries(plan).values())]

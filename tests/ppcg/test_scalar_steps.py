@@ -1,7 +1,9 @@
 """Statements outside the loops run within the launches next to them."""
 
 import numpy as np
+import pytest
 
+import polyacc
 from tests.support.compare import Pair, described, integers
 from tests.support.isolation import Log, simulate
 
@@ -41,3 +43,26 @@ def count_launches():
 
 def test_the_steps_around_a_sum_take_no_launches():
     simulate(count_launches, "--races", "--order", "shuffle")
+
+
+def rescale(x, weights):
+    total = 0
+    for i in range(len(x)):
+        total += x[i] * weights[i]
+    factor = 1000 // total
+    for i in range(len(x)):
+        x[i] += factor + 1
+
+
+def write_after_the_division():
+    jitted, ones = polyacc.jit(rescale, target="cuda"), polyacc.to_device(np.ones(300, np.int64))
+    x, log = polyacc.to_device(np.ones(300, np.int64)), Log()
+    jitted(x, ones)
+    assert (x.copy_to_host() == 5).all() and len(log.launches()) == 2 and not log.copies("d2d")
+    with pytest.raises(ZeroDivisionError):
+        jitted(x, polyacc.to_device(np.zeros(300, np.int64)))
+    assert (x.copy_to_host() == 5).all()
+
+
+def test_an_array_that_is_written_after_the_last_trap_is_not_saved():
+    simulate(write_after_the_division, "--races")

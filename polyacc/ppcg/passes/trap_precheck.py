@@ -65,7 +65,7 @@ def add_prechecks(plan: Plan) -> Plan:
 
     kernel: body   ->   kernel: if CHECKING: the slice of body from its traps, else: body
     """
-    spoilable = [each for each in plan.transfers if each.written and not each.buffer.is_new and plan.may_trap]
+    spoilable = plan.spoilable
     checks = trap_checks(plan.host, written_by(plan.host)) if spoilable else None
     if not checks:
         return plan

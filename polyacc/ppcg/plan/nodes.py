@@ -215,6 +215,8 @@ class Plan:
     loops: tuple[LoopNote, ...]
     prechecks: Expr = FALSE
     """When a device that works in place finds the traps beforehand, so that nothing needs saving."""
+    written_late: frozenset[Buffer] = frozenset()
+    """Those that its kernels leave as they are if any traps."""
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -222,8 +224,13 @@ class Plan:
 
     @cached_property
     def may_trap(self) -> bool:
-        steps = (step for kernel in self.kernels for step in walk_steps(kernel.body))
-        return may_trap(step for step in steps if isinstance(step, Effect))
+        return launches_may_trap(self.host)
+
+    @property
+    def spoilable(self) -> list[Transfer]:
+        """The transfers of the old values that a trap may find overwritten."""
+        changed = (each for each in self.transfers if each.written and not each.buffer.is_new)
+        return [each for each in changed if self.may_trap and each.buffer not in self.written_late]
 
     @property
     def needs_status(self) -> bool:
@@ -240,6 +247,11 @@ def walk_steps(steps: Iterable[Step]) -> Iterator[Step]:
 
 def kernels_in(steps: Iterable[Step]) -> list[Kernel]:
     return [step for step in walk_steps(steps) if isinstance(step, Kernel)]
+
+
+def launches_may_trap(host: Iterable[Step]) -> bool:
+    steps = (step for kernel in kernels_in(host) for step in walk_steps(kernel.body))
+    return may_trap(step for step in steps if isinstance(step, Effect))
 
 
 def own_operands(step: Step) -> list[Expr]:
