@@ -18,6 +18,7 @@ from ..scop.expr import Expr, index, minimum
 from ..scop.model import arrays_of
 from .accumulators import LaneAccumulator, folded
 from .cut_offs import cut_off
+from .interiors import interior_of
 from .patterns import Patterns
 from .processor import Processor
 from .tasks import Limits
@@ -131,7 +132,13 @@ class Loops:
         if not loop.private and self.goes_inside(parts, name):
             return self._inside(loop, place)
         bounds, scanner = place.scanner.range(name, points_of(parts))
-        limits, place = loop.within(bounds), place.at(scanner)
+        limits, outside, place = loop.within(bounds), place, place.at(scanner)
+        if not inner and (interior := interior_of(parts, index(name), {*self._space.scop.parameters.values()})):
+            middle = interior.within(limits)
+            edges = Limits(limits.start, middle.start), Limits(middle.stop, limits.stop)
+            before, after = (self._one_by_one(loop, each, place) for each in edges)
+            inside = self.free(replace(loop, parts=interior.parts, limits=middle), outside)
+            return when(bounds.guard, [*before, *inside, *after])
         own_vectors = any(map(self._has_own_vectors, inner))
         if not inner:
             width = lanes * self._flat_vectors(parts, place) * patterns.is_contiguous(parts, name)

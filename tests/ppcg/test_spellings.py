@@ -32,6 +32,18 @@ def test_a_respelled_job_keeps_its_kernel(job, seed):
     assert_keeps_its_kernel(job, seed)
 
 
+def test_the_inside_of_a_ring_gets_vectors():
+    def around(a, out):
+        n = len(a)
+        for i in range(n):
+            out[i] = a[i - 2] - a[(i + 1) % n] + a[(i - 1 + n) % n] * a[min(i + 3, n - 1)]
+
+    pair = Pair(around, "cpu", exact=True)
+    for n in (2, 3, 4, 7, 100):
+        pair.offloads(floats(n), np.zeros(n))
+    assert "vectors" in described(pair, floats(9), np.zeros(9))
+
+
 def test_blocks_whose_order_matters_are_kept():
     def smear(a, size):
         for left in range(1, len(a) - 1, size):
@@ -87,7 +99,7 @@ def refines(a, b, _c):
     [
         (sums_a_probe, "It is not tiled in time, because each step changes `seen`"),
         (scales_by_a_norm, "It is not blocked into matrix products, because a step searches, sums"),
-        (counts_rounds, "It is not run 32 rounds at a time, because line 68 is outside the innermost loop"),
+        (counts_rounds, "It is not run 32 rounds at a time, because line 80 is outside the innermost loop"),
         (refines, "It is not a product in tiles, because it shares each point with a loop around it"),
     ],
     ids=lambda each: getattr(each, "__name__", ""),
