@@ -12,8 +12,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from ...scop.counting import Count, count
-from ...scop.expr import FALSE, ZERO, Expr, all_of, const, float_value, make, maximum, select
-from ...scop.floats import Double, exceeds, float_product, float_total, volume
+from ...scop.expr import FALSE, ZERO, Expr, all_of, const, float_value, maximum, product, select, total
+from ...scop.floats import exceeds, float_product
 from ...scop.model import Scop
 from .costs import Origin, covers, seconds_of, traffic
 from .glue import PATIENCE, USUAL_TOLL
@@ -44,9 +44,8 @@ def smallness(scop: Scop, origin: Origin, may_be_step: bool) -> Smallness:
         return Smallness(is_tiny)
     runs = {each: float_product([counts[each].estimate, rounds[each]]) for each in scop.statements}
     is_step = covers(traffic(scop, runs), scop.interface) if may_be_step else FALSE
-    size = Double(float_total(volume([*each.stored_shape, const(each.itemsize)]) for each in scop.interface.buffers))
-    launches = (size / _BYTES_A_LAUNCH).provided(size > _BYTES_A_LAUNCH * PATIENCE / USUAL_TOLL, PATIENCE / USUAL_TOLL)
-    toll = maximum(make("fptosi", "i64", (Double.of(PATIENCE) / launches).node), 1)
+    size = total(product(each.stored_shape) * each.itemsize for each in scop.interface.buffers)
+    toll = maximum(const(PATIENCE) // maximum(size // _BYTES_A_LAUNCH, PATIENCE // USUAL_TOLL), 1)
     return Smallness(is_tiny, select(is_tiny & ~is_step, toll, 0))
 
 

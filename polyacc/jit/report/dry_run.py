@@ -11,10 +11,12 @@ from ...abi.target import TargetKind, TargetPolicy
 from ...runtime.program import Program
 from ...scop import limits, work
 from ...scop.budget import TooIntricate, operation_limit
-from ...scop.expr import FALSE, Expr, Substitution
+from ...scop.expr import FALSE, TRUE, Expr, Substitution, const, postorder
 from ...scop.model import Scop
 from ...scop.rejection import Rejection
 from ..call.cores import thread_count
+from ..call.costs import MAY_BE_LONG, THREADS
+from ..call.glue import PATIENCE
 from ..call.handover import is_offered
 from ..call.regions import Region
 from ..call.shape_eval import sizes_in
@@ -30,6 +32,8 @@ class Choice:
     kind: str | None
     """None if that depends on a size that only the call will tell."""
     seconds: Mapping[str, float]
+    is_guess: bool
+    """Whether those take the loops that the data ends for long ones."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,21 @@ class DryRun:
     def is_too_small(self) -> bool:
         """Whether host code passes it by at these sizes, whatever the target."""
         return Substitution(self.known)(self.region.outline.is_worthwhile) is FALSE
+
+    @property
+    def most_launches(self) -> int | None:
+        """In a row, if its runs are tiny ones of which a call grows tired."""
+        toll = self._value(self.region.outline.smallness.toll)
+        return -(-PATIENCE // toll.value) if self.runs_kernels and toll.op == "const" and toll.value else None
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether the host runs it although a GPU has its arrays."""
+        costs = self.region.outline.costs
+        return bool(costs and self.kind.is_gpu and self._value(costs.is_serial) is TRUE)
+
+    def _value(self, value: Expr) -> Expr:
+        return Substitution({**self.known, THREADS: const(thread_count(), "double"), MAY_BE_LONG: TRUE})(value)
 
     @cached_property
     def program(self) -> Program | Rejection:
@@ -76,7 +95,8 @@ def dry_run(compiled: Specialization, arguments: Sequence[Any], policy: TargetPo
         if outline.group and on_gpu:
             on_device.add(outline.group)
         chosen = "cpu" if chosen == "cuda" and not on_gpu else chosen
-        yield DryRun(compiled, region, known, TargetKind.CUDA if on_gpu else TargetKind.CPU, Choice(chosen, seconds))
+        choice = Choice(chosen, seconds, MAY_BE_LONG in postorder(outline.costs.seconds.values()))
+        yield DryRun(compiled, region, known, TargetKind.CUDA if on_gpu else TargetKind.CPU, choice)
 
 
 def build_ahead(arguments: Sequence[Any], compiled: Specialization) -> None:

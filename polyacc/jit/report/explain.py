@@ -130,6 +130,10 @@ def _notes(run: DryRun, binary: Binary, in_place: bool) -> Iterator[tuple[int, s
     value, region = Substitution(run.known), run.region
     if run.choice:
         yield region.line, _choice(run.choice)
+    if most := run.most_launches:
+        yield region.line, f"has too little work for a launch: after {most} in a row, numba's loops take over."
+    if in_place and run.is_serial:
+        yield region.line, "has too few parallel iterations for the GPU, so numba's loops run it on copies."
     choices = run.compiled.choices
     winner = choices.winner(region, run.kind, run.known)
     if winner and Config.of(winner.config) == binary.target.config:
@@ -154,7 +158,8 @@ def _notes(run: DryRun, binary: Binary, in_place: bool) -> Iterator[tuple[int, s
 def _choice(choice: Choice) -> str:
     estimates = ", ".join(f"{_duration(seconds)} {_PLACES[kind]}" for kind, seconds in choice.seconds.items())
     verdict = f"runs {_PLACES[choice.kind]}" if choice.kind else "is placed by sizes that only the call will tell"
-    return f"this call {verdict}" + (f" (estimates: {estimates})." if estimates else ".")
+    proviso = ", if the loops that the data ends are long" if choice.is_guess else ""
+    return f"this call {verdict}" + (f" (estimates: {estimates}{proviso})." if estimates else ".")
 
 
 def _duration(seconds: float) -> str:

@@ -212,6 +212,7 @@ def test_a_serial_loop_never_gets_one_thread_of_the_gpu():
     with pytest.warns(polyacc.OffloadWarning):
         jitted(polyacc.to_device(np.zeros(2)), polyacc.to_device(starts), 10**5)
     assert "cuda" not in jitted.stats.calls
+    assert "too few parallel" in str(jitted.explain(polyacc.to_device(np.zeros(2)), polyacc.to_device(starts), 10**5))
 
 
 def test_a_gather_saves_nothing_unless_numba_would_raise():

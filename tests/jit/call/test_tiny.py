@@ -8,7 +8,7 @@ import pytest
 
 import polyacc
 from polyacc.jit.call import executor
-from tests.support.compare import Pair, floats
+from tests.support.compare import Pair, described, floats
 
 
 def distance(x, y):
@@ -95,6 +95,7 @@ def test_a_named_target_gives_up_on_a_launch_for_each_pair(target):
     pair = Pair(close_pairs, target)
     assert pair.agrees(floats(60, 3)).calls == {target: 1}
     assert [runs(pair.jitted, floats(*shape)) for shape in ((60, 3), (60, 3), (13, 2000))] == [64, 64, 78]
+    assert ["after 64 in a row" in described(pair, floats(13, n)) for n in (3, 2000)] == [True, False]
 
 
 def test_rows_are_given_up_but_not_the_steps_of_a_time_loop():
