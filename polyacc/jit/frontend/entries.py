@@ -143,14 +143,19 @@ class Entries:
             self._context.call_conv.return_exc(builder)
         builder.ret(status)
 
-    def define(self, inlines: bool) -> None:
-        """If it `inlines`, compiled callers get a copy of the body whatever LLVM thinks of its size."""
-        if inlines or self._fndesc.inline:
+    def define(self, inlines: bool, recurs: bool) -> None:
+        """If it `inlines`, compiled callers get a copy of the body whatever LLVM thinks of its size.
+
+        If it `recurs`, it does so through numba's usual entry, which therefore gets a copy too.
+        """
+        if (inlines and not recurs) or self._fndesc.inline:
             self.body.attributes -= {"noinline", "optnone"}
             self.body.attributes.add("alwaysinline")
         for function, enters in ((self._declare(_FROM_PYTHON), True), (self._usual, self._is_strict)):
             builder = llvm.IRBuilder(function.append_basic_block("entry"))
-            builder.ret(builder.call(self.body, [*function.args, *Manner(I1(enters), I1(0))], attrs=["noinline"]))
+            copies = recurs and not enters and "noinline" not in self.body.attributes
+            arguments = [*function.args, *Manner(I1(enters), I1(0))]
+            builder.ret(builder.call(self.body, arguments, attrs=["alwaysinline" if copies else "noinline"]))
 
     def _drop_result(self, builder: Any) -> None:
         context, type = self._context, self._fndesc.restype

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir as llvm
-from numba.core import callconv, cgutils, codegen, compiler, compiler_machinery, lowering, typed_passes
+from numba.core import callconv, cgutils, codegen, compiler, compiler_machinery, lowering, typed_passes, types
 from numba.parfors.parfor import Parfor
 from numba.parfors.parfor_lowering import ParforLower
 
@@ -35,7 +35,7 @@ from .parfors import NUMBAS_PASSES, MakeParfors, numbas_parfors
 from .region_calls import RegionCall
 from .rewrite import is_region_call, region_number
 from .trimming import lower_on_host
-from .unwinding import keep_apart, pin_reference, unwound_variables
+from .unwinding import keep_apart, pin_reference, unwound_variables, without_increfs
 from .workload import Workload
 
 _MOST_INLINED = 120
@@ -151,7 +151,8 @@ def _lowering(context: Any, *args: Any, **kwargs: Any) -> _HostLowering:
 class _HostLowering(lowering.Lower):
     _unwound: Set[str] = frozenset()
     _borrowed: Set[str] = frozenset()
-    _counts_references = True
+    _unpinned: Set[int] = frozenset()
+    _counts_references = _pins = True
     _put: tuple[Any, ...] | None = None
     """Variables for the start, the stop and the row of the element that the next statement writes."""
 
@@ -186,12 +187,14 @@ class _HostLowering(lowering.Lower):
             if compiled.regions or compiled.outline.asks:
                 in_registers = set() if self._disable_sroa_like_opt else self._singly_assigned_vars
                 self._unwound = unwound_variables(self.blocks, typemap) - in_registers - self._borrowed
+                self._unpinned = set().union(*(without_increfs(each, self._unwound) for each in self.blocks.values()))
         self.entries.enter()
         tail = super().lower_function_body()
         self._lower_unwinding([block for block in self._returning() if _raises(block.terminator)])
         for block in self._returning():
             self.entries.leave(self._reopen(block))
-        self.entries.define(inlines=bool(compiled.regions) and not self.flags.debuginfo and _is_short(compiled.code))
+        inlines = bool(compiled.regions) and not self.flags.debuginfo and _is_short(compiled.code)
+        self.entries.define(inlines, recurs=any(isinstance(each, types.RecursiveCall) for each in typemap.values()))
         return tail
 
     def create_cpython_wrapper(self, release_gil: bool = False) -> None:
@@ -203,7 +206,7 @@ class _HostLowering(lowering.Lower):
 
     def storevar(self, value: Any, name: str, argidx: int | None = None) -> None:
         """The reference that comes with a borrowed value is dropped at once, so numba prunes the pair."""
-        if name in self._unwound:
+        if name in self._unwound and self._pins:
             pin_reference(self.context, self.builder, self.typeof(name), value)
         elif name in self._borrowed:
             self.decref(self.typeof(name), value)
@@ -264,7 +267,9 @@ class _HostLowering(lowering.Lower):
         if isinstance(statement, Ask):
             return self._lower_ask(statement)
         put, self._put = self._put, None
+        self._pins = id(statement) not in self._unpinned
         super().lower_inst(statement)
+        self._pins = True
         if put:
             start, stop, row = map(self.builder.load, put)
             with cgutils.if_unlikely(self.builder, self.builder.icmp_signed("!=", row, I64(0))):

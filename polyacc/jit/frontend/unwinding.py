@@ -6,6 +6,8 @@ or a `raise`. That pass gives up on the paths through a region, so the arguments
 
 from __future__ import annotations
 
+from collections.abc import Set
+from itertools import takewhile
 from typing import Any
 
 from llvmlite import ir as llvm
@@ -54,6 +56,21 @@ def _only_passes_on(statement: Any, typemap: Any) -> bool:
     is_result = op_of(statement) == "static_getitem" and statement.value.value.name.startswith(TEMPORARY)
     is_ours = isinstance(statement, ir.Branch) and statement.cond.name.startswith(TEMPORARY)
     return is_result or is_ours or isinstance(statement, ir.Jump)
+
+
+def without_increfs(block: Any, unwound: Set[str]) -> set[int]:
+    """The identities of the assignments whose reference needs no pinning: it is a new array's, or moves in pinned."""
+    found, pinned = set[int](), set(unwound)
+    for position, each in enumerate(block.body):
+        if not isinstance(each, ir.Assign):
+            continue
+        dying = {d.value for d in takewhile(lambda s: isinstance(s, ir.Del), block.body[position + 1 :])}
+        if op_of(each) == "arrayexpr" or (isinstance(each.value, ir.Var) and each.value.name in pinned & dying):
+            found.add(id(each))
+            pinned.add(each.target.name)
+        elif each.target.name not in unwound:
+            pinned.discard(each.target.name)
+    return found
 
 
 def pin_reference(context: Any, builder: Any, type: Any, value: Any) -> None:

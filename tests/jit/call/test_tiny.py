@@ -81,6 +81,14 @@ def test_a_helper_without_regions_leaves_no_trace_in_its_caller():
     assert wrap(1.5) == 0.5 and wrap.stats.calls == {"numba": 1}
 
 
+def test_a_function_that_calls_itself_is_counted_once():
+    @polyacc.jit
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    assert fibonacci(10) == 55 and fibonacci.stats.calls == {"numba": 1}
+
+
 def test_a_helper_with_a_region_is_inlined_and_counts_no_references():
     helper = polyacc.jit(distance)
     caller = numba.njit(lambda p, i: helper(p[i], p[0]))

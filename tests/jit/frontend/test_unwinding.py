@@ -7,6 +7,7 @@ import numba
 import numpy as np
 import pytest
 from numba import prange
+from numba.core.runtime import _nrt_python, rtsys
 
 import polyacc
 
@@ -101,6 +102,26 @@ def test_on_every_target(function, target):
 def test_with_numbas_options(options):
     assert_releases(jitted := polyacc.jit(before_the_kernels, target="cpu", **options))
     assert jitted.stats.calls["cpu"]
+
+
+def test_new_arrays_that_move_from_name_to_name_are_freed_once():
+    def steps(out, a, b):
+        y = a[:, 0] + 1.0
+        for _ in range(3):
+            z = y * b
+            y, old = z, y
+            for i in range(len(out)):
+                out[i] = (y[i] + old[i]) / b[i]
+
+    jitted, was_counting = polyacc.jit(steps), _nrt_python.memsys_stats_enabled()
+    assert_releases(jitted)
+    _nrt_python.memsys_enable_stats()
+    before = rtsys.get_allocation_stats()
+    assert_releases(jitted)
+    after = rtsys.get_allocation_stats()
+    if not was_counting:
+        _nrt_python.memsys_disable_stats()
+    assert after.alloc - before.alloc == after.free - before.free > 0
 
 
 def test_a_call_that_is_too_small_for_kernels():
