@@ -255,7 +255,7 @@ class Executor:
             known = zip(interface.inputs, frame.tolist(), strict=False)
             return {name: const(word, name.type) for name, word in known if name.type not in FLOATS}
 
-        program = region.variants.choose(self._compiled.target(kind), Inputs(values, broken))
+        program = region.variants.choose(self._compiled.target(kind), Inputs(values, broken, frame.ctypes.data))
         return program if isinstance(program, Rejection) else (program, answers[program])
 
     def _refuse(self, region: Region, call: glue.Call, kind: TargetKind, why: Rejection) -> int:

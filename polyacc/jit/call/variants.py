@@ -18,7 +18,7 @@ from ...codegen.sequential import build_sequential
 from ...errors import ScheduleError, pass_on_interrupt
 from ...pipeline import model
 from ...runtime.device import Fault
-from ...runtime.program import Origin, Program, SequentialProgram
+from ...runtime.program import Origin, Program, SequentialProgram, words_at
 from ...scop import limits
 from ...scop.expr import TRUE, Expr, Substitution
 from ...scop.interface import Assumption, Variant, find_variant
@@ -26,6 +26,7 @@ from ...scop.model import Scop
 from ...scop.rejection import Rejection, Unsupported
 from ...worker import Worker
 from ..store.folder import CacheNamespace
+from .guards import Guards
 from .outline import RegionOutline
 from .state import FunctionState
 from .timeline import Timeline, holding
@@ -55,6 +56,8 @@ class Inputs:
     values: Callable[[], Mapping[Expr, Expr]]
     broken: Callable[[Program], Sequence[Assumption]] | None = None
     """A faster and complete check, for a call that is really being made."""
+    frame: int = 0
+    """The address of that call's frame."""
 
     def broken_among(self, assumptions: Sequence[Assumption]) -> list[Assumption]:
         known = Substitution(self.values())
@@ -95,6 +98,7 @@ class Variants:
         self._assumptions: dict[Variant, Sequence[Assumption] | Rejection] = {Variant(): outline.assumptions}
         self._models: dict[Variant, Scop | Rejection] = {Variant(): scop} if scop else {}
         self._programs: dict[tuple[Variant, Target], Program | Rejection] = {}
+        self._guards: dict[Variant, Guards | None] = {}
         self._sequential: SequentialProgram | None = None
         self._kernel_counts: dict[tuple[bool, Config], int] = {}
 
@@ -156,8 +160,18 @@ class Variants:
         return Variant() if broken or isinstance(self._assumed(variant), Rejection) else variant
 
     def _broken_in_model(self, inputs: Inputs, variant: Variant) -> Sequence[Assumption]:
-        assumptions = self._assumed(variant)
-        return [] if isinstance(assumptions, Rejection) else inputs.broken_among(assumptions)
+        """Most models are asked once, and then have a program. Any other gets native code at the second time."""
+        if isinstance(assumptions := self._assumed(variant), Rejection):
+            return []
+        if not inputs.frame:
+            return inputs.broken_among(assumptions)
+        if variant not in self._guards:
+            self._guards[variant] = None
+            return inputs.broken_among(assumptions)
+        if not (guards := self._guards[variant]):
+            with self._compiling("modelling"):
+                guards = self._guards[variant] = Guards(self.source.interface, assumptions)
+        return guards.broken(inputs.frame)
 
     def _broken_in_program(self, target: Target, inputs: Inputs, variant: Variant) -> Sequence[Assumption]:
         """A variant is compiled only if its model holds. The mapping then adds assumptions of its own."""
@@ -176,13 +190,17 @@ class Variants:
         return relaxed if has_room or relaxed in self._assumptions else variant
 
     def _are_one_array(self, inputs: Inputs, first: str, second: str) -> bool:
-        values = inputs.values()
         a, b = (
             next(buffer for buffer in self.source.interface.buffers if buffer.name == name) for name in (first, second)
         )
-        return (a.type, a.parts, a.rank) == (b.type, b.parts, b.rank) and all(
-            values.get(mine, mine) is values.get(theirs) for mine, theirs in zip(a.placement, b.placement, strict=True)
-        )
+        if (a.type, a.parts, a.rank) != (b.type, b.parts, b.rank):
+            return False
+        pairs, interface = zip(a.placement, b.placement, strict=True), self.source.interface
+        if inputs.frame:
+            words = words_at(inputs.frame, interface.words)
+            return all(words[interface.word[mine]] == words[interface.word[theirs]] for mine, theirs in pairs)
+        values = inputs.values()
+        return all(values.get(mine, mine) is values.get(theirs) for mine, theirs in pairs)
 
     def _assumed(self, variant: Variant) -> Sequence[Assumption] | Rejection:
         def assume() -> Sequence[Assumption] | Rejection:

@@ -4,6 +4,7 @@ import numba
 import numpy as np
 import pytest
 
+import polyacc
 from tests.support.compare import Pair, falls_back, floats, integers
 
 
@@ -188,3 +189,17 @@ def test_boundscheck_applies_to_the_view(target):
 
     pair = Pair(pick, target).offloads(floats(40, 9), integers(-4, 4, 40), floats(40))
     pair.falls_back(floats(40, 9), integers(0, 6, 40), floats(40), because="exception")
+
+
+def test_later_calls_find_their_variant_by_native_code():
+    def shift(a, b, start):
+        for i in range(len(a) - 1):
+            a[i] += b[start + i]
+
+    jitted, a = polyacc.jit(shift, target="cpu"), np.arange(20.0)
+    for parts in [(slice(1, 10), slice(0, 9), 0), (slice(0, 9), slice(10, 19), -3)] * 3:
+        expected = a.copy()
+        shift(expected[parts[0]], expected[parts[1]], parts[2])
+        jitted(a[parts[0]], a[parts[1]], parts[2])
+        assert np.array_equal(a, expected)
+    assert jitted.stats.calls == {"numba": 3, "cpu": 3} and sum(jitted.stats.fallbacks.values()) == 3
