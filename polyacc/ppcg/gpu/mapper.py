@@ -21,7 +21,7 @@ from ..scheduling.pivots import Rounds
 from ..scheduling.reorder_policy import ReorderPolicy
 from ..scheduling.schedule import Ordered, Parallel
 from .bulk import BulkTiler
-from .coarsening.kernel import map_to_strips
+from .coarsening.kernel import coarsen
 from .contraction.matching import report_untiled
 from .contraction.tiles import map_to_tiles
 from .one_block import in_one_block, join_short_kernels
@@ -76,7 +76,7 @@ class GpuMapper(Mapper):
         if steps := map_to_tiles(launch, self.chip, self.math):
             return steps, []
         steps, shared = self._point_by_point(launch)
-        if not (choices := list(map_to_strips(launch, self.chip, self.policy, bool(shared)))):
+        if not (choices := list(coarsen(launch, self.chip, self.policy, bool(shared)))):
             report_untiled(launch)
         for pays, strips in reversed(choices):
             steps = [If(pays, (strips,), tuple(steps))]

@@ -42,7 +42,7 @@ _SHORTEST_SLICE, _FEWEST_SLICES, _MOST_SLICES = 64, 3, 64
 _NUMBER = index("t2")
 
 
-def map_to_strips(launch: Launch, chip: Chip, policy: ReorderPolicy, has_teams: bool) -> Iterator[tuple[Expr, Step]]:
+def coarsen(launch: Launch, chip: Chip, policy: ReorderPolicy, has_teams: bool) -> Iterator[tuple[Expr, Step]]:
     """Each kernel that suits the loops, and the sizes at which it pays. They are named after the launch's own."""
     if not launch.axes or any(launch.space.private.values()):
         return
