@@ -19,7 +19,8 @@ import numpy as np
 from ...scop.affine import outputs
 from ...scop.dependences import Dependence, among, union
 from ...scop.model import Statement
-from .schedule import Schedule, Sequential, kernels, loops_of, members_in, statements_in
+from ...scop.names import SourceIndex
+from .schedule import Parallel, Placed, Schedule, Sequential, kernels, loops_of, mapped, members_in, statements_in
 
 Row = tuple[int, ...]
 
@@ -96,6 +97,18 @@ def find_band(schedule: Schedule, loop: Sequential, depth: int = 0) -> Band | No
         if kept and (rows := _rows(union(_distances(d, range(depth, depth + rank)) for d in kept), rank)):
             return Band(statements, depth, rows, kept, start)
     return None
+
+
+def along_diagonals(nest: Sequence[Statement], binding: Sequence[Dependence], depth: int) -> Sequential | None:
+    """Skew a perfect nest of two loops, with the statements of an iteration together. isl would take them apart."""
+    loops, carried = range(depth, depth + 2), [each for each in binding if each.is_carried]
+    if not carried or any(not each.depth == each.shared_loops(nest[0]) == loops.stop for each in nest):
+        return None
+    if not (rows := _rows(union(_distances(each, loops) for each in carried), 2)):
+        return None
+    outer, (first, second) = SourceIndex.first(depth), (as_text(row, [f"i{k}" for k in loops]) for row in rows)
+    members = (Placed(each, mapped(each, [*outer, f"{first} + {second}"]), mapped(each, [first])) for each in nest)
+    return Sequential((Parallel(tuple(members), depth),))
 
 
 def _distances(dependence: Dependence, loops: range) -> isl.Set:

@@ -16,6 +16,7 @@ from ...scop.dependences import Dependence, among, components, dependences, nest
 from ...scop.model import Scop, Statement
 from ...scop.names import SourceIndex
 from .affine_scheduler import schedule_with_isl
+from .bands import along_diagonals
 from .cutoffs import early_exit
 from .idioms.recognition import candidate, cycles, idioms_in, recognise
 from .reorder_policy import ReorderPolicy
@@ -82,6 +83,8 @@ class _Scheduler:
             return split
         for gist in (True, False) if self.use_isl and len(nest) <= _MOST_FOR_ISL else ():
             nodes = schedule_with_isl(nest, binding, depth, gist)
+            if nodes and len(nest) > 1 and not (gist or parallel) and _is_serial(nodes):
+                nodes = [skewed] if (skewed := along_diagonals(nest, binding, depth)) else nodes
             if nodes and not ((gist or parallel) and _has_lone_loops(nodes)) and _keeps(nodes, binding, found):
                 return nodes
         return self._distribute(nest, binding, depth, depth)
@@ -202,6 +205,10 @@ def _keeps(nodes: Sequence[Node], binding: Sequence[Dependence], found: Sequence
 def _is_uncrossed(depth: int, found: Sequence[Dependence]) -> bool:
     """Whether the index at `depth` is the same at both ends of every dependence."""
     return all(d.relation.is_subset(together(loops_of(d.source, [depth]), loops_of(d.sink, [depth]))) for d in found)
+
+
+def _is_serial(nodes: Sequence[Node]) -> bool:
+    return not any(kernel.rank for kernel, _ in kernels(nodes))
 
 
 def _has_lone_loops(nodes: Sequence[Node]) -> bool:
