@@ -86,6 +86,7 @@ from .scop.normal import AS_SPELLED
 from .scop.normal.blocks import BLOCKS, OrderMatters, check_order
 from .scop.normal.forwarding import forward_temporaries
 from .scop.normal.loops import assume_ends_apart, follow_substitutions, fuse_rows, plain_subscripts, unroll_turns
+from .scop.normal.neighbourhoods import unroll_neighbourhoods
 from .scop.ragged.checks import hoist_checks
 from .scop.ragged.normal_forms import count_whiles, merge_exits, share_bounds
 from .scop.rejection import Unsupported
@@ -120,8 +121,9 @@ def extract(source: Source, variant: Variant, read: Reader, inlines: bool) -> Sc
         effects = _run(merge_exits, effects)
         effects = _run(count_whiles, effects)
         effects = _run(region.temporaries.place_temporaries, effects)
-    if opens and variant.dropped.isdisjoint({AS_SPELLED, BLOCKS}):
-        effects = _run(region.merge_blocks, effects)
+    if opens and AS_SPELLED not in variant.dropped:
+        effects = effects if BLOCKS in variant.dropped else _run(region.merge_blocks, effects)
+        effects = _run(unroll_neighbourhoods, effects)
     effects = _run(region.settle_control, effects)
     if inlines:
         effects = _run(inline_producers, effects, region.cells.arrays, region.outputs)

@@ -158,6 +158,16 @@ def _sweep(w, axes, edges, source, target):
     )
     margins = [int(each == "fixed") for each in edges]
     loops = [w.loop(i, margin, f"{size} - {margin}") for i, size, margin in zip(indices, axes, margins, strict=True)]
+    if w.one_of(False, False, False, True):
+        around = {
+            "fixed": "{0} + d{0}",
+            "clamped": "min(max({0} + d{0}, 0), {1} - 1)",
+            "periodic": "({0} + d{0}) % {1}",
+        }
+        cell = ", ".join(around[edge].format(i, size) for edge, i, size in zip(edges, indices, axes, strict=True))
+        term = w.unless_spoiled("r += {}", "r = r * 3 - {}", "if di or q: r += {}").format(source.format(cell))
+        sums = nest([f"for d{i} in range(-1, 2):" for i in indices], term)
+        return nest(loops, "r = 0", *sums, f"{target.format(', '.join(indices))} = {w.mean('r')}")
     return nest(loops, f"{target.format(', '.join(indices))} = {w.mean(*map(source.format, cells))}")
 
 

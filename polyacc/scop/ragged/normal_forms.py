@@ -121,17 +121,13 @@ def _as_for(loop: While, needed: set[str]) -> For | None:
     return For(loop.guard, loop.line, counter.name, position, counter.initial, stop, carried, body)
 
 
-def unrolled(loop: For) -> tuple[list[Effect], dict[Expr, Expr]] | None:
+def unrolled(loop: For, most: int = _MOST_COPIES) -> tuple[list[Effect], dict[Expr, Expr]] | None:
     """The effects of a short loop, such as one over three coordinates, and the final values of its scalars."""
     if (loop.start.op, loop.stop.op) != ("const", "const"):
         return None
     copies = range(loop.start.value, loop.stop.value)
     is_plain = all(isinstance(effect, Load | Store | Trap) for effect in loop.body)
-    if (
-        not is_plain
-        or loop.stop.value - loop.start.value > _MOST_COPIES
-        or len(copies) * len(loop.body) > _MOST_EFFECTS
-    ):
+    if not is_plain or loop.stop.value - loop.start.value > most or len(copies) * len(loop.body) > _MOST_EFFECTS:
         return None
     effects: list[Effect] = []
     values = {each.var: each.initial for each in loop.carried}
