@@ -152,7 +152,8 @@ def _notes(run: DryRun, binary: Binary, in_place: bool) -> Iterator[tuple[int, s
         yield kernel.line, f"{kernel.name}: {kernel.summary}; {size}."
     yield from ((note.line, _role(note)) for note in binary.loops)
     if binary.target.kind.has_device:
-        yield from promotions(region.variants.scop, binary.target.chip)
+        variants, chip = region.variants, binary.target.chip  # a function from the cache has no model yet
+        yield from variants.cache.fetch(f"promotions {chip}", lambda: list(promotions(variants.scop, chip)))
 
 
 def _choice(choice: Choice) -> str:
