@@ -69,6 +69,18 @@ def mean_length(loop: For, body: Sequence[Effect], arrays: Mapping[str, Array]) 
     return reduce(minimum, elements) // reduce(maximum, rows, ONE) if rows and elements else None
 
 
+def _axes_along(loop: For, arrays: Mapping[str, Array]) -> list[Expr]:
+    """The extents of the axes that it goes along, unless they are broadcast. It is no longer than any of them."""
+
+    def goes_along(subscript: Expr) -> bool:
+        moving = (node for node in postorder([subscript]) if loop.index.value in node.free and node.args)
+        return loop.index.value in subscript.free and all(node.op in ("add", "select") for node in moving)
+
+    always = (each for each in loop.body if isinstance(each, Load) and not each.guard)
+    axes = (zip(each.subscripts, arrays[each.array].extents, strict=False) for each in always)
+    return [extent for axis in axes for subscript, extent in axis if goes_along(subscript) and not extent.free]
+
+
 def most_rounds(loop: While) -> Expr | None:
     """The limit of its counter, as in `while n < limit and ...`."""
     carried = {each.var.value for each in loop.carried}
@@ -87,7 +99,7 @@ def opaque_rounds(body: Sequence[Effect], arrays: Mapping[str, Array], is_long: 
 
     def length(loop: While, is_outermost: bool) -> Expr:
         if (counted := as_counted(loop)) and (mean := mean_length(counted, body, arrays)):
-            return mean + 1
+            return reduce(minimum, _axes_along(counted, arrays), mean) + 1
         if not is_outermost:
             return const(_INNER_ROUNDS)
         most = most_rounds(loop)

@@ -5,7 +5,7 @@ import pytest
 
 import polyacc
 from polyacc.jit.call import executor
-from tests.support.compare import Pair, floats, integers
+from tests.support.compare import Pair, described, floats, integers
 
 
 def gather(out, table, places):
@@ -44,3 +44,16 @@ def test_blas_keeps_a_large_product_and_the_rest_gets_threads():
     report = " ".join(str(layer.explain(np.ones((1000, 1000)), np.ones((1000, 1000)))).split())
     assert "return y @ w | this call runs in numba's loops" in report
     assert report.count("this call runs") == 2
+
+
+def test_frames_that_overlap_are_left_to_numbas_vectors(monkeypatch):
+    def overlap_add(y, frames, hop):
+        length = len(frames)
+        for k in range(frames.shape[1]):
+            length = min(length, len(y) - k * hop)
+            y[k * hop : k * hop + length] += frames[:length, k]
+
+    monkeypatch.setattr(executor, "thread_count", lambda: 2)
+    pair, args = Pair(overlap_add, "auto"), (np.zeros(50_000), floats(2048, 90), 512)
+    assert pair.agrees(*args).calls == {"numba": 1}
+    assert "µs in numba's loops" in described(pair, *args)
