@@ -62,6 +62,7 @@ class Grids:
         check(names, "no step reads what the step before has written")
         axes = {name: _moving_axes(scop, name, accesses_to(statements, name)) for name in names}
         self.rank = max(map(len, axes.values()))
+        check(self.rank <= 2, f"a tile of {self.rank} axes would be mostly margin")
         self._axes = {name: self._widened(name, moving) for name, moving in axes.items()}
         self.periods: list[dict[Expr, None]] = [{} for _ in range(self.rank)]
         """For each axis, the lengths at which accesses wrap around."""

@@ -140,7 +140,6 @@ def _time_tiles(loop: HostLoop, stencil: Stencil, grids: Grids, chip: Chip) -> T
     arrays = {name: grids.scop.arrays[name] for name in stencil.arrays}
     lasting, names = [name for name, array in arrays.items() if not array.scope], named(grids.scop, arrays)
     check(lasting, "no step reads what the step before has written")
-    check(stencil.rank in _MOST_STEPS, f"a tile of {stencil.rank} axes would be mostly margin")
     check(
         sum(len(sweep.offsets) for sweep in stencil.sweeps) <= _MOST_ACCESSES,
         f"a step has more than {_MOST_ACCESSES} accesses to {names}",
