@@ -66,8 +66,8 @@ _WIDE_ROW, _NARROW_GAIN = 8, 0.6
 """Narrower rows that the data scatters are done column by column, without vectors or any gain from threads."""
 _UNDO_BYTE = 1 / 5e9
 """A copy into new memory."""
-_FORK = 3e-6
-"""For numba's threads to begin and end a loop, with OpenMP or TBB."""
+_FORK, _EVEN_SHARE = 3e-6, 0.85
+"""For numba's threads to begin and end a loop, and what each further one is worth: its share is fixed in advance."""
 _STREAMING_THREADS = 4
 """They take all the bandwidth of memory."""
 
@@ -183,7 +183,8 @@ class Demand:
     def on_numba(self) -> Expr:
         if self.threaded is _NOTHING:
             return _sum([_most(self.loops, self._streaming), self._in_blas])
-        computing = _sum([self.loops, _times(self.threaded, -1), make("fdiv", "double", self.threaded, THREADS)])
+        threads = _sum([_times(THREADS, _EVEN_SHARE), 1 - _EVEN_SHARE])
+        computing = _sum([self.loops, _times(self.threaded, -1), make("fdiv", "double", self.threaded, threads)])
         streams = _least(make("fdiv", "double", self.loops, computing), _number(_STREAMING_THREADS))
         streaming = make("fdiv", "double", self._streaming, streams)
         return _sum([_most(computing, streaming), self._in_blas, _times(self.forks, _FORK)])
