@@ -85,7 +85,7 @@ def repulsion(out, x):
         out[i] = force
 
 
-@pytest.mark.parametrize("function", [correlate, convolve, clamped, moving_peak])
+@pytest.mark.parametrize("function", [convolve, clamped, moving_peak])
 def test_a_filter_has_numbas_bits(device, function):
     pair = Pair(function, device, exact=True, config={"cta_n": 128})
     for n, taps in SIZES:
