@@ -1,4 +1,4 @@
-"""Compile and run kernels in the process of a Dask worker: on its GPU if it has one, and else on its CPU."""
+"""Compile and run kernels in the process of a Dask worker: on its GPU or on its CPU."""
 
 from __future__ import annotations
 
@@ -7,14 +7,18 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 from ..abi.binary import DONE, Binary, Sequential
 from ..abi.chip import Chip
 from ..abi.target import Target, TargetKind, TargetPolicy
 from ..errors import BugWarning, DeviceError, OffloadWarning
+from ..jit.call import demands
+from ..jit.call.cores import thread_count
+from ..jit.call.costs import THREADS, Demand
 from ..jit.call.variants import COMPILING, WORKER
+from ..ppcg.scheduling.reorder_policy import ReorderPolicy
 from ..runtime import cuda, journal
 from ..runtime.device import Device, Fault
 from ..runtime.emulator import EMULATOR
@@ -22,6 +26,9 @@ from ..runtime.launcher import Trapped
 from ..runtime.program import Origin, Program, SequentialProgram, Words
 from ..runtime.run import run_on_device
 from ..runtime.threads import Pool
+from ..scop import limits
+from ..scop.budget import TooIntricate, operation_limit
+from ..scop.expr import Expr, Substitution, const, float_value, postorder
 from ..scop.interface import Assumption, Variant, find_variant
 from ..scop.rejection import Rejection
 from .kernels import Packed, TileKernel, build, build_sequential
@@ -82,6 +89,8 @@ def _on_device(launches: Sequence[Launch], where: Where, device: Device) -> int:
     gpu = device if isinstance(device, cuda.Cuda) else None
     kind, chip = (TargetKind.CUDA, gpu.chip) if gpu else (TargetKind.EMULATE, Chip())
     target = replace(where.on_cpu, kind=kind, chip=chip)
+    if gpu and where.policy.is_automatic and not _repays_copies(launches, target):
+        return 0
     ready = [journal.Launch(program, each.frame) for each in launches if (program := _program(each, where, target))]
     if len(ready) < len(launches):
         return 0
@@ -92,6 +101,35 @@ def _on_device(launches: Sequence[Launch], where: Where, device: Device) -> int:
         warnings.warn(f"a task of polyacc.distribute ran on the CPU instead: {fault}", OffloadWarning, stacklevel=1)
     LAUNCHED.update([kind.value] * done)
     return done
+
+
+def _repays_copies(launches: Sequence[Launch], target: Target) -> bool:
+    """By the cost model of a call. The tasks on all the cores share one GPU, so it has to beat them together."""
+    here, there, transfers = 0.0, 0.0, 0.0
+    for launch in launches:
+        inputs, estimates = _once((launch.kernel.identity, target, "costs"), _estimates, launch.kernel, target)
+        words = launch.frame.tolist()
+        on_cpu, kernels, copies = _seconds(estimates, tuple((name, words[k]) for name, k in inputs), thread_count())
+        here, there, transfers = here + on_cpu, there + kernels, max(transfers, copies)
+    return there + transfers < here
+
+
+def _estimates(packed: Packed, target: Target) -> tuple[list[tuple[Expr, int]], tuple[Expr, ...]]:
+    """The sizes that they depend on, each with its word of the frame, and the estimates."""
+    scop = pickle.loads(packed.pickled).scop(frozenset())
+    try:
+        with operation_limit(limits.COUNTING_OPERATIONS):
+            own = demands.demand(scop, ReorderPolicy(target.exact), demands.Origin(True, frozenset(), frozenset(), {}))
+    except TooIntricate:
+        own = Demand.roughly(scop, repeats=True)
+    estimates, words = (own.on_cpu, own.kernels(target.chip), own.transfers(scop.interface)), scop.interface.word
+    return [(node, words[node]) for node in postorder(estimates) if node in words], estimates
+
+
+@lru_cache(1024)
+def _seconds(estimates: tuple[Expr, ...], sizes: tuple[tuple[Expr, int], ...], threads: int) -> list[float]:
+    known = {name: const(word, name.type) for name, word in sizes}
+    return list(map(float_value, map(Substitution({**known, THREADS: const(threads, "double")}), estimates)))
 
 
 def _once(key: object, make: Callable[..., _T], *args: object) -> _T:

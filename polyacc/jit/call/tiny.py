@@ -15,7 +15,8 @@ from ...scop.counting import Count, count
 from ...scop.expr import FALSE, ZERO, Expr, all_of, const, float_value, maximum, product, select, total
 from ...scop.floats import exceeds, float_product
 from ...scop.model import Scop
-from .costs import Origin, covers, seconds_of, traffic
+from .costs import covers
+from .demands import Origin, seconds_of, traffic
 from .glue import PATIENCE, USUAL_TOLL
 
 _TINY = 2e-6

@@ -21,7 +21,8 @@ from ...scop.budget import TooIntricate, operation_limit
 from ...scop.expr import FALSE, TRUE, Expr, any_of, const, maximum
 from ...scop.interface import Buffer
 from ...scop.rejection import Rejection
-from ..call.costs import KINDS, Costs, Demand, Origin, costs, covers, demand
+from ..call.costs import KINDS, Costs, Demand, costs, covers
+from ..call.demands import Origin, demand
 from ..call.outline import Outline, RegionOutline
 from ..call.specialization import Specialization
 from ..call.state import FunctionState

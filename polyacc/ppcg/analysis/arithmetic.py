@@ -15,12 +15,16 @@ _CONVERSIONS = ("fpext", "fptrunc")
 
 def arithmetic_seconds(statement: Statement, chip: Chip) -> float:
     """For one instance, when there are enough to fill the chip."""
+    singles, doubles = instructions(statement)
+    return (singles + doubles * chip.double_ratio) / chip.instruction_rate
+
+
+def instructions(statement: Statement) -> tuple[int, int]:
+    """Those of one instance in float32, and in float64."""
     conversions = sum(node.op in _CONVERSIONS and bool(node.free) for node in postorder(operands(statement.body)))
-    slots = sum(
-        _instructions(each) * (chip.double_ratio if each.type == "double" else 1)
-        for each in float_operations(statement)
-    )
-    return (slots + conversions * chip.double_ratio) / chip.instruction_rate
+    operations = float_operations(statement)
+    singles, doubles = (sum(_instructions(e) for e in operations if e.type == type) for type in ("float", "double"))
+    return singles, doubles + conversions
 
 
 def _instructions(operation: Expr) -> int:

@@ -1,5 +1,6 @@
 """Counting in closed form, and the choice that `target="auto"` makes from the counts."""
 
+import math
 import pickle
 
 import islpy as isl
@@ -8,10 +9,15 @@ import pytest
 from numba import prange
 
 import polyacc
+import polybench
+from polyacc.abi.chip import Chip
 from polyacc.jit.call import executor
+from polyacc.jit.call.demands import Origin, demand
+from polyacc.ppcg.scheduling.reorder_policy import ReorderPolicy
 from polyacc.scop.counting import count
 from polyacc.scop.expr import Substitution, const, float_value, input_
 from tests.support.compare import Pair, described, floats, integers
+from tests.support.scops import given
 
 
 def product(C, A, B):
@@ -226,3 +232,24 @@ def test_a_gather_saves_nothing_unless_numba_would_raise():
     with pytest.raises(IndexError):
         checked.jitted(out := np.zeros(100_000), table, places)
     assert np.array_equal(out[:70_000], table[places[:70_000]]) and not out[70_000:].any()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["cholesky", "floyd-warshall", "nussinov"])
+def test_loops_that_only_a_new_schedule_makes_parallel_are_priced_so(name):
+    benchmark = polybench.KERNELS[name]
+    report = described(Pair(benchmark.function, "auto"), *benchmark.arguments("MINI", n=2000))
+    assert "this call runs on the GPU" in report
+
+
+def test_float64_costs_more_on_a_consumer_card():
+    def polynomial(a):
+        for i in range(len(a)):
+            a[i] = math.exp(math.sin(a[i]))
+
+    (region,) = polyacc.jit(polynomial, target="cpu")._compiled_for([floats(9)], {})[0].regions
+    scop = region.variants.scop
+    own = demand(scop, ReorderPolicy(exact=False), Origin(False, frozenset(), frozenset(), {}))
+    at_size = given(scop, 1 << 28)
+    fast, slow = (float_value(at_size(own.kernels(chip))) for chip in (Chip(90, 132), Chip(89, 132)))
+    assert slow > 1.5 * fast

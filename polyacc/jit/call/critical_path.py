@@ -1,0 +1,49 @@
+"""Which loops of a nest a GPU has to go through in order. It is a guess for the cost model, made without scheduling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import islpy as isl
+
+from ...ppcg.scheduling.reorder_policy import ReorderPolicy
+from ...ppcg.scheduling.splitting import split_at_pivots
+from ...scop.dependences import Dependence, dependences
+from ...scop.model import Scop, Statement
+
+
+@dataclass(frozen=True)
+class CriticalPath:
+    """The depths of a statement's sequential loops."""
+
+    launching: Sequence[int]
+    """Each iteration of these launches kernels."""
+    diagonal: Sequence[int] = ()
+    """Within those, these become a wavefront, whose steps are the sum of their lengths and not the product."""
+    in_thread: Sequence[int] = ()
+
+
+def critical_path(scop: Scop, nest: Sequence[Statement], statement: Statement, policy: ReorderPolicy) -> CriticalPath:
+    binding = [each for each in dependences(scop, nest) if not policy.commutes(each)]
+    ordered = [k for k in range(statement.depth) if not policy.is_parallel(statement, nest, binding, k)]
+    outer = [k for position, k in enumerate(ordered) if position == k]
+    for first in range(len(outer) - 1):
+        band = [each for each in binding if each.level >= first and each.source.shared_loops(statement) > first]
+        if all(_can_be_skewed(each, len(outer)) for each in band):
+            return CriticalPath(outer[:first], outer[first:], ordered[len(outer) :])
+        if split_at_pivots([statement], [each for each in band if each.source is each.sink is statement], first + 1):
+            return CriticalPath(outer[: first + 1])
+    launching = outer[: statement.depth - 1]
+    return CriticalPath(launching, (), ordered[len(launching) :])
+
+
+def _can_be_skewed(dependence: Dependence, loops: int) -> bool:
+    """Whether it never reaches far back along any of the outermost `loops`."""
+    pairs = dependence.relation
+    if min(dependence.source.depth, dependence.sink.depth) < loops:
+        return True
+    for side in (isl.dim_type.in_, isl.dim_type.out):
+        pairs = pairs.project_out(side, loops, pairs.dim(side) - loops).reset_tuple_id(side)
+    distances = pairs.deltas().project_out_all_params()
+    return not any(distances.dim_min_val(k).is_neginfty() for k in range(loops))
