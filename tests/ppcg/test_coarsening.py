@@ -131,3 +131,18 @@ def choose_by_the_sizes():
 
 def test_a_window_needs_points_and_taps_enough():
     simulate(choose_by_the_sizes, "--races", "--order", "shuffle")
+
+
+def test_unrolling_leaves_the_strip_along_its_axis(device):
+    def settle(out, a, b):
+        for y in range(len(out)):
+            for i in range(out.shape[1]):
+                total = b[y, i]
+                for k in range(out.shape[1]):
+                    term = a[y, k] + b[y, i]
+                    for _ in range(2):
+                        total = min(term - total, 99)
+                out[y, i] += total
+
+    args = floats(5, 40), np.asfortranarray(floats(5, 40, seed=1)), floats(5, 40, seed=2)
+    assert SHARED in described(Pair(settle, device, config={"cta_n": 32}).offloads(*args), *args)

@@ -68,7 +68,7 @@ class _StripKernel:
         self._strip = strip = Strip(match.launch, match.axis, _slots(match))
         self._in_loops = replace(strip, in_runs=match.slides)
         # The warps of a block take neighbouring rows, which find in the cache what they have in common.
-        self._others = by_contiguity(match.launch)[1:]
+        self._others = [each for each in by_contiguity(match.launch) if each.index is not match.axis.index]
         self._grid = [*self._others, Range.up_to(_NUMBER, ceil_div(match.axis.extent, strip.width))]
         self._warp, self._strips = BLOCK[0] * WARPS + WARP_NUMBER, count_of(self._grid)
         self._early = _before_slices(match) if self._space.settings.teams else None
