@@ -348,3 +348,13 @@ def test_a_scratch_array_that_is_sorted_by_an_opaque_loop_is_privatised(target):
             out[i] = window[2]
 
     offloads(median_of_five, target, floats(301), floats(297))
+
+
+def test_an_update_of_a_slice_writes_it_once():
+    """Each Python has its own bytecode for it."""
+
+    def overlap_add(signal, frames, hop):
+        for f in range(len(frames)):
+            signal[f * hop : f * hop + frames.shape[1]] += frames[f]
+
+    offloads(overlap_add, "emulate", floats(60), floats(9, 16), 4)

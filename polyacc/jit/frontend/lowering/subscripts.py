@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from numba.core import ir, types
 
 from .arrays import ArrayCall, as_elements, listed, lowers
+from .blocks import op_of
 from .compounds import Compound, Subscript
 from .lists import Growing
 from .markers import Int, Markers, is_element
@@ -43,6 +45,19 @@ class Subscripting(Variables):
         self._taken: dict[View, tuple[Elements | Compound, str]] = {}
         """For each view that a subscript made, the array and the subscript."""
 
+    @cached_property
+    def _slices(self) -> dict[str, str]:
+        """The bounds of each variable that is a new slice."""
+        calls = (
+            each for block in self.code.blocks.values() for each in block.find_insts(ir.Assign) if op_of(each) == "call"
+        )
+        made = (each for each in calls if getattr(self.code.typemap[each.value.func.name], "typing_key", None) is slice)
+        return {each.target.name: str([arg.name for arg in each.value.args]) for each in made if not each.value.vararg}
+
+    def _spelling(self, index: Any) -> str:
+        """From Python 3.12 on, `a[i:j] += x` makes one slice to read and another to write."""
+        return self._slices.get(str(index), str(index))
+
     def get_item(self, expr: Any, type: Any) -> Any:
         value, kind = self.typed(expr.value)
         if isinstance(kind, types.BaseTuple) and isinstance(expr.index, int | slice):
@@ -57,7 +72,7 @@ class Subscripting(Variables):
             if not isinstance(key, str) and len(key) == 1 and isinstance(key[0][0], Elements):
                 return value.selected(lambda array: self._selected(array, key))
             if isinstance(item := value.item(self, key, type), View):
-                self._taken[item] = (value, str(expr.index))
+                self._taken[item] = (value, self._spelling(expr.index))
             return item
         if not isinstance(value, Elements | Flat | Listed):
             raise self.unsupported_value(expr.value.name, kind)
@@ -73,7 +88,7 @@ class Subscripting(Variables):
         if any(isinstance(item, Elements) for item, _ in index):
             return self._selected(value, index)
         part = self._part(value.view(), index)
-        self._taken[part] = (value, str(expr.index))
+        self._taken[part] = (value, self._spelling(expr.index))
         return part if isinstance(type, types.Array) else self.convert(part.read([]), part.dtype, type)
 
     def _selected(self, array: Elements, index: Sequence[Typed]) -> Elements:
@@ -89,7 +104,7 @@ class Subscripting(Variables):
         if not isinstance(array, Elements | Flat | Compound):
             raise self.unsupported_value(statement.target.name, kind)
         is_temporary_view = isinstance(value, View) and not user_name(statement.value.name)
-        if is_temporary_view and self._taken.get(value) == (array, str(statement.index)):
+        if is_temporary_view and self._taken.get(value) == (array, self._spelling(statement.index)):
             return  # the second half of `a[i] += x`, whose first half has updated the view in place
         if is_element(type):
             wanted = self.fndesc.calltypes[statement].args[2]
