@@ -1,8 +1,8 @@
-"""Times on a GPU, with the arrays already there.
+"""Times of calls on a GPU, with the arrays already there.
 
-python -m benchmarks.on_gpu roofline    kernels beside the card's bandwidth and peak rates
-python -m benchmarks.on_gpu polybench   the kernels of PolyBench at LARGE
-python -m benchmarks.on_gpu cupy        whole calls of array code, beside the same source on CuPy
+python -m benchmarks.on_gpu roofline    programs beside an H100's bandwidth and peak rates
+python -m benchmarks.on_gpu polybench   PolyBench at LARGE
+python -m benchmarks.on_gpu cupy        array code, beside the same source on CuPy
 """
 
 import argparse
@@ -10,6 +10,7 @@ import importlib
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -23,22 +24,23 @@ from . import array_programs
 from .programs import PROBLEMS, PROGRAMS
 from .roofline import roofline_us
 
-_RUNS = 5
+_RUNS = 20
 
 
 def on_device(arguments: Sequence[Any]) -> list[Any]:
     return [polyacc.to_device(each) if isinstance(each, np.ndarray) else each for each in arguments]
 
 
-def kernel_us(function: Any, arguments: Callable[[], Sequence[Any]]) -> float:
-    """Between events around its regions. From the third call on, launches may be replayed as graphs."""
+def call_us(function: Callable[..., Any], arguments: Callable[[], Sequence[Any]], runs: int = _RUNS) -> float:
+    """The best time from a call to the end of its work on the GPU."""
     times = []
-    for _ in range(_RUNS):
+    for _ in range(runs):
         given = arguments()
-        with polyacc.profile(per_kernel=False) as profile:
-            function(*given)
-        times.append(1e6 * profile.kernel_seconds)
-        del given
+        polyacc.synchronize()
+        start = time.perf_counter()
+        function(*given)
+        polyacc.synchronize()
+        times.append(1e6 * (time.perf_counter() - start))
     return min(times)
 
 
@@ -51,7 +53,7 @@ def roofline() -> None:
         for array in (each for each in arguments if each.dtype.kind == "f"):
             random.random(out=array, dtype=array.dtype)
         function = polyacc.jit(problem.function, target="cuda", strict=True, math=problem.math)
-        us = kernel_us(function, on_device(arguments).copy)
+        us = call_us(function, on_device(arguments).copy)
         shares[name] = roofline_us(problem) / us
         print(f"{name:20}{us:10.1f}{problem.flops / us / 1e6:9.1f}{problem.bytes / us / 1e6:7.2f}{shares[name]:13.0%}")
     mean = statistics.geometric_mean(shares[name] for name in PROGRAMS)
@@ -62,29 +64,19 @@ def polybench_kernels() -> None:
     for name, benchmark in polybench.KERNELS.items():
         function = polyacc.jit(benchmark.function, target="cuda", strict=True)
         arguments = revealing_arguments(benchmark, "LARGE")
-        print(f"{name:20}{kernel_us(function, lambda: on_device(arguments)):10.1f} us")  # noqa: B023
-
-
-def call_us(function: Callable[..., Any], arguments: Sequence[Any], wait: Callable[[], object]) -> float:
-    times = []
-    for _ in range(4 * _RUNS):
-        start = time.perf_counter()
-        function(*arguments)
-        wait()
-        times.append(1e6 * (time.perf_counter() - start))
-    return min(times)
+        print(f"{name:20}{call_us(function, partial(on_device, arguments), 5):10.1f} us")
 
 
 def beside_cupy() -> None:
     cupy = importlib.import_module("cupy")
-    wait, ratios = cupy.cuda.Device().synchronize, []
+    ratios = []
     print(f"{'program':15}{'CuPy, us':>10}{'polyacc':>10}{'speed-up':>10}")
     for name in ("expression", "standardised", "smoothed", "heun", "distances", "product", "counted"):
         function = getattr(array_programs, name)
         arguments = array_programs.arguments(function)
-        ours = call_us(polyacc.jit(function, target="cuda"), on_device(arguments), wait)
+        ours = call_us(polyacc.jit(function, target="cuda"), on_device(arguments).copy)
         with mock.patch.object(array_programs, "slope", array_programs.slope.py_func):
-            theirs = call_us(function, [cupy.asarray(e) if isinstance(e, np.ndarray) else e for e in arguments], wait)
+            theirs = call_us(function, [cupy.asarray(e) if isinstance(e, np.ndarray) else e for e in arguments].copy)
         ratios.append(theirs / ours)
         print(f"{name:15}{theirs:10.0f}{ours:10.0f}{ratios[-1]:10.2f}")
     print(f"geometric mean: {statistics.geometric_mean(ratios):.2f}")
