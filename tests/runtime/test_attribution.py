@@ -186,6 +186,8 @@ def ranges():
     @polyacc.jit(target="cpu")
     def inner(a):
         a[0] = np.delete(a, 0)[0]  # so that it is called, and not made a part of a region
+        for i in range(len(a)):
+            a[i] += 1
 
     @polyacc.jit(target="cpu")
     def größe(a):

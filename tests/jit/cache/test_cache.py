@@ -444,6 +444,6 @@ def test_a_time_out_or_a_dead_worker_is_not_stored():
     WORKER.stop()
     with mock.patch.object(worker, "_BOOTSTRAP", "import sys; sys.stdin.buffer.read(1); sys.exit(3)"):
         Pair(add, "emulate", cache=True).falls_back(*arguments, because="died")
-    with mock.patch.object(WORKER, "_ask", return_value=-worker._TIMERS["schedule"][1]):
+    with mock.patch.object(WORKER, "_send", return_value=-worker._TIMERS["schedule"][1]):
         Pair(add, "emulate", cache=True).falls_back(*arguments, because="took more than")
     Pair(add, "emulate", cache=True).offloads(*arguments)
