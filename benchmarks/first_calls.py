@@ -82,7 +82,7 @@ def first_calls(calls: Callable[[], Calls], target: str | None) -> dict[str, flo
 def main() -> None:
     rows = [
         ('PolyBench, target="cpu"', polybench_calls, "cpu"),
-        ("PolyBench, too small for kernels", polybench_calls, "auto"),
+        ('PolyBench, target="auto"', polybench_calls, "auto"),
         ("Nothing parallel", sequential_calls, "auto"),
     ]
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
