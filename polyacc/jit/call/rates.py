@@ -1,6 +1,6 @@
 """The constants of the cost model: round figures that only have to tell the places apart.
 
-Those of the GPU were measured on an H100.
+The GPU's costs for a call, a run, a diagonal and the bus were fitted on an H100. Its others are estimates.
 """
 
 from .generators import MIXED
@@ -41,7 +41,7 @@ DIAGONAL, LIGHT_DIAGONAL = 2e-6, 0.3e-6
 TABLE, ARRAY = 300e-6, 85e-6
 """Python's time for a call that copies arrays, and for each of them."""
 GPU_THREAD = 10
-"""How many times as long as in numba's loops such an iteration takes, if that is longer."""
+"""An iteration in one thread of a GPU takes this many times as long as in numba's loops, and `GPU_STEP` at least."""
 TEAM = 32
 """The threads that share a ragged row, at least."""
 GPU_GAIN = 4
