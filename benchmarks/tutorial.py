@@ -1,4 +1,4 @@
-"""The kernel's time after each part of docs/tutorial.md, and with the automatic schedule."""
+"""The kernel's time after each part of the tutorial in docs/schedules.md, and with the automatic schedule."""
 
 import argparse
 import contextlib
@@ -12,7 +12,7 @@ import numpy as np
 
 import polyacc
 
-TUTORIAL = Path(__file__).resolve().parents[1] / "docs" / "tutorial.md"
+TUTORIAL = Path(__file__).resolve().parents[1] / "docs" / "schedules.md"
 SCHEDULES = ("naive", "registers", "shared", "unrolled")
 
 
@@ -20,9 +20,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=2048)
     size = parser.parse_args().size
+    tutorial = TUTORIAL.read_text().partition("\n## Reference")[0]
     names: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()):
-        for code in re.findall(r"```python\n(.*?)```", TUTORIAL.read_text(), re.DOTALL):
+        for code in re.findall(r"```python\n(.*?)```", tutorial, re.DOTALL):
             exec(code, names)
             names["check"] = lambda schedule: None
     automatic = polyacc.jit(names["matmul"].py_func, target="cuda")

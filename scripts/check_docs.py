@@ -26,7 +26,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(
     r"^(?:<!-- (?:file: (?P<file>\S+)|needs: (?P<needs>.+?)) -->\n)?```(?P<language>\w*)\n(?P<code>(?s:.*?))^```$",
     re.MULTILINE,

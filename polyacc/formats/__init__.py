@@ -1,1 +1,1 @@
-"""The files that pass between the stages. `docs/formats.md` specifies them."""
+"""The files that pass between the stages. `docs/internals/stages.md` specifies them."""

@@ -1,1 +1,1 @@
-"""A differential fuzzer: random loop programs, run by polyacc and by numba. See docs/fuzzing.md."""
+"""A differential fuzzer: random loop programs, run by polyacc and by numba. See docs/internals/testing.md."""

@@ -22,7 +22,7 @@ from polyacc.profiler.sweeps import Parameter, integers, reals
 from tests.support.paths import ROOT
 from tests.support.profiling_command import SCALE, SMALL, folder, profile
 
-MANUAL = (ROOT / "docs" / "profiler.md").read_text()
+MANUAL = (ROOT / "docs" / "benchmarking.md").read_text()
 QUICK = f"{SCALE} --providers=model.py:right --verification-enabled=false"
 
 

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -23,13 +24,24 @@ def links(page):
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@each_page
+def test_no_two_headings_share_an_anchor(page):
+    assert [name for name, count in Counter(anchors(page)).items() if count > 1] == []
 
 
 @each_page
 def test_links_lead_somewhere(page):
     broken = [(file, name) for file, name in links(page) if not file.exists() or (name and name not in anchors(file))]
     assert broken == []
+
+
+def test_the_pages_that_the_source_names_exist():
+    sources = [path for folder in ("polyacc", "scripts", "benchmarks") for path in (ROOT / folder).rglob("*.py")]
+    named = {name for path in sources for name in re.findall(r"\bdocs/[\w/-]+\.md", path.read_text("utf-8"))}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
 
 
 def test_the_readme_leads_to_every_page():
@@ -80,6 +92,6 @@ exit 3
 
 
 def test_the_architecture_names_files_that_exist():
-    named = re.findall(r"`([\w/]+(?:\.py|\.ll|/))`", (ROOT / "docs" / "architecture.md").read_text())
+    named = re.findall(r"`([\w/]+(?:\.py|\.ll|/))`", (ROOT / "docs/internals/architecture.md").read_text())
     assert len(named) > 40
     assert [name for name in named if name != "polyacc/" and not (ROOT / "polyacc" / name).exists()] == []

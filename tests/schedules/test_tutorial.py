@@ -4,14 +4,14 @@ import re
 
 from tests.support.paths import ROOT
 
-TUTORIAL = ROOT / "docs" / "tutorial.md"
+TUTORIAL = (ROOT / "docs" / "schedules.md").read_text().partition("\n## Reference")[0]
 
 
 def test_the_tutorial_runs_as_it_is_written(device, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("POLYACC_TARGET", device)
     monkeypatch.chdir(tmp_path)
     names = {}
-    for code, printed in re.findall(r"```python\n(.*?)```\s*(?:```text\n(.*?)```)?", TUTORIAL.read_text(), re.DOTALL):
+    for code, printed in re.findall(r"```python\n(.*?)```\s*(?:```text\n(.*?)```)?", TUTORIAL, re.DOTALL):
         exec(code, names)
         assert capsys.readouterr().out == printed
     fast, arrays = names["fast"], [names[name] for name in "ABC"]

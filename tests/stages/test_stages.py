@@ -38,7 +38,7 @@ def agrees(loaded, function, *args, **kwargs):
 
 
 def test_the_manual_runs_as_written():
-    text = (ROOT / "docs" / "stages.md").read_text()
+    text = (ROOT / "docs" / "internals" / "stages.md").read_text()
     model, inputs, use = re.findall(r"```python\n(.*?)```", text, re.DOTALL)[:3]
     Path("model.py").write_text(model)
     exec(inputs, {})
@@ -55,8 +55,7 @@ def test_the_manual_runs_as_written():
     np.testing.assert_allclose(names["C"], names["A"] @ names["B"])
     with np.load("out.npz") as out:
         np.testing.assert_allclose(out["C"], out["A"] @ out["B"])
-    formats = (ROOT / "docs" / "formats.md").read_text()
-    assert Path("matmul.scop").read_text().partition("\n#")[0] in formats
+    assert Path("matmul.scop").read_text().partition("\n#")[0] in text
 
 
 @pytest.mark.parametrize("name", KERNELS if os.environ.get("POLYACC_TEST_ALL_STAGES") else SOME_KERNELS)

@@ -1,4 +1,4 @@
-"""The files in which tuning keeps its winners: one for each function name, as docs/tuning.md describes."""
+"""The files in which tuning keeps its winners: one for each function name. See docs/internals/stages.md."""
 
 from __future__ import annotations
 
