@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..scop.expr import FLOATS, INVERSE, Expr, bits, const, make, postorder, var
 from ..scop.functions import JUMP_WORD, LIBM
+from ..scop.narrow import FLOAT16, NARROW_CONVERSIONS
 from . import jumps
 from .conversions import CONVERSIONS, convert
+from .narrow import spelled_out
 from .text import Function
 
 DIVISIONS = ("sdiv", "srem", "udiv", "urem", "floordiv", "floormod")
@@ -21,6 +23,8 @@ class Values:
     """See `Kernel.narrow`."""
     library_prefix = ""
     """Of the names of the math library's functions."""
+    converts_halves = False
+    """Whether the processor has instructions that convert between float16 and float32."""
 
     def __init__(self, function: Function) -> None:
         self.function = function
@@ -79,6 +83,8 @@ class Values:
 
         if op in CONVERSIONS:
             return convert(node, f"{source} {args[0]}", type, self.function, self.value)
+        if op in NARROW_CONVERSIONS:
+            return self.convert_narrow(node, args[0], self.value)
         if op in DIVISIONS:
             return self._divide(node, *args)
         match op:
@@ -93,6 +99,19 @@ class Values:
             case "shl" | "lshr" | "ashr":  # the host's shifts ignore the high bits of the count
                 return let(f"{op} {type} {args[0]}, {let(f'and {type} {args[1]}, {max(bits(type), 2) - 1}')}")
         return let(f"{opcode(node)} {source} {args[0]}, {args[1]}")
+
+    def convert_narrow(self, node: Expr, operand: str, value: Callable[[Expr], str], lanes: int = 0) -> str:
+        """Of one number, or of a vector with so many `lanes`. `value` emits an expression in the same way."""
+        if not self.converts_halves or node.value != FLOAT16.name or node.args[0].type == "double":
+            return value(spelled_out(node))
+        let = self.function.let
+        single, half, stored = (f"<{lanes} x {type}>" if lanes else type for type in ("float", "half", "i16"))
+        if node.op == "widen":
+            return let(f"fpext {half} {let(f'bitcast {stored} {operand} to {half}')} to {single}")
+        # The fence keeps LLVM from computing in float16, where a fused multiply-add would skip a rounding.
+        fence = f"llvm.arithmetic.fence.v{lanes}f32" if lanes else "llvm.arithmetic.fence.f32"
+        operand = self.function.call(single, fence, f"{single} {operand}")
+        return let(f"bitcast {half} {let(f'fptrunc {single} {operand} to {half}')} to {stored}")
 
     def _divide(self, node: Expr, a: str, b: str) -> str:
         """Dividing by zero gives zero, as in numba when it does not raise. So does the one quotient that overflows."""
@@ -124,6 +143,13 @@ class Values:
             return self.function.call(node.type, name, *typed, attributes="nounwind willreturn memory(none)")
         suffix = f"f{bits(node.type)}" if node.type in FLOATS else node.type
         return self.function.call(node.type, f"llvm.{node.value}.{suffix}", *typed)
+
+
+class PureValues(Values):
+    """For the body of a function that has nothing but its parameters."""
+
+    def outside(self, node: Expr) -> None:
+        return None
 
 
 def opcode(node: Expr) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from ..codegen.kernel import KernelWriter
+from ..codegen.native import processor
 from ..codegen.text import Function
 from ..ppcg.plan.nodes import STATUS, Kernel, Loop, Memory
 from ..scop.effects import Carried, Guard, Load, Store, While, results, rewrite
@@ -48,6 +49,7 @@ class TaskWriter(KernelWriter):
 
     hints: ClassVar[Mapping[str, Sequence[str]]] = {**KernelWriter.hints, "rolled": _SCALAR}
     has_hosts_library = True
+    converts_halves = platform.machine() in ("aarch64", "arm64") or "+f16c" in processor()[1].split(",")
     _unpredictable: frozenset[Expr] = frozenset()
 
     def coordinate(self, kind: str, axis: int) -> str:

@@ -9,6 +9,7 @@ from ..codegen.conversions import CONVERSIONS, convert
 from ..codegen.values import Values, as_shift, opcode
 from ..scop.expr import BYTES, FLOATS, INVERSE, TRUE, Expr, Substitution, bits, const, make, postorder, var
 from ..scop.functions import BITWISE, EXACT
+from ..scop.narrow import NARROW_CONVERSIONS
 from .vector_math import is_approximate, written_out
 from .vectorize import LANE
 
@@ -98,6 +99,8 @@ class Lanes:
             return let(f"{opcode(node)} {typed[0]}, {last}")
         if op in CONVERSIONS:
             return convert(node, typed[0], type, self.function, self.value)
+        if op in NARROW_CONVERSIONS:
+            return self.scalars.convert_narrow(node, last, self.value, self.width)
         if op in ("select", "fneg"):
             return let(f"{op} {', '.join(typed)}")
         if op == "not":

@@ -17,6 +17,7 @@ from ..scop.expr import CASTS, FLOATS, INVERSE, Expr, bits, const, float_from_bi
 from ..scop.fastmath import APPROXIMATE, CONTRACT, REASSOCIATE, permitted
 from ..scop.functions import BITWISE, EXACT, LIBM
 from ..scop.interface import Buffer
+from ..scop.narrow import NARROW_CONVERSIONS, NARROW_FLOATS
 from .kinds import MACHINE_TYPES
 from .syntax import arguments, callee, fault, literal
 
@@ -184,6 +185,8 @@ class ExpressionReader:
             return self._with_flags(node)
         if name in CASTS | {"narrow"} and (name not in _ARITIES or len(node.args) == 2):
             return self._cast(name, node)
+        if name in NARROW_CONVERSIONS:
+            return self._narrow_conversion(name, node)
         if name not in _ARITIES:
             raise fault(node, f"there is no function `{name}`")
         nodes = list(arguments(node, *"xyz"[: _ARITIES[name]]).values())
@@ -211,6 +214,13 @@ class ExpressionReader:
                 if type == "double" or not pattern % (1 << 29):
                     return float_from_bits(pattern, type)
         raise fault(node, "{} is no constant. To convert a value, use `sext`, `trunc`, `sitofp`, `fptosi` and the like")
+
+    def _narrow_conversion(self, op: str, node: ast.Call) -> Expr:
+        given = arguments(node, "value", "format")
+        value, format = self.scalar(given["value"]), NARROW_FLOATS.get(ast.unparse(given["format"]))
+        if not format or value.type not in ((format.storage,) if op == "widen" else FLOATS):
+            raise fault(node, f"{{}} is no conversion of {TYPE_NAMES[value.type]}")
+        return format.widen(value) if op == "widen" else format.shorten(value)
 
     def _cast(self, op: str, node: ast.Call) -> Expr:
         given = arguments(node, "value", "type")

@@ -91,6 +91,8 @@ def _spell_without_flags(node: Expr, args: Sequence[ast.expr]) -> ast.expr:
             return ast.UnaryOp(ast.USub(), operand)
         case "usually":
             return _call(op, args[0], ast.Constant(node.value))
+        case "widen" | "shorten":
+            return _call(op, args[0], ast.Name(node.value))
     if op in CASTS or op == "narrow":
         return _call(op, args[0], ast.Name(TYPE_NAMES[node.type]))
     return _call(node.value if op == "call" else op, *args)

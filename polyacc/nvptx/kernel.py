@@ -1,5 +1,8 @@
 """The primitives of a kernel, as NVPTX has them."""
 
+import math
+from collections.abc import Callable
+
 from ..codegen.kernel import KernelWriter
 from ..codegen.steps import in_memory
 from ..ppcg.plan.async_copy import VECTOR_BYTES, AwaitCopies, Copy, GroupCopies
@@ -12,11 +15,26 @@ from .mma import multiply_matrices
 
 _UNFLUSHED = 2.0**-101
 """Adding a float32 of this magnitude gives no subnormal number, and rounds one away."""
+_SHORTENINGS = {
+    ("float16", "float"): ("cvt.rn.f16.f32", 70),
+    ("float16", "double"): ("cvt.rn.f16.f64", 70),
+    ("bfloat16", "float"): ("cvt.rn.bf16.f32", 80),
+}
+"""Each instruction, and its first architecture. Those for 8 bits saturate, where `ml_dtypes` overflows."""
 
 
 class PtxKernelWriter(KernelWriter):
     global_pointer = "ptr addrspace(1)"
     library_prefix = LIBDEVICE
+    converts_halves = True
+
+    def convert_narrow(self, node: Expr, operand: str, value: Callable[[Expr], str], lanes: int = 0) -> str:
+        source = node.args[0].type
+        instruction, architecture = _SHORTENINGS.get((node.value, source), ("", math.inf))
+        if self.target.chip.architecture < architecture:
+            return super().convert_narrow(node, operand, value, lanes)
+        assembly = f'asm "{instruction} $0, $1;", "=h,{source[0]}"({source} {operand})'
+        return self.function.let(f"call i16 {assembly} nounwind memory(none)")
 
     def _call(self, node: Expr, args: list[str]) -> str:
         result = super()._call(node, args)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from functools import reduce
 
 from ..codegen.text import Function, Module
-from ..codegen.values import Values
+from ..codegen.values import PureValues, Values
 from ..scop.expr import FALSE, TRUE, Expr, bits, const, make, maximum, power_of_two, select, var
 from ..scop.fastmath import DECISIVE, ROUNDED
 from ..scop.floats import Double, resized
@@ -100,13 +100,10 @@ def _with_factorials(x: Expr, result: Expr) -> Expr:
     return reduce(with_one, range(23), result)
 
 
-class _Accurate(Values):
+class _Accurate(PureValues):
     """The body of a function of its own, so that the rare path costs a kernel neither registers nor compile time."""
 
     library_prefix = LIBDEVICE
-
-    def outside(self, node: Expr) -> None:
-        return None
 
 
 def _define_accurate(module: Module, name: str, type: str, arity: int) -> str:

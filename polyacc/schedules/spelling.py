@@ -6,6 +6,7 @@ import re
 
 from ..ppcg.analysis.linear import Linear
 from ..scop.expr import CASTS, FLOATS, INVERSE, Expr, as_extreme, float_value, minimum
+from ..scop.narrow import NARROW_CONVERSIONS
 
 _DEEPEST = 12
 _CHOICE, _OR, _AND, _NOT, _COMPARISON, _BITS, _SHIFT, _SUM, _PRODUCT, _ATOM = range(10)
@@ -61,7 +62,7 @@ def _spelled(node: Expr, depth: int) -> tuple[str, int]:
         return f"{part(1, _OR)} if {part(0, _OR)} else {part(2)}", _CHOICE
     if op in ("not", "fneg"):
         return (f"not {part(0, _NOT)}", _NOT) if op == "not" else (f"-{part(0, _ATOM)}", _PRODUCT)
-    if op == "narrow" or (op in CASTS and op not in _CONVERSIONS):
+    if op in ("narrow", *NARROW_CONVERSIONS) or (op in CASTS and op not in _CONVERSIONS):
         return _spelled(node.args[0], depth)
     name = node.value if op == "call" else _CONVERSIONS.get(op, op)
     return f"{name}({', '.join(part(k) for k in range(len(node.args)))})", _ATOM

@@ -42,7 +42,7 @@ class Expr:
     type: str
     args: tuple[Expr, ...]
     value: Any
-    """The integer or the bits of a constant, the name of a leaf, or the function that is called."""
+    """The integer or the bits of a constant, the name of a leaf, the function that is called, or a narrow format."""
     flags: Flags
     """How a floating-point operation may or must depart from numba's bits. `fastmath` lists them."""
     free: frozenset[str]
@@ -201,6 +201,8 @@ def make(op: str, type: str, *args: Expr, value: Any = None, flags: Flags = NO_F
         simpler = _simplify_select(*args)
     elif op in CASTS:
         simpler = _simplify_cast(op, type, args[0])
+    elif op == "shorten":
+        simpler = _simplify_shortening(type, args[0], value)
     elif op == "usually":
         simpler = args[0] if args[0].op == "const" else None
     else:
@@ -270,6 +272,13 @@ def _simplify_cast(op: str, type: str, a: Expr) -> Expr | None:
     if op == "trunc" and a.op in ("zext", "sext") and a.args[0].type == type:
         return a.args[0]
     return None
+
+
+def _simplify_shortening(type: str, a: Expr, format: str) -> Expr | None:
+    """See `narrow.py`."""
+    if a.op == "fpext":
+        return make("shorten", type, a.args[0], value=format)
+    return a.args[0] if (a.op, a.value) == ("widen", format) else None
 
 
 def _negate(condition: Expr) -> Expr:

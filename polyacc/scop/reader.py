@@ -35,6 +35,7 @@ from .flow import Flow
 from .induction import solve_inductions
 from .interface import Source
 from .llvm_text import Instruction, Operand, parse_function
+from .narrow import NARROW_FLOATS
 from .rejection import SizedByData, Unsupported
 
 Value = Any
@@ -213,6 +214,9 @@ class _Reader:
                 return reduce(operator.getitem, instruction.indices, args[0])
             case "insertvalue":
                 return _insert(args[0], instruction.indices, args[1])
+            case "call" if instruction.detail.startswith(("polyacc.widen.", "polyacc.round.")):
+                format = NARROW_FLOATS[instruction.detail.split(".")[2]]
+                return format.widen(*args) if type == "float" else format.shorten(*args)
             case "call" if instruction.detail.startswith("polyacc."):
                 return self._marker(instruction.detail.split(".")[1], str(type), args, block, guard, effects)
             case "call" if isinstance(type, str) and (
