@@ -109,6 +109,7 @@ def folder(tmp_path, monkeypatch):
         "polyacc.profiler.providers.numba", Namespace(njit=remembering(numba.njit), typeof=numba.typeof)
     )
     Path("model.py").write_text(MODEL)
+    sys.modules.pop("model", None)  # The tests of the stages load a module of that name too.
     yield tmp_path
     sys.modules.pop("model", None)
 
