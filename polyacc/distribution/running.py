@@ -16,7 +16,7 @@ from ..abi.target import Target, TargetKind, TargetPolicy
 from ..errors import BugWarning, DeviceError, OffloadWarning
 from ..jit.call import demands
 from ..jit.call.cores import thread_count
-from ..jit.call.costs import THREADS, Demand
+from ..jit.call.costs import THREADS
 from ..jit.call.variants import COMPILING, WORKER
 from ..ppcg.scheduling.reorder_policy import ReorderPolicy
 from ..runtime import cuda, journal
@@ -26,8 +26,6 @@ from ..runtime.launcher import Trapped
 from ..runtime.program import Origin, Program, SequentialProgram, Words
 from ..runtime.run import run_on_device
 from ..runtime.threads import Pool
-from ..scop import limits
-from ..scop.budget import TooIntricate, operation_limit
 from ..scop.expr import Expr, Substitution, const, float_value, postorder
 from ..scop.interface import Assumption, Variant, find_variant
 from ..scop.rejection import Rejection
@@ -117,12 +115,9 @@ def _repays_copies(launches: Sequence[Launch], target: Target) -> bool:
 def _estimates(packed: Packed, target: Target) -> tuple[list[tuple[Expr, int]], tuple[Expr, ...]]:
     """The sizes that they depend on, each with its word of the frame, and the estimates."""
     scop = pickle.loads(packed.pickled).scop(frozenset())
-    try:
-        with operation_limit(limits.COUNTING_OPERATIONS):
-            own = demands.demand(scop, ReorderPolicy(target.exact), demands.Origin(True, frozenset(), frozenset(), {}))
-    except TooIntricate:
-        own = Demand.roughly(scop, repeats=True)
-    estimates, words = (own.on_cpu, own.kernels(target.chip), own.transfers(scop.interface)), scop.interface.word
+    own = demands.demand(scop, ReorderPolicy(target.exact), demands.Origin(True, frozenset(), frozenset(), {}))
+    estimates = tuple(each.node for each in (own.on_cpu, own.kernels(target.chip), own.transfers(scop.interface)))
+    words = scop.interface.word
     return [(node, words[node]) for node in postorder(estimates) if node in words], estimates
 
 

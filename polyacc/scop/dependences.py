@@ -35,6 +35,14 @@ class Dependence:
         a, b = self.first.reduction, self.second.reduction
         return bool(a and b and (a is b or a.op == b.op != "select"))
 
+    def distances(self, loops: range) -> isl.Set:
+        """Its distance vectors in these loops, which both ends have, at any sizes."""
+        pairs = self.relation
+        for side in (isl.dim_type.in_, isl.dim_type.out):
+            pairs = pairs.project_out(side, loops.stop, pairs.dim(side) - loops.stop)
+            pairs = pairs.project_out(side, 0, loops.start).reset_tuple_id(side)
+        return pairs.deltas().project_out_all_params()
+
     def may_be_reversed(self, exact: bool) -> bool:
         """Whether its ends may change places in the model, which would then forget the order of the source."""
         if not self.commutes or not (reduction := self.first.reduction):

@@ -185,6 +185,7 @@ _FOLD: dict[str, Callable[[int, int], int]] = {
 }
 _FOLD_DOUBLES: dict[str, Callable[[float, float], float]] = {
     "fadd": operator.add,
+    "fsub": operator.sub,
     "fmul": operator.mul,
     "fdiv": operator.truediv,
     "folt": operator.lt,

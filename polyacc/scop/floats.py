@@ -1,4 +1,4 @@
-"""Python's operators on float64 expressions, for the numerical code that the compiler writes itself."""
+"""Python's operators on float64 expressions, for estimates and for the numerical code that the compiler writes."""
 
 from __future__ import annotations
 
@@ -17,8 +17,14 @@ class Double:
     node: Expr
 
     @staticmethod
-    def of(value: Double | float) -> Double:
-        return value if isinstance(value, Double) else Double(const(value, "double"))
+    def of(value: Double | Expr | float) -> Double:
+        if isinstance(value, Double):
+            return value
+        return Double(value if isinstance(value, Expr) else const(value, "double"))
+
+    @staticmethod
+    def sum(terms: Iterable[Double]) -> Double:
+        return Double(float_total(each.node for each in terms))
 
     def _binary(self, op: str, other: Double | float, type: str = "double") -> Expr:
         return make(op, type, self.node, Double.of(other).node)
@@ -56,6 +62,12 @@ class Double:
     def call(self, function: str, *others: Double | float) -> Double:
         return Double(make("call", "double", self.node, *(Double.of(each).node for each in others), value=function))
 
+    def at_least(self, other: Double | float) -> Double:
+        return Double.of(other).provided(self < other, self)
+
+    def at_most(self, other: Double | float) -> Double:
+        return self.provided(self < other, other)
+
     def provided(self, condition: Expr, otherwise: Double | float) -> Double:
         return Double(select(condition, self.node, Double.of(otherwise).node))
 
@@ -92,7 +104,7 @@ def resized(value: Expr, type: str) -> Expr:
 
 def exceeds(a: Expr | float, b: Expr | float) -> Expr:
     """Whether the double `a` is greater than `b`."""
-    return make("folt", "i1", *(each if isinstance(each, Expr) else const(each, "double") for each in (b, a)))
+    return Double.of(b) < Double.of(a)
 
 
 def volume(extents: Iterable[Expr]) -> Expr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 import islpy as isl
 
@@ -28,6 +29,7 @@ from .expr import (
     select,
 )
 from .floats import float_product, float_total, volume
+from .functions import LIBM
 from .model import Array, Scop, Statement
 from .ragged.lengths import usual_length
 
@@ -46,6 +48,20 @@ def float_operations(statement: Statement) -> list[Expr]:
         for node in postorder(operands(statement.body))
         if node.free and node.type in FLOATS and node.op in _ARITHMETIC and node.value not in _SIGNS
     ]
+
+
+class Prices(NamedTuple):
+    """What each kind of floating-point operation costs on some processor."""
+
+    plain: float
+    division: float
+    """Also a square root."""
+    function: float
+
+    def of(self, operation: Expr) -> float:
+        if operation.op == "call" and operation.value in LIBM:
+            return self.function
+        return self.division if operation.op == "fdiv" or operation.value == "sqrt" else self.plain
 
 
 def has_opaque_loop(statement: Statement) -> bool:

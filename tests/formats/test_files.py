@@ -88,26 +88,27 @@ def test_version_2_keeps_fastmath():
     assert "`quick` is none of" in refusal("opt edited -o other")
 
 
-@pytest.mark.parametrize(("plan", "kernels"), [("slopes-1.plan", 2), ("slopes-3.plan", 1)])
-def test_a_plan_says_whether_its_temporaries_are_inlined(plan, kernels):
-    """The samples come from `squares = x * x; out[:] = squares[1:] - squares[:-1]`."""
+def slopes(x):
+    squares = x * x
+    return squares[1:] - squares[:-1]
+
+
+def blur(a):
+    pairs = a[:-1] + a[1:]
+    return pairs[:-1] + pairs[1:]
+
+
+@pytest.mark.parametrize(("source", "version", "kernels"), [(slopes, 1, 2), (slopes, 3, 1), (blur, 4, 2), (blur, 5, 1)])
+def test_a_plan_keeps_the_temporaries_that_its_version_did(source, version, kernels):
+    """The samples come from functions that wrote these results to a second argument."""
+    plan = f"{source.__name__}-{version}.plan"
     assert len(parse_plan(Path(plan).read_text()).schedule) == kernels
     command(f"translate {plan} -o new.bin")
-    x, out = floats(300), np.zeros(299)
+    x = floats(300)
+    out = np.zeros_like(wanted := source(x))
     with offloading():
         polyacc.load("new.bin", target="emulate")(x, out)
-    np.testing.assert_array_equal(out, np.diff(x * x))
-
-
-@pytest.mark.parametrize(("plan", "kernels"), [("blur-4.plan", 2), ("blur-5.plan", 1)])
-def test_a_plan_before_version_5_is_for_the_statements_as_spelled(plan, kernels):
-    """The samples come from `pairs = a[:-1] + a[1:]; out[:] = pairs[:-1] + pairs[1:]`."""
-    assert len(parse_plan(Path(plan).read_text()).schedule) == kernels
-    command(f"translate {plan} -o new.bin")
-    a, out = floats(300), np.zeros(298)
-    with offloading():
-        polyacc.load("new.bin", target="emulate")(a, out)
-    np.testing.assert_array_equal(out, (a[:-2] + a[1:-1]) + (a[1:-1] + a[2:]))
+    np.testing.assert_array_equal(out, wanted)
 
 
 def test_version_3_keeps_a_prange():

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from ...abi.chip import Chip
-from ...scop.expr import FALSE, TRUE, Expr, Substitution, const, float_value, input_, make, postorder, select
-from ...scop.floats import volume
+from ...scop.expr import FALSE, TRUE, Expr, Substitution, as_number, const, float_value, input_, postorder, select
+from ...scop.floats import Double, volume
 from ...scop.interface import Buffer, Interface
 from ...scop.model import Scop
 from . import rates
-from .estimates import least, less, most, number, times, total
 from .generators import MIXED, Drawing
 
 KINDS = ("numba", "cpu", "cuda")
@@ -24,120 +23,108 @@ MAY_BE_LONG = input_("polyacc.may_be_long", "i1")
 The CPU target begins those on one thread. The GPU has to win without this benefit of the doubt.
 """
 
-_NOTHING = const(0, "double")
+_NOTHING, _THREADS = Double.of(0), Double(THREADS)
 
 
 @dataclass(frozen=True)
 class Demand:
     """What one run of a region asks for."""
 
-    loops: Expr
+    loops: Double
     """Seconds in numba's loops, if memory kept up with them."""
-    bytes: Expr
+    bytes: Double
     """Those that are touched, and once more those that are written."""
-    waiting: Expr
+    waiting: Double
     """Seconds that a GPU spends on launches."""
-    tuned: Expr
+    tuned: Double
     """The seconds of `loops` on one thread of the CPU target."""
-    precaution: Expr
+    precaution: Double
     """The seconds that one thread of it takes first, to check for traps or to save what a trap would spoil."""
     repeats: bool
-    blas: Expr = _NOTHING
+    blas: Double = _NOTHING
     """The seconds, on one thread, of the large products that numba hands to BLAS. They are not among the `loops`."""
-    blas_bytes: Expr = _NOTHING
+    blas_bytes: Double = _NOTHING
     """Those of `bytes` that only these products touch."""
     may_end_early: bool = False
     """Whether the figures are only bounds, since a search may end at its first element."""
-    handing_over: Expr = _NOTHING
+    handing_over: Double = _NOTHING
     """The seconds in which one thread then copies into a list what has been appended, or moves a generator on."""
-    in_order: Expr = _NOTHING
+    in_order: Double = _NOTHING
     """Seconds that one thread of a GPU spends on steps that have to follow one another."""
-    threaded: Expr = _NOTHING
+    threaded: Double = _NOTHING
     """The seconds of `loops` that numba shares among its own threads."""
-    forks: Expr = _NOTHING
+    forks: Double = _NOTHING
     """How often it starts those."""
-    singles: Expr = _NOTHING
-    doubles: Expr = _NOTHING
+    singles: Double = _NOTHING
+    doubles: Double = _NOTHING
     """A GPU's instructions in float32 and in float64."""
 
     @staticmethod
     def roughly(scop: Scop, repeats: bool) -> Demand:
         """For a region that cannot be counted: a function of each element."""
-        buffers = [array.buffer for array in scop.arrays.values() if array.buffer]
-        elements = total(volume(buffer.stored_shape) for buffer in buffers)
-        loops = times(elements, rates.FUNCTION)
-        return Demand(loops, times(elements, 8), number(0), times(loops, 1 / rates.CPU_GAIN), number(0), repeats)
+        elements = Double.sum(_elements(array.buffer) for array in scop.arrays.values() if array.buffer)
+        loops = elements * rates.ARITHMETIC.function
+        return Demand(loops, elements * 8, _NOTHING, loops / rates.CPU_GAIN, _NOTHING, repeats)
 
     def appending(self, columns: Iterable[Buffer]) -> Demand:
         """With these buffers for lists of the host. For all that is known, they are filled."""
-        seconds = total(times(volume(each.shape), each.itemsize * rates.UNDO_BYTE) for each in columns)
-        return replace(self, handing_over=seconds)
+        return replace(self, handing_over=Double.sum(map(size_of, columns)) * rates.UNDO_BYTE)
 
     def drawing(self, drawings: Iterable[Drawing]) -> Demand:
         """With the making of its random numbers, which its model leaves out."""
-        loops, tuned, waiting, serial = [self.loops], [self.tuned], [self.waiting], [self.handing_over]
+        loops, tuned, waiting, serial = self.loops, self.tuned, self.waiting, self.handing_over
         for each in drawings:
-            serial.append(number(rates.LENDING))
+            serial += rates.LENDING
             if each.is_stream:
-                numbas, ours = (times(volume([each.input("draws")]), seconds) for seconds in rates.DRAWS[each.kind])
-                loops.append(numbas)
-                (serial if each.kind == MIXED else tuned).append(ours)
-                waiting.append(number(rates.GPU_STREAMS))
-        return replace(self, loops=total(loops), tuned=total(tuned), waiting=total(waiting), handing_over=total(serial))
+                numbas, ours = (Double(volume([each.input("draws")])) * seconds for seconds in rates.DRAWS[each.kind])
+                loops, waiting = loops + numbas, waiting + rates.GPU_STREAMS
+                serial, tuned = (serial + ours, tuned) if each.kind == MIXED else (serial, tuned + ours)
+        return replace(self, loops=loops, tuned=tuned, waiting=waiting, handing_over=serial)
 
     @property
-    def _streaming(self) -> Expr:
-        return times(total([self.bytes, times(self.blas_bytes, -1)]), rates.HOST_BYTE)
+    def _streaming(self) -> Double:
+        return (self.bytes - self.blas_bytes) * rates.HOST_BYTE
 
     @property
-    def _in_blas(self) -> Expr:
-        return make("fdiv", "double", self.blas, THREADS)
-
-    @property
-    def on_numba(self) -> Expr:
-        if self.threaded is _NOTHING:
-            return total([most(self.loops, self._streaming), self._in_blas])
-        threads = total([times(THREADS, rates.EVEN_SHARE), 1 - rates.EVEN_SHARE])
-        computing = total([self.loops, times(self.threaded, -1), make("fdiv", "double", self.threaded, threads)])
-        streams = least(make("fdiv", "double", self.loops, computing), number(rates.STREAMING_THREADS))
-        streaming = make("fdiv", "double", self._streaming, streams)
-        return total([most(computing, streaming), self._in_blas, times(self.forks, rates.FORK)])
+    def on_numba(self) -> Double:
+        if self.threaded == _NOTHING:
+            return self.loops.at_least(self._streaming) + self.blas / _THREADS
+        threads = (_THREADS - 1) * rates.EVEN_SHARE + 1
+        computing = self.loops - self.threaded + self.threaded / threads
+        streams = (self.loops / computing).at_most(rates.STREAMING_THREADS)
+        return computing.at_least(self._streaming / streams) + self.blas / _THREADS + self.forks * rates.FORK
 
     @property
     def is_serial(self) -> Expr:
         """Whether one thread of a GPU would take longer than to fetch the arrays, and to run numba's loops."""
-        return less(total([rates.GPU_WAIT, times(self.copies, 2), self.on_numba]), self.in_order)
+        return self.copies * 2 + self.on_numba + rates.GPU_WAIT < self.in_order
 
     @property
     def outweighs_a_wait(self) -> Expr:
         """Whether numba's loops take longer than a launch whose results the host waits for."""
-        return less(number(rates.GPU_WAIT), total([most(self.loops, self._streaming), self.blas]))
+        return Double.of(rates.GPU_WAIT) < self.loops.at_least(self._streaming) + self.blas
 
     @property
-    def on_cpu(self) -> Expr:
-        computing = make("fdiv", "double", self.tuned, THREADS)
-        streams = least(THREADS, number(rates.STREAMING_THREADS))
-        streaming = make("fdiv", "double", self._streaming, streams)
-        saving = make("fdiv", "double", self.precaution, streams)
-        working = total([most(computing, streaming), times(self._in_blas, rates.BLAS_LEAD)])
-        return total([rates.CPU_START, saving, working, self.handing_over])
+    def on_cpu(self) -> Double:
+        streams = _THREADS.at_most(rates.STREAMING_THREADS)
+        working = (self.tuned / _THREADS).at_least(self._streaming / streams) + self.blas / _THREADS * rates.BLAS_LEAD
+        return self.precaution / streams + working + self.handing_over + rates.CPU_START
 
     @property
-    def copies(self) -> Expr:
-        return times(self.bytes, rates.BUS_BYTE)
+    def copies(self) -> Double:
+        return self.bytes * rates.BUS_BYTE
 
-    def kernels(self, chip: Chip) -> Expr:
-        work = total([self.loops, self.blas])
+    def kernels(self, chip: Chip) -> Double:
         bounds = (
-            times(work, 1 / (rates.GPU_GAIN * chip.multiprocessors)),
-            times(total([self.singles, times(self.doubles, chip.double_ratio)]), 1 / chip.instruction_rate),
-            times(self.bytes, 1 / chip.bandwidth),
+            (self.loops + self.blas) / (rates.GPU_GAIN * chip.multiprocessors),
+            (self.singles + self.doubles * chip.double_ratio) / chip.instruction_rate,
+            self.bytes / chip.bandwidth,
         )
-        return total([rates.GPU_RUN, self.waiting, self.in_order, self.handing_over, reduce(most, bounds)])
+        return self.waiting + self.in_order + self.handing_over + reduce(Double.at_least, bounds) + rates.GPU_RUN
 
-    def transfers(self, interface: Interface) -> Expr:
+    def transfers(self, interface: Interface) -> Double:
         """The seconds that a call on host arrays takes around its kernels."""
-        return total([rates.TABLE + rates.ARRAY * len(interface.buffers), self.copies])
+        return self.copies + (rates.TABLE + rates.ARRAY * len(interface.buffers))
 
 
 @dataclass(frozen=True)
@@ -151,7 +138,7 @@ class Costs:
 
     def at(self, known: Mapping[Expr, Expr], threads: int) -> tuple[str | None, dict[str, float]]:
         """The choice and the estimates, as far as the `known` inputs decide them."""
-        value = Substitution({**known, THREADS: number(threads), MAY_BE_LONG: TRUE})
+        value = Substitution({**known, THREADS: const(threads, "double"), MAY_BE_LONG: TRUE})
         seconds = {kind: value(estimate) for kind, estimate in self.seconds.items()}
         choice = value(self.choice)
         found = {kind: float_value(estimate) for kind, estimate in seconds.items() if estimate.op == "const"}
@@ -166,38 +153,44 @@ def costs(
     The regions of a group are priced together, since the copies are made only once.
     """
     lists = [each for each in interface.buffers if each.rows]
-    listing = [times(total([rates.LIST_START, volume(each.shape[:1])]), rates.LIST_ROW) for each in lists]
-    packing = [times(volume(each.stored_shape), each.itemsize * rates.LIST_BYTE) for each in lists]
-    seconds = {kind: total([own.on_cpu, *listing]) if kind == "cpu" else own.on_numba for kind in on_host}
-    choice = const(KINDS.index(on_host[0]))
-    if len(on_host) > 1:
-        choice = make("zext", "i64", less(seconds["cpu"], seconds["numba"]))
+    listing = Double.sum((Double(volume(each.shape[:1])) + rates.LIST_START) * rates.LIST_ROW for each in lists)
+    seconds = {kind: own.on_cpu + listing if kind == "cpu" else own.on_numba for kind in on_host}
+    choice = as_number(seconds["cpu"] < seconds["numba"]) if len(on_host) > 1 else const(KINDS.index(on_host[0]))
     if not chip:
-        return Costs(seconds, choice)
-    alone = total(
-        [own.transfers(interface), own.kernels(chip), *(times(each, rates.PACKED_ROWS) for each in listing), *packing]
-    )
-    on_gpu = FALSE if own.may_end_early else less(alone, reduce(least, seconds.values()))
+        return Costs({kind: each.node for kind, each in seconds.items()}, choice)
+    packing = listing * rates.PACKED_ROWS + Double.sum(map(size_of, lists)) * rates.LIST_BYTE
+    alone = own.transfers(interface) + own.kernels(chip) + packing
+    on_gpu = FALSE if own.may_end_early else alone < reduce(Double.at_most, seconds.values())
     seconds["cuda"] = alone
     if group:
         parts = [_seen_from(own, other, {*interface.inputs, THREADS, MAY_BE_LONG}) for other in group]
         runs = [rates.REPEATS if part.repeats else 1 for part in parts]
-        here = total(times(least(part.on_numba, part.on_cpu), n) for part, n in zip(parts, runs, strict=True))
-        there = total(times(part.kernels(chip), n) for part, n in zip(parts, runs, strict=True))
-        copies = reduce(most, (part.transfers(interface) for part in parts))
-        on_gpu = FALSE if all(part.may_end_early for part in parts) else less(total([copies, there]), here)
-        seconds["cuda"] = total([times(own.transfers(interface), 1 / sum(runs)), own.kernels(chip)])
+        here = Double.sum(part.on_numba.at_most(part.on_cpu) * n for part, n in zip(parts, runs, strict=True))
+        there = Double.sum(part.kernels(chip) * n for part, n in zip(parts, runs, strict=True))
+        copies = reduce(Double.at_least, (part.transfers(interface) for part in parts))
+        on_gpu = FALSE if all(part.may_end_early for part in parts) else copies + there < here
+        seconds["cuda"] = own.transfers(interface) / sum(runs) + own.kernels(chip)
     on_gpu = Substitution({MAY_BE_LONG: FALSE})(on_gpu) & ~own.is_serial
-    return Costs(seconds, select(on_gpu, const(KINDS.index("cuda")), choice), own.is_serial)
+    choice = select(on_gpu, const(KINDS.index("cuda")), choice)
+    return Costs({kind: each.node for kind, each in seconds.items()}, choice, own.is_serial)
 
 
-def covers(touched: Expr, interface: Interface) -> Expr:
+def _elements(buffer: Buffer) -> Double:
+    return Double(volume(buffer.stored_shape))
+
+
+def size_of(buffer: Buffer) -> Double:
+    """In bytes."""
+    return _elements(buffer) * buffer.itemsize
+
+
+def covers(touched: Double, interface: Interface) -> Expr:
     """Whether so many bytes are a good part of a region's arrays."""
-    return less(total(times(volume(each.stored_shape), each.itemsize / 4) for each in interface.buffers), touched)
+    return Double.sum(map(size_of, interface.buffers)) / 4 < touched
 
 
 def _seen_from(own: Demand, other: Demand, known: set[Expr]) -> Demand:
     """A region with inputs that we do not have is taken to be like our own."""
-    parts = [part for part in vars(other).values() if isinstance(part, Expr)]
+    parts = [part.node for part in vars(other).values() if isinstance(part, Double)]
     inputs = {node for node in postorder(parts) if node.op == "input"}
     return other if inputs <= known else replace(own, repeats=other.repeats)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import islpy as isl
-
 from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...ppcg.scheduling.splitting import split_at_pivots
 from ...scop.dependences import Dependence, dependences
@@ -40,10 +38,7 @@ def critical_path(scop: Scop, nest: Sequence[Statement], statement: Statement, p
 
 def _can_be_skewed(dependence: Dependence, loops: int) -> bool:
     """Whether it never reaches far back along any of the outermost `loops`."""
-    pairs = dependence.relation
     if min(dependence.source.depth, dependence.sink.depth) < loops:
         return True
-    for side in (isl.dim_type.in_, isl.dim_type.out):
-        pairs = pairs.project_out(side, loops, pairs.dim(side) - loops).reset_tuple_id(side)
-    distances = pairs.deltas().project_out_all_params()
+    distances = dependence.distances(range(loops))
     return not any(distances.dim_min_val(k).is_neginfty() for k in range(loops))

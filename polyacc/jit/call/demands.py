@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import traceback
+import warnings
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -11,27 +13,29 @@ import islpy as isl
 from ...cpu.histograms import HostReorderPolicy, room_for_copies
 from ...cpu.undo import overwritten_again
 from ...cpu.vector_math import is_approximate
+from ...errors import BugWarning
 from ...ppcg.analysis.arithmetic import instructions
 from ...ppcg.passes.trap_precheck import trap_checks
 from ...ppcg.scheduling.cutoffs import exiting_statements
 from ...ppcg.scheduling.idioms.idiom import Idiom
 from ...ppcg.scheduling.idioms.recognition import idioms_in
 from ...ppcg.scheduling.reorder_policy import ReorderPolicy
+from ...scop import limits
 from ...scop.affine import loop_index
+from ...scop.budget import TooIntricate, operation_limit
 from ...scop.counted import as_counted, opaque_loops, swept
 from ...scop.counting import count
 from ...scop.dependences import dependences, nests
 from ...scop.effects import Store, While, accesses, may_trap, operands
-from ...scop.expr import BYTES, FALSE, Expr, make, postorder, select
-from ...scop.floats import volume
+from ...scop.expr import BYTES, FALSE, Expr, postorder
+from ...scop.floats import Double, volume
 from ...scop.functions import LIBM
 from ...scop.model import Scop, Statement, users_of
 from ...scop.names import DataName, SourceIndex
 from ...scop.work import float_operations, has_opaque_loop, mean_length, opaque_rounds
 from . import rates
-from .costs import MAY_BE_LONG, THREADS, Demand
+from .costs import MAY_BE_LONG, THREADS, Demand, size_of
 from .critical_path import critical_path
-from .estimates import least, less, most, number, times, total
 
 
 @dataclass(frozen=True)
@@ -44,101 +48,110 @@ class Origin:
     threaded: Mapping[Statement, int]
     """The statements that numba's threads would share, each with the depth of that loop."""
 
-    def rounds(self, scop: Scop) -> dict[Statement, Expr]:
+    def rounds(self, scop: Scop) -> dict[Statement, Double]:
         """Of each statement's opaque loops."""
 
         def is_long(statement: Statement) -> Expr:
             lines = {each.line for each in opaque_loops(statement.body)}
             return FALSE if self.repeats or lines <= self.routine_lines else MAY_BE_LONG
 
-        return {each: opaque_rounds(each.body, scop.arrays, is_long(each)) for each in scop.statements}
+        return {each: Double(opaque_rounds(each.body, scop.arrays, is_long(each))) for each in scop.statements}
 
 
 def demand(scop: Scop, policy: ReorderPolicy | None, origin: Origin) -> Demand:
-    """`policy` is the GPU's, if there is one."""
+    """`policy` is the GPU's, if there is one. A region that cannot be counted gets a rough figure."""
+    try:
+        with operation_limit(limits.COUNTING_OPERATIONS):
+            counter = _Counter(scop, origin)
+            return counter.with_gpu(counter.on_host(), policy) if policy else counter.on_host()
+    except TooIntricate:
+        pass
+    except Exception:
+        message = f"`{scop.function}`: a bug in polyacc spoils its cost model:\n{traceback.format_exc()}"
+        warnings.warn(message, BugWarning, stacklevel=1)
+    return Demand.roughly(scop, origin.repeats)
 
-    def instances(points: isl.Set) -> Expr:
-        return count(points, scop.parameters).estimate
 
-    rounds = origin.rounds(scop)
-    runs = {s: times(instances(s.domain), rounds[s]) for s in scop.statements}
-    in_blas, blas = dict[Statement, Expr](), []
-    for statement in (each for each in runs if each.line in origin.blas_lines and _product_loops(each)):
-        calls = instances(_projected(statement.domain, range(statement.depth - _product_loops(statement))))
-        in_blas[statement] = select(less(times(calls, rates.LEAST_BLAS), runs[statement]), runs[statement], number(0))
-        rate = rates.BLAS_BYTE if _product_loops(statement) > 2 else rates.HOST_BYTE
-        blas.append(times(in_blas[statement], rate * BYTES[scop.arrays[statement.stores[0].array].type]))
-    in_loops = {s: total([n, times(in_blas[s], -1)]) if s in in_blas else n for s, n in runs.items()}
-    touched = traffic(scop, runs)
-    runs, blas_bytes = in_loops, total([touched, times(traffic(scop, in_loops), -1)] if in_blas else [0])
-    waiting, in_order, idioms = [], [], _idioms(scop)
-    for nest in nests(scop.statements):
-        if not policy:
-            break
-        heaviest = max(nest, key=lambda statement: (statement.depth + has_opaque_loop(statement), statement.depth))
-        if heaviest in idioms:
-            uses = instances(_projected(heaviest.domain, range(idioms[heaviest].depth)))
-            waiting.append(times(uses, rates.GPU_LAUNCH * rates.IDIOM_LAUNCHES))
-            continue
-        path = critical_path(scop, nest, heaviest, policy)
-        launches = instances(_projected(heaviest.domain, path.launching))
-        if path.diagonal:
-            steps = total(instances(_projected(heaviest.domain, [*path.launching, k])) for k in path.diagonal)
-            waiting.append(
-                times(steps, rates.LIGHT_DIAGONAL if heaviest.depth - len(path.launching) == 2 else rates.DIAGONAL)
-            )
-        else:
-            steps = launches
-            waiting.append(times(launches, rates.GPU_LAUNCH * len(nests(nest, len(path.launching)))))
-        if path.in_thread:
-            lengths = instances(_projected(heaviest.domain, [*path.launching, *path.in_thread]))
-            steps = times(steps, make("fdiv", "double", lengths, most(launches, number(1))))
-        step = max(rates.GPU_STEP, rates.GPU_THREAD * seconds_of(heaviest)) / (
-            rates.TEAM if _has_rows(heaviest, scop) else 1
+class _Counter:
+    def __init__(self, scop: Scop, origin: Origin) -> None:
+        self._scop, self._origin, self._rounds, self._idioms = scop, origin, origin.rounds(scop), _idioms(scop)
+        self._all_runs = {s: self._iterations(s, range(s.depth)) * self._rounds[s] for s in scop.statements}
+        self._in_blas = {
+            s: self._by_blas(s) for s in scop.statements if s.line in origin.blas_lines and _product_loops(s)
+        }
+        self._runs = {s: n - self._in_blas[s] if s in self._in_blas else n for s, n in self._all_runs.items()}
+        """How often each statement runs in numba's own loops."""
+
+    def _iterations(self, statement: Statement, loops: Sequence[int]) -> Double:
+        """Of the statement's loops at these depths."""
+        return Double(count(_projected(statement.domain, loops), self._scop.parameters).estimate)
+
+    def _by_blas(self, statement: Statement) -> Double:
+        calls, runs = self._iterations(statement, range(statement.depth - _product_loops(statement))), self._all_runs
+        return runs[statement].provided(calls * rates.LEAST_BLAS < runs[statement], 0)
+
+    def _seconds(self, statement: Statement) -> Double:
+        return self._runs[statement] * seconds_of(statement)
+
+    def on_host(self) -> Demand:
+        scop, touched = self._scop, traffic(self._scop, self._all_runs)
+        whole = Demand(
+            loops=Double.sum(map(self._seconds, scop.statements)),
+            bytes=touched,
+            waiting=Double.of(0),
+            tuned=Double.sum(map(self._tuned, scop.statements)),
+            precaution=_precaution(scop, {s for s in scop.statements if _is_scalar(s) and s not in self._idioms}),
+            repeats=self._origin.repeats,
+            may_end_early=bool(exiting_statements(scop)),
         )
-        in_order.append(times(times(steps, rounds[heaviest]), step))
-    loops = total(times(n, seconds_of(s)) for s, n in runs.items())
-    scalar = {s for s in runs if _is_scalar(s)}
+        if self._in_blas:
+            blas = Double.sum(n * _blas_seconds(s, scop) for s, n in self._in_blas.items())
+            whole = replace(whole, blas=blas, blas_bytes=touched - traffic(scop, self._runs))
+        if threaded := {s: depth for s, depth in self._origin.threaded.items() if s not in self._idioms}:
+            forks = {s.loops[depth]: self._iterations(s, range(depth)) for s, depth in threaded.items()}
+            whole = replace(whole, threaded=Double.sum(map(self._seconds, threaded)), forks=Double.sum(forks.values()))
+        return whole
 
-    def on_one_thread(statement: Statement) -> Expr:
-        seconds = times(runs[statement], seconds_of(statement))
+    def _tuned(self, statement: Statement) -> Double:
+        """The seconds of all the threads of the CPU target together. Those that have to stand by count too."""
+        seconds, runs, threads = self._seconds(statement), self._runs[statement], Double(THREADS)
         if bins := _histograms(statement):  # a task needs a copy of them
-            tasks = least(THREADS, volume([room_for_copies(scop, bins) + 1]))
-            gain = rates.SPAN_GAIN if _adds_spans(statement) else rates.SCALAR_GAIN
-            return times(times(seconds, 1 / gain), make("fdiv", "double", THREADS, tasks))
-        if statement in idioms:
-            shared, alone = idioms[statement].host_cost
-            streaming = times(runs[statement], 8 * len(statement.accesses) * rates.HOST_BYTE)
-            return total([times(seconds, shared), times(most(seconds, streaming), times(THREADS, alone))])
-        tuned = times(
-            seconds, 1 / (rates.SCALAR_GAIN if statement in scalar or has_opaque_loop(statement) else rates.CPU_GAIN)
-        )
+            tasks = threads.at_most(Double(volume([room_for_copies(self._scop, bins) + 1])))
+            return seconds / (rates.SPAN_GAIN if _adds_spans(statement) else rates.SCALAR_GAIN) * threads / tasks
+        if statement in self._idioms:
+            shared, alone = map(Double.of, self._idioms[statement].host_cost)
+            streaming = runs * (8 * len(statement.accesses) * rates.HOST_BYTE)
+            return seconds * shared + seconds.at_least(streaming) * threads * alone
+        tuned = seconds / (rates.SCALAR_GAIN if _is_scalar(statement) or has_opaque_loop(statement) else rates.CPU_GAIN)
         if not _scatters_rows(statement):
             return tuned
-        rows = instances(_projected(statement.domain, range(statement.depth - 1)))
-        unshared = times(times(seconds, 1 / rates.NARROW_GAIN), THREADS)
-        return select(less(runs[statement], times(rows, rates.WIDE_ROW)), unshared, tuned)
+        are_narrow = runs < self._iterations(statement, range(statement.depth - 1)) * rates.WIDE_ROW
+        return (seconds / rates.NARROW_GAIN * threads).provided(are_narrow, tuned)
 
-    tuned = total(map(on_one_thread, runs))
-    whole = Demand(
-        loops,
-        touched,
-        total(waiting),
-        tuned,
-        _precaution(scop, scalar - idioms.keys()),
-        origin.repeats,
-        total(blas),
-        blas_bytes,
-    )
-    if threaded := {s: depth for s, depth in origin.threaded.items() if s not in idioms}:
-        forks = {s.loops[depth]: instances(_projected(s.domain, range(depth))) for s, depth in threaded.items()}
-        whole = replace(
-            whole, threaded=total(times(runs[s], seconds_of(s)) for s in threaded), forks=total(forks.values())
+    def with_gpu(self, on_host: Demand, policy: ReorderPolicy) -> Demand:
+        paths = [self._waiting_and_in_order(nest, policy) for nest in nests(self._scop.statements)]
+        waiting, in_order = (Double.sum(each[k] for each in paths) for k in range(2))
+        singles, doubles = (Double.sum(n * instructions(s)[k] for s, n in self._runs.items()) for k in range(2))
+        return replace(on_host, waiting=waiting, in_order=in_order, singles=singles, doubles=doubles)
+
+    def _waiting_and_in_order(self, nest: Sequence[Statement], policy: ReorderPolicy) -> tuple[Double, Double]:
+        """A GPU's seconds for the launches of a nest, and for the steps that one of its threads has to take."""
+        heaviest = max(nest, key=lambda statement: (statement.depth + has_opaque_loop(statement), statement.depth))
+        if idiom := self._idioms.get(heaviest):
+            uses = self._iterations(heaviest, range(idiom.depth))
+            return uses * (rates.GPU_LAUNCH * rates.IDIOM_LAUNCHES), Double.of(0)
+        path = critical_path(self._scop, nest, heaviest, policy)
+        steps = launches = self._iterations(heaviest, path.launching)
+        waiting = launches * (rates.GPU_LAUNCH * len(nests(nest, len(path.launching))))
+        if path.diagonal:
+            steps = Double.sum(self._iterations(heaviest, [*path.launching, k]) for k in path.diagonal)
+            waiting = steps * (rates.LIGHT_DIAGONAL if heaviest.depth - len(path.launching) == 2 else rates.DIAGONAL)
+        if path.in_thread:
+            steps *= self._iterations(heaviest, [*path.launching, *path.in_thread]) / launches.at_least(1)
+        step = max(rates.GPU_STEP, rates.GPU_THREAD * seconds_of(heaviest))
+        return waiting, steps * self._rounds[heaviest] * (
+            step / rates.TEAM if _has_rows(heaviest, self._scop) else step
         )
-    if policy:
-        singles, doubles = (total(times(n, instructions(s)[k]) for s, n in runs.items()) for k in range(2))
-        whole = replace(whole, singles=singles, doubles=doubles)
-    return replace(whole, may_end_early=bool(exiting_statements(scop)), in_order=total(in_order))
 
 
 def _has_rows(statement: Statement, scop: Scop) -> bool:
@@ -167,16 +180,20 @@ def _may_carry(statement: Statement) -> bool:
     )
 
 
-def traffic(scop: Scop, runs: Mapping[Statement, Expr]) -> Expr:
+def traffic(scop: Scop, runs: Mapping[Statement, Double]) -> Double:
     """The bytes that are touched, and once more those that are written, if the statements run so often."""
     moved = []
     for name, array in scop.arrays.items():
         if array.buffer:
-            touched = least(
-                volume(array.buffer.stored_shape), total(runs[user] for user in users_of(scop.statements, name))
-            )
-            moved.append(times(touched, array.buffer.itemsize * (1 + (name in scop.written))))
-    return total(moved)
+            uses = Double.sum(runs[user] for user in users_of(scop.statements, name))
+            moved.append(size_of(array.buffer).at_most(uses * array.buffer.itemsize) * (1 + (name in scop.written)))
+    return Double.sum(moved)
+
+
+def _blas_seconds(statement: Statement, scop: Scop) -> float:
+    """For one multiply-add of a product."""
+    rate = rates.BLAS_BYTE if _product_loops(statement) > 2 else rates.HOST_BYTE
+    return rate * BYTES[scop.arrays[statement.stores[0].array].type]
 
 
 def _product_loops(statement: Statement) -> int:
@@ -214,7 +231,7 @@ def _scatters_rows(statement: Statement) -> bool:
     return len(loops) > 1 and any({*postorder(store.subscripts)} & {*loops} == {loops[-1]} for store in stores)
 
 
-def _precaution(scop: Scop, scalar: set[Statement]) -> Expr:
+def _precaution(scop: Scop, scalar: set[Statement]) -> Double:
     """A precheck is cheap where the loop runs in vectors. That of a gather takes about as long as the gather."""
     traps = {statement for statement in scop.statements if may_trap(statement.body)}
     spared = overwritten_again([effect for each in scop.statements for effect in each.body], scop.interface)
@@ -222,19 +239,14 @@ def _precaution(scop: Scop, scalar: set[Statement]) -> Expr:
     buffers = (array.buffer for name, array in scop.arrays.items() if traps and name in scop.written - spared)
     prechecked = all(trap_checks(statement.body, scop.written) is not None for statement in traps)
     rate = rates.HOST_BYTE if prechecked and traps.isdisjoint(scalar) else rates.UNDO_BYTE
-    return total(times(volume(each.stored_shape), each.itemsize * rate) for each in buffers if each and not each.is_new)
+    return Double.sum(size_of(each) for each in buffers if each and not each.is_new) * rate
 
 
 def seconds_of(statement: Statement) -> float:
     """For one instance in numba's loops, or one round of its opaque loops."""
-
-    def one(operation: Expr) -> float:
-        if operation.op == "call" and operation.value in LIBM:
-            return rates.FUNCTION
-        return rates.DIVISION if operation.op == "fdiv" or operation.value == "sqrt" else rates.OPERATION
-
     mixing = sum(node.op == "xor" and bool(node.free) for node in postorder(operands(statement.body)))
-    return rates.ACCESS * len(statement.accesses) + sum(map(one, float_operations(statement))) + mixing * rates.MIXING
+    arithmetic = sum(map(rates.ARITHMETIC.of, float_operations(statement)))
+    return rates.ACCESS * len(statement.accesses) + arithmetic + mixing * rates.MIXING
 
 
 def _projected(domain: isl.Set, kept: Sequence[int]) -> isl.Set:

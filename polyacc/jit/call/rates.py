@@ -3,10 +3,11 @@
 The GPU's costs for a call, a run, a diagonal and the bus were fitted on an H100. Its others are estimates.
 """
 
+from ...scop.work import Prices
 from .generators import MIXED
 
 # Seconds in numba's loops.
-ACCESS, OPERATION, DIVISION, FUNCTION = 0.2e-9, 0.2e-9, 2e-9, 10e-9
+ACCESS, ARITHMETIC = 0.2e-9, Prices(plain=0.2e-9, division=2e-9, function=10e-9)
 MIXING = 0.2e-9
 """For an `xor` and the arithmetic around it. Integers count only so, as the work of a hash or a generator."""
 HOST_BYTE = 1 / 20e9

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from ...scop.counting import Count, count
 from ...scop.expr import FALSE, ZERO, Expr, all_of, const, float_value, maximum, product, select, total
-from ...scop.floats import exceeds, float_product
+from ...scop.floats import Double
 from ...scop.model import Scop
 from .costs import covers
 from .demands import Origin, seconds_of, traffic
@@ -37,21 +37,21 @@ class Smallness:
 def smallness(scop: Scop, origin: Origin, may_be_step: bool) -> Smallness:
     counts = {statement: count(statement.domain, scop.parameters) for statement in scop.statements}
     rounds = origin.rounds(scop)
-    seconds = defaultdict[tuple[Count, Expr], float](float)
+    seconds = defaultdict[tuple[Count, Double], float](float)
     for statement in scop.statements:
         seconds[counts[statement], rounds[statement]] += seconds_of(statement)
     is_tiny = all_of(_is_within(*key, _TINY / len(seconds) / each) for key, each in seconds.items() if each)
     if not origin.repeats:
         return Smallness(is_tiny)
-    runs = {each: float_product([counts[each].estimate, rounds[each]]) for each in scop.statements}
+    runs = {each: Double(counts[each].estimate) * rounds[each] for each in scop.statements}
     is_step = covers(traffic(scop, runs), scop.interface) if may_be_step else FALSE
     size = total(product(each.stored_shape) * each.itemsize for each in scop.interface.buffers)
     toll = maximum(const(PATIENCE) // maximum(size // _BYTES_A_LAUNCH, PATIENCE // USUAL_TOLL), 1)
     return Smallness(is_tiny, select(is_tiny & ~is_step, toll, 0))
 
 
-def _is_within(instances: Count, rounds: Expr, most: float) -> Expr:
+def _is_within(instances: Count, rounds: Double, most: float) -> Expr:
     """In integers if it can be, which are quicker, and which LLVM can reason about."""
-    if rounds.op == "const":
-        return instances.is_at_most(int(most / max(float_value(rounds), 1)))
-    return exceeds(most, float_product([instances.estimate, rounds]))
+    if rounds.node.op == "const":
+        return instances.is_at_most(int(most / max(float_value(rounds.node), 1)))
+    return Double(instances.estimate) * rounds < most

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +11,6 @@ from numba.core import ir_utils
 
 from ... import timing
 from ...abi.target import TargetKind
-from ...errors import BugWarning
 from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...schedules.replay import intended_kind, replay
 from ...scop import limits
@@ -189,17 +186,8 @@ def _origin(found: Candidate, repeats: bool, code: Code | None = None) -> Origin
 
 
 def _demand(found: Candidate, policy: ReorderPolicy | None, repeats: bool, code: Code | None = None) -> Demand:
-    scop, lowered = found.own_scop or found.scop, found.lowered
-    try:
-        with operation_limit(limits.COUNTING_OPERATIONS):
-            own = demand(scop, policy, _origin(found, repeats, code))
-            return own.appending(lowered.columns).drawing(lowered.drawings)
-    except TooIntricate:
-        pass
-    except Exception:
-        message = f"`{scop.function}`: a bug in polyacc spoils its cost model:\n{traceback.format_exc()}"
-        warnings.warn(message, BugWarning, stacklevel=1)
-    return Demand.roughly(scop, repeats)
+    own = demand(found.own_scop or found.scop, policy, _origin(found, repeats, code))
+    return own.appending(found.lowered.columns).drawing(found.lowered.drawings)
 
 
 @timing.stage("rewriting")

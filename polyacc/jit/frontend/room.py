@@ -11,8 +11,8 @@ from numba.cpython.listobj import ListInstance
 from numba.np.arrayobj import load_item
 
 from ...scop.counting import count
-from ...scop.expr import Expr, Substitution, const, make, select
-from ...scop.floats import exceeds, float_product, float_total, volume
+from ...scop.expr import Expr, Substitution, const, make
+from ...scop.floats import Double, float_total, volume
 from ...scop.limits import PARAMETER_MAGNITUDE
 from ...scop.model import Scop
 from ...scop.work import has_opaque_loop
@@ -32,8 +32,8 @@ def first_room(scop: Scop, name: str) -> Expr:
     outermost = (each.domain.project_out(isl.dim_type.set, 1, each.depth - 1) for each in writers if each.depth)
     sizes = [*(volume(each.shape) for each in given.values()), *(count(d, scop.parameters).estimate for d in outermost)]
     factor = 1 if scop.written.isdisjoint(given) else _LAST_CHANCE
-    linear = float_total([float_product([reduce(_most, sizes, _double(0)), _double(_ROOM_PER_ELEMENT)])], _LEAST_ROOM)
-    room = float_product([linear, _double(factor)])
+    largest = reduce(Double.at_least, map(Double, sizes), Double.of(0))
+    room = (largest * _ROOM_PER_ELEMENT + _LEAST_ROOM) * factor
     if not any(map(has_opaque_loop, writers)):
         appends = (
             count(each.domain, scop.parameters).estimate
@@ -41,18 +41,9 @@ def first_room(scop: Scop, name: str) -> Expr:
             for store in each.stores
             if store.array == key and store.effect.subscripts[1:2] in ((), (const(0),))
         )
-        most = float_total(appends, 1)
-        room = select(exceeds(room, most), most, room)
+        room = room.at_most(Double(float_total(appends, 1)))
     # The domain of an unconditional append ends with the room, which is yet to be chosen.
-    return Substitution({scop.arrays[key].extents[0]: const(PARAMETER_MAGNITUDE)})(make("fptosi", "i64", room))
-
-
-def _double(number: float) -> Expr:
-    return const(number, "double")
-
-
-def _most(a: Expr, b: Expr) -> Expr:
-    return select(exceeds(a, b), a, b)
+    return Substitution({scop.arrays[key].extents[0]: const(PARAMETER_MAGNITUDE)})(make("fptosi", "i64", room.node))
 
 
 def column_types(type: Any) -> Any:

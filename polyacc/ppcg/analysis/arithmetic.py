@@ -2,13 +2,12 @@
 
 from ...abi.chip import Chip
 from ...scop.effects import operands
-from ...scop.expr import Expr, postorder
-from ...scop.functions import LIBM
+from ...scop.expr import postorder
 from ...scop.model import Statement
-from ...scop.work import float_operations
+from ...scop.work import Prices, float_operations
 
-_DIVISION, _FUNCTION = 8, 25
-"""The instructions of a division or a square root, and of a function of libdevice, on their usual paths."""
+_INSTRUCTIONS = Prices(plain=1, division=8, function=25)
+"""Those of libdevice, on their usual paths."""
 _CONVERSIONS = ("fpext", "fptrunc")
 """They use the units for float64."""
 
@@ -19,15 +18,9 @@ def arithmetic_seconds(statement: Statement, chip: Chip) -> float:
     return (singles + doubles * chip.double_ratio) / chip.instruction_rate
 
 
-def instructions(statement: Statement) -> tuple[int, int]:
+def instructions(statement: Statement) -> tuple[float, float]:
     """Those of one instance in float32, and in float64."""
     conversions = sum(node.op in _CONVERSIONS and bool(node.free) for node in postorder(operands(statement.body)))
     operations = float_operations(statement)
-    singles, doubles = (sum(_instructions(e) for e in operations if e.type == type) for type in ("float", "double"))
+    singles, doubles = (sum(_INSTRUCTIONS.of(e) for e in operations if e.type == type) for type in ("float", "double"))
     return singles, doubles + conversions
-
-
-def _instructions(operation: Expr) -> int:
-    if operation.op == "call" and operation.value in LIBM:
-        return _FUNCTION
-    return _DIVISION if operation.op == "fdiv" or operation.value == "sqrt" else 1

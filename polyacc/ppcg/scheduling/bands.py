@@ -57,12 +57,12 @@ class Band:
     @property
     def has_parallel_planes(self) -> bool:
         """Whether one coordinate carries all the dependences by itself, so that there is no need for diagonals."""
-        distances = union(_distances(dependence, self.loops) for dependence in self.kept)
+        distances = union(dependence.distances(self.loops) for dependence in self.kept)
         return any(_where(distances, row, "= 0").is_empty() for row in self.rows)
 
     def is_forward(self, dependence: Dependence) -> bool:
         """Whether no coordinate decreases along it."""
-        distances = _distances(dependence, self.loops)
+        distances = dependence.distances(self.loops)
         return all(_where(distances, row, "< 0").is_empty() for row in self.rows)
 
     def coordinates(self, names: Sequence[str] = ()) -> list[str]:
@@ -94,7 +94,7 @@ def find_band(schedule: Schedule, loop: Sequential, depth: int = 0) -> Band | No
     shared = min(statements[0].shared_loops(statement) for statement in statements)
     for rank in range(min(shared - depth, _MOST_LOOPS), 1, -1):
         kept = tuple(d for d in binding if d.level < depth + rank)
-        if kept and (rows := _rows(union(_distances(d, range(depth, depth + rank)) for d in kept), rank)):
+        if kept and (rows := _rows(union(d.distances(range(depth, depth + rank)) for d in kept), rank)):
             return Band(statements, depth, rows, kept, start)
     return None
 
@@ -104,17 +104,11 @@ def along_diagonals(nest: Sequence[Statement], binding: Sequence[Dependence], de
     loops, carried = range(depth, depth + 2), [each for each in binding if each.is_carried]
     if not carried or any(not each.depth == each.shared_loops(nest[0]) == loops.stop for each in nest):
         return None
-    if not (rows := _rows(union(_distances(each, loops) for each in carried), 2)):
+    if not (rows := _rows(union(each.distances(loops) for each in carried), 2)):
         return None
     outer, (first, second) = SourceIndex.first(depth), (as_text(row, [f"i{k}" for k in loops]) for row in rows)
     members = (Placed(each, mapped(each, [*outer, f"{first} + {second}"]), mapped(each, [first])) for each in nest)
     return Sequential((Parallel(tuple(members), depth),))
-
-
-def _distances(dependence: Dependence, loops: range) -> isl.Set:
-    """The dependence's distance vectors in these loops, at any sizes."""
-    pairs = dependence.relation.apply_domain(loops_of(dependence.source, loops))
-    return pairs.apply_range(loops_of(dependence.sink, loops)).deltas().project_out_all_params()
 
 
 def _rows(distances: isl.Set, rank: int) -> tuple[Row, ...] | None:

@@ -160,8 +160,7 @@ def _lags(rows: Sequence[Sequence[Statement]], found: Sequence[Dependence], dept
     for row in rows:
         least = []
         for each in (d for d in found if d.sink in row and d.source not in row and d.level == depth):
-            pairs = each.relation.reset_tuple_id(isl.dim_type.in_).reset_tuple_id(isl.dim_type.out)
-            distance = pairs.deltas().project_out_all_params().dim_min_val(depth)
+            distance = each.distances(range(depth + 1)).dim_min_val(depth)
             if not distance.is_int() or abs(distance.to_python()) > _MOST_LAG:
                 return None
             earlier = next(k for k, other in enumerate(rows) if each.source in other)

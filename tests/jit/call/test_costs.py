@@ -251,5 +251,5 @@ def test_float64_costs_more_on_a_consumer_card():
     scop = region.variants.scop
     own = demand(scop, ReorderPolicy(exact=False), Origin(False, frozenset(), frozenset(), {}))
     at_size = given(scop, 1 << 28)
-    fast, slow = (float_value(at_size(own.kernels(chip))) for chip in (Chip(90, 132), Chip(89, 132)))
+    fast, slow = (float_value(at_size(own.kernels(chip).node)) for chip in (Chip(90, 132), Chip(89, 132)))
     assert slow > 1.5 * fast
