@@ -2,6 +2,8 @@
 
 import typing
 
+from numba import prange
+
 from . import versions
 from .arrays import DeviceArray, empty, synchronize, to_device, zeros
 from .distribution import DistributionError
@@ -13,11 +15,14 @@ if typing.TYPE_CHECKING or not versions.OBJECTION:
     from .distribution import distribute
     from .jit import device_name, jit
     from .stages import load
+    from .ufuncs import guvectorize, stencil, vectorize
 
     plugins.install()
 else:
     from .untested import __getattr__ as __getattr__
-    from .untested import device_name, jit
+    from .untested import device_name, guvectorize, jit, stencil, vectorize
+
+njit = jit
 
 __all__ = [
     "BugWarning",
@@ -31,10 +36,15 @@ __all__ = [
     "device_name",
     "distribute",
     "empty",
+    "guvectorize",
     "jit",
     "load",
+    "njit",
+    "prange",
     "profile",
+    "stencil",
     "synchronize",
     "to_device",
+    "vectorize",
     "zeros",
 ]

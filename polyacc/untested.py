@@ -53,16 +53,19 @@ class _Function(_Dispatcher):
 
 @cache
 def _warn_once() -> None:
-    warnings.warn(f"`polyacc.jit` is plain `numba.njit`, and offloads nothing: {OBJECTION}", OffloadWarning, 3)
+    warnings.warn(f"`polyacc.jit` is plain `numba.njit`, and offloads nothing: {OBJECTION}", OffloadWarning, 4)
+
+
+def _for_numba(options: dict[str, Any]) -> dict[str, Any]:
+    if options.get("strict"):
+        raise OffloadError(f"strict=True cannot be met, as nothing is offloaded: {OBJECTION}")
+    _warn_once()
+    return {name: value for name, value in options.items() if name not in _OWN_OPTIONS}
 
 
 def jit(signature_or_function: Any = None, **options: Any) -> Any:
     """`numba.njit`, which gives the same answers as polyacc's decorator."""
-    if options.get("strict"):
-        raise OffloadError(f"strict=True cannot be met, as nothing is offloaded: {OBJECTION}")
-    _warn_once()
-    bare = inspect.isfunction(signature_or_function)
-    numbas = {name: value for name, value in options.items() if name not in _OWN_OPTIONS}
+    bare, numbas = inspect.isfunction(signature_or_function), _for_numba(options)
 
     def decorate(function: Any) -> Any:
         compiled = numba.njit(None if bare else signature_or_function, **numbas)(function)
@@ -71,6 +74,23 @@ def jit(signature_or_function: Any = None, **options: Any) -> Any:
         return compiled
 
     return decorate(signature_or_function) if bare else decorate
+
+
+def vectorize(ftylist_or_function: Any = (), **options: Any) -> Any:
+    """`numba.vectorize`."""
+    if inspect.isfunction(ftylist_or_function):
+        return numba.vectorize(**_for_numba(options))(ftylist_or_function)
+    return numba.vectorize(ftylist_or_function, **_for_numba(options))
+
+
+def guvectorize(*args: Any, **options: Any) -> Any:
+    """`numba.guvectorize`."""
+    return numba.guvectorize(*args, **_for_numba(options))
+
+
+def stencil(func_or_mode: Any = "constant", **options: Any) -> Any:
+    """`numba.stencil`."""
+    return numba.stencil(func_or_mode, **_for_numba(options))
 
 
 def device_name() -> None:

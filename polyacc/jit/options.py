@@ -22,7 +22,7 @@ from . import numba_options
 TARGETS = tuple(map(str, TargetPolicy))
 MATHS = ("tf32", "f16", "bf16")
 _SETTINGS = {each.name: each.metadata for each in fields(Settings)}
-_OWN = ("target", "exact", "strict", "math", "config", "cache", "lineinfo", "device", "stream")
+OWN = ("target", "exact", "strict", "math", "config", "cache", "lineinfo", "device", "stream")
 _KERNEL = re.compile(r"\w+_kernel_(\d+)")
 
 
@@ -46,11 +46,11 @@ class Options:
     @staticmethod
     def checked(**keywords: Any) -> Options:
         """From the decorator's keywords, which are polyacc's own, numba's, or mistakes."""
-        given = Options(**{name: keywords[name] for name in _OWN if name in keywords})
-        others = {name: value for name, value in keywords.items() if name not in _OWN}
+        given = Options(**{name: keywords[name] for name in OWN if name in keywords})
+        others = {name: value for name, value in keywords.items() if name not in OWN}
         for name in others:
             if name not in numba_options.CHECKS:
-                known = [*_OWN, *(each for each in numba_options.CHECKS if not each.startswith("_"))]
+                known = [*OWN, *(each for each in numba_options.CHECKS if not each.startswith("_"))]
                 raise TypeError(f"polyacc.jit has no option `{name}`{_suggestion(name, known)}")
         source, target = "target", keywords.get("target")
         if target is None:

@@ -78,7 +78,7 @@ def live_with_an_untested_numba():
     ):
         with refusal():
             use()
-    assert all(hasattr(polyacc, name) for name in polyacc.__all__) and not hasattr(polyacc, "njit")
+    assert all(hasattr(polyacc, name) for name in polyacc.__all__) and not hasattr(polyacc, "cfunc")
     assert not [name for name in sys.modules if name.startswith("polyacc.jit")]
 
     from polyacc.cli import main

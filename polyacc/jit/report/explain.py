@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from types import CodeType
+from typing import Any
 
 from ...abi.binary import Binary, KernelInfo, LoopNote, Transfer
 from ...abi.settings import Config
@@ -42,17 +43,25 @@ class Report:
     rejections: list[Rejection]
     """The loops, and the statements on whole arrays, that run as numba's own."""
     _text: str = field(repr=False)
-    _totals: Totals = field(repr=False, compare=False)
+    _totals: Totals | None = field(repr=False, compare=False)
+
+    @staticmethod
+    def of_refusal(function: Any, why: Rejection) -> Report:
+        """For a call that is left to numba before anything is compiled."""
+        code = function.__code__
+        title = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}: `{function.__name__}`"
+        rows = _annotated(code, {why.line: [f"this call is numba's own: {why.reason}."]})
+        return Report([], [why], "\n".join([f"{title}: nothing is offloaded", *rows]), None)
 
     @property
     def flops(self) -> int | None:
         """The floating-point operations of the call as it is written, or None if the model cannot tell."""
-        return self._totals.flops
+        return self._totals.flops if self._totals else None
 
     @property
     def bytes(self) -> int | None:
         """The least traffic with memory: each element read once if its old value counts, and written once."""
-        return self._totals.bytes
+        return self._totals.bytes if self._totals else None
 
     def __str__(self) -> str:
         return self._text
