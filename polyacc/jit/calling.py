@@ -22,6 +22,7 @@ from .call.call_fallback import EXPECTED, CallFallback
 from .call.foreign import check_defaults, foreign_among
 from .call.handover import THREAD, is_offered
 from .call.placement import Placed
+from .call.shape_eval import sizes_in
 from .call.specialization import Specialization
 from .call.state import FunctionState
 from .call.timeline import Timeline, holding, printed_afterwards, would_print
@@ -78,10 +79,13 @@ class Dispatcher(registry.CPUDispatcher, CallFallback):
         self.disable_compile()
         self._declared = signatures
 
-    def _timeline_of(self, entry_point: Any) -> Timeline:
+    def _specialization(self, entry_point: Any) -> Specialization:
         results = (each for each in list(self.overloads.values()) if each.entry_point is entry_point)
-        timeline: Timeline = next(results).metadata["polyacc"].timeline
-        return timeline
+        compiled: Specialization = next(results).metadata["polyacc"]
+        return compiled
+
+    def _timeline_of(self, entry_point: Any) -> Timeline:
+        return self._specialization(entry_point).timeline
 
     def typeof_pyval(self, value: object) -> Any:
         """numba asks this of what it does not know. The `TypeError` leads to `_call_fallback`."""
@@ -154,6 +158,7 @@ class Dispatcher(registry.CPUDispatcher, CallFallback):
             finally:
                 THREAD.first_call = None
             self._timeline_of(entry_point).add(checking)
+        self._specialization(entry_point).sizes = [sizes_in(a.value if isinstance(a, OmittedArg) else a) for a in args]
         self._dump((), given)
         return entry_point
 

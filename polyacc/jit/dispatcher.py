@@ -32,7 +32,7 @@ from .call.variants import COMPILING
 from .calling import Dispatcher
 from .frontend.scheduling import UNCHOSEN, Saved, Schedule, chosen_region, replayed, script_of, signature_of
 from .options import Options
-from .report.dry_run import DryRun, Totals, dry_run
+from .report.dry_run import DryRun, dry_run
 from .report.explain import Report, make_report
 from .timings import Timings
 
@@ -70,8 +70,8 @@ class Function(Dispatcher):
         """What a call with these arguments would do with each loop, and why. The function is not run."""
         with (placed := Placed(self, args, kwargs)).current():
             compiled, regions = self._dry_run(args, kwargs)
-            totals = Totals(*self._compiled_for(args, kwargs))
-            return make_report(compiled, regions, totals, in_place=bool(placed.route and compiled.record.asks))
+            arguments = self._compiled_for(args, kwargs)[1]
+            return make_report(compiled, arguments, regions, in_place=bool(placed.route and compiled.record.asks))
 
     @printed_afterwards()
     def timings(self, *args: Any, **kwargs: Any) -> Timings:

@@ -13,7 +13,10 @@ OWN_ORDER = "it has ties, NaNs or zeros of both signs that only numba's own algo
 
 @dataclass(frozen=True)
 class Rejection:
-    """A reason, in the user's own names, and the source line of the loop that it is about."""
+    """A reason, in the user's own names, and the source line of the loop that it is about.
+
+    Here and wherever a reason is given, its first sentence is the cause, and any that follow are the remedy.
+    """
 
     line: int
     reason: str
@@ -23,6 +26,16 @@ class Rejection:
     """Whether the cause lies in the moment or the machine, like a time-out."""
     is_loop: bool = field(default=True, compare=False, repr=False)
     """If not, it is about a statement that works on whole arrays."""
+    cause: Rejection | None = field(default=None, compare=False, repr=False)
+    """If the cause lies in another line, the rejection of that."""
+
+    @property
+    def message(self) -> str:
+        return self.reason.partition(". ")[0]
+
+    @property
+    def remedy(self) -> str:
+        return self.reason.partition(". ")[2]
 
     @property
     def lasting(self) -> bool:
@@ -37,7 +50,7 @@ class Rejection:
         """The same cause, as the reason why the loop at `line` is refused."""
         if self.line in (line, 0):
             return replace(self, line=line)
-        return replace(self, line=line, reason=f"in line {self.line}, {self.reason}")
+        return replace(self, line=line, reason=f"in line {self.line}, {self.reason}", cause=self.cause or self)
 
 
 class Unsupported(Exception):

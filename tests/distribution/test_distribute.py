@@ -310,7 +310,7 @@ def converge(a):
         (running_total, [floats(9)], r"py:\d+: .* over `i` cannot be split: line \d+ reads elements of `a` that an"),
         (stencils.seidel_2d, [2, floats(9, 9)], "reads elements of `A` that an earlier iteration wrote"),
         (solvers.trisolv, [floats(9, 9), floats(9), floats(9)], "over `i` cannot be split: .* `x`"),
-        (scatter, [floats(9), np.arange(9)], "writes `out` at a position that cannot be predicted"),
+        (scatter, [floats(9), np.arange(9)], "writes `out` at a position that comes from the data"),
         (converge, [floats(9)], "how often this loop runs is not known"),
         (programs.mirrored, [floats(5, 6), floats(5, 6), floats(5, 6)], "a subscript of `b` is out of bounds"),
     ],

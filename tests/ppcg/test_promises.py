@@ -22,7 +22,7 @@ def test_the_promise_is_taken(target):
 
 
 def test_without_the_option_it_is_a_range():
-    Pair(relax_in_order, "emulate").falls_back(ORDER // 2, floats(300), floats(300), because="cannot be predicted")
+    Pair(relax_in_order, "emulate").falls_back(ORDER // 2, floats(300), floats(300), because="comes from the data")
 
 
 def test_reductions_and_histograms_stay_what_they_are():
@@ -53,6 +53,6 @@ def test_a_prange_that_numba_runs_in_order_promises_nothing():
             for i in prange(len(order)):
                 u[b, order[i]] = abs(u[b, order[i]]) + i
 
-    Pair(checked, "emulate", parallel=True).falls_back(ORDER // 2, floats(300), because="cannot be predicted")
+    Pair(checked, "emulate", parallel=True).falls_back(ORDER // 2, floats(300), because="comes from the data")
     pair = Pair(inner, "emulate", parallel=True).offloads(ORDER // 2, floats(3, 300))
     assert "the loop over `i` stays sequential" in described(pair, ORDER, floats(3, 300))

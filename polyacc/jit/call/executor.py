@@ -261,7 +261,7 @@ class Executor:
     def _refuse(self, region: Region, call: glue.Call, kind: TargetKind, why: Rejection) -> int:
         has_two_targets = self._is_automatic and self._compiled.state.gpu() is not None
         if region.variants.refuses_all(self._compiled.target(kind)) and not has_two_targets:
-            region.refusal, region.slot.skip = why, True
+            region.refusal, region.slot.skip = self._compiled.outline.wording.rejection(why), True
         return self._decline(call, why)
 
     def _run_on_cpu(self, region: Region, call: glue.Call, frame: Words, why: str = "") -> int:

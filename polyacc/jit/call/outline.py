@@ -14,10 +14,12 @@ from ...scop.interface import Assumption, Source
 from ...scop.rejection import Rejection
 from . import glue
 from .costs import Costs
+from .effort import Effort
 from .generators import Drawing
 from .members import Member, Update
 from .shape_eval import ShapeEvaluator, Sources
 from .tiny import Smallness
+from .wording import Wording
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,10 @@ class Outline:
     """The buffers that are written, or exchanged for others, in a loop around a region."""
     respects_read_only: bool = False
     """Whether it surely leaves read-only arguments unchanged."""
+    efforts: tuple[Effort, ...] = ()
+    """What each line has to do."""
+    has_arrays: bool = True
+    wording: Wording = field(default_factory=Wording)
     identity: str = field(default_factory=partial(secrets.token_hex, 16))
     """What the cache files its regions' binaries under."""
     symbol: str = field(default_factory=glue.new_symbol)

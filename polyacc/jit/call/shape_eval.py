@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, SupportsInt, TypeGuard
@@ -70,6 +70,12 @@ def sizes_in(constant: object) -> object:
     return int(constant) if _is_integer(constant) else None
 
 
+def shapes_in(value: object) -> Iterator[tuple[int, ...]]:
+    """Of the arrays among some of the evaluator's values."""
+    leaves = (leaf for _, leaf in named_leaves("", value))
+    return (leaf.shape for leaf in leaves if isinstance(leaf, np.ndarray | _Fresh))
+
+
 def _is_integer(value: object) -> TypeGuard[SupportsInt]:
     """NumPy counts a time span among the integers."""
     return isinstance(value, int | np.integer | np.bool_) and not isinstance(value, np.timedelta64)
@@ -96,6 +102,8 @@ def _evaluate(step: Step, operands: Sequence[Any], arguments: Sequence[object]) 
             return first()
         case "len":
             return len(first)
+        case "range":
+            return range(*operands)
         case "new":
             return _Fresh(tuple(map(operator.index, first if isinstance(first, tuple) else (first,))))
         case "like":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import zip_longest
@@ -42,6 +43,10 @@ class Specialization:
         self.line = function.__code__.co_firstlineno
         self.code = code
         """The function as numba typed it, before any region was cut out, if that was in this process."""
+        self.sizes: Sequence[Any] = ()
+        """The integers and the shapes among the arguments of the call from Python that compiled it, if one did."""
+        self.setbacks: Counter[Rejection] = Counter()
+        """How often calls have left a region to numba, by cause."""
         self.record = glue.Record(name=self.name.encode(errors="replace"), function=id(state))
         self.record.asks = outline.asks and state.runs_in_place
         self.record.patience = 0 if self.options.policy.is_automatic else glue.PATIENCE

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from numba.core import ir_utils
+from numba.core import ir_utils, types
 
 from ... import timing
 from ...abi.target import TargetKind
@@ -30,6 +30,7 @@ from .captures import frozen
 from .cfg import merge_blocks
 from .finder import Candidate
 from .lowering.scalars import Code
+from .naming import wording_of
 from .parfors import keep_in_order, threaded_statements
 from .read_only import respects_read_only
 from .recompiling import error_model_of
@@ -38,6 +39,7 @@ from .rewrite import insert_guards
 from .scheduling import UNCHOSEN, chosen_region
 from .search import Search
 from .shape_slicing import slice_shapes
+from .weighing import efforts
 
 _LONGEST_BLOCK = 64
 """Statements of numba IR. LLVM's `sroa` takes time that grows with the square of a block's length."""
@@ -65,7 +67,8 @@ def extract_regions(state: FunctionState, pipeline: Any) -> Specialization:
         regions = residency.regions
         outlines = [_outline(found, residency, on_device) for found in regions]
         host_uses, rewritten = (residency.host_uses(), residency.rewritten()) if on_device else ((), frozenset[str]())
-    rejections = finder.left_to_host(regions)
+    wording = wording_of(code, state.function)
+    rejections = list(map(wording.rejection, finder.left_to_host(regions)))
     is_alone = len(regions) == 1 and not finder.rejections
     if state.options.script:
         outlines = _with_script(outlines, regions, rejections, state)
@@ -83,6 +86,9 @@ def extract_regions(state: FunctionState, pipeline: Any) -> Specialization:
         host_uses=host_uses,
         rewritten=rewritten,
         respects_read_only=respects_read_only(typed),
+        efforts=tuple(efforts(finder, regions)),
+        has_arrays=any(isinstance(kind, types.Array) for kind in typed.typemap.values()),
+        wording=wording,
     )
     if regions:
         _rewrite(function, code, regions)

@@ -87,6 +87,8 @@ class Finder:
         _relocate_inlined(self.code.blocks, self.structure.flow.order)
         self.refused: dict[int, Rejection] = {}
         """Why each line that is in no loop's way is in no region."""
+        self.loop_lines: dict[int, int] = {}
+        """The line under which each refused loop has its rejection, by its header."""
         self._work = Workload(self.code)
         self._definitions = ir_utils.build_definitions(self.code.blocks)
 
@@ -156,10 +158,11 @@ class Finder:
                         self._search(piece.blocks, piece.entry, None)
         for header in self.structure.flow.loops:
             if header in within and header not in covered and header != explained:
-                reason = "the loop can end early, by `return` or `break`"
+                line = self.loop_lines[header] = self._line([header])
+                rejection = Rejection(line, "the loop can end early, by `return` or `break`")
                 if pending_temporaries(self.structure.live[header], self.code.typemap):
-                    reason = "the loop is part of an expression, as in a comprehension"
-                self.rejections.append(Rejection(self._line([header]), reason))
+                    rejection = Rejection(line, "the loop is part of an expression, as in a comprehension")
+                self.rejections.append(rejection)
 
     def _chooses_trim(self, piece: Piece) -> bool:
         return any(self.code.blocks[piece.entry].find_exprs(FITS))
@@ -187,10 +190,7 @@ class Finder:
             if len(chain) == 1:
                 self._descend(chain[0], rejection, explained)
             else:
-                lines = [
-                    {statement.loc.line for statement in self.structure.statements(piece.blocks) if is_own(statement)}
-                    for piece in chain
-                ]
+                lines = [self._lines(piece.blocks, only_own=True) for piece in chain]
                 k = next((k for k, found in enumerate(lines) if rejection.line in found), len(chain) // 2)
                 todo += [chain[k:], chain[:k]] if begins_anew and k else [chain[k + 1 :], chain[k : k + 1], chain[:k]]
 
@@ -201,14 +201,27 @@ class Finder:
         self.rejections = rejections
 
     def _descend(self, piece: Piece, rejection: Rejection, explained: int | None) -> None:
-        loops = self.structure.loops(piece)
-        if (loops and loops[0] != explained) or rejection.bug:
-            self.rejections.append(rejection.about(self._line(piece.blocks)))
-        elif not loops:
-            lines = {statement.loc.line or 0 for statement in self.structure.statements(piece.blocks)}
-            self.refused |= {line: rejection.about(line) for line in lines}
+        """An `if` around loops is refused as a statement, since those loops may yet be regions."""
+        line, header = self._line(piece.blocks), self._own_loop(piece)
+        if header not in (None, explained) or rejection.bug:
+            self.rejections.append(rejection.about(line))
+        if header is None:
+            self.refused |= {each: rejection.about(each) for each in self._lines(piece.blocks)}
+        else:
+            self.loop_lines.setdefault(header, line)
         if len(piece.blocks) > 1:
-            self._search(piece.blocks, piece.entry, loops[0] if loops else None)
+            self._search(piece.blocks, piece.entry, header)
+
+    def _own_loop(self, piece: Piece) -> int | None:
+        """The header of the loop that begins in the first line of the piece."""
+        loops, line = self.structure.flow.loops, self._line(piece.blocks)
+        first = next(iter(self.structure.loops(piece)), None)
+        return (
+            first if first is not None and (piece.entry == first or line in self._lines(loops[first], True)) else None
+        )
+
+    def _lines(self, labels: Iterable[int], only_own: bool = False) -> set[int]:
+        return {each.loc.line or 0 for each in self.structure.statements(labels) if is_own(each) or not only_own}
 
     def _line(self, labels: Iterable[int]) -> int:
         statements = list(self.structure.statements(labels))

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
+import numba
 import numpy as np
 from numba.core import ir
 
@@ -16,6 +17,7 @@ from .lowering.scalars import Code
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg)
 _CALLS = {
     "len": (len,),
+    "same": (enumerate, zip),  # only their lengths are asked for
     "new": (np.empty, np.zeros, np.ones, np.full),
     "like": (np.empty_like, np.zeros_like, np.ones_like, np.full_like, np.copy),
 }
@@ -54,6 +56,8 @@ def _step(name: str, node: Any, constants: Mapping[str, Any]) -> Step | None:
             return Step(name, "attribute", (node.value.name,), node.attr)
         case "build_tuple":
             return Step(name, "tuple", tuple(item.name for item in node.items))
+        case "getiter":
+            return Step(name, "same", (node.value.name,))
         case "exhaust_iter":
             return Step(name, "item", (node.value.name,), slice(None))
         case "static_getitem" if isinstance(node.index, int | slice):
@@ -63,6 +67,8 @@ def _step(name: str, node: Any, constants: Mapping[str, Any]) -> Step | None:
             return Step(name, "arithmetic", tuple(side.name for side in sides), node.fn)
         case "call" if node.func.name not in constants:
             return Step(name, "method", (node.func.name,))
+        case "call" if any(constants[node.func.name] is each for each in (range, numba.prange)):
+            return Step(name, "range", tuple(each.name for each in node.args))
         case "call" if node.args:
             for op, functions in _CALLS.items():
                 if any(constants[node.func.name] is each for each in functions):

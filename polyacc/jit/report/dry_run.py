@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -50,6 +50,18 @@ class DryRun:
     @property
     def runs_kernels(self) -> bool:
         return not self.choice or self.choice.kind != "numba"
+
+    @property
+    def follows_arrays(self) -> bool:
+        """Whether it has no loops, and so runs on a device only to spare a copy of arrays that are there."""
+        outline = self.region.outline
+        return not outline.has_loops and not (outline.yields and outline.group)
+
+    def as_called(self) -> DryRun:
+        """Under `target="auto"`, a region that has no program for the GPU goes to the CPU."""
+        if self.choice and self.kind.is_gpu and isinstance(self.program, Rejection) and not self.program.bug:
+            return replace(self, kind=TargetKind.CPU, choice=replace(self.choice, kind="cpu"))
+        return self
 
     @property
     def is_too_small(self) -> bool:

@@ -16,9 +16,9 @@ from typing import Any
 from ...abi.binary import Binary, KernelInfo, LoopNote, Transfer
 from ...abi.settings import Config
 from ...runtime.boxes import Packing, volume
-from ...runtime.program import Program
 from ...scop.expr import FALSE, TRUE, Expr, Substitution
 from ...scop.rejection import Rejection, too_small
+from ..call.coverage import Coverage, Obstacle, coverage
 from ..call.specialization import Specialization
 from .dry_run import Choice, DryRun, Totals
 from .promotion import promotions
@@ -42,6 +42,10 @@ class Report:
     kernels: list[KernelReport]
     rejections: list[Rejection]
     """The loops, and the statements on whole arrays, that run as numba's own."""
+    obstacles: list[Obstacle]
+    """Their causes, each once. The one that holds back the most work comes first."""
+    share: float
+    """Of the call's work, the part that is offloaded, by a rough count of operations."""
     _text: str = field(repr=False)
     _totals: Totals | None = field(repr=False, compare=False)
 
@@ -51,7 +55,8 @@ class Report:
         code = function.__code__
         title = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}: `{function.__name__}`"
         rows = _annotated(code, {why.line: [f"this call is numba's own: {why.reason}."]})
-        return Report([], [why], "\n".join([f"{title}: nothing is offloaded", *rows]), None)
+        obstacle = Obstacle(code.co_filename, why.line, why.message, why.remedy, "this call", why.line, 1.0)
+        return Report([], [why], [obstacle], 0.0, "\n".join([f"{title}: nothing is offloaded", *rows]), None)
 
     @property
     def flops(self) -> int | None:
@@ -78,35 +83,67 @@ class Report:
         return "<pre>" + "\n".join(rows) + "</pre>"
 
 
-def make_report(compiled: Specialization, regions: Sequence[DryRun], totals: Totals, in_place: bool) -> Report:
+def make_report(
+    compiled: Specialization, arguments: Sequence[Any], regions: Sequence[DryRun], in_place: bool
+) -> Report:
     """`in_place` is whether kernels get arguments that are on the GPU."""
-    refused = [*compiled.rejections, *(too_small(each.region.line) for each in regions if each.is_too_small)]
-    regions = [each for each in regions if not each.is_too_small]
-    refused += (each.program for each in regions if isinstance(each.program, Rejection))
+    refusals: dict[int, Rejection] = {}
+    unused: set[int] = set()
     kernels: list[KernelReport] = []
     counts: Counter[str] = Counter()
-    notes: dict[int, list[str]] = defaultdict(list)
-    for rejection in refused:
-        subject = "loop" if rejection.is_loop else "statement"
-        notes[rejection.line].append(f"this {subject} runs as numba's own: {rejection.reason}.")
-    for each in regions:
-        if isinstance(each.program, Program):
-            binary = each.program.binary
-            kernels += (KernelReport(k.name, k.line, chosen_settings(k, each.known)) for k in binary.kernels)
-            place = _PLACES[each.kind] if each.runs_kernels else "for the CPU, unused at this size"
-            counts[place] += len(binary.kernels)
-            for line, note in _notes(each, binary, in_place):
-                notes[line].append(note)
-    for line, names in compiled.outline.host_uses if in_place else ():
+    own_notes: list[tuple[int, str]] = []
+    for number, each in enumerate(regions):
+        run = each if each.is_too_small else each.as_called()
+        if isinstance(program := too_small(run.region.line) if run.is_too_small else run.program, Rejection):
+            refusals[number] = compiled.outline.wording.rejection(program)
+            continue
+        binary, idleness = program.binary, _idleness(run, in_place, len(regions) == 1)
+        kernels += (KernelReport(k.name, k.line, chosen_settings(k, run.known)) for k in binary.kernels)
+        counts[idleness or _place(run)] += len(binary.kernels)
+        unused |= {number} if idleness else set()
+        own_notes += _notes(run, binary, in_place)
+    found = coverage(compiled, arguments, refusals, unused)
+    notes = defaultdict[int, list[str]](list, {each.line: [] for each in compiled.outline.efforts})
+    for line, note in chain(_obstacle_notes(compiled, found), own_notes, _host_uses(compiled) if in_place else ()):
+        notes[line].append(compiled.outline.wording.text(note))
+    rows = [*_heading(compiled, counts, found), *_annotated(compiled.state.function.__code__, notes)]
+    refused = sorted([*compiled.rejections, *refusals.values()], key=lambda rejection: rejection.line)
+    return Report(kernels, refused, list(found.obstacles), found.share, "\n".join(rows), Totals(compiled, arguments))
+
+
+def _place(run: DryRun) -> str:
+    return _PLACES[run.kind] if not run.choice or run.choice.kind else f"{_PLACES[run.kind]} if the sizes are large"
+
+
+def _idleness(run: DryRun, in_place: bool, is_alone: bool) -> str | None:
+    """If the call would not launch the kernels of the region, how the heading says so."""
+    if not run.runs_kernels or (in_place and run.is_serial) or (is_alone and run.follows_arrays and not in_place):
+        return f"{_PLACES[run.kind].replace('on', 'for', 1)}, unused {'here' if run.follows_arrays else 'at this size'}"
+    return None
+
+
+def _heading(compiled: Specialization, counts: Mapping[str, int], found: Coverage) -> Iterator[str]:
+    parts = [f"{n} kernel{'s' * (n != 1)} {place}" for place, n in counts.items() if n]
+    parts += (f"the kernels of `{name}`" for name in dict.fromkeys(found.helpers.values()))
+    share = f", with {found.portion} of the work" if found.share else ""
+    title = f"{os.path.basename(compiled.filename)}:{compiled.line}: `{compiled.name}`"
+    yield f"{title}: {' and '.join(parts) or 'nothing is offloaded'}{share}"
+    if len(found.obstacles) > 1 and (main := found.obstacles[0]).share >= 0.01:
+        yield f"The main obstacle is at {os.path.basename(main.file)}:{main.start}."
+
+
+def _obstacle_notes(compiled: Specialization, found: Coverage) -> Iterator[tuple[int, str]]:
+    """Those of a helper stand in the line that calls it."""
+    for line, name in found.helpers.items():
+        yield line, f"`{name}` offloads its own loops, and `{name}.explain(...)` says how."
+    for each in sorted(found.obstacles, key=lambda each: each.start):
+        yield (each.call, str(each)) if each.call else (each.start, each.text)
+
+
+def _host_uses(compiled: Specialization) -> Iterator[tuple[int, str]]:
+    for line, names in compiled.outline.host_uses:
         listed = ", ".join(f"`{name}`" for name in names) or "any array"
-        copies = f"what is on the GPU of {listed} is copied there, and back if it changes"
-        notes[line].append(f"runs on the host, so {copies}.")
-    code = compiled.state.function.__code__
-    summary = " and ".join(f"{n} kernel{'s' * (n != 1)} {place}" for place, n in counts.items() if n)
-    title = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}: `{compiled.name}`"
-    rows = [f"{title}: {summary or 'nothing is offloaded'}", *_annotated(code, notes)]
-    refused.sort(key=lambda rejection: rejection.line)
-    return Report(kernels, refused, "\n".join(rows), totals)
+        yield line, f"runs on the host, so what is on the GPU of {listed} is copied there, and back if it changes."
 
 
 def chosen_settings(kernel: KernelInfo, known: Mapping[Expr, Expr]) -> dict[str, int | str]:
@@ -125,7 +162,7 @@ def _annotated(code: CodeType, notes: Mapping[int, Sequence[str]]) -> Iterator[s
     last = max((end for _, end, _, _ in code.co_positions() if end), default=code.co_firstlineno)
     for number in sorted({*range(code.co_firstlineno, last + 1), *notes}):
         source = linecache.getline(code.co_filename, number).rstrip()
-        if source or number in notes:
+        if source or notes.get(number):
             yield f"{number:5}  {source}".rstrip()
         margin = " " * (7 + len(source) - len(source.lstrip())) + "| "
         width = max(_WIDTH, len(margin) + 50)

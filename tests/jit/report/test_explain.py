@@ -44,8 +44,8 @@ def test_the_report_is_the_annotated_source():
     text = prose(report)
     assert text.startswith(f"test_explain.py:{line_of(mixed, 0)}: `mixed`: 1 kernel on the emulated GPU")
     assert (
-        f"for i in range(1, len(a)): this loop runs as numba's own: line {line_of(mixed, 2)} reads elements of `a` "
-        "that an earlier iteration wrote. If the old values were meant, write to a second array."
+        f"for i in range(1, len(a)): the loop over `i` runs as numba's own: line {line_of(mixed, 2)} reads elements "
+        "of `a` that an earlier iteration wrote. If the old values were meant, write to a second array."
     ) in text
     assert "copies in `a`, `m` (6,720 bytes) and out `m` (6,400 bytes)." in text
     assert "the loop over `t` stays sequential" in text and "Each step goes on from the one before" in text
@@ -64,7 +64,7 @@ def test_a_report_without_source_has_line_numbers():
     exec(compile("def f(a):\n    for i in range(len(a)):\n        print(a[i])", "<typed>", "exec"), namespace)
     assert prose(polyacc.jit(namespace["f"], target="cpu").explain(floats(3))) == (
         "<typed>:1: `f`: nothing is offloaded "
-        "2 this loop runs as numba's own: in line 3, `print` has to run on the host."
+        "2 the loop over `i` runs as numba's own: in line 3, `print` has to run on the host."
     )
 
 

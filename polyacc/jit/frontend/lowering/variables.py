@@ -14,6 +14,7 @@ import numpy as np
 from numba.core import cgutils, ir, types
 
 from ....scop.rejection import Unsupported
+from ...call.wording import INLINED_PREFIX
 from .blocks import assignments, op_of
 from .markers import Markers
 from .scalars import Code, ScalarLowering, is_phantom, is_plain
@@ -39,7 +40,6 @@ _INLINED_TEMPORARY = re.compile(
     rf"_v\d+_(?:implicit0|_v(?:phi\d+|const\d+|\d+(?:{_STEPS}|pred)|binop_[a-z_]+\d+))(?:_\d+)*$"
 )
 """Where numba has inlined a function `f`, its `$phi6.0` is `f_v2__vphi6_0`, and its `i` is `f_v2_i`."""
-_INLINED_PREFIX = re.compile(r"^\w+_v\d+_(?=[^\W\d])")
 
 
 def user_name(variable: str) -> str | None:
@@ -50,7 +50,7 @@ def user_name(variable: str) -> str | None:
 
 def loop_name(name: str) -> str:
     """Without the number that an inlined function has in this process, since schedules go by the names of loops."""
-    return _INLINED_PREFIX.sub("", name)
+    return INLINED_PREFIX.sub("", name)
 
 
 def loop_variables(statements: Sequence[Any]) -> list[str]:
