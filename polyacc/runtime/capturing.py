@@ -33,6 +33,9 @@ class _GraphLauncher(Launcher):
             self.native.scratch = self.native.capacity = 0
         self.capture, self.blocks, self._spare = capture, {}, []
 
+    def watch(self) -> None:
+        """Nothing runs during a capture, so there is nothing to time."""
+
     def allocate(self, size: int) -> int:
         assert self.capture
         for address in self._spare:
@@ -120,7 +123,7 @@ class CapturingTable(BufferTable):
             for producer in producers:
                 self.device.order(producer, self.stream)
             for program, frame in held:
-                self.launcher.launch(program, frame, frame, None, anywhere=False)
+                self.launcher.launch(program, frame, frame, anywhere=False)
             for consumer in producers:
                 self.device.order(self.stream, consumer)
 

@@ -16,14 +16,15 @@ from ..abi.batcher import FUNCTIONS, Batcher
 from ..abi.binary import KernelInfo
 from ..abi.chip import Chip
 from ..abi.table import DRIVER
-from ..abi.timers import Ring
+from ..abi.timers import IN, OUT, WITHIN, Ring
 from .boxes import Window
 from .captures import DESTRUCTOR, Capture, Loans, Probe, capture_status, refusal
 from .device import PINNED_BYTES, Fault, Pinned, Stream
 from .driver import CAPTURE_IMPLICIT, NOT_READY, Driver
-from .events import EVENTS, Stopwatch
+from .events import EVENTS, Stopwatch, Stopwatches
 from .memory import IDLE, Block, MemoryPool
 from .program import Program
+from .timers import RECORDER
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 """The handles of the two default streams."""
@@ -71,6 +72,7 @@ class Cuda(Driver):
         self._memory = MemoryPool(self._allocate, self._free, self.capacity)
         self._loans = Loans()
         self.spare_pinned: list[Pinned] = []
+        self.stopwatches = Stopwatches(self._new_stopwatch)
         self._pinned_quota = threading.Semaphore(_MOST_PINNED_BUFFERS)
 
     def open(self) -> Any:
@@ -132,13 +134,12 @@ class Cuda(Driver):
     def native_functions(self) -> list[int]:
         return [self._functions[0], int(self.open()), *self.addresses(DRIVER)]
 
-    def stopwatch(self, stream: Stream) -> Stopwatch:
-        if not stream.stopwatch:
+    def _new_stopwatch(self, stream: int) -> Stopwatch:
+        with self.current():
             events = [int(self._call("cuEventCreate", 0)) for _ in range(EVENTS)]
-            version = min(int(self._call("cuDriverGetVersion")), 12080)  # which has a new `cuEventElapsedTime`
-            functions, fault = self.addresses(Ring.FUNCTIONS, version), partial(self.fault, "timing with events")
-            stream.stopwatch = Stopwatch("cuda", stream.handle, functions, events, fault)
-        return stream.stopwatch
+        version = min(int(self._call("cuDriverGetVersion")), 12080)  # which has a new `cuEventElapsedTime`
+        functions = [*self.addresses(Ring.FUNCTIONS, version), *self.addresses(Ring.FORWARDED)]
+        return Stopwatch("cuda", stream, functions, events, partial(self.fault, "timing with events"))
 
     def order(self, earlier: int, later: int) -> None:
         """Have the stream `later` wait for what is queued on `earlier` now. The host does not wait."""
@@ -281,16 +282,18 @@ class Cuda(Driver):
         )
 
     def upload(self, address: int, window: Window, host: int, stream: int, packed: bool = True) -> None:
-        if window.rows == 1:
-            self._call("cuMemcpyHtoDAsync", address + window.start, host, window.width, stream)
-        else:
-            self._copy_rows(window, stream, packed, device=("dst", address), host=("src", host))
+        with self.stopwatches.copying(IN, window.width * window.rows, stream):
+            if window.rows == 1:
+                self._call("cuMemcpyHtoDAsync", address + window.start, host, window.width, stream)
+            else:
+                self._copy_rows(window, stream, packed, device=("dst", address), host=("src", host))
 
     def download(self, host: int, address: int, window: Window, stream: int, packed: bool = True) -> None:
-        if window.rows == 1:
-            self._call("cuMemcpyDtoHAsync", host, address + window.start, window.width, stream)
-        else:
-            self._copy_rows(window, stream, packed, device=("src", address), host=("dst", host))
+        with self.stopwatches.copying(OUT, window.width * window.rows, stream):
+            if window.rows == 1:
+                self._call("cuMemcpyDtoHAsync", host, address + window.start, window.width, stream)
+            else:
+                self._copy_rows(window, stream, packed, device=("src", address), host=("dst", host))
 
     def _copy_rows(
         self, window: Window, stream: int, packed: bool, device: tuple[str, int], host: tuple[str, int]
@@ -307,7 +310,14 @@ class Cuda(Driver):
         self._call("cuMemcpy2DAsync", copy, stream)
 
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
-        self._call("cuMemcpyDtoDAsync", target, source, size, stream)
+        """Nobody else waits for such a copy, so a profile does, unless it only becomes a node of a graph."""
+        queue = partial(self._call, "cuMemcpyDtoDAsync", target, source, size, stream)
+        if RECORDER.detail and not self.is_capturing(stream):
+            with self.stopwatches.copying(WITHIN, size, stream):
+                queue()
+            self.stopwatches.read(stream)
+        else:
+            queue()
 
     def fill(self, address: int, word: int, width: int, count: int, stream: int) -> None:
         """With `count` words of 1, 2 or 4 bytes."""
@@ -315,6 +325,7 @@ class Cuda(Driver):
 
     def wait(self, stream: int) -> None:
         self._call("cuStreamSynchronize", stream)
+        self.stopwatches.read(stream)
 
     def wait_for_all(self) -> None:
         self._call("cuCtxSynchronize")

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from ..abi.batcher import Batcher
 from .boxes import Window
-from .events import Stopwatch
+from .events import Stopwatches
 from .program import Program
 
 PINNED_BYTES = 1 << 22
@@ -33,7 +33,6 @@ class Stream:
     handle: int
     batcher: Batcher | None = None
     """What the host program needs to make graphs of its launches."""
-    stopwatch: Stopwatch | None = None
 
     @property
     def batcher_address(self) -> int:
@@ -65,6 +64,7 @@ class Device(Protocol):
     ordinal: int
     capacity: int
     spare_pinned: list[Pinned]
+    stopwatches: Stopwatches
 
     def current(self) -> AbstractContextManager[None]: ...
 
@@ -73,9 +73,6 @@ class Device(Protocol):
 
     def native_functions(self) -> list[int]:
         """The address of the function that launches, the context, and the addresses of `abi.table.DRIVER`."""
-
-    def stopwatch(self, stream: Stream) -> Stopwatch:
-        """What times the stream's work for a profile."""
 
     def drop_graphs(self, stream: Stream) -> None:
         """They take device memory."""

@@ -1,6 +1,7 @@
 """A device in host memory, for kernels that were compiled as coroutines."""
 
 import ctypes
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from typing import Any
@@ -9,11 +10,12 @@ from numpy.typing import NDArray
 
 from ..abi import layouts
 from ..abi.table import DRIVER
+from ..abi.timers import IN, OUT, Ring
 from ..codegen.native import host_object
 from ..host_memory import host_memory
 from .boxes import Window
 from .device import Fault, Pinned, Stream
-from .events import EVENTS, Stopwatch
+from .events import EVENTS, Stopwatch, Stopwatches
 from .host_buffers import array_at
 from .program import ObjectCode, Program, keep_for_ever, timing_function
 
@@ -28,6 +30,7 @@ def _rows(address: int, window: Window, packed: bool) -> NDArray[Any]:
 class Emulator:
     def __init__(self) -> None:
         self.ordinal, self.capacity, self.spare_pinned = 0, host_memory(), list[Pinned]()
+        self.stopwatches = Stopwatches(self._new_stopwatch)
 
     def current(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -39,17 +42,19 @@ class Emulator:
     def _code(self) -> ObjectCode:
         return ObjectCode(host_object(layouts.read(__package__, "emulator.ll"), 0))
 
-    def native_functions(self) -> list[int]:
-        names = ("copy" if "Memcpy" in name else "fill" if "Memset" in name else "succeed" for name in DRIVER)
-        return [self._code.address("launch"), 0, *map(self._code.address, names)]
+    def _stand_ins(self, functions: Sequence[str]) -> list[int]:
+        names = ("copy" if "Memcpy" in name else "fill" if "Memset" in name else "succeed" for name in functions)
+        return list(map(self._code.address, names))
 
-    def stopwatch(self, stream: Stream) -> Stopwatch:
-        if not stream.stopwatch:
-            keep_for_ever(words := (ctypes.c_int64 * EVENTS)())
-            functions = [timing_function(name) for name in ("record_word", "wait_for_word", "between_words")]
-            events = range(first := ctypes.addressof(words), first + 8 * EVENTS, 8)
-            stream.stopwatch = Stopwatch("emulate", stream.handle, functions, events, partial(self.fault, "timing"))
-        return stream.stopwatch
+    def native_functions(self) -> list[int]:
+        return [self._code.address("launch"), 0, *self._stand_ins(DRIVER)]
+
+    def _new_stopwatch(self, stream: int) -> Stopwatch:
+        keep_for_ever(words := (ctypes.c_int64 * EVENTS)())
+        clock = map(timing_function, ("record_word", "wait_for_word", "between_words"))
+        events = range(first := ctypes.addressof(words), first + 8 * EVENTS, 8)
+        functions = [*clock, *self._stand_ins(Ring.FORWARDED)]
+        return Stopwatch("emulate", stream, functions, events, partial(self.fault, "timing"))
 
     def drop_graphs(self, stream: Stream) -> None:
         pass
@@ -70,13 +75,15 @@ class Emulator:
         return None
 
     def upload(self, address: int, window: Window, host: int, stream: int, packed: bool = True) -> None:
-        _rows(address + window.start, window, False)[...] = _rows(host, window, packed)
+        with self.stopwatches.copying(IN, window.width * window.rows, stream):
+            _rows(address + window.start, window, False)[...] = _rows(host, window, packed)
 
     def download(self, host: int, address: int, window: Window, stream: int, packed: bool = True) -> None:
-        _rows(host, window, packed)[...] = _rows(address + window.start, window, False)
+        with self.stopwatches.copying(OUT, window.width * window.rows, stream):
+            _rows(host, window, packed)[...] = _rows(address + window.start, window, False)
 
     def wait(self, stream: int) -> None:
-        pass
+        self.stopwatches.read(stream)
 
     def wait_for_all(self) -> None:
         pass

@@ -110,6 +110,65 @@ exit:
   ret i32 %status
 }
 
+; End the lap of a copy that has been queued.
+define i32 @end_copy(ptr %ring, i64 %direction, i64 %size) {
+  %timer = %ring->copies[%direction]
+  atomicrmw add ptr &%timer->bytes, i64 %size monotonic
+  %status = call i32 @end_lap(ptr %ring, ptr %timer)
+  ret i32 %status
+}
+
+define internal i32 @timed_copy(ptr %copy, i64 %direction, i64 %target, i64 %source, i64 %size, ptr %ring) {
+entry:
+  %begun = call i32 @begin_lap(ptr %ring)
+  %running = icmp eq i32 %begun, 0
+  br i1 %running, label %queue, label %exit
+queue:
+  %copied = call i32 %copy(i64 %target, i64 %source, i64 %size, ptr %ring->stream)
+  %queued = icmp eq i32 %copied, 0
+  br i1 %queued, label %end, label %exit
+end:
+  %ended = call i32 @end_copy(ptr %ring, i64 %direction, i64 %size)
+  br label %exit
+exit:
+  %status = phi i32 [%begun, %entry], [%copied, %queue], [%ended, %end]
+  ret i32 %status
+}
+
+; The next five are `Ring.FORWARDED`. Each gets the ring in place of the stream.
+define i32 @timed_cuMemcpyHtoDAsync(i64 %target, i64 %source, i64 %size, ptr %ring) {
+  %status = call i32 @timed_copy(ptr %ring->cuMemcpyHtoDAsync, i64 $IN, i64 %target, i64 %source, i64 %size, ptr %ring)
+  ret i32 %status
+}
+
+define i32 @timed_cuMemcpyDtoHAsync(i64 %target, i64 %source, i64 %size, ptr %ring) {
+  %status = call i32 @timed_copy(ptr %ring->cuMemcpyDtoHAsync, i64 $OUT, i64 %target, i64 %source, i64 %size, ptr %ring)
+  ret i32 %status
+}
+
+define i32 @timed_cuMemcpyDtoDAsync(i64 %target, i64 %source, i64 %size, ptr %ring) {
+  %status = call i32 @timed_copy(
+    ptr %ring->cuMemcpyDtoDAsync, i64 $WITHIN, i64 %target, i64 %source, i64 %size, ptr %ring)
+  ret i32 %status
+}
+
+define i32 @timed_cuMemsetD8Async(i64 %target, i8 zeroext %value, i64 %size, ptr %ring) {
+  %status = call i32 %ring->cuMemsetD8Async(i64 %target, i8 zeroext %value, i64 %size, ptr %ring->stream)
+  ret i32 %status
+}
+
+define i32 @timed_cuStreamSynchronize(ptr %ring) {
+entry:
+  %waited = call i32 %ring->cuStreamSynchronize(ptr %ring->stream)
+  %over = icmp eq i32 %waited, 0
+  br i1 %over, label %read, label %failed
+read:
+  %status = call i32 @read_laps(ptr %ring, i64 0)
+  ret i32 %status
+failed:
+  ret i32 %waited
+}
+
 ; In place of `cuGraphCreate`, so that every batch is launched kernel by kernel.
 define i32 @refuse_graph(ptr %graph, i32 %flags) {
   ret i32 1

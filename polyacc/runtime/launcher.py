@@ -10,10 +10,12 @@ import numpy as np
 
 from ..abi.binary import DONE, NO_MEMORY, TRAPPED
 from ..abi.table import DRIVER, MOST_GPUS, Table
+from ..abi.timers import Ring
 from .device import Device, Fault, NoRoom, Stream
 from .events import Stopwatch
 from .memory import IDLE
 from .program import Program, Words
+from .timers import RECORDER
 
 _SCRATCH_SHARE = 16
 """Scratch memory of more than one part in this many of the device's returns to the pool between calls."""
@@ -31,6 +33,8 @@ class Launcher:
         launch, context, *functions = device.native_functions()
         ordinal = min(device.ordinal, MOST_GPUS)
         self.native = Table(launch, stream.handle, stream.batcher_address, 0, context, ordinal, *functions)
+        self.stopwatch: Stopwatch | None = None
+        self._untimed = {name: getattr(self.native, name) for name in ("stream", *Ring.FORWARDED)}
         self.is_bloated = False
         """Whether the scratch memory is too large to keep."""
         self.home = 0
@@ -38,14 +42,18 @@ class Launcher:
         self.kept: deque[tuple[int, object]] = deque()
         """The owners of memory that queued work uses, each with an event that follows that work."""
 
-    def launch(
-        self, program: Program, theirs: Words, frame: Words, stopwatch: Stopwatch | None, anywhere: bool
-    ) -> None:
+    def watch(self) -> None:
+        """Have the call that now begins timed if a profile is open, and else not."""
+        self.stopwatch = self.device.stopwatches.of(self.stream.handle) if RECORDER.detail else None
+        for name, value in (self.stopwatch.table_fields if self.stopwatch else self._untimed).items():
+            setattr(self.native, name, value)
+
+    def launch(self, program: Program, theirs: Words, frame: Words, anywhere: bool) -> None:
         """`theirs` has the device's addresses, and `frame` gets the results.
 
         With `anywhere`, signal handlers may run between any two kernels, and not only between whole iterations.
         """
-        native = self.native
+        native, stopwatch = self.native, self.stopwatch
         usual = native.launch, self.stream.handle, self.stream.batcher_address, self.device.load(program)
         with stopwatch.running(program, usual) if stopwatch else nullcontext(usual) as (*fixed, kernels):
             words = np.array([*fixed, anywhere, *kernels], np.uint64)

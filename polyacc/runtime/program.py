@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ..abi import layouts
 from ..abi.binary import Binary, Failure, Sequential
 from ..abi.table import MOST_GPUS
-from ..abi.timers import LAPS, Lap, Ring, Timer, Watch
+from ..abi.timers import IN, LAPS, OUT, WITHIN, Lap, Ring, Timer, Watch
 from ..codegen.native import host_machine, host_object
 from ..scop.interface import Assumption
 from .timers import Activity, Detail, Timers
@@ -53,7 +53,8 @@ class ObjectCode:
 
 @cache
 def _timing_code() -> ObjectCode:
-    text = layouts.read(__package__, "events.ll", timer=Timer, lap=Lap, ring=Ring, LAPS=LAPS, CLOCK=CLOCK_MONOTONIC)
+    numbers = {"LAPS": LAPS, "CLOCK": CLOCK_MONOTONIC, "IN": IN, "OUT": OUT, "WITHIN": WITHIN}
+    text = layouts.read(__package__, "events.ll", timer=Timer, lap=Lap, ring=Ring, **numbers)
     return ObjectCode(host_object(text, 0))
 
 

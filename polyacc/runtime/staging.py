@@ -9,7 +9,7 @@ from __future__ import annotations
 import mmap
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 from .assignments import Assignment, assign
 from .boxes import Box, Window, overlap, slices, volume
 from .device import PINNED_BYTES, Device, Pinned
-from .events import IN, OUT, Stopwatch
 from .host_buffers import HostBuffer, array_at
 
 Piece = tuple[NDArray[Any], int, Window]
@@ -42,24 +41,16 @@ class Staging:
         self._in_flight: list[NDArray[Any]] = []
         """Pageable memory that queued copies may still use."""
         self._in_flight_bytes = 0
-        self.stopwatch: Stopwatch | None = None
 
     def wait(self) -> None:
         self._device.wait(self.stream)
         self._in_flight, self._in_flight_bytes = [], 0
-        if self.stopwatch:
-            self.stopwatch.read()
 
     def _send(self, address: int, window: Window, host: int) -> None:
-        with self._timed(IN, window):
-            self._device.upload(address, window, host, self.stream)
+        self._device.upload(address, window, host, self.stream)
 
     def _receive(self, host: int, address: int, window: Window) -> None:
-        with self._timed(OUT, window):
-            self._device.download(host, address, window, self.stream)
-
-    def _timed(self, direction: int, window: Window) -> AbstractContextManager[None]:
-        return self.stopwatch.copying(direction, window.width * window.rows) if self.stopwatch else nullcontext()
+        self._device.download(host, address, window, self.stream)
 
     def upload(self, buffer: HostBuffer, boxes: Sequence[Box]) -> None:
         """What is to be compared later is sent from the copy, since another thread may change the array meanwhile."""

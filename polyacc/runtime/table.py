@@ -89,7 +89,9 @@ class BufferTable:
         native = self.native
         self.arguments, native.rows, native.count = arguments, arguments.rows, arguments.count
         self._argument_rows = arguments.first_rows
-        native.is_direct, native.elements = not RECORDER.detail, elements
+        if RECORDER.detail or self.launcher.stopwatch:
+            self.launcher.watch()
+        native.is_direct, native.elements = not self.launcher.stopwatch, elements
         if arguments is NO_ARGUMENTS:
             self.has_delivered, native.is_open = False, True
             self._journal.begin()
@@ -199,9 +201,8 @@ class BufferTable:
     ) -> Exception | None:
         """A region that traps or finds no room leaves the accounts as they were."""
         self._may_pin = program.binary.target.config.everywhere.pinned_staging
-        if RECORDER.detail:
+        if self.launcher.stopwatch:
             self.native.is_open = True
-            self._copies.stopwatch = self.device.stopwatch(self.launcher.stream)
         on_host = self._make_way(on_host)
         mark, before = self.native.journal, {extent: buffer.copy() for extent, buffer in self._buffers.items()}
         try:
@@ -212,8 +213,7 @@ class BufferTable:
                     theirs[operand.word] += argument.shift
             for operand in on_host:
                 operand.place(theirs, self._to_device(operand, reuse))
-            stopwatch = self._staging.stopwatch if self._staging else None
-            self.launcher.launch(program, theirs, frame, stopwatch, anywhere=self._journal.is_kept)
+            self.launcher.launch(program, theirs, frame, anywhere=self._journal.is_kept)
         except (Trapped, NoRoom) as failure:
             self.device.wait(self.stream)
             self._drop([buffer for extent, buffer in self._buffers.items() if extent not in before])
@@ -459,7 +459,7 @@ class BufferTable:
             if self._staging:
                 self._staging.wait()
                 self._staging.give_back()
-            elif self._key[1] is None:
+            elif self._key[1] is None or self.launcher.stopwatch:
                 self.device.wait(self.stream)
             while buffers:
                 self.launcher.release(buffers.pop().address)

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import threading
+import warnings
 from functools import cache
 from urllib.parse import unquote
 
@@ -147,6 +148,59 @@ def events_and_graphs():
 
 def test_events_give_the_devices_times_with_and_without_graphs():
     simulate(events_and_graphs, "--profile")
+
+
+def probed(a, log):
+    for t in range(len(log)):
+        for i in range(len(a)):
+            a[i] += 1
+        a[0] = np.random.random()
+        log[t] = a[1]
+
+
+def shuffled(a):
+    for i in range(len(a)):
+        a[i] += 1
+    np.random.shuffle(a)
+
+
+def spoiling(a, b):
+    for i in range(len(a)):
+        a[i] += 1
+    for i in range(len(a)):
+        a[i] = b[a[i]]
+
+
+def every_copy():
+    def compare(action):
+        polyacc.synchronize()
+        log = Log()
+        with polyacc.profile(per_kernel=len(kinds) % 2) as profile:
+            action()
+        polyacc.synchronize()
+        names = {"h2d": "[copy to device]", "d2h": "[copy to host]", "d2d": "[copy on device]"}
+        logged = {name: (len(sizes), sum(sizes)) for kind, name in names.items() if (sizes := log.copies(kind))}
+        assert {row.name: (row.calls, row.bytes) for row in profile.rows if row.kind == "copy"} == logged
+        assert profile.copy_seconds == pytest.approx(sum(e["model_us"] for e in log.events("copy")) / 1e6, rel=0.01)
+        kinds.append(sorted(kind for kind in names if log.copies(kind)))
+
+    warnings.simplefilter("ignore", polyacc.OffloadWarning)
+    kinds, a, whole = [], polyacc.to_device(floats(SIZE)), polyacc.zeros(SIZE, np.int64)
+    compare(lambda: jitted(probed, "cuda")(floats(SIZE), np.zeros(5)))
+    compare(lambda: jitted(probed, "cuda")(a, np.zeros(5)))
+    compare(lambda: jitted(shuffled, "cuda")(a))
+    compare(lambda: polyacc.to_device(floats(1 << 20)).copy().copy_to_host())
+    compare(lambda: jitted(spoiling, "cuda")(whole, whole.copy()))
+    table = whole.copy()
+    compare(lambda: jitted(spoiling, "cuda")(whole, table))
+    assert kinds == [*[["d2h", "h2d"]] * 3, ["d2d", "d2h", "h2d"], *[["d2d", "d2h"]] * 2]
+    log = Log()
+    jitted(probed, "cuda")(a, np.zeros(5))  # with the driver's own functions again
+    assert len(log.launches()) == 5 and not log.events("error")
+
+
+def test_a_profile_has_every_copy_in_the_drivers_log():
+    simulate(every_copy, "--profile")
 
 
 def failing_event():
