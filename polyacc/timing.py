@@ -86,6 +86,10 @@ def stage(name: str) -> Iterator[None]:
         yield
 
 
+def is_recording() -> bool:
+    return bool(_thread.open)
+
+
 def begin(name: str, minor: bool = False) -> None:
     """With `end`, a stage for those who hear of its two ends separately."""
     if _thread.open:

@@ -1,10 +1,12 @@
-"""The memory through which native code times itself for a profile. `runtime/events.ll` has the code."""
+"""The memory through which native code times itself. `runtime/events.ll` and `runtime/meter.ll` have the code."""
 
 from ctypes import Structure, c_int64, c_void_p
 
 LAPS = 128
 IN, OUT, WITHIN = range(3)
 """The directions of a copy: to the device, to the host, and from one place on the device to another."""
+REGIONS = 3
+"""Beside the directions, what an account counts."""
 
 
 class Timer(Structure):
@@ -43,4 +45,25 @@ class Ring(Structure):
         ("ended", c_int64),  # how many laps have both their events recorded
         ("read", c_int64),  # how many of those have been added to their timers
         ("laps", Lap * LAPS),
+    )
+
+
+class Account(Structure):
+    """What one signature has spent in one place: numba's loops, the CPU target or a device."""
+
+    _fields_ = (
+        ("nanoseconds", c_int64),
+        ("calls", c_int64),  # only in that of numba's loops, where every call ends
+        ("counts", c_int64 * 4),  # the bytes that were copied in each direction, and the regions that ran
+    )
+
+
+class Meter(Structure):
+    """One thread."""
+
+    _fields_ = (
+        ("account", c_void_p),  # null outside any call
+        ("since", c_int64),
+        ("nanoseconds", c_int64),  # in calls, over all accounts
+        ("is_muted", c_int64),
     )

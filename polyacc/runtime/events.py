@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from ..abi.batcher import FUNCTIONS, Batcher
 from ..abi.timers import LAPS, Ring
+from . import meter
 from .program import Program, timing_function
 from .timers import RECORDER, Activity, Detail, Timers
 
@@ -109,6 +110,7 @@ class Stopwatches:
 
     def copying(self, direction: int, size: int, stream: int) -> AbstractContextManager[None]:
         """The device queues each copy that Python asks for within this."""
+        meter.count(direction, size)
         return self.of(stream).copying(direction, size) if RECORDER.detail else nullcontext()
 
     def read(self, stream: int) -> None:

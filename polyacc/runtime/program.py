@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ..abi import layouts
 from ..abi.binary import Binary, Failure, Sequential
 from ..abi.table import MOST_GPUS
-from ..abi.timers import IN, LAPS, OUT, WITHIN, Lap, Ring, Timer, Watch
+from ..abi.timers import IN, LAPS, OUT, WITHIN, Account, Lap, Meter, Ring, Timer, Watch
 from ..codegen.native import host_machine, host_object
 from ..scop.interface import Assumption
 from .timers import Activity, Detail, Timers
@@ -54,13 +54,15 @@ class ObjectCode:
 @cache
 def _timing_code() -> ObjectCode:
     numbers = {"LAPS": LAPS, "CLOCK": CLOCK_MONOTONIC, "IN": IN, "OUT": OUT, "WITHIN": WITHIN}
-    text = layouts.read(__package__, "events.ll", timer=Timer, lap=Lap, ring=Ring, **numbers)
+    numbers["METER_BYTES"] = ctypes.sizeof(Meter)
+    structures = {"timer": Timer, "lap": Lap, "ring": Ring, "meter": Meter, "account": Account, "total": Account}
+    text = layouts.read(__package__, "events.ll", "meter.ll", **structures, **numbers)
     return ObjectCode(host_object(text, 0))
 
 
 @cache
 def timing_function(name: str) -> int:
-    """The address of a function of `events.ll`, which is compiled when the first profile needs it."""
+    """The address of a function of `events.ll` or `meter.ll`, which are compiled when one is first needed."""
     return _timing_code().address(name)
 
 

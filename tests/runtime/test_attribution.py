@@ -196,7 +196,8 @@ def every_copy():
     assert kinds == [*[["d2h", "h2d"]] * 3, ["d2d", "d2h", "h2d"], *[["d2d", "d2h"]] * 2]
     log = Log()
     jitted(probed, "cuda")(a, np.zeros(5))  # with the driver's own functions again
-    assert len(log.launches()) == 5 and not log.events("error")
+    polyacc.synchronize()
+    assert log.launches().count("probed_kernel_0") == 5 and not log.events("error")
 
 
 def test_a_profile_has_every_copy_in_the_drivers_log():

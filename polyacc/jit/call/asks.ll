@@ -58,7 +58,8 @@ entry:
   %present = icmp eq i64 %count, 0
   br i1 %present, label %exit, label %tell
 tell:
-  %result = call i64 @python(ptr %record->on_ask, ptr %call, i64 %start, i64 %stop, i64 %use, i64 %lines)
+  %result = call i64 @between(
+    ptr %record, ptr %record->on_ask, ptr %call, i64 %start, i64 %stop, i64 %use, i64 %lines)
   ret i64 %result
 exit:
   ret i64 0
@@ -90,7 +91,8 @@ consider:
   %moves = and i1 %possible, %cheap
   br i1 %moves, label %alone, label %whole
 whole:
-  %asked = call i64 @python(ptr %record->on_ask, ptr %call, i64 %start, i64 %stop, i64 %use, i64 %lines)
+  %asked = call i64 @between(
+    ptr %record, ptr %record->on_ask, ptr %call, i64 %start, i64 %stop, i64 %use, i64 %lines)
   ret i64 %asked
 alone:
   %table->elements = sub i64 %table->elements, 1
@@ -144,6 +146,9 @@ copy:
   %source = select i1 %inwards, i64 %theirs, i64 %start
   %function = select i1 %inwards, ptr %table->cuMemcpyDtoHAsync, ptr %table->cuMemcpyHtoDAsync
   %position = select i1 %inwards, i64 $cuMemcpyDtoHAsync, i64 $cuMemcpyHtoDAsync
+  %direction = select i1 %inwards, i64 $OUT, i64 $IN
+  %outer = call ptr @charge(ptr %record, ptr &%record->accounts[$DEVICE], i64 0)
+  call void @count(ptr %record, i64 %direction, i64 %size)
   %turn = call i1 @take_turn()
   %lock = call i32 @PyGILState_Ensure()
   %thread = call ptr @PyEval_SaveThread()
@@ -152,6 +157,7 @@ copy:
   call void @PyEval_RestoreThread(ptr %thread)
   call void @PyGILState_Release(i32 %lock)
   call void @end_turn(i1 %turn)
+  call ptr @charge(ptr %record, ptr %outer, i64 0)
   call i32 %table->cuCtxPopCurrent(ptr %popped)
   %queued = icmp eq i32 %copied, 0
   br i1 %queued, label %arrive, label %failed

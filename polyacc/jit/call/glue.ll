@@ -112,8 +112,39 @@ exit:
   ret i64 %result
 }
 
+; These two do what their namesakes in `runtime/meter.ll` do, if the signature is metered.
+define internal ptr @charge(ptr %record, ptr %account, i64 %calls) alwaysinline {
+entry:
+  %unmetered = icmp eq ptr %record->charge, null
+  br i1 %unmetered, label %exit, label %change
+change:
+  %outer = call ptr %record->charge(ptr %account, i64 %calls)
+  ret ptr %outer
+exit:
+  ret ptr null
+}
+
+define internal void @count(ptr %record, i64 %what, i64 %amount) alwaysinline {
+entry:
+  %unmetered = icmp eq ptr %record->count, null
+  br i1 %unmetered, label %exit, label %add
+add:
+  call void %record->count(i64 %what, i64 %amount)
+  br label %exit
+exit:
+  ret void
+}
+
+; Python's work between regions is that of moving arrays, so its time is the device's.
+define internal i64 @between(ptr %record, ptr %callback, ptr %call, i64 %a, i64 %b, i64 %c, i64 %d) #0 {
+  %outer = call ptr @charge(ptr %record, ptr &%record->accounts[$DEVICE], i64 0)
+  %result = call i64 @python(ptr %callback, ptr %call, i64 %a, i64 %b, i64 %c, i64 %d)
+  call ptr @charge(ptr %record, ptr %outer, i64 0)
+  ret i64 %result
+}
+
 define internal i64 @tell(ptr %record, ptr %call, i64 %event) #0 {
-  %result = call i64 @python(ptr %record->on_event, ptr %call, i64 %event, i64 0, i64 0, i64 0)
+  %result = call i64 @between(ptr %record, ptr %record->on_event, ptr %call, i64 %event, i64 0, i64 0, i64 0)
   ret i64 %result
 }
 
@@ -129,6 +160,7 @@ define i32 @polyacc_run_unlocked(ptr %run, ptr %frame, ptr %pool) #0 {
 define i64 @polyacc_enter(ptr %record, ptr %call) {
 entry:
   %call->is_entered = 1
+  %call->outer = call ptr @charge(ptr %record, ptr &%record->accounts[$NUMBA], i64 0)
   %call->patience = %record->patience
   %unheard = icmp eq ptr %record->push_range, null
   br i1 %unheard, label %turn, label %range
@@ -243,6 +275,7 @@ exit:
 define i64 @polyacc_leave(ptr %record, ptr %call, i64 %status) {
 entry:
   %result = call i64 @conclude(ptr %record, ptr %call, i64 %status)
+  call ptr @charge(ptr %record, ptr %call->outer, i64 1)
   %unheard = icmp eq ptr %record->pop_range, null
   br i1 %unheard, label %exit, label %range
 range:
@@ -295,18 +328,32 @@ pay:
   ret i64 %place
 }
 
-; Gives 1 if the region has run, and 0 if numba's loops are to run it. Python is told what was returned in that place.
+; Gives 1 if the region has run, and 0 if numba's loops are to run it.
 define i64 @polyacc_region(ptr %record, ptr %slot, ptr %call, ptr %frame, i64 %choice, i64 %lacks) {
 entry:
   %outside = icmp eq i64 %call->is_entered, 0
-  br i1 %outside, label %come.in, label %choose
+  br i1 %outside, label %come.in, label %run
 come.in:
   %patience = %call->patience
   %entered = call i64 @polyacc_enter(ptr %record, ptr %call)
   %call->patience = %patience
   %refused = icmp slt i64 %entered, 0
-  br i1 %refused, label %raised, label %choose
-choose:
+  br i1 %refused, label %raised, label %run
+raised:
+  ret i64 -1
+run:
+  %outer = call ptr @charge(ptr %record, ptr &%record->accounts[%choice], i64 0)
+  %result = call i64 @run_region(ptr %slot, ptr %call, ptr %frame, i64 %choice, i64 %lacks)
+  %has.run = icmp sgt i64 %result, 0
+  %regions = zext i1 %has.run to i64
+  call void @count(ptr %record, i64 $REGIONS, i64 %regions)
+  call ptr @charge(ptr %record, ptr %outer, i64 0)
+  ret i64 %result
+}
+
+; Python is told what was returned in the place of the `choice`.
+define internal i64 @run_region(ptr %slot, ptr %call, ptr %frame, i64 %choice, i64 %lacks) alwaysinline {
+entry:
   %is.cpu = icmp eq i64 %choice, $CPU
   br i1 %is.cpu, label %cpu, label %device
 cpu:

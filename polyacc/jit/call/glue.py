@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 
 from ...abi import binary, layouts
 from ...abi.table import DRIVER, NEW_ELEMENT, OLD_ELEMENT, READ, Element, Row, Table
+from ...abi.timers import IN, OUT, REGIONS, Account
 from ...codegen.native import host_object
 from ...runtime.program import ObjectCode, keep_for_ever
 from ..store.folder import CacheNamespace, Folder
@@ -36,6 +37,7 @@ class Call(ctypes.Structure):
         ("cause", c_int64),  # why it last fell back
         ("is_entered", c_int64),  # compiled callers leave that to the first region that needs it
         ("patience", c_int64),  # with tiny runs; see `tiny.py`
+        ("outer", c_void_p),  # the account that the thread had before it
     )
 
 
@@ -54,6 +56,9 @@ class Record(ctypes.Structure):
         ("name", ctypes.c_char_p),
         ("push_range", c_void_p),  # NVTX's, if a tool listens
         ("pop_range", c_void_p),
+        ("charge", c_void_p),  # those of `runtime/meter.ll`, under `polyacc exec`
+        ("count", c_void_p),
+        ("accounts", Account * 3),  # by place
     )
 
 
@@ -94,7 +99,7 @@ def _text() -> str:
     events = {"ENTER": ENTER, "LEAVE": LEAVE, "ABANDON": ABANDON, "IDLE": IDLE, "FAULT": FAULT}
     statuses = {"DONE": binary.DONE, "BROKEN": binary.BROKEN, "INTERRUPTED": binary.INTERRUPTED}
     others = {"NUMBA": NUMBA, "CPU": CPU, "DEVICE": DEVICE, "READ": READ}
-    others |= {"PATIENCE": PATIENCE, "USUAL_TOLL": USUAL_TOLL}
+    others |= {"PATIENCE": PATIENCE, "USUAL_TOLL": USUAL_TOLL, "IN": IN, "OUT": OUT, "REGIONS": REGIONS}
     elements = {"OLD_ELEMENT": OLD_ELEMENT, "NEW_ELEMENT": NEW_ELEMENT, "ELEMENT_BYTES": ctypes.sizeof(Element)}
     numbers = events | statuses | elements | others | {name: position for position, name in enumerate(DRIVER)}
     return layouts.read(__package__, "glue.ll", "asks.ll", call=Call, record=Record, slot=Slot, **shared, **numbers)

@@ -12,7 +12,7 @@ from ...abi.chip import Chip
 from ...abi.settings import Config
 from ...abi.target import Target, TargetKind
 from ...errors import DeviceError
-from ...runtime import cuda, nvtx
+from ...runtime import cuda, meter, nvtx
 from ...runtime.device import Fault, NoRoom
 from ...runtime.program import Program
 from ...scop.model import Scop
@@ -51,6 +51,7 @@ class Specialization:
         self.record.asks = outline.asks and state.runs_in_place
         self.record.patience = 0 if self.options.policy.is_automatic else glue.PATIENCE
         self.record.push_range, self.record.pop_range = nvtx.range_functions()
+        self.record.charge, self.record.count = meter.functions()
         self.timeline = Timeline(self.name)
         self.regions: list[Region] = []
         for region, scop in zip_longest(outline.regions, scops):
@@ -83,6 +84,11 @@ class Specialization:
     def _tuned_targets(self, number: int, target: Target, inputs: Inputs) -> Sequence[Target]:
         """Tuning replaces `choices` while it runs its trials."""
         return self.choices.targets(number, target, inputs)
+
+    @classmethod
+    def every(cls) -> list[Specialization]:
+        """All that this process has compiled or loaded."""
+        return list(cls._by_symbol.values())
 
     @classmethod
     def linked_into(cls, symbols: Iterable[str]) -> list[Specialization]:

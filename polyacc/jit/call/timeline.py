@@ -17,6 +17,7 @@ from numba.core import event
 
 from ... import timing
 from ...codegen.native import release_llvm
+from ...runtime import meter
 from ...timing import Span
 from ..timings import Timings
 
@@ -64,10 +65,13 @@ class Timeline:
         self._function = function
         self.title = function
         self._episodes: list[Span] = []
+        self.nanoseconds = 0
+        """Of the episodes that were no part of another signature's, as that of a helper is of its first caller's."""
 
     def add(self, episode: Span) -> None:
         """Call it within `printed_afterwards`."""
         self._episodes.append(episode)
+        self.nanoseconds += 0 if timing.is_recording() else episode.end - episode.start
         assert _thread.unprinted is not None
         _thread.unprinted[self] = None
 
@@ -78,7 +82,7 @@ class Timeline:
             with timing.stage(name):
                 yield
             return
-        with printed_afterwards():
+        with printed_afterwards(), meter.paused():
             try:
                 _thread.timelines.append(self)
                 with timing.recording(f"`{self._function}`") as episode, timing.stage(name):
