@@ -66,9 +66,7 @@ def _operation(options: Namespace) -> Operation:
     if options.operation:
         raise UsageError("give either --operation, or --function with --inputs")
     if not options.function or not options.inputs:
-        raise UsageError(
-            "--function=FILE.py:NAME and --inputs=FILE.py:MAKER go together: the maker returns the arguments"
-        )
+        raise UsageError("--function=FILE.py:NAME and --inputs go together: the second gives the arguments")
     return UserFunction(options.function, options.inputs)
 
 

@@ -18,6 +18,7 @@ from ..profiler.selection import read_patterns
 from ..profiler.sweeps import Parameter, integer, items, real
 from ..usage import UsageError
 from .flags import Parser, writable
+from .stage_flags import INPUTS_OR_MAKER
 
 MODES = ("profile", "dry_run", "enumerate", "trace")
 
@@ -33,7 +34,7 @@ def chooser() -> Parser:
     parser.section("what to run")
     parser.flag("--operation", str, "NAME", "gemm (the default), conv2d, conv3d, spmm or a PolyBench kernel")
     parser.flag("--function", str, "FILE.py:NAME", "a loop function of your own")
-    parser.flag("--inputs", str, "FILE.py:MAKER", "a function that returns its arguments; its parameters become flags")
+    parser.flag("--inputs", str, "FILE", f"{INPUTS_OR_MAKER}, whose parameters become flags")
     return parser
 
 

@@ -9,14 +9,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 from numba.core import types
 from numba.core.errors import NumbaError
 
 from ..abi.target import TargetPolicy
 from ..errors import ScheduleError
 from ..files import Malformed
-from ..formats import npz
 from ..formats.common import blaming
 from ..formats.function import Function, Options
 from ..formats.kinds import Array, Kind, read_kind
@@ -25,40 +23,40 @@ from ..formats.syntax import parse
 from ..jit.dispatcher import Function as Decorated
 from ..jit.options import TARGETS
 from ..jit.redecorating import options_of, with_options
-from ..profiler.operations.user import load
+from ..profiler.distributions import Inputs
+from ..profiler.operations.user import UserFunction, is_maker, load
 from ..schedules.replay import check_target
 from ..stages.compiling import model
 from ..stages.extraction import Extraction, with_free_defaults
-from ..stages.values import check_names
-from ..tuples import map_leaves
 from ..usage import UsageError
-from .stage_flags import INPUTS, StageParser, add_tuning, destination, emit, tuned
+from .stage_flags import INPUTS_OR_MAKER, StageParser, add_tuning, destination, emit, tuned
 
 _OPERAND = "FILE.py:NAME"
 
 
 def explain(words: Sequence[str]) -> None:
     parser = StageParser("explain", _OPERAND, "Say what a call would do with each loop, and why. Nothing is run.")
-    parser.flag("--inputs", str, "FILE", INPUTS)
+    parser.flag("--inputs", str, "FILE", INPUTS_OR_MAKER)
     parser.choice("--target", TARGETS, "in place of the decorator's")
     add_tuning(parser)
     flags = parser.options(words, "inputs")
     function = _decorated(flags, flags.target)
-    bound = _read_arguments(function, flags.inputs)
+    bound = _read_arguments(function, flags)
     print(function.explain(*bound.args, **bound.kwargs))
 
 
 def extract(words: Sequence[str]) -> None:
     parser = StageParser("extract", _OPERAND, "Write a function's loops as a .scop, for some types of arguments.")
     parser.output("the .scop (standard output)")
-    parser.flag("--inputs", str, "FILE", INPUTS)
+    parser.flag("--inputs", str, "FILE", INPUTS_OR_MAKER)
     parser.flag("--signature", _signature, "TYPES", 'or their types, as in "float64[:, ::1], int64"')
     parser.flag("--region", int, "N", "the region to take, from 0, if the function is not one region")
     add_tuning(parser)
     flags = parser.options(words)
     if flags.inputs and flags.signature is not None:
         raise UsageError("give --inputs or --signature, not both")
-    path = destination(flags.output, flags.operand.rpartition(":")[0], flags.inputs)
+    inputs = flags.inputs.rpartition(":")[0] if flags.inputs and is_maker(flags.inputs) else flags.inputs
+    path = destination(flags.output, flags.operand.rpartition(":")[0], inputs)
     with _compiling():
         function = _extracted(_decorated(flags, "cuda"), flags)
     with blaming(flags.operand):
@@ -67,7 +65,7 @@ def extract(words: Sequence[str]) -> None:
 
 def _extracted(function: Decorated, flags: argparse.Namespace) -> Function:
     if flags.inputs:
-        bound = _read_arguments(function, flags.inputs)
+        bound = _read_arguments(function, flags)
         compiled, arguments = function._compiled_for(bound.args, bound.kwargs)
         kinds = next(kinds for kinds, result in function.overloads.items() if result.metadata["polyacc"] is compiled)
     else:
@@ -146,20 +144,21 @@ def _compiling() -> Iterator[None]:
         raise UsageError(f"numba cannot compile the function for these arguments:\n{str(error).strip()}") from None
 
 
-def _read_arguments(function: Decorated, path: str) -> inspect.BoundArguments:
-    signature = inspect.signature(function.py_func)
-    with blaming(path):
-        values = {name: map_leaves(_as_passed, value) for name, value in npz.read_values(path).items()}
-        bound = inspect.BoundArguments(signature, {k: values[k] for k in signature.parameters if k in values})
+def _read_arguments(function: Decorated, flags: argparse.Namespace) -> inspect.BoundArguments:
+    """A maker is called with its defaults."""
+    source = UserFunction(flags.operand, flags.inputs)
+    if missing := [each.name for each in source.parameters if each.required]:
+        raise UsageError(f"the maker's parameter `{missing[0]}` needs a default for this command")
+    try:
+        bound = source.given({each.name: each.default for each in source.parameters}, Inputs())
+    except (UsageError, MemoryError):
+        raise
+    except Exception as error:
+        raise UsageError(f"{flags.inputs} failed with {type(error).__name__}: {error}") from None
+    with blaming(flags.inputs):
         try:
-            check_names(function.__name__, values, {k: p.default is p.empty for k, p in signature.parameters.items()})
             with _compiling():
                 function._compiled_for(bound.args, bound.kwargs)
         except TypeError as error:
             raise Malformed(str(error)) from None
     return bound
-
-
-def _as_passed(value: Any) -> Any:
-    """An array without axes is a number."""
-    return value[()] if isinstance(value, np.ndarray) and not value.ndim else value

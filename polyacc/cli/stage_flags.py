@@ -22,6 +22,7 @@ from ..usage import HelpShown, UsageError, look_up
 from .flags import Parser, writable
 
 INPUTS = "an .npz file with the arguments, under the names of the parameters"
+INPUTS_OR_MAKER = f"{INPUTS}, or FILE.py:MAKER, a function that returns them"
 
 
 class StageParser(Parser):

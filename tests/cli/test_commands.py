@@ -68,3 +68,19 @@ def test_tuning_verifies_with_the_functions_own_error_model(tmp_path, monkeypatc
             a[i] = 1 / a[i]
 
     assert invert.tune(np.arange(9.0), budget=0).best.status == "passed"
+
+
+@pytest.mark.parametrize("inputs", ["model.py:inputs", "in.npz"])
+def test_profile_and_explain_take_a_maker_or_a_file(inputs, profile, capsys):  # noqa: F811
+    np.savez("in.npz", a=np.ones(8), out=np.zeros(8), factor=2.0)
+    assert profile(f"--function model.py:scale --inputs {inputs}").status == 0
+    assert cli.main(["explain", "model.py:scale", "--inputs", inputs, "--target", "emulate"]) == 0
+    assert "scale_kernel_0" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("command", ["explain", "profile --function"])
+def test_both_refuse_inputs_that_do_not_fit(command, folder, capsys):  # noqa: F811
+    np.savez("in.npz", a=np.ones(8))
+    for inputs, message in (("in.npz", "needs `out`, `factor`"), ("model.py", "as in model.py:MAKER")):
+        assert cli.main([*command.split(), "model.py:scale", "--inputs", inputs]) == 2
+        assert message in capsys.readouterr().err

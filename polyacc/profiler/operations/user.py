@@ -1,9 +1,11 @@
-"""A function from a file of the user's, with arguments from a maker whose parameters become flags."""
+"""A function from a file of the user's, with arguments from an `.npz` file or a maker whose parameters become flags."""
 
 from __future__ import annotations
 
+import copy
 import importlib.util
 import inspect
+import os
 import random
 import sys
 from collections.abc import Sequence
@@ -15,7 +17,12 @@ from typing import Any
 
 import numpy as np
 
+from ...files import Malformed
+from ...formats import npz
+from ...formats.common import blaming
 from ...jit.numba_options import keywords_of
+from ...stages.values import check_names
+from ...tuples import map_leaves
 from ...usage import UsageError, advice
 from ..distributions import Inputs
 from ..sweeps import Parameter, Problem, Reader, boolean, integers, reals
@@ -72,14 +79,35 @@ def by_position(function: Function) -> Function:
     return FunctionType(code, function.__globals__, function.__name__, None, function.__closure__)
 
 
+def is_maker(inputs: str) -> bool:
+    """Whether the value of `--inputs` is `FILE.py:MAKER`, and not an `.npz` file, whose name may have a colon too."""
+    return ":" in inputs and inputs.rpartition(":")[2].isidentifier() and not os.path.exists(inputs)
+
+
+def _saved_arguments(function: Function, path: str) -> dict[str, Any]:
+    """Those in an `.npz` file, by the function's parameters. An array without axes is a number."""
+    if path.endswith(".py"):
+        raise UsageError(f"--inputs needs the name of a function too, as in {path}:MAKER")
+    required = {name: each.default is each.empty for name, each in inspect.signature(function).parameters.items()}
+    with blaming(path):
+        values = npz.read_values(path)
+        try:
+            check_names(function.__name__, values, required)
+        except TypeError as error:
+            raise Malformed(str(error)) from None
+    return {name: map_leaves(lambda array: array if array.ndim else array[()], each) for name, each in values.items()}
+
+
 class UserFunction(Operation):
-    def __init__(self, function: str, maker: str) -> None:
+    def __init__(self, function: str, inputs: str) -> None:
+        """`inputs` names a maker or an `.npz` file, which is then a maker without parameters."""
         found = load(function)
         if not inspect.isfunction(plain := getattr(found, "py_func", found)):
             raise UsageError(f"{function} is not a Python function")
         self._function, self._signature = by_position(plain), inspect.signature(plain)
-        self._decorated, self._maker = found, load(maker)
-        self.name, self.summary = function.rpartition(":")[2], f"{function}, with arguments from {maker}"
+        self._decorated, self._saved = found, None if is_maker(inputs) else _saved_arguments(plain, inputs)
+        self._maker = load(inputs) if self._saved is None else lambda: self._saved
+        self.name, self.summary = function.rpartition(":")[2], f"{function}, with arguments from {inputs}"
         declared = inspect.signature(self._maker).parameters
         self._takes_seed = "seed" in declared
         self.parameters = [
@@ -97,6 +125,15 @@ class UserFunction(Operation):
         return {name: value for name, value in given.items() if name not in dropped}
 
     def arguments(self, problem: Problem, inputs: Inputs) -> Arguments:
+        bound = self.given(problem, inputs)
+        bound.apply_defaults()
+        arguments = (*bound.args, *bound.kwargs.values())
+        if self._saved:  # calls change their arguments, and each problem of a sweep begins with the file's
+            arguments = copy.deepcopy(arguments)
+        inputs.refill(arguments)
+        return arguments
+
+    def given(self, problem: Problem, inputs: Inputs) -> inspect.BoundArguments:
         """The maker returns a tuple or a list, a dict by the function's parameters, or a single argument."""
         random.seed(inputs.seed)
         np.random.seed(inputs.seed % (1 << 32))
@@ -107,20 +144,16 @@ class UserFunction(Operation):
             raise UsageError(f"The maker called exit({ending.code!r}).") from None
         if made is None:
             raise TypeError(f"the maker returned None, and not the arguments of `{self.name}`")
-        arguments = self._bound(made if isinstance(made, dict | tuple | list) else [made])
-        inputs.refill(arguments)
-        return arguments
+        return self._bound(made if isinstance(made, dict | tuple | list) else [made])
 
-    def _bound(self, made: dict[str, Any] | Sequence[Any]) -> Arguments:
+    def _bound(self, made: dict[str, Any] | Sequence[Any]) -> inspect.BoundArguments:
         in_order = inspect.signature(self._function).bind_partial
         try:
             given = self._signature.bind_partial(**made) if isinstance(made, dict) else in_order(*made)
             bound = inspect.BoundArguments(self._signature, given.arguments)
-            bound = self._signature.bind(*bound.args, **bound.kwargs)
+            return self._signature.bind(*bound.args, **bound.kwargs)
         except TypeError as error:
             raise TypeError(f"the maker's result does not fit {self.name}{self._signature}: {error}") from None
-        bound.apply_defaults()
-        return *bound.args, *bound.kwargs.values()
 
 
 def _parameter(declared: inspect.Parameter) -> Parameter:
