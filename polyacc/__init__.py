@@ -13,6 +13,7 @@ from .profiling import profile
 if typing.TYPE_CHECKING or not versions.OBJECTION:
     from . import plugins
     from .distribution import distribute
+    from .dropin import install
     from .jit import device_name, jit
     from .stages import load
     from .ufuncs import guvectorize, stencil, vectorize
@@ -20,7 +21,7 @@ if typing.TYPE_CHECKING or not versions.OBJECTION:
     plugins.install()
 else:
     from .untested import __getattr__ as __getattr__
-    from .untested import device_name, guvectorize, jit, stencil, vectorize
+    from .untested import device_name, guvectorize, install, jit, stencil, vectorize
 
 njit = jit
 
@@ -37,6 +38,7 @@ __all__ = [
     "distribute",
     "empty",
     "guvectorize",
+    "install",
     "jit",
     "load",
     "njit",

@@ -93,6 +93,11 @@ def stencil(func_or_mode: Any = "constant", **options: Any) -> Any:
     return numba.stencil(func_or_mode, **_for_numba(options))
 
 
+def install(**_: object) -> None:
+    """numba's decorators stay its own."""
+    _for_numba({})
+
+
 def device_name() -> None:
     """polyacc would use no GPU."""
 

@@ -7,7 +7,8 @@ import numba
 
 import polyacc
 from polyacc.measurement.stopwatch import Repeats, clocked
-from polyacc.measurement.workspace import Values, Workspace
+from polyacc.measurement.verification import Values
+from polyacc.measurement.workspace import Workspace
 
 from .benchmark import Benchmark
 from .verify import revealing_arguments, tolerance

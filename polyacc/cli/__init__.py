@@ -14,6 +14,7 @@ from ..usage import HelpShown, UsageError, look_up
 from ..versions import OBJECTION
 
 COMMANDS = {
+    "exec": ("execution", "run a numba program with polyacc, unedited, and say what holds it back"),
     "profile": ("profile", "sweep, verify, time and tune a loop function"),
     "explain": ("source_commands", "say what becomes of each loop of a function, and why"),
     "query": ("file_commands", "describe a GPU, to compile for it"),

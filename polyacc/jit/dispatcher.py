@@ -185,11 +185,11 @@ class Function(Dispatcher):
 
 
 class DumpingFunction(Function):
-    """Sends every call through Python, so that `POLYACC_DUMP` also sees those whose signature is compiled already."""
+    """Sends every call through Python, for `POLYACC_DUMP` and `--verify`, even if its signature is compiled already."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._dump(args, kwargs)
-        return super().__call__(*args, **kwargs)
+        return hooks.verify(self, super().__call__, args, kwargs) if hooks.verify else super().__call__(*args, **kwargs)
 
 
 class StrictFunction(DumpingFunction):
@@ -211,7 +211,8 @@ class StrictFunction(DumpingFunction):
 
 
 def class_for(strict: bool) -> type[Function]:
-    return StrictFunction if strict else DumpingFunction if os.environ.get("POLYACC_DUMP") else Function
+    is_watched = hooks.verify or os.environ.get("POLYACC_DUMP")
+    return StrictFunction if strict else DumpingFunction if is_watched else Function
 
 
 def make_function(python: Callable[..., Any], options: Options, signatures: list[Any] | None) -> Function:

@@ -1,1 +1,1 @@
-"""Verifying and timing calls, for tuning, the profiler and PolyBench."""
+"""Verifying and timing calls, for tuning, the profiler, PolyBench and `polyacc exec`."""

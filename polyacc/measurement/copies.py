@@ -9,12 +9,16 @@ import numbers
 from collections.abc import Mapping, MutableMapping, MutableSequence
 from typing import Any
 
+import numba
 import numpy as np
+from numba.core import types
 from numba.core.dispatcher import Dispatcher
+from numba.experimental.jitclass.base import imp_dtor
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from ..measurement.verification import leaves
 from ..runtime.host_buffers import Extent
+from .verification import fields_of, leaves
 
 _ALIGNMENT = 4096
 _UNCHANGING = (type(None), numbers.Number, str, bytes, slice, range, type, enum.Enum, np.dtype, Dispatcher)
@@ -49,7 +53,7 @@ class _Copier:
         if isinstance(value, tuple):
             return getattr(value, "_make", tuple)(map(self.copy, value))
         if isinstance(value, MutableMapping | MutableSequence):
-            container = value.copy()  # type: ignore[union-attr]
+            container = value.copy() if hasattr(value, "copy") else copy.copy(value)
             for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
                 container[key] = self.copy(item)
             return container
@@ -59,14 +63,37 @@ class _Copier:
             return copy.deepcopy(value)
         if isinstance(value, _UNCHANGING):
             return value
-        kind = type(value).__name__
-        raise TypeError(f"tuning runs the function on copies of its arguments, and cannot copy a {kind}")
+        if fields := fields_of(value):
+            instance = _blank_like(value)
+            for name, item in fields.items():
+                setattr(instance, name, self.copy(item))
+            return instance
+        raise TypeError(f"it is run on copies of its arguments, and polyacc cannot copy a {type(value).__name__}")
 
     def _view(self, array: NDArray[Any]) -> NDArray[Any]:
         start, memory = next(each for each in reversed(self._stretches) if each[0] <= array.ctypes.data)
         view: NDArray[Any] = np.ndarray(array.shape, array.dtype, memory, array.ctypes.data - start, array.strides)
         view.flags.writeable = array.flags.writeable
         return view
+
+
+@intrinsic
+def _allocate_like(_: Any, kind: Any) -> Any:
+    def lower(context: Any, builder: Any, *_: Any) -> Any:
+        data, instance = context.get_data_type(kind.get_data_type()), context.make_helper(builder, kind)
+        size = context.get_constant(types.uintp, context.get_abi_sizeof(data))
+        instance.meminfo = context.nrt.meminfo_alloc_dtor(builder, size, imp_dtor(context, builder.module, kind))
+        instance.data = builder.bitcast(context.nrt.meminfo_data(builder, instance.meminfo), data.as_pointer())
+        builder.store(data(None), instance.data)
+        return instance._getvalue()
+
+    return kind(kind), lower
+
+
+@numba.njit
+def _blank_like(instance: Any) -> Any:
+    """Another instance of a `jitclass`, whose `__init__` has not run."""
+    return _allocate_like(instance)
 
 
 def _copied(start: int, stop: int) -> NDArray[np.uint8]:

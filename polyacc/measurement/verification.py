@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Collection, Iterator, Mapping, MutableSequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numba.core import types
 from numpy.typing import NDArray
+
+Values: TypeAlias = dict[str, Any]
+"""The arrays among the arguments and the parts of the result, by name."""
 
 _EPSILONS = {"f64": 1e-9, "f32": 1e-4, "tf32": 5e-3, "f16": 5e-3, "bf16": 4e-2}
 
@@ -119,10 +124,46 @@ def is_numeric(value: Any) -> bool:
         return False
 
 
+def is_comparable(value: Any) -> bool:
+    """Whether two calls that do the same leave equal ones, as they do not of functions and of opaque objects."""
+    return value is None or isinstance(value, np.random.Generator | set | list | enum.Enum) or is_numeric(value)
+
+
+def fields_of(value: object) -> dict[str, Any]:
+    """Those of an instance of a `jitclass` that holds only numbers and arrays. Any other field may be unset."""
+    kind = getattr(value, "_numba_type_", None)
+    if not isinstance(kind, types.ClassInstanceType):
+        return {}
+    is_plain = all(isinstance(each, types.Number | types.Boolean | types.Array) for each in kind.struct.values())
+    return {name: getattr(value, name) for name in kind.struct} if is_plain else {}
+
+
+def named_parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """A list of numbers is one part, and so is each number in a dict."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from named_parts(f"{name}[{key!r}]", [item] if _is_plain(item) else item)
+    elif isinstance(value, tuple) or (isinstance(value, MutableSequence) and not all(map(_is_plain, value))):
+        for index, item in enumerate(value):
+            yield from named_parts(f"{name}[{index}]", item)
+    elif isinstance(value, MutableSequence):
+        yield name, list(value)
+    elif fields := fields_of(value):
+        yield from ((f"{name}.{field}", item) for field, item in fields.items())
+    else:
+        yield name, value
+
+
+def _is_plain(value: Any) -> bool:
+    return all(map(_is_plain, value)) if isinstance(value, tuple) else np.isscalar(value)
+
+
 def leaves(value: object) -> Iterator[Any]:
     """What is not a container, in a fixed order."""
     if isinstance(value, Mapping):
         value = tuple(value.items())
+    elif fields := fields_of(value):
+        value = tuple(fields.values())
     if isinstance(value, tuple | MutableSequence):
         for item in value:
             yield from leaves(item)

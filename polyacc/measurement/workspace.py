@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Mapping, MutableSequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from ..jit.call.arguments import snapshot, snapshot_of_random
-from .verification import is_numeric
+from ..jit.call.arguments import snapshot
+from ..jit.call.generators import snapshot_of_random
+from .verification import Values, is_numeric, named_parts
 
 FORMAT_VERSION = 1
-
-Values: TypeAlias = dict[str, Any]
-"""The arrays among the arguments and the parts of the result, by name."""
 
 
 class Workspace:
@@ -30,7 +28,7 @@ class Workspace:
         self._restorers = [*snapshot(arguments), *snapshot_of_random()]
 
     def _leaves(self) -> Values:
-        return dict(leaf for pair in self._named.items() for leaf in _leaves(*pair))
+        return dict(leaf for pair in self._named.items() for leaf in named_parts(*pair))
 
     @property
     def dtypes(self) -> set[np.dtype[Any]]:
@@ -43,7 +41,7 @@ class Workspace:
     def results(self, returned: Any) -> Values:
         """A copy of all that a call could have changed, with what it returned."""
         values = {name: value for name, value in self._leaves().items() if _is_writable(value)}
-        values |= {name: value for name, value in _leaves("result", returned) if value is not None}
+        values |= {name: value for name, value in named_parts("result", returned) if value is not None}
         return {name: _copy(value) for name, value in values.items()}
 
     def save(self, path: Path, outcomes: Mapping[str, Values]) -> None:
@@ -53,24 +51,6 @@ class Workspace:
         arrays = {f"{group}_{name}": value for group, values in groups.items() for name, value in values.items()}
         plain: dict[str, Any] = {name: value for name, value in arrays.items() if is_numeric(value)}
         np.savez(path, format_version=FORMAT_VERSION, **plain)
-
-
-def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """A list of numbers is one leaf, and so is each number in a dict."""
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _leaves(f"{name}[{key!r}]", [item] if _is_plain(item) else item)
-    elif isinstance(value, tuple) or (isinstance(value, MutableSequence) and not all(map(_is_plain, value))):
-        for index, item in enumerate(value):
-            yield from _leaves(f"{name}[{index}]", item)
-    elif isinstance(value, MutableSequence):
-        yield name, list(value)
-    else:
-        yield name, value
-
-
-def _is_plain(value: Any) -> bool:
-    return all(map(_is_plain, value)) if isinstance(value, tuple) else np.isscalar(value)
 
 
 def _is_writable(value: Any) -> bool:

@@ -13,8 +13,8 @@ import polyacc
 
 from ..errors import pass_on_interrupt
 from ..measurement.stopwatch import Spread
-from ..measurement.verification import Tolerance, precision, usual_epsilon
-from ..measurement.workspace import Values, Workspace
+from ..measurement.verification import Tolerance, Values, precision, usual_epsilon
+from ..measurement.workspace import Workspace
 from ..tuning import Trial, Tuning, Variant
 from ..tuning.devices import describe
 from ..usage import UsageError

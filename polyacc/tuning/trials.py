@@ -12,12 +12,12 @@ import numba
 import numpy as np
 
 from ..errors import OffloadError, pass_on_interrupt
-from ..jit.call.arguments import snapshot_of_random
+from ..jit.call.generators import snapshot_of_random
 from ..jit.numba_options import keywords_of
 from ..jit.report.tuning import Trial, Variant
+from ..measurement.copies import clone
 from ..measurement.verification import deviation, leaves, precision
 from ..profiling import profile
-from .copies import clone
 from .space import BuiltKernel
 from .workbench import Workbench
 
@@ -87,7 +87,7 @@ class Trials:
 
     def _outcome_of(self, function: Callable[..., object]) -> object:
         """Each call draws the same random numbers, and leaves them to be drawn again."""
-        (args, kwargs), restorers = clone((self.bench.args, self.bench.kwargs)), list(snapshot_of_random())
+        (args, kwargs), restorers = clone((self.bench.args, self.bench.kwargs)), snapshot_of_random()
         try:
             return function(*args, **kwargs), args, kwargs
         finally:

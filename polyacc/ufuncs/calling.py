@@ -17,11 +17,13 @@ from ..jit.call.foreign import foreign_among
 from ..jit.dispatcher import Function
 from ..jit.frontend.recompiling import snapshot_of
 from ..jit.options import OWN
+from ..runtime import meter
 from ..scop.rejection import Unsupported
 from .offloading import Bound, Offloading
 from .operands import PLACEMENT, WEAK, Call, Form, Misfit
 from .planning import Layout, Planner, layout_of
 from .shapes import size_of
+from .tallies import Tally
 
 _LEAST_SIZE = 1 << 16
 """Smaller calls on NumPy arrays are numba's. Its cheapest loop takes 25 µs here, a few times the way to a nest."""
@@ -66,6 +68,7 @@ class _Ufunc(Offloading):
         self._plan = lru_cache(256)(self._new_plan)
         self._bodies: dict[Any, Any] = {}
         self._warned: set[str] = set()
+        self._tally = Tally(function, self._refusals)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         values = (*args, *kwargs.values()) if kwargs else args
@@ -82,7 +85,7 @@ class _Ufunc(Offloading):
             and (not kwargs or PLACEMENT.isdisjoint(kwargs))
         ):
             self._numbas_calls += 1
-            return call(*args, **kwargs)
+            return self._tally.timed(self._dispatcher, call, *args, **kwargs) if meter.total else call(*args, **kwargs)
         return self._call(Call(args, kwargs))
 
     def _size(self, args: Sequence[Any]) -> int:
@@ -101,6 +104,7 @@ class _Ufunc(Offloading):
 
     def _left_to(self, function: Callable[..., Any], call: Call, reason: str) -> Any:
         """Make a call of numba's, on copies of any device arrays."""
+        function = partial(self._tally.timed, self._dispatcher, function)
         result, fetched = call.on_copies(function) if call.on_device else (function(*call.args, **call.kwargs), 0)
         self._numbas_calls += 1
         if reason != _SMALL:

@@ -14,9 +14,9 @@ import pytest
 import polyacc
 from polyacc.abi.chip import Chip
 from polyacc.jit.store import tuning_db
+from polyacc.measurement.copies import clone
 from polyacc.measurement.verification import deviation
 from polyacc.tuning import Variant, Workbench, chosen, search, trials
-from polyacc.tuning.copies import clone
 from polyacc.tuning.devices import describe
 from polyacc.tuning.space import BuiltKernel, Space
 from tests.support.compare import floats

@@ -10,7 +10,6 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import _helperlib
 from numba.core import errors, types
 
 from ...arrays.protocols import speaks_a_protocol
@@ -86,9 +85,3 @@ def snapshot(value: object) -> Iterator[Callable[[], object]]:
     if isinstance(value, tuple):
         for item in value:
             yield from snapshot(item)
-
-
-def snapshot_of_random() -> Iterator[Callable[[], object]]:
-    """The same for the states behind `random` and `np.random` in the compiled code of this thread."""
-    for address in (_helperlib.rnd_get_py_state_ptr(), _helperlib.rnd_get_np_state_ptr()):
-        yield partial(_helperlib.rnd_set_state, address, _helperlib.rnd_get_state(address))

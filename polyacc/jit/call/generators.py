@@ -12,7 +12,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numba
@@ -74,6 +74,12 @@ class _State(ctypes.Structure):
         ("has_spare", ctypes.c_int),
         ("spare", ctypes.c_double),
     )
+
+
+def snapshot_of_random() -> list[Callable[[], object]]:
+    """Copy this thread's Mersenne Twisters, each with its spare normal number. Calling the results puts them back."""
+    states = (_State.from_address(address()) for address in _ADDRESSES.values())
+    return [partial(ctypes.memmove, ctypes.addressof(each), bytes(each), ctypes.sizeof(each)) for each in states]
 
 
 class _Copies(threading.local):

@@ -39,7 +39,7 @@ class Snapshot:
         self._restorable = {place for place in self._values if place[1] != _DEFAULTS}
         todo, seen = list(self._values.values()), {function}
         while todo:
-            for helper in set(_helpers(todo.pop(), with_helpers)) - seen:
+            for helper in set(helpers_in(todo.pop(), with_helpers)) - seen:
                 seen.add(helper)
                 values = {place: _copied(_read(place)) for place in _places(helper)}
                 self._values |= values
@@ -107,7 +107,7 @@ def _described(place: _Place) -> str:
     return f"`{owner.__name__}.{name}`" if isinstance(owner, ModuleType) else f"`{name}`"
 
 
-def _helpers(value: Any, all_of_them: bool) -> Iterator[Any]:
+def helpers_in(value: Any, all_of_them: bool) -> Iterator[Any]:
     """The user's functions that a call of `value` may inline, or else compile."""
     if isinstance(value, registry.CPUDispatcher):
         if all_of_them or value.targetoptions.get("inline", "never") != "never":

@@ -64,7 +64,7 @@ def compiled_again(dispatcher: Any, compiled: Any, snapshot: Snapshot | None) ->
 
 
 def _compile(function: Any, dispatcher: Any, compiled: Any, **changes: Any) -> Any:
-    options = {**dispatcher.targetoptions, **_inherited(compiled), **changes}
+    options = {**dispatcher.targetoptions, **inherited_options(compiled), **changes}
     declared = {} if isinstance(dispatcher, UFuncDispatcher) else dispatcher.locals  # numba ignores a ufunc's
     return numba.jit(function, locals=declared, **options).get_compile_result(compiled.signature)
 
@@ -73,7 +73,7 @@ def error_model_of(context: Any) -> str:
     return "python" if context.error_model.raise_on_fp_zero_division else "numpy"
 
 
-def _inherited(compiled: Any) -> dict[str, Any]:
+def inherited_options(compiled: Any) -> dict[str, Any]:
     """The options that it may have from another caller, even in another process. numba keeps the flags in a tag."""
     if not isinstance(compiled.type_annotation, str):
         context = compiled.target_context

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from ..call.coverage import Coverage, Obstacle, by_share, coverage
 from ..call.specialization import Specialization
 
-__all__ = ["Coverage", "Obstacle", "survey"]
+__all__ = ["Coverage", "Obstacle", "survey", "survey_of"]
 
 
 def survey(function: Any) -> Coverage:
+    return survey_of(filter(None, map(Specialization.of, list(function.overloads.values()))))
+
+
+def survey_of(signatures: Iterable[Specialization]) -> Coverage:
     """Each signature counts by the sizes of its first call, and by the number of its calls."""
-    signatures = filter(None, map(Specialization.of, list(function.overloads.values())))
     parts = [(coverage(compiled), max(sum(compiled.record.calls), 1)) for compiled in signatures]
     total = sum(part.work * calls for part, calls in parts)
     shares, offloaded = defaultdict[Obstacle, float](float), 0.0
