@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..runtime import cuda
+from ..runtime.dtypes import dtype_named, format_of, name_of
 from ..runtime.memory import ANYWHERE, Block
 from ..runtime.views import View, shared_view
 from ..versions import OBJECTION
@@ -20,8 +21,8 @@ from .places import UserStream, checked_device, checked_stream, opened_gpu
 from .protocols import speaks_a_protocol, view_of
 from .transfers import copy_of, using, whole
 
-_NOT_NUMBAS = "egG"
-"""The codes of half and extended precision, which are converted on the host."""
+_NOT_NUMBAS = "gG"
+"""The codes of extended precision, which are converted on the host."""
 
 
 class DeviceArray:
@@ -79,7 +80,7 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         place = "the host" if self._view.gpu is None else f"GPU {self._view.gpu}"
-        return f"<DeviceArray of {self.dtype}, shape {self.shape}, on {place}>"
+        return f"<DeviceArray of {name_of(self.dtype)}, shape {self.shape}, on {place}>"
 
     @property
     def T(self) -> DeviceArray:
@@ -200,11 +201,11 @@ def _check_out(out: object, source: Any) -> None:
 
 def can_hold(dtype: np.dtype[Any]) -> bool:
     """Whether a `DeviceArray` can have such elements."""
-    return dtype.kind in "biufcmM" or bool(dtype.names and dtype.itemsize and not dtype.hasobject)
+    return dtype.kind in "biufcmM" or bool(format_of(dtype) or (dtype.names and dtype.itemsize and not dtype.hasobject))
 
 
 def _checked_type(given: DTypeLike, purpose: str) -> np.dtype[Any]:
-    if not can_hold(dtype := np.dtype(given)):
+    if not can_hold(dtype := dtype_named(given)):
         raise TypeError(f"{purpose} takes an array of numbers, times or records, and this one has the type {dtype}")
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
@@ -244,7 +245,11 @@ def _assign(target: DeviceArray, value: Any) -> None:
 
 
 def _converts(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
-    return source == target or all(each.kind in "biufc" and each.char not in _NOT_NUMBAS for each in (source, target))
+    return source == target or (_is_numbas(source) and _is_numbas(target))
+
+
+def _is_numbas(dtype: np.dtype[Any]) -> bool:
+    return bool(format_of(dtype)) or (dtype.kind in "biufc" and dtype.char not in _NOT_NUMBAS and dtype.isbuiltin == 1)
 
 
 def _copy_in(target: DeviceArray, value: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..runtime.dtypes import bits_of, dtype_named, format_of
 from ..runtime.views import View, packed_strides
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
@@ -18,10 +19,13 @@ _NAMES = {b"dltensor": 0, b"dltensor_versioned": 32}
 """With where the tensor starts in the structure."""
 _HEADER = struct.Struct("IIPPQ")  # major, minor, manager, deleter, flags
 _TENSOR = struct.Struct("PiiiBBHPPQ")  # data, device type and number, rank, kind, bits, lanes, shape, strides, offset
-_PLACE = 8
-"""Where the device's type and number are in a tensor."""
+_PLACE, _KIND = 8, 20
+"""Where the device's type and number are in a tensor, and the kind of its elements."""
 _READ_ONLY, _COPIED = 1, 2
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+_NARROW = {"float16": (2, 16), "bfloat16": (4, 16), "float8_e4m3fn": (10, 8), "float8_e5m2": (12, 8)}
+"""The kind and the bits of each format."""
+_NAMED = {(6, 8): "bool", **{code: name for name, code in _NARROW.items()}}
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _open = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -69,23 +73,26 @@ def _view(
     gpu: int | None,
     stream: int,
 ) -> View:
-    name = "bool" if _KINDS.get(kind) == "bool" and bits == 8 else f"{_KINDS.get(kind, f'kind {kind}, of bits ')}{bits}"
-    if lanes != 1 or name not in np.sctypeDict or bits > 64 * (1 + name.startswith("complex")):
+    name = _NAMED.get((kind, bits)) or f"{_KINDS.get(kind, f'kind {kind}, of bits ')}{bits}"
+    if lanes != 1 or (name not in _NARROW and not hasattr(np, name)) or bits > 64 * (1 + name.startswith("complex")):
         raise Unusable(f"is an array of {name}{f' x {lanes}' * (lanes != 1)}, which numba cannot compile for")
-    dtype, shape = np.dtype(name), tuple(memoryview(extents).cast("q"))
+    dtype, shape = dtype_named(name), tuple(memoryview(extents).cast("q"))
     given = tuple(step * dtype.itemsize for step in memoryview(steps).cast("q"))
     strides = given or packed_strides(shape, dtype.itemsize)
     return View(address, shape, strides, dtype, writable, gpu, stream, hides_stream=gpu is not None)
 
 
 def export(view: View, owner: object, max_version: tuple[int, int] | None) -> object:
-    """NumPy makes the capsule, and with it the code that lets go of `owner`. Only the device is ours to fill in."""
-    array: Any = view.array(owner)
+    """NumPy makes the capsule, and with it the code that lets go of `owner`. It knows no GPU and no bfloat16."""
+    narrow = format_of(view.dtype)
+    array: Any = view.array(owner).view(bits_of(view.dtype)) if narrow else view.array(owner)
     try:
         capsule = array.__dlpack__(max_version=max_version)
     except TypeError:  # before NumPy 2.1
         capsule = array.__dlpack__()
+    tensor = _open(capsule, name := _name_of(capsule)) + _NAMES[name]
     if view.gpu is not None:
-        name = _name_of(capsule)
-        (ctypes.c_int32 * 2).from_address(_open(capsule, name) + _NAMES[name] + _PLACE)[:] = [CUDA, view.gpu]
+        (ctypes.c_int32 * 2).from_address(tensor + _PLACE)[:] = [CUDA, view.gpu]
+    if narrow:
+        (ctypes.c_uint8 * 2).from_address(tensor + _KIND)[:] = list(_NARROW[narrow])
     return capsule

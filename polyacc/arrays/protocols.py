@@ -7,13 +7,14 @@ import sys
 from functools import cache, lru_cache
 from typing import Any
 
-import numpy as np
 from numpy.lib.format import descr_to_dtype
 
 from ..runtime import cuda
 from ..runtime.device import Fault
 from ..runtime.driver import Driver
+from ..runtime.dtypes import dtype_named
 from ..runtime.views import View, packed_strides
+from ..scop.narrow import NARROW_FLOATS
 from . import dlpack
 from .dlpack import Unusable
 from .places import outside_capture
@@ -34,7 +35,7 @@ def view_of(value: Any, stream: int, held: list[object]) -> View:
     Any other is asked, by DLPack, to be ready on `stream`.
     """
     try:
-        interface = getattr(value, _INTERFACE, None)
+        interface = _interface_of(value)
         if interface and "stream" in interface:
             return _described(interface, interface["stream"])
         kind: type = type(value)
@@ -50,6 +51,22 @@ def view_of(value: Any, stream: int, held: list[object]) -> View:
     except (AttributeError, BufferError, RuntimeError, KeyError, ValueError, TypeError) as error:
         cause = f"its `{_INTERFACE}` has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise Unusable(f"cannot be shared: {cause}") from None
+
+
+def _interface_of(value: Any) -> Any:
+    """It has no code for bfloat16 or for 8-bit floats, so the name of the array's own `dtype` tells those."""
+    narrow = _format_named(getattr(value, "dtype", None))
+    if narrow and "torch" in libraries_of(value.__class__) and not value.requires_grad:  # its float8 has none at all
+        torch = sys.modules["torch"]
+        value = value.view(torch.int16 if NARROW_FLOATS[narrow].width == 16 else torch.int8)
+    interface = getattr(value, _INTERFACE, None)
+    return {**interface, "typestr": narrow} if interface and narrow else interface
+
+
+@lru_cache(256)
+def _format_named(dtype: object) -> str | None:
+    name = str(dtype).removeprefix("torch.")
+    return name if name in NARROW_FLOATS and name != "float16" else None
 
 
 def _borrowed(value: Any, stream: int, held: list[object], writable: bool) -> View:
@@ -89,7 +106,7 @@ def _located(
     gpu: int | None,
 ) -> tuple[View, bool]:
     """Also whether the same address could be on another GPU the next time."""
-    dtype, shape = np.dtype(kind), tuple(map(operator.index, shape))
+    dtype, shape = dtype_named(kind), tuple(map(operator.index, shape))
     strides = tuple(map(operator.index, strides)) if strides else packed_strides(shape, dtype.itemsize)
     if len(strides) != len(shape) or min(shape, default=0) < 0 or dtype.hasobject:
         raise Unusable(f"has an `{_INTERFACE}` that makes no sense: shape {shape}, strides {strides}, type {dtype}")

@@ -21,6 +21,7 @@ from ..formats.kinds import Array, Kind, read_kind
 from ..formats.scop import parse_scop, scop_text
 from ..formats.syntax import parse
 from ..jit.dispatcher import Function as Decorated
+from ..jit.narrow_types import NARROW
 from ..jit.options import TARGETS
 from ..jit.redecorating import options_of, with_options
 from ..profiler.distributions import Inputs
@@ -116,6 +117,8 @@ def _numba_type(kind: Kind) -> Any:
         return types.BaseTuple.from_types([_numba_type(item) for item in kind])
     if isinstance(kind, Array):
         return types.Array(_numba_type(kind.element), kind.rank, kind.layout)
+    if kind and kind.dtype in NARROW:
+        return NARROW[kind.dtype]
     return getattr(types, kind.dtype.replace("bool", "boolean")) if kind else types.none
 
 

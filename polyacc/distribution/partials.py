@@ -9,6 +9,7 @@ from functools import reduce
 
 import numpy as np
 
+from ..runtime.dtypes import format_of
 from ..scop.expr import FLOATS, float_value
 from ..scop.partials import in_cell_type
 from ..scop.reductions import Reduction
@@ -80,7 +81,7 @@ def partials_of(step: Step, windows: Sequence[Boxes], groups: Sequence[Sequence[
 
 
 def _numbers(tensor: Tensor, reduction: Reduction) -> str:
-    if tensor.dtype.kind in "fc":
+    if tensor.dtype.kind in "fc" and not format_of(tensor.dtype):
         return np.finfo(tensor.dtype).dtype.name
     return f"{'u' if reduction.is_unsigned else 'i'}{tensor.dtype.itemsize}"
 

@@ -22,6 +22,7 @@ from ..abi.target import TargetKind
 from ..jit.call.variants import COMPILING
 from ..jit.frontend.lowering.whole import Result, Returned, results_in
 from ..jit.frontend.whole_function import whole_region
+from ..runtime.dtypes import dtype_named
 from ..scop.budget import TooIntricate, operation_limit
 from ..scop.limits import MODELLING_OPERATIONS
 from ..scop.rejection import Unsupported
@@ -113,7 +114,8 @@ class _Results:
 
     def _returned(self, returned: Returned) -> Any:
         if isinstance(returned, Result):
-            return self._array(self._trace.tensor(self._program.model.keys[returned.array]), np.dtype(returned.dtype))
+            tensor = self._trace.tensor(self._program.model.keys[returned.array])
+            return self._array(tensor, dtype_named(returned.dtype))
         return None if returned is None else tuple(map(self._returned, returned))
 
     def _array(self, tensor: Tensor, dtype: np.dtype[Any]) -> da.Array:

@@ -46,10 +46,10 @@ def read_constant(node: ast.stmt) -> tuple[str, NDArray[Any]]:
     match node:
         case ast.Assign([ast.Name(name)], value) if callee(value) == "constant":
             given = arguments(value, "shape", "type", "elements")
-            dtype, text = np.dtype(read_number(given["type"]).dtype), literal(given["elements"], str)
+            dtype, text = read_number(given["type"]).numpy, literal(given["elements"], str)
             words = (word for piece in _PIECE.finditer(text) for word in piece[0].split())
             try:
-                elements = np.fromiter(map(_ELEMENTS[dtype.kind], words), dtype)
+                elements = np.fromiter(map(_ELEMENTS.get(dtype.kind, float), words), dtype)
                 return name, elements.reshape(literal(given["shape"], tuple))
             except (ValueError, TypeError, OverflowError) as error:
                 raise fault(node, f"the elements of `{name}` are wrong: {shortened(error)}") from None

@@ -6,9 +6,13 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import numpy as np
+
+from ..runtime.dtypes import dtype_named
 from ..scop.interface import Buffer
+from ..scop.narrow import NARROW_FLOATS
 from ..tuples import named_leaves
 from .syntax import fault
 
@@ -32,7 +36,9 @@ _SYNONYMS = {
     "uintp": "uint64",
     "intc": "int32",
     "double": "float64",
+    "f2": "float16",
 }
+_DTYPES |= {name: format.storage for name, format in NARROW_FLOATS.items()}
 _MOST_AXES = 32
 
 
@@ -44,6 +50,10 @@ class Number:
     @property
     def type(self) -> str:
         return _DTYPES[self.dtype]
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return dtype_named(self.dtype)
 
     @property
     def parts(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import registry, sigutils, typeinfer, types
+from numba.core import sigutils, typeinfer, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import OmittedArg
 
@@ -28,6 +28,8 @@ from .call.state import FunctionState
 from .call.timeline import Timeline, holding, printed_afterwards, would_print
 from .frontend.attempts import Attempts
 from .frontend.callers import lower_calls_of
+from .frontend.narrow import passes as narrow
+from .narrow_types import declared
 from .numba_options import for_dispatcher
 from .options import Options
 from .report.dry_run import build_ahead
@@ -35,7 +37,7 @@ from .report.dry_run import build_ahead
 _NO_KEYWORDS: Mapping[str, Any] = {}
 
 
-class Dispatcher(registry.CPUDispatcher, CallFallback):
+class Dispatcher(narrow.Dispatcher, CallFallback):
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         self._state = FunctionState(function, options)
         pipeline = partial(Attempts, self._state)
@@ -51,7 +53,7 @@ class Dispatcher(registry.CPUDispatcher, CallFallback):
 
     def compile(self, signature: Any) -> Any:
         """numba's own, as the first episode of the signature's timeline."""
-        kinds = tuple(sigutils.normalize_signature(signature)[0])
+        kinds = tuple(sigutils.normalize_signature(declared(signature))[0])
         if kinds in self.overloads:
             return super().compile(signature)
         with printed_afterwards():

@@ -12,6 +12,7 @@ from numba.core import sigutils
 from ..runtime import cuda
 from .dispatcher import make_function
 from .jitted import Decorator, Jitted, P, R
+from .narrow_types import declared
 from .options import TARGETS, Options
 
 
@@ -98,7 +99,7 @@ def _signatures(given: object) -> list[Any] | None:
         if isinstance(signature, str) and signature in TARGETS:
             raise TypeError(f'polyacc.jit takes signatures here. Did you mean target="{signature}"?')
         try:
-            sigutils.normalize_signature(signature)
+            declared(signature)
         except Exception as error:
             raise TypeError(
                 f"polyacc.jit takes a function or numba signatures, and {signature!r} is neither ({error})"

@@ -7,12 +7,15 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from numba.core import typeinfer
+
 from .cache.fingerprint import Fingerprint, Uncacheable
 from .call.arguments import bind
 from .call.foreign import Foreign
 from .call.specialization import Specialization
 from .dispatcher import Function, make_function
-from .numba_options import keywords_of
+from .frontend.narrow import passes as narrow
+from .numba_options import for_dispatcher, keywords_of
 from .options import Options
 
 _SEMANTIC_OPTIONS = ("error_model", "boundscheck", "locals")
@@ -28,6 +31,17 @@ def with_options(given: Any, **changes: Any) -> Function:
     """A new function that differs from `given` by `changes`, is not strict, and does not use the cache."""
     options = replace(options_of(given), strict=False, cache=False, **changes)
     return make_function(getattr(given, "py_func", given), options, getattr(given, "_declared", None))
+
+
+def without_polyacc(given: Function, python: Any) -> Any:
+    """What `numba.njit` makes of `python` with the options and signatures of `given`. It takes narrow floats too."""
+    function = narrow.Dispatcher(python, **for_dispatcher(given._options.numba, given._options.exact))
+    if given._declared is not None:
+        with typeinfer.register_dispatcher(function):
+            for signature in given._declared:
+                function.compile(signature)
+        function.disable_compile()
+    return function
 
 
 def as_function(given: Any) -> Function:

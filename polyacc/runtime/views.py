@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .boxes import MOST_PITCH, Window
+from .dtypes import format_of
 from .host_buffers import Extent, Memory, array_at
 
 
@@ -53,9 +54,14 @@ class View:
 
     def array(self, owner: object) -> NDArray[Any]:
         """A NumPy array at the same address, which keeps `owner` alive. Only the host's can be indexed."""
-        layout = {"shape": self.shape, "strides": self._own_strides, "typestr": self.dtype.str}
+        layout = {"shape": self.shape, "strides": self._own_strides, "typestr": self._typestr}
         array = np.asarray(Memory({"version": 3, "data": (self.address or 1, not self.writable), **layout}, owner))
-        return array.view(self.dtype) if self.dtype.names else array  # a `descr` would make fields of the padding
+        return array.view(self.dtype) if array.dtype.kind == "V" else array  # a `descr` would make fields of padding
+
+    @property
+    def _typestr(self) -> str:
+        """NumPy cannot read the `<f1` that float8_e5m2 has for itself."""
+        return "|V1" if self.dtype.itemsize == 1 and format_of(self.dtype) else self.dtype.str
 
     @property
     def _own_strides(self) -> tuple[int, ...] | None:
@@ -67,8 +73,8 @@ class View:
         layout = {
             "shape": self.shape,
             "strides": self._own_strides,
-            "typestr": self.dtype.str,
-            "descr": self.dtype.descr,
+            "typestr": self._typestr,
+            "descr": self.dtype.descr if self.dtype.names else [("", self._typestr)],
         }
         return {"version": 3, "data": (self.address if self.nbytes else 0, not self.writable), **layout}
 

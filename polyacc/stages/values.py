@@ -14,6 +14,7 @@ from ..formats.common import StageError
 from ..formats.function import Routine, model_name
 from ..formats.kinds import Array, Kind, Number, format_kind
 from ..formats.npz import Numeric
+from ..runtime.dtypes import format_of, name_of
 from ..runtime.host_buffers import array_at
 from ..runtime.program import Words
 from ..tuples import named_leaves
@@ -44,15 +45,19 @@ def converted(name: str, value: Any, kind: Kind) -> Any:
         if (isinstance(value, tuple) or (isinstance(value, np.ndarray) and value.ndim)) and len(value) == len(kind):
             return tuple(converted(f"{name}[{k}]", value[k], item) for k, item in enumerate(kind))
     elif isinstance(kind, Array):
-        if type(value) in (np.ndarray, np.memmap) and (value.dtype, value.ndim) == (kind.element.dtype, kind.rank):
+        if type(value) in (np.ndarray, np.memmap) and (value.dtype, value.ndim) == (kind.element.numpy, kind.rank):
             return value
     elif isinstance(kind, Number):
         given = np.asarray(value if isinstance(value, Numeric) else None)
-        if not given.ndim and given.dtype.kind in _WIDER[(dtype := np.dtype(kind.dtype)).kind]:
-            return _narrowed(name, given, dtype)
+        if not given.ndim and _family(given.dtype) in _WIDER[_family(kind.numpy)]:
+            return _narrowed(name, given, kind.numpy)
     elif value is None:
         return None
     raise InputError(f"`{name}` is {_described(value)}, but the binary takes {_wanted(kind)}")
+
+
+def _family(dtype: np.dtype[Any]) -> str:
+    return "f" if format_of(dtype) else dtype.kind
 
 
 def _narrowed(name: str, given: NDArray[Any], dtype: np.dtype[Any]) -> Any:
@@ -66,7 +71,7 @@ def _narrowed(name: str, given: NDArray[Any], dtype: np.dtype[Any]) -> Any:
 
 def _described(value: object) -> str:
     if type(value) is np.ndarray:
-        return f"an array of {value.dtype} with shape {value.shape}" if value.ndim else f"one {value.dtype}"
+        return f"an array of {name_of(value.dtype)} with shape {value.shape}" if value.ndim else f"one {value.dtype}"
     return f"a tuple of {len(value)}" if isinstance(value, tuple) else f"of type {shortened(type(value).__name__)}"
 
 
@@ -130,11 +135,11 @@ def values_in(routine: Routine, frame: Words) -> dict[str, Any]:
 
 def _value(kind: Kind, scalars: Iterator[np.int64], buffers: Iterator[int]) -> Any:
     if isinstance(kind, Number):
-        size = np.dtype(kind.dtype).itemsize // kind.parts
-        return np.frombuffer(b"".join(word.tobytes()[:size] for word in islice(scalars, kind.parts)), kind.dtype)[0]
+        size = kind.numpy.itemsize // kind.parts
+        return np.frombuffer(b"".join(word.tobytes()[:size] for word in islice(scalars, kind.parts)), kind.numpy)[0]
     if not isinstance(kind, Array):
         return tuple(_value(item, scalars, buffers) for item in kind or ())
-    (address, _, *layout), dtype = islice(buffers, 2 + 2 * kind.rank), np.dtype(kind.element.dtype)
+    (address, _, *layout), dtype = islice(buffers, 2 + 2 * kind.rank), kind.element.numpy
     shape, strides = tuple(layout[: kind.rank]), tuple(layout[kind.rank :])
     return np.empty(shape, dtype) if 0 in shape else array_at(address, dtype.itemsize, shape, strides).view(dtype)
 

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numba
 import numpy as np
 
 from ..errors import OffloadError, pass_on_interrupt
 from ..jit.call.generators import snapshot_of_random
 from ..jit.numba_options import keywords_of
+from ..jit.redecorating import without_polyacc
 from ..jit.report.tuning import Trial, Variant
 from ..measurement.copies import clone
 from ..measurement.verification import deviation, leaves, precision
@@ -79,11 +79,10 @@ class Trials:
 
     def _numbas_outcome(self) -> object:
         """Under `parallel=True`, plain numba would draw other random numbers than the function's own fallback."""
-        bench, keywords = self.bench, keywords_of(self.bench.function)
-        if keywords.get("parallel"):
+        if keywords_of((bench := self.bench).function).get("parallel"):
             with bench.without_kernels():
                 return self._outcome_of(bench.function)
-        return self._outcome_of(numba.njit(bench.function._declared, **keywords)(bench.original.function))
+        return self._outcome_of(without_polyacc(bench.function, bench.original.function))
 
     def _outcome_of(self, function: Callable[..., object]) -> object:
         """Each call draws the same random numbers, and leaves them to be drawn again."""

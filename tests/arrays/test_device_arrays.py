@@ -405,7 +405,7 @@ def test_arrays_that_cannot_be_used_are_named():
         ({"mask": x}, "has a mask"),
         ({"data": (host.ctypes.data, False)}, "does not point at memory of a GPU"),
         ({"strides": (8, 8)}, "makes no sense"),
-        ({"typestr": "<f2"}, "is an array of float16"),
+        ({"typestr": ">f2"}, "is an array of >f2"),
     ]:
         odd = mock.Mock(spec=[], __cuda_array_interface__=x.__cuda_array_interface__ | change)
         with pytest.raises(TypeError, match=f"axpy\\(\\): `y` .*{complaint}"):

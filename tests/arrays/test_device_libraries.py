@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import polyacc
+from tests.arrays.test_narrow_arrays import use_pytorch
 from tests.runtime.test_captures import count_up
 
 pytestmark = pytest.mark.cuda
@@ -193,3 +194,9 @@ def test_an_array_of_jax_is_read_in_a_capture(cupy, monkeypatch):
         graph = stream.end_capture()
         graph.launch(stream)
         assert (float(y.min()), float(y.max())) == (3, 3)
+
+
+def test_pytorch_tensors_of_16_and_8_bit_floats(torch):
+    use_pytorch(torch, "cuda")
+    halves = torch.arange(9, device="cuda", dtype=torch.bfloat16)
+    assert torch.equal(polyacc.jit(lambda x: (x * 2).astype(x.dtype))(halves), halves * 2)

@@ -65,8 +65,6 @@ def test_a_tensor_that_cannot_be_used_is_named():
         scale(Tensor(np.ones((2, 2)), (10, 0)))
     with pytest.raises(TypeError, match=r"`a` cannot be shared: .*DLPack"):
         scale(Tensor(np.ones((2, 2), "M8[s]")))
-    with pytest.raises(TypeError, match="`a` is an array of float16"):
-        scale(Tensor(np.ones((2, 2), np.float16)))
 
 
 def test_pytorch_tensors():
@@ -76,8 +74,8 @@ def test_pytorch_tensors():
     assert tensor.sum() == 48 + 2 * 9
     with pytest.raises(TypeError, match=r"`a` cannot be shared: .*detach"):
         scale(tensor.requires_grad_())
-    with pytest.raises(TypeError, match="`a` is an array of bfloat16"):
-        scale(torch.ones(2, 2, dtype=torch.bfloat16))
+    with pytest.raises(TypeError, match="`a` is an array of kind 11, of bits 8"):
+        scale(torch.ones(2, 2, dtype=torch.float8_e4m3fnuz))
 
 
 def test_type_errors_of_the_function_and_its_own_keywords_are_left_alone():

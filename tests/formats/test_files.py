@@ -311,8 +311,8 @@ def test_a_number_is_rounded_but_does_not_overflow():
 
 
 def test_inputs_that_numba_cannot_compile_for():
-    np.savez("half.npz", path=np.ones(3, np.float16))
-    assert "`path` is an array of float16" in refusal(f"extract {reference(assert_smooths)} --inputs half.npz")
+    np.savez("long.npz", path=np.ones(3, np.longdouble))
+    assert "`path` is an array of float128" in refusal(f"extract {reference(assert_smooths)} --inputs long.npz")
 
 
 def test_outputs_that_cannot_be_written():

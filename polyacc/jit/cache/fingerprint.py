@@ -23,7 +23,9 @@ from numba.stencils.stencil import StencilFunc
 
 from ..frontend.captures import frozen, imports, is_library, library_name, looks_outside, nested, references
 from ..frontend.frozen_globals import stencil_globals
+from ..frontend.narrow.passes import TWINS
 from ..frontend.recompiling import Compiling, snapshot_of
+from ..narrow_types import narrow_type_of
 
 _LITERALS = (type(None), type(...), bool, int, str, bytes, range)
 _DATA = (int, float, complex, np.generic, np.ndarray)
@@ -87,7 +89,7 @@ class Fingerprint:
             self._add_all("member", (kind, value.name))
         elif kind is cpu_options.ParallelOptions:
             self._write(value.encode())
-        elif isinstance(value, np.dtype):
+        elif isinstance(value, np.dtype) or (isinstance(value, type) and narrow_type_of(value) is not None):
             self._write(repr(value))
         elif name := library_name(value):
             if looks_outside(name):
@@ -207,7 +209,8 @@ class Fingerprint:
     def check_helpers(self, root: object) -> None:
         """Raise if a helper was compiled with other globals than the current ones, which are what was digested."""
         implementations = (entry[0] for each in self._overloads() for entry in each._impl_cache.values())
-        for helper in (*self.objects, *implementations):
+        twins = (twin for helper, twin in list(TWINS.items()) if id(helper) in self._numbers)
+        for helper in (*self.objects, *implementations, *twins):
             if isinstance(helper, Compiling) and helper is not root and _if_users(helper.py_func):
                 name = helper.py_func.__name__
                 for compiled in list(helper.overloads.values()):

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping, Mutable
 from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 from numba.core import errors, types
 
 from ...arrays.protocols import speaks_a_protocol
+from ..narrow_types import narrow_type_of, type_of
 
 
 class ArgumentError(errors.TypingError, TypeError):
@@ -41,9 +41,11 @@ def check_types(function: Callable[..., Any], values: Mapping[str, object]) -> N
 def _problem(value: object) -> str | None:
     """What a value is, if numba cannot compile for it."""
     try:
-        kind = numba.typeof(value)
+        kind = type_of(value)
     except (ValueError, errors.NumbaError):
         kind = None
+    if isinstance(value, list) and value and narrow_type_of(value[0]) is not None:
+        return f"a list with elements of {getattr(value[0], 'dtype', 'a narrow float')}. Pass a tuple or an array."
     if kind is not None and getattr(kind, "dtype", None) not in (types.pyobject, types.float16):
         return None
     if type(value) is np.ndarray:

@@ -6,13 +6,14 @@ import traceback
 import warnings
 from typing import Any
 
-from numba.core import compiler, errors
+from numba.core import errors
 
 from ...errors import BugWarning, DeviceError, ScheduleError, pass_on_interrupt
 from ..call.executor import Executor
 from ..call.handover import is_offered
 from ..call.specialization import Specialization
 from ..call.state import FunctionState
+from .narrow.passes import Compiler
 from .numba_pipeline import Attempt, Pipeline
 from .parfors import NoParfors, ParforsFailed
 
@@ -72,7 +73,7 @@ class Attempts:
         except Exception as error:
             pass_on_interrupt(error)
             failure = error
-        result = compiler.Compiler(*self._contexts, self._flags, self._locals).compile_extra(function)
+        result = Compiler(*self._contexts, self._flags, self._locals).compile_extra(function)
         self._state.asks = False
         if is_offered(self._state):  # nothing would fetch its arguments
             raise failure

@@ -31,6 +31,7 @@ from .keying import key_pranges
 from .lowering.blocks import FITS, KEEP, TRIM
 from .lowering.markers import I64
 from .lowering.scalars import Code
+from .narrow.passes import with_narrow_floats
 from .parfors import NUMBAS_PASSES, MakeParfors, numbas_parfors
 from .region_calls import RegionCall
 from .rewrite import is_region_call, region_number
@@ -81,7 +82,7 @@ class Pipeline(compiler.CompilerBase):
         for each, text in compiler.DefaultPassBuilder.define_nopython_pipeline(self.state).passes:
             if each not in replaced:
                 manager.add_pass(_LowerHost if issubclass(each, typed_passes.BaseNativeLowering) else each, text)
-        manager.add_pass_after(_ExtractRegions, typed_passes.NopythonRewrites)
+        with_narrow_floats(manager).add_pass_after(_ExtractRegions, typed_passes.NopythonRewrites)
         if self.state.flags.auto_parallel.enabled and replaced:
             manager.add_pass_after(MakeParfors, _ExtractRegions)
         manager.finalize()

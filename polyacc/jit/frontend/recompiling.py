@@ -12,6 +12,7 @@ from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 
 from ..call.specialization import Specialization
 from .frozen_globals import SNAPSHOTS, Snapshot
+from .narrow.passes import Compiler
 
 Compiling = registry.CPUDispatcher | UFuncDispatcher
 """What holds the compile results of a helper, or those of the body of a `vectorize` or `guvectorize` function."""
@@ -66,7 +67,8 @@ def compiled_again(dispatcher: Any, compiled: Any, snapshot: Snapshot | None) ->
 def _compile(function: Any, dispatcher: Any, compiled: Any, **changes: Any) -> Any:
     options = {**dispatcher.targetoptions, **inherited_options(compiled), **changes}
     declared = {} if isinstance(dispatcher, UFuncDispatcher) else dispatcher.locals  # numba ignores a ufunc's
-    return numba.jit(function, locals=declared, **options).get_compile_result(compiled.signature)
+    again = numba.jit(function, locals=declared, pipeline_class=Compiler, **options)
+    return again.get_compile_result(compiled.signature)
 
 
 def error_model_of(context: Any) -> str:

@@ -18,6 +18,7 @@ _HEEDED = {APPROXIMATE, CONTRACT, REASSOCIATE}
 
 
 class Builder(ir.IRBuilder):
+    is_for_region = True
     _flags: tuple[str, ...] = ()
 
     @contextmanager

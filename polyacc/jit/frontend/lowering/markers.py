@@ -14,6 +14,7 @@ from numba.core import cgutils, types
 
 from ....scop.interface import Buffer
 from ....scop.rejection import Unsupported
+from ...narrow_types import Narrow
 
 I1, I64, VOID = ir.IntType(1), ir.IntType(64), ir.VoidType()
 
@@ -93,7 +94,7 @@ def is_time(type: Any) -> bool:
 
 def is_element(type: Any) -> bool:
     """Whether a buffer can hold values of a type."""
-    return is_number(type) or is_time(type)
+    return is_number(type) or is_time(type) or isinstance(type, Narrow)
 
 
 class Markers:

@@ -50,9 +50,10 @@ def with_times(lower: _Lowering, call: ArrayCall) -> Any:
 
 @lowers("view", required=2)
 def _view(call: ArrayCall) -> View:
-    """Of times as their integers, or the other way round."""
+    """Of times or narrow floats as their integers, or the other way round."""
     array, dtype = call.elements(0).view(), call.result.dtype
-    if not all(is_time(each) or each == types.int64 for each in (array.dtype, dtype)):
+    old, new = map(call.markers.context.get_data_type, (array.dtype, dtype))
+    if old != new or types.boolean in (array.dtype, dtype) or array.part is not None:
         raise call.refusal()
     return replace(array, storage=replace(array.storage, dtype=dtype))
 

@@ -59,7 +59,8 @@ def loop_variables(statements: Sequence[Any]) -> list[str]:
     names = []
     for statement in (s for s in statements if isinstance(s, ir.Assign)):
         value, op = statement.value, op_of(statement)
-        source = value.value if op in ("exhaust_iter", "static_getitem") else value
+        is_widening = op == "unary" and value.fn is operator.pos
+        source = value.value if op in ("exhaust_iter", "static_getitem") or is_widening else value
         if op == "pair_first" or (isinstance(source, ir.Var) and source.name in parts):
             if name := user_name(statement.target.name):
                 names.append(loop_name(name))

@@ -129,7 +129,7 @@ class WholeLowering(FunctionLowering):
             view = view if view.is_whole else view.copy("result")
         else:
             raise self.markers.unsupported(f"it returns {describe(type)}, and not numbers or arrays of numbers")
-        return Result(view.name, np.dtype(str(view.dtype)).name)
+        return Result(view.name, str(view.dtype))
 
     def _lower_statement(self, statement: Any) -> None:
         if not isinstance(statement, ir.Assign) or not isinstance(statement.value, ir.Arg):
