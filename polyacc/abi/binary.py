@@ -14,6 +14,8 @@ Bounds = tuple[tuple[Expr, Expr], ...]
 """The start and the stop along each axis of a buffer."""
 Choices = Mapping[str, Expr | int | str]
 """Values for the fields of `Settings`. An expression depends on the sizes of the call."""
+Role = Literal["parallel", "reduction", "search", "scan", "scatter", "ranking", "wavefront", "host", "sequential"]
+"""What becomes of a loop."""
 
 # What `run` returns. A device's host program may also return the status of a failed launch.
 DONE, INTERRUPTED, BROKEN, TRAPPED, NO_MEMORY, FAILED = 0, -1, -2, -3, -4, -5
@@ -46,7 +48,7 @@ class LoopNote:
     line: int
     name: str
     kernel: str
-    role: Literal["parallel", "reduction", "wavefront", "host", "sequential"]
+    role: Role
     reason: str = ""
 
 

@@ -76,27 +76,27 @@ class CapturingTable(BufferTable):
         self.native.is_direct = False
         self._held: list[tuple[Program, Words]] = []
 
-    def _refuse(self, why: str) -> NoReturn:
+    def refuse(self, why: str) -> NoReturn:
         self._held = []
         raise refusal(why)
 
     def to_host(self, start: int, stop: int, use: int) -> None:
         cause = self.arguments.cause[1] if self.arguments.cause else "host code uses an array that kernels have made"
-        self._refuse(f"it would copy arrays from the GPU to the host, because {cause}")
+        self.refuse(f"it would copy arrays from the GPU to the host, because {cause}")
 
     def commit(self) -> None:
-        self._refuse("it would copy an array that kernels have made to the host, where something refers to it")
+        self.refuse("it would copy an array that kernels have made to the host, where something refers to it")
 
     def _spanning(self, start: int, stop: int) -> NoReturn:
-        self._refuse("host code makes one of its results, which would have to be copied to the GPU")
+        self.refuse("host code makes one of its results, which would have to be copied to the GPU")
 
     def run(self, program: Program, frame: Words, answers: ProbeResult, reuse: Reuse = ONCE) -> None:
         """The frame has the outputs that the host computes already."""
         binary, theirs, line = program.binary, frame.copy(), program.origin.line
         if binary.computed_outputs:
-            self._refuse(f"it would wait for the result of line {line}. Store that in an array on the GPU")
+            self.refuse(f"it would wait for the result of line {line}. Store that in an array on the GPU")
         if binary.may_trap:
-            self._refuse(
+            self.refuse(
                 f"it would wait to learn whether line {line} raises an exception. That takes a `raise`, a subscript "
                 'that comes from the data, or a division by the data without error_model="numpy"'
             )
@@ -108,12 +108,12 @@ class CapturingTable(BufferTable):
                 else:
                     self._place(operand.within(self._buffers.values()), theirs, reuse, line)
         if self.device.ordinal not in program.kernels:
-            self._refuse(f"the kernels of line {line} are not loaded yet. Make the same call once before the capture")
+            self.refuse(f"the kernels of line {line} are not loaded yet. Make the same call once before the capture")
         self._held.append((program, theirs))
 
     def _place(self, operand: Operand, frame: Words, reuse: Reuse, line: int) -> None:
         if not operand.is_new and operand.extent not in self._buffers:
-            self._refuse(f"line {line} uses `{operand.name}`, which is in host memory. Pass it on the GPU")
+            self.refuse(f"line {line} uses `{operand.name}`, which is in host memory. Pass it on the GPU")
         operand.place(frame, self._to_device(operand, reuse))
 
     def submit(self, producers: Sequence[int]) -> None:

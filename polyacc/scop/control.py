@@ -22,6 +22,8 @@ _MOST_REACH = 16
 _MOST_CONSTANT_ROOM = 4096
 """Elements. A larger bound comes from a type, as of `uint16`, and says nothing of the real sizes."""
 
+_UNCOUNTED = "how often this loop runs is not known before it starts. If it only counts, write a `for` over a `range`"
+
 
 class _Resolve(Substitution):
     """Replace each `usually` by true if it can be assumed in a context, and else by its condition."""
@@ -186,7 +188,7 @@ class Control:
             counter = self._names[loop.index] = var(f"{loop.index.value}.counter", "i64")
             loop = as_while(loop, counter)
         if context.depth == 0:
-            raise Unsupported("how often this loop runs is not known before it starts", loop.line)
+            raise Unsupported(_UNCOUNTED, loop.line)
         inner = replace(context, certain=False)
         body = tuple(self.settle(loop.body, inner, opaque=True))
         inside = self.resolver(inner, loop.line)

@@ -303,10 +303,13 @@ class _Exiting:
             needed -= {each.var.value for each in self._counts}
         for carried in (each for each in self.loop.carried if each.var.value in needed):
             name = f"`{carried.name}`" if carried.name else "a scalar"
-            return f"how often this loop runs is not known before it starts: that depends on {name}, which it updates"
+            return (
+                f"how often this loop runs is not known before it starts, as that depends on {name}, which it updates. "
+                "Find where it ends in one loop, and do the rest of its work in a second"
+            )
         for array in {each.array for each in accesses(search)} & written(self.loop.body) - _local_arrays(search):
             if not self._is_read_first(array, search):
-                return "how often this loop runs is not known before it starts: that depends on what it writes"
+                return "how often this loop runs is not known before it starts, as that depends on what it writes"
         for inner in walk(search):
             if isinstance(inner, For | While) and not self._surely_ends(inner):
                 return f"past the iteration that ends this loop, the loop in line {inner.line} might never end"

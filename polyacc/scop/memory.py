@@ -79,7 +79,7 @@ def layout_assumptions(
         if first.name in written or second.name in written:
             (start, stop), (other_start, other_stop) = span(first), span(second)
             overlap = (maximum(start, other_start) < minimum(stop, other_stop)) & ~_interleave(first, second)
-            reason = f"`{first.name}` and `{second.name}` overlap in memory"
+            reason = f"`{first.name}` and `{second.name}` overlap in memory. If the old values were meant, pass a copy"
             yield Assumption(overlap, reason, line, overlap=(first.name, second.name))
 
 

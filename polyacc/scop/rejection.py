@@ -26,6 +26,8 @@ class Rejection:
     """Whether the cause lies in the moment or the machine, like a time-out."""
     is_loop: bool = field(default=True, compare=False, repr=False)
     """If not, it is about a statement that works on whole arrays."""
+    is_threaded: bool = field(default=False, compare=False, repr=False)
+    """Whether it is about a `prange`, which numba's threads then run."""
     cause: Rejection | None = field(default=None, compare=False, repr=False)
     """If the cause lies in another line, the rejection of that."""
 

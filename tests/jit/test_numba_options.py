@@ -286,7 +286,7 @@ def test_loops_that_stay_numbas_keep_its_threads():
     pair, args = migrated(mixed, "emulate", parallel=True), (floats(99), floats(99, seed=1), np.zeros((99, 4)))
     assert pair.agrees(*args).calls == {"emulate": 1}
     assert len(pair.jitted.explain(*args).kernels) == 2
-    assert "it is left to numba's threads" in described(pair, *args)
+    assert "is left to numba's threads" in described(pair, *args)
     (ours,), (theirs,) = (each.get_metadata().values() for each in (pair.jitted, pair.reference))
     assert len(ours["parfor_diagnostics"].initial_parfors) == len(theirs["parfor_diagnostics"].initial_parfors) == 3
 

@@ -136,6 +136,10 @@ def refuse_what_would_wait():
         for i in range(1, len(a)):
             a[i] += abs(a[i - 1]) * 0
 
+    def shake(a):
+        for i in range(len(a)):
+            a[i] += np.random.random() // 2
+
     stream, host = new_stream(), np.zeros(SIZE)
     a = polyacc.to_device(np.ones(SIZE), stream=stream)
     on_host = polyacc.jit(add.py_func, target="cuda", stream=stream)
@@ -143,6 +147,7 @@ def refuse_what_would_wait():
         "wait for the result of line": (polyacc.jit(bump_and_sum), a),
         "raises an exception": (polyacc.jit(divide), a),
         "copy arrays from the GPU to the host, because line": (polyacc.jit(recurrence), a),
+        "line \\d+ draws random numbers": (polyacc.jit(shake), a),
         'because it has target="cpu"': (polyacc.jit(divide, target="cpu"), a),
         "`x`, which is in host memory": (add, host, a),
         "its arrays are in host memory": (on_host, np.zeros(SIZE), host),

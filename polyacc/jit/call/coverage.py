@@ -13,6 +13,7 @@ from .effort import Effort, SourceLoop, Weights
 from .glue import PATIENCE, USUAL_TOLL
 from .specialization import Specialization
 
+_LAUNCHES = "stays on the host, and launches the kernels inside it"
 _TINY = 4000
 """The operations that numba's loops do in the 2 µs below which `tiny` has no launch made."""
 
@@ -34,10 +35,15 @@ class Obstacle:
     """The line of that."""
     share: float = 0.0
     """Of the function's work, by a rough estimate."""
-    launches: bool = False
-    """Whether it is a loop of the host with kernels inside it, as a time loop often is. That needs no remedy."""
+    fate: str = "runs as numba's own"
+    """What becomes of the subject."""
     call: int | None = None
     """If it is in a helper, the line of the function that calls that."""
+
+    @property
+    def launches(self) -> bool:
+        """Whether it is a loop of the host with kernels inside it, as a time loop often is. That needs no remedy."""
+        return self.fate == _LAUNCHES
 
     @property
     def reason(self) -> str:
@@ -47,8 +53,7 @@ class Obstacle:
 
     @property
     def text(self) -> str:
-        fate = "stays on the host, and launches the kernels inside it" if self.launches else "runs as numba's own"
-        return f"{self.subject} {fate}: {self.reason}."
+        return f"{self.subject} {self.fate}: {self.reason}."
 
     def __str__(self) -> str:
         return f"{os.path.basename(self.file)}:{self.start}: {self.text}"
@@ -173,26 +178,35 @@ class _Causes:
 
     def __init__(self, compiled: Specialization, offloaded: Sequence[Effort]) -> None:
         self._compiled = compiled
-        loops = [loop for effort in compiled.outline.efforts if effort.loop for loop in effort.loop.nest]
-        self._loops = {loop.line: loop for loop in reversed(loops)}
+        self._all = [loop for effort in compiled.outline.efforts if effort.loop for loop in effort.loop.nest]
+        self._loops = {loop.line: loop for loop in reversed(self._all)}
         self._launching = {loop for effort in offloaded if effort.loop for loop in effort.loop.nest}
+        self._walked = {each for loop in self._all for each in loop.walked}
         self._obstacles: dict[tuple[int, str], Obstacle] = {}
         self._deferred: set[Obstacle] = set()
-        for rejection in sorted(compiled.rejections, key=self._precedence):
+        for rejection in sorted(filter(self._matters, compiled.rejections), key=self._precedence):
             self.add(rejection)
 
-    def _precedence(self, rejection: Rejection) -> tuple[int, int]:
-        """A cause is told at the outermost loop that has no kernels, or else at its statement, if there is one."""
+    def _matters(self, rejection: Rejection) -> bool:
+        """A loop that only serves an iteration of another, as a `while` for each element does, need not be parallel."""
         loop = self._loops.get(rejection.line) if rejection.is_loop else None
-        return (2 * (loop in self._launching), len(loop.around)) if loop else (1, 0)
+        return not loop or loop in self._walked or not loop.walks or loop in self._launching or bool(rejection.bug)
+
+    def _precedence(self, rejection: Rejection) -> tuple[int, int]:
+        """A cause is told at the outermost loop that goes through data, or else at its statement or at a time loop."""
+        if not (loop := self._loops.get(rejection.line) if rejection.is_loop else None):
+            return 1, 0
+        return 3 if loop in self._launching else 0 if loop in self._walked else 2, len(loop.around)
 
     def add(self, rejection: Rejection) -> Obstacle:
         cause, line = rejection.cause or rejection, rejection.line
         loop = self._loops.get(line) if rejection.is_loop else None
-        subject = _subject(loop) if loop else "this function" if line == self._compiled.line else "this statement"
+        subject = self._subject(loop) if loop else "this function" if line == self._compiled.line else "this statement"
         obstacle = Obstacle(self._compiled.filename, cause.line, cause.message, cause.remedy, subject, line)
-        if loop and loop in self._launching:
-            obstacle = replace(obstacle, remedy="", launches=True)
+        if rejection.is_threaded:
+            obstacle = replace(obstacle, fate="is left to numba's threads")
+        elif loop in self._launching:
+            obstacle = replace(obstacle, remedy="", fate=_LAUNCHES)
         place = self._loops[cause.line].nest[0].line if cause.line in self._loops else cause.line
         return self._obstacles.setdefault((place, cause.reason), obstacle)
 
@@ -203,6 +217,7 @@ class _Causes:
     def remaining(self) -> list[Obstacle]:
         return [each for each in self._obstacles.values() if each not in self._deferred]
 
-
-def _subject(loop: SourceLoop) -> str:
-    return f"the loop over `{loop.name}`" if loop.name else "this loop" if loop.iterator else "this `while` loop"
+    def _subject(self, loop: SourceLoop) -> str:
+        if any(each.line == loop.line and loop not in each.nest for each in self._all):
+            return "a loop in this line"
+        return f"the loop over `{loop.name}`" if loop.name else "this loop" if loop.iterator else "this `while` loop"

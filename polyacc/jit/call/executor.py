@@ -195,6 +195,11 @@ class Executor:
         call, frame = glue.Call.from_address(address), words_at(frame_address, region.variants.source.interface.words)
         if not (outline := region.outline).needs_python:
             return self._run(region, call, frame, place, status, lacks)
+        if outline.drawings and isinstance(table := _table(call), CapturingTable):
+            table.refuse(
+                f"line {outline.drawings[0].line} draws random numbers, and a replay could not move the generator on. "
+                "Draw them into an array on the GPU before each replay, and pass that"
+            )
         try:
             lists = ragged_buffers(outline.source.interface, frame, outline.written)
             generators = lend(outline.drawings, outline.source.interface, frame, region.symbol)

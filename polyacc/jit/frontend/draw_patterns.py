@@ -13,7 +13,7 @@ from ..call.generators import MIXED, Drawing, Pattern
 from .lowering.generators import STRETCH
 from .lowering.region import Lowered
 
-_REMEDY = "A `prange` with `parallel=True` would run it, with other numbers"
+_REMEDY = "If the iterations are independent, a `prange` with `parallel=True` would run it, with other numbers"
 _STRETCH_WORDS, _WORDS = 1 << 25, {"unit": 2, "normal": 4, "integer": 3, MIXED: 4}
 """A stretch of a loop takes 128 MiB, or 128 streams. A draw takes about so many words of that."""
 

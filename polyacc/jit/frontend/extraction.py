@@ -67,7 +67,7 @@ def extract_regions(state: FunctionState, pipeline: Any) -> Specialization:
         regions = residency.regions
         outlines = [_outline(found, residency, on_device) for found in regions]
         host_uses, rewritten = (residency.host_uses(), residency.rewritten()) if on_device else ((), frozenset[str]())
-    wording = wording_of(code, state.function)
+    wording = wording_of(state.function, code, regions)
     rejections = list(map(wording.rejection, finder.left_to_host(regions)))
     is_alone = len(regions) == 1 and not finder.rejections
     if state.options.script:

@@ -24,7 +24,18 @@ from ...scop.rejection import BeginsAnew, Rejection, Unsupported
 from ..call.shape_eval import Sources
 from .cfg import Piece, Structure, pending_temporaries
 from .draw_patterns import Revelations
-from .lowering.blocks import FITS, STORES, SUBSCRIPTS, assignments_behind, copied_variable, loops_without, op_of
+from .lowering.blocks import (
+    FITS,
+    STORES,
+    SUBSCRIPTS,
+    assignments_behind,
+    copied_variable,
+    is_in_try,
+    is_own,
+    loop_line,
+    loops_without,
+    op_of,
+)
 from .lowering.escapes import can_leave
 from .lowering.lists import is_growable
 from .lowering.pranges import threaded_loops
@@ -34,6 +45,9 @@ from .lowering.variables import describe, user_name
 from .room import first_room
 from .stretching import in_stretches
 from .workload import Work, Workload
+
+_IN_TRY = "it is in a `try`. Move it into a function of its own, and call that in the `try`"
+_ENDS_FUNCTION = "it is in an expression that branches on its way to a `return`. Assign it to a variable first"
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +101,6 @@ class Finder:
         _relocate_inlined(self.code.blocks, self.structure.flow.order)
         self.refused: dict[int, Rejection] = {}
         """Why each line that is in no loop's way is in no region."""
-        self.loop_lines: dict[int, int] = {}
-        """The line under which each refused loop has its rejection, by its header."""
         self._work = Workload(self.code)
         self._definitions = ir_utils.build_definitions(self.code.blocks)
 
@@ -117,16 +129,14 @@ class Finder:
         """The loops that are in none of these regions, and the other statements that work on whole arrays."""
         flow, offloaded = self.structure.flow, {label for found in regions for label in found.piece.blocks}
         explained = offloaded.union(self.structure.raising, *loops_without(flow, offloaded).values())
-        lines = {
-            statement.loc.line or 0
-            for statement in self.structure.statements(set(flow.order) - explained)
+        reasons = {
+            statement.loc.line or 0: _IN_TRY if is_in_try(self.code.blocks[label]) else _ENDS_FUNCTION
+            for label in set(flow.order) - explained
+            for statement in self.code.blocks[label].body
             if self._work.of(statement) is Work.HEAVY
         }
         known = {rejection.line for rejection in self.rejections}
-        statements = (
-            self.refused.get(line) or Rejection(line, "it is in a `try`, or one way through it ends the function")
-            for line in lines - known
-        )
+        statements = (self.refused.get(line) or Rejection(line, reasons[line]) for line in reasons.keys() - known)
         found = [*self.rejections, *(replace(each, is_loop=False) for each in statements)]
         return sorted(found, key=lambda rejection: rejection.line)
 
@@ -137,12 +147,9 @@ class Finder:
         for header, loop in self.structure.flow.loops.items():
             if header not in offloaded and header in threaded:
                 self.regions = [found for found in self.regions if found.piece.entry not in loop]
-                line = next(self.code.blocks[header].find_exprs("iternext")).loc.line
+                line = self._loop_line(header)
                 self.rejections = [
-                    replace(each, reason=f"{each.reason}; as a `prange`, it is left to numba's threads")
-                    if each.line == line
-                    else each
-                    for each in self.rejections
+                    replace(each, is_threaded=each.is_threaded or each.line == line) for each in self.rejections
                 ]
 
     def _search(self, within: frozenset[int], first: int, explained: int | None) -> None:
@@ -158,11 +165,17 @@ class Finder:
                         self._search(piece.blocks, piece.entry, None)
         for header in self.structure.flow.loops:
             if header in within and header not in covered and header != explained:
-                line = self.loop_lines[header] = self._line([header])
-                rejection = Rejection(line, "the loop can end early, by `return` or `break`")
-                if pending_temporaries(self.structure.live[header], self.code.typemap):
-                    rejection = Rejection(line, "the loop is part of an expression, as in a comprehension")
-                self.rejections.append(rejection)
+                self.rejections.append(Rejection(self._loop_line(header), self._why_in_no_piece(header)))
+
+    def _why_in_no_piece(self, header: int) -> str:
+        if any(is_in_try(self.code.blocks[label]) for label in self.structure.flow.loops[header]):
+            return _IN_TRY
+        if pending_temporaries(self.structure.live[header], self.code.typemap):
+            return "it is part of an expression, as in a comprehension. Give that a statement of its own"
+        return "it has several ways out, by `return` or `break`. Leave it by one `break`, and decide afterwards"
+
+    def _loop_line(self, header: int) -> int:
+        return loop_line(self.code.blocks, self.structure.flow, header)
 
     def _chooses_trim(self, piece: Piece) -> bool:
         return any(self.code.blocks[piece.entry].find_exprs(FITS))
@@ -202,13 +215,12 @@ class Finder:
 
     def _descend(self, piece: Piece, rejection: Rejection, explained: int | None) -> None:
         """An `if` around loops is refused as a statement, since those loops may yet be regions."""
-        line, header = self._line(piece.blocks), self._own_loop(piece)
+        header = self._own_loop(piece)
         if header not in (None, explained) or rejection.bug:
+            line = self._line(piece.blocks) if header is None else self._loop_line(header)
             self.rejections.append(rejection.about(line))
         if header is None:
-            self.refused |= {each: rejection.about(each) for each in self._lines(piece.blocks)}
-        else:
-            self.loop_lines.setdefault(header, line)
+            self.refused |= {line: rejection.about(line) for line in self._lines(piece.blocks)}
         if len(piece.blocks) > 1:
             self._search(piece.blocks, piece.entry, header)
 
@@ -341,9 +353,12 @@ class Finder:
         if made := next((each for each in behind if not copied_variable(each)), None):
             is_view = op_of(made) in (*SUBSCRIPTS, "getattr") and self._work.of(made) is Work.NONE
             if not can_leave(type, with_records=not is_view):
-                raise Unsupported(f"`{label}` is {describe(type)}, which a kernel cannot return", made.loc.line)
+                raise Unsupported(
+                    f"`{label}` is {describe(type)}, which a kernel cannot return. Fill an array of numbers instead",
+                    made.loc.line,
+                )
             if self.by_hand:
-                raise Unsupported(f"`{label or 'a value'}` is made here and used afterwards", made.loc.line)
+                raise Unsupported(f"`{label or 'value'}` is made here and used afterwards", made.loc.line)
             return None
         origins = set(inputs) & {name, *map(copied_variable, behind)}
         if len(origins) != 1:
@@ -360,10 +375,3 @@ def _relocate_inlined(blocks: dict[int, Any], order: Sequence[int]) -> None:
             statement.loc = here
         elif is_own(statement):
             here = statement.loc
-
-
-def is_own(statement: Any) -> bool:
-    """Whether its line can be trusted. Jumps and the copies that replace phis borrow theirs."""
-    return not isinstance(statement, ir.Jump) and not (
-        isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Var) and not statement.value.is_temp
-    )

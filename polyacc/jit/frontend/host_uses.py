@@ -13,9 +13,8 @@ from numba.core import ir, types
 
 from ...abi.table import OPAQUE, READ, WRITE
 from ..call.glue import STATE
-from .finder import is_own
 from .lowering.array_lists import is_array_list
-from .lowering.blocks import STORES, SUBSCRIPTS, assignments, op_of
+from .lowering.blocks import STORES, SUBSCRIPTS, assignments, is_own, op_of
 from .lowering.records import has_records
 from .lowering.scalars import Code, is_phantom, is_plain
 from .lowering.views import takes_view

@@ -10,8 +10,8 @@ from numba.core import ir, types
 
 from ..call.effort import Effort, HelperCall, SourceLoop
 from ..call.specialization import Specialization
-from .finder import Candidate, Finder, is_own
-from .lowering.blocks import STORES, SUBSCRIPTS, op_of
+from .finder import Candidate, Finder
+from .lowering.blocks import STORES, SUBSCRIPTS, is_own, loop_line, op_of
 from .lowering.variables import loop_variables
 from .workload import Work, Workload
 
@@ -80,14 +80,14 @@ def _innermost_loops(finder: Finder) -> dict[int, SourceLoop]:
         nest = [*(each for each in loops if header in flow.loops[each]), header]
         fetch = next(structure.blocks[header].find_exprs("iternext"), None)
         statements = list(structure.statements(each for each in labels if header_of[each] == header))
-        line = fetch.loc.line if fetch else next(filter(is_own, statements), statements[0]).loc.line
+        walks = frozenset(depth for depth, each in enumerate(nest) if each in used[header])
         loops[header] = SourceLoop(
-            finder.loop_lines.get(header, line or 0),
-            ", ".join(loop_variables(statements)),
+            loop_line(structure.blocks, flow, header),
+            next(iter(loop_variables(statements)), ""),
             fetch.value.name if fetch else None,
             items.get(header),
             tuple(loops[each] for each in nest[:-1]),
-            frozenset(depth for depth, each in enumerate(nest) if each in used[header]),
+            walks or (loops[nest[-2]].walks if len(nest) > 1 else walks),  # a loop on scalars serves the one around it
         )
     return {label: loops[header] for label, header in header_of.items()}
 

@@ -20,6 +20,7 @@ from ...scop.expr import FALSE, TRUE, Expr, Substitution
 from ...scop.rejection import Rejection, too_small
 from ..call.coverage import Coverage, Obstacle, coverage
 from ..call.specialization import Specialization
+from ..frontend.lowering.variables import user_name
 from .dry_run import Choice, DryRun, Totals
 from .promotion import promotions
 
@@ -125,7 +126,7 @@ def _idleness(run: DryRun, in_place: bool, is_alone: bool) -> str | None:
 def _heading(compiled: Specialization, counts: Mapping[str, int], found: Coverage) -> Iterator[str]:
     parts = [f"{n} kernel{'s' * (n != 1)} {place}" for place, n in counts.items() if n]
     parts += (f"the kernels of `{name}`" for name in dict.fromkeys(found.helpers.values()))
-    share = f", with {found.portion} of the work" if found.share else ""
+    share = f", with {found.portion} of the work" if found.share or (parts and found.obstacles) else ""
     title = f"{os.path.basename(compiled.filename)}:{compiled.line}: `{compiled.name}`"
     yield f"{title}: {' and '.join(parts) or 'nothing is offloaded'}{share}"
     if len(found.obstacles) > 1 and (main := found.obstacles[0]).share >= 0.01:
@@ -187,7 +188,7 @@ def _notes(run: DryRun, binary: Binary, in_place: bool) -> Iterator[tuple[int, s
     if in_place:
         yield region.line, _in_place(binary)
     elif binary.target.kind.has_device:
-        yield region.line, _copies(binary, value, bool(region.outline.group))
+        yield region.line, _copies(binary, value, run)
     for kernel in binary.kernels:
         grid, block = (_shape([value(extent) for extent in shape]) for shape in (kernel.grid, kernel.block))
         if not grid or not block:
@@ -196,7 +197,11 @@ def _notes(run: DryRun, binary: Binary, in_place: bool) -> Iterator[tuple[int, s
             tasks = f"{grid} task{'s' * (grid != '1')}"
             size = f"grid {grid}, block {block}" if binary.target.kind.has_device else tasks
         yield kernel.line, f"{kernel.name}: {kernel.summary}; {size}."
-    yield from ((note.line, _role(note)) for note in binary.loops)
+    for note in binary.loops:
+        if role := _role(note, bool(region.outline.script) or note.name in run.compiled.outline.wording.names):
+            yield note.line, role
+    for drawing in (each for each in region.outline.drawings if each.is_stream):
+        yield drawing.line, "kernels make numba's own random numbers ahead of the loop that uses them."
     if binary.target.kind.has_device:
         variants, chip = region.variants, binary.target.chip  # a function from the cache has no model yet
         yield from variants.cache.fetch(f"promotions {chip}", lambda: list(promotions(variants.scop, chip)))
@@ -230,14 +235,20 @@ def _in_place(binary: Binary) -> str:
     return f"uses the arrays that are on the GPU in place, and copies only those of the host. {waiting}."
 
 
-def _copies(binary: Binary, value: Substitution, resident: bool) -> str:
+def _copies(binary: Binary, value: Substitution, run: DryRun) -> str:
     def listed(side: int) -> str:
-        moved = {name: sizes[side] for name, sizes in traffic.items() if sizes[side] != 0}
-        names, known = ", ".join(f"`{name}`" for name in moved), [size for size in moved.values() if size]
+        moved = [(transfer.buffer, sizes[side]) for transfer, sizes in traffic if sizes[side] != 0]
+        names = wording.arrays([variables.get(buffer.name, buffer.name) for buffer, _ in moved])
+        known = [size for _, size in moved if size]
         return f"{names} ({sum(known):,} bytes)" if moved and len(known) == len(moved) else names or "nothing"
 
-    traffic = {transfer.buffer.name: _traffic(transfer, value, resident) for transfer in binary.transfers}
-    return f"copies in {listed(0)} and out {listed(1)}" + (", once for the surrounding code." if resident else ".")
+    outline, wording = run.region.outline, run.compiled.outline.wording
+    new = {buffer.name for buffer in binary.interface.buffers if buffer.is_new}
+    variables = {name: user_name(each) or name for each, name in outline.sources.results.items() if name in new}
+    traffic = [(transfer, _traffic(transfer, value, bool(outline.group))) for transfer in binary.transfers]
+    if outline.group:
+        return f"reads {listed(0)} and writes {listed(1)} on the GPU, where arrays stay until the host needs them."
+    return f"copies in {listed(0)} and out {listed(1)}."
 
 
 def _traffic(transfer: Transfer, value: Substitution, resident: bool) -> tuple[int | None, int | None]:
@@ -258,12 +269,14 @@ def _traffic(transfer: Transfer, value: Substitution, resident: bool) -> tuple[i
     return volume(inward) * buffer.itemsize, volume(dirty and packing.rounded(dirty)) * buffer.itemsize
 
 
-def _role(note: LoopNote) -> str:
-    loop, why = f"the loop over `{note.name}`", f": {note.reason}" if note.reason else ""
+def _role(note: LoopNote, is_users: bool) -> str | None:
+    """A loop of NumPy's function has a name that the user has never seen, and nothing that the user could change."""
+    loop = f"the loop over `{note.name}`" if is_users else "a loop of the function that is called here"
+    why = f": {note.reason}" if note.reason and is_users else ""
     return {
         "parallel": f"{loop} runs in parallel in {note.kernel}{why}.",
-        "reduction": f"{loop} is a parallel reduction in {note.kernel}{why}.",
+        "ranking": f"{loop} runs in parallel in {note.kernel}, which ranks the iterations that share a cursor.",
         "wavefront": f"{loop} is part of a wavefront in {note.kernel}, parallel within each diagonal.",
         "host": f"{loop} stays sequential, on the host{why}.",
-        "sequential": f"{loop} stays sequential, inside each thread of {note.kernel}{why}.",
-    }[note.role]
+        "sequential": f"{loop} stays sequential, inside each thread of {note.kernel}{why}." if is_users else None,
+    }.get(note.role, f"{loop} is a parallel {note.role} in {note.kernel}{why}.")

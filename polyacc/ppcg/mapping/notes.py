@@ -5,16 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...abi.binary import LoopNote
+from ...abi.binary import LoopNote, Role
+from ...scop.dependences import Dependence
+from ...scop.exits import END
 from ...scop.model import Loop
-from ...scop.names import PointIndex
+from ...scop.names import HostIndex, PointIndex
 from ...scop.rejection import Unsupported
 from ..analysis.nesting import Instance, Nest, instances, nests_in
 from ..analysis.wavefronts import Wavefront
 from ..scheduling.declining import Miss
+from ..scheduling.idioms.ranks import Ranking
+from ..scheduling.idioms.scans import Scan
+from ..scheduling.idioms.scatters import Scatter
 from ..scheduling.reasons import why_sequential
 from ..scheduling.schedule import Schedule
 from .launch import Launch
+
+_IDIOMS: dict[type, Role] = {Scan: "scan", Scatter: "scatter", Ranking: "ranking"}
 
 
 def with_misses(notes: Sequence[LoopNote], misses: Sequence[Miss]) -> tuple[LoopNote, ...]:
@@ -26,6 +33,11 @@ def with_misses(notes: Sequence[LoopNote], misses: Sequence[Miss]) -> tuple[Loop
         return replace(note, reason=f"{note.reason or 'it has no mapping of its own'}. {miss.text}") if miss else note
 
     return tuple(map(completed, notes))
+
+
+def _interest(note: LoopNote) -> tuple[bool, bool]:
+    """A loop may be split among several kernels. The note that says the most stands for all."""
+    return bool(note.reason), note.role in (*_IDIOMS.values(), "search", "wavefront")
 
 
 class Notes:
@@ -57,7 +69,7 @@ class Notes:
         for weight, note in self._stuck:
             if weight >= self._deepest_parallel:
                 raise Unsupported(note.reason, note.line)
-        chosen = {(note.line, note.name): note for note in sorted(self._notes, key=lambda note: bool(note.reason))}
+        chosen = {(note.line, note.name): note for note in sorted(self._notes, key=_interest)}
         return tuple(sorted(chosen.values(), key=lambda note: note.line))
 
     def _grounds(self, loop: Loop) -> str:
@@ -81,8 +93,19 @@ class Notes:
             if d.level == depth and d.is_carried and statement in (d.source, d.sink)
         ]
         if spread or instance.indices[depth].varies_with(PointIndex):
-            reduces = carried and all(map(policy.commutes, carried))
-            return LoopNote(loop.line, loop.name, kernel, "reduction" if reduces else "parallel", self._grounds(loop))
+            return LoopNote(loop.line, loop.name, kernel, self._role(launch, instance, carried), self._grounds(loop))
         binding = [d for d in carried if not policy.commutes(d)] or carried
         reason = why_sequential(self._schedule.scop, binding, policy) if binding else ""
         return LoopNote(loop.line, loop.name, kernel, "sequential" if instance.is_free(depth) else "host", reason)
+
+    def _role(self, launch: Launch, instance: Instance, carried: Sequence[Dependence]) -> Role:
+        """Of a loop whose iterations are shared out, although it may carry dependences."""
+        scop, policy = self._schedule.scop, self._schedule.policy
+        if not carried:
+            return "parallel"
+        if role := _IDIOMS.get(type(launch.body.kernel)):
+            return role
+        if all(map(policy.commutes, carried)):
+            return "search" if any(scop.arrays[d.first.array].name == END for d in carried) else "reduction"
+        is_skewed = any(each.varies_with(HostIndex) and each.varies_with(PointIndex) for each in instance.indices)
+        return "wavefront" if is_skewed else "parallel"

@@ -133,7 +133,7 @@ def test_reason(function):
 def test_the_reason_is_at_the_loop_and_names_the_line_of_the_cause():
     (rejection,) = Pair(prints, "emulate").jitted.explain(floats(9), 0).rejections
     first = prints.__code__.co_firstlineno
-    assert (rejection.line, rejection.reason) == (first + 1, f"in line {first + 3}, `print` has to run on the host")
+    assert (rejection.line, rejection.message) == (first + 1, f"in line {first + 3}, `print` has to run on the host")
 
 
 def test_loops_inside_a_refused_loop_are_offloaded(device):

@@ -219,7 +219,7 @@ def chained(x):
     [
         (
             until_tails,
-            "decides how many random numbers it draws. A `prange` with `parallel=True` would run it, with other",
+            "decides how many random numbers it draws. If the iterations are independent, a `prange` with `parallel",
         ),
         (of_two_kinds, "decides which kinds of random numbers"),
         (below_the_index, "the range of its random integers varies"),

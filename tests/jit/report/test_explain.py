@@ -64,7 +64,8 @@ def test_a_report_without_source_has_line_numbers():
     exec(compile("def f(a):\n    for i in range(len(a)):\n        print(a[i])", "<typed>", "exec"), namespace)
     assert prose(polyacc.jit(namespace["f"], target="cpu").explain(floats(3))) == (
         "<typed>:1: `f`: nothing is offloaded "
-        "2 the loop over `i` runs as numba's own: in line 3, `print` has to run on the host."
+        "2 the loop over `i` runs as numba's own: in line 3, `print` has to run on the host. "
+        "Store the values in an array, and print them after the loop."
     )
 
 

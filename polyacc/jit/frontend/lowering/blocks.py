@@ -100,3 +100,19 @@ def raising_blocks(blocks: dict[int, Any]) -> set[int]:
     }:
         raising |= more
     return raising
+
+
+def is_own(statement: Any) -> bool:
+    """Whether its line can be trusted. Jumps and the copies that replace phis borrow theirs."""
+    return not isinstance(statement, ir.Jump) and not (
+        isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Var) and not statement.value.is_temp
+    )
+
+
+def loop_line(blocks: dict[int, Any], flow: Flow[int], header: int) -> int:
+    """That of the `for` or the `while`. Python may test a `while` at the bottom, so that the body comes first."""
+    if fetch := next(blocks[header].find_exprs("iternext"), None):
+        return int(fetch.loc.line or 0)
+    body = (each for label in sorted(flow.loops[header], key=flow.rank.__getitem__) for each in blocks[label].body)
+    first = next(filter(is_own, body), blocks[header].terminator)
+    return int(min(each.loc.line or 0 for each in (first, *(blocks[k].terminator for k in flow.latches(header)))))

@@ -15,7 +15,7 @@ from numba.core import ir, types
 from ....scop.flow import Flow
 from ....scop.rejection import Unsupported
 from . import arrays, decorators, draws, helpers, products, records, times
-from .blocks import FITS, KEEP, STORES, TRIM, dominates, is_in_try, liveness, op_of, raising_blocks
+from .blocks import FITS, KEEP, STORES, TRIM, dominates, is_in_try, liveness, loop_line, op_of, raising_blocks
 from .compounds import Compound
 from .instances import Instance
 from .iteration import Counted, Iterable, as_range, iterable
@@ -30,6 +30,8 @@ from .unrolling import MOST_COPIES, Picks
 from .values import TEMPORARY, Elements, Listed, Maybe, Method, Slice, Typed
 from .variables import ConstantArray, describe, loop_variables, user_name
 
+_PRINT = "`print` has to run on the host. Store the values in an array, and print them after the loop"
+_RECURSION = "a kernel cannot make a recursive call. Write the function with a loop"
 _MOST_NESTED_CALLS = 32
 _RESULT = "$result"
 
@@ -86,7 +88,7 @@ class FunctionLowering(Subscripting):
         inside = labels - raising
         if guarded := [self.code.blocks[label] for label in sorted(inside) if is_in_try(self.code.blocks[label])]:
             self._locate(guarded[0].terminator)
-            raise self.markers.unsupported("`try` has to run on the host")
+            raise self.markers.unsupported("`try` has to run on the host. Test for the error with an `if` instead")
         end, trap = self.builder.append_basic_block(), self.builder.append_basic_block()
         targets = dict.fromkeys(self.code.blocks, end) | dict.fromkeys(raising, trap)
         targets |= {label: self.builder.append_basic_block() for label in sorted(inside)}
@@ -170,6 +172,8 @@ class FunctionLowering(Subscripting):
             s for s in block.body if not isinstance(s, ir.Del) and type(s).__name__ != "PopBlock"
         )
         own = (statement for statement in statements if not _is_copy(statement))
+        if label in flow.loops and not self.is_helper and not any(block.find_exprs("iternext")):
+            self.markers.mark_line(loop_line(self.code.blocks, flow, label))  # the first mark is the loop's
         self._locate(next(own, terminator), always=True)
         if any(block.find_exprs("iternext")):
             targets[label] = self._lower_loop_header(statements, terminator, targets, copy)
@@ -271,8 +275,7 @@ class FunctionLowering(Subscripting):
             with self.narrowed(needed):
                 self.set_attribute(statement)
         else:
-            what = "`print`" if isinstance(statement, ir.Print) else "this kind of statement"
-            raise self.markers.unsupported(f"{what} has to run on the host")
+            raise self.markers.unsupported(_PRINT if isinstance(statement, ir.Print) else "this has to run on the host")
 
     def _takes_none(self, statement: Any) -> bool:
         """Whether it tests values that may be None or hands them on. Anything else raises for None."""
@@ -296,7 +299,7 @@ class FunctionLowering(Subscripting):
         if is_phantom(type):
             return None
         if isinstance(type, types.RecursiveCall):  # its name may not be defined yet
-            raise self.markers.unsupported("a kernel cannot make a recursive call")
+            raise self.markers.unsupported(_RECURSION)
         if isinstance(value, ir.Var):
             return self.cast(self.typed(value), type)
         if isinstance(value, ir.Arg) and self._depth:
@@ -407,7 +410,7 @@ class FunctionLowering(Subscripting):
     def _call(self, expr: Any, name: str, type: Any) -> Any:
         callee, signature = self.typeof(expr.func.name), self.fndesc.calltypes[expr]
         if isinstance(callee, types.RecursiveCall):
-            raise self.markers.unsupported("a kernel cannot make a recursive call")
+            raise self.markers.unsupported(_RECURSION)
         if isinstance(callee, types.ObjModeDispatcher) or not isinstance(
             callee, types.Function | types.BoundFunction | types.NumberClass | types.Dispatcher | types.NamedTupleClass
         ):
@@ -447,7 +450,7 @@ class FunctionLowering(Subscripting):
         if isinstance(function, np.ufunc) and (function.nin + 1, function.nout) == (len(args), 1):
             return arrays.apply_into(self, function, args[:-1], args[-1][0].view())
         if not lower:
-            raise self.markers.unsupported(f"`{spelling or function}` is not offloaded")
+            raise self.markers.unknown_function(f"`{spelling or function}`")
         call = arrays.ArrayCall(self, str(spelling), args, keywords, type, user_name(name) or TEMPORARY, name)
         return records.lower(lower, call) if records.are_involved(call) else times.with_times(lower, call)
 
@@ -470,10 +473,9 @@ class FunctionLowering(Subscripting):
             with code.context.push_code_library(self.context.active_code_library), self.builder.within(code.context):
                 helper.lower_blocks(min(code.blocks), set(code.blocks))
         except Unsupported as refusal:
-            cause = f"in `{name}`, {refusal.reason}"
-            raise self.markers.unsupported(
-                f"`{name}` with these arguments is not offloaded" if helper._in_library else cause
-            ) from None
+            if helper._in_library:
+                raise self.markers.unknown_function(f"`{name}` with these arguments") from None
+            raise self.markers.unsupported(f"in `{name}`, {refusal.reason}") from None
         return helper.loadvar(_RESULT)
 
 

@@ -58,14 +58,14 @@ def code_of(markers: Markers, dispatcher: Any, signature: Any) -> Code:
         raise markers.unsupported("object mode needs the Python interpreter")
     name = dispatcher.py_func.__name__
     if isinstance(signature.return_type, types.Generator):
-        raise markers.unsupported(f"`{name}` is a generator")
+        raise markers.unsupported(f"`{name}` is a generator. Let it return an array")
     is_ufunc = isinstance(dispatcher, UFuncDispatcher)
     compiled = dispatcher.overloads[signature] if is_ufunc else dispatcher.get_compile_result(signature)
     if compiled.objectmode:
         raise markers.unsupported("object mode needs the Python interpreter")
     ours = Specialization.of(compiled)
     if ours and ours.options.exact and not markers.exact:
-        raise markers.unsupported(f"`{name}` is exact, and its caller is not")
+        raise markers.unsupported(f"`{name}` is exact, and its caller is not. Give both the same `exact`")
     snapshot = None
     if not is_library(dispatcher.py_func) and not (snapshot := snapshot_of(dispatcher, compiled)):
         raise markers.unsupported(f"`{name}` may have been compiled when its globals had other values")

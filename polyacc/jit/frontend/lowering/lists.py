@@ -80,7 +80,7 @@ class Growing:
             return [leaf for each in scalars.unpack(value) for leaf in numbers(each)] if is_tuple else [value]
 
         if self._is_in_use:
-            raise self._markers.unsupported("a list is read while it still grows")
+            raise self._markers.unsupported("a list is read while it still grows. Read it in a later loop")
         builder, slot, parts = scalars.builder, self._count(), numbers((scalars.cast(item, self.dtype), self.dtype))
         self._numbers = None
         self._appends.append(_Append(_Gap(builder), slot, parts))
@@ -91,7 +91,9 @@ class Growing:
         if type.ndim > 2:
             raise self._markers.unsupported("a list of nested tuples becomes an array")
         if self._before:
-            raise self._markers.unsupported("the items of a list are read, and kernels can only append to it")
+            raise self._markers.unsupported(
+                "the items of a list are read, and kernels can only append to it. Make an array of it before the loop"
+            )
         self._is_in_use |= self._markers.in_loop
         width = [self._markers.int(len(self.dtype))] if type.ndim > 1 else []
         if width:

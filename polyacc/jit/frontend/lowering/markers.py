@@ -160,6 +160,10 @@ class Markers:
     def unsupported(self, reason: str) -> Unsupported:
         return Unsupported(reason, self.line)
 
+    def unknown_function(self, what: str) -> Unsupported:
+        remedy = ". Write it out as a loop, or call it in a loop of its own" if self.in_loop else ""
+        return self.unsupported(f"{what} is not offloaded{remedy}")
+
     def trap(self) -> None:
         self.call("trap", VOID)
         self.builder.unreachable()

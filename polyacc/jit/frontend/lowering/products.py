@@ -19,7 +19,7 @@ from .values import Lazy
 def _refuse_blas_if_exact(call: ArrayCall) -> None:
     if call.markers.exact:
         raise call.markers.unsupported(
-            f"numba's `{call.name}` adds in the order of BLAS, and `exact` is set; a loop would be offloaded"
+            f"numba's `{call.name}` adds in the order of BLAS, and `exact` is set. A loop would be offloaded"
         )
 
 

@@ -185,7 +185,7 @@ def _refuse_roomy(lowering: FunctionLowering, outputs: Sequence[str]) -> None:
         for value, _ in leaves((lowering.loadvar(name), lowering.typeof(name)), lowering.unpack):
             value = value.words if isinstance(value, NewRecords) else value
             if isinstance(value, Elements) and value.stored and value.stored.name in lowering.markers.roomy:
-                raise lowering.markers.unsupported(f"the size of `{user_name(name) or 'a value'}` depends on data")
+                raise lowering.markers.unsupported(f"the size of `{user_name(name) or 'value'}` depends on data")
 
 
 class _Frame:

@@ -35,7 +35,7 @@ def basic_subscripts(scalars: ScalarLowering, name: str, index: Sequence[Typed])
         elif isinstance(kind, types.SliceType | types.NoneType | types.EllipsisType):
             items.append(item if isinstance(item, Slice) else None if kind == types.none else ...)
         else:
-            raise scalars.markers.unsupported(f"`{name}` is indexed with an array; a loop would be offloaded")
+            raise scalars.markers.unsupported(f"`{name}` is indexed with an array. A loop would be offloaded")
     return items
 
 
@@ -140,8 +140,8 @@ class Subscripting(Variables):
         """The index is constant in each copy of an unrolled loop."""
         if (known := Samples(self.markers).settled(index).constant) is None:
             raise self.markers.unsupported(
-                "an array is picked from a tuple by something other than the index of a short loop; "
-                "pick it before the nest"
+                "an array is picked from a tuple by something other than the index of a short loop. "
+                "Pick it before the nest"
             )
         self.markers.trap_if(self.markers.int(int(not -len(items) <= known < len(items))) > 0)
         return items[known % len(items)]
@@ -167,7 +167,7 @@ class Subscripting(Variables):
         (rows, _), *rest = index
         if not isinstance(rows, Elements) or len(rows.shape) != 1 or not isinstance(rows.dtype, types.Integer):
             raise self.markers.unsupported(
-                f"`{array.name}` is indexed with a matrix or several arrays; a loop would be offloaded"
+                f"`{array.name}` is indexed with a matrix or several arrays. A loop would be offloaded"
             )
         columns = self._part(array, [(Slice(None, None, None), types.slice2_type), *rest])
 
@@ -184,7 +184,7 @@ class Subscripting(Variables):
         (rows, _), *rest = index
         if len(rows.shape) != 1 or not isinstance(rows.dtype, types.Integer):
             raise self.markers.unsupported(
-                f"`{array.name}` is indexed with a matrix or several arrays; a loop would be offloaded"
+                f"`{array.name}` is indexed with a matrix or several arrays. A loop would be offloaded"
             )
         if array.name in rows.sources:
             raise self.markers.unsupported(f"`{array.name}` is its own index")

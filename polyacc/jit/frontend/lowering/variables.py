@@ -213,9 +213,9 @@ class Variables(ScalarLowering):
 
     def _not_the_same(self, name: str) -> Unsupported:
         label, what = user_name(name), "array" if isinstance(self.typeof(name), types.Array) else "object"
-        return self.markers.unsupported(
-            f"`{label}` is not always the same {what}" if label else f"this chooses between two {what}s"
-        )
+        cause = f"`{label}` is not always the same {what}" if label else f"this chooses between two {what}s"
+        remedy = ". If a condition picks it, pick the element instead, as in `a[i] if c else b[i]`"
+        return self.markers.unsupported(cause + remedy if what == "array" else cause)
 
     def _is_scratch(self, value: Any) -> bool:
         return isinstance(value, View) and value.is_whole and value.name in self.markers.scratch - self._foreign
@@ -287,4 +287,5 @@ class Variables(ScalarLowering):
 
     def unsupported_value(self, name: str, type: Any) -> Unsupported:
         what = f"`{label}` is" if (label := user_name(name)) else "this uses"
-        return self.markers.unsupported(f"{what} {describe(type)}, and kernels work on numbers and arrays of numbers")
+        cause = f"{what} {describe(type)}, and kernels work on numbers and arrays of numbers"
+        return self.markers.unsupported(f"{cause}. Use those in the loop, and convert before or after it")

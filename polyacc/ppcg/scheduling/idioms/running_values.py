@@ -29,6 +29,7 @@ from ....scop.model import Statement, accesses_to, users_of
 from ....scop.names import SourceIndex
 from ....scop.partials import State
 from ....scop.recurrences import Composition, Update, amplifications, update_of
+from ..reasons import recurrence
 from ..schedule import loops_of
 from .counters import from_zero
 from .idiom import Candidate, Miss
@@ -123,10 +124,7 @@ def running_value(loop: Candidate, array: str, rank: int) -> Running | None:
     if not (steps := _steps(runs, store, previous, current)):
         if previous:
             return None  # it may as well be a stencil that was meant to read old values
-        raise Miss(
-            f"each iteration needs the value of {name_of(loop, array)} that the one before it left (line {store.line})."
-            " That can be shared out only for sums, products, minima, maxima, `a * y + b` and resets"
-        )
+        raise Miss(recurrence(name_of(loop, array)))
     composition, changes, updates = steps
     unstable = tuple(each for update in updates for each in amplifications(update) if not composition.is_product)
     return Running(array, store.subscripts, composition, changes, unstable, previous, current, _in_bounds(loop, store))

@@ -190,7 +190,7 @@ class _Flow:
     def _entangled(self, running: Running, other: str) -> Miss:
         return Miss(
             f"each iteration needs the value of {name_of(self._loop, running.array)} that the one before it left, and "
-            f"line {running.line} computes that from what the loop writes to {name_of(self._loop, other)}"
+            f"that is computed from what the loop writes to {name_of(self._loop, other)}"
         )
 
     def levels(self) -> tuple[tuple[Running, ...], ...]:
@@ -229,8 +229,8 @@ def _output(loop: Candidate, array: str, running: Mapping[str, Running], flow: _
             if composition.op == "add" and not (composition.resets or composition.scales or counter.moves):
                 if (width := bits(composition.type)) < _LEAST_COUNTER_BITS:
                     raise Miss(
-                        f"{name_of(loop, counter.array)} has only {width} bits (line {counter.line}), so it may wrap "
-                        f"round, and two iterations would then meet in {name_of(loop, array)}"
+                        f"{name_of(loop, counter.array)} has only {width} bits, so it may wrap "
+                        f"round, and two iterations would then meet in {name_of(loop, array)}. Make it an `int64`"
                     )
                 places = [_place(loop, counter, s, store, axis) for s, store in stores]
                 return Output(counter, axis, *min(places))
@@ -310,7 +310,7 @@ def _check_rounding(loop: Candidate, running: Mapping[str, Running], flow: _Flow
     for name, each in running.items():
         if not each.composition.rounds:
             continue
-        what = f"the order in which line {each.line} accumulates into {name_of(loop, name)}"
+        what = f"the order in which it accumulates into {name_of(loop, name)}"
         if loop.policy.exact:
             raise Miss(f"`exact=True` keeps {what}. Without it, the order is free")
         if TRUE in each.amplifications:
