@@ -51,7 +51,7 @@ def roofline() -> None:
     for name, problem in PROBLEMS.items():
         arguments = problem.arguments()
         for array in (each for each in arguments if each.dtype.kind == "f"):
-            random.random(out=array, dtype=array.dtype)
+            array[...] = random.random(array.shape, np.float32)
         function = polyacc.jit(problem.function, target="cuda", strict=True, math=problem.math)
         us = call_us(function, on_device(arguments).copy)
         shares[name] = roofline_us(problem) / us

@@ -52,6 +52,11 @@ def matrix_vector(y: Array, A: Array, x: Array) -> None:
             y[i] += A[i, j] * x[j]
 
 
+def scaling(out: Array, a: Array) -> None:
+    for i in range(len(a)):
+        out[i] = 0.5 * a[i] + 1.0
+
+
 def sweep(out: Array, u: Array) -> None:
     for i in range(1, u.shape[0] - 1):
         for j in range(1, u.shape[1] - 1):
@@ -188,6 +193,11 @@ def banded(rows: int = 1 << 18, width: int = 32) -> tuple[Array, ...]:
     return np.ones(rows), np.arange(rows + 1, dtype=np.int32) * width, columns, np.ones(rows * width), np.ones(rows)
 
 
+def _halves() -> tuple[Array, ...]:
+    return np.ones((_M, _N), _F4, "F"), np.ones((_M, _K), np.float16, "F"), np.ones((_K, _N), np.float16, "F")
+
+
+_M, _N, _K = 3456, 4096, 8192
 _F4, _F8, _SQUARE = np.float32, np.float64, (4096, 4096)
 
 PRODUCTS = {
@@ -200,12 +210,14 @@ PRODUCTS = {
     "gemm-int8": Problem(
         gemm, lambda: (np.ones(_SQUARE, np.int32), *np.ones((2, *_SQUARE), np.int8)), 10 * 4096**2, 2 * 4096**3, "int8"
     ),
+    "gemm-half": Problem(gemm, _halves, 4 * _M * _N + 2 * (_M + _N) * _K, 2 * _M * _N * _K, "f16"),
 }
 STREAMS = {
     "sum": Problem(total, _ones(_F8, (1 << 27,)), 1 << 30),
     "transposition": Problem(transpose, _ones(_F8, (8192, 8192), (8192, 8192)), 1 << 30),
     "matrix-vector": Problem(matrix_vector, _ones(_F8, (8192,), (8192, 16384), (16384,)), 1 << 30),
     "sweep": Problem(sweep, _ones(_F8, (8192, 8192), (8192, 8192)), 1 << 30),
+    "half-scaling": Problem(scaling, _ones(np.float16, (1 << 28,), (1 << 28,)), 1 << 30),
 }
 PROGRAMS = {
     "image-filter": Problem(image_filter, _ones(_F4, (8192, 8192), (8196, 8196), (5, 5)), 8 * 8192**2, 50 * 8192**2),

@@ -3,9 +3,23 @@
 from __future__ import annotations
 
 from ..abi.target import Target
-from ..ppcg.plan.async_copy import Aligned, Copy
-from ..ppcg.plan.nodes import BLOCK, STATUS, THREAD, Atomic, Kernel, Let, Memory, Plan, Primitive, Step, walk_steps
-from ..scop.effects import Store, While, written
+from ..ppcg.plan.async_copy import Aligned, Copy, Run, plain_accesses
+from ..ppcg.plan.nodes import (
+    BLOCK,
+    STATUS,
+    THREAD,
+    Atomic,
+    Kernel,
+    Let,
+    Loop,
+    Memory,
+    Plan,
+    Primitive,
+    Step,
+    walk_steps,
+)
+from ..ppcg.plan.tensor_cores import LoadMatrices
+from ..scop.effects import Load, Store, While, written
 from ..scop.expr import BYTES, Expr, postorder
 from ..scop.fastmath import DECISIVE
 from ..scop.functions import ROUNDED_LIBM
@@ -64,6 +78,37 @@ class KernelWriter(Steps):
         for k in range(copy.count):
             part = function.let(f"extractelement {vector} {value}, i32 {k}")
             function.do(f"store {in_memory(type)} {part}, {self.element(copy.target, copy.position + copy.shift + k)}")
+
+    def _loop(self, loop: Loop) -> None:
+        if isinstance(loop, Run):
+            self._run(loop)
+        else:
+            super()._loop(loop)
+
+    def _run(self, run: Run) -> None:
+        """The iterations are written out. They take their elements from vectors, which are stored after the last."""
+        let, count = self.function.let, run.stop.value
+        types = {name: self.memories[name].type for name in plain_accesses(run.body) if name in run.arrays}
+        places: dict[str, str] = {}
+        vectors: dict[str, str] = {}
+        for lane in range(count):
+            with self.scope():
+                self.bind(run.index, str(lane))
+                for step in run.body:
+                    if not isinstance(step, Load | Store) or not (type := types.get(name := step.array)):
+                        self.emit([step])
+                        continue
+                    vector = f"<{count} x {type}>"
+                    if name not in places:
+                        places[name] = f"{self.element(name, *step.subscripts)}, align {count * BYTES[type]}"
+                        vectors[name] = let(f"load {vector}, {places[name]}") if isinstance(step, Load) else "poison"
+                    if isinstance(step, Load):
+                        self.bind(step.result, let(f"extractelement {vector} {vectors[name]}, i32 {lane}"))
+                    else:
+                        element = self.typed(step.value)
+                        vectors[name] = let(f"insertelement {vector} {vectors[name]}, {element}, i32 {lane}")
+        for name in dict.fromkeys(step.array for step in run.body if isinstance(step, Store) and step.array in types):
+            self.function.do(f"store <{count} x {types[name]}> {vectors[name]}, {places[name]}")
 
     def _is_aligned(self, test: Aligned) -> str:
         let, bits = self.function.let, "0"
@@ -138,6 +183,8 @@ class KernelWriter(Steps):
         match step:
             case Copy():
                 self.copy_now(step)
+            case LoadMatrices():
+                self.emit(step.spelled_out())
             case Aligned():
                 self.bind(step.result, self._is_aligned(step))
             case _:

@@ -7,11 +7,11 @@ from ..codegen.kernel import KernelWriter
 from ..codegen.steps import in_memory
 from ..ppcg.plan.async_copy import VECTOR_BYTES, AwaitCopies, Copy, GroupCopies
 from ..ppcg.plan.nodes import Atomic, Barrier, Fence, Memory, Shuffle, Step, WarpBarrier
-from ..ppcg.plan.tensor_cores import MatrixProduct
+from ..ppcg.plan.tensor_cores import LoadMatrices, MatrixProduct
 from ..scop.expr import BYTES, FALSE, FLOATS, ONE, ZERO, Expr, bits, const, make, power_of_two, select
 from ..scop.functions import LIBM
 from .library import LIBDEVICE, corrected
-from .mma import multiply_matrices
+from .mma import load_matrices, multiply_matrices
 
 _UNFLUSHED = 2.0**-101
 """Adding a float32 of this magnitude gives no subnormal number, and rounds one away."""
@@ -103,6 +103,8 @@ class PtxKernelWriter(KernelWriter):
                 self.bind(step.result, self._shuffle(step.value.type, self.value(step.value), self.value(step.mask)))
             case MatrixProduct():
                 multiply_matrices(self, step)
+            case LoadMatrices():
+                load_matrices(self, step)
             case Copy(is_async=True):
                 self._start_copy(step)
             case GroupCopies():

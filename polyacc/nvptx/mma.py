@@ -1,12 +1,12 @@
-"""A warp's matrix product as `mma` instructions."""
+"""A warp's matrix product as `mma` instructions, and the loads of its factors."""
 
 import itertools
 from collections.abc import Sequence
 
 from ..codegen.kernel import KernelWriter
 from ..codegen.text import Function
-from ..ppcg.plan.tensor_cores import MatrixProduct
-from ..scop.expr import const
+from ..ppcg.plan.tensor_cores import Instruction, LoadMatrices, MatrixProduct
+from ..scop.expr import FLOATS, const
 
 _CONSTRAINTS = {"double": "d", "float": "f", "i32": "r"}
 _SUMS = {"double": "f64", "float": "f32", "i32": "s32"}
@@ -26,6 +26,19 @@ def multiply_matrices(writer: KernelWriter, product: MatrixProduct) -> None:
         sums = function.let(f"call {result} {_assembly(_opcode(product), tall_left, right[column], old)}")
         for k, cell in enumerate(cells):
             function.do(f"store {type} {function.let(f'extractvalue {result} {sums}, {k}')}, {cell}")
+
+
+def load_matrices(writer: KernelWriter, step: LoadMatrices) -> None:
+    function, count = writer.function, len(step.slots)
+    result = f"{{{', '.join(['i32'] * count)}}}" if count > 1 else "i32"
+    name = f"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x{count}{'.trans' if step.transposed else ''}.b16.p3"
+    words = function.call(result, name, writer.element(step.source, step.position))
+    for number, slot in enumerate(step.slots):
+        word = function.let(f"extractvalue {result} {words}, {number}") if count > 1 else words
+        halves = function.let(f"bitcast i32 {word} to <2 x i16>")
+        for k in range(2):
+            half = function.let(f"extractelement <2 x i16> {halves}, i32 {k}")
+            function.do(f"store i16 {half}, {writer.element(step.target, const(slot + k))}")
 
 
 def _opcode(product: MatrixProduct) -> str:
@@ -48,14 +61,16 @@ def _registers(writer: KernelWriter, product: MatrixProduct, memory: str, block:
     places = (writer.element(memory, const(block * instruction.share + h)) for h in range(instruction.share))
     factors = [function.let(f"load {instruction.factor_type}, {place}") for place in places]
     return [
-        _packed(function, instruction.format, factors[first : first + instruction.packed])
+        _packed(function, instruction, factors[first : first + instruction.packed])
         for first in range(0, len(factors), instruction.packed)
     ]
 
 
-def _packed(function: Function, format: str, factors: Sequence[str]) -> str:
+def _packed(function: Function, instruction: Instruction, factors: Sequence[str]) -> str:
     let = function.let
-    match format:
+    if instruction.factor_type not in FLOATS:
+        return "i32 " + let(f"bitcast {_vector(function, instruction.factor_type, factors)} to i32")
+    match instruction.format:
         case "tf32":
             return _converted(function, "cvt.rna.tf32.f32 $0, $1", factors)
         case "f16":
@@ -63,8 +78,6 @@ def _packed(function: Function, format: str, factors: Sequence[str]) -> str:
             return "i32 " + let(f"bitcast <2 x half> {halves} to i32")
         case "bf16":
             return _converted(function, "cvt.rn.bf16x2.f32 $0, $2, $1", factors)
-        case "int8":
-            return "i32 " + let(f"bitcast {_vector(function, 'i8', factors)} to i32")
     return f"double {factors[0]}"
 
 

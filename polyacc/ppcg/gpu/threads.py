@@ -11,6 +11,7 @@ from ..mapping.launch import Launch
 from ..mapping.serial import serial
 from ..plan.nodes import BLOCK, THREAD, Hint, Kernel, Loop, Step
 from .grid_reductions import GridReductions
+from .vector_accesses import Runs
 
 _LEVELS = 8
 """By default, a full block has 2 ** 8 threads."""
@@ -24,13 +25,18 @@ def map_to_threads(launch: Launch, chip: Chip, backwards: bool = False, axes: Se
 
     `axes` has the fastest first, if the accesses of the launch are not to decide that.
     """
-    space, body, axes = launch.space, launch.body, axes or by_contiguity(launch)
+    space, body, is_free, axes = launch.space, launch.body, not axes, axes or by_contiguity(launch)
+    totals = GridReductions(launch)
+    steps: list[Step] = serial(body.parts, totals.place.at(launch.inside(body.axes)))
+    runs = Runs.of(space, axes[0], steps) if axes and is_free else None
     forced = space.settings.threads
     most_levels = forced.bit_length() - 1 if forced else _LEVELS
     most_threads = 1 << most_levels
     resident = min(_RESIDENT_THREADS // most_threads, _RESIDENT_BLOCKS) * chip.multiprocessors
     groups = [group for group in (axes[:1], axes[1:2], axes[2:]) if group]
     extents = [count_of(group) for group in groups] + [ONE] * (3 - len(groups))
+    if runs:
+        extents[0] = ceil_div(extents[0], runs.width)
     levels = const(most_levels if axes else 0)
     if axes and not forced and any(nests_in(body.parts)):  # few long threads do better spread over the whole chip
         levels = maximum(log2_ceil(product(extents) // (2 * chip.multiprocessors), _LEVELS), 5)
@@ -49,16 +55,18 @@ def map_to_threads(launch: Launch, chip: Chip, backwards: bool = False, axes: Se
         else:
             space.put_on_stack(name)
 
-    totals = GridReductions(launch)
-    steps: list[Step] = serial(body.parts, totals.place.at(launch.inside(body.axes)))
     for k, group in enumerate(groups):
+        if runs and not k:
+            steps = [runs.loop(block[0], grid[0])]
+            continue
         flat = space.index()
         start, step = BLOCK[k] * block[k] + THREAD[k], grid[k] * block[k]
         hint: Hint = "" if body.shared and not k else "rolled"
         point = extents[k] - 1 - flat if backwards else flat
         steps = [Loop(flat, start, extents[k], (*unflatten(point, group), *steps), step, hint)]
     steps = totals.around(steps, block, levels, grid, most_threads, resident)
-    summary = ", ".join(["one thread for each point" if axes else "a single thread", *totals.remarks])
+    share = f"{runs.length} points, with vector loads and stores" if runs else "point"
+    summary = ", ".join([f"one thread for each {share}" if axes else "a single thread", *totals.remarks])
     choices = {"threads": power_of_two(levels)} if axes else {}
     return space.kernel(launch.line, summary, steps, grid, most_threads, choices, block)
 

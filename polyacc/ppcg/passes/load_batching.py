@@ -28,7 +28,9 @@ from ..plan.nodes import (
 )
 
 _MOST_ITERATIONS, _MOST_BYTES = 4, 64
-"""That are loaded ahead, and so held in registers. On an H100, twice as many cost more occupancy than they gain."""
+"""That are loaded ahead, and so held in registers. On an H100, twice as many cost more occupancy than they gain,
+unless an iteration loads less than a word.
+"""
 _FULL_ARRAY = 16
 """A kernel with an array of so many registers has none to spare."""
 _MOST_NODES = 150
@@ -55,7 +57,8 @@ def _batched(memories: Mapping[str, Memory], loop: Step) -> list[Step] | None:
     if type(loop) is not Loop or loop.hint or loop.step is ONE or not _is_light(loop):
         return None
     loads = dict(_streamed(loop, memories))
-    count = min(_MOST_BYTES // sum(BYTES[each.result.type] for each in loads), _MOST_ITERATIONS) if loads else 1
+    sizes = [BYTES[each.result.type] for each in loads]
+    count = min(_MOST_BYTES // sum(sizes), _MOST_ITERATIONS * (2 if sum(sizes) < 4 else 1)) if loads else 1
     if count < 2 or (loop.stop - loop.start).op == "const":
         return None
     first = index(f"{loop.index.value}.batch")

@@ -9,6 +9,7 @@ from ...scop.effects import Load, Store, Trap, While, may_trap, results, written
 from ...scop.expr import FALSE, Expr, all_of, const, input_, maximum, postorder, product, total
 from ...scop.floats import exceeds, float_product, volume
 from ...scop.functions import LIBM
+from ..plan.async_copy import Aligned
 from ..plan.nodes import (
     Atomic,
     Barrier,
@@ -122,6 +123,8 @@ class _Slicer:
                 if step.array in self._changing:
                     raise _NoPrecheck
                 return step
+            case Aligned() if step.result.value in self._needed:
+                return Let(step.result, FALSE)
             case Trap():
                 return step
             case Load() | Store() if step.in_bounds:
@@ -130,7 +133,7 @@ class _Slicer:
                 raise _NoPrecheck
             case Atomic() | Shuffle() if step.result and step.result.value in self._needed:
                 raise _NoPrecheck
-            case Primitive() if not isinstance(step, Atomic | Barrier | Fence | Pause | Shuffle):
+            case Primitive() if not isinstance(step, Aligned | Atomic | Barrier | Fence | Pause | Shuffle):
                 raise _NoPrecheck
             case OpenLoop() if self.steps(step.body):
                 raise _NoPrecheck

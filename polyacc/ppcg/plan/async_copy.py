@@ -1,11 +1,14 @@
-"""The primitives that move vectors out of global memory, at once or asynchronously (`cp.async`)."""
+"""The primitives that move vectors of global memory, at once or asynchronously (`cp.async`)."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ...scop.effects import Load, Store
 from ...scop.expr import Expr
-from .nodes import Addressing, Primitive
+from .nodes import Addressing, Atomic, Loop, Primitive, Step, walk_steps
 
 VECTOR_BYTES = 16
 ASYNC_BYTES = (4, 8, 16)
@@ -55,6 +58,29 @@ class AwaitCopies(Primitive):
 
     def __str__(self) -> str:
         return f"await all but {self.pending} groups of copies"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Run(Loop):
+    """A few independent iterations from 0, whose elements of each of the `arrays` make up an aligned vector."""
+
+    arrays: frozenset[str]
+
+
+def plain_accesses(body: Sequence[Step]) -> dict[str, Load | Store]:
+    """An access of each array of which the steps use one element only, and that under no condition."""
+    uses = defaultdict(list)
+    for step in walk_steps(body):
+        if isinstance(step, Load | Store | Atomic):
+            uses[step.array].append(step)
+    plain: dict[Step, Load | Store] = {
+        step: step for step in body if isinstance(step, Load | Store) and not step.guard + step.in_bounds
+    }
+    return {
+        name: plain[steps[0]]
+        for name, steps in uses.items()
+        if all(step in plain and step.subscripts == steps[0].subscripts for step in steps)
+    }
 
 
 @dataclass(frozen=True, eq=False)

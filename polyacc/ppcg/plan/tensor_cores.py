@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ...scop.expr import FLOATS, Expr, const, index, make, select, var
+from ...scop.expr import FLOATS, Expr, Substitution, const, index, make, select, var
 from ...scop.fastmath import CONTRACT
+from ...scop.narrow import BFLOAT16, FLOAT16, NarrowFloat
 from .nodes import THREAD, Barrier, Loop, Primitive, Step, for_range, load, store
 
 _FORMATS = {
@@ -25,6 +25,7 @@ _SHAPES = {
     "int8": ((80, 16, 32), (75, 8, 16)),
 }
 """The first architecture, the rows and the depth of each instruction, the best first."""
+HALF_FORMATS = {"f16": FLOAT16, "bf16": BFLOAT16}
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,25 @@ class Instruction:
     rows: int
     depth: int
     factor_type: str
-    """Before the factors are rounded to the format."""
+    """Before the factors are rounded to the format. `i16` is for those that have it already."""
     sum_type: str
     packed: int
     """The factors in one register."""
+    is_exact: bool = False
 
     @staticmethod
     def best(format: str, architecture: int) -> Instruction | None:
         shapes = ((rows, depth) for first, rows, depth in _SHAPES[format] if architecture >= first)
         return next((Instruction(format, rows, depth, *_FORMATS[format]) for rows, depth in shapes), None)
+
+    def exact(self) -> Instruction:
+        """The same for factors that come from narrow floats, so that none is rounded."""
+        return replace(self, factor_type="i16" if self.packed == 2 else self.factor_type, is_exact=True)
+
+    @property
+    def stored(self) -> NarrowFloat | None:
+        """The format of factors that are given as its bits."""
+        return HALF_FORMATS[self.format] if self.factor_type == "i16" else None
 
     @property
     def share(self) -> int:
@@ -87,7 +98,7 @@ class MatrixProduct(Primitive):
 
         def publish(memory: str, first: int, blocks: int, signed: bool) -> Loop:
             place = thread * self.factors + first * share + number
-            value = _as_multiplied(factor, self.instruction.format, signed)
+            value = as_multiplied(factor, self.instruction, signed)
             return for_range(number, 0, blocks * share, [load(memory, number, factor), store(exchange, place, value)])
 
         def published(first_lane: Expr, block: Expr) -> Expr:
@@ -110,6 +121,34 @@ class MatrixProduct(Primitive):
         ]
 
 
+@dataclass(frozen=True, eq=False)
+class LoadMatrices(Primitive):
+    """Each warp loads one, two or four matrices of 8 x 8 halves from shared memory into a stack memory (`ldmatrix`).
+
+    Row r of matrix i begins at the `position` of lane `8i + r`, which is aligned to 16 bytes. For e below 2, lane
+    `4g + t` gets `target[slots[i] + e]` = M[g, 2t + e], or M[2t + e, g] if the matrices are `transposed`.
+    """
+
+    target: str
+    slots: tuple[int, ...]
+    source: str
+    position: Expr
+    transposed: bool
+
+    def __str__(self) -> str:
+        kind = "transposed matrices" if self.transposed else "matrices"
+        return f"{self.target}{list(self.slots)} = {kind} at {self.source}[{self.position}]"
+
+    def spelled_out(self) -> list[Step]:
+        thread, half, value = THREAD[0], index("m0"), var("m3", "i16")
+        row, column = (thread % 32 // 4, thread % 4 * 2 + half)[:: -1 if self.transposed else 1]
+        steps: list[Step] = []
+        for number, slot in enumerate(self.slots):
+            start = Substitution({thread: thread // 32 * 32 + 8 * number + row})(self.position)
+            steps += [load(self.source, start + column, value), store(self.target, half + slot, value)]
+        return [for_range(half, 0, 2, steps)]
+
+
 def plus(a: Expr, b: Expr) -> Expr:
     return make("fadd", a.type, a, b, flags=frozenset({CONTRACT})) if a.type in FLOATS else a + b
 
@@ -122,32 +161,11 @@ def widened(byte: Expr, signed: bool) -> Expr:
     return make("sext" if signed else "zext", "i32", byte)
 
 
-def _as_multiplied(factor: Expr, format: str, signed: bool) -> Expr:
+def as_multiplied(factor: Expr, instruction: Instruction, signed: bool) -> Expr:
     """The value that the tensor cores take a factor for."""
-    match format:
-        case "int8":
-            return widened(factor, signed)
-        case "tf32":
-            return _shortened(factor, 13, ties_to_even=False)
-        case "bf16":
-            return _shortened(factor, 16, ties_to_even=True)
-        case "f16":
-            return _to_half(factor)
-    return factor
-
-
-def _shortened(value: Expr, dropped: int, ties_to_even: bool) -> Expr:
-    """A float rounded to nearest, so that its last `dropped` bits are zeros."""
-    bits = make("bitcast", "i32", value)
-    tie = bits // (1 << dropped) % 2 if ties_to_even else 1
-    rounded = (bits + ((1 << dropped - 1) - 1) + tie) & const(-1 << dropped, "i32")
-    return select(make("funo", "i1", value, value), value, make("bitcast", "float", rounded))
-
-
-def _to_half(value: Expr) -> Expr:
-    """The nearest float16. Its subnormal numbers are as far apart as the floats just above one half."""
-    size, half = make("call", "float", value, value="fabs"), const(0.5, "float")
-    subnormal = make("fsub", "float", plus(size, half), half)
-    rounded = select(make("folt", "i1", size, const(2**-14, "float")), subnormal, _shortened(size, 13, True))
-    bounded = select(make("foge", "i1", size, const(65520, "float")), const(math.inf, "float"), rounded)
-    return make("call", "float", bounded, value, value="copysign")
+    if half := HALF_FORMATS.get(instruction.format):
+        return half.widen(factor if instruction.stored else half.shorten(factor))
+    if instruction.format == "tf32":  # ties go away from zero
+        rounded = make("bitcast", "i32", factor) + (1 << 12) & const(-1 << 13, "i32")
+        return select(make("funo", "i1", factor, factor), factor, make("bitcast", "float", rounded))
+    return widened(factor, signed) if instruction.format == "int8" else factor

@@ -125,7 +125,7 @@ def on_tensor_cores(
         if others or not loop.accumulated or not isinstance(loop.part, Nest):
             return None
         finder = ProductFinder(launch.body.kernel, instance, (x.index.value, y.index.value, loop.part.name))
-        if not (products := finder.products(instruction.format)) or len(products) > _MOST_PRODUCTS:
+        if not (products := finder.products(instruction)) or len(products) > _MOST_PRODUCTS:
             return None
         operands = {side.value: side for product in products for side in (product.left, product.right)}
         found.append(replace(loop, operands=tuple(operands.values()), products=tuple(products)))

@@ -139,8 +139,11 @@ class OperandLayout:
         written, read = self.offsets(ZERO, self.vector), dict(zip(self.names, self.shape.first_read(), strict=False))
         most = VECTOR_BYTES // self._itemsize
         stored, loaded = 1 if self.transposes else min(self.vector, most), min(self.shape.run, most)
-        patterns = Pattern(*self._place(written), stored), Pattern(*self._place(read), loaded)
-        return padded(self.lengths[self._order[1]], self._itemsize, max(stored, loaded), *patterns)
+        reading = Pattern(*self._place(read), loaded)
+        if isinstance(self.shape, MatrixShape) and self.shape.instruction.stored:  # eight rows make a matrix
+            reading = Pattern(THREAD[0] % 8, ZERO, most)
+        patterns = Pattern(*self._place(written), stored), reading
+        return padded(self.lengths[self._order[1]], self._itemsize, max(stored, reading.count), *patterns)
 
     def position(self, offsets: Mapping[Expr, Expr]) -> Expr:
         return self._padded.position(*self._place(offsets))

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 from ....scop.effects import Load
-from ....scop.expr import BYTES, FLOATS, Expr, const, make
+from ....scop.expr import BYTES, FLOATS, Expr, const, make, postorder
 from ....scop.names import HostIndex
+from ....scop.narrow import FLOAT16, NARROW_FLOATS
 from ....scop.reductions import Reduction
 from ...analysis.nesting import Instance
 from ...analysis.operands import Operand, OperandFinder
-from ...plan.tensor_cores import times
+from ...plan.tensor_cores import Instruction, times
 from ...scheduling.schedule import Parallel
 
 _FLOAT_RESIZES = ("fpext", "fptrunc")
+_WIDENING = ("fpext",)
 _EXTENSIONS = ("sext", "zext")
 
 
@@ -28,6 +30,8 @@ class Product:
     left: Operand
     right: Operand
     signed: tuple[bool, bool] = (True, True)
+    outer: Expr | None = None
+    """A factor that goes on the whole sum, because it would round an operand."""
 
 
 class ProductFinder(OperandFinder):
@@ -36,9 +40,9 @@ class ProductFinder(OperandFinder):
         super().__init__(kernel, instance)
         self._x, self._y, self._k = names
 
-    def products(self, format: str) -> list[Product] | None:
-        """All the terms of all its reductions, if each is a product that suits `format`."""
-        products = []
+    def products(self, instruction: Instruction) -> list[Product] | None:
+        """All the terms of all its reductions, if each is a product that suits the instruction."""
+        products, format = [], instruction.format
         for reduction in self.instance.reductions.values():
             update = reduction.updates[0]
             if reduction.op != ("add" if format == "int8" else "fadd") or update.guard:
@@ -48,12 +52,15 @@ class ProductFinder(OperandFinder):
             for sign, term in _terms(value, 1, through_casts=format not in ("f64", "int8")):
                 if format == "int8":
                     product = self._of_bytes(reduction, term) if sign > 0 else None
+                elif instruction.is_exact:
+                    product = self._of_narrow_floats(reduction, term, sign, instruction)
                 else:
                     product = self._of_floats(reduction, term, sign, "double" if format == "f64" else "float")
                 if not product:
                     return None
                 products.append(product)
-        return products
+        factors = {(product.reduction, product.outer) for product in products}
+        return products if len(factors) == len({reduction for reduction, _ in factors}) else None
 
     def _sides(self, factors: Sequence[Expr]) -> tuple[Operand | None, Operand | None]:
         right = [factor for factor in factors if self._x in self.behind(factor.free)]
@@ -67,12 +74,32 @@ class ProductFinder(OperandFinder):
     def _of_floats(self, reduction: Reduction, term: Expr, sign: int, type: str) -> Product | None:
         if type == "double" != term.type:
             return None
-        factors = [converted(factor, type) for factor in _factors(term, through_casts=type == "float")]
+        factors = [converted(factor, type) for factor in _factors(term, _FLOAT_RESIZES if type == "float" else ())]
         fixed = [factor for factor in factors if factor.varies_only_with(HostIndex)]
         left, right = self._sides([factor for factor in factors if factor not in fixed])
         if not left or not right or (type == "float" and not all(map(_is_single, (left, right)))):
             return None
         return Product(reduction, reduce(times, fixed, const(sign, type)), left, right)
+
+    def _of_narrow_floats(
+        self, reduction: Reduction, term: Expr, sign: int, instruction: Instruction
+    ) -> Product | None:
+        """Each operand keeps its value, and the sum has the precision of its cell."""
+        if reduction.updates[0].value.type != instruction.sum_type:
+            return None
+        factors = list(_factors(term, _WIDENING))
+        fixed = [converted(factor, term.type) for factor in factors if factor.varies_only_with(HostIndex)]
+        narrow = [factor for factor in factors if not factor.varies_only_with(HostIndex)]
+        if len(narrow) != 2 or not all(each.op == "widen" and _takes(instruction, each.value) for each in narrow):
+            return None
+        stored = instruction.stored
+        left, right = self._sides(
+            [stored.shorten(f) if stored else converted(f, instruction.factor_type) for f in narrow]
+        )
+        if not left or not right:
+            return None
+        outer = reduce(times, fixed, const(sign, term.type)) if fixed or sign < 0 else None
+        return Product(reduction, const(1, instruction.factor_type), left, right, outer=outer)
 
     def _of_bytes(self, reduction: Reduction, term: Expr) -> Product | None:
         if term.op != "mul" or not (first := _byte(term.args[0])) or not (second := _byte(term.args[1])):
@@ -90,10 +117,16 @@ def converted(value: Expr, type: str) -> Expr:
     return make(narrower if BYTES[type] < BYTES[value.type] else wider, type, value)
 
 
+def _takes(instruction: Instruction, format: str) -> bool:
+    """tf32 holds every narrow float. A product of bfloat16 may overflow in float32, which one in float64 would miss."""
+    return instruction.format == "tf32" or (instruction.stored or FLOAT16).holds(NARROW_FLOATS[format])
+
+
 def _is_single(operand: Operand) -> bool:
-    """Whether it comes from float32 data, and from no float64 array."""
+    """Whether it comes from float32 or narrower floats, and from no float64 array."""
     types = {effect.result.type for effect in operand.loads if isinstance(effect, Load)}
-    return "float" in types and "double" not in types
+    is_widened = any(node.op == "widen" for node in postorder([operand.value]))
+    return ("float" in types or is_widened) and "double" not in types
 
 
 def _terms(node: Expr, sign: int, through_casts: bool) -> Iterator[tuple[int, Expr]]:
@@ -107,10 +140,10 @@ def _terms(node: Expr, sign: int, through_casts: bool) -> Iterator[tuple[int, Ex
         yield sign, node
 
 
-def _factors(node: Expr, through_casts: bool) -> Iterator[Expr]:
-    if node.op == "fmul" or (through_casts and node.op in _FLOAT_RESIZES):
+def _factors(node: Expr, casts: Collection[str]) -> Iterator[Expr]:
+    if node.op == "fmul" or node.op in casts:
         for arg in node.args:
-            yield from _factors(arg, through_casts)
+            yield from _factors(arg, casts)
     else:
         yield node
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ....scop.expr import ZERO, Expr
+from ....scop.expr import FLOATS, ZERO, Expr
 from ...plan.nodes import THREAD
 from ...plan.tensor_cores import Instruction
 
@@ -89,9 +89,13 @@ class MatrixShape(Shape):
 
         Which lane has which iterations does not matter to a sum. Neighbouring lanes take neighbouring words.
         """
-        (x, y), group = self._block(block, block), THREAD[0] % 32 // 4
-        run = 4 if self.instruction.format == "int8" else 1
+        (x, y), group = self.corner(block), THREAD[0] % 32 // 4
+        run = 1 if self.instruction.factor_type in FLOATS else self.instruction.packed
         return x + self._shuffled(group), y + group, (part // run * 4 + THREAD[0] % 4) * run + part % run
+
+    def corner(self, block: Expr) -> tuple[Expr, Expr]:
+        """The first x of one of the warp's blocks of columns, and the first y of one of its blocks of rows."""
+        return self._block(block, block)
 
     def first_read(self) -> tuple[Expr, Expr, Expr]:
         return self.fragment(ZERO, ZERO)

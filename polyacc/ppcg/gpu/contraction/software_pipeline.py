@@ -43,6 +43,9 @@ class Chunks:
     def read(self, stage: Stage, offsets: Mapping[Expr, Expr], result: Expr) -> Step:
         return stage.read(offsets, self._buffer(stage), result)
 
+    def read_matrices(self, stage: Stage, corner: Mapping[Expr, Expr], target: str, slots: tuple[int, ...]) -> Step:
+        return stage.read_matrices(corner, self._buffer(stage), target, slots)
+
     @property
     def length(self) -> Expr:
         return minimum(self.bounds.stop - CHUNK, self.tile.shape.depth)

@@ -13,7 +13,8 @@ from ....scop.effects import Load, accesses
 from ....scop.expr import BYTES, TRUE, ZERO, Expr, Substitution, all_of, conjuncts, index
 from ...analysis.loop_bounds import Scanner
 from ...plan.async_copy import ASYNC_BYTES, Aligned, Copy
-from ...plan.nodes import If, Let, Step, load, store, unrolled, when
+from ...plan.nodes import THREAD, If, Let, Step, load, store, unrolled, when
+from ...plan.tensor_cores import LoadMatrices
 from .operand_layout import NOWHERE, OperandLayout
 from .tile import CHUNK, Side, Tile, X, Y, in_groups
 
@@ -110,6 +111,12 @@ class Stage:
 
     def read(self, offsets: Offsets, buffer: Expr, result: Expr) -> Step:
         return load(self._memory, self._position(offsets, buffer), result)
+
+    def read_matrices(self, corner: Offsets, buffer: Expr, target: str, slots: tuple[int, ...]) -> Step:
+        """Each eight lanes give the `corner` of one matrix. Its rows are those of the points, not of the iterations."""
+        across = self.layout.across
+        position = self._position({**corner, across: corner[across] + THREAD[0] % 8}, buffer)
+        return LoadMatrices(target, slots, self._memory, position, transposed=across is self.layout.names[-1])
 
     def _position(self, offsets: Offsets, buffer: Expr) -> Expr:
         return buffer * self.layout.size + self.layout.position(offsets) + self._first

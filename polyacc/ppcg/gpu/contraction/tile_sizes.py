@@ -90,6 +90,8 @@ class TileSizer:
 
     def _points(self, words: int) -> int:
         most = min(words // self.words, _MOST_POINTS if self.is_light else _MOST_HEAVY_POINTS)
+        if self.instruction and self.instruction.stored:  # or shared memory could not feed the tensor cores
+            most = _MOST_WORDS // self.words
         return 1 << max(most, 1).bit_length() - 1
 
     def _tiles(self) -> Iterator[tuple[int, int]]:

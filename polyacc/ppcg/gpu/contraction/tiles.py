@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -85,8 +85,14 @@ def _go_together(loops: Sequence[Staged], first: Range, second: Range) -> bool:
 
 def _best_units(sizer: TileSizer, math: str | None) -> TileSizer:
     """With the first kind of tensor core that the chip has, the options allow and the loops suit."""
-    formats = () if sizer.launch.space.settings.op_class == "simt" else filter(None, (math, "f64", "int8"))
-    for instruction in filter(None, (Instruction.best(format, sizer.chip.architecture) for format in formats)):
+    if sizer.launch.space.settings.op_class == "simt":
+        return sizer
+
+    def available(*formats: str | None) -> Iterator[Instruction]:
+        return filter(None, (Instruction.best(format, sizer.chip.architecture) for format in formats if format))
+
+    exact = (each.exact() for each in available("f16", "bf16", "tf32", "f64"))
+    for instruction in (*exact, *available(math, "f64", "int8")):
         if loops := on_tensor_cores(sizer.launch, sizer.loops, sizer.x, sizer.y, instruction):
             return replace(sizer, loops=loops, instruction=instruction)
     return sizer
