@@ -31,6 +31,7 @@ from ..profiler.results import Result, as_flags, fastest_first
 from ..profiler.runner import Run, described
 from ..profiler.selection import Selection
 from ..profiler.sweeps import problems
+from ..profiler.tensors import has_narrow_floats
 from ..tuning.devices import describe
 from ..usage import UsageError, look_up
 from .profile_flags import chooser, destination, parser_for
@@ -105,7 +106,8 @@ def _job(operation: Operation, options: Namespace) -> Job:
     sweep = [operation.completed(each) for each in problems(_sweep(operation, options) | settings)]
     ours = Polyacc(_target(options), options.exact, options.math, options.use_cuda_graphs, tuple(settings))
     references: dict[str, Provider] = {each.name: each for each in (Numba(), NumPy(), Cublas())}
-    verifiers = _providers(options.verification_providers, references)
+    usual = "numpy" if any(map(has_narrow_floats, sweep)) else "numba"
+    verifiers = _providers(options.verification_providers or [usual], references)
     providers = _providers(options.providers, {ours.name: ours, **references})
     selection = Selection(options.kernels, options.ignore_kernels)
     if ours not in providers and (selection or settings or _searches(options)):

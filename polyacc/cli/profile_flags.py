@@ -66,8 +66,8 @@ def parser_for(operation: Operation) -> Parser:
 
     parser.section("verification")
     parser.switch("--verification-enabled", "compare the results with a reference (true)", default=True)
-    references = "numba (the default), numpy, cublas or FILE.py:NAME"
-    parser.flag("--verification-providers", items, "NAMES", references, default=["numba"])
+    references = "numba (the default), numpy (that for narrow floats), cublas or FILE.py:NAME"
+    parser.flag("--verification-providers", items, "NAMES", references)
     parser.flag("--epsilon", _amount, "E", "the relative error allowed; 0 asks for the same bits (default: by type)")
     parser.flag("--nonzero-floor", _amount, "F", "take smaller results for zero, and judge others by their own size")
     parser.choice("--save-workspace", ("never", "incorrect", "always"), "when to save the arrays", default="never")

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from ..files import FilePath, Malformed, shortened, writing
 from ..host_memory import host_memory
-from ..runtime.dtypes import as_record, dtype_named, format_of
+from ..runtime.dtypes import as_record, dtype_named, format_of, storable
 from ..scop.narrow import NARROW_FLOATS
 from ..tuples import named_leaves
 from .archives import opened
@@ -86,8 +86,6 @@ def write_values(path: FilePath, values: Mapping[str, Any]) -> None:
     with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, value in (leaf for pair in values.items() for leaf in named_leaves(*pair)):
             array = np.asarray(value if isinstance(value, Numeric) else None)
-            if (narrow := format_of(array.dtype)) and narrow != "float16":
-                array = array.view(as_record(narrow))
-            if narrow or array.dtype.kind in "biufc":
+            if format_of(array.dtype) or array.dtype.kind in "biufc":
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    npy.write_array(member, array, allow_pickle=False)
+                    npy.write_array(member, storable(array), allow_pickle=False)

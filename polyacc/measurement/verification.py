@@ -12,6 +12,8 @@ import numpy as np
 from numba.core import types
 from numpy.typing import NDArray
 
+from ..runtime.dtypes import bits_of, format_of
+
 Values: TypeAlias = dict[str, Any]
 """The arrays among the arguments and the parts of the result, by name."""
 
@@ -19,8 +21,9 @@ _EPSILONS = {"f64": 1e-9, "f32": 1e-4, "tf32": 5e-3, "f16": 5e-3, "bf16": 4e-2}
 
 
 def precision(dtypes: Collection[np.dtype[Any]]) -> str:
-    """That of the least precise floating-point type."""
-    return "f32" if any(each.kind in "fc" and np.finfo(each).bits <= 32 for each in dtypes) else "f64"
+    """That of the least precise floating-point type. Narrower floats are read as float32."""
+    is_single = any(format_of(each) or (each.kind in "fc" and np.finfo(each).bits <= 32) for each in dtypes)
+    return "f32" if is_single else "f64"
 
 
 def usual_epsilon(dtypes: Collection[np.dtype[Any]], math: str | None) -> float:
@@ -63,7 +66,7 @@ class Tolerance:
         )
 
     def _wrong(self, ours: NDArray[Any], theirs: NDArray[Any]) -> Any:
-        if theirs.dtype.kind not in "fc":
+        if theirs.dtype.kind not in "fc" and not format_of(theirs.dtype):
             return _errors(ours, theirs) > self.epsilon
         wrong = _errors(ours, theirs, self.floor is not None) > self.epsilon if self.epsilon else _unlike(ours, theirs)
         return wrong & ~((abs(ours) < self.floor) & (abs(theirs) < self.floor)) if self.floor else wrong
@@ -90,6 +93,11 @@ def _errors(ours: NDArray[Any], theirs: NDArray[Any], by_own_size: bool = False)
 
     The fraction is of the largest value in the array, since a sum may cancel, or else of the two values themselves.
     """
+    if format_of(theirs.dtype) and ours.dtype == theirs.dtype and not ours.dtype.names:
+        errors = _errors(ours.astype(np.float32), theirs.astype(np.float32), by_own_size)
+        apart = ours.view(bits := bits_of(ours.dtype)).astype(np.int32) - theirs.view(bits)
+        # The last bit of a float32 may decide between two neighbours, or whether it overflows.
+        return np.where(abs(apart) == 1, np.minimum(errors, np.finfo(np.float32).eps), errors)
     if theirs.dtype.names and ours.dtype == theirs.dtype:
         fields = (_errors(ours[name], theirs[name]) for name in theirs.dtype.names)
         return np.max([each.max(tuple(range(theirs.ndim, each.ndim)), initial=0) for each in fields], axis=0)

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..jit.call.arguments import snapshot
 from ..jit.call.generators import snapshot_of_random
+from ..runtime.dtypes import storable
 from .verification import Values, is_numeric, named_parts
 
 FORMAT_VERSION = 1
@@ -49,7 +50,7 @@ class Workspace:
         self.reset()
         groups = {"input": self._leaves(), **outcomes}
         arrays = {f"{group}_{name}": value for group, values in groups.items() for name, value in values.items()}
-        plain: dict[str, Any] = {name: value for name, value in arrays.items() if is_numeric(value)}
+        plain: dict[str, Any] = {name: storable(value) for name, value in arrays.items() if is_numeric(value)}
         np.savez(path, format_version=FORMAT_VERSION, **plain)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..runtime.dtypes import format_of
 from ..usage import UsageError, look_up
 from .sweeps import integer, items, real
 from .tensors import Array
@@ -89,5 +90,9 @@ class Inputs:
         """Replace the values that a maker gave. Integers stay, as they may be subscripts."""
         random = self.random()
         for array in arguments if self.distribution else ():
-            if isinstance(array, np.ndarray) and array.dtype.kind in "fc" and array.flags.writeable:
+            if (
+                isinstance(array, np.ndarray)
+                and array.flags.writeable
+                and (array.dtype.kind in "fc" or format_of(array.dtype))
+            ):
                 self.fill(array, random)

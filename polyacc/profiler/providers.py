@@ -12,11 +12,16 @@ from typing import Any
 import numba
 import numpy as np
 
+import polyacc
+
+from ..jit.narrow_types import narrow_type_of, type_of
+from ..jit.redecorating import without_polyacc
 from ..measurement.stopwatch import Sample, clocked
 from .operations.base import Arguments, Function, Operation
 from .operations.user import by_position
 from .results import Disposition
 from .sweeps import Problem
+from .tensors import has_narrow_floats
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class Provider:
 
 
 class Numba(Provider):
-    """The same loops under `numba.njit`, on one thread."""
+    """The same loops under `numba.njit`, on one thread. For narrow floats it has polyacc's types."""
 
     name = "numba"
 
@@ -70,9 +75,13 @@ class Numba(Provider):
         self._compiled: dict[object, tuple[Function, float]] = {}
 
     def candidate(self, case: Case) -> Candidate:
-        kinds = tuple(map(numba.typeof, case.arguments))
+        kinds = tuple(map(type_of, case.arguments))
         if (case.function, kinds) not in self._compiled:
-            start, function = time.perf_counter(), numba.njit(case.function, **case.operation.numba_options(exact=True))
+            start, options = time.perf_counter(), case.operation.numba_options(exact=True)
+            if narrow_type_of(case.arguments) is None:
+                function = numba.njit(case.function, **options)
+            else:
+                function = without_polyacc(polyacc.jit(case.function, **options), case.function)
             function.compile(tuple(function.fold_argument_types(kinds, {})[1]))
             self._compiled[case.function, kinds] = function, time.perf_counter() - start
         compiled, seconds = self._compiled[case.function, kinds]
@@ -102,6 +111,8 @@ class Cublas(Provider):
             raise Unavailable(Disposition.NOT_AVAILABLE, self._cupy)
         if not operation.has_cublas:
             raise Unavailable(Disposition.NOT_SUPPORTED, f"There is no cuBLAS version of {operation.name}.")
+        if has_narrow_floats(problem):
+            raise Unavailable(Disposition.NOT_SUPPORTED, "CuPy has no product of narrow floats with a float32 sum.")
 
     def candidate(self, case: Case) -> Candidate:
         cupy, library = self._cupy, case.operation.library(case.problem)

@@ -191,7 +191,8 @@ class Run:
         with suppress(polyacc.DeviceError):
             device = describe("cuda" if place == "cuda" else "cpu")
             bandwidth = device.bandwidth_for(traffic // 2)  # An element may count twice: as read and as written.
-            if bandwidth and (peak := device.peak(precision(self._workspace.dtypes), self._job.polyacc.math)):
+            unit = self._job.operation.tensor_unit(self._problem) or self._job.polyacc.math
+            if bandwidth and (peak := device.peak(precision(self._workspace.dtypes), unit)):
                 return Roof(device.name, bandwidth, peak, is_measured=place != "cuda")
         return None
 

@@ -12,15 +12,20 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..jit.options import MATHS
+from ..runtime.dtypes import dtype_named
+from ..scop.narrow import NARROW_FLOATS, NarrowFloat
 from ..usage import UsageError, look_up
-from .sweeps import Parameter
+from .sweeps import Parameter, Problem
 
 Array: TypeAlias = NDArray[Any]
 
 TYPES = {
     "f32": "float32",
     "f64": "float64",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "e4m3": "float8_e4m3fn",
+    "e5m2": "float8_e5m2",
     "cf32": "complex64",
     "cf64": "complex128",
     **{f"s{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
@@ -76,12 +81,24 @@ class Tensor:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(TYPES[self.type])
+        return dtype_named(TYPES[self.type])
+
+    @property
+    def format(self) -> NarrowFloat | None:
+        return NARROW_FLOATS.get(TYPES[self.type])
+
+    @property
+    def read_as(self) -> np.dtype[Any]:
+        return np.dtype(np.float32) if self.format else self.dtype
 
     def outline(self, *shape: int) -> ArraySpec:
         """Axes that the layout does not know, such as a batch's, come first and are outermost."""
         extra = len(shape) - len(self.order)
         return ArraySpec(shape, self.dtype, (*range(extra), *(axis + extra for axis in self.order)))
+
+
+def has_narrow_floats(problem: Problem) -> bool:
+    return any(isinstance(value, Tensor) and value.format for value in problem.values())
 
 
 def tensor_parameter(name: str, layouts: Mapping[str, tuple[int, ...]], help: str) -> Parameter:
@@ -97,9 +114,10 @@ def tensor_parameter(name: str, layouts: Mapping[str, tuple[int, ...]], help: st
 
 
 def _types(kind: str) -> list[str]:
-    if kind in MATHS:
-        arrays = "float16" if kind == "f16" else kind
-        raise UsageError(
-            f"numba has no {arrays} arrays. Use f32 with --math={kind}, which multiplies at that precision"
-        )
-    return ["f32", "f64"] if kind == "*" else [look_up(kind, TYPES, "type")]
+    if kind == "tf32":
+        raise UsageError("tf32 is no type of array. Use f32 with --math=tf32, which multiplies at that precision")
+    if kind == "*":
+        return ["f32", "f64"]
+    if dtype_named(TYPES[kind := look_up(kind, TYPES, "type")]).names:
+        raise UsageError(f"NumPy has no {TYPES[kind]} of its own: run `pip install ml_dtypes`")
+    return [kind]

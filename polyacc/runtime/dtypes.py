@@ -43,3 +43,9 @@ def name_of(dtype: np.dtype[Any]) -> str:
 def bits_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The unsigned integers of the same size."""
     return np.dtype(f"u{dtype.itemsize}")
+
+
+def storable(value: Any) -> Any:
+    """For an `.npy` file, which has no name for the types of `ml_dtypes`."""
+    name = format_of(value.dtype) if isinstance(value, np.ndarray) else None
+    return value.view(as_record(name)) if name and name != "float16" else value

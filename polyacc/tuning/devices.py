@@ -28,7 +28,10 @@ class Description:
     bandwidth: float | None
     """Of memory, in bytes a second."""
     flops: dict[str, float]
-    """A second: `f32` and `f64`, and for tensor cores `f64_tensor`, `tf32`, `f16` and `bf16`."""
+    """A second: `f32` and `f64`, and for tensor cores `f64_tensor`, `tf32`, `f16`, `bf16` and `f8`.
+
+    Older chips multiply 8-bit floats as float16.
+    """
     memory: int | None = None
     """Of a GPU, in bytes."""
     threads: int | None = None
@@ -88,6 +91,7 @@ def _products(architecture: int, double_ratio: int) -> Iterator[tuple[str, float
         yield "f64_tensor", _DOUBLE_PRODUCTS[architecture]
     if half := _HALF_PRODUCTS.get(architecture):
         yield from (("tf32", half / 2), ("f16", half), ("bf16", half)) if architecture >= 80 else [("f16", half)]
+        yield "f8", 2 * half if architecture >= 89 else half
 
 
 @cache

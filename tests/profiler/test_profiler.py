@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -189,6 +190,22 @@ def test_math_and_exact_reach_the_decorator(profile, monkeypatch):
     assert profile(rounded).column("Disposition") == ["Passed"]
     assert profile(f"{rounded} --epsilon=1e-5").column("Disposition") == ["Incorrect"]
     assert [(each["exact"], each["math"]) for each in seen[:2]] == [(True, None), (False, "bf16")]
+
+
+def test_narrow_floats_mix_count_their_bytes_and_agree_with_float32(profile):
+    done = profile("--m=9 --n=10 --k=11 --A=f16:column --B=bf16,e4m3 --C=e5m2 --accum=f32 --providers=polyacc,numba")
+    assert (done.column("Disposition"), done.column("Target")[::2]) == (["Passed"] * 4, ["cpu"] * 2)
+    assert done.column("Bytes")[::2] == [str(2 * 99 + size * 110 + 2 * 90) for size in (2, 1)]
+    done = profile("--operation=conv2d --h=5 --w=5 --c=8 --k=8 --Activation=bf16 --Filter=e5m2 --Output=f16")
+    assert (done.column("Disposition"), done.column("Target")) == (["Passed"], ["cpu"])
+
+
+def test_narrow_results_may_differ_by_one_rounding_and_no_more():
+    expected = np.array([1, 448, 2], ml_dtypes.float8_e4m3fn)
+    near, far = (np.array(values, expected.dtype) for values in ([1.125, np.nan, 2], [1.25, 448, 2]))
+    assert Tolerance(1e-4).mismatch({"C": near}, {"C": expected}) is None
+    assert "C[0] is 1.25, expected 1" in Tolerance(1e-4).mismatch({"C": far}, {"C": expected})
+    assert Tolerance(0).mismatch({"C": near}, {"C": expected})
 
 
 # Modes

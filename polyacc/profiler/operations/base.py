@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ...ppcg.plan.tensor_cores import HALF_FORMATS
 from ...usage import UsageError
 from ..distributions import Inputs
-from ..sweeps import Parameter, Problem, integers, reals
-from ..tensors import ArraySpec
+from ..sweeps import Parameter, Problem, integers, names, reals
+from ..tensors import TYPES, ArraySpec
 
 Arguments: TypeAlias = tuple[Any, ...]
 Function: TypeAlias = Callable[..., Any]
@@ -19,6 +20,12 @@ Function: TypeAlias = Callable[..., Any]
 SCALARS = (
     Parameter("alpha", reals(), 1.0, "the factor of the product"),
     Parameter("beta", reals(), 0.0, "the factor of the output's old value"),
+)
+ACCUMULATOR = Parameter(
+    "accum",
+    names(("f32", "f64", "cf32", "cf64", "s64"), "type of sum"),
+    None,
+    "the type that sums are kept in (default: the widest of the arrays', and f32 for narrower floats)",
 )
 
 
@@ -67,6 +74,10 @@ class Operation:
         """In place of the polyhedral model's counts, where it has none or they would mislead."""
         return None
 
+    def tensor_unit(self, problem: Problem) -> str | None:
+        """The fastest format of tensor cores that has its factors exactly, if they are narrow floats."""
+        return None
+
 
 def size(name: str, default: int | None, help: str, least: int = 1) -> Parameter:
     return Parameter(name, integers(least), default, help)
@@ -84,6 +95,9 @@ class Contraction(Operation):
 
     def completed(self, problem: Problem) -> Problem:
         kind, out = self._sum_type(problem), self.tensors[-1]
+        is_exact = kind.kind != "i" or all(problem[each.name].is_integer() for each in SCALARS)
+        if problem["accum"] and not (is_exact and all(np.can_cast(problem[n].read_as, kind) for n in self.tensors[:2])):
+            raise UsageError(f"--accum={problem['accum']} cannot hold the products. Leave it out, or give a wider type")
         most = float(np.finfo(kind).max) if kind.kind in "fc" else (1 << 63) - 1
         for name in (each.name for each in SCALARS if abs(problem[each.name]) > most):
             raise UsageError(f"--{name}={problem[name]:g} is too large for {kind}, in which the sums are kept")
@@ -97,13 +111,22 @@ class Contraction(Operation):
         flops = (times + plus) * self.terms(problem) + (2 * times + plus) * math.prod(out.shape)
         return Work(flops, sum(each.nbytes for each in read) + 2 * out.nbytes)
 
+    def tensor_unit(self, problem: Problem) -> str | None:
+        formats = [problem[name].format for name in self.tensors[:2]]
+        if not all(formats) or self._sum_type(problem) != np.float32:
+            return None
+        holding = (unit for unit, half in HALF_FORMATS.items() if all(map(half.holds, formats)))
+        return "f8" if all(each.width == 8 for each in formats) else next(holding, "tf32")
+
     def scalars(self, problem: Problem) -> tuple[Any, Any]:
         """`alpha` and `beta`, in the type that sums are kept in."""
         kind = self._sum_type(problem)
         return kind.type(problem["alpha"]), kind.type(problem["beta"])
 
     def _sum_type(self, problem: Problem) -> np.dtype[Any]:
-        kind = np.result_type(*(problem[name].dtype for name in self.tensors))
+        if problem["accum"]:
+            return np.dtype(TYPES[problem["accum"]])
+        kind = np.result_type(*(problem[name].read_as for name in self.tensors))
         if kind.kind in "iu":
             return np.dtype(np.int64 if all(problem[each.name].is_integer() for each in SCALARS) else np.float64)
         return kind

@@ -12,7 +12,7 @@ import numpy as np
 from ...usage import UsageError
 from ..sweeps import Problem
 from ..tensors import Array, tensor_parameter
-from .base import SCALARS, Arguments, Contraction, Function, size, widened
+from .base import ACCUMULATOR, SCALARS, Arguments, Contraction, Function, size, widened
 
 Steps: TypeAlias = tuple[int, ...]
 """A number for each axis of space."""
@@ -89,6 +89,7 @@ class Convolution(Contraction):
             *(size(f"dilation_{axis}", 1, "the step from one element of the filter to the next") for axis in axes),
             *(tensor_parameter(name, layouts, f"the {name.lower()}") for name in self.tensors),
             *SCALARS,
+            ACCUMULATOR,
         )
 
     def function(self, problem: Problem) -> Function:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..sweeps import Problem
 from ..tensors import MATRIX_LAYOUTS, Array, tensor_parameter
-from .base import SCALARS, Arguments, Contraction, Function, Work, size, widened
+from .base import ACCUMULATOR, SCALARS, Arguments, Contraction, Function, Work, size, widened
 
 MATRIX_SIZES = (
     size("m", 1024, "the rows of A and C"),
@@ -50,6 +50,7 @@ class Gemm(Contraction):
         *MATRIX_SIZES,
         *(tensor_parameter(name, MATRIX_LAYOUTS, f"the matrix {name}") for name in "ABC"),
         *SCALARS,
+        ACCUMULATOR,
         size("batch_count", 1, "the number of independent products"),
     )
 
@@ -70,4 +71,4 @@ class Gemm(Contraction):
 
     def work(self, problem: Problem) -> Work | None:
         """The model counts no arithmetic on integers."""
-        return None if any(problem[name].dtype.kind in "fc" for name in "AB") else super().work(problem)
+        return None if any(problem[name].read_as.kind in "fc" for name in "AB") else super().work(problem)

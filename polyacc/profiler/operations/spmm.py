@@ -11,7 +11,7 @@ from ...usage import UsageError
 from ..distributions import Inputs
 from ..sweeps import Parameter, Problem, reals
 from ..tensors import MATRIX_LAYOUTS, Array, ArraySpec, tensor_parameter
-from .base import SCALARS, Arguments, Contraction, Function, widened
+from .base import ACCUMULATOR, SCALARS, Arguments, Contraction, Function, widened
 from .gemm import MATRIX_SIZES
 
 
@@ -39,6 +39,7 @@ class Spmm(Contraction):
         tensor_parameter("A", {"csr": (0,)}, "the matrix A"),
         *(tensor_parameter(name, MATRIX_LAYOUTS, f"the matrix {name}") for name in "BC"),
         *SCALARS,
+        ACCUMULATOR,
     )
 
     def function(self, problem: Problem) -> Function:
@@ -68,6 +69,9 @@ class Spmm(Contraction):
 
     def library(self, problem: Problem) -> Function:
         return _by_rows
+
+    def tensor_unit(self, problem: Problem) -> None:
+        """They take dense matrices only."""
 
     def terms(self, problem: Problem) -> int:
         return int(problem["m"] * _row_length(problem) * problem["n"])
