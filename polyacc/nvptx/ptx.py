@@ -16,7 +16,7 @@ TRIPLE = "nvptx64-nvidia-cuda"
 ARCHITECTURES = (70, 72, 75, 80, 86, 87, 89, 90)
 """Those that we ask LLVM for. The driver compiles the newest one's PTX for any later chip."""
 _STORE = re.compile(r"\bst(?:\.\w+)*\.[bsu](?P<bits>8|16|32)\s+\[[^]]*\],(?P<values>[^;]*);")
-_REGISTER_BITS = {"%r": 32, "%rd": 64}
+_REGISTER_BITS = {"%rs": 16, "%r": 32, "%rd": 64}
 
 
 def emit_ptx(text: str, kernels: list[str], architecture: int) -> str:
@@ -49,10 +49,10 @@ def _with_explicit_truncation(store: re.Match[str]) -> str:
         if (width := _REGISTER_BITS[register[1]]) <= int(store["bits"]):
             return register[0]
         name = f"%cut{len(cuts)}"
-        cuts.append(f".reg .b{bits} {name}; cvt.u{bits}.u{width} {name}, {register[0]}; ")
+        cuts.append(f".reg .b{bits} {name}; cvt.u{bits}.u{width if width > bits else 8} {name}, {register[0]}; ")
         return name
 
-    values = re.sub(r"(%rd?)\d+", cut, store["values"])
+    values = re.sub(r"(%r[sd]?)\d+", cut, store["values"])
     return f"{{ {''.join(cuts)}{store.string[store.start() : store.start('values')]}{values}; }}" if cuts else store[0]
 
 

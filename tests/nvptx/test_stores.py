@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+import polyacc
 from tests.support.compare import floats, offloads
 from tests.support.records import records
 
@@ -36,4 +37,16 @@ def test_no_store_is_narrower_than_its_register(function, args, device):
     ptx = offloads(function, device, *args, exact=True).jitted.inspect_ptx(*args)
     stores = re.findall(r"\bst\.global\.[bu](\d+)\s+\[.*\], (%[a-z]+)", ptx)
     assert stores
-    assert [(bits, kind) for bits, kind in stores if int(bits) < {"%r": 32, "%rd": 64}.get(kind, 0)] == []
+    assert [(bits, kind) for bits, kind in stores if int(bits) < {"%rs": 16, "%r": 32, "%rd": 64}.get(kind, 0)] == []
+
+
+def scale(out, a):
+    for i in range(len(a)):
+        out[i] = a[i] * 1.5
+
+
+def test_both_bytes_of_a_misaligned_half_are_its_bits(device):
+    out, a, function = misaligned("f2")["x"], floats(70), polyacc.jit(scale, target=device)
+    function(out, a)
+    assert function.stats.calls == {device: 1} and np.array_equal(out, (a * 1.5).astype("f2"))
+    assert not re.search(r"st\.global\.b8\s+\[.*\], %rs", function.inspect_ptx(out, a))
