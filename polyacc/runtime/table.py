@@ -105,7 +105,8 @@ class BufferTable:
         return any(buffer.owner == UNOWNED for buffer in self._buffers.values())
 
     def give_back(self) -> None:
-        if self.native.is_open or self.native.is_torn or self._buffers or self._staging or self._owners:
+        is_in_use = self.native.is_open or self.native.is_torn or self._buffers or self._staging or self._owners
+        if is_in_use or self.launcher.stopwatch:  # whose laps are read when the stream is waited for
             self.clear()
         if self.launcher.is_bloated:
             self.launcher.drop_scratch()

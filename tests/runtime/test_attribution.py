@@ -93,6 +93,15 @@ def test_regions_are_timed_as_a_whole(target):
     assert profile.kernel_seconds > 0
 
 
+@pytest.mark.cuda
+def test_a_call_that_copies_nothing_is_in_the_profile():
+    function, (a, b) = polyacc.jit(smooth, target="cuda"), (polyacc.zeros(100), polyacc.zeros(100))
+    function(a, b, 1)
+    with polyacc.profile(per_kernel=False) as profile:
+        function(a, b, 1)
+    assert [(row.kind, row.calls) for row in profile.rows] == [("region", 1)]
+
+
 def test_profiles_nest_and_can_be_opened_again(target):
     with polyacc.profile() as outer:
         run(target, 1)
