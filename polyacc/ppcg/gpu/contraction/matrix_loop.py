@@ -130,13 +130,12 @@ class MatrixLoop:
             """The block of a matrix, and which eight of the iterations it has."""
             return (number % high, number // high % deep) if is_left else (number // deep % high, number % deep)
 
-        steps = []
+        names, (block, part) = (chunks.tile.x.index, chunks.tile.y.index, chunks.bounds.index), place(THREAD[0] // 8)
+        corner, steps = dict(zip(names, (*self._shape.corner(block), part * 8), strict=True)), []
         for lowest in range(0, blocks, high):
-            block, part = place(THREAD[0] // 8)
-            x, y = self._shape.corner(block + lowest)
-            corner = {chunks.tile.x.index: x, chunks.tile.y.index: y, chunks.bounds.index: first + part * 8}
+            shift = dict(zip(names, (const(8 * lowest), const(8 * lowest), first), strict=True))
             slots = tuple((lowest + b) * share + 2 * p for b, p in map(place, range(high * deep)))
-            steps.append(chunks.read_matrices(self._stages[operand], corner, memory, slots))
+            steps.append(chunks.read_matrices(self._stages[operand], corner, shift, memory, slots))
         return memory, steps
 
     def _pointwise(self, present: Expr) -> Step:

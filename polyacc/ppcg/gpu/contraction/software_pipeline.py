@@ -15,7 +15,7 @@ from ...mapping.serial import Place, promote, with_operands
 from ...plan.async_copy import AwaitCopies, GroupCopies
 from ...plan.nodes import Barrier, If, Let, Step, rolled, when
 from .operand_layout import OperandLayout
-from .staging import Stage, stages_of
+from .staging import Offsets, Stage, stages_of
 from .tile import CHUNK, SLOT, Side, Tile, in_groups, starting
 
 _UNROLLED_POINTS = 512
@@ -40,11 +40,11 @@ class Chunks:
         turn = self._round + (ahead - self._lead) % buffers
         return make("urem", "i64", turn, const(buffers)) if buffers > 1 else ZERO
 
-    def read(self, stage: Stage, offsets: Mapping[Expr, Expr], result: Expr) -> Step:
+    def read(self, stage: Stage, offsets: Offsets, result: Expr) -> Step:
         return stage.read(offsets, self._buffer(stage), result)
 
-    def read_matrices(self, stage: Stage, corner: Mapping[Expr, Expr], target: str, slots: tuple[int, ...]) -> Step:
-        return stage.read_matrices(corner, self._buffer(stage), target, slots)
+    def read_matrices(self, stage: Stage, corner: Offsets, shift: Offsets, target: str, slots: tuple[int, ...]) -> Step:
+        return stage.read_matrices(corner, shift, self._buffer(stage), target, slots)
 
     @property
     def length(self) -> Expr:

@@ -112,10 +112,14 @@ class Stage:
     def read(self, offsets: Offsets, buffer: Expr, result: Expr) -> Step:
         return load(self._memory, self._position(offsets, buffer), result)
 
-    def read_matrices(self, corner: Offsets, buffer: Expr, target: str, slots: tuple[int, ...]) -> Step:
-        """Each eight lanes give the `corner` of one matrix. Its rows are those of the points, not of the iterations."""
+    def read_matrices(self, corner: Offsets, shift: Offsets, buffer: Expr, target: str, slots: tuple[int, ...]) -> Step:
+        """Each eight lanes give the `corner` of one matrix, which a constant `shift` moves by whole matrices.
+
+        The rows that arrive are those of the points, not of the iterations.
+        """
         across = self.layout.across
         position = self._position({**corner, across: corner[across] + THREAD[0] % 8}, buffer)
+        position += self.layout.position(shift)
         return LoadMatrices(target, slots, self._memory, position, transposed=across is self.layout.names[-1])
 
     def _position(self, offsets: Offsets, buffer: Expr) -> Expr:
