@@ -49,7 +49,7 @@ gpu-check: $(INSTALLED_DEV)
 docs-check:
 	$(PYTHON) scripts/check_docs.py
 
-# Published numba libraries with their decorator swapped, beside plain numba: make libraries-check LIBRARIES=pandas
+# Published numba libraries under `polyacc exec --verify`, beside plain numba: make libraries-check LIBRARIES=pandas
 libraries-check: build/libraries/.installed
 	build/libraries/bin/python scripts/check_libraries.py $(LIBRARIES)
 

@@ -1,12 +1,12 @@
-"""Run typical calls of libraries under plain numba, and with polyacc's decorator in its place. Compare and time them.
+"""Run typical calls of libraries under plain numba and under `polyacc exec --verify`. Compare and time them.
 
 Each library runs in two new processes, with empty caches. A row gives the seconds of the first call, which compiles,
-and of the best later one. Below it are the functions that ran as generated code. The exit status is 1 if a result
-differs, a call fails, or polyacc gives a `BugWarning`.
+and of the best later one, without the time of `--verify`. Below a library's rows are its functions that offloaded.
+The exit status is 1 if a result or a verified call differs, a call fails, or polyacc gives a `BugWarning`.
 """
 
 import argparse
-import inspect
+import json
 import os
 import pickle
 import statistics
@@ -16,17 +16,13 @@ import tempfile
 import time
 import traceback
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 from library_calls import LIBRARIES
-
-import polyacc
 
 REPEATS = 3
 PRECISION = {4: 1e-4, 8: 1e-9}
@@ -40,78 +36,63 @@ class Outcome:
     arrays: list[Any] = field(default_factory=list)
     first: float = np.nan
     best: float = np.nan
-    offloaded: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
 
-def swap_decorators() -> list[Any]:
-    """Make `numba.jit` and `numba.njit` polyacc's. Returns the list that the decorated functions are added to."""
-    functions = []
-
-    def in_place_of(original: Callable[..., Any]) -> Callable[..., Any]:
-        def jit(signature_or_function: Any = None, **options: Any) -> Any:
-            is_bare = inspect.isfunction(signature_or_function)
-            signatures = None if is_bare else signature_or_function
-
-            def decorate(function: Any) -> Any:
-                is_numbas = str(function.__module__).partition(".")[0] == "numba"
-                if is_numbas or options.get("forceobj") or not inspect.isfunction(function):
-                    return original(signatures, **options)(function)
-                functions.append(polyacc.jit(signatures, **options)(function))
-                return functions[-1]
-
-            return decorate(signature_or_function) if is_bare else decorate
-
-        return jit
-
-    numba.jit, numba.njit = in_place_of(numba.jit), in_place_of(numba.njit)
-    return functions
-
-
-def _offloaded_calls(functions: list[Any]) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for function in functions:
-        for place, count in function.stats.calls.items():
-            if place != "numba":
-                counts[f"{function.__module__}.{function.__qualname__} ({place})"] += count
-    return counts
+def _clock() -> float:
+    """It stands still while `--verify` makes a call again."""
+    verifier = getattr(sys.modules.get("polyacc.jit.hooks"), "verify", None)
+    return time.perf_counter() - (verifier.seconds if verifier else 0)
 
 
 def _timed(call: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
+    start = _clock()
     result = call()
-    return time.perf_counter() - start, result
+    return _clock() - start, result
 
 
-def run(library: str, swap: bool) -> dict[str, Outcome]:
+def run(library: str) -> dict[str, Outcome]:
     """In this process. A `BugWarning` while the library is imported counts against its first call."""
-    functions, outcomes = swap_decorators() if swap else [], {}
+    outcomes = {}
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         for name, call in LIBRARIES[library]().items():
-            outcome, before = outcomes.setdefault(name, Outcome()), _offloaded_calls(functions)
+            outcome = outcomes[name] = Outcome()
             try:
                 outcome.first, _ = _timed(call)
                 outcome.best, result = min((_timed(call) for _ in range(REPEATS)), key=lambda pair: pair[0])
                 outcome.arrays = [np.asarray(each) for each in (result if isinstance(result, tuple) else [result])]
             except Exception:
                 outcome.faults.append(traceback.format_exc())
-            outcome.offloaded = sorted(_offloaded_calls(functions) - before)
-            outcome.faults += [f"BugWarning: {w.message}" for w in warned if w.category is polyacc.BugWarning]
+            outcome.faults += [f"BugWarning: {w.message}" for w in warned if w.category.__name__ == "BugWarning"]
             warned.clear()
     return outcomes
 
 
-def run_apart(library: str, decorator: str) -> dict[str, Outcome] | None:
-    """None if the process fails. It has then said why."""
+def run_apart(library: str, report: Path | None) -> dict[str, Outcome] | None:
+    """Under `polyacc exec` if there is a path for its `report`. None if the process fails, and has said why."""
     with tempfile.TemporaryDirectory() as folder:
         caches = {"NUMBA_CACHE_DIR": f"{folder}/numba", "POLYACC_CACHE_DIR": f"{folder}/polyacc"}
         file = Path(folder, "outcomes")
-        command = [sys.executable, __file__, library, "--under", decorator, str(file)]
-        if subprocess.run(command, env=os.environ | caches).returncode:
+        polyacc = ["-m", "polyacc", "exec", "--verify", "--report", str(report)] if report else []
+        command = [sys.executable, *polyacc, __file__, library, "--outcomes", str(file)]
+        done = subprocess.run(command, env=os.environ | caches, stderr=subprocess.PIPE, text=True, errors="replace")
+        if done.returncode:
+            print(done.stderr, file=sys.stderr, flush=True)
+        if done.returncode not in (0, 1) or not file.exists() or (report and not report.exists()):
             return None
         outcomes: dict[str, Outcome] = pickle.loads(file.read_bytes())
         return outcomes
+
+
+def print_verified(report: dict[str, Any]) -> bool:
+    """Whether nothing that `--verify` has checked differs."""
+    verdicts = [(function, each) for function in report["functions"] for each in function["verification"]]
+    for function, each in verdicts:
+        speedup = f", speed-up {each['numba_seconds'] / each['seconds']:.2f}" if each["seconds"] else ""
+        places, detail = ", ".join(function["places"]), f": {each['detail']}" if each["detail"] else ""
+        print(f"    {function['module']}.{function['name']} ({places}){speedup}, {each['status']}{detail}", flush=True)
+    return all(each["status"] != "differs" for _, each in verdicts)
 
 
 def differences(ours: Outcome, theirs: Outcome) -> Iterator[str]:
@@ -133,7 +114,10 @@ def _row(*cells: str) -> None:
 
 def check(library: str, speedups: list[float]) -> bool:
     """Whether all its calls agree. Those that do are added to `speedups`."""
-    references, outcomes = run_apart(library, "numba"), run_apart(library, "polyacc")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "report.json")
+        references, outcomes = run_apart(library, None), run_apart(library, path)
+        report = json.loads(path.read_text()) if outcomes is not None else {}
     if references is None or outcomes is None:
         print(f"{library}: FAILED under {'numba' if references is None else 'polyacc'}", flush=True)
         return False
@@ -144,22 +128,21 @@ def check(library: str, speedups: list[float]) -> bool:
         speedup, passed = theirs.best / ours.best, passed and not faults
         times = f"{theirs.first:.1f}", f"{ours.first:.1f}", f"{theirs.best:.4f}", f"{ours.best:.4f}"
         _row(f"{library}: {name}", *times, f"{speedup:.2f}", "FAILED" if faults else "agrees")
-        for line in (*ours.offloaded, *(line for fault in faults for line in fault.splitlines())):
+        for line in (line for fault in faults for line in fault.splitlines()):
             print(f"    {line}", flush=True)
         speedups += [] if faults else [speedup]
-    return passed
+    return print_verified(report) and passed
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("libraries", metavar="LIBRARY", nargs="*", help=f"the default is all: {', '.join(LIBRARIES)}")
-    parser.add_argument("--under", nargs=2, help=argparse.SUPPRESS)  # what `run_apart` starts
+    parser.add_argument("--outcomes", type=Path, help=argparse.SUPPRESS)  # what `run_apart` starts
     options = parser.parse_args()
     if unknown := [name for name in options.libraries if name not in LIBRARIES]:
         parser.error(f"there are no calls of {unknown[0]}. The choices are {', '.join(LIBRARIES)}.")
-    if options.under:
-        decorator, file = options.under
-        Path(file).write_bytes(pickle.dumps(run(*options.libraries, swap=decorator == "polyacc")))
+    if options.outcomes:
+        options.outcomes.write_bytes(pickle.dumps(run(*options.libraries)))
         return 0
     _row("", "first call", "", "later calls", "", "", "")
     _row("seconds", "numba", "polyacc", "numba", "polyacc", "speed-up", "")
