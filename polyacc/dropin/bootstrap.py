@@ -11,7 +11,6 @@ if __name__ == "__main__" and not sys.flags.safe_path:
     del sys.path[0]  # or the modules beside this one would hide others
 
 import atexit
-import builtins
 import importlib.util
 import json
 import pkgutil
@@ -29,6 +28,8 @@ from typing import Any
 _ROOT = os.path.abspath(os.path.join(__file__, "..", "..", ".."))
 _PACKAGE = os.path.join(_ROOT, "polyacc", "")
 _COMPILERS = ("numba", "polyacc")
+_PRESET = ("__builtins__", "__annotations__")
+"""What the interpreter puts into the main module. Python 3.14 leaves out the second."""
 
 
 class Watcher:
@@ -108,7 +109,7 @@ class _Loader:
 def _run(command: list[str]) -> None:
     """`command` is what follows `python`: a script, a folder or an archive, or `-m` and a module; then arguments."""
     main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update({name: value for name, value in globals().items() if name in _PRESET})
     sys.orig_argv[-len(sys.argv) :] = command
     path, first = os.path.join(os.getcwd(), command[0]), slice(0, 0)
     run_module: Callable[..., object] = vars(runpy)["_run_module_as_main"]  # what the interpreter itself calls

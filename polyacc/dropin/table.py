@@ -13,7 +13,7 @@ from .summary import Entry, Summary
 _MOST_ROWS = 20
 """With a remark or two for each, they fill a tall terminal."""
 _MINOR = 0.01
-"""A function with less of the time than this gets no advice here, and one that only compiled for less gets no row."""
+"""A function with less of the time gets no remark but its obstacle, and one that only compiled for less gets no row."""
 _USUAL_WIDTH, _LEAST_WIDTH, _MOST_WIDTH = 100, 60, 140
 _LEAST_NAME = 16
 _INDENT = "    "
@@ -65,7 +65,7 @@ def _shortened(name: str, own: str, room: int) -> str:
 
 
 def _remarks(entry: Entry, seconds: float) -> Iterator[str]:
-    if entry.seconds >= _MINOR * seconds and (remark := wording.remark(entry)):
+    if (entry.main_obstacle or entry.seconds >= _MINOR * seconds) and (remark := wording.remark(entry)):
         yield remark
     yield from (sentence for _, sentence in wording.verdicts(entry))
 

@@ -116,7 +116,7 @@ class Verifier:
                 return
             seconds = (meter.own().nanoseconds - before) / 1e9
             if (compiled := trial.compiled) not in self._verdicts:
-                symbols = trial.compile_result.library._final_module.global_variables
+                symbols = trial.compile_result.library._get_module_for_linking().global_variables
                 self._covered.update(Specialization.linked_into(each.name for each in symbols))
                 self._verdicts[compiled] = Verdict("unchecked", "the check was interrupted")
                 start = time.perf_counter() - trial.copying_seconds

@@ -11,7 +11,7 @@ from textwrap import dedent
 import pytest
 
 from polyacc import cli
-from tests.support.paths import ROOT
+from tests.support.paths import ROOT, SAMPLES
 
 WITHOUT_NUMBA = "polyacc: the program's main process did not import numba.\n"
 
@@ -171,6 +171,12 @@ SOLVER = """
 """
 
 
+def fields(value):
+    if isinstance(value, dict):
+        return {*value, *fields([*value.values()])}
+    return set().union(*map(fields, value)) if isinstance(value, list) else set()
+
+
 def test_the_reports_have_each_function_and_a_difference_fails_the_run():
     page = "import atexit, pathlib, sys\nsummary = sys.modules['polyacc.dropin.session'].Summary\n"
     page += "from polyacc.dropin.page import page\nusual = summary.as_json\n"
@@ -182,6 +188,7 @@ def test_the_reports_have_each_function_and_a_difference_fails_the_run():
 
     report = json.loads(Path("out.json").read_text())
     assert (report["format"], report["version"], report["status"]) == ("polyacc report", 1, 0)
+    assert fields(report) >= fields(json.loads((SAMPLES / "report-1.json").read_text())) - {"cpu"}
     functions = {each["name"]: each for each in report["functions"]}
     assert {name: each["calls"] for name, each in functions.items()} == {"step": 3, "fickle": 1, "twice": 1}
     step = functions["step"]
