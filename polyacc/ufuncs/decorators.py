@@ -1,4 +1,7 @@
-"""The decorators, with the arguments that numba's take."""
+"""The decorators, with the arguments that numba's take.
+
+numba's are taken from their own modules, since `polyacc.install` puts these in their place in `numba`.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +9,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any, overload
 
-import numba
+from numba import config
 from numba.core.extending import is_jitted
+from numba.np.ufunc import decorators as numbas
+from numba.stencils.stencil import stencil as numbas_stencil
 
 from ..jit.options import OWN
 from .calling import GUFunc, UFunc
@@ -34,7 +39,7 @@ def vectorize(ftylist_or_function: Any = (), **options: Any) -> Any:
 
     def decorate(function: Any) -> Any:
         if _is_numbas(options):
-            return numba.vectorize(signatures, **_for_numba(options))(function)
+            return numbas.vectorize(signatures, **_for_numba(options))(function)
         return UFunc(_plain(function, "vectorize"), options).declared(signatures, is_final=bool(signatures))
 
     return decorate(ftylist_or_function) if is_bare else decorate
@@ -52,7 +57,7 @@ def guvectorize(*args: Any, **options: Any) -> Callable[[_Function], GUFunc]:
 
     def decorate(function: Any) -> Any:
         if _is_numbas(options):
-            return numba.guvectorize(*args, **_for_numba(options))(function)
+            return numbas.guvectorize(*args, **_for_numba(options))(function)
         made = GUFunc(_plain(function, "guvectorize"), {"is_dynamic": len(args) == 1, **options}, args[-1])
         return made.declared(signatures, is_final=bool(signatures))
 
@@ -69,10 +74,10 @@ def stencil(func_or_mode: Any = "constant", **options: Any) -> Any:
     It takes numba's `neighborhood`, `cval` and `standard_indexing`, and polyacc's own options.
     """
     is_bare = not isinstance(func_or_mode, str)
-    numbas = numba.stencil("constant" if is_bare else func_or_mode, **_without_own(options))
+    checked = numbas_stencil("constant" if is_bare else func_or_mode, **_without_own(options))
 
     def decorate(function: Any) -> Any:
-        return numbas(function) if _is_numbas(options) else Stencil(_plain(function, "stencil"), options)
+        return checked(function) if _is_numbas(options) else Stencil(_plain(function, "stencil"), options)
 
     return decorate(func_or_mode) if is_bare else decorate
 
@@ -89,7 +94,7 @@ def _plain(function: Any, decorator: str) -> Any:
 
 def _is_numbas(options: dict[str, Any]) -> bool:
     """Whether nothing could be offloaded."""
-    return bool(numba.config.DISABLE_JIT or options.get("forceobj"))
+    return bool(config.DISABLE_JIT or options.get("forceobj"))
 
 
 def _without_own(options: dict[str, Any]) -> dict[str, Any]:

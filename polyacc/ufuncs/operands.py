@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -23,6 +23,8 @@ PLACEMENT = frozenset({"device", "stream"})
 """The keywords that a call takes beside NumPy's, as a jitted function does."""
 WEAK = (int, float, complex)
 """Python's numbers, which take their precision from the other operands."""
+
+Keywords = tuple[tuple[str, Any], ...]
 
 
 class Misfit(Unsupported):
@@ -66,20 +68,36 @@ class Call:
                 if (view := view_of(array, LEGACY_STREAM, held)).gpu is not None:
                     self.on_device[id(array)] = array, DeviceArray(view, held)
 
-    def operands(self, inputs: int, outputs: int) -> list[Any]:
-        """The inputs and then the outputs, with None for one that is to be made."""
-        given = list(self.args)
-        if "out" in self.kwargs:
-            outs = out if type(out := self.kwargs["out"]) is tuple else (out,)
-            if (len(given), len(outs)) != (inputs, outputs):
+    def of_ufunc(self, inputs: int, count: int, written: Set[int]) -> tuple[list[Any], Keywords]:
+        """The `count` operands, with None for an output that is to be made, and the other keywords."""
+        given, others = list(self.args), dict(self.kwargs)
+        if "out" in others:
+            if (len(given), len(outs := _items(others.pop("out")))) != (inputs, count - inputs):
                 raise Misfit("`out` does not have one entry for each output")
             given += outs
-        if not inputs <= len(given) <= inputs + outputs:
+        if not inputs <= len(given) <= count:
             raise Misfit("the number of arguments is wrong")
+        targets = [given[k] for k in written if k < len(given)]
         for k, value in enumerate(given[:inputs]):
             if value is None or type(value) in (list, tuple, range):
                 given[k] = np.asarray(value)
-        return given + [None] * (inputs + outputs - len(given))
+            elif targets and k not in written:
+                given[k] = self._apart_from(value, targets)
+        return given + [None] * (count - len(given)), _hashable(others) if others else ()
+
+    def of_fold(self, is_reduction: bool, identity: Any) -> tuple[list[Any], Keywords]:
+        """The same for `reduce` or `accumulate`: the array, any initial value, and None for the output."""
+        others = dict(zip(("axis", "dtype"), self.args[1:], strict=False))
+        if len(self.args) > 3 or others.keys() & self.kwargs.keys() or not self.is_array(self.args[0]):
+            raise Unsupported("these arguments are not offloaded")
+        others |= {name: value for name, value in self.kwargs.items() if name != "out" or value is not None}
+        initial = others.pop("initial", identity) if is_reduction else None
+        if self.is_array(initial):
+            raise Unsupported("`initial` is an array")
+        return [self.args[0], *([] if initial is None else [initial]), None], _hashable(others)
+
+    def is_array(self, value: Any) -> bool:
+        return type(value) is np.ndarray or id(value) in self.on_device
 
     def outline(self, value: Any) -> NDArray[Any] | None:
         """A NumPy array with the address and the layout of an array. Its elements must not be touched."""
@@ -98,7 +116,7 @@ class Call:
             return Form(np.dtype(type(value)) if type(value) is bool else value.dtype, is_number=True)
         raise Unsupported(f"an operand is of type {type(value).__name__}")
 
-    def apart_from(self, value: Any, written: Iterable[Any]) -> Any:
+    def _apart_from(self, value: Any, written: Iterable[Any]) -> Any:
         """An input, or a copy if it overlaps what is written. As in NumPy, the very same elements need none."""
         if (array := self.outline(value)) is None:
             return value
@@ -145,6 +163,16 @@ class Call:
         with suppress(Unusable):
             return in_library_of(model, moved) if library_of(model) else moved
         return moved
+
+
+def _hashable(kwargs: Mapping[str, Any]) -> Keywords:
+    keywords = tuple((name, tuple(value) if type(value) is list else value) for name, value in kwargs.items())
+    for name, value in keywords:
+        try:
+            hash(value)
+        except TypeError:
+            raise Unsupported(f"`{name}=` is not offloaded") from None
+    return keywords
 
 
 def _items(value: Any) -> tuple[Any, ...]:

@@ -5,6 +5,8 @@ import random
 import numba
 import numpy as np
 
+import polyacc
+
 
 @numba.njit
 def blend(a, b):
@@ -58,7 +60,7 @@ def shrunk(x, level):
     return np.sign(x) * max(abs(x) - level, 0.0)
 
 
-@numba.vectorize(["f4(f4, f4)", "f8(f8, f8)"])
+@polyacc.vectorize(["f4(f4, f4)", "f8(f8, f8)"])
 def quotient(x, y):
     return x / y if x > 0 else x // y
 
@@ -75,7 +77,7 @@ def cross(v):
     return max(v[0, 0], v[-1, 0], v[0, 2]) - v[1, 0]
 
 
-@numba.stencil(neighborhood=((-1, 1), (-1, 1)), cval=2.0, standard_indexing=["weights"])
+@polyacc.stencil(neighborhood=((-1, 1), (-1, 1)), cval=2.0, standard_indexing=["weights"])
 def slanted(v, w, weights):
     total = 0.0
     for k in range(-1, 2):

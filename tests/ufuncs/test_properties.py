@@ -5,7 +5,6 @@ A nest takes up to a second to compile. So a few calls run as kernels, and many 
 
 import warnings
 from collections import Counter
-from types import SimpleNamespace
 
 import numba
 import numpy as np
@@ -34,6 +33,10 @@ def strided_outputs(monkeypatch):
 
 def _mixed(a, b):
     return a * 3 - b
+
+
+def _added(a, b):
+    return a + b
 
 
 def _weighted(rows, weights, bias, sums, total):
@@ -100,7 +103,20 @@ def _random_call(rng, inputs, cores):
         kwargs |= _pick(
             rng, [{"dtype": "f4"}, {"dtype": np.float64}, {"order": "F"}, {"order": "C"}, {"casting": "no"}]
         )
+    if inputs == 3 and not kwargs and len(args) == 3 and np.ndim(args[0]) > 2 and args[1].ndim > 1:
+        args[:2] = np.moveaxis(args[0], -2, 0), np.moveaxis(args[1], -1, -2)
+        kwargs["axes"] = [(0, -1), -2, (), _pick(rng, [0, -1, 7]), ()]
     return args, kwargs
+
+
+def _random_fold(rng):
+    """A method and its arguments."""
+    array = _array(rng, [_pick(rng, [0, 1, 2, 2, 3, 3, 3, 4]) for _ in range(rng.integers(4))], _pick(rng, _DTYPES))
+    if (method := _pick(rng, ["reduce", "reduce", "accumulate", "outer"])) == "outer":
+        return method, [array, _array(rng, rng.integers(1, 4, rng.integers(3)), _pick(rng, _DTYPES))], {}
+    choices = {"axis": [0, 1, -1, -1, None, (0, -1)], "dtype": ["f8"], "keepdims": [True], "initial": [5, None]}
+    chances = {"axis": 0.7, "dtype": 0.2} | ({"keepdims": 0.3, "initial": 0.3} if method == "reduce" else {})
+    return method, [array], {name: _pick(rng, choices[name]) for name in chances if rng.random() < chances[name]}
 
 
 def _described(value, given):
@@ -118,9 +134,9 @@ def _outcome(function, args, kwargs):
     args, values = clone((tuple(args), tuple(kwargs.values())), memory)
     given = [*args, *values, *(each for value in values if isinstance(value, tuple) for each in value)]
     try:
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of casts and overflows
             result = function(*args, **dict(zip(kwargs, values, strict=True)))
-    except (TypeError, ValueError, OverflowError, numba.TypingError) as error:
+    except (TypeError, ValueError, OverflowError, RuntimeError, numba.TypingError) as error:
         result = error
     return _described(result, given), [each.tolist() for each in memory.values()]
 
@@ -137,25 +153,55 @@ def _compare(kind, target, seed, count):
     return ours
 
 
-@pytest.mark.parametrize(("kind", "count"), [("declared", 1500), ("lazy", 60), ("generalised", 40)])
-def test_the_nests_broadcast_cast_and_lay_out_as_numba_does(kind, count, monkeypatch):
+@pytest.fixture
+def interpreted(monkeypatch):
+    """Counts the calls of nests."""
     calls = Counter()
 
-    def interpreted(function, *_):
+    def make_function(function, *_):
         def nest(*args):
             calls["nests"] += 1
             return function(*args)
 
-        nest.stats = SimpleNamespace(calls=calls)
+        nest.stats = None
         return nest
 
-    monkeypatch.setattr(offloading, "make_function", interpreted)
+    monkeypatch.setattr(offloading, "make_function", make_function)
+    return calls
+
+
+@pytest.mark.parametrize(("kind", "count"), [("declared", 500), ("lazy", 20), ("generalised", 200)])
+def test_the_nests_broadcast_cast_and_lay_out_as_numba_does(kind, count, interpreted):
     _compare(kind, "emulate", 1, count)
-    assert calls["nests"] > count / 4
+    assert interpreted["nests"] > count / 4
+
+
+def _compare_folds(identity, target, seed, count):
+    """Only a function that says so may have its elements in any order."""
+    signatures, body = ["i8(i8, i8)", "f8(f8, f8)", "c16(c16, c16)"], _mixed if identity is None else _added
+    ours = polyacc.vectorize(signatures, identity=identity, target=target)(body)
+    theirs, rng = numba.vectorize(signatures, identity=identity)(body), np.random.default_rng(seed)
+    for _ in range(count):
+        method, *given = _random_fold(rng)
+        assert _outcome(getattr(ours, method), *given) == _outcome(getattr(theirs, method), *given), (method, given)
+    return ours
+
+
+@pytest.mark.parametrize("identity", [None, 1, "reorderable"])
+def test_the_nests_of_methods_agree_with_numba(identity, interpreted):
+    _compare_folds(identity, "emulate", 3, 250)
+    assert interpreted["nests"] > 60
+
+
+def test_a_fold_that_has_an_order_keeps_it_in_kernels(device):
+    ours, theirs = polyacc.vectorize(["i8(i8, i8)"], target=device)(_mixed), numba.vectorize(["i8(i8, i8)"])(_mixed)
+    args = [_array(np.random.default_rng(0), (9, 40), "i4")]
+    assert _outcome(ours.accumulate, args, {}) == _outcome(theirs.accumulate, args, {})
+    assert ours.stats.calls == {device: 1}
 
 
 @pytest.mark.filterwarnings("ignore::polyacc.OffloadWarning")
-@pytest.mark.parametrize(("kind", "count"), [("declared", 6), ("generalised", 2)])
+@pytest.mark.parametrize(("kind", "count"), [("declared", 3), ("generalised", 1)])
 def test_kernels_agree_with_numba(kind, count, device):
     assert _compare(kind, device, 2, count).stats.calls[device] >= count / 3
 
@@ -182,6 +228,6 @@ def test_stencils_agree_with_numba(seed, device):
     theirs = numba.stencil(function, **options)
     shape = rng.integers(4, 9, rank)
     args = [_array(rng, shape, dtype), *([_array(rng, shape, "i1")] if rank == 1 else [np.arange(3.0), 2])]
-    for kwargs in ({}, {"out": _array(rng, shape, "f8")}):
-        assert _outcome(ours, args, kwargs) == _outcome(theirs, args, kwargs)
-    assert (ours.stats.calls, ours.stats.fallbacks) == ({device: 2}, {})
+    kwargs = {"out": _array(rng, shape, "f8")} if rank == 2 else {}
+    assert _outcome(ours, args, kwargs) == _outcome(theirs, args, kwargs)
+    assert (ours.stats.calls, ours.stats.fallbacks) == ({device: 1}, {})

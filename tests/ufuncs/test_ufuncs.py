@@ -102,6 +102,16 @@ def test_a_gufunc_writes_to_inputs_through_casts_and_keeps_the_values_of_outputs
     assert ours.stats.calls == {"emulate": 1} and not arrays[0].any() and ours.signature == "(n),()->(n)"
 
 
+def test_a_body_sees_the_types_of_its_signature_whatever_the_arrays_are():
+    def spoil(row, first):
+        flat = row.ravel()  # a copy, as the signature does not say that the row is contiguous
+        flat[0] = 9
+        first[0] = row[0]
+
+    ours = polyacc.guvectorize("void(f8[:], f8[:])", "(n)->()", target="emulate")(spoil)
+    assert ours(np.ones((2, 3))).tolist() == [1, 1] and ours.stats.calls == {"emulate": 1}
+
+
 def test_compiled_code_calls_them_and_fuses_them_into_its_regions():
     floored = polyacc.vectorize(ratio)
     summed = polyacc.guvectorize("(n)->()")(lambda row, total: total.fill(row.sum()))
