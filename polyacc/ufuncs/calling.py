@@ -17,7 +17,7 @@ from .planning import Planner
 from .running import Running
 from .shapes import size_of
 
-_PLAIN = frozenset({*WEAK, bool, str, type, type(None), *np.sctypeDict.values()})
+_PLAIN = frozenset({*WEAK, bool, *np.sctypeDict.values()})
 """Arguments of these classes are no arrays, and override nothing."""
 _ARRAY = np.ndarray
 
@@ -28,19 +28,17 @@ class _Calling(Running):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """numba's own `__call__` is in Python too, and a small call runs this one in its place."""
-        values = (*args, *kwargs.values()) if kwargs else args
-        most, shape, call = 0, None, self._direct
-        for value in values:
+        most, shape, is_plain = 0, None, True
+        for value in args:
             if type(value) is _ARRAY:
-                if value.shape != shape:
-                    most, shape = (most or 1) * value.size, value.shape
+                if (own := value.shape) != shape:
+                    most, shape = (most or 1) * value.size, own
             elif type(value) not in _PLAIN:
-                call = self._numbas
-        if (
-            (most < self._least or self._is_small(args, kwargs))
-            and (call is self._direct or not foreign_among(values))
-            and (not kwargs or PLACEMENT.isdisjoint(kwargs))
-        ):
+                is_plain = False
+        if kwargs and (len(kwargs) > 1 or type(kwargs.get("out")) is not _ARRAY):
+            is_plain = False
+        if (most < self._least or self._is_small(args, kwargs)) and (is_plain or _is_on_host(args, kwargs)):
+            call = self._direct if is_plain else self._numbas
             self._numbas_calls += 1
             if meter.total:
                 return self._tally.timed(self._dispatcher, call, *args, **kwargs)
@@ -51,6 +49,11 @@ class _Calling(Running):
         """By the shapes of the positional arguments, where those tell."""
         shapes = tuple([value.shape if type(value) is _ARRAY else () for value in args])
         return 1 < size_of(self._planner.cores, shapes) < self._least and "axes" not in kwargs and "axis" not in kwargs
+
+
+def _is_on_host(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether a call surely has no device arrays, and names no device or stream."""
+    return not foreign_among((*args, *kwargs.values())) and PLACEMENT.isdisjoint(kwargs)
 
 
 def _for_numba(keywords: Mapping[str, Any], *taken: str) -> dict[str, Any]:
@@ -116,7 +119,7 @@ class UFunc(_Calling, dufunc.DUFunc):
         return partial(getattr(dufunc.DUFunc, name), self)
 
     def _numbas_method(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if foreign_among((*args, *kwargs.values())) or not PLACEMENT.isdisjoint(kwargs):
+        if not _is_on_host(args, kwargs):
             return self._left_to(self._own(name), Call(args, kwargs), f"`{name}` is not offloaded")
         self._numbas_calls += 1
         if meter.total:
