@@ -14,6 +14,7 @@ import atexit
 import importlib.util
 import json
 import pkgutil
+import re
 import runpy
 import threading
 import time
@@ -28,6 +29,9 @@ from typing import Any
 _ROOT = os.path.abspath(os.path.join(__file__, "..", "..", ".."))
 _PACKAGE = os.path.join(_ROOT, "polyacc", "")
 _COMPILERS = ("numba", "polyacc")
+_MULTIPROCESSING = "multiprocessing.util"
+_WORKER = re.compile(r"from multiprocessing\.(spawn|forkserver) import")
+"""In the command that starts a worker or a fork server."""
 _PRESET = ("__builtins__", "__annotations__")
 """What the interpreter puts into the main module. Python 3.14 leaves out the second."""
 
@@ -45,7 +49,7 @@ class Watcher:
         os.register_at_fork(before=self._note_fork)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in (*_COMPILERS, "multiprocessing.spawn") or name in self._sought:
+        if name not in (*_COMPILERS, _MULTIPROCESSING) or name in self._sought:
             return None
         self._sought.add(name)
         try:
@@ -54,7 +58,9 @@ class Watcher:
         finally:
             self._sought.remove(name)
         if spec and spec.loader:
-            loader: Any = _Loader(spec.loader, self._load_compiler if name in _COMPILERS else self._load_spawn)
+            loader: Any = _Loader(
+                spec.loader, self._load_compiler if name in _COMPILERS else self._load_multiprocessing
+            )
             spec.loader = loader
         return spec
 
@@ -70,23 +76,19 @@ class Watcher:
         finally:
             self._loading -= 1
 
-    def _load_spawn(self, load: Callable[[], None]) -> None:
+    def _load_multiprocessing(self, load: Callable[[], None]) -> None:
+        """The command of a worker or a fork server gets a first line that runs this file."""
         load()
-        self.follow_workers()
+        util: Any = sys.modules[_MULTIPROCESSING]
+        usual = util.spawnv_passfds
+        first = f"__import__('runpy').run_path({__file__!a}, dict(REQUEST={self._request!a}), '__worker__')\n"
 
-    def follow_workers(self) -> None:
-        """A worker unpickles its preparation before it imports the main module, and the hook is a part of that."""
-        spawn: Any = sys.modules["multiprocessing.spawn"]
-        usual = spawn.get_preparation_data
+        def spawn(path: Any, words: Sequence[Any], descriptors: Any) -> Any:
+            changed = [first + word if _WORKER.search(str(word)) else word for word in words]
+            self.has_workers |= changed != list(words)
+            return usual(path, changed, descriptors)
 
-        def preparation(name: str) -> Any:
-            self.has_workers |= name != "ignore"  # which the fork server asks with
-            return usual(name) | {"polyacc": self}
-
-        spawn.get_preparation_data = preparation
-
-    def __reduce__(self) -> Any:
-        return runpy.run_path, (__file__, {"REQUEST": self._request}, "__worker__")
+        util.spawnv_passfds = spawn
 
     def _note_fork(self) -> None:
         self.has_workers |= not sys._getframe(1).f_code.co_filename.startswith(_PACKAGE)
@@ -197,4 +199,4 @@ def main(request: dict[str, Any], command: list[str]) -> int:
 if __name__ == "__main__":
     sys.exit(main(json.loads(sys.argv[1]), sys.argv[2:]))
 elif __name__ == "__worker__":
-    Watcher(globals()["REQUEST"], is_worker=True).follow_workers()
+    Watcher(globals()["REQUEST"], is_worker=True)

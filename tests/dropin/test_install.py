@@ -26,6 +26,11 @@ def one():
     return 1
 
 
+class Empty:
+    def __init__(self):
+        pass
+
+
 def is_ours(decorated):
     return type(decorated).__module__.startswith("polyacc.")
 
@@ -61,7 +66,7 @@ def installed():
     assert not any(is_ours(each(double)) for each in others)
     with pytest.raises(TypeError, match="already jitted"):
         njit(declared)
-    assert not is_ours(jitclass([])(type("C", (), {"__init__": lambda self: None})).class_type.jit_methods["__init__"])
+    assert not is_ours(jitclass(Empty).class_type.jit_methods["__init__"])
 
     again = njit(cache=True, _dbg_optnone=False)(one)
     assert again() == 1 and not again.stats.cache_hits
