@@ -67,6 +67,12 @@ def sequential_calls() -> Calls:
         yield function.__name__, function, (np.linspace(0.1, 0.9, 50),)
 
 
+def calls_after_the_driver() -> Calls:
+    """`auto` looks for a GPU once in a process."""
+    polyacc.device_name()
+    return sequential_calls()
+
+
 def first_calls(calls: Callable[[], Calls], target: str | None) -> dict[str, float]:
     """Without a target, under numba."""
     warnings.simplefilter("ignore", polyacc.OffloadWarning)
@@ -84,6 +90,7 @@ def main() -> None:
         ('PolyBench, target="cpu"', polybench_calls, "cpu"),
         ('PolyBench, target="auto"', polybench_calls, "auto"),
         ("Nothing parallel", sequential_calls, "auto"),
+        ("The same, the driver started", calls_after_the_driver, "auto"),
     ]
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for title, calls, target in rows:

@@ -101,6 +101,7 @@ class Finder:
         _relocate_inlined(self.code.blocks, self.structure.flow.order)
         self.refused: dict[int, Rejection] = {}
         """Why each line that is in no loop's way is in no region."""
+        self._refusals: dict[int, Unsupported] = {}
         self._work = Workload(self.code)
         self._definitions = ir_utils.build_definitions(self.code.blocks)
 
@@ -190,7 +191,7 @@ class Finder:
             if not chain or not self._is_worth_trying(chain):
                 continue
             try:
-                found = self._model(chain)
+                found = self._model_once(chain)
                 self.regions += [found] if found.scop.statements or not found.lowered.escapes else []
                 if found.lists and not self.by_hand:
                     self._search_within(found.piece)
@@ -206,6 +207,19 @@ class Finder:
                 lines = [self._lines(piece.blocks, only_own=True) for piece in chain]
                 k = next((k for k, found in enumerate(lines) if rejection.line in found), len(chain) // 2)
                 todo += [chain[k:], chain[:k]] if begins_anew and k else [chain[k + 1 :], chain[k : k + 1], chain[:k]]
+
+    def _model_once(self, chain: list[Piece]) -> Candidate:
+        """Python repeats the test of a `while` before the loop, so the search meets that loop up to three times."""
+        whole = reduce(operator.add, chain)
+        header, lines = next(iter(self.structure.loops(whole)), None), self._lines(whole.blocks, only_own=True)
+        if header is None or len(lines) == 1 or lines != self._lines(self.structure.flow.loops[header], only_own=True):
+            return self._model(chain)
+        if header not in self._refusals:
+            try:
+                return self._model(chain)
+            except Unsupported as refusal:
+                self._refusals[header] = refusal
+        raise self._refusals[header]
 
     def _search_within(self, piece: Piece) -> None:
         """A loop over a few large arrays is better left to the host, with regions for each array. The call decides."""

@@ -126,6 +126,13 @@ class _Library(codegen.JITCodeLibrary):
     _optimize_final_module = timing.stage("LLVM: module passes")(codegen.JITCodeLibrary._optimize_final_module)
     _finalize_specific = timing.stage("LLVM: machine code")(codegen.JITCodeLibrary._finalize_specific)
 
+    def _optimize_functions(self, module: Any) -> None:
+        """numba's wrappers are left to the module passes, which go over them twice anyway."""
+        if module.name.endswith("wrapper"):
+            module.data_layout = self._codegen._data_layout
+        else:
+            super()._optimize_functions(module)
+
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
 class _LowerHost(typed_passes.BaseNativeLowering):

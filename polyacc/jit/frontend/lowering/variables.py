@@ -266,8 +266,6 @@ class Variables(ScalarLowering):
         if name not in self._slots:
             type = self.context.get_value_type(self.typeof(name))
             self._slots[name] = cgutils.alloca_once(self.builder, type, name=user_name(name) or "")
-            with self.builder.goto_entry_block():
-                self.builder.store(self._slots[name].type.pointee(None), self._slots[name])
         return self._slots[name]
 
     def constant(self, value: Any, name: str) -> Typed:
