@@ -5,6 +5,7 @@
 ; job, which cannot change until the claimed task is `done`. So a thread's number is below the job's threads.
 
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
+declare i64 @llvm.smin.i64(i64, i64)
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare ptr @PyObject_CallNoArgs(ptr)
@@ -17,9 +18,12 @@ declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 
+; Every binary has these functions, and their time goes to atomics and system calls, which no optimiser shortens.
+attributes #0 = { noinline optnone }
+
 ; The number of threads that a launch may use, or -1 if Python has raised. Once the workers exist, this runs no
 ; bytecode, because that could pass the GIL to another thread.
-define internal i64 @pool.start(ptr %pool) noinline {
+define internal i64 @pool.start(ptr %pool) #0 {
 entry:
   %lock = call i32 @PyGILState_Ensure()
   %counter = %pool->counter
@@ -56,7 +60,7 @@ exit:
 }
 
 ; Whether an offer has a task for the thread with this number.
-define internal i1 @pool.includes(i64 %offer, i64 %number) {
+define internal i1 @pool.includes(i64 %offer, i64 %number) #0 {
   %remaining = trunc i64 %offer to i32
   %threads = lshr i64 %offer, 32
   %some = icmp ne i32 %remaining, 0
@@ -65,14 +69,14 @@ define internal i1 @pool.includes(i64 %offer, i64 %number) {
   ret i1 %included
 }
 
-define internal i1 @pool.wanted(ptr %pool, i64 %number) {
+define internal i1 @pool.wanted(ptr %pool, i64 %number) #0 {
   %offer = load atomic i64, ptr &%pool->offer seq_cst, align 8
   %wanted = call i1 @pool.includes(i64 %offer, i64 %number)
   ret i1 %wanted
 }
 
 ; Run tasks until none is left to claim.
-define internal void @pool.drain(ptr %pool, i64 %number) noinline {
+define internal void @pool.drain(ptr %pool, i64 %number) #0 {
 entry:
   br label %look
 look:
@@ -95,8 +99,9 @@ exit:
 }
 
 ; A worker's main loop. It spins for about a millisecond, so that a host loop finds it awake, and then sleeps.
+; Once woken it spins again even if the tasks are gone, or each launch of such a loop would wake it in vain.
 ; It joins a doubtful job only if that is still under way a hundredth of this time later.
-define ptr @pool.work(ptr %pool) {
+define ptr @pool.work(ptr %pool) #0 {
 entry:
   %last = atomicrmw add ptr &%pool->last_worker, i64 1 monotonic
   %number = add i64 %last, 1
@@ -127,13 +132,14 @@ pause:
 doze:
   call i32 @pthread_mutex_lock(ptr &%pool->mutex)
   atomicrmw add ptr &%pool->sleepers, i64 1 seq_cst
-  br label %check
-check:
   %needed = call i1 @pool.wanted(ptr %pool, i64 %number)
   br i1 %needed, label %wake, label %sleep
 sleep:
   call i32 @pthread_cond_wait(ptr &%pool->condition, ptr &%pool->mutex)
-  br label %check
+  %latest = load atomic i64, ptr &%pool->offer seq_cst, align 8
+  %threads = lshr i64 %latest, 32
+  %allowed = icmp slt i64 %number, %threads
+  br i1 %allowed, label %wake, label %sleep
 wake:
   atomicrmw sub ptr &%pool->sleepers, i64 1 seq_cst
   call i32 @pthread_mutex_unlock(ptr &%pool->mutex)
@@ -141,7 +147,8 @@ wake:
 }
 
 ; Call `function(task, thread, arguments)` for every task. If another caller has the pool, this thread does them all.
-define internal void @pool.run(ptr %pool, ptr %function, ptr %arguments, i64 %tasks, i64 %threads) noinline {
+; Sleepers are roused only if too few are awake for the tasks, since that takes the caller longer the more there are.
+define internal void @pool.run(ptr %pool, ptr %function, ptr %arguments, i64 %tasks, i64 %threads) #0 {
 entry:
   %several = icmp sgt i64 %threads, 1
   br i1 %several, label %take, label %alone
@@ -164,8 +171,10 @@ publish:
   %offer = or i64 %upper, %tasks
   store atomic i64 %offer, ptr &%pool->offer seq_cst, align 8
   %sleepers = load atomic i64, ptr &%pool->sleepers seq_cst, align 8
-  %asleep = icmp sgt i64 %sleepers, 0
-  br i1 %asleep, label %rouse, label %help
+  %awake = sub i64 %pool->existing, %sleepers
+  %useful = call i64 @llvm.smin.i64(i64 %tasks, i64 %threads)
+  %too.few = icmp slt i64 %awake, %useful
+  br i1 %too.few, label %rouse, label %help
 rouse:
   call i32 @pthread_mutex_lock(ptr &%pool->mutex)
   call i32 @pthread_cond_broadcast(ptr &%pool->condition)
@@ -189,13 +198,13 @@ exit:
 }
 
 ; The same for tasks whose length the data decides. The caller begins alone, and gets help if they prove long.
-define internal void @pool.try(ptr %pool, ptr %function, ptr %arguments, i64 %tasks, i64 %threads) {
+define internal void @pool.try(ptr %pool, ptr %function, ptr %arguments, i64 %tasks, i64 %threads) #0 {
   atomicrmw add ptr &%pool->doubtful, i64 1 monotonic
   call void @pool.run(ptr %pool, ptr %function, ptr %arguments, i64 %tasks, i64 %threads)
   ret void
 }
 
-define internal void @pool.copy.megabyte(i64 %task, i64 %thread, ptr %copy) {
+define internal void @pool.copy.megabyte(i64 %task, i64 %thread, ptr %copy) #0 {
   %offset = shl i64 %task, 20
   %left = sub i64 %copy->bytes, %offset
   %last = icmp slt i64 %left, 1048576
@@ -206,7 +215,7 @@ define internal void @pool.copy.megabyte(i64 %task, i64 %thread, ptr %copy) {
   ret void
 }
 
-define internal void @pool.copy(ptr %pool, ptr %target, ptr %source, i64 %bytes, i64 %threads) {
+define internal void @pool.copy(ptr %pool, ptr %target, ptr %source, i64 %bytes, i64 %threads) #0 {
 entry:
   %copy = alloca %Copy
   %small = icmp sle i64 %bytes, 1048576

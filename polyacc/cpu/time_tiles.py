@@ -15,12 +15,12 @@ from ..ppcg.mapping.launch import Launch
 from ..ppcg.mapping.serial import Place
 from ..ppcg.plan.nodes import Let, Pause, Step, rolled, when
 from ..scop.affine import host_index
-from ..scop.expr import BYTES, ZERO, Expr, const, index, maximum, minimum, product, select, total
-from ..scop.floats import exceeds, float_product, volume
+from ..scop.expr import BYTES, ZERO, Expr, const, index, maximum, minimum, power_of_two, product, select, total
+from ..scop.floats import Double, volume
 from ..scop.model import arrays_of
 from .loops import Loops
 from .processor import Processor
-from .tasks import MOST_TASKS, TASK, WORTH_THREADS, Limits, cost_of, make_kernel, place_private
+from .tasks import MOST_DOUBLINGS, TASK, WORTH_THREADS, Limits, cost_of, log2, make_kernel, place_private
 
 _NEAR_BYTES, _FAR_BYTES = 384 << 10, 6 << 20
 """What a thread may count on keeping in the second-level cache, and in the third."""
@@ -69,10 +69,13 @@ class _TimeTiler:
         return Limits(first, stop)
 
     def _count_bands(self, processor: Processor) -> Expr:
-        steps = volume([minimum(self._time.extent, _MOST_FAR_STEPS)])
-        work = float_product([cost_of(self._launch, self._loop.parts, self._inside), steps])
-        most = minimum(self._height // (2 * self._slope), min(2 * processor.cores, MOST_TASKS))
-        return select(exceeds(work, 2 * WORTH_THREADS), maximum(most, 1), 1)
+        """Twice as many bands are half as high and take half the steps, which leaves a task a quarter of the work."""
+        step = Double(cost_of(self._launch, self._loop.parts, self._inside))
+        room = self._height // (2 * self._slope)
+        worthwhile = power_of_two(log2((step * Double(volume([room])) / WORTH_THREADS).node, 2 * MOST_DOUBLINGS) // 2)
+        most = minimum(minimum(room, worthwhile), 2 * processor.cores)
+        work = step * Double(volume([minimum(self._time.extent, _MOST_FAR_STEPS)]))
+        return select(Double.of(2 * WORTH_THREADS) < work, maximum(most, 1), 1)
 
     def _tile(self) -> tuple[Expr, Expr]:
         """The time steps of a tile, and the rows that a sweep does at a time."""

@@ -26,6 +26,17 @@ def threads(monkeypatch):
     return lambda count: monkeypatch.setattr(executor._POOL, "_wanted", lambda: count)
 
 
+@pytest.fixture
+def build_for(monkeypatch):
+    """Sets the processor that kernels are mapped for."""
+
+    def in_this_process(_, scop, target, first_kernel, script):
+        return pipeline.build(scop, target, first_kernel, True, lambda stage: None)
+
+    monkeypatch.setattr(worker.Worker, "build", in_this_process)
+    return lambda processor: monkeypatch.setattr(pipeline, "CpuMapper", lambda: mapping.CpuMapper(processor))
+
+
 def scaled_product(C, A, B):
     for i in range(C.shape[0]):
         for j in range(C.shape[1]):
@@ -95,12 +106,8 @@ def test_a_tile_traps_only_for_the_points_that_exist():
     [(Processor(64, 32, 48), "12 x 16"), (Processor(16, 32, 8), "6 x 8")],
     ids=["avx512", "neon"],
 )
-def test_register_tiles_fit_other_instruction_sets(processor, shape, monkeypatch):
-    def in_this_process(_, scop, target, first_kernel, script):
-        return pipeline.build(scop, target, first_kernel, True, lambda stage: None)
-
-    monkeypatch.setattr(worker.Worker, "build", in_this_process)
-    monkeypatch.setattr(pipeline, "CpuMapper", lambda: mapping.CpuMapper(processor))
+def test_register_tiles_fit_other_instruction_sets(processor, shape, build_for):
+    build_for(processor)
     args = floats(131, 133), floats(131, 67), floats(133, 67)
     assert f"{shape} points in registers" in described(on_cpu(scaled_product).offloads(*args), *args)
 
@@ -356,6 +363,17 @@ def test_time_tiles_in_one_dimension():
     for steps, n in [(1, 0), (2, 3), (130, 77), (70, 100_003)]:
         pair.offloads(*(args := (steps, floats(n), floats(n, seed=1))))
     assert "several time steps at a time" in described(pair, *args)
+
+
+def test_many_cores_cut_a_small_grid_into_few_bands(build_for, threads):
+    build_for(Processor(32, 16, cores=16))
+    threads(16)
+    pair, bands = on_cpu(waves), []
+    for n in (120, 1500):
+        executor._POOL._state.tasks = 0
+        pair.offloads(*(args := (9, floats(n, n), floats(n, n, seed=1), floats(9))))
+        bands.append(executor._POOL._state.tasks + 1)  # the last launch fills the gaps between the bands
+    assert bands[0] <= 2 and bands[1] == 32
 
 
 def over_relax(steps, u):
