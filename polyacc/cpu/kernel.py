@@ -9,7 +9,7 @@ from typing import ClassVar
 from ..codegen.kernel import KernelWriter
 from ..codegen.native import processor
 from ..codegen.text import Function
-from ..ppcg.plan.nodes import STATUS, Kernel, Loop, Memory
+from ..ppcg.plan.nodes import STATUS, Kernel, Loop, Memory, walk_steps
 from ..scop.effects import Carried, Guard, Load, Store, While, results, rewrite
 from ..scop.expr import FALSE, FLOATS, TRUE, Expr, Substitution, all_of, conjuncts, maximum, postorder, select
 from .vector_math import is_approximate, written_out
@@ -32,6 +32,11 @@ def _padded(memory: Memory) -> int:
 def arena_bytes(kernel: Kernel) -> int:
     """The `shared` memories of a task lie in an arena that belongs to its thread."""
     return sum(_padded(memory) for memory in kernel.memories.values() if memory.space == "shared")
+
+
+def is_small(kernel: Kernel) -> bool:
+    """Whether it has no loop, so that the host program may inline it."""
+    return not any(isinstance(step, Loop) for step in walk_steps(kernel.body))
 
 
 def call_task(function: Function, kernel: Kernel, task: str, thread: str, arguments: Sequence[str]) -> None:
@@ -176,8 +181,7 @@ class TaskWriter(KernelWriter):
         parameters = [("ptr noalias", "%arena")] * bool(arena) + parameters
         listed = ", ".join(["i64 %task", "i64 %thread", *map(" ".join, parameters)])
         self.function.do("ret void")
-        is_small = not any(isinstance(step, Loop) for step in self.steps)
-        self.function.define(f'internal void @"{kernel.name}.body"({listed}){"" if is_small else " noinline"}')
+        self.function.define(f'internal void @"{kernel.name}.body"({listed}){"" if is_small(kernel) else " noinline"}')
 
         entry = Function(self.function.module)
         types = (type.split()[0] for type, _ in parameters)

@@ -20,13 +20,22 @@ from ..ppcg.plan.nodes import STATUS, Kernel, Loop, Pause, Plan, Step, kernels_i
 from ..scop.effects import While
 from ..scop.expr import BYTES, ONE, Expr, any_of
 from ..scop.floats import exceeds
-from .kernel import TaskWriter, arena_bytes, call_task
+from .kernel import TaskWriter, arena_bytes, call_task, is_small
 from .tasks import WORTH_THREADS
 from .undo import Saved, Undo
 
 _LINE = 64
 _ARENAS = ".arenas"
 _SHARED_COPY_BYTES, _HUGE_BYTES, _HUGE_PAGE = 1 << 20, 8 << 20, 2 << 20
+
+
+def _has_short_steps(plan: Plan) -> bool:
+    """Whether a host loop launches a kernel that has no loop.
+
+    Only then is the host program worth optimising. Elsewhere that saves 0.1 µs a launch, for a fifth of the build.
+    """
+    repeated = (kernel for step in walk_steps(plan.host) if isinstance(step, Loop) for kernel in kernels_in(step.body))
+    return any(map(is_small, repeated))
 
 
 class CpuHostWriter(HeapHostWriter):
@@ -38,8 +47,9 @@ class CpuHostWriter(HeapHostWriter):
     def __init__(self, module: Module, plan: Plan, signatures: dict[Kernel, Signature], undo: Undo) -> None:
         self._undo = undo
         target = Target(TargetKind.CPU, True)
-        checks = {each: TaskWriter(module, plan, each, target).write() for each in kernels_in(undo.precheck or ())}
-        super().__init__(module, plan, signatures | checks)
+        self._copies = {(each.array, restore): each.copy(restore) for each in undo.arrays for restore in (False, True)}
+        helpers = [*kernels_in(undo.precheck or ()), *self._copies.values()]
+        super().__init__(module, plan, signatures | {k: TaskWriter(module, plan, k, target).write() for k in helpers})
         module.include(layouts.read(__package__, "pool.ll", pool=PoolState, copy=Copy))
         module.add(f"@watch = global [{len(Watch._fields_)} x ptr] zeroinitializer")
         self._threads = self.function.at_entry("alloca i64")
@@ -161,7 +171,7 @@ class CpuHostWriter(HeapHostWriter):
         with function.when(function.let(f"icmp eq i32 {status}, {DONE}")):
             self._stop_timer(self._region_timer, 0)
         self._free_and_return(status)
-        function.define("i32 @run(ptr %frame, ptr %pool)")
+        function.define("i32 @run(ptr %frame, ptr %pool)" + ("" if _has_short_steps(plan) else " noinline optnone"))
 
     def _has_trapped(self, predicate: str = "ne") -> str:
         return self.function.let(f"icmp {predicate} i32 {self.function.let(f'load i32, {self.base(STATUS)}')}, 0")
@@ -194,7 +204,7 @@ class CpuHostWriter(HeapHostWriter):
         function, buffer, (first, length) = self.function, saved.transfer.buffer, saved.stretch
 
         def in_loops() -> None:
-            self._nested(saved.copy(restore))
+            self._nested([self._copies[saved.array, restore]])
 
         if buffer.layout == "A" or not saved.transfer.solid:
             return in_loops()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -68,6 +68,16 @@ def _operations(part: Part, found: Sequence[Operand]) -> int:
     roots = operands(effect for instance in instances([part]) for effect in instance.body if isinstance(effect, Store))
     nodes = postorder(roots, lambda node: node not in known)
     return sum(bool(node.args) and node not in known and not node.varies_only_with(*SCHEDULED) for node in nodes)
+
+
+def _unmasked(steps: Sequence[Step], active: Expr) -> tuple[Step, ...]:
+    """For a point that is known to be `active`."""
+    plain: list[Step] = []
+    for step in steps:
+        if isinstance(step, Load) and step.guard == conjuncts(active):
+            step = replace(step, guard=())
+        plain += step.body if isinstance(step, If) and step.condition is active else [step]
+    return tuple(plain)
 
 
 @dataclass(frozen=True)
@@ -148,50 +158,65 @@ class RegisterTile:
 
     def over(self, rows: Limits, columns: Limits) -> Step:
         """All the tiles of a block, whose operands are packed."""
-        shape, known = self.shape, set(self.space.memories)
+        shape = self.shape
         sides = {self.x: Limits(_LEFT, _LEFT + shape.columns), self.y: Limits(_TOP, _TOP + shape.rows)}
         bounds = (box := Box(self.outer, sides)).range(self.nest)
         wanted = self.chunk.within(bounds)
-        steps = [Let(self.x, _LEFT + LANE), Let(self.y, _TOP + ROW), *self._one_point(box, wanted)]
-        private = self.private | (self.space.memories.keys() - known)
-        one_row = in_lanes(shape.columns, steps, private, {_LEFT: _LEFT + _TILES_AHEAD * shape.columns})
-        tile = when(bounds.guard & (wanted.start < wanted.stop), [in_rows(shape.rows, [one_row], private)])
+        tile = when(bounds.guard & (wanted.start < wanted.stop), self._one_tile(box, wanted))
         across = rolled(_LEFT, columns.start, columns.stop, tile, shape.columns)
         return rolled(_TOP, rows.start, rows.stop, [across], shape.rows)
 
-    def _one_point(self, box: Box, wanted: Limits) -> list[Step]:
-        """A point outside the domain computes along with the others, if it touches only its own registers."""
-        points, k = points_of([self.nest]), self._k
-        active = self._point.guard(points)[0]
-        before, after, place = promote([self.nest], Place(self.space, self._point))
+    def _one_tile(self, box: Box, wanted: Limits) -> list[Step]:
+        """A point outside the domain computes along with the others, if it touches only its own registers.
+
+        Whatever needs a mask, at an edge of the domain, is done a row at a time before and after the rows in registers.
+        Written out for each row, the masks would be most of the code, and of the time that it takes to compile.
+        """
+        space, shape, points, k = self.space, self.shape, points_of([self.nest]), self._k
+        known, active = set(space.memories), self._point.guard(points)[0]
+        before, after, place = promote([self.nest], Place(space, self._point))
         after = when(active, (step for each in after for step in (each.body if isinstance(each, If) else [each])))
+        registers = [name for name in space.memories if name not in known]
         body = [step for instance in instances([self.nest]) for step in self._body(instance, place)]
         own = self.private | {register.memory for register in place.registers.values()}
         speculable = all(isinstance(step, Load | Store) and step.array in own for step in body)
+        private = self.private | (space.memories.keys() - known)
+        spill, reload = self._spills(registers)
 
         def loop(start: Expr, stop: Expr, guard: Expr) -> list[Step]:
             steps = (*self._reads.values(), *when(guard, body))
             return [rolled(k, start, stop, steps)] if start is not stop else []
 
-        whole = all_of(Substitution(corner)(active) for corner in box.corners)
+        def row(*steps: Step) -> list[Step]:
+            point = Let(self.x, _LEFT + LANE), Let(self.y, _TOP + ROW)
+            return [in_lanes(shape.columns, [*point, *steps], private, {_LEFT: _LEFT + _TILES_AHEAD * shape.columns})]
+
         common, checked = self._common(box, wanted), self._point.knowing(k).guard(points)[0]
-        return [
-            self._unmasked_if(whole, active, before),
-            *loop(wanted.start, common.start, checked),
+        is_inside = all_of(Substitution(corner)(active) for corner in box.corners)
+        is_inside &= common.start.equals(wanted.start) & common.stop.equals(wanted.stop)
+        first = row(*before, *loop(wanted.start, common.start, checked), *spill)
+        last = row(*reload, *loop(common.stop, wanted.stop, checked), *after)
+        middle = row(
+            If(is_inside, _unmasked(before, active), reload),
             *loop(common.start, common.stop, TRUE if speculable else active),
-            *loop(common.stop, wanted.stop, checked),
-            self._unmasked_if(whole, active, after),
+            If(is_inside, _unmasked(after, active), spill),
+        )
+        return [
+            *when(~is_inside, [rolled(ROW, 0, shape.rows, first)]),
+            in_rows(shape.rows, middle, private),
+            *when(~is_inside, [rolled(ROW, 0, shape.rows, last)]),
         ]
 
-    @staticmethod
-    def _unmasked_if(whole: Expr, active: Expr, steps: Sequence[Step]) -> Step:
-        """Most tiles lie wholly inside the domain."""
-        plain: list[Step] = []
-        for step in steps:
-            if isinstance(step, Load) and step.guard == conjuncts(active):
-                step = replace(step, guard=())
-            plain += step.body if isinstance(step, If) and step.condition is active else [step]
-        return If(whole, tuple(plain), tuple(steps))
+    def _spills(self, registers: Iterable[str]) -> tuple[tuple[Step, ...], tuple[Step, ...]]:
+        """The steps that put a point's registers aside, and those that take them up again."""
+        spill, reload, slot = list[Step](), list[Step](), ROW * self.shape.columns + LANE
+        for register in registers:
+            type = self.space.memories[register].type
+            memory = self.space.stack(type, self.shape.rows * self.shape.columns)
+            going, coming = self.space.var(type), self.space.var(type)
+            spill += [load(register, 0, going), store(memory, slot, going)]
+            reload += [load(memory, slot, coming), store(register, 0, coming)]
+        return tuple(spill), tuple(reload)
 
     def _body(self, instance: Instance, place: Place) -> Sequence[Step]:
         packed = {operand.value: read.result for operand, read in self._reads.items() if operand.instance is instance}

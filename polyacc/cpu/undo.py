@@ -111,7 +111,8 @@ class Saved:
         values = {self.values: Memory("global", self.transfer.buffer.type, size)}
         return values if self.transfer.solid else {**values, self.marks: Memory("global", self._mark_type, size)}
 
-    def copy(self, restore: bool) -> list[Step]:
+    def copy(self, restore: bool) -> Kernel:
+        """One task that saves the box, or puts it back. The second seldom runs, so it is kept short."""
         buffer, indices = self.transfer.buffer, [index(f"u{k}") for k in range(len(self._box))]
         cell = (position + start for position, (start, _) in zip(indices, self._box, strict=True))
         place = dot(cell, element_strides(buffer))
@@ -120,7 +121,9 @@ class Saved:
         steps: list[Step] = [load(*source, value), store(*target, value)]
         if not self.transfer.solid:
             steps = [load(self.marks, kept, mark), *when(mark.equals(1), steps)]
-        return over_box([indices[k] for k in self._axes], [self._extents[k] for k in self._axes], steps)
+        names, extents = ([each[k] for k in self._axes] for each in (indices, self._extents))
+        body, single = over_box(names, extents, steps, "rolled" if restore else ""), (ONE, ONE, ONE)
+        return Kernel(f"{self.array}.{'restore' if restore else 'save'}", 0, "", single, single, 1, {}, tuple(body))
 
     def before(self, access: Store, needed: Expr, number: int) -> Iterator[Effect]:
         element = (ZERO, *access.element[1:]) if self.transfer.buffer.rows else access.element

@@ -368,12 +368,12 @@ def test_time_tiles_in_one_dimension():
 def test_many_cores_cut_a_small_grid_into_few_bands(build_for, threads):
     build_for(Processor(32, 16, cores=16))
     threads(16)
-    pair, bands = on_cpu(waves), []
+    pair, tasks = on_cpu(waves), []
     for n in (120, 1500):
         executor._POOL._state.tasks = 0
-        pair.offloads(*(args := (9, floats(n, n), floats(n, n, seed=1), floats(9))))
-        bands.append(executor._POOL._state.tasks + 1)  # the last launch fills the gaps between the bands
-    assert bands[0] <= 2 and bands[1] == 32
+        pair.offloads(9, floats(n, n), floats(n, n, seed=1), floats(9))
+        tasks.append(executor._POOL._state.tasks)
+    assert tasks == [2, 31]  # two bands, and the gaps between 32
 
 
 def over_relax(steps, u):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ...scop.expr import ONE, ZERO, Expr, postorder, total
 
@@ -38,6 +39,7 @@ class Linear:
     constant: int
 
     @staticmethod
+    @lru_cache(maxsize=1024)
     def of(root: Expr) -> Linear:
         form = linear_form(root, lambda node: node.op != "const")
         constant = form.pop(ONE, ZERO).value

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import islpy as isl
 
 from ...scop.affine import host_index
-from ...scop.expr import Expr, all_of, const, dot, index, minimum, total
-from ..analysis.loop_bounds import Range, project
+from ...scop.expr import Expr, all_of, const, dot, index, maximum, minimum, total
+from ..analysis.loop_bounds import Range, Scanner, along, project
 from ..analysis.wavefronts import Wavefront
 from ..plan.nodes import Barrier, Let, Pause, Step, for_range, rolled, when
 from .geometry import count_of, unflatten
@@ -16,6 +17,25 @@ from .launch import Launch
 
 _ROWS = 2048
 """Of tiles. So many keep a GPU full, and the ramps at the ends of a strip are then short beside it."""
+_FEW_BOUNDS = 4
+"""Two at each end, as a band of two loops has."""
+
+
+def _tile_range(scanner: Scanner, tile: Expr, tiles: isl.Set) -> Range:
+    """From the greatest lower to the least upper bound, if the set is convex and has many of them.
+
+    `Scanner.range` would tell apart the cases in which each bound wins, which takes a second for a dozen.
+    """
+    kind, parts = isl.dim_type.set, along(tiles, tile.value).get_basic_sets()
+    limits = [each for part in parts for each in part.get_constraints() if each.involves_dims(kind, 0, 1)]
+    if len(parts) != 1 or len(limits) <= _FEW_BOUNDS or any(each.is_equality() for each in limits):
+        return scanner.range(tile.value, [tiles])[0]
+    lower, upper = list[Expr](), list[Expr]()
+    for each in limits:
+        bound = each.get_bound(kind, 0).project_domain_on_params()
+        side, rounded = (lower, bound.ceil()) if each.is_lower_bound(kind, 0) else (upper, bound.floor())
+        side.append(scanner.from_isl.value(isl.PwAff.from_aff(rounded)))
+    return Range(tile, scanner.guard([tiles])[0], reduce(maximum, lower), reduce(minimum, upper) + 1, None)
 
 
 class Diagonals:
@@ -41,7 +61,7 @@ class Diagonals:
             self._strips, scanner = scanner.range(strip.value, [self._seen(numbered, strip)])
             outer.append(strip)
         self._waves, inside = scanner.range(self._wave.value, [self._seen(numbered, *outer)])
-        self._axes = [inside.range(t.value, [self._seen(numbered, *outer, t)])[0] for t in self._tile[-2::-1]]
+        self._axes = [_tile_range(inside, t, self._seen(numbered, *outer, t)) for t in self._tile[-2::-1]]
 
     def _seen(self, points: isl.Set, *indices: Expr) -> isl.Set:
         return project(points, self._launch.scanner.knowing(*indices).names).remove_divs()
@@ -75,7 +95,7 @@ class Diagonals:
 
     def sweep(self, line: Expr, steps: Callable[[Expr], Sequence[Step]]) -> list[Step]:
         """A thread goes along a `line` of the tile, a point behind its neighbours. `steps` hear whether it has one."""
-        number, (*across, along) = self._launch.space.index(), self.within
-        body = [Let(along, number - total(across)), *self.bind_point(), *steps((along >= 0) & (along < self.sizes[-1]))]
+        number, (*across, last) = self._launch.space.index(), self.within
+        body = [Let(last, number - total(across)), *self.bind_point(), *steps((last >= 0) & (last < self.sizes[-1]))]
         count = const(sum(self.sizes) - len(self.sizes) + 1)
         return [*self.bind(line, len(across)), rolled(number, 0, count, [*body, Barrier()])]
