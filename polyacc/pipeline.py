@@ -41,6 +41,7 @@ from .nvptx.lines import LocatedKernelWriter
 from .nvptx.ptx import TRIPLE, emit_ptx
 from .ppcg.analysis.wavefronts import tile_wavefronts
 from .ppcg.gpu.mapper import GpuMapper
+from .ppcg.mapping.convergence import fetch_flags_together
 from .ppcg.mapping.host_program import Mapper, make_plan
 from .ppcg.mapping.notes import with_misses
 from .ppcg.mapping.printing import format_code, format_plan
@@ -114,6 +115,8 @@ def extract(source: Source, variant: Variant, read: Reader, inlines: bool) -> Sc
     """From a tree of guarded effects to the polyhedral model. Raises `Unsupported`."""
     region, opens = Extraction(source, variant, read), KEPT_OPAQUE not in variant.dropped
     effects = _run(region.read_effects)
+    if opens:
+        effects = _run(region.flag_convergence, effects)
     effects = _run(region.split_exits, effects)
     effects = _run(unflatten, effects)
     if opens:
@@ -286,6 +289,7 @@ class Backend(ABC):
             transfers=plan.transfers,
             computed_outputs=tuple(k for k, value in enumerate(plan.outputs) if value is None),
             may_trap=plan.may_trap,
+            converges=bool(plan.flags),
             kernels=tuple(kernels),
             loops=plan.loops,
             code=code,
@@ -324,6 +328,7 @@ class _Device(Backend):
         return scheduled
 
     def lower(self, plan: Plan, scop: Scop) -> Plan:
+        plan = _run(fetch_flags_together, plan)
         plan = _run(fuse_scalar_steps, plan) if self.settings.fusion else plan
         plan = _run(batch_loads, plan)
         plan = _run(narrow_indices, plan, scop, self.target.config)

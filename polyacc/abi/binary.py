@@ -79,6 +79,8 @@ class Binary:
     computed_outputs: tuple[int, ...]
     """The outputs that kernels write."""
     may_trap: bool
+    converges: bool
+    """Whether its host program waits for the device now and then, to learn whether a loop has converged."""
     kernels: tuple[KernelInfo, ...]
     loops: tuple[LoopNote, ...]
     code: bytes

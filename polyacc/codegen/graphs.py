@@ -45,6 +45,12 @@ class BatchingHostWriter(DeviceHostWriter):
         self._ask("flush")
         self._batcher = None
 
+    def flush(self) -> None:
+        """The next batch then begins with an iteration, and so equals an earlier one."""
+        if self._batcher:
+            self._ask("flush")
+            self.function.do(f"call void @graphs.begin({self._batcher})")
+
     def interrupt_if(self, condition: str) -> None:
         """The user's own arrays need the rest of the iteration, which may still be in the batch."""
         if self._batcher:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
-from ..abi.binary import INTERRUPTED, Environment
+from ..abi import layouts
+from ..abi.binary import DONE, FAILED, INTERRUPTED, Environment
+from ..abi.table import DRIVER, Table
 from ..ppcg.passes.trap_precheck import CHECKING
-from ..ppcg.plan.nodes import STATUS, Kernel, Memory, Pause, Plan, Step
+from ..ppcg.plan.nodes import STATUS, Kernel, Memory, Pause, Plan, Poll, Step
 from ..scop.expr import BYTES, FALSE, Expr
 from ..scop.interface import Interface
 from .kernel import Signature
@@ -177,10 +179,38 @@ class HeapHostWriter(HostWriter):
         self.function.do(f"ret i32 {status}")
 
 
-class DeviceHostWriter(HostWriter):
-    """`run(frame, environment)` for a device, whose frame holds device addresses. It releases the GIL.
+class TableWriter(HostWriter):
+    """A function that also has the parameter `%table`, and so can call the driver."""
 
-    With prechecks, a third parameter says whether those are to run or the work.
+    def field(self, name: str, type: str = "i64") -> str:
+        return self.function.load_word(type, "%table", layouts.word(Table, name))
+
+    def set_field(self, name: str, value: int | str) -> None:
+        self.function.store_word(f"i64 {value}", "%table", layouts.word(Table, name))
+
+    def driver(self, name: str, *args: str) -> str:
+        return self.function.let(f"call i32 {self.field(name, 'ptr')}({', '.join(args)})")
+
+    def note(self, status: str, number: int | str) -> str:
+        """Leave a status of the driver's in the table, and return whether it is a failure."""
+        self.set_field("failure", self.function.let(f"sext i32 {status} to i64"))
+        self.set_field("failed_in", number)
+        return self.function.let(f"icmp ne i32 {status}, {DONE}")
+
+    def fetch(self, target: str, address: str, size: int) -> str:
+        """Returns whether that has failed. It waits even if the copy fails, as that may be queued."""
+        let, stream = self.function.let, f"ptr {self.field('stream', 'ptr')}"
+        copying = self.driver("cuMemcpyDtoHAsync", f"ptr {target}", f"i64 {address}", f"i64 {size}", stream)
+        waiting = self.driver("cuStreamSynchronize", stream)
+        copy, wait = map(DRIVER.index, ("cuMemcpyDtoHAsync", "cuStreamSynchronize"))
+        choice = "select i1 " + let(f"icmp eq i32 {copying}, {DONE}")
+        return self.note(let(f"{choice}, i32 {waiting}, i32 {copying}"), let(f"{choice}, i64 {wait}, i64 {copy}"))
+
+
+class DeviceHostWriter(TableWriter):
+    """`run(frame, environment, table)` for a device, whose frame holds device addresses. It releases the GIL.
+
+    With prechecks, a fourth parameter says whether those are to run or the work.
     """
 
     def __init__(self, module: Module, plan: Plan, signatures: Mapping[Kernel, Signature]) -> None:
@@ -201,11 +231,29 @@ class DeviceHostWriter(HostWriter):
 
     def special(self, step: Step) -> None:
         """Where an interrupt discards the device's copies, a handler may run before any launch."""
+        if isinstance(step, Poll):
+            return self._ask_device(step)
         if isinstance(step, Kernel):
             may_pause = self.environment(Environment.PAUSES_ANYWHERE)
             with self.function.when(self.function.let(f"icmp ne ptr {may_pause}, null")):
                 self._poll()
         super().special(step)
+
+    def _ask_device(self, poll: Poll) -> None:
+        function, size = self.function, 8 * self.plan.status_words
+        fetched = function.at_entry(f"alloca [{size} x i8], align 8")
+        places = [function.word(fetched, each) for each in (0, self.memories[poll.flag].word)]
+        for place in places:
+            function.do(f"store i32 0, ptr {place}")
+        with function.when(self.value(poll.is_due)):
+            self.flush()
+            address = function.let(f"ptrtoint ptr {self.status_address()} to i64")
+            self.fail_if(self.fetch(fetched, address, size), FAILED)
+        trapped, ended = (function.let(f"load i32, ptr {place}") for place in places)
+        self.bind(poll.result, function.let(f"icmp ne i32 {function.let(f'or i32 {trapped}, {ended}')}, 0"))
+
+    def flush(self) -> None:
+        """Hand the driver the launches that have been held back."""
 
     def configuration(self, kernel: Kernel) -> str:
         """The arguments of `cuLaunchKernel` before the stream."""
@@ -228,4 +276,4 @@ class DeviceHostWriter(HostWriter):
         function.call("void", "PyEval_RestoreThread", f"ptr {thread}")
         function.do(f"ret i32 {status}")
         mode = "" if self.plan.prechecks is FALSE else ", i1 %checking"
-        function.define(f"i32 @run(ptr %frame, ptr %environment{mode})")
+        function.define(f"i32 @run(ptr %frame, ptr %environment, ptr %table{mode})")

@@ -5,13 +5,13 @@ from __future__ import annotations
 from itertools import accumulate
 
 from ..abi.binary import BROKEN, DONE, FAILED, INTERRUPTED, NO_MEMORY, TRAPPED, Bounds, Environment, Transfer
-from ..abi.layouts import expand, word
+from ..abi.layouts import expand
 from ..abi.table import DRIVER, ELEMENTS_PER_LAUNCH, MOST_GPUS, Row, Table
 from ..ppcg.plan.nodes import Plan
 from ..scop.expr import FALSE, ZERO, Expr, any_of, ceil_div, const, input_, maximum, minimum, select
 from ..scop.interface import Buffer
 from ..scop.memory import is_empty, stretch
-from .host import HostWriter, byte_size, temporaries
+from .host import TableWriter, byte_size, temporaries
 from .text import Module
 
 _ALIGNMENT = 256
@@ -69,17 +69,11 @@ def write_launching(module: Module, plan: Plan) -> None:
     _Queueing(module, plan, {}).write()
 
 
-class _Writer(HostWriter):
+class _Writer(TableWriter):
     def return_if(self, condition: str, status: int) -> None:
         with self.function.when(condition):
             self.function.do(f"ret i32 {status}")
             self.function.begin(self.function.name("b"))
-
-    def field(self, name: str, type: str = "i64") -> str:
-        return self.function.load_word(type, "%table", word(Table, name))
-
-    def set_field(self, name: str, value: int | str) -> None:
-        self.function.store_word(f"i64 {value}", "%table", word(Table, name))
 
     def is_zero(self, value: str) -> str:
         return self.function.let(f"icmp eq i64 {value}, 0")
@@ -137,7 +131,7 @@ class _Queueing(_Writer):
 
     def write(self) -> None:
         function, plan = self.function, self.plan
-        status_bytes = 8 * (len(plan.outputs) + 2) * plan.needs_status
+        status_bytes = 8 * plan.status_words
         spoilable = [_bytes_around(each.buffer, each.changed) for each in plan.spoilable]
         prechecks = _SAVES & plan.prechecks
         changes = [(start, select(_SAVES & ~prechecks, size, ZERO)) for start, size in spoilable]
@@ -162,12 +156,12 @@ class _Queueing(_Writer):
         interrupted = self._run(status, places[: len(sizes) - 1])
         if plan.may_trap or None in plan.outputs:
             with self._guarded(() if None in plan.outputs else (~prechecks,)):
-                self._finish(self._fetch(status, status_bytes - 8), saved, interrupted)
+                self._finish(self._fetch(status, 8 + 8 * len(plan.outputs)), saved, interrupted)
         self._add_to_torn(-1)
         self.fail_if(interrupted, INTERRUPTED)
         self._record()
         result = self.arrive()
-        self._driver("cuCtxPopCurrent", f"ptr {function.at_entry('alloca ptr')}")
+        self.driver("cuCtxPopCurrent", f"ptr {function.at_entry('alloca ptr')}")
         function.do(f"ret i32 {result}")
         function.define("i32 " + _QUEUE.format("%frame", "%results", "%launching", "%kernels"))
 
@@ -216,10 +210,11 @@ class _Queueing(_Writer):
         for position, value in enumerate(words):
             function.store_word(f"i64 {value}", environment, position)
         mode = "" if self.plan.prechecks is FALSE else f", i1 {int(checking)}"
-        result = function.let(f"call i32 @run(ptr %frame, ptr {environment}{mode})")
+        result = function.let(f"call i32 @run(ptr %frame, ptr {environment}, ptr %table{mode})")
         interrupted = function.let(f"icmp eq i32 {result}, {INTERRUPTED}")
+        self.fail_if(function.let(f"icmp eq i32 {result}, {FAILED}"), FAILED)  # in a wait, which has left its note
         result = function.let(f"select i1 {interrupted}, i32 {DONE}, i32 {result}")
-        self.fail_if(self._note(result, len(DRIVER)), FAILED)
+        self.fail_if(self.note(result, len(DRIVER)), FAILED)
         return interrupted
 
     def _clear(self, address: str, size: int) -> None:
@@ -231,31 +226,20 @@ class _Queueing(_Writer):
             self._ask("cuMemcpyDtoDAsync", f"i64 {target}", f"i64 {source}", f"i64 {size}", self._stream)
 
     def _fetch(self, address: str, size: int) -> str:
-        """Other threads may run Python while this one waits. It waits even if the copy fails, as that may be queued."""
+        """Other threads may run Python while this one waits."""
         function = self.function
         fetched = function.at_entry(f"alloca [{size} x i8], align 8")
         thread = function.call("ptr", "PyEval_SaveThread")
-        copying = self._driver("cuMemcpyDtoHAsync", f"ptr {fetched}", f"i64 {address}", f"i64 {size}", self._stream)
-        waiting = self._driver("cuStreamSynchronize", self._stream)
+        has_failed = self.fetch(fetched, address, size)
         function.call("void", "PyEval_RestoreThread", f"ptr {thread}")
-        for status, name in ((copying, "cuMemcpyDtoHAsync"), (waiting, "cuStreamSynchronize")):
-            self.fail_if(self._note(status, DRIVER.index(name)), FAILED)
+        self.fail_if(has_failed, FAILED)
         return fetched
 
-    def _driver(self, name: str, *args: str) -> str:
-        return self.function.let(f"call i32 {self.field(name, 'ptr')}({', '.join(args)})")
-
     def _has_failed(self, name: str, *args: str) -> str:
-        return self._note(self._driver(name, *args), DRIVER.index(name))
+        return self.note(self.driver(name, *args), DRIVER.index(name))
 
     def _ask(self, name: str, *args: str) -> None:
         self.fail_if(self._has_failed(name, *args), FAILED)
-
-    def _note(self, status: str, number: int) -> str:
-        """Leave a status of the driver's in the table, and return whether it is a failure."""
-        self.set_field("failure", self.function.let(f"sext i32 {status} to i64"))
-        self.set_field("failed_in", number)
-        return self.function.let(f"icmp ne i32 {status}, {DONE}")
 
 
 def _bytes_around(buffer: Buffer, box: Bounds) -> tuple[Expr, Expr]:

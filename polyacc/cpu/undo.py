@@ -19,6 +19,7 @@ from ..ppcg.plan.nodes import (
     Atomic,
     Kernel,
     Memory,
+    OpenLoop,
     Plan,
     Step,
     Surroundings,
@@ -155,7 +156,8 @@ class Undo:
         written = (each for each in plan.transfers if each.written and plan.may_trap and each.buffer in names)
         self.arrays = [Saved(names[each.buffer], each) for each in written if not each.buffer.is_new]
         steps = [*walk_steps(plan.host), *(step for each in kernels_in(plan.host) for step in walk_steps(each.body))]
-        spared = overwritten_again(steps, plan.interface)
+        may_end_sooner = any(isinstance(step, OpenLoop) for step in walk_steps(plan.host))
+        spared = set() if may_end_sooner else overwritten_again(steps, plan.interface)
         self.arrays = [each for each in self.arrays if not (each.transfer.solid and each.array in spared)]
         self.precheck = trap_checks(plan.host, written_by(plan.host)) if self.arrays else None
         copied = total(each.count for each in self.arrays)

@@ -90,6 +90,7 @@ def _described(binary: Binary) -> dict[str, Any]:
         "transfers": [(each.buffer.name, each.written, each.solid) for each in binary.transfers],
         "computed_outputs": binary.computed_outputs,
         "may_trap": binary.may_trap,
+        "converges": binary.converges,
         "kernels": [(each.name, each.line, each.summary, each.dynamic_shared_bytes) for each in binary.kernels],
     }
 
@@ -105,6 +106,7 @@ def _restored(planned: Planned, kind: TargetKind, fields: Mapping[str, Any], mem
         ),
         computed_outputs=tuple(fields["computed_outputs"]),
         may_trap=fields["may_trap"],
+        converges=fields["converges"],
         kernels=tuple(KernelInfo(name, line, text, (), (), size, {}) for name, line, text, size in fields["kernels"]),
         loops=(),
         code=members[f"{kind}.o"],

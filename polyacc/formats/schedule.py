@@ -21,7 +21,7 @@ from ..ppcg.scheduling.schedule import (
     Violation,
     loops_of,
 )
-from ..ppcg.scheduling.verifier import across_nests, broken
+from ..ppcg.scheduling.verifier import across_nests, broken, keeps_exits
 from ..scop.dependences import dependences, nests, union
 from ..scop.model import Scop, Statement
 
@@ -84,6 +84,8 @@ def checked_schedule(scop: Scop, policy: ReorderPolicy, config: Config, entries:
     found += across_nests(scop, nodes)
     for violation in broken(nodes, found, policy):
         raise Malformed(_broken(scop, violation), reader.lines[violation.dependence.sink])
+    if not keeps_exits(nodes):
+        raise Malformed("a loop that its results end needs a host loop, with each statement on its side of the exit")
     return Schedule(scop, policy, config, nodes, tuple(found))
 
 

@@ -129,7 +129,7 @@ def unwritten_reads(statements: Sequence[Statement], array: str, scope: int = 0)
     for reader in statements:
         for access in _grouped(a for a in reader.accesses_to(array) if not a.writes):
             exposed = access.relation
-            for writer, written in writes:
+            for writer, written in (each for each in writes if each[0].until in ("", reader.until)):
                 for level, order in precedes(writer, reader):
                     if level >= scope and not exposed.is_empty():
                         exposed = exposed.subtract(order.reverse().apply_range(written)).coalesce()

@@ -89,6 +89,8 @@ class For:
     """The arrays of which no two iterations touch the same element, for a reason that subscripts do not show."""
     joins: int = 0
     """If it was blocked by hand: the loops from where its tiles were counted down to itself."""
+    until: str = ""
+    """A cell that is not 0 once the loop has ended before its bound. No loop within it has any effect from then on."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,7 +73,7 @@ def _split_all(effects: Iterable[Effect], is_wanted: _Wanted) -> tuple[list[Effe
     finals: dict[Expr, Expr] = {}
     for original in effects:
         for effect in rewrite([original], Substitution(finals)):
-            if (loop := _Exiting.of(effect)) and loop.goes_on is not TRUE and is_wanted(loop):
+            if (loop := Exiting.of(effect)) and loop.goes_on is not TRUE and is_wanted(loop):
                 loops, values = loop.with_inner_searches().simplified().split()
                 done += loops
                 finals |= values
@@ -82,12 +82,12 @@ def _split_all(effects: Iterable[Effect], is_wanted: _Wanted) -> tuple[list[Effe
     return done, Substitution(finals)
 
 
-def _defined_in(effects: Iterable[Effect]) -> set[str]:
+def results_in(effects: Iterable[Effect]) -> set[str]:
     return {result.value for effect in walk(effects) for result in results(effect)}
 
 
 @dataclass(frozen=True)
-class _Exiting:
+class Exiting:
     """An opaque loop that counts up to a bound, unless it ends sooner."""
 
     loop: For
@@ -97,11 +97,11 @@ class _Exiting:
     """What it leaves: `next` after an exit, and `initial` at the bound, both over the scalars of that iteration."""
 
     @staticmethod
-    def of(loop: Effect) -> _Exiting | None:
+    def of(loop: Effect) -> Exiting | None:
         """numba tests a `for` at its top, and a `while` at its bottom, where the counter has advanced already."""
         if not isinstance(loop, While):
             return None
-        varying = _defined_in(loop.body) | {carried.var.value for carried in loop.carried}
+        varying = results_in(loop.body) | {carried.var.value for carried in loop.carried}
         counters = [c for c in loop.carried if c.var.type == "i64" and c.next is c.var + 1]
         for test in (node for node in postorder([loop.again]) if node.op in ("slt", "sle")):
             stop = test.args[1] + int(test.op == "sle")
@@ -109,13 +109,13 @@ class _Exiting:
             if not counter or not varying.isdisjoint(stop.free) or not is_impossible(~test & loop.again):
                 continue
             if test.args[0] is counter.next and not is_impossible(test & ~loop.again):
-                return _Exiting._counted(loop, counter, maximum(stop, counter.initial + 1), TRUE)
+                return Exiting.counted(loop, counter, maximum(stop, counter.initial + 1), TRUE)
             if test.args[0] is counter.var and all(test in effect.guard for effect in loop.body):
-                return _Exiting._counted(loop, counter, stop, test)
+                return Exiting.counted(loop, counter, stop, test)
         return None
 
     @staticmethod
-    def _counted(loop: While, counter: Carried, stop: Expr, running: Expr) -> _Exiting:
+    def counted(loop: While, counter: Carried, stop: Expr, running: Expr) -> Exiting:
         """Unless `running` always holds, the loop has one more round, in which it only finds that it has ended."""
         number, used = index(f"{counter.var.value}.number"), uses([loop])
         tests = [] if running is TRUE else [running, ~running]
@@ -129,17 +129,17 @@ class _Exiting:
         counted = For(
             loop.guard, loop.line, counter.name, number, counter.initial, stop, scalars, rewrite(loop.body, busy)
         )
-        return _Exiting(counted, busy(loop.again), ends)
+        return Exiting(counted, busy(loop.again), ends)
 
-    def _changed(self, change: Substitution, loop: For) -> _Exiting:
+    def _changed(self, change: Substitution, loop: For) -> Exiting:
         carried = rewrite_carried(loop.carried, Substitution(), change)
         ends = tuple(replace(each, next=change(each.next)) for each in self.ends)
-        return _Exiting(replace(loop, carried=carried, body=rewrite(loop.body, change)), change(self.goes_on), ends)
+        return Exiting(replace(loop, carried=carried, body=rewrite(loop.body, change)), change(self.goes_on), ends)
 
-    def with_inner_searches(self) -> _Exiting:
+    def with_inner_searches(self) -> Exiting:
         """An inner loop whose exit also ends this one loses nothing by running to its bound. The others keep theirs."""
 
-        def ends_this(inner: _Exiting) -> bool:
+        def ends_this(inner: Exiting) -> bool:
             after_exit = Substitution({each.final: each.next for each in inner.ends})
             return is_impossible(all_of(inner.loop.guard) & ~inner.goes_on & after_exit(self.goes_on))
 
@@ -149,7 +149,7 @@ class _Exiting:
             return self
         return self._changed(finals, replace(self.loop, body=tuple(body)))
 
-    def simplified(self) -> _Exiting:
+    def simplified(self) -> Exiting:
         """Without other counters, flags that end the loop when they change, and loads of what it has just stored."""
         loop, known = self.loop, dict[Expr, Expr]()
         for flag in (each for each in loop.carried if each.initial in (TRUE, FALSE)):
@@ -178,7 +178,7 @@ class _Exiting:
     def split(self) -> tuple[list[Effect], dict[Expr, Expr]]:
         """The search and the rest, and the values that the loop leaves. A trap is one more exit."""
         loop, counts = self.loop, self._counts
-        inside = _defined_in(loop.body) | {carried.var.value for carried in counts}
+        inside = results_in(loop.body) | {carried.var.value for carried in counts}
         scalars = {carried.var.value for carried in loop.carried} - inside
         traps = [e for e in loop.body if isinstance(e, Trap) and uses([e]) & inside and self._is_known(e)]
         raises, rest = any_of(all_of(trap.guard) for trap in traps), [e for e in loop.body if e not in traps]
@@ -329,13 +329,13 @@ class _Exiting:
 
     def _surely_ends(self, loop: For | While) -> bool:
         """It has a bound. If that comes from the data, it also runs along an array, whose end would stop it."""
-        counted = loop if isinstance(loop, For) else (exiting := _Exiting.of(loop)) and exiting.loop
+        counted = loop if isinstance(loop, For) else (exiting := Exiting.of(loop)) and exiting.loop
         if not counted:
             return False
-        return _defined_in(self.loop.body).isdisjoint((counted.stop - counted.start).free) or _runs_along_array(counted)
+        return results_in(self.loop.body).isdisjoint((counted.stop - counted.start).free) or _runs_along_array(counted)
 
 
-_Wanted = Callable[[_Exiting], bool]
+_Wanted = Callable[[Exiting], bool]
 
 
 def _adds_to(value: Expr, counter: Expr) -> bool:
@@ -348,7 +348,7 @@ def _adds_to(value: Expr, counter: Expr) -> bool:
 
 def _runs_along_array(loop: For) -> bool:
     """Whether each iteration goes on to another element, which that of `x[k % n]` or `if k < n: x[k]` does not."""
-    varying = _defined_in(loop.body) | {loop.index.value, *(carried.var.value for carried in loop.carried)}
+    varying = results_in(loop.body) | {loop.index.value, *(carried.var.value for carried in loop.carried)}
 
     def moves(subscript: Expr) -> bool:
         if subscript.op == "select":

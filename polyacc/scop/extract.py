@@ -8,6 +8,7 @@ from . import limits
 from .affine import Affine, is_extent, too_large
 from .assumptions import Assumer, Context
 from .control import Control
+from .convergence import flag_convergence
 from .effects import Effect, Load, Store, prune, walk, written
 from .exits import split_exits
 from .expr import Expr, const, product, total
@@ -50,6 +51,10 @@ class Extraction:
         effects, self.outputs = self._read(self._source, names)
         effects = prune(effects, {name for output in self.outputs for name in output.free})
         _check_size(effects)
+        return effects
+
+    def flag_convergence(self, effects: Sequence[Effect]) -> Sequence[Effect]:
+        effects, self.outputs = flag_convergence(effects, self.outputs, self.cells)
         return effects
 
     def split_exits(self, effects: Sequence[Effect]) -> Sequence[Effect]:

@@ -63,7 +63,8 @@ class Loop:
     is_promised: bool = False
     owns: frozenset[str] = frozenset()
     joins: int = 0
-    """These three as in `For`."""
+    until: str = ""
+    """These four as in `For`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +103,11 @@ class Statement:
     @property
     def depth(self) -> int:
         return len(self.loops)
+
+    @property
+    def until(self) -> str:
+        """The flag of the convergence loop around it, if there is one. Any of its instances may then be left out."""
+        return self.loops[0].until if self.loops else ""
 
     @property
     def stores(self) -> list[Access]:

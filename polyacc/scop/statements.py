@@ -81,7 +81,7 @@ class StatementBuilder:
                 self._written_here = self._written_here if loops else written([effect])
                 inner = replace(context, depth=context.depth + 1)
                 inner = inner.within((effect.index >= effect.start, effect.index < effect.stop), self._affine)
-                loop = Loop(effect.name, effect.line, effect.is_promised, effect.owns, effect.joins)
+                loop = Loop(effect.name, effect.line, effect.is_promised, effect.owns, effect.joins, effect.until)
                 self.add_body(effect.body, inner, (*loops, loop), (*position, len(self.statements)))
 
     def add_whole(

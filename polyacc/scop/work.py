@@ -131,7 +131,7 @@ def opaque_rounds(body: Sequence[Effect], arrays: Mapping[str, Array], is_long: 
 
 def flops(scop: Scop, known: Mapping[Expr, Expr]) -> int | None:
     """Both sides of a branch on the data count. None if the data, or an input that is not `known`, bounds a loop."""
-    if any(map(has_opaque_loop, scop.statements)) or not (sizes := _sizes(scop, known)):
+    if any(has_opaque_loop(each) or each.until for each in scop.statements) or not (sizes := _sizes(scop, known)):
         return None
     return sum(len(float_operations(s)) * _points(s.domain, sizes) for s in scop.statements)
 

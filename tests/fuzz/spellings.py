@@ -240,7 +240,38 @@ def passes(w):
     return w.program(w.one_of(blur, walls, blur + walls), (70, 33, 6), (2, 2, 0), (9, 3, 5), (40, 7, 40))
 
 
-JOBS = (elimination, substitution, pivots, product, stencil, stencil, relaxation, passes)
+def convergence(w):
+    """Steps that shrink integers, until a sum or a maximum of them says so. The buffers may swap or be made anew."""
+    w.array("a", "n", dtype="int64"), w.array("b", "n", dtype="int64"), w.array("seen", "p", dtype="int64")
+    kind, measure = w.one_of("copy", "swap", "rebind", "in place"), w.one_of("e += abs({})", "e = max(e, abs({}))")
+    start = ["a[:n] *= 1 << (m % 50)", *(["x = a[:n].copy()"] if kind == "rebind" else [])]
+    target, value = "a[i]" if kind == "in place" else "b[i]", w.unless_spoiled("abs(a[i]) // 2", "abs(a[i - 1]) // 2")
+    sweep = nested(w.loop("i", 0, "n"), f"{target} = {value}", measure.format(target))
+    sweep = ["y = np.abs(x) // 2", "e = y.sum()"] if kind == "rebind" else ["e = 0", *sweep]
+    renew = {"copy": ["a[:n] = b[:n]"], "swap": ["a, b = b, a"], "rebind": ["x = y"], "in place": []}[kind]
+    extras = [
+        ["if t < p: seen[t] = e"],
+        ["r += e + t"],
+        ["seen[:p] += e % 5"],
+        ["r += 100 // (e - 2)"],
+        ["if e % 11 == 3: return r, t, e"],
+        nested("if t % 3 == 1:", "seen[:p] -= 1", "if e % 4 == 1: break"),
+    ]
+    first, second = (w.one_of([], *extras) for _ in range(2))
+    ends = w.one_of("e <= d", "e <= d", "t % 2 == 0 and e <= d", "e <= d or r > 999")
+    header, test = w.one_of(
+        (f"for t in range({w.one_of('p', '60', 'd, p')}):", [f"if {ends}: break"]),
+        ("while True:", ["t += 1", f"if {ends} or e == 0: break"]),
+        (f"while e > max(d, 0){w.one_of('', ' and t < p')}:", ["t += 1"]),
+    )
+    body = w.one_of([*sweep, *first, *test, *second, *renew], [*sweep, *renew, *first, *test, *second])
+    start.append(f"r, t, e = 0, 0, {w.one_of('99', 'np.abs(a[:n]).sum()')}")
+    result = w.one_of([], [f"b[:n] += {'x' if kind == 'rebind' else 'a[:n]'}"])
+    lines = [*start, *nested(header, *body), *result, "return r, t, e"]
+    return w.program(lines, (5000, 45, 70), (0, 3, 2), (3, 0, 0), (40, 7, 5), (300, 20, 33))
+
+
+JOBS = (elimination, substitution, pivots, product, stencil, stencil, relaxation, passes, convergence, convergence)
 
 
 def spellings(rng, exact):

@@ -62,8 +62,8 @@ def count_the_bytes_of_heat():
         log = Log()
         assert pair.agrees(u, 0.0, sweeps).calls == {"cuda": 1}
         arrays_out, scalars_out = ([n for n in log.copies("d2h") if (n > 64) == large] for large in (True, False))
-        assert (log.copies("h2d"), arrays_out) == ([u.nbytes], [u.nbytes])
-        assert len(scalars_out) == sweeps <= len(log.launches())
+        assert (log.copies("h2d"), arrays_out) == ([u.nbytes], [u.nbytes] * 2)  # either buffer may be the result
+        assert len(scalars_out) <= 4 + sweeps // 16 and sweeps <= len(log.launches())
 
 
 def test_heat_moves_the_same_array_bytes_for_10_sweeps_as_for_200():

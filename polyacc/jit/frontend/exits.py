@@ -31,7 +31,7 @@ def join_exits(blocks: dict[int, Any], typemap: Any) -> None:
                 for label in loop:
                     retarget(blocks[label], dict.fromkeys(targets, targets[0]))
             else:
-                _join(blocks, typemap, header, loop, targets)
+                join(blocks, typemap, header, loop, targets)
             flow = control_flow(blocks)
     for label in blocks.keys() - flow.rank.keys():
         del blocks[label]
@@ -53,7 +53,7 @@ def _only_returns(blocks: dict[int, Any], flow: Flow[int], typemap: Any, start: 
     return only_passes and all(typemap[name.name] == types.none for each in statements for name in each.list_vars())
 
 
-def _join(blocks: dict[int, Any], typemap: Any, header: int, loop: set[int], targets: list[int]) -> None:
+def join(blocks: dict[int, Any], typemap: Any, header: int, loop: set[int], targets: list[int]) -> None:
     """A variable that only some of the targets need gets a zero on the way to the others."""
     live, scope = liveness(blocks), blocks[header].scope
     assigned = {each.target.name for label in loop for each in blocks[label].find_insts(ir.Assign)} - live[header]

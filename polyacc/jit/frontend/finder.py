@@ -16,6 +16,7 @@ from ... import timing
 from ...pipeline import model
 from ...ppcg.passes.early_reject import reject_ordered_reads
 from ...ppcg.scheduling.reorder_policy import ReorderPolicy
+from ...scop.convergence import as_expected
 from ...scop.expr import Expr
 from ...scop.interface import Buffer, Variant
 from ...scop.model import Scop
@@ -64,7 +65,7 @@ class Candidate:
     only_makes: bool
     """Whether it does no more than `np.zeros` does, which counts as no loop, and is done only to save a copy."""
     own_scop: Scop | None = None
-    """If it makes random numbers, the model of the rest."""
+    """The model to estimate by: without the making of random numbers, and with the usual steps until convergence."""
     is_stretch: bool = False
     """Whether it is a part of a loop, with a loop of the host around it."""
 
@@ -230,13 +231,14 @@ class Finder:
     def _descend(self, piece: Piece, rejection: Rejection, explained: int | None) -> None:
         """An `if` around loops is refused as a statement, since those loops may yet be regions."""
         header = self._own_loop(piece)
-        if header not in (None, explained) or rejection.bug:
-            line = self._line(piece.blocks) if header is None else self._loop_line(header)
-            self.rejections.append(rejection.about(line))
         if header is None:
             self.refused |= {line: rejection.about(line) for line in self._lines(piece.blocks)}
         if len(piece.blocks) > 1:
             self._search(piece.blocks, piece.entry, header)
+        is_taken = any(header in found.piece.blocks for found in self.regions)  # as a `while` without its first test
+        if (header not in (None, explained) and not is_taken) or rejection.bug:
+            line = self._line(piece.blocks) if header is None else self._loop_line(header)
+            self.rejections.append(rejection.about(line))
 
     def _own_loop(self, piece: Piece) -> int | None:
         """The header of the loop that begins in the first line of the piece."""
@@ -318,7 +320,12 @@ class Finder:
             yields |= {name: (first_room(scop, name), *yields[name][1:]) for name in lowered.needs}
         if lists and not any(statement.loops for statement in scop.statements):
             raise Unsupported(f"`{user_name(lists[0])}` is a list, and nothing else here is worth a kernel", line)
-        return Candidate(whole, lowered, scop, outputs, aliases, yields, max(map(self._weight, chain)) is Work.MAKING)
+        found = Candidate(whole, lowered, scop, outputs, aliases, yields, max(map(self._weight, chain)) is Work.MAKING)
+        if not (steps := next((each.loops[0] for each in scop.statements if each.until), None)):
+            return found
+        if lowered.drawings or lowered.needs or found.lists:
+            raise Unsupported("how often this loop runs is not known before it starts", steps.line)
+        return replace(found, own_scop=as_expected(scop))
 
     def _lists(self, inputs: Sequence[str], line: int) -> list[str]:
         """Those that a region could append to. The host extends one after another, so no two may be one list."""

@@ -107,7 +107,7 @@ def keep_in_order(code: Code, found: Candidate) -> None:
 def threaded_statements(code: Code, found: Candidate) -> dict[Statement, int]:
     """Those that numba's threads share in that code, each with the depth of its `prange` or array expression."""
     statements = (found.own_scop or found.scop).statements if code.context.auto_parallel.enabled else ()
-    depths = {each: 0 for each in statements if each.loops and not each.loops[0].name and not found.own_scop}
+    depths = {each: 0 for each in statements if each.loops and not each.loops[0].name and not found.lowered.drawings}
     if statements and not _would_race(found):
         depths |= {each: depth for each in statements if (depth := _prange_depth(each)) is not None}
     return depths

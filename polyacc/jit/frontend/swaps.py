@@ -5,7 +5,8 @@
                                                             if turns % 2 >= 1: x, y = y, x
                                                             a, b = x, y
 
-Nothing then needs the names that the loop leaves. The lowering unrolls it until each name has its own array again.
+Nothing then needs the names that the loop leaves, by any of its exits. The lowering unrolls it until each name has its
+own array again.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from numba.core import ir, types
 
 from ...scop.flow import Flow
 from .cfg import add_block, retarget
+from .exits import join
 from .lowering.blocks import STORES, assignments, assignments_behind, control_flow, copied_variable, is_in_try, liveness
 from .lowering.pranges import threaded_loops
 from .lowering.rotations import TURNS, Rotation, rotation_of
@@ -49,12 +51,14 @@ def _is_time_loop(code: Code, flow: Flow[int], header: int, rotation: Rotation) 
     stores = sum(isinstance(each, STORES) for label in flow.loops[header] for each in code.blocks[label].body)
     if stores * rotation.period > _MOST_STORES:
         return False
+    if not all(old in rotation.sources for names in _needed(code, rotation).values() for old in names.values()):
+        return False
     origins = (each for name in rotation.sources for each in assignments_behind(name, assignments(repeated)))
     is_guarded = any(is_in_try(block) for block in repeated.values())
     if is_guarded or not all(map(copied_variable, origins)) or len(entries := _entries(flow, header)) != 1:
         return False
     body = code.blocks[entries[0]].body
-    return not any(
+    return isinstance(body[-1], ir.Branch) or not any(
         isinstance(s, ir.Assign) and s.target.name in rotation.sources for s in body[_statement_start(body) :]
     )
 
@@ -72,22 +76,41 @@ def _entries(flow: Flow[int], header: int) -> list[int]:
 
 
 def _count(code: Code, flow: Flow[int], header: int, rotation: Rotation) -> None:
-    test, (entry,) = code.blocks[header].terminator, _entries(flow, header)
-    before, step = Statements(code, test.loc), Statements(code, test.loc)
+    blocks, (entry,), loc = code.blocks, _entries(flow, header), code.blocks[header].terminator.loc
+    needed, before, step = _needed(code, rotation), Statements(code, loc), Statements(code, loc)
     turns = before.assign(before.variable(types.int64, TURNS), before.constant(0))
     step.increase(turns, step.constant(1))
-    code.blocks[rotation.latch].body[-1:-1] = step.body
-    needed = liveness(code.blocks)[test.falsebr] & rotation.sources.keys()
-    own = {name: ir.Var(turns.scope, name, test.loc) for name in rotation.sources} if needed else {}
-    saved = {name: _copy(code, before, variable) for name, variable in own.items()}
-    if saved:
-        restored = [ir.Assign(saved[name], own[name], test.loc) for name in sorted(needed)]
-        following = add_block(code.blocks, *restored, ir.Jump(test.falsebr, test.loc))
-        for turn in reversed(range(1, rotation.period)):
-            following = _turn_again(code, rotation, saved, (turns, turn), following)
-        retarget(code.blocks[header], {test.falsebr: following})
-    start = _statement_start(code.blocks[entry].body)
-    code.blocks[entry].body[start:start] = before.body
+    retarget(blocks[rotation.latch], {header: (latch := add_block(blocks, *step.body, ir.Jump(header, loc)))})
+    if any(needed.values()):
+        saved = {name: _copy(code, before, ir.Var(turns.scope, name, loc)) for name in rotation.sources}
+        targets = []
+        for (label, target), names in needed.items():
+            restored = (ir.Assign(saved[str(old)], ir.Var(turns.scope, name, loc), loc) for name, old in names.items())
+            following = add_block(blocks, *restored, ir.Jump(target, loc))
+            for turn in reversed(range(1, rotation.period)) if names else ():
+                following = _turn_again(code, rotation, saved, (turns, turn), following)
+            retarget(blocks[label], {target: following})
+            targets.append(following)
+        if len(targets) > 1:
+            join(blocks, code.typemap, header, flow.loops[header] | {latch}, targets)
+    if isinstance(blocks[entry].terminator, ir.Branch):  # the first test of a `while`
+        retarget(blocks[entry], {header: add_block(blocks, *before.body, ir.Jump(header, loc))})
+    else:
+        start = _statement_start(blocks[entry].body)
+        blocks[entry].body[start:start] = before.body
+
+
+def _needed(code: Code, rotation: Rotation) -> dict[tuple[int, int], dict[str, str | None]]:
+    """Of the variables that each way out leaves, those that later code uses and that do not keep their arrays."""
+    live = liveness(code.blocks)
+    return {
+        way: {name: old for name, old in sorted(has.items()) if name in live[way[1]] and _moves(rotation, name, old)}
+        for way, has in rotation.exits.items()
+    }
+
+
+def _moves(rotation: Rotation, name: str, old: str | None) -> bool:
+    return name != old or name in rotation.sources
 
 
 def _copy(code: Code, statements: Statements, variable: Any) -> Any:

@@ -230,6 +230,8 @@ def _shape(extents: list[Expr]) -> str | None:
 def _in_place(binary: Binary) -> str:
     if binary.may_trap:
         waiting = "As it can raise, it checks first or else keeps a copy of what it writes, and waits for the GPU"
+    elif binary.converges:
+        waiting = "It waits for the GPU every few steps, to learn whether its loop has ended"
     else:
         waiting = "It waits for the GPU's result" if binary.computed_outputs else "It does not wait for them"
     return f"uses the arrays that are on the GPU in place, and copies only those of the host. {waiting}."

@@ -122,8 +122,9 @@ def _widest(margins: Sequence[Sequence[tuple[int, int]]]) -> Margins:
 
 
 def is_time_loop(loop: Sequential) -> bool:
-    """Whether the host loop is the outermost loop of the source, and has no other inside."""
-    return all(m.time.dim(_OUT) == 1 and m.time.is_subset(loops_of(m.statement, [0])) for m in members_in([loop]))
+    """Whether the host loop is the outermost loop of the source, has no other inside, and runs to its bound."""
+    own = (m.time.dim(_OUT) == 1 and m.time.is_subset(loops_of(m.statement, [0])) for m in members_in([loop]))
+    return not loop.until and all(own)
 
 
 def by_cells(schedule: Schedule, loop: Sequential) -> tuple[Stencil, Grids]:

@@ -84,7 +84,7 @@ def _tiled(schedule: Schedule, node: Node, depth: int) -> Node:
     if not isinstance(node, Sequential):
         return node
     with suppress(TooIntricate), operation_limit(_MOST_OPERATIONS):
-        if wavefront := _wavefront(schedule, node, depth):
+        if (depth or not node.until) and (wavefront := _wavefront(schedule, node, depth)):
             return wavefront
     return Sequential(tuple(_tiled(schedule, inner, depth + 1) for inner in node.body))
 

@@ -10,6 +10,7 @@ from ...scop.effects import Load
 from ...scop.expr import Expr
 from ..analysis.nesting import Nest
 from ..analysis.wavefronts import Wavefront
+from ..mapping.convergence import Convergence
 from ..mapping.host_program import HostLoop, Mapper, Site
 from ..mapping.launch import Launch
 from ..mapping.stretches import Stretches
@@ -54,6 +55,9 @@ class GpuMapper(Mapper):
         """Each kernel makes the test, so that the host need not wait."""
         body = map_launches(loop.body, lambda kernel, _: replace(kernel, body=(fetch, If(~is_past, kernel.body))))
         return replace(loop, body=body)
+
+    def converging(self, loop: Convergence) -> Loop:
+        return loop.tested_by_kernels()
 
     def kernel(self, launch: Launch) -> tuple[list[Step], list[Nest]]:
         """Tiles where points share data, teams where a point has too much to do alone, and else a thread each."""

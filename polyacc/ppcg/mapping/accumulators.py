@@ -10,7 +10,7 @@ from ...scop.effects import Effect, Load, Store, Trap, prune
 from ...scop.expr import TRUE, ZERO, Expr, all_of, const, differs, lift, make, maximum, minimum, power_of_two
 from ...scop.partials import Partial, Selection, State, for_bins
 from ...scop.reductions import Reduction
-from ..plan.nodes import Atomic, Barrier, Fence, If, Loop, Once, Shuffle, Step, for_range, load, store, when
+from ..plan.nodes import Atomic, Barrier, Fence, Finally, If, Loop, Shuffle, Step, for_range, load, store, when
 from .workspace import Workspace
 
 WARP = 32
@@ -203,6 +203,6 @@ def gather_grid(
     taking = Atomic("add", counter, (ZERO,), const(1, "i32"), ticket)
     steps += when(leader, [Fence(), taking, Fence(), store(announcement, 0, ticket)])
     commits = (step for accumulator in accumulators for step in accumulator.commit())
-    finishing.append(Once(leader, (*commits, store(counter, 0, const(0, "i32")))))
+    finishing.append(Finally(leader, (*commits, store(counter, 0, const(0, "i32")))))
     is_last = make("sext", "i64", seen).equals(blocks - 1)
     return [*steps, Barrier(), load(announcement, 0, seen), *when(is_last, finishing)]

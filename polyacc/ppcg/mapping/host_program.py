@@ -12,6 +12,7 @@ from typing import ClassVar
 from ...abi.binary import LoopNote
 from ...abi.kernel_names import kernel_name
 from ...scop.affine import Affine
+from ...scop.convergence import as_expected
 from ...scop.effects import Load
 from ...scop.expr import ZERO, Expr, const, select, var
 from ...scop.floats import float_total, volume
@@ -24,6 +25,7 @@ from ..passes.transfers import transfers
 from ..plan.nodes import Loop, Memory, Pause, Plan, Step, load, map_launches, map_steps, when
 from ..scheduling.cutoffs import Cutoff, cutoff_of
 from ..scheduling.schedule import Node, Parallel, Schedule, Sequential, kernels, statements_in
+from .convergence import Convergence, between_exits, with_endings
 from .launch import Launch
 from .notes import Notes
 from .pauses import whole_loops
@@ -51,6 +53,9 @@ class Mapper(ABC):
     def loop(self, loop: HostLoop) -> list[Step]:
         return loop.as_scheduled()
 
+    def converging(self, loop: Convergence) -> Loop:
+        return loop.tested_by_host()
+
 
 def make_plan(schedule: Schedule, mapper: Mapper, first_kernel: int, others: Sequence[Node] = ()) -> Plan:
     """Raises `Unsupported` if the heaviest statements would run in a single thread.
@@ -63,11 +68,11 @@ def make_plan(schedule: Schedule, mapper: Mapper, first_kernel: int, others: Seq
     for cutoff, run in itertools.groupby(schedule.nodes, partial(cutoff_of, schedule)):
         nodes = list(run)
         host += site.in_stretches(nodes, cutoff) if cutoff else site.sequence(nodes)
-    return plan_of(schedule.scop, program.memories, host, program.notes.finish())
+    return plan_of(schedule.scop, program.memories, host, with_endings(program.notes.finish(), schedule.scop))
 
 
 def plan_of(scop: Scop, memories: Mapping[str, Memory], host: Iterable[Step], loops: tuple[LoopNote, ...]) -> Plan:
-    work = _work(scop)
+    work = _work(as_expected(scop))
     return Plan(scop.interface, scop.assumptions, transfers(scop), memories, tuple(host), scop.outputs, work, loops)
 
 
@@ -120,6 +125,8 @@ class Site:
         """A node of the schedule, mapped in the usual way."""
         if isinstance(node, Sequential):
             loop = HostLoop(self, node)
+            if node.until and not self.scanner.names:
+                return loop.until_converged()
             if self.alternative:
                 return loop.as_scheduled()
             return self._pausing(node, loop.as_scheduled() if self.scanner.names else self.program.mapper.loop(loop))
@@ -184,6 +191,13 @@ class HostLoop:
         """The loop and its kernels, without its last `leave` iterations."""
         body = replace(self.site, scanner=self._inside).sequence(self.node.body)
         return replace(self.bounds, stop=self.bounds.stop - leave).loop([Pause(), *body])
+
+    def until_converged(self) -> list[Step]:
+        """It may never end, so it always pauses. No other nest shares a launch with it, which makes that safe."""
+        program, inside = self.site.program, replace(self.site, scanner=self._inside)
+        parts = [inside.sequence(nodes) for nodes in between_exits(self.node)]
+        loop = Convergence(self.bounds, parts, self.node.until, self.line)
+        return when(self.bounds.guard, [program.mapper.converging(loop)])
 
 
 def _line(statements: Sequence[Statement], depth: int) -> int:

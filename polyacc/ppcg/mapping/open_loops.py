@@ -10,7 +10,7 @@ from ...scop.expr import ONE, ZERO, Expr, all_of, const
 from ..plan.nodes import Let, OpenLoop, Step, load, store, when
 from .workspace import Workspace
 
-_FOR_EVER = const(2**62)
+FOR_EVER = const(2**62)
 
 
 def opened(effects: Iterable[Effect], instead: Mapping[Effect, Sequence[Step]], space: Workspace) -> list[Step]:
@@ -26,7 +26,7 @@ def opened(effects: Iterable[Effect], instead: Mapping[Effect, Sequence[Step]], 
         else:
             scalars = Scalars(effect.carried, space)
             body = (*scalars.before_round, *opened(effect.body, instead, space), *scalars.after_round)
-            loop = OpenLoop(space.index(), ZERO, _FOR_EVER, body, line=effect.line, until=~effect.again)
+            loop = OpenLoop(space.index(), ZERO, FOR_EVER, body, line=effect.line, until=~effect.again)
             steps += scalars.around(when(all_of(effect.guard), [loop]))
     return steps
 

@@ -23,6 +23,7 @@ def reject_sequential(scop: Scop, policy: ReorderPolicy) -> Scop:
     for nest in nests(scop.statements):
         _reject_lone_factorisations(scop, nest, policy)
         _reject_steps_with_exit(scop, nest, policy)
+        _reject_serial_steps(scop, nest, policy)
         heaviest = max(map(_weight, nest))
         suspects = [s for s in nest if s.loops and _weight(s) == heaviest and _is_beyond_skewing(s, policy)]
         found = dependences(scop, nest) if suspects else []
@@ -74,6 +75,15 @@ def _reject_steps_with_exit(scop: Scop, nest: Sequence[Statement], policy: Reord
     for cycle in cycles(scop, policy, nest, dependences(scop, nest)) if early_exit(scop, nest) else ():
         if (carried := [d for d in cycle.binding if d.level == 0]) and not recognise(cycle):
             raise Unsupported(near_miss(cycle) or why_sequential(scop, carried, policy), nest[0].loops[0].line)
+
+
+def _reject_serial_steps(scop: Scop, nest: Sequence[Statement], policy: ReorderPolicy) -> None:
+    """Within a convergence loop, a nest would lose its wavefronts or its time tiles. It is better off by itself."""
+    found = dependences(scop, nest) if nest[0].until else []
+    sweeps = [each for each in nest if each.depth > 1]
+    if nest[0].until and not (sweeps and all(policy.is_parallel(each, nest, found, 1) for each in sweeps)):
+        reason = "how often this loop runs is not known before it starts, and not all the loops in it are parallel"
+        raise Unsupported(reason, nest[0].loops[0].line)
 
 
 def _weight(statement: Statement) -> int:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...scop.expr import var
-from ..plan.nodes import If, Kernel, Memory, Plan, launches_may_trap, load, map_launches
+from ..plan.nodes import Memory, Plan, launches_may_trap, map_launches, unless_set
 from .trap_precheck import written_by
 
 _FLAG = "status.trapped"
@@ -25,15 +24,10 @@ def guard_late_writes(plan: Plan) -> Plan:
     }
     if not early or not names:
         return plan
-    fetch = load(_FLAG, 0, var("trapped", "i32"))
-
-    def guarded(kernel: Kernel, _: object) -> Kernel:
-        """Each of them, since one may rely on what another has stored."""
-        return replace(kernel, body=(fetch, If(fetch.result.equals(0), kernel.body)))
-
+    guarded = map_launches(late, lambda kernel, _: unless_set(_FLAG, kernel))  # one may rely on what another stores
     return replace(
         plan,
         memories={**plan.memories, _FLAG: Memory("status", "i32")},
-        host=(*early, *map_launches(late, guarded)),
+        host=(*early, *guarded),
         written_late=frozenset(buffers[name] for name in names),
     )

@@ -54,6 +54,8 @@ def _writes(users: Sequence[Statement], name: str, scope: int, exact: bool) -> l
 
 def _has_last_writers(scop: Scop, users: Sequence[Statement], name: str, scope: int) -> bool:
     """Whether an iteration surely writes all that it may write, as after `window[:] = 0`."""
+    if users[0].until:
+        return False  # the data says which iteration is the last
     sure, possible = (_writes(users, name, scope, exact) for exact in (True, False))
     return all(sure and each.intersect_domain(scop.elements(name)).is_subset(union(sure)) for each in possible)
 

@@ -6,7 +6,7 @@ launch(s = 0); launch(for i: s += a[i]); launch(r = 1 / s)
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
 from ...scop.effects import Load, Store, Trap, While, accesses
@@ -17,6 +17,7 @@ from ..plan.nodes import (
     Atomic,
     Barrier,
     Fence,
+    Finally,
     If,
     Kernel,
     Let,
@@ -33,16 +34,16 @@ from ..plan.nodes import (
 
 
 def fuse_scalar_steps(plan: Plan) -> Plan:
-    return replace(plan, host=_fused(plan.host))
+    return replace(plan, host=_fused(plan.host, set(plan.flags)))
 
 
-def _fused(steps: Sequence[Step]) -> tuple[Step, ...]:
-    """A scalar step joins the launch before it if it can, and else the one after it."""
+def _fused(steps: Sequence[Step], flags: Set[str]) -> tuple[Step, ...]:
+    """A scalar step joins the launch before it if it can, and else the one after it. `flags` end convergence loops."""
     items: list[Step | _Launch] = []
     for step in steps:
-        item = _Launch.of(step) or _fused_inside(step)
+        item = _Launch.of(step) or _fused_inside(step, flags)
         while items and isinstance(item, _Launch) and isinstance(last := items[-1], _Launch):
-            if not (joined := last.taking(item, goes_first=False) or item.taking(last, goes_first=True)):
+            if not (joined := last.taking(item, flags, goes_first=False) or item.taking(last, flags, goes_first=True)):
                 break
             items.pop()
             item = joined
@@ -50,10 +51,10 @@ def _fused(steps: Sequence[Step]) -> tuple[Step, ...]:
     return tuple(step for item in items for step in (item.steps() if isinstance(item, _Launch) else [item]))
 
 
-def _fused_inside(step: Step) -> Step:
+def _fused_inside(step: Step, flags: Set[str]) -> Step:
     if isinstance(step, If):
-        return If(step.condition, _fused(step.body), _fused(step.otherwise))
-    return replace(step, body=_fused(step.body)) if isinstance(step, Loop) else step
+        return If(step.condition, _fused(step.body, flags), _fused(step.otherwise, flags))
+    return replace(step, body=_fused(step.body, flags)) if isinstance(step, Loop) else step
 
 
 @dataclass(frozen=True)
@@ -84,12 +85,15 @@ class _Launch:
         is_plain = all(isinstance(step, Load | Store | Trap | Let | If) for step in walk_steps(kernel.body))
         return self.guard is TRUE and is_plain and all(extent is ONE for extent in (*kernel.grid, *kernel.block))
 
-    def taking(self, other: _Launch, goes_first: bool) -> _Launch | None:
+    def taking(self, other: _Launch, flags: Set[str], goes_first: bool) -> _Launch | None:
         """None unless the `other` is a scalar step that is independent of all that runs in parallel here."""
         kernel, guest = self.kernel, other.kernel
         if not other.is_scalar or self.is_scalar or kernel.memories.keys() & guest.memories.keys():
             return None
         parallel = map_steps(kernel.body, lambda step: [] if isinstance(step, Once) else None)
+        if not goes_first and any(isinstance(step, Finally) for step in walk_steps(kernel.body)):
+            # Each block has tested the flag by then, so the guest may set it.
+            parallel = tuple(step for step in parallel if not (isinstance(step, Load) and step.array in flags))
         if kernel.plain_body or not all(map(_shows_accesses, walk_steps(parallel))) or _conflict(parallel, guest.body):
             return None
 

@@ -78,7 +78,8 @@ def _is_solid(scop: Scop, buffer: Buffer, accesses: Sequence[Access]) -> bool:
 def _least(scop: Scop, name: str, transfer: Transfer, partial: bool) -> Transfer:
     if transfer.buffer.is_new:
         return replace(transfer, needed=(_NOWHERE,) * transfer.buffer.rank, solid=True)
-    accesses = accesses_to(scop.statements, name)
+    # A convergence loop may end before it has written anything.
+    accesses = [replace(a, exact=False) if s.until else a for s in scop.statements for a in s.accesses_to(name)]
     sure = _sure_writes(accesses)
     reads = unwritten_reads(scop.statements, name) if sure else (a.relation for a in accesses if not a.writes)
     old = [relation.range() for relation in reads]

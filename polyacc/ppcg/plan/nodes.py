@@ -13,7 +13,7 @@ from typing import ClassVar, Literal
 
 from ...abi.binary import Choices, LoopNote, Transfer
 from ...scop.effects import Effect, Load, Store, While, may_trap, operands
-from ...scop.expr import BYTES, FALSE, ONE, TRUE, ZERO, Expr, index, lift
+from ...scop.expr import BYTES, FALSE, ONE, TRUE, ZERO, Expr, index, lift, var
 from ...scop.interface import Assumption, Buffer, Interface
 
 THREAD = tuple(index(f"thread.{axis}") for axis in "xyz")
@@ -27,6 +27,7 @@ _MOST_STATIC_SHARED_BYTES = 48 << 10
 
 STATUS = ".status"
 """The memory that holds the end of the frame: the trap flag, the outputs, and then a counter that starts at 0.
+On a device, the flags of convergence loops follow.
 
 Like every memory that is not one of the SCoP's arrays, it has a dot in its name, which no array has.
 """
@@ -93,6 +94,10 @@ class If:
 
 class Once(If):
     """Exactly one thread of a launch runs its body. A kernel has at most one."""
+
+
+class Finally(Once):
+    """That is after all the blocks have done their part."""
 
 
 class Primitive:
@@ -171,6 +176,18 @@ class Pause(Primitive):
 
 
 @dataclass(frozen=True, eq=False)
+class Poll(Primitive):
+    """In a host loop: if it `is_due`, wait for the device. `result` is whether the `flag` is then set, or a trap's."""
+
+    result: Expr
+    flag: str
+    is_due: Expr
+
+    def __str__(self) -> str:
+        return f"{self.result} = now and then, wait and see whether {self.flag} is set or a kernel has trapped"
+
+
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """As a step of the host program, one launch. On the CPU a block is a task for one thread."""
 
@@ -227,14 +244,21 @@ class Plan:
         return launches_may_trap(self.host)
 
     @property
+    def flags(self) -> list[str]:
+        """Those of its convergence loops on a device."""
+        return [step.flag for step in walk_steps(self.host) if isinstance(step, Poll)]
+
+    @property
     def spoilable(self) -> list[Transfer]:
         """The transfers of the old values that a trap may find overwritten."""
         changed = (each for each in self.transfers if each.written and not each.buffer.is_new)
         return [each for each in changed if self.may_trap and each.buffer not in self.written_late]
 
     @property
-    def needs_status(self) -> bool:
-        return self.may_trap or any(memory.space == "status" for memory in self.memories.values())
+    def status_words(self) -> int:
+        """Of `STATUS`, or 0 if that is not needed."""
+        used = [memory.word + 1 for memory in self.memories.values() if memory.space == "status"]
+        return max([len(self.outputs) + 2, *used]) if used or self.may_trap else 0
 
 
 def walk_steps(steps: Iterable[Step]) -> Iterator[Step]:
@@ -319,6 +343,12 @@ def map_launches(
 def when(condition: Expr, steps: Iterable[Step]) -> list[Step]:
     body = tuple(steps)
     return list(body) if condition is TRUE or not body else [] if condition is FALSE else [If(condition, body)]
+
+
+def unless_set(flag: str, kernel: Kernel) -> Kernel:
+    """The kernel does nothing if a word is not 0. All its threads have to see the same value there."""
+    fetch = load(flag, 0, var(f"{flag}.{kernel.name}", "i32"))
+    return replace(kernel, body=(fetch, If(fetch.result.equals(0), kernel.body)))
 
 
 def for_range(name: Expr, start: Expr | int, stop: Expr | int, steps: Iterable[Step], step: Expr | int = 1) -> Loop:

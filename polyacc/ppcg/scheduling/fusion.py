@@ -9,6 +9,7 @@ from itertools import permutations
 import islpy as isl
 
 from ...scop.affine import dimensions
+from ...scop.convergence import is_exit
 from ...scop.dependences import Dependence, dependences
 from ...scop.model import Scop
 from .cutoffs import exiting_statements
@@ -43,6 +44,8 @@ def _may_go_first(pair: Sequence[Node]) -> bool:
     """Whether the second is a single point that is independent of the first, as the start of a sum is."""
     if len(pair) < 2 or not isinstance(first := pair[0], Parallel) or not isinstance(second := pair[1], Parallel):
         return False
+    if any(map(is_exit, (*first.statements, *second.statements))):
+        return False
     ours, theirs = ([access for s in kernel.statements for access in s.accesses] for kernel in (first, second))
     return not second.rank and not any(a.array == b.array and (a.writes or b.writes) for a in ours for b in theirs)
 
@@ -53,6 +56,8 @@ def _joined(scop: Scop, first: Node, second: Parallel, found: list[Dependence]) 
     statements = (*first.statements, *second.statements)
     if len({s.position[0] for s in statements}) > 1 and not exiting_statements(scop).isdisjoint(statements):
         return None  # the other nest has to run to its end
+    if any(map(is_exit, statements)) and any(each.depth > 1 for each in statements):
+        return None  # an inner loop does not test whether the one around it has ended
     kernel, (known, new) = first.joined(aligned), between(scop, first, second, found)
     if not all(stays_at_its_point(kernel, dependence) for dependence in known + new):
         return None

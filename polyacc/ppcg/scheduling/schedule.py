@@ -81,6 +81,11 @@ class Sequential:
 
     body: tuple[Parallel | Sequential, ...]
 
+    @property
+    def until(self) -> str:
+        """The flag of the convergence loop that it is, or that it lies in."""
+        return members_in([self])[0].statement.until
+
 
 Node = Parallel | Sequential
 

@@ -59,6 +59,8 @@ class _Scheduler:
             return [Parallel(tuple(Placed.as_written(s, depth) for s in nest), depth)]
         binding = [d for d in found if not self.policy.relaxes(d, depth)]
         parallel = not any(d.level == depth for d in binding)
+        if nest[0].loops[depth].until:
+            return self._step_by_step(nest, found, depth)
         if parallel:
             if not any(d.is_carried for d in binding) and len({s.position[:-1] for s in nest}) == 1:
                 return [self._kernel(nest, binding, depth, depth)]
@@ -77,8 +79,7 @@ class _Scheduler:
             or any(idioms_in(self.scop, self.policy, nest, found, depth))
             or (FRUGAL in self.scop.dropped and self._must_stay_whole(nest, depth))
         ):
-            parts = (self.nest(part, among(found, part, depth + 1), depth + 1) for part in nests(nest, depth + 1))
-            return [Sequential(tuple(node for part in parts for node in part))]
+            return self._step_by_step(nest, found, depth)
         elif self.settings.index_set_splitting and (split := self._split(nest, binding, depth)):
             return split
         for gist in (True, False) if self.use_isl and len(nest) <= _MOST_FOR_ISL else ():
@@ -88,6 +89,11 @@ class _Scheduler:
             if nodes and not ((gist or parallel) and _has_lone_loops(nodes)) and _keeps(nodes, binding, found):
                 return nodes
         return self._distribute(nest, binding, depth, depth)
+
+    def _step_by_step(self, nest: list[Statement], found: list[Dependence], depth: int) -> list[Node]:
+        """The loop runs on the host, and each part of its body is scheduled on its own."""
+        parts = (self.nest(part, among(found, part, depth + 1), depth + 1) for part in nests(nest, depth + 1))
+        return [Sequential(tuple(node for part in parts for node in part))]
 
     def _is_idiom(self, nest: Sequence[Statement], found: Sequence[Dependence], depth: int) -> bool:
         """Such a loop is scheduled as written, for `take_idioms` to find."""

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
+from ...scop.affine import outputs
+from ...scop.convergence import is_exit
 from ...scop.dependences import Dependence, dependences, nests
 from ...scop.model import Scop
 from .reorder_policy import ReorderPolicy
-from .schedule import Node, Ordered, Schedule, Violation, kernels, statements_in, violated
+from .schedule import Node, Ordered, Schedule, Sequential, Violation, kernels, loops_of, statements_in, violated
 
 
 def verify(schedule: Schedule, author: str, verified: Schedule | None = None) -> None:
@@ -14,6 +16,7 @@ def verify(schedule: Schedule, author: str, verified: Schedule | None = None) ->
 
     What has the same place as in `verified`, the schedule that the pass was given, is not checked again.
     """
+    assert keeps_exits(schedule.nodes), f"`{author}` moves a statement across the exit of its loop"
     moved = set(kernels(schedule.nodes)).difference(kernels(verified.nodes) if verified else ())
     if not (changed := {statement for kernel, _ in moved for statement in kernel.statements}):
         return
@@ -21,6 +24,26 @@ def verify(schedule: Schedule, author: str, verified: Schedule | None = None) ->
     found = [d for d in (*within, *across_nests(schedule.scop, schedule.nodes)) if {d.source, d.sink} & changed]
     for violation in broken(schedule.nodes, found, schedule.policy):
         raise AssertionError(f"`{author}` breaks the dependence {violation.pairs}")
+
+
+def keeps_exits(nodes: Sequence[Node]) -> bool:
+    """Whether each convergence loop is a host loop by itself, in whose body no statement has passed an exit."""
+    for flag in {each.until for each in statements_in(nodes) if each.until}:
+        loop, *others = (node for node in nodes if any(each.until == flag for each in statements_in([node])))
+        if others or not isinstance(loop, Sequential):
+            return False
+        places = {m.statement: (m, kernel, position) for kernel, position in kernels(loop.body) for m in kernel.members}
+        for statement, (member, _, position) in places.items():
+            steps = outputs(member.time, 0, 1).intersect_domain(statement.domain)
+            if statement.until != flag or not steps.is_subset(loops_of(statement, [0])):
+                return False
+            for exit in filter(is_exit, places):
+                _, kernel, theirs = places[exit]
+                follows = statement.position > exit.position
+                may_share = not kernel.rank and statement.depth == 1
+                if len(theirs) > 1 or not (may_share if position == theirs else (position > theirs) == follows):
+                    return False
+    return True
 
 
 def across_nests(scop: Scop, nodes: Sequence[Node]) -> Iterator[Dependence]:

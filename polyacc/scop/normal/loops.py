@@ -35,7 +35,7 @@ def _each_nest(scop: Scop, change: Callable[[list[Statement]], Sequence[Statemen
 
 def _is_plain(nest: Sequence[Statement]) -> bool:
     return len(nest) <= _MOST_STATEMENTS and not any(
-        any(loop.owns for loop in statement.loops)
+        any(loop.owns or loop.until for loop in statement.loops)
         or any(access.digits for access in statement.accesses)
         or any(isinstance(effect, While) for effect in walk(statement.body))
         for statement in nest

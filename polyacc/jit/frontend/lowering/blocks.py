@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from numba.core import analysis, ir
@@ -82,6 +82,13 @@ def dominates(flow: Flow[int], earlier: int, later: int) -> bool:
     return earlier == flow.order[0] or flow.order[0] not in flow.reaching([later], stop=earlier)
 
 
+def can_end_early(blocks: dict[int, Any], flow: Flow[int], label: int) -> bool:
+    """Whether the outermost loop around a block is a `while`, or has a `break` or a `return`."""
+    header, loop = max((each for each in flow.loops.items() if label in each[1]), key=lambda each: len(each[1]))
+    targets = {target for each in loop - {header} for target in blocks[each].terminator.get_targets()}
+    return not any(blocks[header].find_exprs("iternext")) or bool(targets - loop - raising_blocks(blocks))
+
+
 def is_in_try(block: Any) -> bool:
     """numba catches what is raised in a block, and only there, if the block ends by checking for an exception."""
     values = (assignment.value for assignment in block.find_insts(ir.Assign))
@@ -116,3 +123,18 @@ def loop_line(blocks: dict[int, Any], flow: Flow[int], header: int) -> int:
     body = (each for label in sorted(flow.loops[header], key=flow.rank.__getitem__) for each in blocks[label].body)
     first = next(filter(is_own, body), blocks[header].terminator)
     return int(min(each.loc.line or 0 for each in (first, *(blocks[k].terminator for k in flow.latches(header)))))
+
+
+def leaving_blocks(successors: Mapping[int, Sequence[int]], inside: Set[int], raising: Set[int]) -> list[int]:
+    """The blocks that return, or jump out other than to raise."""
+    return [label for label, targets in successors.items() if not targets or set(targets) - inside - raising]
+
+
+def is_copy(statement: Any) -> bool:
+    """Its line cannot be trusted: a copy that stands for a phi has that of another statement."""
+    return isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Var)
+
+
+def operands_of(statement: Any) -> list[str]:
+    used = statement.value if isinstance(statement, ir.Assign) else statement
+    return [variable.name for variable in used.list_vars()] if isinstance(used, ir.Inst) else []

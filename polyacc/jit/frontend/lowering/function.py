@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from types import FunctionType
@@ -14,7 +14,7 @@ from numba.core import ir, types
 
 from ....scop.flow import Flow
 from ....scop.rejection import Unsupported
-from . import arrays, decorators, draws, helpers, products, records, times
+from . import arrays, blocks, decorators, draws, helpers, products, records, times
 from .blocks import FITS, KEEP, STORES, TRIM, dominates, is_in_try, liveness, loop_line, op_of, raising_blocks
 from .compounds import Compound
 from .instances import Instance
@@ -97,7 +97,7 @@ class FunctionLowering(Subscripting):
         self.markers.trap()
         successors = {label: self.code.blocks[label].terminator.get_targets() for label in inside}
         flow = Flow(entry, {label: [t for t in found if t in inside] for label, found in successors.items()})
-        outermost, leaving = not self.markers.in_loop, _leaving(successors, inside, raising)
+        outermost, leaving = not self.markers.in_loop, blocks.leaving_blocks(successors, inside, raising)
         self._lower_each(flow.order, _Walk(flow, leaving, end, outermost), targets)
         self.markers.in_loop = not outermost
         for label in inside - set(flow.order):
@@ -112,6 +112,11 @@ class FunctionLowering(Subscripting):
             if copies := self._copies(label):
                 unrolled |= flow.loops.get(label, set())
                 self._unroll(label, copies, walk, targets)
+            elif label in self._rotations and not any(self.code.blocks[label].find_exprs("iternext")):
+                unrolled |= flow.loops[label]
+                with self.rotating(self._rotations[label].sources):
+                    self._lower_copies(label, range(self._rotations[label].period), walk, targets)
+                self.builder.branch(targets[label])
             elif label in self._rotations and isinstance(self._iterator(label).over, Counted):
                 unrolled |= flow.loops[label]
                 self._rotate(label, self._rotations[label], walk, targets)
@@ -167,11 +172,13 @@ class FunctionLowering(Subscripting):
         block, self.label, flow = self.code.blocks[label], label, walk.flow
         repeats = any(label in loop for loop in flow.loops.values())
         self.markers.in_loop = not walk.is_outermost or repeats
+        if walk.is_outermost and label in flow.loops:
+            self.may_converge = blocks.can_end_early(self.code.blocks, flow, label)
         self.runs_once = not repeats and all(dominates(flow, label, last) for last in walk.leaving if last in flow.rank)
         *statements, terminator = (
             s for s in block.body if not isinstance(s, ir.Del) and type(s).__name__ != "PopBlock"
         )
-        own = (statement for statement in statements if not _is_copy(statement))
+        own = (statement for statement in statements if not blocks.is_copy(statement))
         if label in flow.loops and not self.is_helper and not any(block.find_exprs("iternext")):
             self.markers.mark_line(loop_line(self.code.blocks, flow, label))  # the first mark is the loop's
         self._locate(next(own, terminator), always=True)
@@ -260,9 +267,9 @@ class FunctionLowering(Subscripting):
             self.markers.mark_line(statement.loc.line)
 
     def _lower_statement(self, statement: Any) -> None:
-        if not _is_copy(statement):
+        if not blocks.is_copy(statement):
             self._locate(statement)
-        needed = [] if self._takes_none(statement) else _operands(statement)
+        needed = [] if self._takes_none(statement) else blocks.operands_of(statement)
         if isinstance(statement, ir.Assign):
             name, type = statement.target.name, self.typeof(statement.target.name)
             with self.narrowed(needed):
@@ -286,7 +293,7 @@ class FunctionLowering(Subscripting):
             function = getattr(callee, "typing_key", None)
             is_overload = isinstance(function, FunctionType) and not helpers.is_library(function)
             return is_overload or isinstance(callee, types.Dispatcher | types.NamedTupleClass)
-        return _is_copy(statement) or op_of(statement) in ("build_tuple", "cast")
+        return blocks.is_copy(statement) or op_of(statement) in ("build_tuple", "cast")
 
     def _evaluate(self, value: Any, name: str, type: Any) -> Any:
         if isinstance(value, ir.Expr):
@@ -477,21 +484,6 @@ class FunctionLowering(Subscripting):
                 raise self.markers.unknown_function(f"`{name}` with these arguments") from None
             raise self.markers.unsupported(f"in `{name}`, {refusal.reason}") from None
         return helper.loadvar(_RESULT)
-
-
-def _leaving(successors: Mapping[int, Sequence[int]], inside: Set[int], raising: Set[int]) -> list[int]:
-    """The blocks that return, or jump out other than to raise."""
-    return [label for label, targets in successors.items() if not targets or set(targets) - inside - raising]
-
-
-def _is_copy(statement: Any) -> bool:
-    """Its line cannot be trusted: a copy that stands for a phi has that of another statement."""
-    return isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Var)
-
-
-def _operands(statement: Any) -> list[str]:
-    used = statement.value if isinstance(statement, ir.Assign) else statement
-    return [variable.name for variable in used.list_vars()] if isinstance(used, ir.Inst) else []
 
 
 def _are_simple(operands: Sequence[Typed]) -> bool:

@@ -90,6 +90,7 @@ def _iterated(array: Elements) -> View:
     """An iterator hides which array it holds, so that array's memory must not be reused for another."""
     view = array.view()
     view.markers.scratch.discard(view.name)
+    view.markers.own.discard(view.name)
     return view
 
 

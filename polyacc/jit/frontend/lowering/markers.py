@@ -120,6 +120,8 @@ class Markers:
         """Whether one of the user's loops is around the code being lowered."""
         self.scratch: set[str] = set()
         """The arrays that are allocated in such a loop, and that no iterator has been given."""
+        self.own: set[str] = set()
+        """The same for those outside the loops."""
         self.roomy: set[str] = set()
         """The arrays of which the data decides how much is used."""
         self.needs: dict[str, Any] = {}
@@ -202,8 +204,7 @@ class Markers:
     def place(self, storage: Storage, shape: Sequence[Int]) -> Storage:
         self.locals.append(storage.buffer)
         self.allocations[storage.buffer.name] = storage.dtype, shape
-        if self.in_loop:
-            self.scratch.add(storage.buffer.name)
+        (self.scratch if self.in_loop else self.own).add(storage.buffer.name)
         self.call("allocate", VOID, self.note(storage.buffer.name), *(extent.value for extent in shape))
         return storage
 

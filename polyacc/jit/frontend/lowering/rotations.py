@@ -29,6 +29,8 @@ class Rotation:
     latch: int
     counter: str | None
     """The variable that counts the iterations, once the code after the loop gets the names from that."""
+    exits: Mapping[tuple[int, int], Mapping[str, str | None]]
+    """For each way out, the variables that have got another array by then, with its name as the iteration began."""
 
     @contextmanager
     def unrolled(self, markers: Markers, over: Counted, name: str) -> Iterator[tuple[list[Int], Any]]:
@@ -49,17 +51,15 @@ class Rotation:
 
 
 def rotation_of(code: Code, flow: Flow[int], header: int) -> Rotation | None:
-    """For a `for` that only its end leaves, and that swaps in each iteration."""
+    """For a loop that swaps in each iteration."""
     loop, blocks = flow.loops[header], code.blocks
     changed = {
         each.target.name for label in loop for each in blocks[label].find_insts(ir.Assign) if _copies(code, each)
     }
     latch, *others = (label for label in flow.predecessors[header] if label in loop)
-    if not changed or others or not any(blocks[header].find_exprs("iternext")):
+    if not changed or others:
         return None
-    ways_out = loop | raising_blocks(blocks)
-    if any(not ways_out.issuperset(blocks[label].terminator.get_targets()) for label in loop - {header}):
-        return None
+    staying, exits = loop | raising_blocks(blocks), dict[tuple[int, int], Mapping[str, str | None]]()
     names = sorted(changed & liveness(blocks)[header])
     has: dict[str, str | None] = {name: name for name in names}
     inner = set().union(*(each for each in flow.loops.values() if each < loop))
@@ -70,12 +70,13 @@ def rotation_of(code: Code, flow: Flow[int], header: int) -> Rotation | None:
                 if each.target.name in names and not is_sure:
                     return None
                 has[each.target.name] = has.get(each.value.name) if is_sure else None
+        exits |= {(label, target): dict(has) for target in flow.successors[label] if target not in staying}
     sources = {name: source for name in names if (source := has[name]) and source != name}
     if not sources or sorted(sources.values()) != sorted(sources) or len({code.typemap[n] for n in sources}) > 1:
         return None
     period = next((k for k in range(2, _LONGEST_PERIOD + 1) if _comes_back(sources, k)), 0)
     targets = (each.target.name for each in assignments({label: blocks[label] for label in loop - inner}))
-    return Rotation(sources, period, latch, next(filter(_is_counter, targets), None)) if period else None
+    return Rotation(sources, period, latch, next(filter(_is_counter, targets), None), exits) if period else None
 
 
 def counted_rotations(code: Code) -> dict[int, Rotation]:

@@ -17,6 +17,7 @@ from .markers import Int, Markers
 
 _OPERATORS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _LARGEST_CONSTANT = 2**31
+_FINEST_RATIO = 16
 
 
 class Samples:
@@ -35,6 +36,11 @@ class Samples:
             return number
         number.markers.trap_if(~number.equals(int(sample)))
         return number.markers.int(int(sample))
+
+    def is_resized(self, old: Int, new: Int) -> bool:
+        """Whether the `new` extent is another one that follows from the `old`, such as `n + 1` or `n // 2`."""
+        ratio = self.of(new) / (self.of(old) or 1)
+        return ratio != 1 and (near := ratio.limit_denominator(_FINEST_RATIO)) > 0 and abs(ratio - near) < 1e-9
 
     def is_fixed(self, value: Any) -> bool:
         """Whether an integer is known to follow from the region's inputs alone."""

@@ -17,6 +17,7 @@ from ....scop.rejection import Unsupported
 from ...call.wording import INLINED_PREFIX
 from .blocks import assignments, op_of
 from .markers import Markers
+from .samples import Samples
 from .scalars import Code, ScalarLowering, is_phantom, is_plain
 from .values import TEMPORARY, Elements, Flat, Lazy, Maybe, Method, Slice, Typed, View
 
@@ -110,8 +111,10 @@ class Variables(ScalarLowering):
         self.moves: dict[str, View] = {}
         """The variables that have been given another array since the last branch."""
         self._bound_in: dict[str, int] = {}
-        self._foreign = set(markers.scratch)
-        """The caller's scratch arrays, whose other names are out of sight."""
+        self._foreign = markers.scratch | markers.own
+        """The caller's arrays, whose other names are out of sight."""
+        self.may_converge = False
+        """Whether the last outermost loop can end early. It would wait for each step on the host, so copies pay."""
         self._narrowed: dict[str, Any] = {}
         self._rotating: Collection[str] = ()
 
@@ -207,7 +210,7 @@ class Variables(ScalarLowering):
             self._bound_in.setdefault(name, self.label)
             if (first := self._bound.setdefault(name, value)) is value:
                 return
-            if not label or not self._is_scratch(first) or not self._is_scratch(value):
+            if not label or not self._is_scratch(value) or not self._may_hold(first, value):
                 raise self._not_the_same(name)
             self.moves[name] = value
 
@@ -220,6 +223,13 @@ class Variables(ScalarLowering):
     def _is_scratch(self, value: Any) -> bool:
         return isinstance(value, View) and value.is_whole and value.name in self.markers.scratch - self._foreign
 
+    def _may_hold(self, home: Any, value: Any) -> bool:
+        """Whether it can take a scratch array's values: it is one too, or was made before a convergence loop."""
+        if self._is_scratch(home) or not self.may_converge or not isinstance(home, View):
+            return self._is_scratch(home)
+        resizes = any(map(Samples(self.markers).is_resized, home.shape, value.shape))
+        return home.is_whole and home.name in self.markers.own - self._foreign and not resizes
+
     def complete_moves(self, live: set[str], has_passed: Callable[[int], bool]) -> None:
         """Keep each variable in its first array, which is right if no other `live` name has that or the new one.
 
@@ -229,13 +239,16 @@ class Variables(ScalarLowering):
         """
         moves = {name: source for name, source in self.moves.items() if name in live}
         self.moves = {}
+        others = {array for name in live - moves.keys() for array in _arrays_in(self._bound.get(name))}
+        if late := [name for name in moves if not has_passed(self._bound_in[name])]:
+            raise self._not_the_same(late[0])
+        moves = dict({(self._bound[name].name, each.name): (name, each) for name, each in moves.items()}.values())
         homes = [self._bound[name].name for name in moves]
         sources = [source.name for source in moves.values()]
-        others = {array for name in live - moves.keys() for array in _arrays_in(self._bound.get(name))}
         for name, source in moves.items():
             home = self._bound[name]
             shared = homes.count(home.name) > 1 or sources.count(source.name) > 1 or others & {home.name, source.name}
-            if shared or not has_passed(self._bound_in[name]):
+            if shared:
                 raise self._not_the_same(name)
             home.require_shape(source.shape)
             if source.name in homes[: homes.index(home.name)]:
