@@ -78,7 +78,7 @@ class UFunc(_Calling, dufunc.DUFunc):
         if is_final:
             self.disable_compile()
             if self._is_threaded:
-                builder = parallel.ParallelUFuncBuilder(self.py_func, self._keywords.get("identity"))
+                builder = parallel.ParallelUFuncBuilder(self.__wrapped__, self._keywords.get("identity"))
                 builder._cres, builder._sigs = dict(self._dispatcher.overloads), list(self._dispatcher.overloads)
                 self._chosen = builder.build_ufunc()
                 self._numbas = partial(self._chosen)

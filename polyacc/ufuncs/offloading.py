@@ -30,13 +30,14 @@ class Offloading:
     """A base beside numba's class. It keeps clear of the names that numba uses."""
 
     __name__: str
+    __wrapped__: Callable[..., Any]
+    """The user's function. There is no `py_func`, as libraries call that in place of whatever has one."""
 
     def _provide(self, function: Callable[..., Any], keywords: Mapping[str, Any], **numbas: Any) -> None:
         """`keywords` are the decorator's, and `numbas` the options that numba compiles the function with."""
         own = {name: value for name, value in keywords.items() if name in OWN}
         if own.get("target") == "parallel":
             del own["target"]
-        self.py_func = function
         self._keywords = keywords
         self._options = Options.checked(**own, **numbas)
         self._options.check_kernels(function.__name__)
@@ -74,8 +75,8 @@ class Offloading:
         try:
             nest, given, placement = self._bound(args, kwargs)
         except Unsupported as why:
-            line = self.py_func.__code__.co_firstlineno
-            return Report.of_refusal(self.py_func, Rejection(line, why.reason, is_loop=False))
+            line = self.__wrapped__.__code__.co_firstlineno
+            return Report.of_refusal(self.__wrapped__, Rejection(line, why.reason, is_loop=False))
         return nest.explain(*given, **placement)
 
     def timings(self, *args: Any, **kwargs: Any) -> Timings:
@@ -116,7 +117,7 @@ class Offloading:
         return self
 
     def __reduce__(self) -> Any:
-        return _load, (serialize.dumps((type(self), self.py_func, self._keywords, *self._recipe())),)
+        return _load, (serialize.dumps((type(self), self.__wrapped__, self._keywords, *self._recipe())),)
 
     def __repr__(self) -> str:
         return f"<polyacc.{type(self).__name__} {self.__name__!r}>"

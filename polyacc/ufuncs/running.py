@@ -86,7 +86,7 @@ class Running(Offloading):
             self._refusals[reason] += 1
         if fetched and reason not in self._warned:
             self._warned.add(reason)
-            code = self.py_func.__code__
+            code = self.__wrapped__.__code__
             message = f"`{self.__name__}`: this call copied {fetched:,} bytes from the GPU to the host, as {reason}."
             warnings.warn_explicit(message, OffloadWarning, code.co_filename, code.co_firstlineno)
         return result
@@ -120,7 +120,7 @@ class Running(Offloading):
         numbers = [(k, each.inner.type) for k, each in operands if each.is_number]
         new = [(k, plan.layout(each)) for k, each in operands if each.is_new]
         nest = plan.nest if on_device else plan.nest.taking_its_outputs()
-        function = self._nest((nest, plan.read_only), lambda: nest.function(self.py_func, self._body(plan)))
+        function = self._nest((nest, plan.read_only), lambda: nest.function(self.__wrapped__, self._body(plan)))
         return _Way(function, plan.size, numbers, new)
 
     def _body(self, plan: Plan) -> Any:

@@ -47,7 +47,7 @@ class Stencil(Offloading, StencilFunc):
 
     def _write(self, has_out: bool) -> Callable[..., Any]:
         """numba fails to compile one stencil twice for the same types, so each nest has its own."""
-        names = parameters_of(self.py_func)
+        names = parameters_of(self.__wrapped__)
         body = StencilFunc(self.kernel_ir, self.mode, self.options)
         parameters, arguments = ([*names, "out"], [*names, "out=out"]) if has_out else (names, names)
-        return written(self.py_func, parameters, [f"return body({', '.join(arguments)})"], {"body": body})
+        return written(self.__wrapped__, parameters, [f"return body({', '.join(arguments)})"], {"body": body})
