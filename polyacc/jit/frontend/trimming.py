@@ -115,8 +115,8 @@ def _branch(blocks: dict[int, Any], block: Any, statement: Any, pending: Sequenc
         typemap[name := f"{name}.polyacc.{len(typemap)}"] = type
         return ir.Var(block.scope, name, loc)
 
-    kept = [(ir.Var(block.scope, name, loc), variable("value", typemap[name])) for name in pending]
-    value = variable(user_name(statement.target.name) or "value", typemap[statement.target.name])
+    kept = [(ir.Var(block.scope, name, loc), variable(TEMPORARY, typemap[name])) for name in pending]
+    value = variable(user_name(statement.target.name) or TEMPORARY, typemap[statement.target.name])
     restoring = (ir.Assign(new, old, loc) for old, new in [*kept, (statement.target, value)])
     rest = add_block(blocks, *restoring, *block.body[position + 1 :])
     arms = [
