@@ -9,8 +9,8 @@ caller nothing, and LLVM can inline it.
 
 from __future__ import annotations
 
+import copy
 import ctypes
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from llvmlite import ir as llvm
@@ -94,7 +94,9 @@ class Entries:
 
     def as_usual(self, function: Any) -> Any:
         """What numba's calling convention is to see of a function: only the parameters that it knows."""
-        return SimpleNamespace(args=function.args[: len(self._usual.args)])
+        seen = copy.copy(function)
+        seen.args = function.args[: len(self._usual.args)]
+        return seen
 
     def enter(self) -> None:
         """At the start of the body."""
