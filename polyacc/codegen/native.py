@@ -47,7 +47,8 @@ def parse(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
 @timing.stage("LLVM: optimisation")
 def optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int, vectorise: bool = False) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=level)
-    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = vectorise
+    options.loop_vectorization = options.loop_interleaving = vectorise
+    options.slp_vectorization = False  # it would gather from rows that run side by side, at a tenth of the speed
     options.loop_unrolling = level > 1
     builder = llvm.create_pass_builder(machine, options)
     builder.getModulePassManager().run(module, builder)
