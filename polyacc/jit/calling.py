@@ -29,7 +29,7 @@ from .call.timeline import Timeline, holding, printed_afterwards, would_print
 from .frontend.attempts import Attempts
 from .frontend.callers import lower_calls_of
 from .frontend.narrow import passes as narrow
-from .narrow_types import declared
+from .narrow_types import array_type_of, declared
 from .numba_options import for_dispatcher
 from .options import Options
 from .report.dry_run import build_ahead
@@ -91,6 +91,8 @@ class Dispatcher(narrow.Dispatcher, CallFallback):
 
     def typeof_pyval(self, value: object) -> Any:
         """numba asks this of what it does not know. The `TypeError` leads to `_call_fallback`."""
+        if type(value) is np.ndarray and (kind := array_type_of(value)) is not None:  # the same, in a tenth of the time
+            return kind
         if foreign_among((value,)):
             EXPECTED.value = None if isinstance(value, tuple) else id(type(value))
             raise TypeError

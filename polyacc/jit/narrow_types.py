@@ -7,7 +7,6 @@ works as it is. `numba.typeof` never gives these types, so code that polyacc doe
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -18,6 +17,7 @@ from numba.core import boxing, cgutils, pythonapi, sigutils, types, typing
 from numba.core.typeconv import Conversion
 from numba.extending import NativeValue, box, lower_cast, models, register_model, unbox
 from numba.np.numpy_support import map_layout
+from numpy.typing import NDArray
 
 from ..codegen.narrow_library import definition
 from ..runtime.dtypes import dtype_named, format_of
@@ -50,6 +50,7 @@ class Narrow(types.Type):
 
 
 NARROW = {name: Narrow(name) for name in NARROW_FLOATS}
+_ARRAY_TYPES: dict[object, Any] = {}
 
 
 def _is_real(type: Any) -> bool:
@@ -132,24 +133,30 @@ pythonapi._boxers.functions[types.Array] = _box_array
 def narrow_type_of(value: Any) -> Any:
     """The type of an array, a scalar, a dtype or a class of one of the formats, or of a tuple with one. Else None."""
     if isinstance(value, np.ndarray):
-        name = format_of(value.dtype)
-        if name and not isinstance(value, np.ma.MaskedArray):
-            return _array_type(name, value.ndim, map_layout(value), not value.flags.writeable)
-    elif isinstance(value, np.generic):
+        return None if isinstance(value, np.ma.MaskedArray) else array_type_of(value)
+    if isinstance(value, np.generic):
         return types.float32 if format_of(value.dtype) else None
-    elif isinstance(value, np.dtype):
+    if isinstance(value, np.dtype):
         return (name := format_of(value)) and types.DType(NARROW[name])
-    elif isinstance(value, type):
+    if isinstance(value, type):
         return types.NumberClass(NARROW[value.__name__]) if _is_narrow_class(value) else None
-    elif isinstance(value, tuple) and any(narrow_type_of(item) is not None for item in value):
+    if isinstance(value, tuple) and is_narrow(value):
         return types.BaseTuple.from_types([type_of(item) for item in value], type(value))
     return None
 
 
-@lru_cache(256)
-def _array_type(name: str, rank: int, layout: str, is_read_only: bool) -> Any:
-    """numba's dispatcher asks for it in each call."""
-    return types.Array(NARROW[name], rank, layout, is_read_only)
+def is_narrow(value: Any) -> bool:
+    """Whether `narrow_type_of` is for it."""
+    return any(map(is_narrow, value)) if isinstance(value, tuple) else narrow_type_of(value) is not None
+
+
+def array_type_of(value: NDArray[Any]) -> Any:
+    """None unless its elements are narrow floats. numba's dispatcher remembers no such type, and asks in each call."""
+    if (key := (value.dtype, value.ndim, value.flags.num)) not in _ARRAY_TYPES:
+        if not (name := format_of(value.dtype)):
+            return None
+        _ARRAY_TYPES[key] = types.Array(NARROW[name], value.ndim, map_layout(value), not value.flags.writeable)
+    return _ARRAY_TYPES[key]
 
 
 def _is_narrow_class(kind: type) -> bool:

@@ -15,7 +15,7 @@ from .call.foreign import Foreign
 from .call.specialization import Specialization
 from .dispatcher import Function, make_function
 from .frontend.narrow import passes as narrow
-from .numba_options import for_dispatcher, keywords_of
+from .numba_options import keywords_of
 from .options import Options
 
 _SEMANTIC_OPTIONS = ("error_model", "boundscheck", "locals")
@@ -35,7 +35,7 @@ def with_options(given: Any, **changes: Any) -> Function:
 
 def without_polyacc(given: Function, python: Any) -> Any:
     """What `numba.njit` makes of `python` with the options and signatures of `given`. It takes narrow floats too."""
-    function = narrow.Dispatcher(python, **for_dispatcher(given._options.numba, given._options.exact))
+    function = narrow.njit(python, **keywords_of(given))
     if given._declared is not None:
         with typeinfer.register_dispatcher(function):
             for signature in given._declared:

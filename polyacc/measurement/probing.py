@@ -22,6 +22,7 @@ import numpy as np
 
 from ..abi import layouts
 from ..codegen.native import host_object
+from ..runtime.dtypes import format_of
 from ..runtime.program import ObjectCode
 from .verification import Tolerance, Values, is_numeric, usual_epsilon
 
@@ -81,6 +82,9 @@ def _forgiven(actual: Any, expected: Any, others: Sequence[Any]) -> Any:
     if not all(map(is_numeric, values)) or len({np.shape(each) for each in values}) > 1:
         return actual if any(Tolerance(0).mismatch({"": each}, {"": expected}) for each in others) else expected
     ours, theirs, *rest = map(np.asarray, values)
+    if format_of(theirs.dtype) and ours.dtype == theirs.dtype:
+        ours, theirs, *rest = (each.astype(np.float32) for each in (ours, theirs, *rest))
+        return _forgiven(ours, theirs, rest).astype(expected.dtype)
     spread = np.max([np.zeros(theirs.shape), *(_distance(each, theirs) for each in rest)], axis=0)
     if theirs.dtype.kind not in "fc":
         return np.where(spread > 0, ours, theirs)

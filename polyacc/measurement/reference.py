@@ -15,6 +15,7 @@ from numba.core.typing import ctypes_utils
 from ..jit.dispatcher import Function
 from ..jit.frontend.captures import frozen, is_library, references
 from ..jit.frontend.frozen_globals import SNAPSHOTS, helpers_in
+from ..jit.frontend.narrow.passes import njit
 from ..jit.frontend.recompiling import inherited_options
 from ..jit.numba_options import keywords_of
 from ..tuples import map_leaves, named_leaves
@@ -50,7 +51,7 @@ class References:
         options = keywords_of(dispatcher) | (inherited_options(result) if result else {})
         if not self._may_be_parallel:
             options.pop("parallel", None)
-        reference = self._made[key] = numba.njit(python, **options)
+        reference = self._made[key] = njit(python, **options)
         with typeinfer.register_dispatcher(reference):
             for path, value in list(references(python)):
                 if any(_is_replaceable(leaf) for _, leaf in named_leaves(path, value)):

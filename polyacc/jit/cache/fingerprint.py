@@ -25,7 +25,7 @@ from ..frontend.captures import frozen, imports, is_library, library_name, looks
 from ..frontend.frozen_globals import stencil_globals
 from ..frontend.narrow.passes import TWINS
 from ..frontend.recompiling import Compiling, snapshot_of
-from ..narrow_types import narrow_type_of
+from ..narrow_types import is_narrow
 
 _LITERALS = (type(None), type(...), bool, int, str, bytes, range)
 _DATA = (int, float, complex, np.generic, np.ndarray)
@@ -89,7 +89,7 @@ class Fingerprint:
             self._add_all("member", (kind, value.name))
         elif kind is cpu_options.ParallelOptions:
             self._write(value.encode())
-        elif isinstance(value, np.dtype) or (isinstance(value, type) and narrow_type_of(value) is not None):
+        elif isinstance(value, np.dtype) or (isinstance(value, type) and is_narrow(value)):
             self._write(repr(value))
         elif name := library_name(value):
             if looks_outside(name):

@@ -12,7 +12,7 @@ import numpy as np
 from numba.core import errors, types
 
 from ...arrays.protocols import speaks_a_protocol
-from ..narrow_types import narrow_type_of, type_of
+from ..narrow_types import is_narrow, type_of
 
 
 class ArgumentError(errors.TypingError, TypeError):
@@ -44,7 +44,7 @@ def _problem(value: object) -> str | None:
         kind = type_of(value)
     except (ValueError, errors.NumbaError):
         kind = None
-    if isinstance(value, list) and value and narrow_type_of(value[0]) is not None:
+    if isinstance(value, list) and value and is_narrow(value[0]):
         return f"a list with elements of {getattr(value[0], 'dtype', 'a narrow float')}. Pass a tuple or an array."
     if kind is not None and getattr(kind, "dtype", None) not in (types.pyobject, types.float16):
         return None

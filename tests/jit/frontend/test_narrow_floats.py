@@ -168,11 +168,15 @@ def normalise(row, scale):
 
 
 Model = namedtuple("Model", "weights bias")
+LIMITS = Model(TABLE, np.float16(0))
 
 
 def test_helpers_of_every_kind_read_float32():
     @polyacc.jit(target="cpu", exact=True)
     def f(model):
+        if not isinstance(model.weights[0], np.float32):
+            return "this is pruned"
+        model.weights[1:] += LIMITS.bias * LIMITS.weights[0]
         normalise(model.weights, norm(model.weights))
         return halved_sum(model.weights, 4) + model.bias
 

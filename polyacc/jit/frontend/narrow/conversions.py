@@ -12,7 +12,7 @@ import numpy as np
 from numba.core import analysis, errors, ir, ir_utils, types
 
 from ....runtime.dtypes import bits_of
-from ...narrow_types import NARROW, narrow_type_of
+from ...narrow_types import NARROW, is_narrow, narrow_type_of
 from .uses import Use, function_of, is_narrow_array, narrow_in, refusal, use_of
 
 _TAKING_TYPES = """
@@ -69,10 +69,17 @@ class Constants(_Rewriter):
         if _op(value) == "call" and self._name(self.definition(value.func)) in _TAKING_TYPES.split():
             value.args = [self._named_type(each) for each in value.args]
             value.kws = [(name, self._named_type(each)) for name, each in value.kws]
-        constant, name = self._known(value), self._name(value)
-        if isinstance(constant, tuple) or (type := narrow_type_of(constant)) is None:
-            return value
-        if isinstance(type, types.Array):
+        return self._spelled(constant, self._name(value)) if is_narrow(constant := self._known(value)) else value
+
+    def _spelled(self, constant: Any, name: str) -> Any:
+        if not is_narrow(constant):
+            return ir.Global(name, constant, self.loc)
+        if isinstance(constant, tuple):
+            items = [self.emit(self._spelled(item, f"{name}[{k}]")) for k, item in enumerate(constant)]
+            if hasattr(constant, "_fields"):
+                return ir.Expr.call(self.constant(constant.__class__, name), items, (), self.loc)
+            return ir.Expr.build_tuple(items, self.loc)
+        if isinstance(type := narrow_type_of(constant), types.Array):
             bits = self.constant(constant.view(bits_of(constant.dtype)), name)
             return self.call_method(bits, "view", self.constant(types.NumberClass(type.dtype), name))
         if isinstance(type, types.DType):

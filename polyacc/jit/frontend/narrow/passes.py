@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numba
 from numba.core import (
     compiler,
     compiler_machinery,
@@ -14,14 +14,15 @@ from numba.core import (
     typed_passes,
     typeinfer,
     types,
+    typing,
     untyped_passes,
     utils,
 )
 from numba.core.dispatcher import OmittedArg
 
-from ...narrow_types import Narrow, declared, narrow_type_of
+from ...narrow_types import Narrow, declared, is_narrow, narrow_type_of
 from .conversions import Constants, Conversions
-from .uses import Use, check_container, function_of, jitable_template, narrow_in, use_of, widened
+from .uses import Use, check_container, function_of, is_narrow_array, jitable_template, narrow_in, use_of, widened
 
 TWINS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 """For a helper of numba's, the same function with these passes."""
@@ -47,11 +48,12 @@ class Compiler(compiler.CompilerBase):
 class Dispatcher(registry.CPUDispatcher):
     """numba's own, but for these passes and for the types of its arguments."""
 
-    def __init__(self, *args: Any, pipeline_class: Any = Compiler, **options: Any) -> None:
-        super().__init__(*args, pipeline_class=pipeline_class, **options)
-
     def typeof_pyval(self, value: object) -> Any:
-        if (kind := narrow_type_of(value)) is None:
+        try:
+            kind = narrow_type_of(value)
+        except ValueError:  # another item of a tuple has no type
+            kind = None
+        if kind is None:
             return super().typeof_pyval(value)
         self._types_active_call.add(kind)  # the caller keeps only its number
         return kind
@@ -62,7 +64,7 @@ class Dispatcher(registry.CPUDispatcher):
     def _compile_for_args(self, *args: Any) -> Any:
         """numba would blame any typing error on the arguments that `numba.typeof` refuses."""
         values = [each.value if isinstance(each, OmittedArg) else each for each in args]
-        if all(narrow_type_of(each) is None for each in values):
+        if not any(map(is_narrow, values)):
             return super()._compile_for_args(*args)
         kinds = (types.Omitted(a.value) if isinstance(a, OmittedArg) else self.typeof_pyval(a) for a in args)
         try:
@@ -73,17 +75,22 @@ class Dispatcher(registry.CPUDispatcher):
             raise error.with_traceback(None) from None
 
 
+def njit(function: Any, locals: Any = (), **options: Any) -> Dispatcher:
+    """As `numba.njit` with keywords."""
+    return Dispatcher(function, dict(locals), {"boundscheck": None, **options, "nopython": True}, Compiler)
+
+
 def _twin_of(callee: Any) -> Any:
     """A decorated function is its own, and so is a helper whose signatures are fixed."""
     if template := jitable_template(callee):
-        helper, function, options = callee.typing_key, callee.typing_key, {**template._jit_options, "nopython": True}
+        helper, function, options = callee.typing_key, callee.typing_key, template._jit_options
     else:
         helper, function = callee.dispatcher, callee.dispatcher.py_func
         options = {**helper.targetoptions, "locals": helper.locals}
         if helper._compiler.pipeline_class is not compiler.Compiler or not helper._can_compile:
             return helper
     if helper not in TWINS:
-        TWINS[helper] = numba.jit(function, pipeline_class=Compiler, **options)
+        TWINS[helper] = njit(function, **options)
     return TWINS[helper]
 
 
@@ -105,21 +112,39 @@ class _Inferer(typeinfer.TypeInferer):
         super().add_type(var, types.float32 if isinstance(tp, Narrow) else tp, loc, unless_locked)
 
     def resolve_call(self, fnty: Any, pos_args: Any, kw_args: Any) -> Any:
-        if (use := use_of(fnty, pos_args, kw_args)) is Use.AS_IT_IS:
-            return super().resolve_call(fnty, pos_args, kw_args)
-        if use is Use.HELPER:
-            kind = types.Dispatcher(twin := _twin_of(fnty))
-            return super().resolve_call(types.RecursiveCall(kind) if twin.is_compiling else kind, pos_args, kw_args)
-        args, keywords = tuple(map(widened, pos_args)), {name: widened(each) for name, each in kw_args.items()}
-        if isinstance(fnty, types.BoundFunction):
-            method = self.context.resolve_getattr(widened(fnty.this), function_of(fnty))
-            signature = super().resolve_call(method, args, keywords)
-            return signature.replace(recvr=fnty.this) if signature and method != fnty else signature
-        signature = super().resolve_call(fnty, args, keywords)
-        if signature and use is Use.INTO:
-            is_update = function_of(fnty) in utils.INPLACE_BINOPS_TO_OPERATORS.values()
-            return signature.replace(return_type=pos_args[0 if is_update else -1])
-        return signature
+        return _resolved(self.context, super().resolve_call, fnty, pos_args, kw_args)
+
+
+class _PartialContext:
+    """Stands for the typing context while numba types a function in part, for `isinstance` and `literal_unroll`."""
+
+    def __init__(self, context: Any) -> None:
+        self.numbas = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.numbas, name)
+
+    def resolve_function_type(self, callee: Any, args: Any, keywords: Any) -> Any:
+        signature = _resolved(self.numbas, self.numbas.resolve_function_type, callee, args, keywords)
+        is_read = signature and isinstance(signature.return_type, Narrow)
+        return signature.replace(return_type=types.float32) if is_read else signature
+
+
+def _resolved(context: Any, resolve: Callable[..., Any], callee: Any, args: Any, keywords: Any) -> Any:
+    """The signature of a call, with the result that it will have once the conversions are written out."""
+    if (use := use_of(callee, args, keywords)) is Use.AS_IT_IS:
+        return resolve(callee, args, keywords)
+    if use is Use.HELPER:
+        kind = types.Dispatcher(twin := _twin_of(callee))
+        return resolve(types.RecursiveCall(kind) if twin.is_compiling else kind, args, keywords)
+    if use is Use.INTO:  # the second typing checks the operation itself
+        is_update = function_of(callee) in utils.INPLACE_BINOPS_TO_OPERATORS.values()
+        return typing.signature(args[0 if is_update else -1], *args)
+    args, keywords = tuple(map(widened, args)), {name: widened(each) for name, each in keywords.items()}
+    if not isinstance(callee, types.BoundFunction) or not is_narrow_array(callee.this):
+        return resolve(callee, args, keywords)
+    signature = resolve(context.resolve_getattr(widened(callee.this), function_of(callee)), args, keywords)
+    return signature and signature.replace(recvr=callee.this)
 
 
 @compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
@@ -131,6 +156,7 @@ class _Constants(compiler_machinery.FunctionPass):
 
     def run_pass(self, state: Any) -> bool:
         Constants(state.func_ir, state.args).run()
+        state.typingctx = _PartialContext(state.typingctx)
         return True
 
 
@@ -141,6 +167,7 @@ class _Inference(typed_passes.BaseTypeInference):
     _name = "nopython_type_inference_with_narrow_floats"
 
     def run_pass(self, state: Any) -> bool:
+        state.typingctx = state.typingctx.numbas
         inferer = _Inferer(state.typingctx, state.func_ir, errors.WarningsFixer(errors.NumbaWarning))
         calling = state.typingctx.callstack.register(state.targetctx.target, inferer, state.func_id, state.args)
         with calling, inferer.warnings:
