@@ -24,6 +24,7 @@ def main():
     only("--functions", const="functions", help="only chains of views and NumPy's functions")
     only("--chains", const="chains", help="only functions that return arrays, called on their own results")
     only("--types", const="types", help="only records, a jitclass, times and lists of arrays")
+    only("--narrow", const="narrow", help="only programs with arrays of 16-bit and 8-bit floats")
     only("--host-code", const="host code", help="only loops with host code between their regions")
     only("--draws", const="draws", help="only loops that draw random numbers")
     only("--irregular", const="irregular", help="only loops that depend on their data")

@@ -12,6 +12,7 @@ from polyacc.runtime.cuda import opened_devices
 from . import chains, typed
 from .compare import GPU_FAILED, Invalid, Verdict, check
 from .generator import generate
+from .narrow import narrowed
 
 ON_HOST = ("cpu", "emulate")
 """The targets that have numba's math library."""
@@ -126,6 +127,10 @@ def reduced(program, fails):
     return replace(program, source="".join(lines))
 
 
+def generate_narrow(rng, exact, lines, library):
+    return narrowed(generate(rng, exact, lines, rng.choice((None, "families", "spellings", "irregular")), library), rng)
+
+
 def campaign(numbers, seed, lines, targets, directory, patience, reduce, only=None):
     """Check the programs `numbers` of `seed`, and count the outcomes."""
     counts, checker, start = Counter(), Checker(patience), time.monotonic()
@@ -136,6 +141,8 @@ def campaign(numbers, seed, lines, targets, directory, patience, reduce, only=No
             program, replay = chains.generate(rng, exact, lines), _CHAIN_REPLAY
         elif only == "types":
             program, replay = typed.generate(rng), _TYPED_REPLAY
+        elif only == "narrow":
+            program, replay = generate_narrow(rng, exact, lines, target in ON_HOST), _REPLAY
         else:
             program, replay = generate(rng, exact, lines, only, target in ON_HOST), _REPLAY
         kind, verdict = checker.check(program, target)

@@ -17,6 +17,8 @@ from polyacc.jit.call import executor
 from polyacc.runtime.device import Fault
 from polyacc.runtime.emulator import Emulator
 
+from .narrow import FORMATS
+
 _LIBM = ctypes.CDLL(ctypes.util.find_library("m"))
 _FE_INEXACT = 0x20 if platform.machine() == "x86_64" else 0x10
 _INJECTED = "injected"
@@ -88,14 +90,15 @@ def noting_rounding(function, *arguments):
     return result, bool(_LIBM.fetestexcept(_FE_INEXACT))
 
 
-def run(function, program, call):
-    arguments, memories = program.arguments(call)
+def run(function, program, call, for_numba=False):
+    arguments, memories = program.arguments(call, for_numba)
     try:
         with _failing(call.fault) if call.fault else nullcontext():
             (result, rounded), raised = noting_rounding(function, *arguments), None
     except (ArithmeticError, ValueError, IndexError, AssertionError) as error:
         result, rounded, raised = None, bool(_LIBM.fetestexcept(_FE_INEXACT)), type(error)
     results = () if result is None else result if isinstance(result, tuple) else (result,)
+    memories |= {name: each.astype(np.float32) for name, each in memories.items() if each.dtype.name in FORMATS}
     return Outcome(raised, {f"result {k}": np.array([each]) for k, each in enumerate(results)} | memories, rounded)
 
 
@@ -107,13 +110,13 @@ def expectations(program, threaded=False):
     """
     try:
         options = {"parallel": program.parallel, "boundscheck": not program.parallel, "no_cfunc_wrapper": True}
-        reference = numba.njit(program.signature(), **options)(program.function())
+        reference = numba.njit(program.signature(for_numba=True), **options)(program.function(for_numba=True))
     except (numba.NumbaError, SyntaxError) as error:
         raise Invalid(str(error)) from None
     calls = [call for call in program.calls if threaded or not call.threaded]
     calls = [call for call in calls if call.overlap is None or not program.parallel]
     with _one_thread() if program.parallel else nullcontext():
-        outcomes = [(call, run(reference, program, call)) for call in calls]
+        outcomes = [(call, run(reference, program, call, for_numba=True)) for call in calls]
     return [(call, o) for call, o in outcomes if _is_settled(program, call, o)]
 
 

@@ -2,12 +2,13 @@
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from .helpers import NAMES
+from .narrow import FORMATS, explicit_source, rounder
 from .sums import may_reduce
 
 SIZES = ("n", "m", "p")
@@ -75,16 +76,19 @@ class Program:
         """Whether every bit has to be numba's, whatever the data."""
         return self.exact or not may_reduce(self.source, {array.name for array in self.arrays if "int" in array.dtype})
 
-    def function(self):
-        namespace = {"np": np, "math": math, **NAMES, "__name__": "fuzzed"}
-        exec(compile(self.source, "<fuzzed>", "exec"), namespace)
+    def function(self, for_numba=False):
+        source = explicit_source(self.source, self.arrays) if for_numba else self.source
+        formats = {name: rounder(name) if for_numba else FORMATS[name] for name in FORMATS if name in source}
+        namespace = {"np": np, "math": math, **NAMES, **formats, "__name__": "fuzzed"}
+        exec(compile(source, "<fuzzed>", "exec"), namespace)
         return namespace["f"]
 
-    def signature(self):
+    def signature(self, for_numba=False):
+        arrays = (replace(each, dtype=_held_as(each.dtype, for_numba)) for each in self.arrays)
         scalars = ("float64" if name == "alpha" else "int64" for name in self.scalars)
-        return "(" + "".join(f"{each}, " for each in (*scalars, *map(_array_type, self.arrays))) + ")"
+        return "(" + "".join(f"{each}, " for each in (*scalars, *map(_array_type, arrays))) + ")"
 
-    def arguments(self, call):
+    def arguments(self, call, for_numba=False):
         """The arguments, and by name the memory behind each array, with its gaps and margins."""
         rng = np.random.default_rng(call.seed)
         scalars = {name: rng.choice(values).item() for name, values in SCALARS.items()} | call.sizes
@@ -97,11 +101,16 @@ class Program:
                 arrays.append(_view(memories[first.name][4 + call.overlap :], shape, first, call))
             else:
                 count = math.prod(shape) * (2 ** len(shape) if array.layout == "A" else 1) + 8
-                memories[array.name] = _data(array, count, call, self.may_round, rng)
+                data = _data(array, count, call, self.may_round, rng)
+                memories[array.name] = data.astype(_held_as(array.dtype, for_numba), copy=False)
                 arrays.append(_view(memories[array.name][4:], shape, array, call))
             if array.cuts:
                 arrays[-1][:] = _cuts(len(arrays[-1]) - 1, call.sizes[array.cuts], call.seed, self.parallel, rng)
         return [*(scalars[name] for name in self.scalars), *arrays], memories
+
+
+def _held_as(dtype, for_numba):
+    return "float32" if for_numba and dtype in FORMATS else dtype
 
 
 def _array_type(array):

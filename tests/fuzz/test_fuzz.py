@@ -16,6 +16,7 @@ from tests.fuzz import campaign, chains, typed
 from tests.fuzz.compare import Outcome, check, difference, expectations
 from tests.fuzz.generator import generate
 from tests.fuzz.irregular import KINDS
+from tests.fuzz.narrow import explicit_source
 from tests.fuzz.program import Array, Call, Program
 from tests.fuzz.sums import may_reduce
 
@@ -143,6 +144,12 @@ def test_a_program_that_draws_agrees_with_numba(device):
 
 def test_a_program_with_other_types_agrees_with_numba(device):
     verdict = typed.generate(random.Random(2)).check(device)
+    assert (verdict.failure, verdict.launched) == (None, True)
+
+
+def test_a_program_with_narrow_floats_agrees_with_explicit_rounding(device):
+    programs = (campaign.generate_narrow(random.Random(number), True, 3, False) for number in range(100))
+    verdict = check(next(each for each in programs if explicit_source(each.source, each.arrays).count("16(")), device)
     assert (verdict.failure, verdict.launched) == (None, True)
 
 
