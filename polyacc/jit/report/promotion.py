@@ -13,14 +13,15 @@ from ...scop.work import float_operations
 
 def promotions(scop: Scop, chip: Chip) -> Iterator[tuple[int, str]]:
     """A note for each line of a loop that has this."""
-    if {array.type for array in scop.arrays.values() if array.buffer and array.type in FLOATS} != {"float"}:
-        return
-    for statement in (each for each in scop.statements if each.depth):
+    kinds = {array.type for array in scop.arrays.values() if array.buffer and array.type in FLOATS}
+    for statement in (each for each in scop.statements if each.depth and "double" not in kinds):
+        if not kinds and all(node.op != "widen" for node in postorder(float_operations(statement))):
+            continue
         if causes := ", ".join(dict.fromkeys(_causes(scop, statement))):
             yield (
                 statement.line,
-                f"float32 arrays, float64 arithmetic, because of {causes}. This GPU does that at 1/{chip.double_ratio} "
-                "of the speed. If float32 is precise enough, wrap each in `np.float32(...)`.",
+                f"float32 {'arrays' if kinds else 'values'}, float64 arithmetic, because of {causes}. This GPU does "
+                f"that at 1/{chip.double_ratio} of the speed. If float32 is precise enough, wrap each in `np.float32(...)`.",
             )
 
 
