@@ -45,6 +45,8 @@ def use_pytorch(torch, device):
         part = tensor[1::2]
         assert function(part, np.float32(3)) is part
         assert torch.equal(tensor.float(), wanted.to(dtype).float())
+        back = torch.from_dlpack(on_host(polyacc.to_device(tensor).copy_to_host()))
+        assert back.dtype == dtype and torch.equal(back.float(), tensor.float().cpu())
     assert function.stats.calls == {device: 4}
 
 

@@ -21,7 +21,8 @@ def promotions(scop: Scop, chip: Chip) -> Iterator[tuple[int, str]]:
             yield (
                 statement.line,
                 f"float32 {'arrays' if kinds else 'values'}, float64 arithmetic, because of {causes}. This GPU does "
-                f"that at 1/{chip.double_ratio} of the speed. If float32 is precise enough, wrap each in `np.float32(...)`.",
+                f"that at 1/{chip.double_ratio} of the speed. If float32 is precise enough, wrap each in "
+                "`np.float32(...)`.",
             )
 
 

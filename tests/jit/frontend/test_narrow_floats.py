@@ -122,6 +122,7 @@ def whole_arrays(a, v, scale):
     return new, ones, a.astype(ml_dtypes.float8_e5m2), np.abs(a).max()
 
 
+@pytest.mark.parametrize("run", ["cpu", "fallback", pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True)
 def test_expressions_are_float32_and_results_have_their_types(run):
     a, v, scale = narrow(bfloat16, 5, 8), narrow(np.float16, 8), np.float16(0.3)
     new, ones, short, most = run(whole_arrays, a, v, scale)
