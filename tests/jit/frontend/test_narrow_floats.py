@@ -226,6 +226,10 @@ def test_numba_itself_refuses_them_as_before():
             plain(half, 1.0)
     with pytest.raises(numba.TypingError, match="pyobject"):
         plain(np.ones(3, bfloat16), 1.0)
+    halved = polyacc.jit(lambda a: a.astype(np.float16), target="cpu")
+    with pytest.raises(numba.TypingError, match="returns float16, which numba's `<lambda>` cannot take"):
+        numba.njit(lambda a: np.sort(halved(a)))(np.ones(3))
+    assert polyacc.jit(lambda a: halved(a)[0])(np.full(3, 0.3)) == np.float16(0.3)
     assert numba.typeof(half).dtype == numba.types.float16
 
 

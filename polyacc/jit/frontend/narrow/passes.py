@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from numba.core import (
     compiler,
@@ -26,6 +26,8 @@ from .uses import Use, check_container, function_of, is_narrow_array, jitable_te
 
 TWINS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 """For a helper of numba's, the same function with these passes."""
+_CHECKED: WeakSet[Any] = WeakSet()
+"""The identities of the functions that go through them."""
 
 
 def with_narrow_floats(manager: Any) -> Any:
@@ -60,6 +62,19 @@ class Dispatcher(registry.CPUDispatcher):
 
     def compile(self, signature: Any) -> Any:
         return super().compile(declared(signature))
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """A caller without these passes would hand a narrow result to all of NumPy, and `np.sort` would miss a NaN."""
+        template, _, args, kws = found = super().get_call_template(args, kws)
+        if any(narrow_in(each.return_type) for each in template.cases) and len(stack := self.typingctx.callstack):
+            chosen, caller = self.typingctx.resolve_overload(self.py_func, template.cases, args, kws), stack[0].func_id
+            is_checked = caller in _CHECKED or caller.func_name.startswith("__numba_parfor_gufunc")
+            if not is_checked and chosen and (element := narrow_in(chosen.return_type)):
+                raise errors.TypingError(
+                    f"`{self.__name__}` returns {element}, which numba's `{caller.func_name}` cannot take. "
+                    "Decorate that with `polyacc.jit`, or convert the result with `astype(np.float32)`."
+                )
+        return found
 
     def _compile_for_args(self, *args: Any) -> Any:
         """numba would blame any typing error on the arguments that `numba.typeof` refuses."""
@@ -155,6 +170,7 @@ class _Constants(compiler_machinery.FunctionPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
+        _CHECKED.add(state.func_id)
         Constants(state.func_ir, state.args).run()
         state.typingctx = _PartialContext(state.typingctx)
         return True

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any
 
 import numpy as np
+from numba import literal_unroll
 from numba.core import errors, types, utils
 from numba.core.inline_closurecall import length_of_iterator
 from numba.np.ufunc.dufunc import DUFunc
@@ -39,7 +40,7 @@ def _functions(names: str) -> set[object]:
 
 
 _MOVING = _functions(_MOVING_NAMES) | {enumerate, isinstance, iter, len, next, print, tuple, zip}
-_MOVING |= {"getiter", "iternext", operator.getitem, operator.is_, operator.is_not, length_of_iterator}
+_MOVING |= {"getiter", "iternext", operator.getitem, operator.is_, operator.is_not, length_of_iterator, literal_unroll}
 _COMPUTING = _functions(_COMPUTING_NAMES) | {all, any, bool, list, max, min, sorted, sum, np.sort, operator.matmul}
 _COMPUTING |= {getattr(np.linalg, name) for name in np.linalg.__all__} | set(utils.OPERATORS_TO_BUILTINS)
 _MUTABLE = types.List | types.ListType | types.DictType
