@@ -213,7 +213,9 @@ class Finder:
         """Python repeats the test of a `while` before the loop, so the search meets that loop up to three times."""
         whole = reduce(operator.add, chain)
         header, lines = next(iter(self.structure.loops(whole)), None), self._lines(whole.blocks, only_own=True)
-        if header is None or len(lines) == 1 or lines != self._lines(self.structure.flow.loops[header], only_own=True):
+        if header is None or any(self.code.blocks[header].find_exprs("iternext")):
+            return self._model(chain)
+        if len(lines) == 1 or lines != self._lines(self.structure.flow.loops[header], only_own=True):
             return self._model(chain)
         if header not in self._refusals:
             try:
