@@ -9,8 +9,7 @@ trip through memory.
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from .affine import loop_index
@@ -26,14 +25,31 @@ SLOW = ("call", "fdiv", "floordiv", "floormod")
 
 
 @dataclass(frozen=True)
-class _Producer:
-    """A perfect nest that gives each element of a temporary its value, and does nothing else."""
+class Formula:
+    """How each element of a temporary is computed."""
 
     array: str
     indices: tuple[Expr, ...]
     """The subscripts of its store, those of the loops around it included."""
     loads: tuple[Load, ...]
     value: Expr
+
+    def read_by(self, effects: Iterable[Effect]) -> tuple[Effect, ...]:
+        """The effects, with the formula in place of each load from the array."""
+        values: dict[Expr, Expr] = {}
+
+        def computed(access: Load | Store) -> Iterator[Effect]:
+            if not isinstance(access, Load) or access.array != self.array:
+                yield access
+                return
+            fresh = {load.result: copy_of(load, access) for load in self.loads}
+            here = Substitution({**fresh, **dict(zip(self.indices, access.subscripts, strict=True))})
+            values[access.result] = Substitution(values)(here(self.value))
+            for load in self.loads:
+                moved = rewrite_one(load, here)
+                yield replace(moved, result=fresh[load.result], guard=conjuncts(*access.guard, *moved.guard))
+
+        return rewrite(map_accesses(effects, computed), Substitution(values))
 
     def is_cheap(self, arrays: Mapping[str, Array]) -> bool:
         """One that gathers or transposes is there to make later reads quick."""
@@ -46,13 +62,18 @@ class _Producer:
         return load.subscripts[-1] is self.indices[-1] and (not array.buffer or array.buffer.layout == "C")
 
 
+def copy_of(load: Load, read: Load) -> Expr:
+    """The result of one of a formula's loads, where the formula takes the place of the `read`."""
+    return var(f"{load.result}.{read.result}", load.result.type)
+
+
 def inline_producers(effects: Sequence[Effect], arrays: Mapping[str, Array], outputs: Sequence[Expr]) -> list[Effect]:
     return _Inliner(arrays).level(effects, 0, outputs)
 
 
 class _Inliner:
     def __init__(self, arrays: Mapping[str, Array]) -> None:
-        self._arrays, self._numbers = arrays, itertools.count()
+        self._arrays = arrays
 
     def level(self, effects: Sequence[Effect], depth: int, results: Sequence[Expr]) -> list[Effect]:
         """The body of `depth` loops. The loads that its `results` use have to stay."""
@@ -63,7 +84,7 @@ class _Inliner:
             effect = todo.pop(0)
             producer = self._producer(effect, depth)
             if producer and self._may_inline(producer, done, todo, needed):
-                todo = self._inlined(producer, todo)
+                todo = list(producer.read_by(todo))
             elif isinstance(effect, For):
                 body = self.level(effect.body, depth + 1, [carried.next for carried in effect.carried])
                 done.append(replace(effect, body=tuple(body)))
@@ -71,7 +92,8 @@ class _Inliner:
                 done.append(effect)
         return done
 
-    def _producer(self, effect: Effect, depth: int) -> _Producer | None:
+    def _producer(self, effect: Effect, depth: int) -> Formula | None:
+        """For a perfect nest that gives each element of a temporary its value, and does nothing else."""
         body, extents = [effect], list[Expr]()
         while len(body) == 1 and isinstance(loop := body[0], For) and not loop.carried and loop.start is ZERO:
             body, extents = list(loop.body), [*extents, loop.stop]
@@ -83,10 +105,10 @@ class _Inliner:
         is_sure = store.guard == effect.guard and not store.in_bounds
         if not (array.temporary and is_whole and is_sure) or len(loads) < len(body) - 1:
             return None
-        return _Producer(store.array, indices, loads, store.value)
+        return Formula(store.array, indices, loads, store.value)
 
     def _may_inline(
-        self, producer: _Producer, before: Sequence[Effect], after: Sequence[Effect], needed: set[str]
+        self, producer: Formula, before: Sequence[Effect], after: Sequence[Effect], needed: set[str]
     ) -> bool:
         """Neither the array nor what it is computed from may change before its last use."""
         uses = {(load, around) for effect in after for load, around in _loads(effect, producer.array)}
@@ -100,22 +122,6 @@ class _Inliner:
         rank = len(self._arrays[producer.array].extents)
         sweeps = sum(len(_long(loops)) >= rank for loops, _ in places)
         return (sweeps <= 1 and all(_visits_once(*place) for place in places)) or producer.is_cheap(self._arrays)
-
-    def _inlined(self, producer: _Producer, effects: Sequence[Effect]) -> list[Effect]:
-        values: dict[Expr, Expr] = {}
-
-        def computed(access: Load | Store) -> Iterator[Effect]:
-            if not isinstance(access, Load) or access.array != producer.array:
-                yield access
-                return
-            fresh = {load.result: var(f"vinlined{next(self._numbers)}", load.result.type) for load in producer.loads}
-            here = Substitution({**fresh, **dict(zip(producer.indices, access.subscripts, strict=True))})
-            values[access.result] = Substitution(values)(here(producer.value))
-            for load in producer.loads:
-                moved = rewrite_one(load, here)
-                yield replace(moved, result=fresh[load.result], guard=conjuncts(*access.guard, *moved.guard))
-
-        return list(rewrite(map_accesses(effects, computed), Substitution(values)))
 
 
 def _loads(effect: Effect, array: str, around: _Loops = ()) -> Iterator[tuple[Load, _Loops]]:

@@ -9,15 +9,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import islpy as isl
 
 from ..affine import loop_index
 from ..dependences import dependences, same_iteration
-from ..effects import Effect, Load, Store, While, map_accesses, prune, rewrite, rewrite_one
-from ..expr import Expr, Substitution, conjuncts, postorder, var
-from ..inlining import SLOW
+from ..effects import Load, Store, While, prune
+from ..expr import Expr, postorder, var
+from ..inlining import SLOW, Formula, copy_of
 from ..model import Access, Scop, Statement, users_of
 from ..names import SourceIndex
 from ..statements import with_body
@@ -68,7 +68,8 @@ class Producer:
 
     def forwarded(self, scop: Scop, statements: Sequence[Statement]) -> list[Statement]:
         """The statements without the temporary."""
-        changed = (self._reading(scop, each) if each in self.readers else each for each in statements)
+        formula = Formula(self.store.array, self.store.effect.subscripts, self.loads, self.value)
+        changed = (with_body(scop, s, formula.read_by(s.body)) if s in self.readers else s for s in statements)
         rest = prune((effect for effect in self.writer.body if effect is not self.store.effect), set())
         kept = [with_body(scop, self.writer, rest)] if rest else []
         return [new for each in changed for new in (kept if each is self.writer else [each])]
@@ -76,27 +77,7 @@ class Producer:
     def copies(self, source: Access) -> list[Expr]:
         """The results of the loads that take the place of a source in those statements."""
         load = self.loads[self.sources.index(source)]
-        return [_copy_of(load, read.effect) for _, read in self.reads if isinstance(read.effect, Load)]
-
-    def _reading(self, scop: Scop, reader: Statement) -> Statement:
-        values: dict[Expr, Expr] = {}
-
-        def computed(access: Load | Store) -> Iterator[Effect]:
-            if not isinstance(access, Load) or access.array != self.store.array:
-                yield access
-                return
-            fresh = {load.result: _copy_of(load, access) for load in self.loads}
-            here = Substitution({**fresh, **dict(zip(self.store.effect.subscripts, access.subscripts, strict=True))})
-            values[access.result] = here(self.value)
-            for load in self.loads:
-                moved = rewrite_one(load, here)
-                yield replace(moved, result=fresh[load.result], guard=conjuncts(*access.guard, *moved.guard))
-
-        return with_body(scop, reader, rewrite(map_accesses(reader.body, computed), Substitution(values)))
-
-
-def _copy_of(load: Load, read: Load) -> Expr:
-    return var(f"{load.result}.{read.result}", load.result.type)
+        return [copy_of(load, read.effect) for _, read in self.reads if isinstance(read.effect, Load)]
 
 
 def _comes_later(store: Access, read: Access, statement: Statement) -> bool:
