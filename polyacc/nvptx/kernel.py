@@ -164,9 +164,10 @@ class PtxKernelWriter(KernelWriter):
         # The old spelling of this bound, as the attribute means nothing before LLVM 21.
         bound = module.metadata(f"ptr @{name}", '!"maxntidx"', f"i32 {self.kernel.most_threads}")
         module.add(f"!nvvm.annotations = !{{{bound}}}")
-        if all(extent is ONE for extent in self.kernel.grid):  # or ptxas may spill to make room for more blocks
-            alone = module.metadata(f"ptr @{name}", '!"minctasm"', "i32 1")
-            module.add(f"!nvvm.annotations = !{{{alone}}}")
+        is_alone = all(extent is ONE for extent in self.kernel.grid)  # ptxas might spill to make room for more blocks
+        if blocks := 1 if is_alone else self.kernel.least_blocks:
+            least = module.metadata(f"ptr @{name}", '!"minctasm"', f"i32 {blocks}")
+            module.add(f"!nvvm.annotations = !{{{least}}}")
 
 
 def _reciprocal(divisor: Expr) -> tuple[Expr, Expr]:

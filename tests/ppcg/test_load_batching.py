@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.compare import Pair, integers
+import polyacc
+from tests.support.compare import Pair, floats, integers
 
 
 def weighted_rows(a, weights, out):
@@ -28,3 +29,16 @@ def test_a_grid_ends_anywhere_in_a_batch(device):
     for length in (5, 1056 * 256 * 2 + 3):
         pair.offloads(labels := integers(0, 7, length), counts)
     assert ".batch in range" in pair.jitted.inspect_schedule(labels, counts)
+
+
+def products(out, a, b):
+    for n in range(len(out)):
+        for i in range(out.shape[1]):
+            for j in range(out.shape[2]):
+                for k in range(a.shape[2]):
+                    out[n, i, j] += a[n, i, k] * b[n, k, j]
+
+
+def test_a_sum_down_columns_gets_registers_for_its_loads():
+    args = [floats(99, 16, 16)] * 2
+    assert ".minnctapersm 4" in polyacc.jit(products, target="cuda").inspect_ptx(floats(99, 16, 16), *args)

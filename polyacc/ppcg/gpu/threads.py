@@ -3,12 +3,28 @@
 from collections.abc import Sequence
 
 from ...abi.chip import Chip
-from ...scop.expr import BYTES, ONE, ZERO, Expr, ceil_div, const, maximum, minimum, power_of_two, product, total
+from ...scop.counted import opaque_loops
+from ...scop.effects import Load, accesses, operands
+from ...scop.expr import (
+    BYTES,
+    ONE,
+    ZERO,
+    Expr,
+    ceil_div,
+    const,
+    maximum,
+    minimum,
+    postorder,
+    power_of_two,
+    product,
+    total,
+)
 from ..analysis.loop_bounds import Range
 from ..analysis.nesting import nests_in
 from ..mapping.geometry import MOST_BLOCKS, by_contiguity, count_of, flattened, log2_ceil, unflatten
 from ..mapping.launch import Launch
 from ..mapping.serial import serial
+from ..passes.load_batching import fills_a_batch
 from ..plan.nodes import BLOCK, THREAD, Hint, Kernel, Loop, Step
 from .grid_reductions import GridReductions
 from .vector_accesses import Runs
@@ -42,7 +58,7 @@ def map_to_threads(launch: Launch, chip: Chip, backwards: bool = False, axes: Se
         levels = maximum(log2_ceil(product(extents) // (2 * chip.multiprocessors), _LEVELS), 5)
     block = _block_shape(extents, levels)
     slabs = [name for name in space.private if not space.fits_stack(name)]
-    most = const(resident) if body.shared else None
+    most = const(resident // 2 if _holds_batches(launch) else resident) if body.shared else None
     if slabs:
         most_owners = _most_owners(launch, slabs, most_threads, resident)
         most = minimum(most_owners // product(block), resident)
@@ -69,6 +85,19 @@ def map_to_threads(launch: Launch, chip: Chip, backwards: bool = False, axes: Se
     summary = ", ".join([f"one thread for each {share}" if axes else "a single thread", *totals.remarks])
     choices = {"threads": power_of_two(levels)} if axes else {}
     return space.kernel(launch.line, summary, steps, grid, most_threads, choices, block)
+
+
+def _holds_batches(launch: Launch) -> bool:
+    """Whether the threads of a sum will hold a full batch of loads, as those of a dot product do.
+
+    They then need 40 to 64 registers. Half of the usual blocks fit in one wave, and keep the memory as busy.
+    """
+    effects = [effect for member in launch.members for effect in member.body]
+    loads = (each for each in accesses(effects) if isinstance(each, Load) and each.array not in launch.space.private)
+    cells = {(each.array, each.subscripts): each for each in loads if any(s.free for s in each.subscripts)}
+    is_light = not any(node.free and node.op in ("call", "fdiv") for node in postorder(operands(effects)))
+    is_plain = launch.body.gathered and not any(nests_in(launch.body.parts)) and not opaque_loops(effects)
+    return bool(is_plain and is_light and fills_a_batch(sum(BYTES[each.result.type] for each in cells.values())))
 
 
 def _most_owners(launch: Launch, slabs: list[str], threads: int, blocks: int) -> Expr:

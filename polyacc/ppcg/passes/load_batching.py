@@ -12,6 +12,7 @@ from functools import partial
 
 from ...scop.effects import Load, Store, Trap, rewrite_one
 from ...scop.expr import BYTES, ONE, Expr, Substitution, conjuncts, index, postorder, var
+from ...scop.normal.reindexing import slope
 from ..plan.nodes import (
     Atomic,
     If,
@@ -35,6 +36,9 @@ _FULL_ARRAY = 16
 """A kernel with an array of so many registers has none to spare."""
 _MOST_NODES = 150
 """A longer body has enough arithmetic to cover the wait."""
+_ROOMY_THREADS = 1024
+"""So many on a multiprocessor have 64 registers each, in which ptxas keeps 16 loads of doubles on their way."""
+_CALLS = ("call", "fdiv")
 
 
 def batch_loads(plan: Plan) -> Plan:
@@ -48,9 +52,35 @@ def batch_loads(plan: Plan) -> Plan:
         arrays = (each.size.value for each in kernel.memories.values() if each.space == "stack")
         if all(extent is ONE for extent in kernel.grid) or max(arrays, default=0) >= _FULL_ARRAY:
             return kernel  # one block has short loops, over arrays in the cache
+        if _sums_down_columns(kernel, plan.memories):
+            return replace(kernel, least_blocks=_ROOMY_THREADS // kernel.most_threads)
         return replace(kernel, body=map_steps(kernel.body, partial(_batched, plan.memories)))
 
     return replace(plan, host=map_launches(plan.host, batched))
+
+
+def fills_a_batch(size: int) -> bool:
+    """For a loop that loads so many bytes in each iteration."""
+    return 2 * size <= _MOST_BYTES <= _MOST_ITERATIONS * size
+
+
+def _sums_down_columns(kernel: Kernel, memories: Mapping[str, Memory]) -> bool:
+    """Whether all that a thread does is a light sum, in which each iteration begins a new line of the cache.
+
+    ptxas unrolls that loop itself. But it aims at 32 registers, and within those it makes each load wait for the last.
+    """
+    steps = list(walk_steps(kernel.body))
+    loops = [step for step in steps if isinstance(step, Loop) and step.step is ONE]
+    if len(loops) != 1 or not all(isinstance(step, Let | Load | Store | If | Loop) for step in steps):
+        return False
+    nodes = list(postorder([value for step in steps for value in own_operands(step)], lambda node: bool(node.free)))
+    if sum(bool(each.free) for each in nodes) > _MOST_NODES or any(each.free and each.op in _CALLS for each in nodes):
+        return False
+    (loop,) = loops
+    offsets = (load.subscripts[0] for _, load in _streamed(loop, memories))
+    is_sum = not any(isinstance(step, Store) and step.array in memories for step in walk_steps(loop.body))
+    crosses_rows = any(slope(each, loop.index) is None for each in offsets)
+    return is_sum and crosses_rows and (loop.stop - loop.start).op != "const"
 
 
 def _batched(memories: Mapping[str, Memory], loop: Step) -> list[Step] | None:

@@ -208,6 +208,8 @@ class Kernel:
     """If it is launched in slices, all of them together."""
     plain_body: tuple[Step, ...] = ()
     """One with the same traps, to take a precheck from if the real body cannot be sliced."""
+    least_blocks: int = 0
+    """If set, a multiprocessor has to hold only so many at once, and ptxas may use the registers that this leaves."""
 
     @property
     def dynamic_shared_bytes(self) -> int:
