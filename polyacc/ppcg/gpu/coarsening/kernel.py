@@ -37,6 +37,8 @@ _ENOUGH_WARPS, _FEWEST_WARPS = 32, 4
 """For one multiprocessor: those that hide its latencies, and those that give each of its schedulers one."""
 _FEWEST_TAPS, _FEWEST_ITERATIONS = 4, 32
 """Of an innermost loop with a window, and of one without. Fewer do not repay the staging."""
+_MOST_PHASES = 16
+"""Past this, each lane stages from a cache line of its own, and the phases no longer find those in the cache."""
 _SHORTEST_SLICE, _FEWEST_SLICES, _MOST_SLICES = 64, 3, 64
 """More slices would take the second launch too long, and fewer do not make up for it."""
 _NUMBER = index("t2")
@@ -89,17 +91,18 @@ class _StripKernel:
         If the other kernel has no teams, any slices are better than its one thread for each point.
         """
         launch, strip, axis = self._launch, self._strip, self._match.axis
+        suits = ((phases := self._match.phases) >= 1) & (phases <= _MOST_PHASES)
         if self._space.settings.cta_n:
-            return TRUE
+            return suits
         middles = {each.index: each.start + each.extent // 2 for each in launch.axes.values()}
         at_middle = Substitution({**middles, FIRST: middles[axis.index] - strip.width // 2})
         are_many = self._strips * self._slices.count >= _FEWEST_WARPS * self._chip.multiprocessors
         terms = [are_many if has_teams else are_many | (self._slices.count > 1), axis.extent >= strip.width // 2]
         for sweep in innermost_loops(self._match.nests):
             own, together = sweep.range(launch.inside(launch.body.axes))[0], strip.range(sweep, strip.scanner)[0]
-            terms.append(at_middle(own.extent) >= (_FEWEST_TAPS if self._match.slides else _FEWEST_ITERATIONS))
+            terms.append(at_middle(own.extent) >= (phases * _FEWEST_TAPS if self._match.slides else _FEWEST_ITERATIONS))
             terms.append(at_middle(together.extent * 4 <= own.extent * 5))
-        return all_of(terms)
+        return suits & all_of(terms)
 
     def launches(self) -> Step:
         """Raises `Unsuited`."""

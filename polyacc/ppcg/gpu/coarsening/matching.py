@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ....scop.effects import Load, Store, While, accesses, operands, walk, written
-from ....scop.expr import Expr, index, postorder
+from ....scop.expr import FALSE, ONE, Expr, Substitution, const, index, postorder
 from ....scop.functions import LIBM
 from ....scop.names import SCHEDULED, DataName
+from ....scop.polynomials import Polynomial
 from ...analysis.linear import Linear
 from ...analysis.loop_bounds import Range
 from ...analysis.nesting import Nest, instances, nests_in
@@ -29,6 +30,8 @@ class Motion:
 
     with_point: int
     with_loop: int
+    phases: Expr = ONE
+    """If it slides: the iterations after which a point reads what its neighbour does, as in `x[p * phases + k]`."""
 
     @property
     def slides(self) -> bool:
@@ -48,7 +51,16 @@ def motion_of(launch: Launch, access: Load, point: Expr, loop: Expr) -> Motion |
     across, onwards = (any(pair[k] for pair in slopes) for k in (0, 1))
     if not across or not onwards:
         return Motion(int(across), int(onwards))
-    return next((Motion(1, sign) for sign in (1, -1) if all(b == sign * a for a, b in slopes)), None)
+    sliding = (Motion(1, sign) for sign in (1, -1) if all(b == sign * a for a, b in slopes))
+    return next(sliding, None) or _decimating(access, point, loop)
+
+
+def _decimating(access: Load, point: Expr, loop: Expr) -> Motion | None:
+    moving, *others = (each for each in access.subscripts if not each.free.isdisjoint((point.value, loop.value)))
+    across, onwards = (Polynomial.of(Substitution({k: k + 1})(moving) - moving).value for k in (point, loop))
+    if others or across.free or onwards not in (ONE, const(-1)) or (across > 1) is FALSE:
+        return None
+    return Motion(1, onwards.value, across)
 
 
 def _slopes(root: Expr, point: Expr, loop: Expr) -> Iterator[tuple[int, int]]:
@@ -75,6 +87,8 @@ class Match:
     """Whether a point reads what its neighbour read in the iteration before."""
     cost: int
     """Of the heaviest loop body, in operations."""
+    phases: Expr
+    """Of the loads that slide. With several, each innermost loop is run phase by phase (a polyphase filter)."""
 
 
 def matches(launch: Launch, axis: Range, policy: ReorderPolicy) -> list[Match]:
@@ -91,16 +105,23 @@ def _match(launch: Launch, axis: Range) -> Match | None:
     nests = tuple(part for part in launch.body.parts if isinstance(part, Nest) and not _is_short(launch, part))
     if not nests or any(common_condition(nest, space, scanner) for nest in nests):
         return None
-    slides, cost = False, 0
+    phases, cost = set[Expr](), 0
     for sweep in innermost_loops(nests):
         effects = [effect for member in instances([sweep]) for effect in member.body]
         motions = _motions(launch, sweep, axis.index)
         if not motions or any(isinstance(effect, While) for effect in walk(effects)):
             return None
-        slides |= any(motion.slides for motion in motions)
+        own = {motion.phases for motion in motions if motion.slides}
+        if own - {ONE} and not _has_free_order(sweep):
+            return None
+        phases |= own
         nodes = postorder(operands(effects))
         cost = max(cost, sum(_cost(node) for node in nodes if node.args and node.varies_with(DataName)))
-    return Match(launch, axis, nests, slides, cost)
+    return Match(launch, axis, nests, bool(phases), cost, next(iter(phases), ONE)) if len(phases) < 2 else None
+
+
+def _has_free_order(sweep: Nest) -> bool:
+    return sweep.kind == "reduction" and not any(each.op == "select" or each.narrows for each in sweep.reductions)
 
 
 def _motions(launch: Launch, sweep: Nest, point: Expr) -> list[Motion]:

@@ -3,7 +3,8 @@
     for p: for k: s[p] += x[p + k] * h[k]
     ->   for chunk: stage x and h; for k: shift one element into window; for slot: s[slot] += window[slot] * h[k]
 
-Each point keeps the order of its iterations, so no result changes.
+Each point keeps the order of its iterations, so no result changes. Only a filter that decimates, as in
+`x[4 * p + k]`, takes every fourth iteration first, since the window slides by one element in those.
 """
 
 from __future__ import annotations
@@ -13,7 +14,21 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from ....scop.effects import Effect, Load, Store, rewrite
-from ....scop.expr import BYTES, FALSE, TRUE, ZERO, Expr, Substitution, all_of, conjuncts, const, minimum
+from ....scop.expr import (
+    BYTES,
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+    Substitution,
+    all_of,
+    ceil_div,
+    conjuncts,
+    const,
+    maximum,
+    minimum,
+)
 from ....scop.names import SCHEDULED
 from ...analysis.linear import Linear
 from ...analysis.loop_bounds import Range
@@ -71,6 +86,7 @@ class Sweep:
         self._staged = {each: self._space.shared(each.access.result.type, WARPS * self._room(each)) for each in moving}
         if not self._staged:
             raise Unsuited
+        self._phases = maximum(next((each.motion.phases for each in self._staged if each.motion.slides), ONE), 1)
 
     def _edge_tests(self, effects: Sequence[Effect]) -> list[Expr]:
         """The linear inequalities in the guards. One that holds at the corners of a chunk holds all through it."""
@@ -108,8 +124,8 @@ class Sweep:
 
     def steps(self, bounds: Range) -> list[Step]:
         """A chunk that touches no edge runs a copy of the body without the tests for them."""
-        strip, start, count = self._strip, self._start, self._count
-        corners = product((FIRST, strip.last), (start, start + count - 1))
+        strip, start, count, phases = self._strip, self._start, self._count, self._phases
+        corners = product((FIRST, strip.last), (start, start + (count - 1) * phases))
         places = [Substitution({strip.axis.index: p, self._index: k}) for p, k in corners]
         is_inside = all_of(at(test) for test in self._edges for at in places)
         work = self._chunk(self._inside)
@@ -117,10 +133,13 @@ class Sweep:
             work = [If(is_inside, tuple(work), tuple(self._chunk(self._at_edges)))]
         length = _CHUNK // self._group * self._group
         fetches, deposits = zip(*map(self._staging, self._staged), strict=True)
-        body = [Let(count, minimum(bounds.stop - start, length)), *fetches, *deposits]
+        body = [Let(count, minimum(ceil_div(bounds.stop - start, phases), length)), *fetches, *deposits]
         body += [WarpBarrier(), *work, WarpBarrier()]
         fixed = (step for each in self._operands.values() if each not in self._staged for step in self._fixed(each))
-        return [*fixed, rolled(start, bounds.start, bounds.stop, body, length)]
+        if phases is ONE:
+            return [*fixed, rolled(start, bounds.start, bounds.stop, body, length)]
+        chunks = rolled(start, bounds.start + (phase := self._space.index()), bounds.stop, body, phases * length)
+        return [*fixed, rolled(phase, 0, phases, [chunks])]
 
     def _fetch(self, operand: _Operand, point: Expr, iteration: Expr, *guard: Expr) -> Load:
         """An element outside the array is one that no instance reads."""
@@ -147,7 +166,7 @@ class Sweep:
         def fetch(element: Expr, *guard: Expr) -> Load:
             if slides:
                 return self._fetch(operand, FIRST + element - self._lead(operand), self._start, *guard)
-            return self._fetch(operand, FIRST, self._start + element, *guard)
+            return self._fetch(operand, FIRST, self._start + element * self._phases, *guard)
 
         def each_turn(access: Load) -> Step:
             return unrolled(turn, room // WARP, [access, store(kept, turn, access.result)])
@@ -175,7 +194,8 @@ class Sweep:
         group: list[Step] = []
         for number in reversed(range(self._group)):
             body = self._strip.each_slot(self._body(effects, number))
-            iteration = [Let(self._index, self._start + first + number), *self._taking(first, number), *body]
+            position = self._start + first * self._phases + self._phases * number
+            iteration = [Let(self._index, position), *self._taking(first, number), *body]
             group = when(first + number < self._count if number else TRUE, [*iteration, *group])
         return [*filling, rolled(first, 0, self._count, group, self._group)]
 
