@@ -68,6 +68,13 @@ class Grids:
         """For each axis, the lengths at which accesses wrap around."""
         self.statements = [self._at_offsets(self._on_grids(each)) for each in statements]
 
+    def edges(self, statement: Statement) -> dict[int, Expr]:
+        """The axes along which its cell is always the same, each with that subscript. A ring has only one length."""
+        anchor = anchor_of(statement, self.grids)
+        assert anchor
+        one_length = [Substitution(dict.fromkeys(each, next(iter(each), TRUE))) for each in self.periods]
+        return {k: one_length[k](each) for k, each in enumerate(self._cell(anchor.effect)) if not each.free}
+
     def _widened(self, name: str, moving: list[int]) -> list[int]:
         """An array of the stencil's rank may be used along one edge only."""
         array = self.scop.arrays[name]

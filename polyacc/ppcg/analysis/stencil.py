@@ -6,8 +6,8 @@ The CPU's are skewed along the slowest axis only, so there it is a row, and the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 
@@ -16,6 +16,7 @@ import islpy as isl
 from ...scop.affine import loop_index, outputs
 from ...scop.dependences import dependences
 from ...scop.effects import Load, Store, accesses
+from ...scop.expr import Expr
 from ...scop.model import Access, Array, Scop, Statement
 from ...scop.normal.forwarding import producers
 from ..scheduling.declining import check, named
@@ -59,6 +60,8 @@ class Sweep:
     """One for each access to a grid."""
     lead: int | None = None
     """If the anchor is a row that moves: that row less the index of the sweep's outermost loop."""
+    edges: Mapping[int, Expr] = field(default_factory=dict)
+    """If the anchor is a cell: the axes along which it stays in one place, as in a ghost row, each with that place."""
 
     @property
     def stores(self) -> list[Access]:
@@ -105,16 +108,27 @@ class Stencil:
         return list(accumulate(max(map(sweep.distance, self.sweeps)) for sweep in self.sweeps))
 
     def margins(self, steps: int) -> Margins:
-        """For overlapped tiles: the width of the halo that `steps` time steps use up."""
+        """For overlapped tiles: the width of the halo that `steps` time steps use up.
+
+        What spreads inwards passes each place once. So the reach of the sweeps at one edge counts once in all.
+        """
         halos = {array: [(0, 0)] * self.rank for array in (*self.arrays, _PROBES)}
         for sweep in self.sweeps * steps:
             reads = [
-                [(a - low, b + high) for (a, b), low, high in zip(halos[r.access.array], r.low, r.high, strict=True)]
+                [
+                    (a, b) if axis in sweep.edges else (a - r.low[axis], b + r.high[axis])
+                    for axis, (a, b) in enumerate(halos[r.access.array])
+                ]
                 for r in sweep.reaches
             ]
             for array in sweep.written or [_PROBES]:
                 halos[array] = list(_widest([halos[array], *reads]))
-        return _widest(list(halos.values()))
+        margins = list(_widest(list(halos.values())))
+        for axis, place in dict.fromkeys(edge for sweep in self.sweeps for edge in sweep.edges.items()):
+            there = (r for sweep in self.sweeps if sweep.edges.get(axis) is place for r in sweep.reaches)
+            ((low, high),) = _widest([[(0, 0)], *([(-r.low[axis], r.high[axis])] for r in there)])
+            margins[axis] = margins[axis][0] + low, margins[axis][1] + high
+        return tuple(margins)
 
 
 def _widest(margins: Sequence[Sequence[tuple[int, int]]]) -> Margins:
@@ -136,7 +150,8 @@ def by_cells(schedule: Schedule, loop: Sequential) -> tuple[Stencil, Grids]:
     grids = Grids(schedule.scop, _without_scalars(schedule.scop, members))
     names = tuple(dict.fromkeys([*(name for name in _written(grids.statements) if name in grids.grids), *grids.grids]))
     sweeps = map(_Grids(grids.scop, names, _cell_axes).cell_sweep, grids.statements)
-    return Stencil(grids.rank, tuple(sweeps), names), grids
+    placed = (replace(each, edges=grids.edges(each.instance.statement)) for each in sweeps)
+    return Stencil(grids.rank, tuple(placed), names), grids
 
 
 def _without_scalars(scop: Scop, sweeps: Sequence[Placed]) -> list[Statement]:

@@ -17,7 +17,7 @@ from ..analysis.grids import Offset
 from ..analysis.loop_bounds import Scanner
 from ..analysis.stencil import Margins, Stencil, Sweep
 from ..mapping.workspace import Workspace
-from ..plan.nodes import THREAD, Barrier, Let, Step, for_range, load, store, unrolled
+from ..plan.nodes import THREAD, Barrier, Let, Step, for_range, load, store, unrolled, when
 
 THREADS = 256
 ROW, POINT = index("s0"), (point_index(0), point_index(1))
@@ -147,8 +147,16 @@ class Strips:
                 pending = []
                 yield Barrier()
             pending.append(sweep)
-            yield from self._sweep(sweep, scanner.guard([sweep.instance.points])[0])
+            steps = self._sweep(sweep, scanner.guard([sweep.instance.points])[0])
+            across = (axis for axis in sweep.edges if any(offset[axis] for offset in sweep.offsets.values()))
+            yield from when(all_of(self._has(axis, sweep.edges[axis]) for axis in across), steps)
         yield Barrier()
+
+    def _has(self, axis: int, place: Expr) -> Expr:
+        """Whether the tile has cells at that place. The others skip the copy of a ghost row."""
+        distance, period = place - self.corner[axis], self._periods[axis]
+        turns = (distance, distance - period, distance + period) if period else (distance,)
+        return any_of((each >= 0) & (each < self._tile.shape[axis]) for each in turns)
 
     def _sweep(self, sweep: Sweep, inside: Expr) -> Iterator[Step]:
         """Other strips are read first and without tests, so that the cells of this one can share those loads."""
