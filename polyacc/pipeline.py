@@ -83,8 +83,10 @@ from .scop.extract import Extraction, Reader
 from .scop.inlining import inline_producers
 from .scop.interface import Assumption, Source, Variant
 from .scop.model import Scop
-from .scop.normal import AS_SPELLED
+from .scop.normal import AS_SPELLED, LATER_FORMS
 from .scop.normal.blocks import BLOCKS, OrderMatters, check_order
+from .scop.normal.coordinates import fix_coordinates
+from .scop.normal.divisors import drop_safe_tests
 from .scop.normal.forwarding import forward_temporaries
 from .scop.normal.loops import assume_ends_apart, follow_substitutions, fuse_rows, plain_subscripts, unroll_turns
 from .scop.normal.neighbourhoods import unroll_neighbourhoods
@@ -127,6 +129,7 @@ def extract(source: Source, variant: Variant, read: Reader, inlines: bool) -> Sc
     if opens and AS_SPELLED not in variant.dropped:
         effects = effects if BLOCKS in variant.dropped else _run(region.merge_blocks, effects)
         effects = _run(unroll_neighbourhoods, effects)
+        effects = effects if LATER_FORMS in variant.dropped else _run(drop_safe_tests, effects)
     effects = _run(region.settle_control, effects)
     if inlines:
         effects = _run(inline_producers, effects, region.cells.arrays, region.outputs)
@@ -165,6 +168,7 @@ def model(
             scop = _run(privatize, scop, policy)
             scop = _run(assign_flags, scop, exact)
             if variant.dropped.isdisjoint({KEPT_OPAQUE, AS_SPELLED}):
+                scop = _run(fix_coordinates, scop)
                 scop = _run(assume_long_products, scop, policy)
             with suppress(*[Unsupported] if has_inlined else []):
                 return scop if by_hand else _run(reject_sequential, scop, policy)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from ..files import FilePath, Malformed, decoded, read_bytes, shortened
 
-VERSIONS = {"scop": 4, "plan": 6, "device": 1, "binary": 1}
+VERSIONS = {"scop": 4, "plan": 7, "device": 1, "binary": 1}
 """The newest of each format, which is the one that is written."""
 
 _MOST_BYTES = {"scop": 32 << 20, "plan": 32 << 20, "device": 1 << 20}

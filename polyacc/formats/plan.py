@@ -11,14 +11,14 @@ from ..abi.settings import Config
 from ..abi.target import Target, TargetKind
 from ..files import Malformed
 from ..scop.counted import KEPT_OPAQUE
-from ..scop.normal import AS_SPELLED
+from ..scop.normal import AS_SPELLED, LATER_FORMS
 from .device import Device
 from .function import Function
 from .schedule import Entry, HostLoop, KernelEntry, Place
 from .scop import Sections, format_code, format_options, read_function
 from .syntax import arguments, callee, count, document, fault, literal, parse_document, version_of
 
-_SINCE = {4: KEPT_OPAQUE, 5: AS_SPELLED}
+_SINCE = {4: KEPT_OPAQUE, 5: AS_SPELLED, 7: LATER_FORMS}
 """The schedule of an earlier version is for a model that drops this key."""
 _MOST_CHARACTERS = 1 << 17
 _MOST_DEPTH = 200

@@ -21,6 +21,7 @@ from ..ppcg.passes.index32 import WIDE
 from ..runtime import cuda
 from ..schedules.replay import replay
 from ..scop.model import Scop
+from ..scop.normal.coordinates import ANY_COORDINATES
 from ..scop.rejection import Rejection, Unsupported
 from . import jobs
 
@@ -38,7 +39,8 @@ def model(function: Function, inlines: bool = True) -> Scop:
     region, exact, script = function.region, function.options.exact, function.options.script
     try:
         with COMPILING.held:
-            scop = pipeline.model(region.source, function.variant, exact, region.read, bool(script), inlines)
+            variant = replace(function.variant, dropped=function.variant.dropped | {ANY_COORDINATES})
+            scop = pipeline.model(region.source, variant, exact, region.read, bool(script), inlines)
             if script:
                 replay(scop, script, exact)
             return scop

@@ -111,6 +111,17 @@ def test_a_plan_keeps_the_temporaries_that_its_version_did(source, version, kern
     np.testing.assert_array_equal(out, wanted)
 
 
+@pytest.mark.parametrize(("version", "tests_divisor"), [(6, True), (7, False)])
+def test_a_plan_keeps_the_tests_of_divisors_that_its_version_did(version, tests_divisor):
+    """The samples come from `out[i] = x[i] / (1.0 + x[i] * x[i])`."""
+    command(f"translate scale-{version}.plan -o new.bin")
+    assert ('"may_trap": true' in zipfile.ZipFile("new.bin").read("manifest.json").decode()) == tests_divisor
+    x, out = floats(300), np.zeros(300)
+    with offloading():
+        polyacc.load("new.bin", target="emulate")(x, out)
+    np.testing.assert_array_equal(out, x / (1 + x * x))
+
+
 def test_version_3_keeps_a_prange():
     """The samples come from `u[order[i]] = abs(u[order[i]]) + 1.0` in a `prange` with `parallel=True`."""
     command("opt relax-3.scop --device device-1.json -o new.plan")

@@ -1,5 +1,6 @@
 """Jobs that have a mapping of their own, in many spellings. A spoiled one only looks like its job."""
 
+from dataclasses import replace
 from itertools import permutations
 
 from .families import settings
@@ -174,19 +175,52 @@ def _sweep(w, axes, edges, source, target):
 _SHIFTS = (0, 0), (-1, 0), (1, 0), (0, -1), (1, 1)
 
 
+def _chosen(w, axes, edges):
+    """What goes before the loop, and a step whose number picks its buffers. It writes to `c`."""
+    odd = w.unless_spoiled(w.one_of("t % 2", "t & 1", "(t + 1) % 2 == 0", "not t % 2"), "t % 3", "t % 4 == 1", "t > 2")
+    sweep, held = _sweep(w, axes, edges, "u[{}]", "c[{}]"), w.one_of("(a, b)", "[a, b]")
+    other = w.unless_spoiled(w.one_of("(t + 1) % 2", "1 - t % 2"), "t // 2 % 2", "0")
+    return w.one_of(
+        ([], [f"u = a if {odd} else b", f"c = b if {odd} else a", *sweep]),
+        ([], [f"u, c = (a, b) if {odd} else (b, a)", *sweep]),
+        ([], [f"if {odd}: u, c = a, b", "else: u, c = b, a", *sweep]),
+        ([f"both = {held}"], [f"u, c = both[t % 2], both[{other}]", *sweep]),
+    )
+
+
+def _ghosts(w, axes, edges, name):
+    """The rows or columns at the ends become copies of those next to the other ends."""
+
+    def line(axis, at):
+        return f"{name}[{', '.join(at if k == axis else f':{size}' for k, size in enumerate(axes))}]"
+
+    return [
+        f"{line(k, ghost)} = {line(k, w.unless_spoiled(real, f'{n} // 2', '1'))}"
+        for k, n in enumerate(axes)
+        for ghost, real in (("0", f"{n} - 2"), (f"{n} - 1", "1"))
+        if edges[k] == "fixed"
+    ]
+
+
 def stencil(w):
-    """The buffers are copied back, swapped or planes of one array. The edges are fixed, clamped or periodic."""
+    """The buffers are copied back, swapped, chosen or planes of one array. The edges are fixed, clamped or periodic."""
     axes = w.one_of(("n",), ("n", "m"), ("n", "m"))
     edges = [w.one_of("fixed", "fixed", "clamped", "periodic", "periodic") for _ in axes]
-    kind, result = w.one_of("twice", "copy", "swap", "swap", "rotate", "planes"), []
+    kind, result, setup = w.one_of("twice", "copy", "swap", "swap", "rotate", "planes", "chosen", "chosen"), [], []
     if kind == "planes":
         w.arrays.append(Array("a", w.dtype, ("two", *axes)))
         old, new = w.one_of(("t % 2", "(t + 1) % 2"), ("t & 1", "1 - (t & 1)"), ("(t - 1) % 2", "t % 2"))
         grid, step = f"a[{new}, {{}}]", _sweep(w, axes, edges, f"a[{old}, {{}}]", f"a[{new}, {{}}]")
+    elif kind == "chosen":
+        w.array("a", *axes), w.array("b", *axes)
+        grid, (setup, step) = "c[{}]", _chosen(w, axes, edges)
     else:
         for name in "abc"[: 2 + (kind == "rotate")]:
             w.array(name, *axes)
         grid, step = "a[{}]", _sweep(w, axes, edges, "a[{}]", "b[{}]")
+        if "fixed" in edges and kind in ("copy", "swap") and w.one_of(False, True):
+            before, after = w.one_of((_ghosts(w, axes, edges, "a"), []), ([], _ghosts(w, axes, edges, "b")))
+            step = [*before, *step, *after]
         whole, cell = ", ".join(f":{size}" for size in axes), ", ".join("ij"[: len(axes)])
         step += {
             "twice": _sweep(w, axes, edges, "b[{}]", "a[{}]"),
@@ -208,7 +242,7 @@ def stencil(w):
         f"for t in range({w.unless_spoiled('p', 'd, p', 'p - 1, -1, -1')}):", *step, *w.unless_spoiled(extra, *spoiled)
     )
     large = ((1300, 1, 19), (2700, 1, 150)) if len(axes) == 1 else ((67, 70, 19), (130, 64, 24))
-    return w.program([*lines, *result], *large, (2, 2, 0), (3, 2, 1), (40, 110, 8))
+    return w.program([*setup, *lines, *result], *large, (2, 2, 0), (3, 2, 1), (40, 110, 8))
 
 
 def relaxation(w):
@@ -238,6 +272,51 @@ def passes(w):
     ]
     walls = nest(["for i in range(min(p, n)):", "for j in range(m):"], "a[i, j] *= b[i, 0]", "a[n - 1 - i, j] += i")
     return w.program(w.one_of(blur, walls, blur + walls), (70, 33, 6), (2, 2, 0), (9, 3, 5), (40, 7, 40))
+
+
+def pairs(w):
+    """The nearest of some points, or the number of those nearby. Only the call knows how many coordinates they have."""
+    w.array("a", "n", "p"), w.array("b", "m", "p"), w.array("c", "n")
+    distance = w.one_of(
+        ["s = 0", *nested(f"for k in range({w.one_of('p', 'a.shape[1]')}):", "s += (a[i, k] - b[j, k]) ** 2")],
+        ["s = 0", *nested("for k in range(p):", "s += abs(a[i, k] - b[j, k])")],
+        ["s = np.sum((a[i, :p] - b[j, :p]) ** 2)"],
+    )
+    use = w.one_of(["best = min(best, s)"], ["if s < best: best, at = s, j"], ["at += s < 9"])
+    search = nested("for j in range(m):", *distance, *use, *w.unless_spoiled([], ["c[i] += s"], ["b[j, :1] += 1"]))
+    lines = nested("for i in range(n):", "best, at = 999, 0", *search, "c[i] = best + 1000 * at")
+    return w.program(lines, (300, 70, 3), (9, 5, 0), (40, 33, 7), (5, 3, 2))
+
+
+def decimation(w):
+    """A filter that keeps every few outputs, forwards or backwards along its taps."""
+    w.array("x", "n"), w.array("h", "m"), w.array("y", "n")
+    factor = w.one_of("2", "3", "p", "p")
+    place = w.one_of(f"i * {factor} + k", f"{factor} * i + m - 1 - k")
+    term = w.unless_spoiled(
+        "s += x[{}] * h[k]", "s = 3 * s + x[{}]", "s = max(s, x[{}] - h[k])", "if k != d: s += x[{}]"
+    )
+    taps = nested(f"for k in range({w.unless_spoiled('m', 'min(i, m)', '2, m')}):", term.format(place))
+    lines = nested(f"for i in range((n - m) // max({factor}, 1)):", "s = 0", *taps, "y[i] = s")
+    program = w.program(lines, (2500, 150, 2), (9, 0, 1), (1500, 17, 5), (300, 7, 0), (900, 200, 1))
+    return replace(program, config={**(program.config or {}), "cta_n": w.one_of(64, 256)})
+
+
+def normalising(w):
+    """Rows are divided by a sum that cannot be zero, or by one that only looks so."""
+    w.exact = True
+    w.array("a", "n", "m", dtype=w.one_of("float64", "float32")), w.array("b", "n", "m", dtype="float64")
+    columns, offset = "for j in range(m):", w.one_of("1e-5", "d", "0.0", "q * 1e-200")
+    squares = ["s = 0.0", *nested(columns, f"s += a[i, j] * {w.unless_spoiled('a[i, j]', 'b[i, j]')}")]
+    divisor = w.one_of("math.sqrt(s / m + {0})", "(s + {0}) * (s + {0})", "max(s, {0})", "abs(s) + {0}").format(offset)
+    first, seen = w.unless_spoiled(w.one_of("-np.inf", "a[i, 0] * 999"), "0.0", "b[i, 0] * 999"), "a[i, j] * 999"
+    largest = [f"top = {first}", *nested(columns, f"top = max(top, {w.unless_spoiled(seen, seen + ' + 999')})")]
+    powers = nested(
+        w.unless_spoiled(columns, "for j in range(1, m):"), f"b[i, j] = math.exp({seen} - top)", "s += b[i, j]"
+    )
+    body = w.one_of([*squares, f"s = {divisor}"], [*largest, "s = 0.0", *powers])
+    lines = nested("for i in range(n):", *body, *nested(columns, "b[i, j] /= s"))
+    return w.program(lines, (70, 40, 0), (0, 1, 0), (60, 1, 0), (90, 2, 0))
 
 
 def convergence(w):
@@ -271,7 +350,8 @@ def convergence(w):
     return w.program(lines, (5000, 45, 70), (0, 3, 2), (3, 0, 0), (40, 7, 5), (300, 20, 33))
 
 
-JOBS = (elimination, substitution, pivots, product, stencil, stencil, relaxation, passes, convergence, convergence)
+JOBS = (elimination, substitution, pivots, product, stencil, stencil, relaxation, passes)
+JOBS += (pairs, decimation, normalising, convergence, convergence)
 
 
 def spellings(rng, exact):

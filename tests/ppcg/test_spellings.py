@@ -14,6 +14,8 @@ KERNELS = {
     spellings.product: "points, with operands in shared memory",
     spellings.stencil: "time steps at once",
     spellings.relaxation: "a wavefront of tiles",
+    spellings.pairs: "the operands that they share in shared memory",
+    spellings.decimation: "a window in registers",
 }
 
 
@@ -107,3 +109,38 @@ def refines(a, b, _c):
 def test_a_near_miss_is_explained(function, reason):
     args = floats(9, 9), floats(9, 9, seed=1), np.zeros(9)
     assert reason in described(Pair(function, "emulate").offloads(*args), *args)
+
+
+def chooses(a, b, steps):
+    for t in range(1, steps):
+        old, new = (a, b) if t % 2 else (b, a)
+        new[1:-1, 1:-1] = old[:-2, 1:-1] + old[2:, 1:-1] - old[1:-1, 2:]
+
+
+def indexes(a, b, steps):
+    both = [a, b]
+    for t in range(steps):
+        both[(t + 1) % 2][1:-1, 1:-1] = both[t % 2][:-2, 1:-1] - both[t % 2][1:-1, 2:]
+
+
+def branches(a, b, steps):
+    for t in range(steps):
+        if t % 2 == 0:
+            b[1:-1, 1:-1] = a[:-2, 1:-1] - a[1:-1, 2:]
+        else:
+            a[1:-1, 1:-1] = b[:-2, 1:-1] - b[1:-1, 2:]
+
+
+def copies_ghosts(a, b, steps):
+    for _ in range(steps):
+        a[0, :], a[-1, :] = a[-2, :], a[1, :]
+        a[:, 0] = a[:, -2]
+        a[:, -1] = a[:, 1]
+        b[1:-1, 1:-1] = a[:-2, 1:-1] + a[2:, 1:-1] - a[1:-1, 2:] * 3 + a[:-2, :-2]
+        a, b = b, a
+
+
+@pytest.mark.parametrize("function", [chooses, indexes, branches, copies_ghosts], ids=lambda each: each.__name__)
+def test_buffers_that_alternate_get_time_tiles(function):
+    args = integers(0, 9, 67, 130), integers(0, 9, 67, 130, seed=1), 21
+    assert "time steps at once" in described(Pair(function, "emulate").offloads(*args), *args)

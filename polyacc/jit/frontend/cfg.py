@@ -47,6 +47,14 @@ def add_block(blocks: dict[int, Any], *statements: Any) -> int:
     return label
 
 
+def statement_start(body: list[Any]) -> int:
+    """Where a block begins to make the iterator of the loop that it enters."""
+    start = len(body) - 1
+    while start and isinstance(body[start - 1], ir.Assign) and not user_name(body[start - 1].target.name):
+        start -= 1
+    return start
+
+
 def split_statements(code: Code) -> Code:
     """With a copy of the blocks, cut wherever no intermediate value of an expression is pending."""
     split = merge_blocks({label: block.copy() for label, block in code.blocks.items()})

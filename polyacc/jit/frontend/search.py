@@ -18,6 +18,7 @@ from ... import timing
 from ...scop.rejection import Rejection, Unsupported
 from ..call.specialization import Specialization
 from ..options import Options
+from .alternation import swap_alternatives
 from .cfg import split_statements
 from .exits import join_exits
 from .finder import Finder
@@ -41,7 +42,7 @@ class Search:
 
     def run(self, code: Code, depth: int = 0) -> tuple[Code, Finder]:
         """The code with its helpers inlined, and what was found there. The type maps of `code` grow."""
-        code, finder = self._trimmed(code if self.by_hand else count_swaps(code))
+        code, finder = self._trimmed(code if self.by_hand else count_swaps(swap_alternatives(code)))
         candidates = list(self._calls(finder)) if depth < _MOST_DEPTH and not self.by_hand else []
         inlined = [(call, body) for call in candidates if (body := self._body(call.value, code, depth))]
         if not inlined:

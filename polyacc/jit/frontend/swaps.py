@@ -18,13 +18,12 @@ from typing import Any
 from numba.core import ir, types
 
 from ...scop.flow import Flow
-from .cfg import add_block, retarget
+from .cfg import add_block, retarget, statement_start
 from .exits import join
 from .lowering.blocks import STORES, assignments, assignments_behind, control_flow, copied_variable, is_in_try, liveness
 from .lowering.pranges import threaded_loops
 from .lowering.rotations import TURNS, Rotation, rotation_of
 from .lowering.scalars import Code
-from .lowering.variables import user_name
 from .typed_ir import Statements
 
 _MOST_STORES = 18
@@ -59,16 +58,8 @@ def _is_time_loop(code: Code, flow: Flow[int], header: int, rotation: Rotation) 
         return False
     body = code.blocks[entries[0]].body
     return isinstance(body[-1], ir.Branch) or not any(
-        isinstance(s, ir.Assign) and s.target.name in rotation.sources for s in body[_statement_start(body) :]
+        isinstance(s, ir.Assign) and s.target.name in rotation.sources for s in body[statement_start(body) :]
     )
-
-
-def _statement_start(body: list[Any]) -> int:
-    """Where a block begins to make the iterator of the loop that it enters."""
-    start = len(body) - 1
-    while start and isinstance(body[start - 1], ir.Assign) and not user_name(body[start - 1].target.name):
-        start -= 1
-    return start
 
 
 def _entries(flow: Flow[int], header: int) -> list[int]:
@@ -96,7 +87,7 @@ def _count(code: Code, flow: Flow[int], header: int, rotation: Rotation) -> None
     if isinstance(blocks[entry].terminator, ir.Branch):  # the first test of a `while`
         retarget(blocks[entry], {header: add_block(blocks, *before.body, ir.Jump(header, loc))})
     else:
-        start = _statement_start(blocks[entry].body)
+        start = statement_start(blocks[entry].body)
         blocks[entry].body[start:start] = before.body
 
 

@@ -15,6 +15,7 @@ from ...abi.settings import Config, Settings
 from ...scop.dependences import Dependence, among, components, dependences, nests
 from ...scop.model import Scop, Statement
 from ...scop.names import SourceIndex
+from ...scop.normal.coordinates import MOST_COORDINATES
 from .affine_scheduler import schedule_with_isl
 from .bands import along_diagonals
 from .cutoffs import early_exit
@@ -27,7 +28,6 @@ FRUGAL = "temporaries"
 """A variant that drops this assumption keeps nests whole, so that a thread needs only one copy of each temporary."""
 _MOST_FOR_ISL = 24
 """Statements in a nest. A larger one is only distributed."""
-_MOST_COORDINATES = 4
 
 
 def schedule(scop: Scop, policy: ReorderPolicy, config: Config, keep_scratch_local: bool, use_isl: bool) -> Schedule:
@@ -181,7 +181,7 @@ def _searches_pairs(nest: Sequence[Statement], binding: Sequence[Dependence], de
     """
     inner = [s.domain.project_out(isl.dim_type.set, 0, depth + 2) for s in nest if s.depth > depth + 2]
     spans = (each.project_out_all_params() for each in inner)
-    are_few = (each.is_bounded() and each.count_val().to_python() <= _MOST_COORDINATES for each in spans)
+    are_few = (each.is_bounded() and each.count_val().to_python() <= MOST_COORDINATES for each in spans)
     return bool(inner) and any(d.level == depth + 1 and d.is_carried for d in binding) and all(are_few)
 
 

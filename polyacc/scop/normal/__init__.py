@@ -2,3 +2,5 @@
 
 AS_SPELLED = "normal forms"
 """A variant that drops this key gets none of these passes, as a stored schedule may be older than they are."""
+LATER_FORMS = "safe divisors and alternating sweeps"
+"""The same for these two, which are younger than the others."""

@@ -11,12 +11,13 @@ import islpy as isl
 from ..affine import Affine, loop_index, outputs
 from ..assumptions import keeps_size
 from ..dependences import Dependence, dependences, nests, union
-from ..effects import Load, Store, While, map_accesses, walk
+from ..effects import Load, Store, While, map_accesses, prune, rewrite, walk
 from ..expr import Expr, Substitution, postorder
 from ..model import Access, Scop, Statement
 from ..names import SourceIndex
 from ..polynomials import Polynomial
 from ..statements import with_body
+from . import LATER_FORMS
 from .reindexing import reindexed, slope, solved
 
 _MOST_BUFFERS = 3
@@ -81,10 +82,13 @@ def unroll_turns(scop: Scop) -> Scop:
     """Unroll a time loop whose buffers take turns, so that each sweep has its own.
 
     for t: u[(t + 1) % 2, :] = f(u[t % 2, :])   ->   for t: u[1, :] = f(u[0, :]); u[0, :] = f(u[1, :])
+    for t: b = f(a) if t % 2 else a = f(b)      ->   for t: a = f(b); b = f(a)
     """
 
     def unrolled(nest: list[Statement]) -> list[Statement] | None:
-        subscripts = (each for s in nest if s.depth > 1 for store in s.stores for each in store.effect.subscripts)
+        stores = [store.effect for statement in nest if statement.depth > 1 for store in statement.stores]
+        guards = (each for store in stores for each in store.guard if LATER_FORMS not in scop.dropped)
+        subscripts = [*(each for store in stores for each in store.subscripts), *guards]
         periods = {period for node in postorder(subscripts) if node.free == {_TIME.value} and (period := _period(node))}
         if len(periods) != 1 or any(scop.arrays[a.array].scope for s in nest for a in s.accesses):
             return None
@@ -124,8 +128,8 @@ def _in_turn(scop: Scop, statement: Statement, turn: int, period: int, shift: in
     moved = moved.restricted(moved.domain, f"{statement.name}t{turn}")
     first, second, *inner = statement.position
     moved = replace(moved, position=(first, second + shift, *inner))
-    body = moved.rewritten(_Remainders()).body
-    if not moved.domain.is_empty():
+    body = prune(rewrite(moved.body, _Remainders()), set())
+    if body and not moved.domain.is_empty():
         yield with_body(scop, moved, body)
 
 

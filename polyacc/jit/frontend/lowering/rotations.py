@@ -17,7 +17,7 @@ from .scalars import Code
 
 TURNS = "turns"
 """The label of the counter that `jit/frontend/swaps.py` gives such a loop."""
-_LONGEST_PERIOD = 3
+LONGEST_PERIOD = 3
 """A wave equation has three buffers."""
 
 
@@ -74,7 +74,7 @@ def rotation_of(code: Code, flow: Flow[int], header: int) -> Rotation | None:
     sources = {name: source for name in names if (source := has[name]) and source != name}
     if not sources or sorted(sources.values()) != sorted(sources) or len({code.typemap[n] for n in sources}) > 1:
         return None
-    period = next((k for k in range(2, _LONGEST_PERIOD + 1) if _comes_back(sources, k)), 0)
+    period = next((k for k in range(2, LONGEST_PERIOD + 1) if _comes_back(sources, k)), 0)
     targets = (each.target.name for each in assignments({label: blocks[label] for label in loop - inner}))
     return Rotation(sources, period, latch, next(filter(_is_counter, targets), None), exits) if period else None
 

@@ -208,7 +208,8 @@ class Variables(ScalarLowering):
             elif self.runs_once and name not in self.moves:
                 self._bound[name], self._bound_in[name] = value, self.label
             self._bound_in.setdefault(name, self.label)
-            if (first := self._bound.setdefault(name, value)) is value:
+            first = self._bound.setdefault(name, value)
+            if first is value or (isinstance(value, tuple) and all(map(operator.is_, first, value))):
                 return
             if not label or not self._is_scratch(value) or not self._may_hold(first, value):
                 raise self._not_the_same(name)
