@@ -125,15 +125,18 @@ class _Flagged:
         """The same, by the flag."""
 
     def whole(self) -> tuple[list[Effect], dict[Expr, Expr]]:
-        """The loop with what goes before and after it, and the values that it leaves."""
+        """The loop with what goes before and after it, and the values that it leaves.
+
+        If the loop is not entered, the flag starts out set, since a guard that fails also skips the exits.
+        """
         loop, cells = self._loop, self._cells
-        entered = tuple(term for term in loop.guard if term.varies_with(DataName))
-        guard, going_on = tuple(term for term in loop.guard if term not in entered), conjuncts(self._exiting.goes_on)
+        guard = tuple(term for term in loop.guard if not term.varies_with(DataName))
+        going_on = conjuncts(self._exiting.goes_on)
         scalars = rewrite_carried(loop.carried, Substitution(), lambda value: self._counting(assuming(going_on)(value)))
         flagged = replace(loop, guard=guard, carried=(*scalars, self._counter), body=(*self._body(),))
         fetch, running = self._fetch()
         effects: list[Effect] = [
-            cells.store(self._flag, make("zext", "i32", ~all_of(entered)), (), loop.line),
+            cells.store(self._flag, make("zext", "i32", ~all_of(loop.guard)), (), loop.line),
             replace(flagged, name=loop.name or "while", until=self._flag),
             fetch,
         ]

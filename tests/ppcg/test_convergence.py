@@ -54,6 +54,22 @@ def halve(a, b, out, least, steps):
     return a, -1
 
 
+def shrink(a, tolerance):
+    a += 1
+    size, count = 1.0, 0
+    while size > tolerance:
+        a *= 0.5
+        size = np.sum(a * a)
+        count += 1
+    return count
+
+
+def test_a_loop_that_its_arguments_skip_ends_at_once(target):
+    pair = Pair(shrink, target)
+    for tolerance in (0.01, 2.0, np.nan):
+        pair.offloads(floats(50), tolerance)
+
+
 def test_conjugate_gradients_end_in_numbas_step(target):
     pair, diagonal = Pair(conjugate_gradients, target, tolerance=1e6), 2 + floats(300)
     for tolerance, steps in [(1e-9, 100), (1e-9, 5), (1e9, 100), (1e-9, 0)]:
