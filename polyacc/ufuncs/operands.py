@@ -68,7 +68,7 @@ class Call:
                 if (view := view_of(array, LEGACY_STREAM, held)).gpu is not None:
                     self.on_device[id(array)] = array, DeviceArray(view, held)
 
-    def of_ufunc(self, inputs: int, count: int, written: Set[int]) -> tuple[list[Any], Keywords]:
+    def of_ufunc(self, inputs: int, count: int, written: Set[int], is_elementwise: bool) -> tuple[list[Any], Keywords]:
         """The `count` operands, with None for an output that is to be made, and the other keywords."""
         given, others = list(self.args), dict(self.kwargs)
         if "out" in others:
@@ -82,7 +82,7 @@ class Call:
             if value is None or type(value) in (list, tuple, range):
                 given[k] = np.asarray(value)
             elif targets and k not in written:
-                given[k] = self._apart_from(value, targets)
+                given[k] = self._apart_from(value, targets, is_elementwise)
         return given + [None] * (count - len(given)), _hashable(others) if others else ()
 
     def of_fold(self, is_reduction: bool, identity: Any) -> tuple[list[Any], Keywords]:
@@ -116,13 +116,16 @@ class Call:
             return Form(np.dtype(type(value)) if type(value) is bool else value.dtype, is_number=True)
         raise Unsupported(f"an operand is of type {type(value).__name__}")
 
-    def _apart_from(self, value: Any, written: Iterable[Any]) -> Any:
-        """An input, or a copy if it overlaps what is written. As in NumPy, the very same elements need none."""
+    def _apart_from(self, value: Any, written: Iterable[Any], is_elementwise: bool) -> Any:
+        """An input, or a copy if it overlaps what is written.
+
+        As in NumPy, the very same elements need none, unless the function gets arrays, which it may read again.
+        """
         if (array := self.outline(value)) is None:
             return value
         for other in map(self.outline, written):
-            if other is not None and other is not array and np.may_share_memory(array, other):
-                if _place(array) == _place(other):
+            if other is not None and np.may_share_memory(array, other):
+                if is_elementwise and (other is array or _place(array) == _place(other)):
                     continue
                 if array is value:
                     return array.copy("K")

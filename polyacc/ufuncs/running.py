@@ -94,7 +94,8 @@ class Running(Offloading):
     def _prepared(self, method: str, call: Call) -> tuple[_Way, list[Any]]:
         """With the operands that its nest takes, and None for those that it makes."""
         if method == "call":
-            operands, keywords = call.of_ufunc(self._planner.inputs, len(self._planner.cores), self._planner.written)
+            own = self._planner
+            operands, keywords = call.of_ufunc(own.inputs, len(own.cores), own.written, own.is_elementwise)
         else:
             operands, keywords = call.of_fold(method == "reduce", self.ufunc.identity)
         forms = tuple([None if value is None else call.form(value) for value in operands])

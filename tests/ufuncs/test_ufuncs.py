@@ -149,3 +149,16 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(error, match=text), recorded_warnings():
             mistake()
+
+
+def differences(row, out):
+    out[0] = 0
+    for i in range(1, len(row)):
+        out[i] = row[i] - row[i - 1]
+
+
+def test_a_gufunc_reads_the_old_elements_of_its_output():
+    ours, rows = polyacc.guvectorize("void(f8[:], f8[:])", "(n)->(n)", target="cpu")(differences), floats(512, 512)
+    expected = np.diff(rows, prepend=rows[:, :1])
+    assert ours(rows, out=rows) is rows and ours.stats.calls["cpu"] == 1
+    assert_same(rows, expected)
