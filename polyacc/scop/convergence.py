@@ -43,6 +43,8 @@ from .scalars import Cells
 
 UNBOUNDED = const(2**39)
 """Stands in the model for the bound of a loop that has none. The host program goes on past it."""
+WHILE = "while"
+"""The name of such a loop if it has no index."""
 _USUAL_STEPS = 20
 """What a cost model takes it to run, as it does any loop of numba's around a region."""
 _NO, _YES = const(0, "i32"), const(1, "i32")
@@ -137,7 +139,7 @@ class _Flagged:
         fetch, running = self._fetch()
         effects: list[Effect] = [
             cells.store(self._flag, make("zext", "i32", ~all_of(loop.guard)), (), loop.line),
-            replace(flagged, name=loop.name or "while", until=self._flag),
+            replace(flagged, name=loop.name or WHILE, until=self._flag),
             fetch,
         ]
         at_bound, finals = Substitution({each.var: each.final for each in loop.carried}), {}

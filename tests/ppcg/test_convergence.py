@@ -38,6 +38,16 @@ def jacobi(u, v, history, tolerance):
     return u, count, change
 
 
+def bounded(u, v, tolerance, most):
+    change, count = 1.0, 0
+    while change > tolerance and count < most:
+        v[:] = 0.5 * u
+        change = np.sum(np.abs(v - u))
+        u, v = v, u
+        count += 1
+    return u, count
+
+
 def halve(a, b, out, least, steps):
     for t in range(steps):
         total = 0
@@ -83,6 +93,13 @@ def test_swapped_buffers_have_their_names_after_any_step(target):
     pair.agrees(u, u.copy(), np.zeros(5), 2.0)
     for tolerance in (0.9, 0.1, 0.05, 1e-12):
         pair.offloads(u, u.copy(), np.zeros(5), tolerance)
+
+
+def test_a_while_with_two_tests_may_swap_too(target):
+    pair, u = Pair(bounded, target), floats(200)
+    for most in (1, 2, 99):
+        pair.offloads(u, u.copy(), 0.01, most)
+    assert "the `while` loop stays sequential, on the host: its own results end it" in described(pair, u, 2 * u, 0.1, 9)
 
 
 def test_nothing_is_written_past_either_exit(target):

@@ -217,6 +217,7 @@ class Finder:
             return self._model(chain)
         if len(lines) == 1 or lines != self._lines(self.structure.flow.loops[header], only_own=True):
             return self._model(chain)
+        self._variables(whole)  # a refusal here is of this piece, and a smaller one around the loop may do
         if header not in self._refusals:
             try:
                 return self._model(chain)
@@ -289,16 +290,20 @@ class Finder:
             return weight is Work.HEAVY
         return weight is Work.MAKING or any(chain[0].entry in loop for loop in loops)
 
-    def _model(self, chain: list[Piece], generates: bool = False) -> Candidate:
-        whole = reduce(operator.add, chain)
-        statements = list(self.structure.statements(whole.blocks))
+    def _variables(self, piece: Piece) -> tuple[list[str], dict[str, str | None]]:
+        """Its inputs, and the variables that it defines for later code, each with its `_origin`."""
+        statements = list(self.structure.statements(piece.blocks))
         defined = {s.target.name for s in statements if isinstance(s, ir.Assign)}
         mentioned = {variable.name for s in statements for variable in s.list_vars()}
-        inputs = sorted(self.structure.live[whole.entry] & mentioned)
-        escaping = sorted(n for n in self.structure.live[whole.exit] & defined if not is_phantom(self.code.typemap[n]))
-        origins = {name: self._origin(name, statements, inputs) for name in escaping}
+        inputs = sorted(self.structure.live[piece.entry] & mentioned)
+        escaping = sorted(n for n in self.structure.live[piece.exit] & defined if not is_phantom(self.code.typemap[n]))
+        return inputs, {name: self._origin(name, statements, inputs) for name in escaping}
+
+    def _model(self, chain: list[Piece], generates: bool = False) -> Candidate:
+        whole = reduce(operator.add, chain)
+        inputs, origins = self._variables(whole)
         aliases = {name: origin for name, origin in origins.items() if origin}
-        outputs = tuple(name for name in escaping if name not in aliases)
+        outputs = tuple(name for name in origins if name not in aliases)
         constants = {name: value for name in inputs if (value := self._constant(name)) is not None}
         line = self._line(max(chain, key=self._weight).blocks)
         lists = None if self.by_hand else self._lists([name for name in inputs if name not in constants], line)

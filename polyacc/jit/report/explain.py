@@ -16,6 +16,7 @@ from typing import Any
 from ...abi.binary import Binary, KernelInfo, LoopNote, Transfer
 from ...abi.settings import Config
 from ...runtime.boxes import Packing, volume
+from ...scop.convergence import WHILE
 from ...scop.expr import FALSE, TRUE, Expr, Substitution
 from ...scop.rejection import Rejection, too_small
 from ..call.coverage import Coverage, Obstacle, coverage
@@ -274,6 +275,8 @@ def _traffic(transfer: Transfer, value: Substitution, resident: bool) -> tuple[i
 def _role(note: LoopNote, is_users: bool) -> str | None:
     """A loop of NumPy's function has a name that the user has never seen, and nothing that the user could change."""
     loop = f"the loop over `{note.name}`" if is_users else "a loop of the function that is called here"
+    if note.name == WHILE:
+        loop, is_users = "the `while` loop", True
     why = f": {note.reason}" if note.reason and is_users else ""
     return {
         "parallel": f"{loop} runs in parallel in {note.kernel}{why}.",
