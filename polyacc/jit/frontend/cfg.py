@@ -10,7 +10,17 @@ from typing import Any
 
 from numba.core import ir, ir_utils, types
 
-from .lowering.blocks import FITS, STORES, SUBSCRIPTS, control_flow, is_in_try, liveness, op_of, raising_blocks
+from .lowering.blocks import (
+    FITS,
+    STORES,
+    SUBSCRIPTS,
+    control_flow,
+    is_in_try,
+    liveness,
+    op_of,
+    raising_blocks,
+    ways_out,
+)
 from .lowering.lists import is_growable
 from .lowering.scalars import Code
 from .lowering.variables import user_name
@@ -296,7 +306,7 @@ class Structure:
         taken = entry
         while True:
             inside |= self.flow.loops.get(taken, {taken})
-            targets = {t for label in inside for t in self.flow.successors[label]} - inside - self.raising
+            targets = ways_out(self.blocks, inside, self.raising)
             if any(isinstance(self.blocks[label].terminator, ir.Return) for label in inside) or not targets:
                 return None
             if len(targets) == 1 and self.is_between_statements(only := min(targets), inside):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numba.extending import overload, register_jitable
 
+import polyacc
 from tests.support.compare import Pair, floats, integers, offloads
 
 
@@ -358,3 +359,23 @@ def test_an_update_of_a_slice_writes_it_once():
             signal[f * hop : f * hop + frames.shape[1]] += frames[f]
 
     offloads(overlap_add, "emulate", floats(60), floats(9, 16), 4)
+
+
+def test_a_loop_that_only_a_raise_can_follow():
+    def checked_total(a):
+        total = 0.0
+        for i in range(len(a)):
+            if a[i] < 0:
+                raise IndexError("negative")
+            a[i] += 1
+            total += a[i]
+        raise ValueError(total)
+
+    jitted, a = polyacc.jit(checked_total, target="cpu"), np.ones(500)
+    with pytest.raises(ValueError, match="1000"):
+        jitted(a)
+    assert jitted.stats.calls == {"cpu": 1}
+    a[7] = -1
+    with pytest.raises(IndexError, match="negative"):
+        jitted(a)
+    assert a.tolist() == [3] * 7 + [-1] + [2] * 492

@@ -86,6 +86,7 @@ class FunctionLowering(Subscripting):
         """Lower the blocks `labels`. Afterwards the builder stands where they jump out or return."""
         raising = raising_blocks(self.code.blocks)
         inside = labels - raising
+        raising -= blocks.ways_out(self.code.blocks, labels, raising)
         if guarded := [self.code.blocks[label] for label in sorted(inside) if is_in_try(self.code.blocks[label])]:
             self._locate(guarded[0].terminator)
             raise self.markers.unsupported("`try` has to run on the host. Test for the error with an `if` instead")
