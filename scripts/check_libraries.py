@@ -1,7 +1,8 @@
 """Run typical calls of libraries under plain numba and under `polyacc exec --verify`. Compare and time them.
 
 Each library runs in two new processes, with empty caches. A row gives the seconds of the first call, which compiles,
-and of the best later one, without the time of `--verify`. Below a library's rows are its functions that offloaded.
+without the time of `--verify`, and of the best later one, which is not verified. Below a library's rows are its
+functions that offloaded.
 The exit status is 1 if a result or a verified call differs, a call fails, or polyacc gives a `BugWarning`.
 """
 
@@ -17,9 +18,11 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from library_calls import LIBRARIES
@@ -51,6 +54,12 @@ def _timed(call: Callable[[], Any]) -> tuple[float, Any]:
     return _clock() - start, result
 
 
+def _unverified() -> AbstractContextManager[object]:
+    """`--verify` goes on copying the arguments of calls that offload nothing, which would also empty the caches."""
+    hooks = sys.modules.get("polyacc.jit.hooks")
+    return mock.patch.object(hooks, "verify", None) if hooks else nullcontext()
+
+
 def run(library: str) -> dict[str, Outcome]:
     """In this process. A `BugWarning` while the library is imported counts against its first call."""
     outcomes = {}
@@ -60,7 +69,8 @@ def run(library: str) -> dict[str, Outcome]:
             outcome = outcomes[name] = Outcome()
             try:
                 outcome.first, _ = _timed(call)
-                outcome.best, result = min((_timed(call) for _ in range(REPEATS)), key=lambda pair: pair[0])
+                with _unverified():
+                    outcome.best, result = min((_timed(call) for _ in range(REPEATS)), key=lambda pair: pair[0])
                 outcome.arrays = [np.asarray(each) for each in (result if isinstance(result, tuple) else [result])]
             except Exception:
                 outcome.faults.append(traceback.format_exc())

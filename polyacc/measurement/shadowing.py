@@ -108,6 +108,7 @@ class Verifier:
 
     def _copy_and_call(self, trial: _Trial, watch: _Watch, magnitude: Hashable) -> Any:
         regions, before = self._counts[REGIONS], meter.own().nanoseconds
+        self.seconds += trial.copying_seconds
 
         def conclude(result: object) -> None:
             if self._counts[REGIONS] == regions:
@@ -119,7 +120,7 @@ class Verifier:
                 symbols = trial.compile_result.library._get_module_for_linking().global_variables
                 self._covered.update(Specialization.linked_into(each.name for each in symbols))
                 self._verdicts[compiled] = Verdict("unchecked", "the check was interrupted")
-                start = time.perf_counter() - trial.copying_seconds
+                start = time.perf_counter()
                 self._verdicts[compiled] = trial.verdict(result, seconds, *self._references)
                 self.seconds += time.perf_counter() - start
             watch.settled.add(magnitude)

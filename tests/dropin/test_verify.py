@@ -93,6 +93,7 @@ def test_calls_that_offload_nothing_are_soon_not_copied(verdict, monkeypatch):
     for n in range(64, 101):
         sometimes(a, n)
     assert (len(copies), verdict(sometimes)) == (1, None)
+    assert hooks.verify.seconds > 0  # the needless copy is not the program's time
     sometimes(a, 101)
     assert verdict(sometimes).status == "unchecked"
     sometimes(a, 102)
