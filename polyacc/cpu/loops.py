@@ -23,6 +23,7 @@ from .patterns import Patterns
 from .processor import Processor
 from .tasks import Limits
 from .vectorize import LANE, ROW, in_lanes, in_rows, is_plain, never_unrolled, suits_vectors
+from .windows import with_fixed_windows
 
 _JAMMED_ROWS = 4
 _STRIP = 8
@@ -139,6 +140,8 @@ class Loops:
             before, after = (self._one_by_one(loop, each, place) for each in edges)
             inside = self.free(replace(loop, parts=interior.parts, limits=middle), outside)
             return when(bounds.guard, [*before, *inside, *after])
+        if steps := self._along_windows(loop, limits, place):
+            return when(bounds.guard, steps)
         own_vectors = any(map(self._has_own_vectors, inner))
         if not inner:
             width = lanes * self._flat_vectors(parts, place) * patterns.is_contiguous(parts, name)
@@ -150,6 +153,16 @@ class Loops:
             width = 0 if own_vectors else _RECURRENCES
         steps = self._across(loop, limits, place, width, lambda: serial(parts, place))
         return when(bounds.guard, steps or self._one_by_one(loop, limits, place))
+
+    def _along_windows(self, loop: Free, limits: Limits, place: Place) -> list[Step]:
+        """Empty unless the loops inside slide with this one. An accumulator's terms are in the unshifted indices."""
+        parts, patterns = with_fixed_windows(loop.parts, loop.name), self.patterns
+        if not parts or self._accumulators(parts, place):
+            return []
+        if not (patterns.is_contiguous(parts, loop.name) and self._is_best_along(parts, loop.name)):
+            return []
+        width = patterns.lanes(parts) * (self._vectors(parts) if patterns.innermost(parts) else 1)
+        return self._across(replace(loop, parts=parts), limits, place, width, lambda: serial(parts, place))
 
     def _vectors(self, parts: Sequence[Part]) -> int:
         """How many to keep under way, so that none waits for its last result."""
@@ -217,7 +230,7 @@ class Loops:
         return [*when(limits.start < end, vectors), *rest]
 
     def _one_by_one(self, loop: Free, limits: Limits, place: Place) -> list[Step]:
-        """The loops inside get the vectors. Rows that read the same data run side by side, to read it once."""
+        """The loops inside get the vectors. Rows run side by side, to share loads and overlap their chains of sums."""
         name, inner = index(loop.name), self.patterns.innermost(loop.parts)
         body, registers = self._with_memories(lambda: self.parts(loop.parts, place))
         if not inner:  # LLVM may still find vectors
@@ -226,7 +239,9 @@ class Loops:
             return [rolled(name, limits.start, limits.stop, body)]
         first, end = self._space.index(), limits.whole(_JAMMED_ROWS)
         rows = in_rows(_JAMMED_ROWS, [Let(name, first + ROW), *body], {*loop.private, *registers})
-        self.remarks[f"{_JAMMED_ROWS} rows at a time"], self.units[loop.name] = None, _JAMMED_ROWS
+        self.remarks[f"{_JAMMED_ROWS} rows at a time"] = None
+        if self.patterns.shares_loads(inner[0], loop.name):  # otherwise, a few long rows are better off as tasks
+            self.units[loop.name] = _JAMMED_ROWS
         return [
             rolled(first, limits.start, end, [rows], _JAMMED_ROWS),
             rolled(name, end, limits.stop, body),
@@ -238,12 +253,7 @@ class Loops:
             return False
         if not self._space.settings.tiles or not all(map(self._space.is_on_stack, loop.private)):
             return False
-        return (
-            patterns.is_light([nest])
-            and patterns.shares_loads(nest, loop.name)
-            and is_plain(body)
-            and suits_vectors(body, loop.name)
-        )
+        return patterns.is_light([nest]) and is_plain(body) and suits_vectors(body, loop.name)
 
     def _inside(self, loop: Free, place: Place) -> list[Step]:
         """Move the loop inside the others. An innermost one is cut into strips, over which cells stay in registers.

@@ -130,6 +130,56 @@ def test_products_with_a_vector_along_rows_and_down_columns():
     assert "vectors, 4 rows at a time" in described(pair, *args)
 
 
+def row_norms(A, out):
+    for i in range(A.shape[0]):
+        total = 0.0
+        for j in range(A.shape[1]):
+            total += A[i, j] * A[i, j]
+        out[i] = total
+
+
+def test_sums_of_rows_that_share_nothing_overlap_too():
+    pair = on_cpu(row_norms, exact=False)
+    for m, n in [(0, 5), (5, 0), (3, 100), (38, 39), (4503, 70)]:
+        pair.offloads(*(args := (integers(-9, 9, m, n) * 1.0, np.ones(m))))
+    assert "4 rows at a time" in described(pair, *args)
+
+
+def convolved(image, weights):
+    out, (h, w) = np.full(image.shape, np.nan), (weights.shape[0] // 2, weights.shape[1] // 2)
+    for i in range(h, image.shape[0] - h):
+        for j in range(w, image.shape[1] - w):
+            total = 0.0
+            for y in range(i - h, i + h + 1):
+                for x in range(j - w, j + w + 1):
+                    total += weights[h + y - i, w + x - j] * image[y, x]
+            out[i, j] = total
+    return out
+
+
+def clipped_moments(image, weights):
+    out, reach = np.zeros(image.shape), weights.shape[1]
+    for i in range(image.shape[0]):
+        for j in range(image.shape[1]):
+            for x in range(max(j - reach, 0), min(j + reach, image.shape[1])):
+                out[i, j] += image[i, x] * x
+    return out
+
+
+@pytest.mark.parametrize("function", [convolved, clipped_moments])
+def test_the_points_of_a_sliding_window_are_lanes(function):
+    pair = on_cpu(function)  # which is exact, so that no vector can lie along the window
+    for image, window in [
+        ((0, 0), (1, 1)),
+        ((2, 40), (3, 3)),
+        ((9, 40), (3, 99)),
+        ((9, 77), (1, 1)),
+        ((90, 333), (5, 7)),
+    ]:
+        pair.offloads(*(args := (floats(*image), floats(*window, seed=1))))
+    assert re.search(r"for lane in .*\n(.*\n)*? +\w+ = image\[.*i\d \+ p1", pair.jitted.inspect_schedule(*args))
+
+
 def extremes(a):
     best, where, total = -np.inf, -1, 0
     for i in range(len(a)):

@@ -97,6 +97,23 @@ def windows(writer):
     writer.results += [f"{window}[0] - {window}[-1]"] * writer.chance(0.5)
 
 
+def sliding(writer):
+    n, m = axes = writer.one_of(*SIZES), writer.one_of(*SIZES)
+    source, out = (writer.new_array(float, axes, flat=False).name for _ in range(2))
+    reach, weights = writer.one_of("d", "1", "(d + q) // 2"), _vector(writer, m)
+    points, taps = writer.one_of(
+        (m, f"max(j - {reach}, 0), min(j + {reach} + 1, {m})"),
+        (m, f"j, min(j + {reach}, {m})"),
+        (f"{reach}, {m} - {reach}", f"j - {reach}, j + {reach} + 1"),
+    )
+    rows = writer.one_of("i, i + 1", f"max(i - 1, 0), min(i + d, {n})")
+    with writer.block(f"for i in range({n})"), writer.block(f"for j in range({points})"):
+        writer.emit(f"{out}[i, j] = 0")
+        with writer.block(f"for r in range({rows})"), writer.block(f"for k in range({taps})"):
+            term = f"{source}[r, k] * {writer.one_of('(k - j)', 'k', f'{weights}[k]', f'{source}[i, j]')}"
+            writer.emit(f"{out}[i, j] " + writer.one_of(f"+= {term}", f"= max({out}[i, j], {term})"))
+
+
 def lookups(writer):
     n, m = writer.one_of(*SIZES), writer.one_of(*SIZES)
     table, out, key = _vector(writer, m), _vector(writer, n), f"{_vector(writer, n, int)}[i]"
@@ -134,4 +151,4 @@ def decorators(writer):
 
 def everyday(writer):
     for _ in range(writer.one_of(1, 1, 2)):
-        writer.one_of(tuples, ranges, optionals, windows, lookups, decorators)(writer)
+        writer.one_of(tuples, ranges, optionals, windows, sliding, lookups, decorators)(writer)

@@ -24,7 +24,7 @@ def solved(subscript: Expr, index: Expr, value: Expr) -> Expr:
     return value - rest if slope(subscript, index) == 1 else rest - value
 
 
-class _Cancelling(Substitution):
+class Cancelling(Substitution):
     """`(k + 1) + (j - (k + 1))` becomes `j`, so that it is seen not to vary with `k`."""
 
     def rewrite(self, node: Expr) -> Expr:
@@ -42,7 +42,7 @@ def reindexed(scop: Scop, statement: Statement, old: Sequence[Expr]) -> Statemen
     affine, name = Affine(parameters=scop.parameters, closed=True), statement.name
     assert all(map(affine.value, old))
     back = affine.map(name, statement.depth, name, old, "")
-    changed = statement.rewritten(_Cancelling({loop_index(depth): value for depth, value in enumerate(old)}))
+    changed = statement.rewritten(Cancelling({loop_index(depth): value for depth, value in enumerate(old)}))
     accesses = (
         replace(each, relation=back.apply_range(each.relation), digits=each.digits and back.apply_range(each.digits))
         for each in changed.accesses
