@@ -171,9 +171,18 @@ class Exiting:
                 continue
             if store.subscripts == effect.subscripts and set(store.guard) <= set(effect.guard):
                 known[effect.result] = Substitution(known)(store.value)
-        scalars = tuple(each for each in scalars if each.var not in known)
+        scalars = tuple(self._unless_leaving(each) for each in scalars if each.var not in known)
         ends = tuple(replace(each, initial=Substitution(at_bound)(each.initial)) for each in self.ends)
         return replace(self, ends=ends)._changed(Substitution(known), replace(loop, carried=scalars))
+
+    def _unless_leaving(self, scalar: Carried) -> Carried:
+        """No iteration follows the exit, so a counter's step need not test whether the counter ends the loop."""
+        if scalar.next.op != "select":
+            return scalar
+        condition, *arms = scalar.next.args
+        others = all_of(term for term in conjuncts(condition) if scalar.var.value not in term.free)
+        is_implied = is_impossible(self.goes_on & others & ~condition)
+        return replace(scalar, next=select(others, *arms)) if is_implied else scalar
 
     def split(self) -> tuple[list[Effect], dict[Expr, Expr]]:
         """The search and the rest, and the values that the loop leaves. A trap is one more exit."""

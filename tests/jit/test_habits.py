@@ -28,8 +28,9 @@ def scale(a: np.ndarray, by: float = 2.0) -> None:
 def test_it_looks_like_the_function(function):
     plain = scale.py_func
     assert inspect.signature(function) == inspect.signature(plain) and function.__wrapped__ is plain
-    for name in ("__name__", "__qualname__", "__module__", "__doc__", "__annotations__"):
+    for name in ("__name__", "__qualname__", "__module__", "__doc__"):
         assert getattr(function, name) == getattr(plain, name)
+    assert inspect.get_annotations(function) == plain.__annotations__
     assert "by: float = 2.0) -> None\n    Multiply in place." in pydoc.plaintext.document(function)
 
 

@@ -8,7 +8,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir as llvm
-from numba.core import callconv, cgutils, codegen, compiler, compiler_machinery, lowering, typed_passes, types
+from numba.core import (
+    callconv,
+    cgutils,
+    codegen,
+    compiler,
+    compiler_machinery,
+    lowering,
+    typed_passes,
+    types,
+    untyped_passes,
+)
 from numba.parfors.parfor import Parfor
 from numba.parfors.parfor_lowering import ParforLower
 
@@ -24,6 +34,7 @@ from ..call.variants import COMPILING, WORKER
 from ..store.folder import Folder
 from .asks import Ask, element_span, insert_asks, spans
 from .borrowing import borrowed_variables
+from .bytecode import PlainControlFlow
 from .entries import Entries, FromPython, call_glue, if_raised
 from .expansion import expand_calls
 from .extraction import extract_regions
@@ -82,6 +93,8 @@ class Pipeline(compiler.CompilerBase):
         for each, text in compiler.DefaultPassBuilder.define_nopython_pipeline(self.state).passes:
             if each not in replaced:
                 manager.add_pass(_LowerHost if issubclass(each, typed_passes.BaseNativeLowering) else each, text)
+        if not self.attempt.bug:
+            manager.add_pass_after(PlainControlFlow, untyped_passes.IRProcessing)
         with_narrow_floats(manager).add_pass_after(_ExtractRegions, typed_passes.NopythonRewrites)
         if self.state.flags.auto_parallel.enabled and replaced:
             manager.add_pass_after(MakeParfors, _ExtractRegions)

@@ -427,14 +427,18 @@ def test_a_ctypes_function_is_not_cached():
 
 
 def test_other_things_that_cannot_be_keyed():
-    box = numba.experimental.jitclass([])(type("Box", (), {"__init__": lambda self: None}))
+    @numba.experimental.jitclass([])
+    class Box:
+        def __init__(self):
+            pass
+
     helper = numba.njit((made := module("K = 1\ndef g(): return K")).g)
     helper()
     ufunc = numba.vectorize(["i8(i8)"])(module("def g(x): return x * settings.K", settings=made).g)
     made.K = 2
     with pytest.raises(Uncacheable, match="its globals had other values"):
         key_of(closure(ufunc))
-    for value, why in ((box, "`Box`"), (numba.objmode, "unnoticed"), (helper, "compiled when `K` had another value")):
+    for value, why in ((Box, "`Box`"), (numba.objmode, "unnoticed"), (helper, "compiled when `K` had another value")):
         with pytest.raises(Uncacheable, match=why):
             key_of(closure(value))
 
