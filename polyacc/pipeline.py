@@ -35,6 +35,7 @@ from .cpu.kernel import TaskWriter
 from .cpu.mapping import CpuMapper
 from .cpu.program import CpuHostWriter
 from .cpu.undo import Undo, save_old_values
+from .cpu.vectorize import suits_slp
 from .nvptx.kernel import PtxKernelWriter
 from .nvptx.library import shortfalls
 from .nvptx.lines import LocatedKernelWriter
@@ -408,7 +409,8 @@ class _Cpu(Backend):
         with timing.stage("host program"):
             CpuHostWriter(module, plan, signatures, undo).write()
             write_probe(module, plan)
-        return self._binary(plan, listing, _run(native.host_object, str(module), level=2, vectorise=True), llvm)
+        code = _run(native.host_object, str(module), level=2, vectorise=True, slp=suits_slp(plan))
+        return self._binary(plan, listing, code, llvm)
 
 
 _BACKENDS: dict[TargetKind, type[Backend]] = {

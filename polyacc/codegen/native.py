@@ -45,10 +45,13 @@ def parse(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
 
 
 @timing.stage("LLVM: optimisation")
-def optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int, vectorise: bool = False) -> None:
+def optimise(
+    module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int, vectorise: bool = False, slp: bool = False
+) -> None:
+    """It may `vectorise` loops, and with `slp` straight-line code."""
     options = llvm.create_pipeline_tuning_options(speed_level=level)
     options.loop_vectorization = options.loop_interleaving = vectorise
-    options.slp_vectorization = False  # it would gather from rows that run side by side, at a tenth of the speed
+    options.slp_vectorization = slp
     options.loop_unrolling = level > 1
     builder = llvm.create_pass_builder(machine, options)
     builder.getModulePassManager().run(module, builder)
@@ -61,12 +64,12 @@ def run_passes(module: llvm.ModuleRef, machine: llvm.TargetMachine, *names: str)
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
 
 
-def host_object(text: str, level: int, vectorise: bool = False, portable: bool = False) -> bytes:
+def host_object(text: str, level: int, vectorise: bool = False, slp: bool = False, portable: bool = False) -> bytes:
     """Level 0 is for code that mostly waits for what it calls. It compiles in a quarter of the time of level 1."""
     machine = host_machine(level, portable)
     module = parse(text, machine)
     if level:
-        optimise(module, machine, level, vectorise)
+        optimise(module, machine, level, vectorise, slp)
     else:
         with timing.stage("LLVM: optimisation"):
             run_passes(module, machine, "sroa", "simplify_cfg", "global_dead_code_eliminate")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from ..codegen.values import DIVISIONS, as_shift
-from ..ppcg.plan.nodes import If, Let, Loop, OpenLoop, Step, map_steps, walk_steps
+from ..ppcg.plan.nodes import If, Let, Loop, OpenLoop, Plan, Step, map_steps, walk_steps
 from ..scop.effects import Load, Store, Trap, While, accesses, operands, rewrite_one, uses, walk
 from ..scop.expr import ZERO, Expr, Substitution, const, index, postorder, var
 from ..scop.functions import LIBM
@@ -16,6 +16,8 @@ from .vector_math import is_approximate
 LANE, ROW = index("lane"), index("row")
 MOST_OPERATIONS = 1500
 """In all the copies of a body. More would take long to compile."""
+_OPERATIONS_A_CALL = 64
+"""With fewer, what vectors save goes into taking them apart and saving them around each call."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,14 @@ def in_rows(count: int, steps: Iterable[Step], private: Iterable[str] = ()) -> J
     return Jammed(ROW, ZERO, const(count), tuple(steps), hint="unroll", private=frozenset(private))
 
 
+def suits_slp(plan: Plan) -> bool:
+    """Whether LLVM may pack like operations into vectors, as for the coordinates of a point.
+
+    It would also gather from the rows of a jammed loop, at a tenth of the speed.
+    """
+    return not any(isinstance(step, Jammed) for kernel in plan.kernels for step in walk_steps(kernel.body))
+
+
 def is_plain(steps: Iterable[Step]) -> bool:
     """Whether the steps are of the kinds that vector and jammed loops can have."""
     kinds = Let | Load | Store | Trap | If | Loop
@@ -67,7 +77,12 @@ def suits_vectors(steps: Sequence[Step], name: str) -> bool:
     if len(every) + len(values) > MOST_OPERATIONS:
         return False
     varying = {name, *(node.value for node in values if node.op == "var")}
-    return not any(_is_scalar_work(node) for node in values if not varying.isdisjoint(node.free))
+    return outweighs_scalar_work([node for node in values if not varying.isdisjoint(node.free)])
+
+
+def outweighs_scalar_work(nodes: Sequence[Expr]) -> bool:
+    """Whether vectors repay doing, one lane after another, those operations that have no vector form."""
+    return sum(bool(node.args) for node in nodes) >= _OPERATIONS_A_CALL * sum(map(_is_scalar_work, nodes))
 
 
 def _can_wait(loop: While, around: Sequence[Step], name: str) -> bool:

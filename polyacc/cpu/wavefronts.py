@@ -94,7 +94,9 @@ class WavefrontTiler:
             points = [each.intersect(on_diagonal) for each in points]
 
         def at_point(scanner: Scanner) -> list[Step]:
-            guard, inside = (scanner.knowing(column, given=on_diagonal) if self._overlaps else scanner).guard(points)
+            scanner = scanner.knowing(column, given=on_diagonal) if self._overlaps else scanner
+            # The innermost loop runs between two points, so what holds for all the statements needs no test.
+            guard, inside = scanner.knowing(given=scanner.visible(points).remove_divs().simple_hull()).guard(points)
             steps = when(guard, build(self._totals.place.at(inside)))
             return [Let(column, _DIAGONAL - others), *steps] if self._overlaps else steps
 

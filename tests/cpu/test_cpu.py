@@ -325,6 +325,25 @@ def sparse_times_dense(C, starts, columns, B):
             C[i, j] = total
 
 
+def test_much_arithmetic_gets_vectors_around_a_call_of_the_library():
+    def wander(x, steps):
+        np.random.seed(7)
+        for i in numba.prange(len(x)):
+            share = 1.0
+            for _ in range(steps):
+                share *= np.exp(0.1 * np.random.normal())
+                if share < 0.8:
+                    break
+            x[i] = share
+
+    lanes, loops = (polyacc.jit(wander, target=target, parallel=True) for target in ("cpu", "auto"))
+    lanes(ours := np.zeros(37), 9)
+    loops(theirs := np.zeros(37), 9)  # at this size `auto` keeps numba's loops, which draw the same numbers
+    assert (lanes.stats.calls, loops.stats.calls) == ({"cpu": 1}, {"numba": 1})
+    assert "threads, vectors" in lanes.inspect_schedule(ours, 9)
+    np.testing.assert_array_equal(ours, theirs)
+
+
 def test_lanes_share_a_loop_whose_bounds_come_from_data():
     pair, starts = on_cpu(sparse_times_dense), np.array([0, 0, 3, 2, 30, 31])
     for n in (0, 1, 8, 29):
@@ -492,7 +511,7 @@ def test_a_dynamic_program_does_its_bulk_first():
     [
         (ratios, (floats(9, 9), floats(9, 9, seed=1), floats(9, 9, seed=2)), "tiles", "packed"),
         (ripple, (3, floats(40), floats(40, seed=1)), "time_tiles", "several time steps"),
-        (over_relax, (3, floats(9, 9)), "wavefronts", "wavefront"),
+        (over_relax, (3, floats(9, 9)), "wavefronts", "wavefront of tiles"),
     ],
 )
 def test_a_switch_turns_its_transformation_off(function, args, switch, absent):
