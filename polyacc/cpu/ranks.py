@@ -13,7 +13,7 @@ from ..scop.expr import FALSE, ONE, TRUE, ZERO, Expr, const, make, minimum, prod
 from ..scop.floats import volume
 from .tasks import MOST_DOUBLINGS, MOST_TASKS, TASK, Cuts, cost, doublings, log2, make_kernel, place_private
 
-_MOVES_FOR_A_COUNT = 6
+MOVES_FOR_A_COUNT = 6
 """At least. One thread goes through all the counts."""
 _PADDING = 16
 """Counts between the rows of two tasks, so that they share no cache line."""
@@ -34,7 +34,7 @@ def _in_one_task(launch: Launch) -> Kernel:
 class _Chunks:
     def __init__(self, launch: Launch, ranking: Ranking) -> None:
         self._launch, self._ranking, self._axis = launch, ranking, next(iter(launch.axes.values()))
-        moves_for_a_row = (ranking.keys + 1) * _MOVES_FOR_A_COUNT
+        moves_for_a_row = (ranking.keys + 1) * MOVES_FOR_A_COUNT
         rows = count_of(launch.axes.values()) // moves_for_a_row
         most_tasks = minimum(product(launch.largest_extents) // moves_for_a_row, MOST_TASKS)
         cuts = Cuts(minimum(doublings(cost(launch)), log2(volume([rows]), MOST_DOUBLINGS)))

@@ -68,8 +68,13 @@ def has_opaque_loop(statement: Statement) -> bool:
     return any(isinstance(effect, While) for effect in walk(statement.body))
 
 
-def mean_length(loop: For, body: Sequence[Effect], arrays: Mapping[str, Array]) -> Expr | None:
-    """Of a counted loop in `body` that runs along ragged rows: the number of their elements over that of their ends."""
+def mean_length(
+    loop: For, body: Sequence[Effect], arrays: Mapping[str, Array], spans: Mapping[str, Expr] | None = None
+) -> Expr | None:
+    """Of a counted loop in `body` that runs along ragged rows: the number of their elements over that of their ends.
+
+    `spans` may tell, by the name of an array of offsets, how far its last is from its first. 0 tells nothing.
+    """
     ends = loop.start.free | loop.stop.free
     if not ends:
         return maximum(loop.stop - loop.start, 0)
@@ -78,11 +83,19 @@ def mean_length(loop: For, body: Sequence[Effect], arrays: Mapping[str, Array]) 
     lists = [buffer for each in accesses(loop.body) if (buffer := arrays[each.array].buffer) and buffer.rows]
     if lists:
         return lists[0].shape[1] // maximum(lists[0].shape[0], 1)
-    tables = [each.array for each in accesses(body) if isinstance(each, Load) and each.result.value in ends]
-    rows, elements = (
-        [product(arrays[name].extents) for name in names] for names in (tables, [a.array for a in swept(loop)])
-    )
+    tables = [each for each in accesses(body) if isinstance(each, Load) and each.result.value in ends]
+    rows, elements = ([product(arrays[each.array].extents) for each in found] for found in (tables, swept(loop)))
+    if spans and elements and _are_neighbours(tables) and (span := spans.get(tables[0].array)):
+        elements.append(select(span > 0, span, elements[0]))
     return reduce(minimum, elements) // reduce(maximum, rows, ONE) if rows and elements else None
+
+
+def _are_neighbours(loads: Sequence[Load]) -> bool:
+    """Whether they are `offsets[i]` and `offsets[i + 1]`, so that each row ends where the next begins."""
+    if len(loads) != 2 or loads[0].array != loads[1].array or len(loads[0].subscripts) != 1:
+        return False
+    first, second = (each.subscripts[0] for each in loads)
+    return not any(node.op == "mul" for node in postorder([first])) and (first + 1 is second or second + 1 is first)
 
 
 def _axes_along(loop: For, arrays: Mapping[str, Array]) -> list[Expr]:
@@ -107,14 +120,16 @@ def most_rounds(loop: While) -> Expr | None:
     return None
 
 
-def opaque_rounds(body: Sequence[Effect], arrays: Mapping[str, Array], is_long: Expr = FALSE) -> Expr:
+def opaque_rounds(
+    body: Sequence[Effect], arrays: Mapping[str, Array], is_long: Expr = FALSE, spans: Mapping[str, Expr] | None = None
+) -> Expr:
     """A guess, as a double, at how often one instance repeats its innermost effects.
 
     If it `is_long`, an outermost loop that the data ends is taken to run to its limit, or else for a long time.
     """
 
     def length(loop: While, is_outermost: bool) -> Expr:
-        if (counted := as_counted(loop)) and (mean := mean_length(counted, body, arrays)):
+        if (counted := as_counted(loop)) and (mean := mean_length(counted, body, arrays, spans)):
             return reduce(minimum, _axes_along(counted, arrays), mean) + 1
         if not is_outermost:
             return const(_INNER_ROUNDS)

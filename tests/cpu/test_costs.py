@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import polyacc
+import polybench
 from polyacc.jit.call import executor
+from polyacc.jit.report import dry_run
 from tests.support.compare import Pair, described, floats, integers
 
 
@@ -57,3 +59,67 @@ def test_frames_that_overlap_are_left_to_numbas_vectors(monkeypatch):
     pair, args = Pair(overlap_add, "auto"), (np.zeros(50_000), floats(2048, 90), 512)
     assert pair.agrees(*args).calls == {"numba": 1}
     assert "µs in numba's loops" in described(pair, *args)
+
+
+def predicted(function, threads, monkeypatch, *calls, **options):
+    """Where `explain` says that each call would run."""
+    monkeypatch.setattr(dry_run, "thread_count", lambda: threads)
+    jitted = polyacc.jit(function, **options)
+    return [region.choice.kind for args in calls for region in jitted._dry_run(args, {})[1]]
+
+
+without_a_gpu = pytest.mark.skipif(bool(polyacc.device_name()), reason="a GPU would get the large call")
+
+
+@without_a_gpu
+def test_a_scatter_is_shared_only_if_its_stores_miss_the_cache(monkeypatch):
+    def place(out, order, x):
+        for i in range(len(x)):
+            out[order[i]] = x[i]
+
+    calls = ((np.empty(n), np.empty(n, np.int64), np.empty(n)) for n in (2 << 20, 16 << 20))
+    assert predicted(place, 8, monkeypatch, *calls) == ["numba", "cpu"]
+
+
+@without_a_gpu
+def test_a_stencil_in_the_cache_is_left_to_numbas_vectors(monkeypatch):
+    stencil = polybench.KERNELS["jacobi-2d"]
+    calls = map(stencil.arguments, ("SMALL", "MEDIUM"))
+    assert predicted(stencil.function, 16, monkeypatch, *calls) == ["numba", "cpu"]
+
+
+def couple(x, y, steps):
+    for _ in range(steps):
+        for i in range(1, len(x)):
+            y[i] = np.sin(x[i - 1])
+        for i in range(1, len(x)):
+            x[i] = y[i] - y[i - 1]
+
+
+def swing(x, y, steps):
+    for _ in range(steps):
+        for i in range(len(x)):
+            x[i] = np.sin(x[i]) + y[i]
+
+
+@without_a_gpu
+def test_short_steps_gain_nothing_from_threads_unless_their_loops_can_be_interchanged(monkeypatch):
+    short, long = ((floats(n), floats(n), 1000) for n in (500, 50_000))
+    assert predicted(couple, 8, monkeypatch, short, long) == ["numba", "cpu"]
+    assert predicted(swing, 8, monkeypatch, short) == ["cpu"]
+
+
+def row_sums(out, offsets, values):
+    for i in range(len(offsets) - 1):
+        for k in range(offsets[i], offsets[i + 1]):
+            out[i] += values[k]
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_slice_of_the_offsets_is_priced_by_its_ends(dtype, monkeypatch):
+    monkeypatch.setattr(executor, "thread_count", lambda: 4)
+    offsets, values = np.arange(0, 1_000_001, 10, dtype), floats(1_000_000)
+    pair, calls = Pair(row_sums, "auto"), [(np.zeros(100_000), part, values) for part in (offsets[70:90], offsets)]
+    assert [pair.agrees(*args).calls for args in calls] == [{"numba": 1}, {"cpu": 1}]
+    assert predicted(row_sums, 4, monkeypatch, *calls) == ["numba", "cpu"]
+    assert pair.agrees(np.zeros(0), offsets[:0], values).calls == {"numba": 1}

@@ -13,6 +13,7 @@ from ...scop.interface import Buffer, Interface
 from ...scop.model import Scop
 from . import rates
 from .generators import MIXED, Drawing
+from .offsets import read_spans, span_of, unread
 
 KINDS = ("numba", "cpu", "cuda")
 """In the order of the places in `glue.py`."""
@@ -108,7 +109,7 @@ class Demand:
     def on_cpu(self) -> Double:
         streams = _THREADS.at_most(rates.STREAMING_THREADS)
         working = (self.tuned / _THREADS).at_least(self._streaming / streams) + self.blas / _THREADS * rates.BLAS_LEAD
-        return self.precaution / streams + working + self.handing_over + rates.CPU_START
+        return self.precaution / streams + working + self.handing_over + _THREADS * rates.WAKING + rates.CPU_START
 
     @property
     def copies(self) -> Double:
@@ -124,7 +125,8 @@ class Demand:
 
     def transfers(self, interface: Interface) -> Double:
         """The seconds that a call on host arrays takes around its kernels."""
-        return self.copies + (rates.TABLE + rates.ARRAY * len(interface.buffers))
+        copies = Double(unread(interface)(self.copies.node))  # all the elements go, however few the rows have
+        return copies + (rates.TABLE + rates.ARRAY * len(interface.buffers))
 
 
 @dataclass(frozen=True)
@@ -136,9 +138,10 @@ class Costs:
     is_serial: Expr = FALSE
     """When the host runs it even if its arrays are on the GPU."""
 
-    def at(self, known: Mapping[Expr, Expr], threads: int) -> tuple[str | None, dict[str, float]]:
+    def at(self, interface: Interface, known: Mapping[Expr, Expr], threads: int) -> tuple[str | None, dict[str, float]]:
         """The choice and the estimates, as far as the `known` inputs decide them."""
-        value = Substitution({**known, THREADS: const(threads, "double"), MAY_BE_LONG: TRUE})
+        spans = read_spans(interface, [self.choice, *self.seconds.values()], known)
+        value = Substitution({**known, **spans, THREADS: const(threads, "double"), MAY_BE_LONG: TRUE})
         seconds = {kind: value(estimate) for kind, estimate in self.seconds.items()}
         choice = value(self.choice)
         found = {kind: float_value(estimate) for kind, estimate in seconds.items() if estimate.op == "const"}
@@ -163,16 +166,18 @@ def costs(
     on_gpu = FALSE if own.may_end_early else alone < reduce(Double.at_most, seconds.values())
     seconds["cuda"] = alone
     if group:
-        parts = [_seen_from(own, other, {*interface.inputs, THREADS, MAY_BE_LONG}) for other in group]
+        known = {*interface.inputs, *map(span_of, interface.buffers), THREADS, MAY_BE_LONG}
+        parts = [_seen_from(own, other, known) for other in group]
         runs = [rates.REPEATS if part.repeats else 1 for part in parts]
         here = Double.sum(part.on_numba.at_most(part.on_cpu) * n for part, n in zip(parts, runs, strict=True))
         there = Double.sum(part.kernels(chip) * n for part, n in zip(parts, runs, strict=True))
         copies = reduce(Double.at_least, (part.transfers(interface) for part in parts))
         on_gpu = FALSE if all(part.may_end_early for part in parts) else copies + there < here
         seconds["cuda"] = own.transfers(interface) / sum(runs) + own.kernels(chip)
-    on_gpu = Substitution({MAY_BE_LONG: FALSE})(on_gpu) & ~own.is_serial
+    is_serial = unread(interface)(own.is_serial)
+    on_gpu = Substitution({MAY_BE_LONG: FALSE})(on_gpu) & ~is_serial
     choice = select(on_gpu, const(KINDS.index("cuda")), choice)
-    return Costs({kind: each.node for kind, each in seconds.items()}, choice, own.is_serial)
+    return Costs({kind: each.node for kind, each in seconds.items()}, choice, is_serial)
 
 
 def _elements(buffer: Buffer) -> Double:

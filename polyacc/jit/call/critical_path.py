@@ -26,6 +26,9 @@ def critical_path(scop: Scop, nest: Sequence[Statement], statement: Statement, p
     binding = [each for each in dependences(scop, nest) if not policy.commutes(each)]
     ordered = [k for k in range(statement.depth) if not policy.is_parallel(statement, nest, binding, k)]
     outer = [k for position, k in enumerate(ordered) if position == k]
+    inner = range(len(outer), min(each.shared_loops(statement) for each in nest)) if outer else ()
+    if any(all(_stays_within(each, k) for each in binding) for k in inner):  # that loop will go outermost
+        return CriticalPath((), (), ordered)
     for first in range(len(outer) - 1):
         band = [each for each in binding if each.level >= first and each.source.shared_loops(statement) > first]
         if all(_can_be_skewed(each, len(outer)) for each in band):
@@ -34,6 +37,12 @@ def critical_path(scop: Scop, nest: Sequence[Statement], statement: Statement, p
             return CriticalPath(outer[: first + 1])
     launching = outer[: statement.depth - 1]
     return CriticalPath(launching, (), ordered[len(launching) :])
+
+
+def _stays_within(dependence: Dependence, depth: int) -> bool:
+    """Whether both its ends have the same index in that loop."""
+    distances = dependence.distances(range(depth, depth + 1))
+    return bool(distances.dim_min_val(0).is_zero() and distances.dim_max_val(0).is_zero())
 
 
 def _can_be_skewed(dependence: Dependence, loops: int) -> bool:

@@ -5,19 +5,23 @@ from __future__ import annotations
 import traceback
 import warnings
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 import islpy as isl
 
 from ...cpu.histograms import HostReorderPolicy, room_for_copies
+from ...cpu.ranks import MOVES_FOR_A_COUNT
 from ...cpu.undo import overwritten_again
 from ...cpu.vector_math import is_approximate
+from ...cpu.vectorize import outweighs_scalar_work
 from ...errors import BugWarning
 from ...ppcg.analysis.arithmetic import instructions
+from ...ppcg.analysis.strides import stride
 from ...ppcg.passes.trap_precheck import trap_checks
 from ...ppcg.scheduling.cutoffs import exiting_statements
 from ...ppcg.scheduling.idioms.idiom import Idiom
+from ...ppcg.scheduling.idioms.ranks import Ranking
 from ...ppcg.scheduling.idioms.recognition import idioms_in
 from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...scop import limits
@@ -30,12 +34,12 @@ from ...scop.effects import Store, While, accesses, may_trap, operands
 from ...scop.expr import BYTES, FALSE, Expr, postorder
 from ...scop.floats import Double, volume
 from ...scop.functions import LIBM
-from ...scop.model import Scop, Statement, users_of
+from ...scop.model import Scop, Statement, accesses_to, users_of
 from ...scop.names import DataName, SourceIndex
 from ...scop.work import float_operations, has_opaque_loop, mean_length, opaque_rounds
 from . import rates
 from .costs import MAY_BE_LONG, THREADS, Demand, size_of
-from .critical_path import critical_path
+from .critical_path import CriticalPath, critical_path
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Origin:
     routine_lines: Set[int]
     threaded: Mapping[Statement, int]
     """The statements that numba's threads would share, each with the depth of that loop."""
+    spans: Mapping[str, Expr] = field(default_factory=dict)
+    """Of the arrays of offsets, if the estimates may read their ends."""
 
     def rounds(self, scop: Scop) -> dict[Statement, Double]:
         """Of each statement's opaque loops."""
@@ -55,15 +61,17 @@ class Origin:
             lines = {each.line for each in opaque_loops(statement.body)}
             return FALSE if self.repeats or lines <= self.routine_lines else MAY_BE_LONG
 
-        return {each: Double(opaque_rounds(each.body, scop.arrays, is_long(each))) for each in scop.statements}
+        return {
+            each: Double(opaque_rounds(each.body, scop.arrays, is_long(each), self.spans)) for each in scop.statements
+        }
 
 
 def demand(scop: Scop, policy: ReorderPolicy | None, origin: Origin) -> Demand:
     """`policy` is the GPU's, if there is one. A region that cannot be counted gets a rough figure."""
     try:
         with operation_limit(limits.COUNTING_OPERATIONS):
-            counter = _Counter(scop, origin)
-            return counter.with_gpu(counter.on_host(), policy) if policy else counter.on_host()
+            counter = _Counter(scop, origin, policy or ReorderPolicy(exact=False))
+            return counter.with_gpu(counter.on_host()) if policy else counter.on_host()
     except TooIntricate:
         pass
     except Exception:
@@ -73,14 +81,16 @@ def demand(scop: Scop, policy: ReorderPolicy | None, origin: Origin) -> Demand:
 
 
 class _Counter:
-    def __init__(self, scop: Scop, origin: Origin) -> None:
+    def __init__(self, scop: Scop, origin: Origin, policy: ReorderPolicy) -> None:
         self._scop, self._origin, self._rounds, self._idioms = scop, origin, origin.rounds(scop), _idioms(scop)
+        self._policy, self._paths = policy, dict[Statement, CriticalPath]()
         self._all_runs = {s: self._iterations(s, range(s.depth)) * self._rounds[s] for s in scop.statements}
         self._in_blas = {
             s: self._by_blas(s) for s in scop.statements if s.line in origin.blas_lines and _product_loops(s)
         }
         self._runs = {s: n - self._in_blas[s] if s in self._in_blas else n for s, n in self._all_runs.items()}
         """How often each statement runs in numba's own loops."""
+        self._touched, self._in_vectors = traffic(scop, self._all_runs), _vectorised_by_numba(scop)
 
     def _iterations(self, statement: Statement, loops: Sequence[int]) -> Double:
         """Of the statement's loops at these depths."""
@@ -91,15 +101,18 @@ class _Counter:
         return runs[statement].provided(calls * rates.LEAST_BLAS < runs[statement], 0)
 
     def _seconds(self, statement: Statement) -> Double:
-        return self._runs[statement] * seconds_of(statement)
+        seconds = self._runs[statement] * seconds_of(statement)
+        if statement not in self._in_vectors:
+            return seconds
+        return (seconds / rates.VECTOR_GAIN).provided(self._touched < rates.CACHED_BYTES, seconds)
 
     def on_host(self) -> Demand:
-        scop, touched = self._scop, traffic(self._scop, self._all_runs)
+        scop, touched = self._scop, self._touched
         whole = Demand(
             loops=Double.sum(map(self._seconds, scop.statements)),
             bytes=touched,
             waiting=Double.of(0),
-            tuned=Double.sum(map(self._tuned, scop.statements)),
+            tuned=Double.sum(map(self._on_cpu, nests(scop.statements))),
             precaution=_precaution(scop, {s for s in scop.statements if _is_scalar(s) and s not in self._idioms}),
             repeats=self._origin.repeats,
             may_end_early=bool(exiting_statements(scop)),
@@ -112,39 +125,69 @@ class _Counter:
             whole = replace(whole, threaded=Double.sum(map(self._seconds, threaded)), forks=Double.sum(forks.values()))
         return whole
 
-    def _tuned(self, statement: Statement) -> Double:
+    def _path(self, nest: Sequence[Statement]) -> CriticalPath:
+        if (heaviest := _heaviest(nest)) not in self._paths:
+            self._paths[heaviest] = critical_path(self._scop, nest, heaviest, self._policy)
+        return self._paths[heaviest]
+
+    def _diagonals(self, statement: Statement, path: CriticalPath) -> Double:
+        return Double.sum(self._iterations(statement, [*path.launching, k]) for k in path.diagonal)
+
+    def _on_cpu(self, nest: Sequence[Statement]) -> Double:
         """The seconds of all the threads of the CPU target together. Those that have to stand by count too."""
+        heaviest, threads = _heaviest(nest), Double(THREADS)
+        if heaviest.depth < 2 or heaviest in self._idioms or has_opaque_loop(heaviest):
+            return Double.sum(map(self._tuned, nest))
+        path, work = self._path(nest), Double.sum(map(self._tuned, nest))
+        if path.diagonal:
+            tasks = self._runs[heaviest] / self._diagonals(heaviest, path).at_least(1) / rates.TILE_WIDTH
+            return work * threads / tasks.at_least(1).at_most(threads)
+        if not path.launching:
+            return work
+        launches = self._iterations(heaviest, path.launching).at_least(1)
+        size = Double.sum(self._runs[each] * seconds_of(each) for each in nest) / launches / rates.LEAST_SHARED
+        tasks = (size * 4).at_most(threads)
+        return (work / tasks + launches * tasks * rates.JOINING).provided(Double.of(1) < size, work) * threads
+
+    def _tuned(self, statement: Statement) -> Double:
+        """The same for a statement whose launches are all large."""
         seconds, runs, threads = self._seconds(statement), self._runs[statement], Double(THREADS)
         if bins := _histograms(statement):  # a task needs a copy of them
             tasks = threads.at_most(Double(volume([room_for_copies(self._scop, bins) + 1])))
             return seconds / (rates.SPAN_GAIN if _adds_spans(statement) else rates.SCALAR_GAIN) * threads / tasks
-        if statement in self._idioms:
-            shared, alone = map(Double.of, self._idioms[statement].host_cost)
+        if idiom := self._idioms.get(statement):
+            shared, alone = map(Double.of, idiom.host_cost)
+            if isinstance(idiom, Ranking):  # a task needs a count for each key
+                moves = runs / self._iterations(statement, range(idiom.depth)).at_least(1)
+                tasks = moves / Double(volume([idiom.keys + 1])) / MOVES_FOR_A_COUNT
+                shared *= threads / tasks.at_least(1).at_most(threads)
             streaming = runs * (8 * len(statement.accesses) * rates.HOST_BYTE)
             return seconds * shared + seconds.at_least(streaming) * threads * alone
-        tuned = seconds / (rates.SCALAR_GAIN if _is_scalar(statement) or has_opaque_loop(statement) else rates.CPU_GAIN)
+        tuned = seconds / (rates.CPU_GAIN if _has_vectors(statement) else rates.SCALAR_GAIN)
+        if statement in self._in_vectors:  # in the cache, ours are no faster
+            return seconds.provided(self._touched < rates.CACHED_BYTES, tuned)
         if not _scatters_rows(statement):
             return tuned
         are_narrow = runs < self._iterations(statement, range(statement.depth - 1)) * rates.WIDE_ROW
         return (seconds / rates.NARROW_GAIN * threads).provided(are_narrow, tuned)
 
-    def with_gpu(self, on_host: Demand, policy: ReorderPolicy) -> Demand:
-        paths = [self._waiting_and_in_order(nest, policy) for nest in nests(self._scop.statements)]
+    def with_gpu(self, on_host: Demand) -> Demand:
+        paths = [self._waiting_and_in_order(nest) for nest in nests(self._scop.statements)]
         waiting, in_order = (Double.sum(each[k] for each in paths) for k in range(2))
         singles, doubles = (Double.sum(n * instructions(s)[k] for s, n in self._runs.items()) for k in range(2))
         return replace(on_host, waiting=waiting, in_order=in_order, singles=singles, doubles=doubles)
 
-    def _waiting_and_in_order(self, nest: Sequence[Statement], policy: ReorderPolicy) -> tuple[Double, Double]:
+    def _waiting_and_in_order(self, nest: Sequence[Statement]) -> tuple[Double, Double]:
         """A GPU's seconds for the launches of a nest, and for the steps that one of its threads has to take."""
-        heaviest = max(nest, key=lambda statement: (statement.depth + has_opaque_loop(statement), statement.depth))
+        heaviest = _heaviest(nest)
         if idiom := self._idioms.get(heaviest):
             uses = self._iterations(heaviest, range(idiom.depth))
             return uses * (rates.GPU_LAUNCH * rates.IDIOM_LAUNCHES), Double.of(0)
-        path = critical_path(self._scop, nest, heaviest, policy)
+        path = self._path(nest)
         steps = launches = self._iterations(heaviest, path.launching)
         waiting = launches * (rates.GPU_LAUNCH * len(nests(nest, len(path.launching))))
         if path.diagonal:
-            steps = Double.sum(self._iterations(heaviest, [*path.launching, k]) for k in path.diagonal)
+            steps = self._diagonals(heaviest, path)
             waiting = steps * (rates.LIGHT_DIAGONAL if heaviest.depth - len(path.launching) == 2 else rates.DIAGONAL)
         if path.in_thread:
             steps *= self._iterations(heaviest, [*path.launching, *path.in_thread]) / launches.at_least(1)
@@ -152,6 +195,10 @@ class _Counter:
         return waiting, steps * self._rounds[heaviest] * (
             step / rates.TEAM if _has_rows(heaviest, self._scop) else step
         )
+
+
+def _heaviest(nest: Sequence[Statement]) -> Statement:
+    return max(nest, key=lambda statement: (statement.depth + has_opaque_loop(statement), statement.depth))
 
 
 def _has_rows(statement: Statement, scop: Scop) -> bool:
@@ -203,9 +250,45 @@ def _product_loops(statement: Statement) -> int:
     return min(loops, 3) if statement.reductions and (loops > 2 or is_plain) else 0
 
 
+def _vectorised_by_numba(scop: Scop) -> set[Statement]:
+    """Those of a user's innermost loop in which all goes along rows, and what is written is used only in place."""
+
+    def goes_along_rows(statement: Statement) -> bool:
+        if has_opaque_loop(statement) or may_trap(statement.body) or _is_scalar(statement):
+            return False
+        along = loop_index(statement.depth - 1).value
+        buffers = (scop.arrays[each.array].buffer for each in statement.accesses)
+        are_dense = all(each and each.layout != "A" and each.parts == 1 for each in buffers)
+        return are_dense and all(stride(each.effect, along, scop.arrays) == 1 for each in statement.accesses)
+
+    def is_in_place(loop: Sequence[Statement], array: str) -> bool:
+        return len({access.effect.subscripts for access in accesses_to(loop, array)}) == 1
+
+    found = set[Statement]()
+    for statement in (each for each in scop.statements if each.depth and each.loops[-1].name):
+        loop = [each for each in scop.statements if each.shared_loops(statement) == statement.depth]
+        is_simple = all(each.depth == statement.depth and goes_along_rows(each) for each in loop)
+        if is_simple and all(is_in_place(loop, store.array) for each in loop for store in each.stores):
+            found.add(statement)
+    return found
+
+
+def _has_vectors(statement: Statement) -> bool:
+    """An opaque loop is taken to get them only if it does nothing but compute."""
+    loops = opaque_loops(statement.body)
+    if loops and (any(each.body for each in loops) or not _repays_lanes(statement)):
+        return False
+    return not _is_scalar(statement)
+
+
+def _repays_lanes(statement: Statement) -> bool:
+    return outweighs_scalar_work([node for node in postorder(operands(statement.body)) if node.free])
+
+
 def _is_scalar(statement: Statement) -> bool:
-    """Whether it calls the math library, or the data picks its elements one by one and not a row at a time."""
-    if any(node.value in LIBM and not is_approximate(node) for node in float_operations(statement)):
+    """Whether it is mostly calls of the math library, or the data picks its elements one by one and not by rows."""
+    calls = any(node.value in LIBM and not is_approximate(node) for node in float_operations(statement))
+    if calls and not _repays_lanes(statement):
         return True
     picked = [subscript for access in accesses(statement.body) if access.in_bounds for subscript in access.subscripts]
     return bool(picked) and loop_index(statement.depth - 1) not in postorder(picked)

@@ -3,6 +3,7 @@
 The GPU's costs for a call, a run, a diagonal and the bus were fitted on an H100. Its others are estimates.
 """
 
+from ...cpu.tasks import WORTH_THREADS
 from ...scop.work import Prices
 from .generators import MIXED
 
@@ -11,6 +12,8 @@ ACCESS, ARITHMETIC = 0.2e-9, Prices(plain=0.2e-9, division=2e-9, function=10e-9)
 MIXING = 0.2e-9
 """For an `xor` and the arithmetic around it. Integers count only so, as the work of a hash or a generator."""
 HOST_BYTE = 1 / 20e9
+VECTOR_GAIN, CACHED_BYTES = 6, 2 << 20
+"""Loops that numba vectorises are so much faster if they touch no more. Stencils gave 8 to 9 with AVX-512."""
 
 BLAS_BYTE, LEAST_BLAS, BLAS_LEAD = 0.009e-9, 1 << 18, 1.5
 """For each byte of an element, a multiply-add in a product of two matrices takes this long on one thread of BLAS.
@@ -18,8 +21,14 @@ BLAS_BYTE, LEAST_BLAS, BLAS_LEAD = 0.009e-9, 1 << 18, 1.5
 A call with fewer than so many gets no threads there. Our own products take up to half as long again.
 """
 
-CPU_START, CPU_GAIN = 50e-6, 2
+CPU_START, CPU_GAIN = 46e-6, 2
 """Short loops gain nothing. In long ones, each thread is this much faster than numba, through tiles and vectors."""
+WAKING, JOINING = 2e-6, 0.5e-6
+"""For each thread: to wake it for a run, and for it to claim a task of a launch and report back. Both are estimates."""
+LEAST_SHARED = WORTH_THREADS * ACCESS
+"""A launch that would take numba's loops less long is one task. Above that, a task has a quarter of it at least."""
+TILE_WIDTH = 512
+"""The points on a diagonal of a wavefront that give one more of its tiles to the threads."""
 SCALAR_GAIN = 0.8
 """The same where there are no vectors, and there may be bounds to check."""
 SPAN_GAIN = 0.3

@@ -20,6 +20,7 @@ from ...scop.interface import Buffer
 from ...scop.rejection import Rejection
 from ..call.costs import KINDS, Costs, Demand, costs, covers
 from ..call.demands import Origin, demand
+from ..call.offsets import spans_in
 from ..call.outline import Outline, RegionOutline
 from ..call.specialization import Specialization
 from ..call.state import FunctionState
@@ -186,9 +187,12 @@ def _with_costs(
 
 
 def _origin(found: Candidate, repeats: bool, code: Code | None = None) -> Origin:
-    """With the `code`, it provides for numba's threads."""
+    """With the `code`, it is for the choice of a place, which provides for numba's threads and may read offsets."""
     lowered = found.lowered
-    return Origin(repeats, lowered.blas_lines, lowered.routine_lines, threaded_statements(code, found) if code else {})
+    if not code:
+        return Origin(repeats, lowered.blas_lines, lowered.routine_lines, {})
+    threaded, spans = threaded_statements(code, found), spans_in(found.own_scop or found.scop)
+    return Origin(repeats, lowered.blas_lines, lowered.routine_lines, threaded, spans)
 
 
 def _demand(found: Candidate, policy: ReorderPolicy | None, repeats: bool, code: Code | None = None) -> Demand:

@@ -19,6 +19,7 @@ from ...scop.floats import exceeds, volume
 from ...scop.interface import Buffer, Interface
 from ..call.costs import MAY_BE_LONG, THREADS
 from ..call.members import Member
+from ..call.offsets import load_spans
 from ..call.outline import RegionOutline
 from .entries import stack_words
 from .lowering.escapes import Escape
@@ -79,6 +80,7 @@ def chooser(name: str, interface: Interface, choice: Expr) -> str:
     values = FrameValues(function, interface)
     values.bind(THREADS, "%threads")
     values.bind(MAY_BE_LONG, "%may_be_long")
+    load_spans(values, interface, choice)
     function.do(f"ret {values.typed(choice)}")
     function.define(f'i64 @"{name}"(ptr %frame, double %threads, i1 %may_be_long) noinline')
     return str(module)

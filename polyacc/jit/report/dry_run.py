@@ -101,7 +101,7 @@ def dry_run(compiled: Specialization, arguments: Sequence[Any], policy: TargetPo
         if not policy.is_automatic or not outline.costs:
             yield DryRun(compiled, region, known, policy.kind, None)
             continue
-        chosen, seconds = outline.costs.at(known, thread_count())
+        chosen, seconds = outline.costs.at(outline.source.interface, known, thread_count())
         chosen = "cuda" if outline.group in on_device else chosen
         on_gpu = chosen in ("cuda", None) and "cuda" in outline.costs.seconds and compiled.state.gpu() is not None
         if outline.group and on_gpu:

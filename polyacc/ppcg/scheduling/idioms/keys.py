@@ -28,6 +28,8 @@ class Key:
     """How many loops it varies in."""
     pays: Expr
     """When it is worth it, and right, to share the iterations out by this value."""
+    size: Expr
+    """The bytes of the cells, as a double."""
 
 
 def find_key(loop: Candidate, arrays: Collection[str], rank: int) -> Key | None:
@@ -56,7 +58,7 @@ def find_key(loop: Candidate, arrays: Collection[str], rank: int) -> Key | None:
             depth = max(k for k in range(statement.depth) if k == loop.depth or SourceIndex.numbered(k) in used) + 1
             covers = (outer_part(each, depth).is_subset(outer_part(statement, depth)) for each in users)
             if depth <= loop.depth + rank and all(covers):
-                return Key(statement, loads, value, extent, depth, alike & exceeds(size, _CACHED_BYTES))
+                return Key(statement, loads, value, extent, depth, alike & exceeds(size, _CACHED_BYTES), size)
     return None
 
 

@@ -20,7 +20,6 @@ import islpy as isl
 from ....scop.dependences import Dependence
 from ....scop.effects import Effect, Load, Store, While, accesses, results, uses, walk, written
 from ....scop.expr import (
-    TRUE,
     Expr,
     Substitution,
     bits,
@@ -38,8 +37,6 @@ from ....scop.names import SourceIndex
 from .idiom import Candidate, Idiom, Miss
 from .scatters import sliced
 from .verdicts import Body, unwrapped
-
-_FEW_KEYS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +88,8 @@ class Ranking(Idiom):
 
     @property
     def host_cost(self) -> tuple[float, float]:
-        """Counting adds about a third. With many keys there may be no room for the counts of several tasks."""
-        return (1.35, 0) if self.is_plain and (self.keys <= _FEW_KEYS) is TRUE else (0, 1)
+        """Counting adds about a third."""
+        return (1.35, 0) if self.is_plain else (0, 1)
 
     def advanced(self, cursor: Expr, moves: Expr | int) -> Expr:
         """The value of a cursor after so many moves."""

@@ -17,12 +17,16 @@ import islpy as isl
 
 from ....scop.affine import Affine
 from ....scop.effects import Effect, Load, Simple, Store, Trap, While, accesses, map_simple, prune, uses, walk, written
-from ....scop.expr import FALSE, TRUE, Expr, conjuncts, const, select
+from ....scop.expr import FALSE, TRUE, Expr, conjuncts
+from ....scop.floats import Double, exceeds
 from ....scop.model import Statement, accesses_to
 from ....scop.names import SourceIndex
 from .idiom import Candidate, Idiom
 from .keys import Key, find_key
 from .verdicts import Body, Verdict, companions, parts_ways, seen_by_losers, spoils, verdicts_on
+
+_LAST_CACHE_BYTES = 64 << 20
+"""Twice the third level of an EPYC's die, so that most stores to so many cells go to memory."""
 
 
 @dataclass(frozen=True)
@@ -59,9 +63,12 @@ class Scatter(Idiom):
 
     @property
     def host_cost(self) -> tuple[Expr | float, Expr | float]:
-        """Each task computes all the keys. A single one also checks bounds, and notes what to take back."""
-        pays = self.key.pays if self.key else FALSE
-        shared, alone = (select(pays, const(a, "double"), const(b, "double")) for a, b in ((1, 0), (0.2, 1.5)))
+        """Each task goes through all the keys, which only stores that miss the cache repay. Measured on an EPYC.
+
+        A single task checks bounds instead, and notes what to take back.
+        """
+        gains = self.key.pays & exceeds(self.key.size, _LAST_CACHE_BYTES) if self.key else FALSE
+        shared, alone = (Double.of(a).provided(gains, b).node for a, b in ((1, 0), (0.4, 1.5)))
         return shared, alone
 
 
