@@ -16,9 +16,11 @@ from numba.parfors.parfor import Parfor
 from .asks import flattened
 from .lowering.blocks import SUBSCRIPTS, assignments, op_of
 from .lowering.scalars import is_plain
+from .rewrite import is_region_call
 
 _HARMLESS = types.Array | types.Record | types.UnicodeType | types.Dummy | types.FunctionType
 """Values of these types refer to no array that could be replaced."""
+_LISTS = types.List | types.ListType
 _BASIC_TYPES = types.Integer | types.SliceType | types.EllipsisType | types.NoneType
 _BASIC_VALUES = (int, slice, EllipsisType, NoneType)
 """Subscripts that take a view. The others make a copy."""
@@ -26,7 +28,7 @@ _BASIC_VALUES = (int, slice, EllipsisType, NoneType)
 
 def borrowed_variables(blocks: dict[int, Any], typemap: Any, arguments: tuple[Any, ...]) -> set[str]:
     """Those that only ever hold an argument, a part of one, or an iterator over one."""
-    if not can_borrow(arguments):
+    if not can_borrow(tuple(each for each in arguments if not _is_only_read(each, blocks, typemap))):
         return set()
     lenders: dict[str, set[str | None]] = {}
     for each in assignments(blocks):
@@ -56,6 +58,24 @@ def _cannot_free_another(type: Any) -> bool:
     return is_plain(type) or isinstance(type, _HARMLESS)
 
 
+def _is_only_read(type: Any, blocks: dict[int, Any], typemap: Any) -> bool:
+    """Whether it is the type of a list of arrays, and no such list is changed or handed on, so that it frees none."""
+
+    def reads(statement: Any) -> bool:
+        if not isinstance(statement, ir.Assign):
+            return False
+        value, result = statement.value, typemap[statement.target.name]
+        if op_of(value) == "call":
+            return is_region_call(value) or getattr(typemap[value.func.name], "typing_key", None) is len
+        is_copy = isinstance(value, ir.Arg | ir.Var) and result == type
+        return is_copy or op_of(value) == "getiter" or (op_of(value) in SUBSCRIPTS and result == type.dtype)
+
+    if not isinstance(type, _LISTS) or not isinstance(type.dtype, types.Array):
+        return False
+    statements = (each for block in blocks.values() for each in block.body)
+    return all(reads(each) for each in statements if any(typemap.get(v.name) == type for v in each.list_vars()))
+
+
 def _lender(assignment: Any, typemap: Any) -> str | None:
     """The variable whose memory the value lies in. That of an argument is the target itself."""
     value, type = assignment.value, typemap[assignment.target.name]
@@ -70,8 +90,10 @@ def _lender(assignment: Any, typemap: Any) -> str | None:
         is_part = value.op == "getiter" or (value.op in SUBSCRIPTS and _is_basic(value, typemap))
     elif isinstance(whole, types.BaseTuple):
         is_part = value.op in (*SUBSCRIPTS, "exhaust_iter") and (type == whole or type in whole.types)
+    elif isinstance(whole, _LISTS):
+        is_part = value.op == "getiter" or (value.op in SUBSCRIPTS and type == whole.dtype)
     else:
-        is_part = isinstance(whole, types.ArrayIterator | types.Pair)
+        is_part = isinstance(whole, types.ArrayIterator | types.ListIter | types.ListTypeIteratorType | types.Pair)
     return value.value.name if is_part else None
 
 

@@ -111,8 +111,13 @@ class Members:
         return builder.load(address), builder.load(length)
 
     def _call(self, name: str, result: Any, argument: Any) -> Any:
-        signature = llvm.FunctionType(result, [argument.type])
-        return self._builder.call(cgutils.get_or_insert_function(self._builder.module, signature, name), [argument])
+        """One of numba's C functions that only read a field of a list. LLVM can then merge the calls."""
+        function = cgutils.get_or_insert_function(
+            self._builder.module, llvm.FunctionType(result, [argument.type]), name
+        )
+        for attribute in ("readonly", "argmemonly", "nounwind"):
+            function.attributes.add(attribute)
+        return self._builder.call(function, [argument])
 
     def _rows(self, value: Any, type: Any) -> Typed:
         (address, length), words = self._items(value, type), Row(type.dtype.ndim).words

@@ -156,3 +156,36 @@ def test_the_loops_of_numba_still_count_no_references():
         return "".join(map(str, own)).count("@NRT_incref")
 
     assert counting_in_loops(polyacc.jit(with_rows, target="cpu")) == counting_in_loops(numba.njit(with_rows)) == 0
+
+
+def largest_row(rows, b):
+    largest = rows[0]
+    for row in rows:
+        for i in range(len(row)):
+            row[i] /= b[i]
+        largest = row if row.sum() > largest.sum() else largest
+    return largest
+
+
+def first_row_dropped(rows, b):
+    first = rows[0]
+    rows[0] = np.zeros(len(first))
+    rows.append(np.zeros(len(first)))  # which would get the memory of `first`, if that had been freed
+    for i in range(len(first)):
+        first[i] /= b[i]
+    return first
+
+
+@pytest.mark.parametrize(("function", "value"), [(largest_row, 1.5), (first_row_dropped, 0.5)])
+def test_the_items_of_a_list_are_borrowed_only_if_it_keeps_them(function, value):
+    def new_rows():
+        return numba.njit(lambda: numba.typed.List([np.full(9, k + 1.0) for k in range(3)]))()
+
+    jitted, rows = polyacc.jit(function, target="cpu"), new_rows()
+    assert jitted(rows, np.full(9, 2.0)).tolist() == [value] * 9
+    assert jitted.stats.calls == {"cpu": 1}
+    views = list(rows)
+    counts = [view.base.refcount for view in views[1:]]
+    with pytest.raises(ZeroDivisionError):
+        jitted(rows, np.zeros(9))
+    assert [view.base.refcount for view in views[1:]] == counts
