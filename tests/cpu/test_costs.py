@@ -32,7 +32,19 @@ def add_rows(sums, labels, points):
 def test_narrow_rows_that_the_data_scatters_stay_with_numba(monkeypatch):
     monkeypatch.setattr(executor, "thread_count", lambda: 4)
     pair, labels = Pair(add_rows, "auto"), integers(0, 9, 200_000)
-    places = [pair.agrees(np.zeros((9, k)), labels, floats(len(labels), k)).calls for k in (3, 8)]
+    places = [pair.agrees(np.zeros((9, k)), labels, floats(len(labels), k)).calls for k in (3, 16, 32)]
+    assert places == [{"numba": 1}, {"numba": 1}, {"cpu": 1}]
+
+
+def test_a_single_chain_of_steps_stays_with_numba(monkeypatch):
+    def walks(out, thresholds, draws):
+        for i in range(out.shape[0]):
+            for t in range(out.shape[1] - 1):
+                out[i, t + 1] = np.searchsorted(thresholds[out[i, t]], draws[i, t]) % len(thresholds)
+
+    monkeypatch.setattr(executor, "thread_count", lambda: 2)
+    pair, thresholds = Pair(walks, "auto"), np.sort(floats(9, 9))
+    places = [pair.agrees(np.zeros((n, 50_000), int), thresholds, floats(n, 50_000)).calls for n in (1, 4)]
     assert places == [{"numba": 1}, {"cpu": 1}]
 
 

@@ -136,9 +136,13 @@ class _Counter:
     def _on_cpu(self, nest: Sequence[Statement]) -> Double:
         """The seconds of all the threads of the CPU target together. Those that have to stand by count too."""
         heaviest, threads = _heaviest(nest), Double(THREADS)
-        if heaviest.depth < 2 or heaviest in self._idioms or has_opaque_loop(heaviest):
+        if heaviest.depth < 2 or heaviest in self._idioms:
             return Double.sum(map(self._tuned, nest))
         path, work = self._path(nest), Double.sum(map(self._tuned, nest))
+        if path.in_thread and not path.launching and not path.diagonal:
+            return work - self._tuned(heaviest) + self._in_chains(heaviest, path.in_thread)
+        if has_opaque_loop(heaviest):
+            return work
         if path.diagonal:
             tasks = self._runs[heaviest] / self._diagonals(heaviest, path).at_least(1) / rates.TILE_WIDTH
             return work * threads / tasks.at_least(1).at_most(threads)
@@ -148,6 +152,12 @@ class _Counter:
         size = Double.sum(self._runs[each] * seconds_of(each) for each in nest) / launches / rates.LEAST_SHARED
         tasks = (size * 4).at_most(threads)
         return (work / tasks + launches * tasks * rates.JOINING).provided(Double.of(1) < size, work) * threads
+
+    def _in_chains(self, statement: Statement, ordered: Sequence[int]) -> Double:
+        """The same where each point runs the loops at these depths in order. Few points fill no lanes or threads."""
+        points = self._iterations(statement, [k for k in range(statement.depth) if k not in ordered]).at_least(1)
+        threads, scalar = Double(THREADS), self._seconds(statement) / rates.SCALAR_GAIN
+        return scalar.provided(points < rates.FEW_CHAINS, self._tuned(statement)) * threads / points.at_most(threads)
 
     def _tuned(self, statement: Statement) -> Double:
         """The same for a statement whose launches are all large."""

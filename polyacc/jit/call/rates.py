@@ -33,8 +33,10 @@ SCALAR_GAIN = 0.8
 """The same where there are no vectors, and there may be bounds to check."""
 SPAN_GAIN = 0.3
 """The same where numba's loops have vectors and ours have none. Measured for overlap-add, at 0.35 with AVX2."""
-WIDE_ROW, NARROW_GAIN = 8, 0.6
-"""Narrower rows that the data scatters are done column by column, without vectors or any gain from threads."""
+FEW_CHAINS = 8
+"""Fewer recurrences than a vector has lanes run as scalar code."""
+WIDE_ROW, NARROW_GAIN = 32, 0.6
+"""Narrower rows that the data scatters are one task. Measured with AVX-512: 0.6 to 0.85 up to 16 columns, 1.2 at 40."""
 UNDO_BYTE = 1 / 5e9
 """A copy into new memory."""
 FORK, EVEN_SHARE = 3e-6, 0.85
