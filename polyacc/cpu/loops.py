@@ -101,6 +101,8 @@ class Loops:
         if not least:
             return steps
         bounds = nest.range(place.scanner)[0]
+        if bounds.count and bounds.count < least:
+            return serial([nest], place)
         return [If(bounds.extent < least, tuple(serial([nest], place)), tuple(steps))]
 
     def private_to(self, nest: Nest) -> frozenset[str]:

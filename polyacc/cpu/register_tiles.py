@@ -23,6 +23,7 @@ from ..scop.expr import (
     Expr,
     Substitution,
     all_of,
+    as_number,
     conjuncts,
     const,
     index,
@@ -192,16 +193,20 @@ class RegisterTile:
             return [in_lanes(shape.columns, [*point, *steps], private, {_LEFT: _LEFT + _TILES_AHEAD * shape.columns})]
 
         common, checked = self._common(box, wanted), self._point.knowing(k).guard(points)[0]
-        is_inside = all_of(Substitution(corner)(active) for corner in box.corners)
-        is_inside &= common.start.equals(wanted.start) & common.stop.equals(wanted.stop)
+        is_whole = all_of(Substitution(corner)(active) for corner in box.corners)
+        is_whole &= common.start.equals(wanted.start) & common.stop.equals(wanted.stop)
+        flag, start, stop = (space.index() for _ in range(3))  # or each row would get a copy of the expressions
+        named = Let(flag, as_number(is_whole)), Let(start, common.start), Let(stop, common.stop)
+        is_inside = flag.equals(1)
         first = row(*before, *loop(wanted.start, common.start, checked), *spill)
         last = row(*reload, *loop(common.stop, wanted.stop, checked), *after)
         middle = row(
             If(is_inside, _unmasked(before, active), reload),
-            *loop(common.start, common.stop, TRUE if speculable else active),
+            *loop(start, stop, TRUE if speculable else active),
             If(is_inside, _unmasked(after, active), spill),
         )
         return [
+            *named,
             *when(~is_inside, [rolled(ROW, 0, shape.rows, first)]),
             in_rows(shape.rows, middle, private),
             *when(~is_inside, [rolled(ROW, 0, shape.rows, last)]),
