@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import combinations, dropwhile, groupby
@@ -98,13 +99,12 @@ class Finder:
     rejections: list[Rejection] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.structure = Structure(self.code.blocks, self.code.typemap)
+        self._read_blocks()
         _relocate_inlined(self.code.blocks, self.structure.flow.order)
         self.refused: dict[int, Rejection] = {}
         """Why each line that is in no loop's way is in no region."""
         self._refusals: dict[int, Unsupported] = {}
         self._work = Workload(self.code)
-        self._definitions = ir_utils.build_definitions(self.code.blocks)
 
     def run(self) -> None:
         self._search(frozenset(self.code.blocks), min(self.code.blocks), None)
@@ -116,12 +116,27 @@ class Finder:
         """Model the regions that draw from a stream again, with the code that makes their numbers."""
         for k, found in enumerate(self.regions):
             if any(each.is_stream for each in found.lowered.drawings):
-                if piece := in_stretches(self.code, self.structure, found.piece):
-                    self.structure = Structure(self.code.blocks, self.code.typemap)
-                    self._definitions = ir_utils.build_definitions(self.code.blocks)
-                    found = self._model([piece])
-                complete = self._model([found.piece], generates=True)
-                self.regions[k] = replace(complete, own_scop=found.scop, is_stretch=bool(piece))
+                own = self._stretch(found.piece) or found
+                complete = self._model([own.piece], generates=True)
+                self.regions[k] = replace(complete, own_scop=own.scop, is_stretch=own is not found)
+
+    def _stretch(self, whole: Piece) -> Candidate | None:
+        """A stretch may have any range. If the loop is a region only thanks to its own, it is left whole."""
+        blocks = self.code.blocks
+        before = {label: block.copy() for label, block in blocks.items()}
+        if not (piece := in_stretches(self.code, self.structure, whole)):
+            return None
+        self._read_blocks()
+        with suppress(Unsupported):
+            return self._model([piece])
+        blocks.clear()
+        blocks.update(before)
+        self._read_blocks()
+        return None
+
+    def _read_blocks(self) -> None:
+        self.structure = Structure(self.code.blocks, self.code.typemap)
+        self._definitions = ir_utils.build_definitions(self.code.blocks)
 
     def host_statements(self) -> Iterator[Any]:
         offloaded = {label for found in self.regions for label in found.piece.blocks}

@@ -260,3 +260,14 @@ def test_a_prange_without_a_key_keeps_its_order_when_it_falls_back(function, mon
     monkeypatch.setattr(executor, "lend", mock.Mock(side_effect=Unfit("there is no room")))
     assert_same(outcome(jitted), expected)
     assert jitted.stats.calls == {"cpu": 1, "numba": 1}
+
+
+def test_a_loop_that_needs_its_constant_range_is_not_cut_into_stretches(target):
+    def jitter(n):
+        points = np.zeros(n), np.ones(n)
+        for axis in range(2):
+            for i in range(n):
+                points[axis][i] += np.random.random()
+        return points
+
+    interleaves(Pair(jitter, target), (1, 0, 700))
