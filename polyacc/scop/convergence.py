@@ -34,7 +34,7 @@ from .effects import (
     written,
 )
 from .exits import Exiting, results_in
-from .expr import TRUE, ZERO, Expr, Substitution, all_of, conjuncts, const, make, postorder, select, var
+from .expr import FLOATS, TRUE, ZERO, Expr, Substitution, all_of, conjuncts, const, make, postorder, select, var
 from .logic import assuming, is_impossible
 from .model import Scop, Statement
 from .names import DataName
@@ -45,7 +45,7 @@ UNBOUNDED = const(2**39)
 """Stands in the model for the bound of a loop that has none. The host program goes on past it."""
 WHILE = "while"
 """The name of such a loop if it has no index."""
-_USUAL_STEPS = 20
+USUAL_STEPS = 20
 """What a cost model takes it to run, as it does any loop of numba's around a region."""
 _NO, _YES = const(0, "i32"), const(1, "i32")
 
@@ -132,7 +132,7 @@ class _Flagged:
         If the loop is not entered, the flag starts out set, since a guard that fails also skips the exits.
         """
         loop, cells = self._loop, self._cells
-        guard = tuple(term for term in loop.guard if not term.varies_with(DataName))
+        guard = tuple(filter(_is_about_sizes, loop.guard))
         going_on = conjuncts(self._exiting.goes_on)
         scalars = rewrite_carried(loop.carried, Substitution(), lambda value: self._counting(assuming(going_on)(value)))
         flagged = replace(loop, guard=guard, carried=(*scalars, self._counter), body=(*self._body(),))
@@ -193,6 +193,11 @@ class _Flagged:
         return rewrite([replace(effect, guard=(self._running, *effect.guard))], self._counting)
 
 
+def _is_about_sizes(term: Expr) -> bool:
+    """Or about flags. The bounds of subscripts may follow from those, and from no other part of a loop's guard."""
+    return not term.free and not any(node.type in FLOATS for node in postorder([term]))
+
+
 def is_exit(statement: Statement) -> bool:
     return any(store.array == statement.until for store in statement.stores)
 
@@ -202,7 +207,7 @@ def as_expected(scop: Scop) -> Scop:
 
     def shortened(statement: Statement) -> Statement:
         steps = statement.domain.project_out(isl.dim_type.set, 1, statement.depth - 1).reset_tuple_id()
-        usual = isl.Map(f"{{ [t] -> {statement.name}[{dimensions(statement.depth)}] : i0 < t + {_USUAL_STEPS} }}")
+        usual = isl.Map(f"{{ [t] -> {statement.name}[{dimensions(statement.depth)}] : i0 < t + {USUAL_STEPS} }}")
         return statement.restricted(statement.domain.intersect(steps.lexmin().apply(usual)), statement.name)
 
     return replace(scop, statements=tuple(shortened(each) if each.until else each for each in scop.statements))

@@ -341,7 +341,7 @@ def convergence(w):
     header, test = w.one_of(
         (f"for t in range({w.one_of('p', '60', 'd, p')}):", [f"if {ends}: break"]),
         ("while True:", ["t += 1", f"if {ends} or e == 0: break"]),
-        (f"while e > max(d, 0){w.one_of('', ' and t < p')}:", ["t += 1"]),
+        (f"while e > max(d, 0){w.one_of('', ' and t < p', ' + m * 2.5')}:", ["t += 1"]),
     )
     body = w.one_of([*sweep, *first, *test, *second, *renew], [*sweep, *renew, *first, *test, *second])
     start.append(f"r, t, e = 0, 0, {w.one_of('99', 'np.abs(a[:n]).sum()')}")

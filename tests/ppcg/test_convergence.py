@@ -80,6 +80,23 @@ def test_a_loop_that_its_arguments_skip_ends_at_once(target):
         pair.offloads(floats(50), tolerance)
 
 
+def renewed(u, tolerance, most):
+    x, change, count = u.copy(), 1.0, 0
+    while change > tolerance and count < most:
+        new = x.copy()
+        new[1:-1] = 0.25 * (x[:-2] + x[2:])
+        change = np.abs(new - x).max()
+        x = new
+        count += 1
+    return x, count
+
+
+def test_each_step_may_make_its_array_anew(device):
+    pair = Pair(renewed, device)
+    for tolerance, most in [(1e-3, 99), (1e-3, 3), (2.0, 99)]:
+        pair.offloads(floats(99), tolerance, most)
+
+
 def test_conjugate_gradients_end_in_numbas_step(target):
     pair, diagonal = Pair(conjugate_gradients, target, tolerance=1e6), 2 + floats(300)
     for tolerance, steps in [(1e-9, 100), (1e-9, 5), (1e9, 100), (1e-9, 0)]:

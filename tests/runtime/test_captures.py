@@ -132,6 +132,10 @@ def refuse_what_would_wait():
         for i in range(len(a)):
             a[i] /= a[i]
 
+    def settle(a):
+        while a.max() > 1e9:
+            a *= 0.5
+
     def recurrence(a):
         for i in range(1, len(a)):
             a[i] += abs(a[i - 1]) * 0
@@ -146,6 +150,7 @@ def refuse_what_would_wait():
     cases = {
         "wait for the result of line": (polyacc.jit(bump_and_sum), a),
         "raises an exception": (polyacc.jit(divide), a),
+        "when the loop of line \\d+ ends": (polyacc.jit(settle), a),
         "copy arrays from the GPU to the host, because line": (polyacc.jit(recurrence), a),
         "line \\d+ draws random numbers": (polyacc.jit(shake), a),
         'because it has target="cpu"': (polyacc.jit(divide, target="cpu"), a),

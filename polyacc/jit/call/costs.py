@@ -48,6 +48,8 @@ class Demand:
     """Those of `bytes` that only these products touch."""
     may_end_early: bool = False
     """Whether the figures are only bounds, since a search may end at its first element."""
+    starts: int = 1
+    """How often the CPU target has to make up for its start. A convergence loop may end after any one step."""
     handing_over: Double = _NOTHING
     """The seconds in which one thread then copies into a list what has been appended, or moves a generator on."""
     in_order: Double = _NOTHING
@@ -109,7 +111,8 @@ class Demand:
     def on_cpu(self) -> Double:
         streams = _THREADS.at_most(rates.STREAMING_THREADS)
         working = (self.tuned / _THREADS).at_least(self._streaming / streams) + self.blas / _THREADS * rates.BLAS_LEAD
-        return self.precaution / streams + working + self.handing_over + _THREADS * rates.WAKING + rates.CPU_START
+        starting = _THREADS * rates.WAKING + rates.CPU_START * self.starts
+        return self.precaution / streams + working + self.handing_over + starting
 
     @property
     def copies(self) -> Double:

@@ -27,6 +27,7 @@ from ...ppcg.scheduling.reorder_policy import ReorderPolicy
 from ...scop import limits
 from ...scop.affine import loop_index
 from ...scop.budget import TooIntricate, operation_limit
+from ...scop.convergence import USUAL_STEPS
 from ...scop.counted import as_counted, opaque_loops, swept
 from ...scop.counting import count
 from ...scop.dependences import dependences, nests
@@ -116,6 +117,7 @@ class _Counter:
             precaution=_precaution(scop, {s for s in scop.statements if _is_scalar(s) and s not in self._idioms}),
             repeats=self._origin.repeats,
             may_end_early=bool(exiting_statements(scop)),
+            starts=USUAL_STEPS if any(each.until for each in scop.statements) else 1,
         )
         if self._in_blas:
             blas = Double.sum(n * _blas_seconds(s, scop) for s, n in self._in_blas.items())

@@ -67,6 +67,7 @@ def test_a_time_loop_and_an_if_around_kernels_hold_nothing_back_and_a_helper_cou
             while a[0] > 0.5:
                 for i in range(len(a)):
                     a[i] *= 0.5
+                print("halved")
 
     def caller(a):
         settle(a, True)

@@ -82,6 +82,14 @@ def dominates(flow: Flow[int], earlier: int, later: int) -> bool:
     return earlier == flow.order[0] or flow.order[0] not in flow.reaching([later], stop=earlier)
 
 
+def straight_before(flow: Flow[int], label: int) -> list[int]:
+    """The block, and those that lead to it with no other way in or out."""
+    labels = [label]
+    while len(before := flow.predecessors[labels[-1]]) == 1 and len(flow.successors[before[0]]) == 1:
+        labels.append(before[0])
+    return labels
+
+
 def can_end_early(blocks: dict[int, Any], flow: Flow[int], label: int) -> bool:
     """Whether the outermost loop around a block is a `while`, or has a `break` or a `return`."""
     header, loop = max((each for each in flow.loops.items() if label in each[1]), key=lambda each: len(each[1]))

@@ -192,7 +192,7 @@ class FunctionLowering(Subscripting):
             self._lower_statement(statement)
         if self.moves and [flow.predecessors.get(target) for target in terminator.get_targets()] != [[label]]:
             live = set().union(*(self._live[target] for target in terminator.get_targets()))
-            self.complete_moves(live, lambda earlier: dominates(flow, earlier, label))
+            self.complete_moves(live, flow)
         if isinstance(terminator, ir.Jump):
             self.builder.branch(targets[terminator.target])
         elif isinstance(terminator, ir.Branch):

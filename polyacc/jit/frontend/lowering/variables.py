@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 from numba.core import cgutils, ir, types
 
+from ....scop.flow import Flow
 from ....scop.rejection import Unsupported
 from ...call.wording import INLINED_PREFIX
-from .blocks import assignments, op_of
+from .blocks import assignments, dominates, op_of, straight_before
 from .markers import Markers
 from .samples import Samples
 from .scalars import Code, ScalarLowering, is_phantom, is_plain
@@ -231,17 +232,20 @@ class Variables(ScalarLowering):
         resizes = any(map(Samples(self.markers).is_resized, home.shape, value.shape))
         return home.is_whole and home.name in self.markers.own - self._foreign and not resizes
 
-    def complete_moves(self, live: set[str], has_passed: Callable[[int], bool]) -> None:
+    def complete_moves(self, live: set[str], flow: Flow[int]) -> None:
         """Keep each variable in its first array, which is right if no other `live` name has that or the new one.
 
             y = y + dy   ->   y[:] = y + dy
 
-        `has_passed` tells whether the block with some label has run whenever the current one does.
+        A name that the new array has got since the last branch goes with it, as numba's second name for `y` does.
         """
         moves = {name: source for name, source in self.moves.items() if name in live}
         self.moves = {}
-        others = {array for name in live - moves.keys() for array in _arrays_in(self._bound.get(name))}
-        if late := [name for name in moves if not has_passed(self._bound_in[name])]:
+        straight = straight_before(flow, self.label)
+        recent = [name for name in live - moves.keys() if self._bound_in.get(name) in straight]
+        twins = {name: self._bound[old] for name in recent for old, new in moves.items() if self._bound[name] is new}
+        others = {array for name in live - moves.keys() - twins.keys() for array in _arrays_in(self._bound.get(name))}
+        if late := [name for name in moves if not dominates(flow, self._bound_in[name], self.label)]:
             raise self._not_the_same(late[0])
         moves = dict({(self._bound[name].name, each.name): (name, each) for name, each in moves.items()}.values())
         homes = [self._bound[name].name for name in moves]
@@ -256,6 +260,7 @@ class Variables(ScalarLowering):
                 moves[name] = source.copy(TEMPORARY)
         for name, source in moves.items():
             self._bound[name].assign(source)
+        self._bound |= twins
 
     def _keep(self, value: Any, label: str, type: Any) -> Any:
         """A value that may be used any number of times, at any later time."""

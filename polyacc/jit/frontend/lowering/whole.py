@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numba.core import ir, types
 
+from ....scop.flow import Flow
 from .blocks import assignments, assignments_behind, copied_variable
 from .function import _RESULT, FunctionLowering
 from .markers import I64, Markers
@@ -163,7 +164,7 @@ class WholeLowering(FunctionLowering):
     def _is_pointer(self, variable: str) -> bool:
         return variable in self._changing and getattr(self._bound.get(variable), "name", "") in self._extras.pointers
 
-    def complete_moves(self, live: set[str], has_passed: Callable[[int], bool]) -> None:
+    def complete_moves(self, live: set[str], flow: Flow[int]) -> None:
         """`u, v = v, u` copies nothing: it only moves two pointers."""
         ours = {name: self.moves.pop(name) for name in list(self.moves) if self._is_pointer(name)}
         ours = {name: view for name, view in ours.items() if name in live and view.name != self._bound[name].name}
@@ -171,7 +172,7 @@ class WholeLowering(FunctionLowering):
         if ours:
             self.markers.store(self._marker, (), I64(len(self._extras.moves)))
             self._extras.moves.append({self._bound[name].name: view.name for name, view in ours.items()})
-        super().complete_moves(live, has_passed)
+        super().complete_moves(live, flow)
 
     def _check_moves(self, moves: Mapping[str, View], others: Sequence[Any]) -> None:
         """No other variable may be a view through a pointer that moves, and a pointer keeps its shape."""
