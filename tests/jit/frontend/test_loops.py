@@ -379,3 +379,28 @@ def test_a_loop_that_only_a_raise_can_follow():
     with pytest.raises(IndexError, match="negative"):
         jitted(a)
     assert a.tolist() == [3] * 7 + [-1] + [2] * 492
+
+
+def test_an_unrolled_loop_that_could_break_leaves_its_last_values(target):
+    def over_a_tuple(u, v, out):
+        for i in range(len(out)):
+            total = 0.0
+            for each in (u, v):
+                total += each[i]
+                if total > 0.7:
+                    break
+            out[i] = total
+
+    def with_a_swap(u, v, steps):
+        t = -1
+        for t in range(steps):
+            v[:] = 0.5 * u
+            if np.sum(v * v) < 1e-3:
+                break
+            u, v = v, u
+        return t
+
+    offloads(over_a_tuple, target, floats(50), floats(50, seed=1), np.zeros(50))
+    pair = Pair(with_a_swap, target)
+    for steps in (0, 1, 2, 99):
+        pair.offloads(floats(50), np.zeros(50), steps)

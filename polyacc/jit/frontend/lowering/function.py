@@ -142,7 +142,7 @@ class FunctionLowering(Subscripting):
         over = self._iterator(header).over
         self._lower_copies(header, range(copies), walk, targets)
         self.markers.trap_if(over.start + copies < over.stop)
-        self.builder.branch(targets[self.code.blocks[header].terminator.falsebr])
+        self._leave(header, targets)
 
     def _rotate(self, header: int, rotation: Rotation, walk: _Walk, targets: dict[int, Any]) -> None:
         block, over = self.code.blocks[header], self._iterator(header).over
@@ -151,7 +151,16 @@ class FunctionLowering(Subscripting):
         with self.rotating(rotation.sources), rotation.unrolled(self.markers, over, name) as (copies, latch):
             self._lower_copies(header, copies, walk, targets | {block.terminator.falsebr: latch})
         self.storevar((over.stop > over.start).choose(over.stop - over.start, 0).value, str(rotation.counter))
-        self.builder.branch(targets[block.terminator.falsebr])
+        self._leave(header, targets)
+
+    def _leave(self, header: int, targets: dict[int, Any]) -> None:
+        """After the last copy. With a `break`, the header gives later code its variables, and so it runs once more."""
+        block = self.code.blocks[header]
+        done = block.terminator.falsebr
+        for statement in block.find_insts(ir.Assign):
+            if statement.target.name in self._live[done]:
+                self._lower_statement(statement)
+        self.builder.branch(targets[done])
 
     def _lower_copies(self, header: int, copies: Sequence[int | Int], walk: _Walk, targets: dict[int, Any]) -> None:
         """Each copy tests whether the loop has ended, and binds the arrays of the body anew."""
