@@ -14,6 +14,7 @@ import operator
 import re
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from ctypes import c_float
 from functools import reduce
 from typing import Any
 from weakref import WeakValueDictionary
@@ -216,6 +217,8 @@ def _simplify_binary(op: str, type: str, a: Expr, b: Expr) -> Expr | None:
         return b if a is neutral else a
     if a.type == "double" and op in _FOLD_DOUBLES and a.op == b.op == "const" and (op != "fdiv" or float_value(b)):
         return const(_FOLD_DOUBLES[op](float_value(a), float_value(b)), type)
+    if op in INVERSE and (a.op, b.op) == ("fpext", "const") and c_float(float_value(b)).value == float_value(b):
+        return make(op, type, a.args[0], float_from_bits(b.value, "float"))
     if op not in _FOLD or (a.type == "i1" and op in ("slt", "sle", "sgt", "sge")):
         return None
     if a is b and op not in ("add", "mul", "shl", "floordiv", "floormod"):

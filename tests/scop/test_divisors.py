@@ -63,3 +63,12 @@ def test_a_product_of_positive_terms_can_underflow():
     pair, x = Pair(cubes, "cpu"), np.arange(-9.0, 9)
     assert not can_raise(pair.offloads(x.copy(), x, 1e-9), x.copy(), x, 1e-9)
     assert pair.agrees(x.copy(), x, 1e-200).fallbacks
+
+
+def test_a_divisor_that_the_source_has_tested_is_safe():
+    def ratios(out, x):
+        for i in range(len(x)):
+            out[i] = 1 if x[i] == 0.0 else out[i] / x[i]
+
+    x = np.arange(-9, 9, dtype=np.float32)
+    assert not can_raise(Pair(ratios, "cpu").offloads(x + 1, x), x + 1, x)

@@ -18,6 +18,7 @@ import numpy as np
 from ..counted import defined_in
 from ..effects import Carried, Effect, For, Guard, Load, Store, Trap, While, accesses, walk, written
 from ..expr import FALSE, FLOATS, TRUE, Expr, Substitution, all_of, conjuncts, const, float_value, make, select, var
+from ..logic import is_impossible
 
 _REASON = "a divisor that usually has a positive term could be zero"
 _DTYPES: dict[str, Any] = {"float": np.float32, "double": np.float64}
@@ -36,6 +37,8 @@ def _dropped(effects: Sequence[Effect], around: Guard, definitions: _Definitions
         guard = (*around, *effect.guard)
         if isinstance(effect, For | While):
             yield replace(effect, body=tuple(_dropped(effect.body, guard, definitions)))
+        elif isinstance(effect, Trap) and is_impossible(definitions.first_loads(all_of(guard))):
+            continue  # the source has made the test itself
         elif isinstance(effect, Trap) and (divisor := _divisor(effect)):
             floors = _Floors(definitions, guard)
             floors.require("fogt", floors.of(divisor), const(0, divisor.type))
