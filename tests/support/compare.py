@@ -144,3 +144,7 @@ def offloads(function, target, *args, **options):
 
 def falls_back(function, target, *args, because, **options):
     return Pair(function, target, **options).falls_back(*args, because=because)
+
+
+def on_cpu(function, *, exact=True, **config):
+    return Pair(function, "cpu", exact=exact, config=config)

@@ -12,7 +12,8 @@ from numba.core import ir, types
 
 from ....scop.flow import Flow
 from .blocks import assignments, assignments_behind, copied_variable
-from .function import _RESULT, FunctionLowering
+from .control import RESULT
+from .function import FunctionLowering
 from .markers import I64, Markers
 from .region import Lowered
 from .scalars import Code, is_phantom, is_plain
@@ -113,9 +114,9 @@ class WholeLowering(FunctionLowering):
     def lower_blocks(self, entry: int, labels: Set[int]) -> None:
         ends = (block.terminator for block in self.code.blocks.values())
         type = next((self.typeof(end.value.name) for end in ends if isinstance(end, ir.Return)), types.none)
-        self.fndesc.typemap[_RESULT] = type
+        self.fndesc.typemap[RESULT] = type
         super().lower_blocks(entry, labels)
-        self._extras.returned = None if type == types.none else self._stored(self.loadvar(_RESULT), type)
+        self._extras.returned = None if type == types.none else self._stored(self.loadvar(RESULT), type)
 
     def _stored(self, value: Any, type: Any) -> Returned:
         if type == types.none:
