@@ -93,10 +93,10 @@ class CapturingTable(BufferTable):
     def run(self, program: Program, frame: Words, answers: ProbeResult, reuse: Reuse = ONCE) -> None:
         """The frame has the outputs that the host computes already."""
         binary, theirs, line = program.binary, frame.copy(), program.origin.line
-        if binary.computed_outputs:
-            self.refuse(f"it would wait for the result of line {line}. Store that in an array on the GPU")
         if binary.converges:
             self.refuse(f"it would wait to learn when the loop of line {line} ends. Give that a fixed number of steps")
+        if binary.computed_outputs:
+            self.refuse(f"it would wait for the result of line {line}. Store that in an array on the GPU")
         if binary.may_trap:
             self.refuse(
                 f"it would wait to learn whether line {line} raises an exception. That takes a `raise`, a subscript "

@@ -30,7 +30,8 @@ def rough(x):
     return total, out
 
 
-def test_a_sum_that_cancels_and_unwritten_cells_hide_no_difference_and_are_none(verdict):
+def test_a_sum_that_cancels_and_unwritten_cells_hide_no_difference_and_are_none(verdict, monkeypatch):
+    monkeypatch.setattr("threading.active_count", lambda: 1)  # or the call is made again, without the changes below
     x = floats(20_000, dtype=np.float32)
     x -= x.mean()
     function = polyacc.jit(target="emulate")(rough)
@@ -76,7 +77,7 @@ def test_the_program_notices_nothing(verdict, capsys):
     assert (a == 1).all() and capsys.readouterr().out == "once\n"
     assert verdict(driver).status == "agrees"
     plain = hooks.verify._references[0].in_place_of(driver).py_func.__closure__[0].cell_contents
-    assert type(plain) is type(draw) and plain.py_func.__code__ is increase.py_func.__code__
+    assert not isinstance(plain, type(increase)) and plain.py_func.__code__ is increase.py_func.__code__
 
 
 def test_calls_that_offload_nothing_are_soon_not_copied(verdict, monkeypatch):

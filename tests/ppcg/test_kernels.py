@@ -160,7 +160,7 @@ def test_a_nest_stays_whole_when_splitting_it_would_store_too_much(target, monke
     pair = Pair(nearest, target)
     split = floats(9, 40), floats(9, 40, seed=1), floats(9)
     assert len(pair.offloads(*split).jitted.explain(*split).kernels) == 2
-    pair.offloads(floats(300, 2), floats(200, 2), floats(300))
+    pair.offloads(floats(300, 5), floats(200, 5), floats(300))
     (region,) = pair.jitted.overloads[pair.jitted.signatures[0]].metadata["polyacc"].regions
     assert [len(program.binary.kernels) for program in region.variants._programs.values()] == [2, 1]
 

@@ -101,7 +101,7 @@ def refines(a, b, _c):
     [
         (sums_a_probe, "It is not tiled in time, because each step changes `seen`"),
         (scales_by_a_norm, "It is not blocked into matrix products, because a step searches, sums"),
-        (counts_rounds, "It is not run 32 rounds at a time, because line 80 is outside the innermost loop"),
+        (counts_rounds, "It is not run 32 rounds at a time, because line 82 is outside the innermost loop"),
         (refines, "It is not a product in tiles, because it shares each point with a loop around it"),
     ],
     ids=lambda each: getattr(each, "__name__", ""),

@@ -167,7 +167,7 @@ def test_a_wavefront_inside_a_time_loop_is_tiled_by_itself():
     ("function", "args", "switch", "words"),
     [
         (sharpen_with_edges, (integers(-9, 9, 9, 9), integers(-9, 9, 9, 9, seed=1)), "plane_streaming", "registers"),
-        (over_relax, (2, floats(9, 9), floats(9, 9, seed=1)), "wavefronts", "wavefront"),
+        (over_relax, (2, floats(9, 9), floats(9, 9, seed=1)), "wavefronts", "wavefront of tiles"),
     ],
 )
 def test_a_switch_turns_its_transformation_off(function, args, switch, words):

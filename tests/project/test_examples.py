@@ -40,4 +40,4 @@ def test_an_example_launches_kernels_and_says_where(name, device, monkeypatch, c
     assert {row.target for row in profile.rows if row.kind == "kernel"} == {device}
     assert re.search(f"ran on .'{device}'", capsys.readouterr().out)
     causes = {cause for each in names.values() if hasattr(each, "explain") for cause in each.stats.fallbacks}
-    assert len(causes) == (name == "k_means"), causes  # Its `while` loop stays on the host.
+    assert not causes

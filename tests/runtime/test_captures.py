@@ -133,8 +133,10 @@ def refuse_what_would_wait():
             a[i] /= a[i]
 
     def settle(a):
-        while a.max() > 1e9:
-            a *= 0.5
+        largest = np.inf
+        while largest > 1e9:
+            a *= 1.0
+            largest = a.max()
 
     def recurrence(a):
         for i in range(1, len(a)):
