@@ -120,7 +120,8 @@ def raising_blocks(blocks: dict[int, Any]) -> set[int]:
 def ways_out(blocks: dict[int, Any], inside: Set[int], raising: Set[int]) -> set[int]:
     """The blocks that follow those `inside`, without traps. If all of them raise, the last in the source is no trap."""
     following = {target for label in inside for target in blocks[label].terminator.get_targets()} - inside
-    return following - raising or set(sorted(following, key=lambda label: (blocks[label].loc.line or 0, label))[-1:])
+    in_order = sorted(following, key=lambda label: (blocks[label].terminator.loc.line or 0, label))
+    return following - raising or set(in_order[-1:])
 
 
 def is_own(statement: Any) -> bool:
