@@ -123,6 +123,7 @@ def shared_operands(writer, scope):
     row, kind = ["y"] * len(rows), writer.kind()
     signal, own, target = (writer.new_array(kind, (*rows, size), flat=False) for size in (p, n, n))
     taps, shift = writer.new_array(kind, (m,), flat=False).name, writer.one_of("0", "2", f"{m} // 2")
+    writer.volumes.update((*rows, n, inner) for inner in (m, p))
     with _loops(writer, [*row, "i"], [*rows, n]):
         cell = writer.one_of("total", "total", writer.at(target, [*row, "i"]))
         writer.emit(f"total = {writer.at(own, [*row, 'i'])}", "at = -1")

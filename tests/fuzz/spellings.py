@@ -180,12 +180,14 @@ def _chosen(w, axes, edges):
     odd = w.unless_spoiled(w.one_of("t % 2", "t & 1", "(t + 1) % 2 == 0", "not t % 2"), "t % 3", "t % 4 == 1", "t > 2")
     sweep, held = _sweep(w, axes, edges, "u[{}]", "c[{}]"), w.one_of("(a, b)", "[a, b]")
     other = w.unless_spoiled(w.one_of("(t + 1) % 2", "1 - t % 2"), "t // 2 % 2", "0")
-    return w.one_of(
+    are_alike = len({array.layout for array in w.arrays if array.name in "ab"}) < 2  # or numba cannot index the pair
+    ways = (
         ([], [f"u = a if {odd} else b", f"c = b if {odd} else a", *sweep]),
         ([], [f"u, c = (a, b) if {odd} else (b, a)", *sweep]),
         ([], [f"if {odd}: u, c = a, b", "else: u, c = b, a", *sweep]),
         ([f"both = {held}"], [f"u, c = both[t % 2], both[{other}]", *sweep]),
     )
+    return w.one_of(*ways[: 3 + are_alike])
 
 
 def _ghosts(w, axes, edges, name):
