@@ -12,10 +12,8 @@ from typing import Any
 import numba
 import numpy as np
 
-import polyacc
-
+from ..jit.frontend.narrow import passes as narrow
 from ..jit.narrow_types import narrow_type_of, type_of
-from ..jit.redecorating import without_polyacc
 from ..measurement.stopwatch import Sample, clocked
 from .operations.base import Arguments, Function, Operation
 from .operations.user import by_position
@@ -78,10 +76,8 @@ class Numba(Provider):
         kinds = tuple(map(type_of, case.arguments))
         if (case.function, kinds) not in self._compiled:
             start, options = time.perf_counter(), case.operation.numba_options(exact=True)
-            if narrow_type_of(case.arguments) is None:
-                function = numba.njit(case.function, **options)
-            else:
-                function = without_polyacc(polyacc.jit(case.function, **options), case.function)
+            njit: Function = numba.njit if narrow_type_of(case.arguments) is None else narrow.njit
+            function = njit(case.function, **options)
             function.compile(tuple(function.fold_argument_types(kinds, {})[1]))
             self._compiled[case.function, kinds] = function, time.perf_counter() - start
         compiled, seconds = self._compiled[case.function, kinds]

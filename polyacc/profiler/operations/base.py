@@ -95,7 +95,7 @@ class Contraction(Operation):
 
     def completed(self, problem: Problem) -> Problem:
         kind, out = self._sum_type(problem), self.tensors[-1]
-        is_exact = kind.kind != "i" or all(problem[each.name].is_integer() for each in SCALARS)
+        is_exact = kind.kind != "i" or _has_whole_scalars(problem)
         if problem["accum"] and not (is_exact and all(np.can_cast(problem[n].read_as, kind) for n in self.tensors[:2])):
             raise UsageError(f"--accum={problem['accum']} cannot hold the products. Leave it out, or give a wider type")
         most = float(np.finfo(kind).max) if kind.kind in "fc" else (1 << 63) - 1
@@ -128,8 +128,12 @@ class Contraction(Operation):
             return np.dtype(TYPES[problem["accum"]])
         kind = np.result_type(*(problem[name].read_as for name in self.tensors))
         if kind.kind in "iu":
-            return np.dtype(np.int64 if all(problem[each.name].is_integer() for each in SCALARS) else np.float64)
+            return np.dtype(np.int64 if _has_whole_scalars(problem) else np.float64)
         return kind
+
+
+def _has_whole_scalars(problem: Problem) -> bool:
+    return all(problem[each.name].is_integer() for each in SCALARS)
 
 
 def widened(array: Any, like: Any) -> Any:

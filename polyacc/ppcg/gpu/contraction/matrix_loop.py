@@ -149,9 +149,7 @@ class MatrixLoop:
             steps.append(chunks.read(self._stages[product.right.value], offsets, right))
             factors = [times(product.scale, left), right]
             if factors[0].type not in FLOATS:
-                factors = [
-                    as_multiplied(*each) for each in zip(factors, [instruction] * 2, product.signed, strict=True)
-                ]
+                factors = [as_multiplied(factor, instruction, product.signed[k]) for k, factor in enumerate(factors)]
             term = times(*factors)
             old, sum = self._space.var(self._type), self._sums[product.reduction]
             steps += [load(sum, SLOT, old), store(sum, SLOT, select(present, plus(old, term), old))]
